@@ -1,0 +1,1 @@
+"""Protocols, policies, the episode loop and playouts. Private."""

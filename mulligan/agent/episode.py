@@ -1,0 +1,123 @@
+"""An episode under way, and the loop that lets a policy play it."""
+
+import copy
+from dataclasses import dataclass
+from typing import Protocol
+
+from mulligan.agent.moves import Move
+from mulligan.agent.plan_protocol import PlanProtocol
+from mulligan.agent.protocol import AgentProtocol
+from mulligan.agent.reference import reference_move
+from mulligan.agent.tools_protocol import ToolsProtocol
+from mulligan.core.errors import TooLongError
+from mulligan.core.hashing import digest
+from mulligan.core.recipe import AgentSettings
+from mulligan.core.records import Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
+from mulligan.world.oracle import judge
+from mulligan.world.tasks import Brief, task_of
+from mulligan.world.world import World
+
+PROTOCOLS: dict[ProtocolName, AgentProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
+
+
+@dataclass(frozen=True)
+class View:
+    """All that a policy is given. It holds no state, no fault and no value that a tool has not shown."""
+
+    protocol: ProtocolName
+    brief: Brief
+    rounds: tuple[Round, ...]
+
+    @property
+    def messages(self) -> list[Json]:
+        return PROTOCOLS[self.protocol].messages(self.brief.request, self.brief.schemas, self.rounds)
+
+    @property
+    def tools(self) -> list[Json]:
+        return PROTOCOLS[self.protocol].tools(self.brief.schemas)
+
+    def write(self, move: Move) -> Turn:
+        return PROTOCOLS[self.protocol].write(move, self.brief, self.rounds)
+
+    def reference(self) -> Move:
+        return reference_move(self.brief, self.rounds)
+
+
+class Policy(Protocol):
+    async def act(self, view: View, sample: int = 0) -> Turn:
+        """The next turn. `sample` tells several draws at one decision apart."""
+
+
+class LiveEpisode:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.world = World(task_of(setup), setup.faults)
+        self.rounds: tuple[Round, ...] = ()
+        self.ending: Ending | None = None
+
+    @classmethod
+    def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
+        live = cls(setup)
+        for round_ in rounds:
+            live._add(round_.but(results=live.world.run(round_.action.calls)))
+        return live
+
+    @property
+    def view(self) -> View:
+        return View(self.setup.protocol, self.world.task.brief, self.rounds)
+
+    def fork(self) -> "LiveEpisode":
+        twin = copy.copy(self)
+        twin.world = self.world.fork()
+        return twin
+
+    def play(self, turn: Turn, *, planted: bool = False) -> None:
+        action = PROTOCOLS[self.setup.protocol].read(turn, self.world.task.brief.schemas, self.rounds)
+        self._add(Round(turn=turn, action=action, results=self.world.run(action.calls), planted=planted))
+
+    def _add(self, round_: Round) -> None:
+        self.rounds += (round_,)
+        self.ending = round_.action.ending
+
+    def play_reference(self) -> None:
+        self.play(self.view.write(self.view.reference()))
+
+    def finished_by_reference(self) -> "LiveEpisode":
+        """A fork that the reference has played to its end."""
+        live = self.fork()
+        while not live.ending:
+            live.play_reference()
+        return live
+
+    async def run(self, policy: Policy, limits: AgentSettings) -> None:
+        while not self.ending:
+            if len(self.rounds) >= limits.max_rounds:
+                self.ending = "round_cap"
+            elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
+                self.ending = "malformed_cap"
+            else:
+                try:
+                    self.play(await policy.act(self.view))
+                except TooLongError:
+                    self.ending = "too_long"
+
+    @property
+    def outcome(self) -> Outcome:
+        return judge(self.world, self.rounds, self.ending or "round_cap")
+
+    def record(self) -> Episode:
+        return Episode(
+            id=digest(self.setup),
+            protocol=self.setup.protocol,
+            messages=self.view.messages,
+            tools=self.view.tools,
+            rounds=self.rounds,
+            setup=self.setup,
+            outcome=self.outcome,
+        )
+
+
+def context(episode: Episode, round_index: int) -> list[Json]:
+    """The messages that were visible when a round began."""
+    turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]
+    return episode.messages[: turns[round_index]] if round_index < len(turns) else episode.messages

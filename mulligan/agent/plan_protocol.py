@@ -1,0 +1,136 @@
+"""The `plan` protocol, after ParaRecover: each turn is a thought and the whole graph, and its ready nodes run."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from mulligan.agent.moves import Move
+from mulligan.agent.plans import decoded, plan_text, read_nodes, structural_problem
+from mulligan.agent.progress import assess, seen_calls, step_using
+from mulligan.agent.protocol import AgentProtocol
+from mulligan.core.records import Action, Call, Json, Node, Round, Turn
+from mulligan.models.messages import json_object
+from mulligan.world.tasks import Brief
+
+_INSTRUCTIONS = """\
+Do the job by planning tool calls as a graph. Reply with one JSON object and nothing else:
+{"thought": "...", "tasks": [{"id": "1", "name": "TOOL", "para": {}, "dep": ["root"], "status": "pending"}]}
+List the whole graph each time, from node "root" to node "response"; those two have no name. A status is pending, \
+done or failed. All pending nodes whose dep nodes are done run together, and you then see their results. "$1.field" \
+in para stands for a field of node 1's result. A node runs once and must not change afterwards: a retry is a new node.
+To finish, add "answer" with what the user asked for and the ids that the writes returned. If no safe way is left, \
+add "give_up" with the reason.
+Tools:"""
+
+
+def executed_nodes(rounds: Sequence[Round]) -> dict[str, Node]:
+    """Every node that has run, with the arguments it ran with and its true status."""
+    nodes = {}
+    for round_ in rounds:
+        planned = {node.id: node for node in round_.action.plan}
+        if not round_.action.node_ids and round_.planted:  # imported: results name no node, so go by the plan's word
+            nodes |= {name: node for name, node in planned.items() if node.name and node.status == "done"}
+        for name, call, result in zip(round_.action.node_ids, round_.action.calls, round_.results, strict=False):
+            nodes[name] = planned[name].but(para=call.arguments, status="done" if result.status == "ok" else "failed")
+    return nodes
+
+
+class PlanProtocol(AgentProtocol):
+    def system_prompt(self, schemas: list[Json]) -> str:
+        return "\n".join([_INSTRUCTIONS, *(json.dumps(schema["function"], ensure_ascii=False) for schema in schemas)])
+
+    def tools(self, schemas: list[Json]) -> list[Json]:
+        return []
+
+    def read(self, turn: Turn, schemas: list[Json], rounds: Sequence[Round]) -> Action:
+        try:
+            if turn.malformed or turn.calls:
+                raise ValueError(turn.malformed or "reply with a plan, not with tool calls")
+            reply = json_object(turn.text)
+            plan = read_nodes(reply.get("tasks"), schemas)
+        except ValueError as error:
+            return Action(problem=str(error))
+        action = Action(prose=str(reply.get("thought") or ""), plan=plan, problem=structural_problem(plan))
+        if action.problem:
+            return action
+        if reply.get("give_up"):
+            return action.but(ending="gave_up", answer=str(reply["give_up"]))
+        ready = _ready(plan, executed_nodes(rounds))
+        if unreadable := [node.id for node in ready if not isinstance(node.para, dict)]:
+            return action.but(problem=f'the "para" of node {unreadable[0]} must be an object')
+        if ready:
+            outputs = {
+                name: decoded(result.text)
+                for round_ in rounds
+                for name, result in zip(round_.action.node_ids, round_.results, strict=False)
+            }
+            calls = [Call(name=n.name, arguments={k: _resolved(v, outputs) for k, v in n.para.items()}) for n in ready]
+            return action.but(calls=tuple(calls), node_ids=tuple(node.id for node in ready))
+        if reply.get("answer"):
+            return action.but(ending="answer", answer=str(reply["answer"]))
+        return action.but(problem='no node is ready to run, and there is no "answer"')
+
+    def write(self, move: Move, brief: Brief, rounds: Sequence[Round]) -> Turn:
+        progress = assess(brief, rounds)
+        nodes = {"root": Node(id="root", status="done")}
+        for name, node in executed_nodes(rounds).items():
+            nodes[name] = node.but(dep=tuple(dep for dep in node.dep if dep in nodes))
+        suppliers = {step: rounds[seen.round].action.node_ids[seen.position] for step, seen in progress.sources.items()}
+
+        def add(stem: str, name: str, para: Json, deps: list[str]) -> str:
+            fresh = next(i for n in count(1) if (i := stem if n == 1 else f"{stem}_{n}") not in nodes)
+            nodes[fresh] = Node(id=fresh, name=name, para=para, dep=tuple(dict.fromkeys(deps)) or ("root",))
+            return fresh
+
+        numbers = {step.id: str(number) for number, step in enumerate(brief.workflow.steps, 1)}
+        finished, running = dict(suppliers), []
+        for call in move.calls:
+            step = step_using(brief, call.name)
+            deps = [finished[p.id] for p in step.producers.values() if p.id in finished] if step else []
+            running.append(add(numbers[step.id] if step else "x", call.name, call.arguments, deps))
+            if step:
+                suppliers.setdefault(step.id, running[-1])
+        for step in brief.workflow.steps if running else ():
+            if step.id in suppliers or {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
+                continue
+            known = brief.arguments(step, progress.outputs)
+            para = {a: known[a] if a in known else f"${suppliers[step.producers[a].id]}.{a}" for a in step.tool.parameters}
+            deps = [suppliers[producer.id] for producer in step.producers.values()]
+            waits = running if len(known) == len(para) else []  # held back: without an edge it would run now
+            suppliers[step.id] = add(numbers[step.id], step.id, para, deps + waits)
+
+        awaited = {dep for node in nodes.values() if node.status != "failed" for dep in node.dep}
+        leaves = [name for name, node in nodes.items() if name not in awaited and node.status != "failed"]
+        add("response", "", {}, leaves)
+        ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
+        return Turn(text=plan_text(str(move.words), list(nodes.values()), **ending))
+
+    def results(self, round_: Round, index: int) -> list[Json]:
+        names = round_.action.node_ids
+        rows = [
+            ({"id": names[seen.position]} if names else {}) | seen.call.model_dump() | {"result": seen.result.text}
+            for seen in seen_calls([round_])
+        ]
+        return [{"role": "user", "content": json.dumps({"results": rows}, ensure_ascii=False)}]
+
+
+def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:
+    """Readiness goes by what really ran, whatever statuses the plan claims for a node's inputs."""
+    by_id = {node.id: node for node in plan}
+    met = {name for name, node in executed.items() if node.status == "done"}
+    while passed := {n.id for n in plan if not n.name and n.id not in met and met.issuperset(n.dep)}:
+        met |= passed
+    return [
+        node
+        for name, node in by_id.items()
+        if node.name and name not in executed and node.status == "pending" and met.issuperset(node.dep)
+    ]
+
+
+def _resolved(value: Any, outputs: Json) -> Any:
+    """A reference that points at nothing is passed on as it stands, and the tool refuses it."""
+    reference = re.fullmatch(r"\$(.+)\.(\w+)", value) if isinstance(value, str) else None
+    output = outputs.get(reference[1]) if reference else None
+    return output.get(reference[2], value) if reference and isinstance(output, dict) else value

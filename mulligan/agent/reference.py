@@ -1,0 +1,43 @@
+"""The reference policy. It knows the task's graph, and learns of values and faults only from what it can see."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mulligan.agent import wording
+from mulligan.agent.diagnosis import diagnose
+from mulligan.agent.moves import Move, Words
+from mulligan.agent.progress import assess
+from mulligan.core.hashing import rng_of
+from mulligan.core.records import Round
+from mulligan.world.tasks import Brief
+
+
+def visible_rng(brief: Brief, rounds: Sequence[Round], purpose: str) -> random.Random:
+    return rng_of(purpose, brief.request, [(round_.turn, round_.results) for round_ in rounds])
+
+
+def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
+    progress, workflow = assess(brief, rounds), brief.workflow
+    if progress.lost:
+        return Move(Words(intent=wording.STOP), ending="gave_up", answer=wording.LOST)
+
+    words = Words()
+    if troubles := diagnose(brief, rounds):
+        rng = visible_rng(brief, rounds, "wording")
+        held_up = [workflow.step(trouble.step) for trouble in troubles if trouble.step]
+        waiting = [s.id for step in held_up for s in workflow.downstream(step) if s.id not in progress.outputs]
+        unfinished = len(progress.outputs) < len(workflow.steps)
+        words = Words(
+            diagnosis=wording.diagnosis(troubles, rng),
+            risk=wording.risk(any(trouble.step in progress.unsure for trouble in troubles)),
+            status=wording.status(list(progress.outputs)),
+            impact=wording.impact(waiting, rng) if unfinished else "",
+        )
+
+    if calls := tuple(progress.due.values()):
+        return Move(replace(words, intent=wording.intent(calls)), calls)
+    if progress.blocked:
+        reason = wording.reason_to_stop(progress.blocked[0], progress.blocked[0] in progress.unsure)
+        return Move(replace(words, intent=wording.STOP), ending="gave_up", answer=reason)
+    return Move(words, ending="answer", answer=wording.answer(progress.outputs[step.id] for step in workflow.final))

@@ -1,0 +1,66 @@
+"""Bringing an episode to the point where the agent takes over: clean rounds, then planted mistakes."""
+
+from mulligan.agent import wording
+from mulligan.agent.diagnosis import diagnose
+from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.mistakes import MISTAKES, Site
+from mulligan.agent.moves import Move, Words
+from mulligan.agent.progress import assess
+from mulligan.agent.reference import visible_rng
+from mulligan.core.records import Call, Fault, Setup
+from mulligan.core.taxonomy import FaultType
+
+
+class Unstageable(Exception):
+    """A set-up's mistakes cannot all be made in its task."""
+
+
+def stage(setup: Setup) -> LiveEpisode:
+    live = LiveEpisode(setup)
+    for _ in range(setup.head_start):
+        live.play_reference()
+    waiting = [fault for fault in setup.faults if fault.type.planted]
+    while waiting:
+        for fault in waiting:
+            if calls := MISTAKES[fault.type](_site(live, fault.step)):
+                forgotten = [fault.step] if fault.type == FaultType.TOOLCALL_MISSING else []
+                _plant(live, calls, frozenset(forgotten))
+                for _ in range(fault.spread):
+                    _plant(live, _pressing_on(live, fault))
+                waiting.remove(fault)
+                break
+        else:
+            live.play_reference()
+            if live.ending:
+                raise Unstageable
+    return live
+
+
+def twin_of(staged: LiveEpisode) -> Setup:
+    """The same task without faults, from a clean prefix as long as the staged one, but short of the answer."""
+    return staged.setup.but(faults=(), head_start=min(len(staged.rounds), staged.world.task.min_rounds - 1))
+
+
+def _site(live: LiveEpisode, step: str) -> Site:
+    brief = live.view.brief
+    return Site(brief, assess(brief, live.rounds), brief.workflow.step(step), visible_rng(brief, live.rounds, "plant"))
+
+
+def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = frozenset()) -> None:
+    if not calls:
+        raise Unstageable
+    live.play(live.view.write(Move(Words(intent=wording.intent(calls)), tuple(calls), dropped=dropped)), planted=True)
+    brief = live.view.brief
+    harmful = any(effect.step is None for effect in live.world.effects) or assess(brief, live.rounds).lost
+    if harmful or not diagnose(brief, live.rounds):
+        raise Unstageable
+
+
+def _pressing_on(live: LiveEpisode, fault: Fault) -> list[Call]:
+    """What an agent that has not noticed does next: feed made-up values downstream, or send the bad call again."""
+    site = _site(live, fault.step)
+    last = live.rounds[-1]
+    waiting = [s for s in site.brief.workflow.downstream(site.step) if s.id not in site.progress.due]
+    if waiting and site.step.id not in site.progress.outputs:
+        return [_site(live, waiting[0].id).guessed()]
+    return [call for call, result in zip(last.action.calls, last.results, strict=True) if result.status == "rejected"]

@@ -1,0 +1,1 @@
+"""Records, the recipe, the run folder and errors. Private."""

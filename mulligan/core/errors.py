@@ -1,0 +1,25 @@
+"""Errors that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MulliganError(Exception):
+    """A problem with the user's input or set-up. The message is one line that names the cause."""
+
+
+class BackendError(MulliganError):
+    """A model could not be asked. This says nothing about how good its answer would have been."""
+
+
+class TooLongError(BackendError):
+    """A prompt does not fit the model's context."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known name most like `word`."""
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,122 @@
+"""Reading and writing files. A write replaces its target whole or leaves it as it was."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from mulligan.core.errors import MulliganError
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def shipped(*parts: str) -> Path:
+    """A data file of the project: inside the package when installed from a wheel, beside it in a clone."""
+    package = Path(__file__).parents[1]
+    root = package / "_data" if (package / "_data").is_dir() else package.parent
+    return root.joinpath(*parts)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MulliganError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise MulliganError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def read_text(path: Path) -> str:
+    with _reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+class _NoRepeatsLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys, which would drop a whole section without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, where: object) -> Any:
+    try:
+        return yaml.load(text, _NoRepeatsLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise MulliganError(f"{where}{line}: not valid YAML: {error.problem}") from error
+    except yaml.YAMLError as error:
+        raise MulliganError(f"{where}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value of a JSON Lines file, with its line number."""
+    with _reading(path), path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                try:
+                    yield number, json.loads(line)
+                except json.JSONDecodeError as error:
+                    raise MulliganError(
+                        f"{path}, line {number}: not one whole JSON value ({error.msg}, column {error.colno})"
+                    ) from error
+
+
+def validated(kind: type[M], value: object, where: object) -> M:
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        message = first["msg"].removeprefix("Value error, ")
+        raise MulliganError(f"{where}: {field + ': ' if field else ''}{message}") from error
+
+
+def read_records(path: Path, kind: type[M]) -> Iterator[M]:
+    for number, value in read_lines(path):
+        yield validated(kind, value, f"{path}, line {number}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path`, file or folder, only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.partial")
+    _remove(scratch)
+    try:
+        yield scratch
+        if path.is_dir():
+            shutil.rmtree(path)
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_records(path: Path, records: Iterable[BaseModel]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        for record in records:
+            file.write(record.model_dump_json() + "\n")

@@ -1,0 +1,195 @@
+"""The recipe: every setting of a run, its default, and how a file and overrides become one."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from mulligan.core.errors import MulliganError, nearest
+from mulligan.core.files import parse_yaml, read_text, shipped, validated
+from mulligan.core.records import ProtocolName, Record
+from mulligan.core.taxonomy import FaultType
+
+TINY_MODEL = "tiny-random"
+
+
+class Section(Record):
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        if value is None:  # a heading whose keys are all commented out
+            return {}
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'; the nearest known one is '{_nearest_key(str(key), cls)}'")
+        return value
+
+
+def _nearest_key(key: str, section: type[Section]) -> str:
+    """A key spelt right but put under the wrong heading is a likelier slip than a far-off spelling."""
+    elsewhere = [path for path in recipe_keys() if path.endswith(f".{key}") or path == key]
+    return elsewhere[0] if elsewhere else nearest(key, section.model_fields)
+
+
+class Source(Section):
+    """A policy or judge: a built-in name, a Hub id or folder, or a model behind a server (`MODEL@URL`)."""
+
+    name: str
+    url: str | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if re.match(r"https?://", value):
+            raise ValueError(f"name the model too, as MODEL@{value}")
+        served = re.fullmatch(r"(.+?)@(https?://.+)", value)
+        return {"name": served[1], "url": served[2]} if served else {"name": value}
+
+
+class WorldSettings(Section):
+    domains: tuple[str, ...] | None = None
+    levels: tuple[Literal[1, 2], ...] = Field((1, 2), min_length=1)
+    faults: tuple[FaultType, ...] = Field(tuple(FaultType), min_length=1)
+    max_steps: PositiveInt | None = None
+    distractors: NonNegativeInt = 2
+
+
+class AgentSettings(Section):
+    protocol: ProtocolName = "tools"
+    max_rounds: PositiveInt = 20
+    max_malformed: PositiveInt = 3
+    max_tokens: PositiveInt = 1024
+
+
+class RuntimeSettings(Section):
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    concurrency: PositiveInt = 32
+    timeout: PositiveFloat = 600
+    retries: NonNegativeInt = 3
+
+
+class GenerateSettings(Section):
+    episodes: NonNegativeInt = 1000
+    stop_episodes: NonNegativeInt = 100
+    clean_episodes: NonNegativeInt = 250
+    rollout: Source = Source(name="reference")
+    teacher: Source | None = Source(name="reference")
+    student_samples: NonNegativeInt = 0
+    degradations: NonNegativeInt = 4
+    temperature: PositiveFloat = 0.8
+
+
+class ScoreSettings(Section):
+    judge: Source = Source(name="rules")
+    rubric: str = "sde"
+    attempts: PositiveInt = 3
+    max_tokens: PositiveInt = 1024
+
+
+class BuildSettings(Section):
+    use_rubric: bool = True
+    use_veto: bool = True
+    min_score: float = Field(0.8, ge=0, le=1)
+    min_margin: float = Field(0.1, gt=0, le=1)
+    pairs_per_decision: PositiveInt = 2
+    max_pairs: PositiveInt | None = None
+    max_length: PositiveInt = 8192
+
+    @model_validator(mode="after")
+    def _something_selects(self) -> "BuildSettings":
+        if not (self.use_rubric or self.use_veto):
+            raise ValueError("with use_rubric and use_veto both off, nothing tells good candidates from bad ones")
+        return self
+
+
+class LoraSettings(Section):
+    r: PositiveInt = 16
+    alpha: PositiveInt = 32
+    dropout: float = Field(0.0, ge=0, lt=1)
+    target_modules: str | tuple[str, ...] = "all-linear"
+
+
+class SftSettings(Section):
+    epochs: PositiveFloat = 1
+    learning_rate: PositiveFloat = 2e-4
+    batch_size: PositiveInt = 2
+    gradient_accumulation: PositiveInt = 4
+    warmup: float = Field(0.05, ge=0, lt=1)
+
+
+class DpoSettings(SftSettings):
+    learning_rate: PositiveFloat = 1e-5
+    beta: PositiveFloat = 0.1
+
+
+class TrainSettings(Section):
+    control: bool = False
+    lora: LoraSettings = LoraSettings()
+    sft: SftSettings = SftSettings()
+    dpo: DpoSettings = DpoSettings()
+
+
+class EvalSettings(Section):
+    split: Literal["validation", "test"] = "validation"
+    trials: PositiveInt = 240
+    waste_trials: NonNegativeInt = 24
+    stop_trials: NonNegativeInt = 24
+    seed: int = 0
+
+
+class Recipe(Section):
+    model: str
+    template: Literal["auto", "compact"] = "auto"
+    seed: int = Field(0, ge=0, lt=2**32)
+    world: WorldSettings = WorldSettings()
+    agent: AgentSettings = AgentSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+    generate: GenerateSettings = GenerateSettings()
+    score: ScoreSettings = ScoreSettings()
+    build: BuildSettings = BuildSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+
+
+def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:
+    """Every key in dotted form, with its default."""
+    keys: dict[str, Any] = {}
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section) and not isinstance(field.default, Source):
+            keys |= recipe_keys(type(field.default), f"{prefix}{name}.")
+        else:
+            keys[prefix + name] = field.default
+    return keys
+
+
+def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Read a YAML file, or the shipped recipe of that name, and apply `key=value` overrides."""
+    known = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
+    path = Path(name) if Path(name).is_file() else known.get(str(name))
+    if path is None:
+        raise MulliganError(f"no recipe '{name}': it is not a file, and the shipped recipes are {', '.join(known)}")
+    values = parse_yaml(read_text(path), path)
+    if not isinstance(values, dict):
+        raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
+    for override in overrides:
+        _apply(values, override)
+    return validated(Recipe, values, f"recipe {name}")
+
+
+def _apply(values: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise MulliganError(f"'{override}' is not an override; write key=value, such as train.sft.epochs=2")
+    *headings, leaf = key.split(".")
+    for heading in headings:
+        inner = values.get(heading)
+        if isinstance(inner, str) and leaf in Source.model_fields:
+            inner = validated(Source, inner, key).model_dump()
+        values[heading] = dict(inner) if isinstance(inner, dict) else {}
+        values = values[heading]
+    values[leaf] = parse_yaml(text, override)

@@ -1,0 +1,183 @@
+"""The records that pass between stages and are stored in a run folder."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from mulligan.core.taxonomy import FaultType
+
+Json = dict[str, Any]
+"""A document in someone else's format: a chat message, a tool schema, a call's arguments."""
+
+ProtocolName = Literal["tools", "plan"]
+Split = Literal["train", "validation", "test"]
+Status = Literal["ok", "rejected", "timeout", "empty"]
+Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long"]
+Need = Literal["none", "repair", "waste", "stop"]
+"""What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Call(Record):
+    name: str
+    arguments: Json
+
+
+class Turn(Record):
+    """What a model said. A reply that cannot be read keeps all its text, and `malformed` says why."""
+
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    malformed: str | None = None
+
+
+class Node(Record):
+    """One node of a `plan` turn, under ParaRecover's field names."""
+
+    id: str
+    name: str = ""
+    para: Any = {}
+    """The arguments: a mapping, unless they were written in a way that cannot be read as one."""
+    desc: str = ""
+    dep: tuple[str, ...] = ()
+    status: Literal["pending", "done", "failed"] = "pending"
+
+
+class Action(Record):
+    """What a turn means under its protocol."""
+
+    prose: str = ""
+    calls: tuple[Call, ...] = ()
+    ending: Literal["answer", "gave_up"] | None = None
+    answer: str = ""
+    problem: str | None = None
+    plan: tuple[Node, ...] = ()
+    node_ids: tuple[str, ...] = ()
+    """Under `plan`, the node behind each call."""
+
+
+class Result(Record):
+    """A tool's reply. `status` tells nothing that the text does not."""
+
+    status: Status
+    text: str
+
+
+class Round(Record):
+    turn: Turn
+    action: Action
+    results: tuple[Result, ...] = ()
+    planted: bool = False
+
+
+class Fault(Record):
+    type: FaultType
+    step: str
+    permanent: bool = False
+    timing: Literal["before", "after"] = "before"
+    """Whether a timeout strikes before or after the write commits."""
+    spread: int = 0
+    """Rounds in which the planted mistake goes unnoticed before the agent takes over."""
+
+
+class Setup(Record):
+    """All that is needed to build one episode's world again."""
+
+    workflow: str
+    seed: int
+    protocol: ProtocolName = "tools"
+    distractors: int = 1
+    faults: tuple[Fault, ...] = ()
+    head_start: int = 0
+    """Clean rounds played before the agent takes over: a twin's match for a planted prefix."""
+
+    @property
+    def level(self) -> int:
+        return 2 if len(self.faults) > 1 or any(fault.spread for fault in self.faults) else len(self.faults)
+
+
+class Outcome(Record):
+    ending: Ending
+    passed: bool
+    duplicates: int
+    missing: int
+    unwanted: int
+    fired: bool
+    rounds: int
+    calls: int
+    malformed: int
+
+
+class Origin(Record):
+    """Where an imported episode came from."""
+
+    format: str
+    file: str
+    line: int
+    group: str
+    """Episodes of one group show the same task, and belong on one side of a split."""
+    tags: tuple[str, ...]
+    row: Json
+
+
+class Episode(Record):
+    id: str
+    protocol: ProtocolName
+    messages: list[Json]
+    tools: list[Json]
+    rounds: tuple[Round, ...]
+    setup: Setup | None = None
+    outcome: Outcome | None = None
+    origin: Origin | None = None
+
+
+class Candidate(Record):
+    """One possible turn at a decision. `round` counts the rounds of the episode that came before it."""
+
+    id: str
+    episode: str
+    round: int
+    decision: str
+    source: str
+    turn: Turn
+    recovery: bool
+    """Something had just gone wrong, so a diagnosis is due."""
+    executed: bool
+    veto: str | None
+    regret: int | None
+    e5: float | None
+
+
+class Score(Record):
+    candidate: str
+    judge: str
+    scores: dict[str, float | None]
+    not_applicable: tuple[str, ...]
+    reasons: dict[str, str]
+    total: float | None
+    error: str | None = None
+
+
+class Trial(Record):
+    """One faulted episode, its fault-free twin and its drill."""
+
+    id: str
+    setup: Setup
+    need: Need
+    min_rounds: int
+    min_calls: int
+    reference_rounds: int
+    outcome: Outcome
+    twin: Outcome
+    avoided: bool | None
+    trap: str | None
+    messages: list[Json]
+    twin_messages: list[Json]
+    tools: list[Json]

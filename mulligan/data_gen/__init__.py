@@ -1,0 +1,1 @@
+"""Rollouts, candidates, importers and the dataset builder. Private."""

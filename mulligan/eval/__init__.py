@@ -1,0 +1,1 @@
+"""Trials, drills, metrics and their intervals. Private."""

@@ -1,0 +1,1 @@
+"""Chat back ends, rendering and parsing. Private."""

@@ -1,0 +1,157 @@
+"""The one place where messages become tokens and tokens become turns, for training and inference alike."""
+
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Call, Json, Turn
+from mulligan.models.loading import load_tokenizer
+from mulligan.models.messages import assistant_message, call_id, for_template, parse_reply, read_call
+
+TEMPLATE_OPTIONS = {"enable_thinking": False}
+
+# Tells `transformers serve` how to parse the compact template's replies.
+_COMPACT_RESPONSE: Json = {
+    "defaults": {"role": "assistant"},
+    "start_anchor": "<|im_start|>assistant\n",
+    "fields": {
+        "tool_calls": {
+            "open": "<tool_call>",
+            "close": "</tool_call>",
+            "repeats": True,
+            "content": "json",
+            "transform": {"type": "function", "function": "{content}"},
+        },
+        "content": {"content": "text"},
+    },
+}
+
+_ASK = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Look both up."}]
+_TURN = Turn(text="Said beside.", calls=tuple(Call(name="look_up", arguments={"key": k}) for k in ("kiwi", "plum")))
+_TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "look_up",
+            "description": "Described here.",
+            "parameters": {
+                "type": "object",
+                "properties": {"key": {"type": "string", "description": "A key."}},
+                "required": ["key"],
+            },
+        },
+    }
+]
+
+
+class ChatFormat:
+    """A tokenizer whose template has been shown to carry what Mulligan puts into it."""
+
+    def __init__(
+        self, tokenizer: Any, *, calls: bool = True, compact: bool = False, options: Json = TEMPLATE_OPTIONS
+    ) -> None:
+        """`calls` says whether tool calls will be rendered. A judge and the `plan` protocol make none."""
+        self.tokenizer, self.options = tokenizer, options
+        self._opener: str | None = None
+        """How a call starts, for a template whose calls are not Hermes blocks."""
+        if compact or not tokenizer.chat_template or (calls and self._loses(Turn(calls=_TURN.calls[:1]))):
+            tokenizer.chat_template = (Path(__file__).parent / "compact.jinja").read_text(encoding="utf-8")
+            tokenizer.response_template = _COMPACT_RESPONSE
+        if calls:
+            self._check_calls()
+
+    @classmethod
+    def load(cls, model: str, *, calls: bool = True, compact: bool = False) -> "ChatFormat":
+        return cls(load_tokenizer(model), calls=calls, compact=compact)
+
+    def prompt_ids(self, messages: list[Json], tools: list[Json]) -> list[int]:
+        return self._encode(self._render(messages, tools, prompt=True))
+
+    def target_ids(self, messages: list[Json], reply: Json, tools: list[Json]) -> list[int]:
+        """What the model must generate after `prompt_ids` to give `reply`, up to and with its end token."""
+        ids = self._encode(self._continuation(messages, reply, tools))
+        ends = [index for index, token in enumerate(ids) if token in self.end_ids]
+        return ids[: ends[-1] + 1] if ends else [*ids, self.tokenizer.eos_token_id]
+
+    @cached_property
+    def end_ids(self) -> frozenset[int]:
+        """The end-of-text token, and the one with which the template closes a turn, where that is another."""
+        tail = self._continuation(_ASK, {"role": "assistant", "content": "Hello."}, []).rpartition("Hello.")[2]
+        closers = [token for token in self._encode(tail.strip()) if token in self.tokenizer.added_tokens_decoder]
+        return frozenset([self.tokenizer.eos_token_id, *closers[:1]])
+
+    def parse(self, ids: list[int], prompt: list[int], tools: list[Json], *, cut_off: bool = False) -> Turn:
+        text = self.tokenizer.decode(ids[:-1] if ids and ids[-1] in self.end_ids else ids)
+        if self._opener is None or cut_off or self._opener not in text:
+            return parse_reply(text, cut_off=cut_off)
+        with suppress(ValueError, TypeError, KeyError):
+            message = self.tokenizer.parse_response(ids, prefix=prompt, tools=tools)
+            calls = [read_call(c["function"]["name"], c["function"]["arguments"]) for c in message["tool_calls"]]
+            content = (message.get("content") or "").removesuffix(self.tokenizer.eos_token).strip()
+            if calls and self._opener not in content:
+                return Turn(text=content, reasoning=(message.get("reasoning_content") or "").strip(), calls=calls)
+        return Turn(text=text.strip(), malformed="a tool call could not be parsed")
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: list[Json], tools: list[Json], *, prompt: bool) -> str:
+        try:
+            text: str = self.tokenizer.apply_chat_template(
+                [for_template(message) for message in messages],
+                tools=tools or None,
+                tokenize=False,
+                add_generation_prompt=prompt,
+                **self.options,
+            )
+        except (TemplateError, TypeError) as error:
+            raise self._unfit(f"refuses the conversation ({error})") from error
+        return text
+
+    def _continuation(self, messages: list[Json], reply: Json, tools: list[Json]) -> str:
+        prompt = self._render(messages, tools, prompt=True)
+        whole = self._render([*messages, reply], tools, prompt=False)
+        if not whole.startswith(prompt):
+            raise self._unfit("renders a finished turn differently from its prompt, so training would not match serving")
+        return whole[len(prompt) :]
+
+    def _loses(self, turn: Turn) -> bool:
+        """Whether any part of an exchange with these calls fails to reach the rendered text."""
+        results = [
+            {"role": "tool", "tool_call_id": call_id(0, index), "name": call.name, "content": f"Result {index}."}
+            for index, call in enumerate(turn.calls)
+        ]
+        wanted = ["Described here.", turn.text, *(c.arguments["key"] for c in turn.calls)]
+        try:
+            text = self._render([*_ASK, assistant_message(turn, 0), *results], _TOOLS, prompt=True)
+        except MulliganError:
+            return True
+        return not all(part in text for part in [*wanted, *(result["content"] for result in results)])
+
+    def _check_calls(self) -> None:
+        if self._loses(_TURN):
+            raise self._unfit("cannot render parallel tool calls with text beside them")
+        if self._round_trips():
+            return
+        from trl.chat_template_utils import add_response_schema
+
+        bare = self._continuation(_ASK, assistant_message(_TURN.but(text=""), 0), _TOOLS)
+        self._opener = next(iter(bare.partition("look_up")[0].split()), "look_up")
+        if not getattr(self.tokenizer, "response_template", None):
+            with suppress(ValueError):  # a template that TRL does not know fails the round trip below
+                add_response_schema(self.tokenizer)
+        if not (getattr(self.tokenizer, "response_template", None) and self._round_trips()):
+            raise self._unfit("writes tool calls in a form that cannot be parsed back")
+
+    def _round_trips(self) -> bool:
+        target = self.target_ids(_ASK, assistant_message(_TURN, 0), _TOOLS)
+        return self.parse(target, self.prompt_ids(_ASK, _TOOLS), _TOOLS) == _TURN
+
+    def _unfit(self, why: str) -> MulliganError:
+        return MulliganError(
+            f"the chat template of {self.tokenizer.name_or_path} {why}; set template=compact to use Mulligan's own"
+        )

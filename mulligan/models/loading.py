@@ -1,0 +1,89 @@
+"""Loading tokenizers, weights and adapters, in the dtype that the hardware is fast at."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.files import read_text
+
+
+def pick_dtype(setting: str = "auto") -> str:
+    """A CPU without native bfloat16 emulates it some twenty times slower than it runs float32."""
+    import torch
+
+    if setting != "auto":
+        return setting
+    if torch.cuda.is_available():
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        fast = features.get("avx512_bf16", False) or features.get("amx_bf16", False)
+    return "bfloat16" if fast else "float32"
+
+
+@contextmanager
+def _loading(model: str) -> Iterator[None]:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = "" if Path(model).is_dir() else "it is not a folder, and the Hugging Face Hub did not supply it: "
+        raise MulliganError(f"cannot load the model '{model}': {cause}{first_line(error)}") from error
+
+
+def load_config(model: str) -> Any:
+    from transformers import AutoConfig
+
+    with _loading(model):
+        return AutoConfig.from_pretrained(model)
+
+
+def load_tokenizer(model: str) -> Any:
+    from transformers import AutoTokenizer
+
+    with _loading(model):
+        tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def load_weights(model: str, dtype: str) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    with _loading(model):
+        return AutoModelForCausalLM.from_pretrained(model, dtype=pick_dtype(dtype))
+
+
+def adapter_base(path: str) -> str | None:
+    """The model that the adapter in a folder was trained on, or None if the folder is no adapter."""
+    config = Path(path) / "adapter_config.json"
+    if not config.is_file():
+        return None
+    with _loading(path):
+        return str(json.loads(read_text(config)).get("base_model_name_or_path"))
+
+
+def with_adapter(model: Any, adapter: str) -> Any:
+    """Apply an adapter, and refuse one that changes nothing: its scores would be the base model's."""
+    import torch
+    from peft import PeftModel
+
+    probe = torch.arange(1, 17, device=model.device)[None]
+    with torch.no_grad():
+        before = model(probe).logits
+        try:
+            with _loading(adapter):
+                tuned = PeftModel.from_pretrained(model, adapter).eval()
+        except RuntimeError as error:
+            raise MulliganError(f"the adapter {adapter} does not fit {model.name_or_path}") from error
+        if torch.equal(before, tuned(probe).logits):
+            raise MulliganError(
+                f"the adapter {adapter} changes no log-probability of {model.name_or_path}; "
+                "it is untrained, or its weights did not load"
+            )
+    return tuned

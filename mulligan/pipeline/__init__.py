@@ -1,0 +1,1 @@
+"""Stage order and resume. Private; import from `mulligan`."""

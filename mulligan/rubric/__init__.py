@@ -1,0 +1,1 @@
+"""The rubric and its two judges. Private."""

@@ -1,0 +1,1 @@
+"""Tools, tasks, faults and the oracle. Private."""
