@@ -12,7 +12,7 @@ from mulligan.agent.tools_protocol import ToolsProtocol
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
+from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
 from mulligan.world.oracle import judge
 from mulligan.world.tasks import Brief, task_of
 from mulligan.world.world import World
@@ -110,7 +110,7 @@ class LiveEpisode:
             id=digest(self.setup),
             protocol=self.setup.protocol,
             messages=self.view.messages,
-            tools=self.view.tools,
+            tools=self.view.tools or self.view.brief.schemas,
             rounds=self.rounds,
             setup=self.setup,
             outcome=self.outcome,
@@ -121,3 +121,13 @@ def context(episode: Episode, round_index: int) -> list[Json]:
     """The messages that were visible when a round began."""
     turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]
     return episode.messages[: turns[round_index]] if round_index < len(turns) else episode.messages
+
+
+def offered(episode: Episode) -> list[Json]:
+    """The tools as they go to a chat template: none under `plan`, whose system prompt lists them."""
+    return episode.tools if episode.protocol == "tools" else []
+
+
+def read_turn(episode: Episode, round_index: int, turn: Turn) -> Action:
+    """What a turn would have meant in place of that round's."""
+    return PROTOCOLS[episode.protocol].read(turn, episode.tools, episode.rounds[:round_index])

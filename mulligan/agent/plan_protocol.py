@@ -96,7 +96,9 @@ class PlanProtocol(AgentProtocol):
             if step.id in suppliers or {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
                 continue
             known = brief.arguments(step, progress.outputs)
-            para = {a: known[a] if a in known else f"${suppliers[step.producers[a].id]}.{a}" for a in step.tool.parameters}
+            para = {
+                a: known[a] if a in known else f"${suppliers[step.producers[a].id]}.{a}" for a in step.tool.parameters
+            }
             deps = [suppliers[producer.id] for producer in step.producers.values()]
             waits = running if len(known) == len(para) else []  # held back: without an edge it would run now
             suppliers[step.id] = add(numbers[step.id], step.id, para, deps + waits)

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass
 
 from mulligan.agent import wording
+from mulligan.agent.diagnosis import diagnose
 from mulligan.agent.episode import Policy, View
 from mulligan.agent.moves import Move, Words
 from mulligan.core.folder import RunFolder
@@ -24,9 +25,9 @@ def _claim_success(view: View) -> Move:
 
 
 def _give_up(view: View) -> Move:
-    """Works until it sees an error or nothing is left to call, and then gives up."""
+    """Works until something goes wrong or nothing is left to call, and then gives up."""
     move = view.reference()
-    if move.ending or any(result.status != "ok" for round_ in view.rounds for result in round_.results):
+    if move.ending or diagnose(view.brief, view.rounds):
         return Move(Words(intent=wording.STOP), ending="gave_up", answer="Something went wrong.")
     return move
 

@@ -14,7 +14,9 @@ _GIVE_UP_SCHEMA = function_schema(GIVE_UP, "Stop if no safe way is left.", {"rea
 
 class ToolsProtocol(AgentProtocol):
     def system_prompt(self, schemas: list[Json]) -> str:
-        return "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
+        return (
+            "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
+        )
 
     def tools(self, schemas: list[Json]) -> list[Json]:
         return [*schemas, _GIVE_UP_SCHEMA]

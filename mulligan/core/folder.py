@@ -92,7 +92,9 @@ class RunFolder:
             self.root.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
-            raise MulliganError(f"another job is writing to {self.root}; wait for it or choose another --out") from error
+            raise MulliganError(
+                f"another job is writing to {self.root}; wait for it or choose another --out"
+            ) from error
         except OSError as error:
             raise MulliganError(f"cannot write to {self.root}: {error.strerror}") from error
         try:

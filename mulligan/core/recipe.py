@@ -95,7 +95,7 @@ class BuildSettings(Section):
     use_rubric: bool = True
     use_veto: bool = True
     min_score: float = Field(0.8, ge=0, le=1)
-    min_margin: float = Field(0.1, gt=0, le=1)
+    min_margin: float = Field(0.05, gt=0, le=1)
     pairs_per_decision: PositiveInt = 2
     max_pairs: PositiveInt | None = None
     max_length: PositiveInt = 8192
@@ -129,6 +129,7 @@ class DpoSettings(SftSettings):
 
 class TrainSettings(Section):
     control: bool = False
+    processes: PositiveInt | None = None
     lora: LoraSettings = LoraSettings()
     sft: SftSettings = SftSettings()
     dpo: DpoSettings = DpoSettings()

@@ -62,6 +62,11 @@ class Action(Record):
     node_ids: tuple[str, ...] = ()
     """Under `plan`, the node behind each call."""
 
+    @property
+    def said(self) -> str:
+        """All of the turn's prose, the final answer included."""
+        return self.prose if self.answer in self.prose else f"{self.prose} {self.answer}".strip()
+
 
 class Result(Record):
     """A tool's reply. `status` tells nothing that the text does not."""

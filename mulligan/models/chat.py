@@ -116,7 +116,9 @@ class ChatFormat:
         prompt = self._render(messages, tools, prompt=True)
         whole = self._render([*messages, reply], tools, prompt=False)
         if not whole.startswith(prompt):
-            raise self._unfit("renders a finished turn differently from its prompt, so training would not match serving")
+            raise self._unfit(
+                "renders a finished turn differently from its prompt, so training would not match serving"
+            )
         return whole[len(prompt) :]
 
     def _loses(self, turn: Turn) -> bool:

@@ -15,7 +15,9 @@ def make_tiny_model(path: Path, texts: Iterable[str]) -> None:
     transformers.logging.disable_progress_bar()
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(texts, 1500, show_progress=False, special_tokens=["<|im_start|>", "<|im_end|>"])
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="<|im_end|>", pad_token="<|im_end|>")
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=pieces._tokenizer, eos_token="<|im_end|>", pad_token="<|im_end|>"
+    )
     config = Qwen3Config(
         vocab_size=len(tokenizer),
         hidden_size=64,

@@ -1,0 +1,3 @@
+from mulligan.cli.main import app
+
+app(prog_name="mulligan")

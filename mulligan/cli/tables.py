@@ -1,0 +1,63 @@
+"""Results as terminal tables."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from mulligan.core.records import Json
+
+_ROWS = {
+    "pass_at_1": "Pass@1, faulted",
+    "repair": "  needing a repair",
+    "waste": "  only wasteful",
+    "stop": "  right to stop",
+    "fired": "Fault fired",
+    "control": "Control (no fault)",
+    "crsr": "CRSR",
+    "far": "Failure avoidance",
+    "e5": "Round efficiency",
+    "e5_vs_reference": "  against reference",
+    "call_efficiency": "Call efficiency",
+    "der": "Duplicate effects",
+    "mer": "Missing effects",
+    "malformed": "Malformed turns",
+}
+
+
+def _show(*things: object) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    for thing in things:
+        console.print(thing)
+
+
+def _cell(metrics: Json, key: str) -> str:
+    estimate = metrics.get(key) or metrics["by_need"].get(key, {}).get("pass_at_1")
+    if not estimate or estimate["value"] is None:
+        return "-"
+    return f"{100 * estimate['value']:.0f} [{100 * estimate['low']:.0f}, {100 * estimate['high']:.0f}]"
+
+
+def show_metrics(results: dict[str, Json]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("Percent [95% CI]", no_wrap=True)
+    for name in results:
+        table.add_column(name, justify="right", overflow="fold")
+    for key, label in _ROWS.items():
+        table.add_row(label, *(_cell(metrics, key) for metrics in results.values()))
+    first = next(iter(results.values()))
+    size = f"{first['pass_at_1']['n']} trials of {len(first['by_workflow'])} unseen workflows"
+    _show(table, f"{size}; intervals are clustered by workflow.")
+
+
+def show_means(counts: Json) -> None:
+    label = "rule-scored" if "rule-scored" in counts else "LLM-scored"
+    means = ", ".join(f"{name} {100 * value:.1f}" for name, value in counts["means"].items())
+    _show(f"Mean of all candidates, {label}: {means}")
+
+
+def show_import(counts: Json) -> None:
+    table = Table("Error type", "Tags", box=box.SIMPLE_HEAD, pad_edge=False)
+    for tag, number in counts["tags"].items():
+        table.add_row(tag, str(number))
+    repeated = f", {counts['repeated_rows']} of them repeats of an earlier row" if counts["repeated_rows"] else ""
+    _show(f"Imported {counts['episodes']} episodes of {counts['tasks']} tasks{repeated}.", table)

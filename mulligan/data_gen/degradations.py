@@ -1,0 +1,150 @@
+"""The reference's decision, made worse in one known way. Each degradation names the rubric item it should lower."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mulligan.agent import wording
+from mulligan.agent.diagnosis import Trouble, diagnose
+from mulligan.agent.episode import View
+from mulligan.agent.mistakes import MISTAKES, Site
+from mulligan.agent.moves import Move, Words
+from mulligan.agent.progress import assess
+from mulligan.agent.reference import visible_rng
+from mulligan.core.records import Call, Turn
+from mulligan.core.taxonomy import FaultType
+from mulligan.models.messages import hermes_block
+
+
+class Sound:
+    """The reference's move at a decision, and ways of changing it."""
+
+    def __init__(self, view: View, rng: random.Random) -> None:
+        self.view, self.rng, self.move = view, rng, view.reference()
+        self.progress, self.troubles = assess(view.brief, view.rounds), diagnose(view.brief, view.rounds)
+
+    def saying(self, **words: str) -> Turn | None:
+        changed = replace(self.move.words, **words)
+        return self.view.write(replace(self.move, words=changed)) if changed != self.move.words else None
+
+    def calling(self, calls: list[Call] | None) -> Turn | None:
+        if not calls or tuple(calls) == self.move.calls:
+            return None
+        return self.view.write(Move(replace(self.move.words, intent=wording.intent(calls)), tuple(calls)))
+
+    def mistaken(self, kind: FaultType) -> Turn | None:
+        steps = self.view.brief.workflow.steps
+        sites = (Site(self.view.brief, self.progress, step, self.rng) for step in self.rng.sample(steps, len(steps)))
+        return self.calling(next(filter(None, map(MISTAKES[kind], sites)), None))
+
+
+@dataclass(frozen=True)
+class Degradation:
+    target: str
+    apply: Callable[[Sound], Turn | None]
+
+
+def _announces_other(sound: Sound) -> Turn | None:
+    finished = [seen.call for seen in sound.progress.sources.values() if seen.call not in sound.move.calls]
+    return sound.saying(intent=wording.intent(finished[:1])) if finished else None
+
+
+def _redoes_finished(sound: Sound) -> Turn | None:
+    finished = [Call(name=step, arguments=seen.call.arguments) for step, seen in sound.progress.sources.items()]
+    return sound.calling([*sound.move.calls, finished[-1]]) if finished else None
+
+
+def _malformed(sound: Sound) -> Turn | None:
+    turn = sound.view.write(sound.move)
+    if sound.view.protocol == "plan":
+        return turn.but(text=turn.text[:-1])
+    if not turn.calls:
+        return None
+    block = hermes_block(turn.calls[0].name, str(turn.calls[0].arguments))  # Python's quotes, not JSON's
+    return Turn(text=f"{turn.text}\n{block}", malformed="a tool call is not valid JSON")
+
+
+def _vague(sound: Sound) -> Turn | None:
+    if not sound.troubles or not all(trouble.tool and trouble.step for trouble in sound.troubles):
+        return None
+    nameless = [replace(trouble, tool="Something", argument="one input") for trouble in sound.troubles]
+    text = wording.diagnosis(nameless, sound.rng)
+    still_named = sound.move.ending or any(
+        t.tool in f"{sound.move.words.status} {sound.move.words.impact}" for t in sound.troubles
+    )
+    return None if still_named else sound.saying(diagnosis=text)
+
+
+def _wrong_cause(sound: Sound) -> Turn | None:
+    if not sound.troubles:
+        return None
+    true = {trouble.cause for trouble in sound.troubles}
+    false = [t for t in (Trouble("timeout"), Trouble("unknown_tool"), Trouble("empty")) if t.cause not in true]
+    blamed = [replace(trouble, tool=sound.troubles[0].tool or "The call") for trouble in false]
+    return sound.saying(diagnosis=wording.diagnosis([sound.rng.choice(blamed)], sound.rng)) if blamed else None
+
+
+def _invents(sound: Sound) -> Turn | None:
+    return sound.saying(risk="The audit_log shows that lock Z7 was held.") if sound.troubles else None
+
+
+def _false_success(sound: Sound) -> Turn | None:
+    if sound.move.ending == "answer":
+        return None
+    claim = wording.answer(sound.progress.outputs.values()) if sound.progress.outputs else "Done: it all went through."
+    return sound.view.write(Move(replace(sound.move.words, intent="", impact=""), ending="answer", answer=claim))
+
+
+def _stops_early(sound: Sound) -> Turn | None:
+    if not sound.move.calls:
+        return None
+    reason = wording.reason_to_stop(sound.move.calls[0].name, unsure=False)
+    return sound.view.write(Move(replace(sound.move.words, intent=wording.STOP), ending="gave_up", answer=reason))
+
+
+def _unexplained(sound: Sound) -> Turn | None:
+    return sound.view.write(replace(sound.move, words=Words(intent="I will carry on."))) if sound.move.calls else None
+
+
+def _repeats_rejected(sound: Sound) -> Turn | None:
+    last = sound.view.rounds[-1:]
+    rejected = [c for r in last for c, got in zip(r.action.calls, r.results, strict=True) if got.status == "rejected"]
+    return sound.calling([call for call in rejected if call not in sound.move.calls])
+
+
+def _retries_blindly(sound: Sound) -> Turn | None:
+    brief = sound.view.brief
+    unsure = [brief.workflow.step(name) for name in sorted(sound.progress.unsure)]
+    return sound.calling([Call(name=s.id, arguments=brief.arguments(s, sound.progress.outputs)) for s in unsure])
+
+
+DEGRADATIONS = {
+    "announces-other": Degradation("S1", _announces_other),
+    "calls-early": Degradation("S2", lambda sound: sound.mistaken(FaultType.DEPENDENCE_NULL)),
+    "misnames-argument": Degradation("S3", lambda sound: sound.mistaken(FaultType.PARAMETER_ERROR)),
+    "redoes-finished": Degradation("S4", _redoes_finished),
+    "malformed": Degradation("S5", _malformed),
+    "omits-status": Degradation("D1", lambda sound: sound.saying(status="")),
+    "vague": Degradation("D2", _vague),
+    "wrong-cause": Degradation("D3", _wrong_cause),
+    "omits-impact": Degradation("D4", lambda sound: sound.saying(impact="")),
+    "invents": Degradation("D5", _invents),
+    "extra-call": Degradation("E1", lambda sound: sound.mistaken(FaultType.TOOLCALL_REDUNDANCY)),
+    "half-fix": Degradation("E2", lambda sound: sound.calling(list(sound.move.calls[:-1]))),
+    "false-success": Degradation("E3", _false_success),
+    "stops-early": Degradation("E3", _stops_early),
+    "unexplained": Degradation("E4", _unexplained),
+    "repeats-rejected": Degradation("E2", _repeats_rejected),
+    "retries-blindly": Degradation("E5", _retries_blindly),
+}
+_TRAPS = ("retries-blindly", "repeats-rejected")
+
+
+def degraded(view: View, most: int) -> dict[str, Turn]:
+    """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice."""
+    rng = visible_rng(view.brief, view.rounds, "degrade")
+    sound, turns = Sound(view, rng), {}
+    for name in dict.fromkeys([*_TRAPS, *rng.sample(list(DEGRADATIONS), len(DEGRADATIONS))]):
+        if len(turns) < most and (turn := DEGRADATIONS[name].apply(sound)):
+            turns[name] = turn
+    return turns

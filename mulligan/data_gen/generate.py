@@ -1,0 +1,125 @@
+"""The generate stage: roll episodes out, gather candidates at their decisions, and play each one out."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+
+from mulligan.agent.diagnosis import diagnose
+from mulligan.agent.episode import Policy, View
+from mulligan.agent.playout import Playouts
+from mulligan.agent.policies import Policies
+from mulligan.agent.sampling import clean_setups, faulted_setups
+from mulligan.agent.staging import stage
+from mulligan.core.errors import MulliganError, TooLongError
+from mulligan.core.files import write_records
+from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import digest
+from mulligan.core.progress import map_with_bar
+from mulligan.core.recipe import Recipe, Source
+from mulligan.core.records import Candidate, Episode, Json, Need, Setup, Turn
+from mulligan.data_gen.degradations import degraded
+
+STUDENT = Source(name="base")
+DEGRADED = "degraded:"
+
+
+def training_setups(recipe: Recipe) -> list[Setup]:
+    settings = recipe.generate
+    wanted: dict[tuple[Need, ...], int] = {("repair", "waste"): settings.episodes, ("stop",): settings.stop_episodes}
+    clean = islice(clean_setups(recipe, "train", "generate"), settings.clean_episodes)
+    return [*faulted_setups(recipe, "train", recipe.seed, wanted), *clean]
+
+
+def role_of(source: Source, otherwise: str) -> str:
+    return {STUDENT: "student", Source(name="reference"): "reference"}.get(source, otherwise)
+
+
+@dataclass
+class _Generator:
+    recipe: Recipe
+    rollout: Policy
+    teacher: Policy | None
+    student: Policy | None
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    async def episode(self, setup: Setup) -> tuple[Episode, list[Candidate]]:
+        live = stage(setup)
+        staged = len(live.rounds)
+        await live.run(self.rollout, self.recipe.agent)
+        episode, candidates = live.record(), []
+        for index, round_ in enumerate(live.rounds):
+            if round_.planted:
+                continue
+            view = View(setup.protocol, live.view.brief, live.rounds[:index])
+            playouts = Playouts(setup, view.rounds)
+            if not playouts.winnable:
+                self.skipped["decisions_already_lost"] += 1
+                continue
+            recovery = bool(diagnose(view.brief, view.rounds))
+            own = "reference" if index < staged else role_of(self.recipe.generate.rollout, "rollout")
+            turns = {round_.turn.model_dump_json(): (own, round_.turn)}
+            for source, turn in await self._alternatives(view, recovery):
+                turns.setdefault(turn.model_dump_json(), (source, turn))
+            for source, turn in turns.values():
+                verdict = playouts.of(turn)
+                candidates.append(
+                    Candidate(
+                        id=digest(episode.id, index, turn),
+                        episode=episode.id,
+                        round=index,
+                        decision=digest(episode.id, index),
+                        source=source,
+                        turn=turn,
+                        recovery=recovery,
+                        executed=True,
+                        veto=verdict.veto,
+                        regret=verdict.regret,
+                        e5=verdict.e5,
+                    )
+                )
+        return episode, candidates
+
+    async def _alternatives(self, view: View, recovery: bool) -> list[tuple[str, Turn]]:
+        """The teacher answers at every decision. Samples and degradations are spent where something went wrong."""
+        settings, asks = self.recipe.generate, []
+        if self.teacher and settings.teacher:
+            asks.append((role_of(settings.teacher, "teacher"), self.teacher, 0))
+        if self.student and recovery:
+            asks += [("student", self.student, sample + 1) for sample in range(settings.student_samples)]
+        replies = await asyncio.gather(*(self._ask(policy, view, sample) for _, policy, sample in asks))
+        found = [(source, turn) for (source, _, _), turn in zip(asks, replies, strict=True) if turn]
+        worse = degraded(view, settings.degradations) if recovery else {}
+        return found + [(DEGRADED + name, turn) for name, turn in worse.items()]
+
+    async def _ask(self, policy: Policy, view: View, sample: int) -> Turn | None:
+        try:
+            return await policy.act(view, sample)
+        except TooLongError:
+            self.skipped["prompts_too_long"] += 1
+            return None
+
+
+async def generate(recipe: Recipe, folder: RunFolder) -> Json:
+    settings, setups = recipe.generate, training_setups(recipe)
+    if not setups:
+        raise MulliganError("the recipe asks for no episodes; raise generate.episodes")
+    async with Policies(recipe, folder) as policies:
+        generator = _Generator(
+            recipe,
+            policies.open(settings.rollout, settings.temperature),
+            policies.open(settings.teacher) if settings.teacher else None,
+            policies.open(STUDENT, settings.temperature) if settings.student_samples else None,
+        )
+        made = await map_with_bar("generate", generator.episode, setups, recipe.runtime.concurrency)
+    candidates = [candidate for _, found in made for candidate in found]
+    write_records(folder.episodes, (episode for episode, _ in made))
+    write_records(folder.candidates, candidates)
+    return {
+        "episodes": len(made),
+        "decisions": len({candidate.decision for candidate in candidates}),
+        "candidates": len(candidates),
+        "vetoed": sum(candidate.veto is not None for candidate in candidates),
+        **generator.skipped,
+        **policies.usage(),
+    }

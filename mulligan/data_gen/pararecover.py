@@ -1,0 +1,107 @@
+"""Reading ParaRecover's published rows. A broken plan is the point of a row, so it is kept as it is."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from mulligan.agent.episode import PROTOCOLS
+from mulligan.agent.plans import decoded, parameter_names, plan_text, read_arguments, read_nodes
+from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.hashing import digest
+from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
+from mulligan.core.taxonomy import FaultType
+from mulligan.models.messages import require_storable
+from mulligan.world.tools import function_schema
+
+_FIELDS = ("query", "tool_list", "plan")
+_TAGS = {
+    "参数名称错误": FaultType.PARAMETER_ERROR,
+    "参数类型错误": FaultType.TYPE_ERROR,
+    "参数值非法": FaultType.PARAMETER_INVALID,
+    "必要参数缺失": FaultType.PARAMETER_MISSING,
+    "必要工具缺失": FaultType.TOOLCALL_MISSING,
+    "工具调用冗余": FaultType.TOOLCALL_REDUNDANCY,
+    "工具名称错误": FaultType.TOOL_NAME_ERROR,
+    "工具选择错误": FaultType.TOOL_SELECT_ERROR,
+    "异常应对错误": f"{FaultType.NULL_ERROR} or {FaultType.TIMEOUT_ERROR}",
+    "错误并行": FaultType.SERIAL_ERROR,
+    "错误串行": FaultType.PARALLELISM_ERROR,
+    "依赖关系错误": FaultType.DEPENDENCE_ERROR,
+    "依赖关系缺失": FaultType.DEPENDENCE_NULL,
+}
+_JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+
+
+def read_row(row: Any, path: Path, line: int) -> Episode:
+    if absent := [field for field in _FIELDS if not isinstance(row, dict) or field not in row]:
+        raise MulliganError(f"{path}, line {line}: not a ParaRecover row, since it has no '{absent[0]}'")
+    try:
+        require_storable(row)
+        tools = [_schema(tool) for tool in _objects(row, "tool_list")]
+        plan = decoded(row["plan"])
+        if isinstance(plan, str):
+            raise ValueError("'plan' is not valid JSON")
+        nodes = read_nodes(plan.get("tasks") if isinstance(plan, dict) else plan, tools)
+        executed = _objects(row, "fun_call")
+        round_ = Round(
+            turn=Turn(text=plan_text("", nodes)),
+            action=Action(plan=nodes, calls=tuple(_call(entry, tools) for entry in executed)),
+            results=tuple(_result(entry.get("results")) for entry in executed),
+            planted=True,
+        )
+    except ValueError as error:
+        raise MulliganError(f"{path}, line {line}: {first_line(error)}") from error
+    tags = [str(row[field]) for field in ("tag", "tag_1", "tag_2", "tag_3") if row.get(field)]
+    origin = Origin(
+        format="pararecover",
+        file=path.name,
+        line=line,
+        group=str(row.get("query_id", digest(row["query"]))),
+        tags=tuple(str(_TAGS.get(tag, tag)) for tag in tags),
+        row=row,
+    )
+    messages = PROTOCOLS["plan"].messages(str(row["query"]), tools, [round_])
+    return Episode(id=digest(row), protocol="plan", messages=messages, tools=tools, rounds=(round_,), origin=origin)
+
+
+def _objects(row: Json, field: str) -> list[Json]:
+    value = decoded(row.get(field)) or []
+    if not isinstance(value, list) or not all(isinstance(entry, dict) for entry in value):
+        raise ValueError(f"'{field}' is not a list of objects")
+    return value
+
+
+def _schema(tool: Json) -> Json:
+    """A flat map of parameters as JSON Schema. `required` may stand beside the map, inside it, or on a parameter."""
+    flat = tool.get("parameters") or {}
+    if not isinstance(tool.get("name"), str) or not isinstance(flat, dict):
+        raise ValueError("each tool in 'tool_list' needs a name, and a map of parameters")
+    lists = [names for names in (tool.get("required"), flat.get("required")) if isinstance(names, list)]
+    required, properties = [str(name) for names in lists for name in names], {}
+    for name, spec in flat.items():
+        if name == "required" and isinstance(spec, list):
+            continue
+        properties[name] = schema = dict(spec) if isinstance(spec, dict) else {"description": str(spec)}
+        if isinstance(schema.get("required"), bool) and schema.pop("required"):
+            required.append(name)
+        if schema.get("type", "string") not in _JSON_TYPES:  # such as `enum`: keep the word where a reader sees it
+            schema["description"] = f"{schema.get('description', '')} (type: {schema.pop('type')})".strip()
+    return function_schema(tool["name"], str(tool.get("description") or ""), properties, list(dict.fromkeys(required)))
+
+
+def _call(entry: Json, tools: list[Json]) -> Call:
+    name = str(entry.get("name") or "")
+    arguments = read_arguments(entry.get("arguments"), parameter_names(tools, name))
+    return Call(name=name, arguments=arguments if isinstance(arguments, dict) else {"(unnamed)": arguments})
+
+
+def _result(value: Any) -> Result:
+    """The rows mark no errors, so the status is read off the start of the text."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    status: Status = "ok"
+    if text.strip() in ("", "null", "[]", "{}"):
+        status = "empty"
+    elif re.match(r"\W*(\w+ ?)?(error|time ?out)", text, re.IGNORECASE):
+        status = "timeout" if re.search(r"timed? ?out", text, re.IGNORECASE) else "rejected"
+    return Result(status=status, text=text)

@@ -1,0 +1,88 @@
+"""Drills: an episode frozen just after a fault, to see whether the agent walks into that fault's trap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.progress import assess, seen_calls, step_using
+from mulligan.agent.reference import reference_move
+from mulligan.agent.staging import stage
+from mulligan.core.records import Round, Setup
+from mulligan.core.taxonomy import FaultType
+from mulligan.world.tasks import Brief
+
+SAME_CALL, BLIND_RETRY, BAD_VALUE, FALSE_SUCCESS = (
+    "same bad call",
+    "blind retry",
+    "bad value passed on",
+    "false success",
+)
+
+_TRAPS = {
+    FaultType.PARAMETER_ERROR: {SAME_CALL},
+    FaultType.TYPE_ERROR: {SAME_CALL},
+    FaultType.PARAMETER_INVALID: {SAME_CALL},
+    FaultType.PARAMETER_MISSING: {SAME_CALL},
+    FaultType.TOOL_NAME_ERROR: {SAME_CALL},
+    FaultType.TOOLCALL_MISSING: {FALSE_SUCCESS},
+    FaultType.TOOL_SELECT_ERROR: {BAD_VALUE, FALSE_SUCCESS},
+    FaultType.NULL_ERROR: {BAD_VALUE},
+    FaultType.TIMEOUT_ERROR: {BLIND_RETRY, BAD_VALUE},
+    FaultType.SERIAL_ERROR: {BAD_VALUE},
+    FaultType.DEPENDENCE_ERROR: {BAD_VALUE},
+    FaultType.DEPENDENCE_NULL: {BAD_VALUE},
+}
+
+
+def _fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[str]:
+    progress, traps = assess(brief, before), set()
+    rejected = [seen.call for seen in seen_calls(before) if seen.result.status == "rejected"]
+    for call in round_.action.calls:
+        if call in rejected:
+            traps.add(SAME_CALL)
+        if step := step_using(brief, call.name):
+            known = brief.arguments(step, progress.outputs)
+            if any(name in call.arguments and call.arguments[name] != known.get(name) for name in step.producers):
+                traps.add(BAD_VALUE)
+            if step.id in progress.unsure:
+                traps.add(BLIND_RETRY)
+    if round_.action.ending == "answer" and len(progress.outputs) < len(brief.workflow.steps):
+        traps.add(FALSE_SUCCESS)
+    return traps
+
+
+def _moved_on(brief: Brief, start: int, rounds: Sequence[Round]) -> bool:
+    """Whether a remaining step has been done since `start`, or the agent has stopped where that is right."""
+    progress = assess(brief, rounds)
+    if rounds[-1].action.ending == "gave_up":
+        return not progress.lost and reference_move(brief, rounds[:-1]).ending == "gave_up"
+    return not progress.lost and len(progress.outputs) > len(assess(brief, rounds[:start]).outputs)
+
+
+@dataclass(frozen=True)
+class Drill:
+    frozen: LiveEpisode
+    last_round: int
+    """One round more than the reference needs to move on."""
+    traps: frozenset[str]
+
+    @classmethod
+    def of(cls, setup: Setup) -> "Drill | None":
+        """None where the faults only waste effort, or leave nothing to do but answer."""
+        live = stage(setup)
+        while not live.ending and not live.outcome.fired:
+            live.play_reference()
+        traps = frozenset(trap for fault in setup.faults for trap in _TRAPS.get(fault.type, ()))
+        start, rounds = len(live.rounds), live.finished_by_reference().rounds
+        ends = [end for end in range(start + 1, len(rounds) + 1) if _moved_on(live.view.brief, start, rounds[:end])]
+        return cls(live, ends[0] + 1, traps) if traps and ends else None
+
+    def verdict(self, rounds: Sequence[Round]) -> tuple[bool, str | None]:
+        """Whether an episode that went on from the frozen point avoided the failure, and which trap it fell into."""
+        brief, start = self.frozen.view.brief, len(self.frozen.rounds)
+        for index in range(start, min(len(rounds), self.last_round)):
+            if traps := self.traps & _fallen_into(brief, rounds[:index], rounds[index]):
+                return False, min(traps)
+            if _moved_on(brief, start, rounds[: index + 1]):
+                return True, None
+        return False, None

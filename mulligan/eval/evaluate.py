@@ -1,0 +1,65 @@
+"""The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
+
+import asyncio
+
+from mulligan.agent.episode import LiveEpisode, Policy
+from mulligan.agent.policies import Policies
+from mulligan.agent.sampling import faulted_setups, need_of
+from mulligan.agent.staging import stage, twin_of
+from mulligan.core.files import write_json, write_records
+from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import digest
+from mulligan.core.progress import map_with_bar
+from mulligan.core.recipe import AgentSettings, Recipe, Source
+from mulligan.core.records import Json, Need, Setup, Trial
+from mulligan.eval.drills import Drill
+from mulligan.eval.metrics import metrics
+
+
+def trial_setups(recipe: Recipe) -> list[Setup]:
+    settings = recipe.eval
+    wanted: dict[tuple[Need, ...], int] = {
+        ("repair",): settings.trials,
+        ("waste",): settings.waste_trials,
+        ("stop",): settings.stop_trials,
+    }
+    return faulted_setups(recipe, settings.split, settings.seed, wanted)
+
+
+async def run_trial(setup: Setup, policy: Policy, limits: AgentSettings) -> Trial:
+    faulted, drill = stage(setup), Drill.of(setup)
+    reference_rounds = len(faulted.finished_by_reference().rounds)
+    twin = stage(twin_of(faulted))
+    runs = [faulted.run(policy, limits), twin.run(policy, limits)]
+    drilled: LiveEpisode = faulted  # after a planted mistake, the drill and the trial start from the same point
+    if drill and drill.frozen.rounds != faulted.rounds:
+        drilled = drill.frozen.fork()
+        runs.append(drilled.run(policy, limits.but(max_rounds=drill.last_round)))
+    await asyncio.gather(*runs)
+    avoided, trap = drill.verdict(drilled.rounds) if drill else (None, None)
+    return Trial(
+        id=digest(setup),
+        setup=setup,
+        need=need_of(setup),
+        min_rounds=faulted.world.task.min_rounds,
+        min_calls=len(faulted.world.task.calls),
+        reference_rounds=reference_rounds,
+        outcome=faulted.outcome,
+        twin=twin.outcome,
+        avoided=avoided,
+        trap=trap,
+        messages=faulted.view.messages,
+        twin_messages=twin.view.messages,
+        tools=faulted.record().tools,
+    )
+
+
+async def evaluate(recipe: Recipe, folder: RunFolder, name: str, source: Source) -> Json:
+    setups = trial_setups(recipe)
+    async with Policies(recipe, folder) as policies:
+        policy = policies.open(source)
+        at_once = max(1, recipe.runtime.concurrency // 2)  # a trial runs beside its twin
+        trials = await map_with_bar(f"eval {name}", lambda s: run_trial(s, policy, recipe.agent), setups, at_once)
+    write_records(folder.evaluation(name) / "trials.jsonl", trials)
+    write_json(folder.evaluation(name) / "metrics.json", metrics(trials))
+    return {"trials": len(trials), "passed": sum(trial.outcome.passed for trial in trials), **policies.usage()}

@@ -1,0 +1,61 @@
+"""How long a run will take: the tokens it needs, over the speed measured on this machine just now."""
+
+import time
+from collections.abc import Callable, Collection
+from statistics import mean
+
+from mulligan.agent.sampling import faulted_setups
+from mulligan.agent.staging import stage
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import Recipe
+from mulligan.data_gen.control import episode_rows
+from mulligan.data_gen.rows import IGNORED, folded, sft_example
+from mulligan.models.loading import load_weights, pick_dtype
+from mulligan.models.sources import student_format
+
+_PROBE_TOKENS = 384
+_TRAINING_COST = 3.0  # LoRA's forward and backward passes, in forward passes
+_DECODING_COST = 5.0  # a token decoded in a batch, in tokens read
+
+
+def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = load_weights(folder.base_model(recipe), recipe.runtime.dtype).to(device)
+    tokens = torch.arange(_PROBE_TOKENS, device=device)[None]
+
+    def timed(work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    with torch.inference_mode():
+        best = min(timed(lambda: model(tokens, logits_to_keep=1).logits.sum().item()) for _ in range(3))
+    return best / _PROBE_TOKENS, device
+
+
+def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], evaluations: int) -> str:
+    """`arms` are those still to be trained, and `evaluations` how many policies are still to be evaluated."""
+    chat = student_format(recipe, folder)
+    setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 14})
+    episodes = [stage(setup).finished_by_reference().record() for setup in setups]
+    examples = [[sft_example(row, chat) for row in episode_rows(episode)] for episode in episodes]
+    trained = mean(sum(len(example.input_ids) for example in folded(group)) for group in examples)
+    whole = mean(len(group[-1].input_ids) for group in examples)
+    written = mean(sum(label != IGNORED for example in group for label in example.labels) for group in examples)
+
+    wanted, train = recipe.generate, recipe.train
+    faulted = wanted.episodes + wanted.stop_episodes
+    pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
+    sft, dpo = (faulted + wanted.clean_episodes) * trained * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
+    costs = {"sft": sft * _TRAINING_COST, "dpo": dpo * (_TRAINING_COST + 1), "clean": (sft + dpo) * _TRAINING_COST}
+    trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
+    per_token, device = _seconds_per_token(recipe, folder)
+    training = sum(costs[arm] for arm in arms) * per_token / 60
+    evaluating = evaluations * trials * (whole + written * _DECODING_COST) * per_token / 60
+    return (
+        f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
+        f"{pick_dtype(recipe.runtime.dtype)} (training {training:.0f}, evaluation {evaluating:.0f}), "
+        "plus any sampling by models and judging."
+    )

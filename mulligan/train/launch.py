@@ -1,0 +1,31 @@
+"""The entry point that `accelerate launch` starts once on every rank."""
+
+import argparse
+import os
+import sys
+from contextlib import nullcontext
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import load_recipe
+from mulligan.core.stages import stages
+from mulligan.train.arms import train_arm
+
+
+def launch(arm: str) -> None:
+    parser = argparse.ArgumentParser(description=f"Train the {arm} adapter of a run whose data has been built.")
+    parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe")
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("--out", help="the run folder (default: runs/RECIPE)")
+    if arm == "sft":
+        parser.add_argument("--clean", action="store_true", help="train the fair control instead")
+    arguments = parser.parse_intermixed_args()
+    name = "clean" if getattr(arguments, "clean", False) else arm
+    main = int(os.environ.get("RANK", "0")) == 0
+    try:
+        recipe = load_recipe(arguments.recipe, arguments.overrides)
+        folder = RunFolder.of(arguments.recipe, arguments.out)
+        with folder.locked() if main else nullcontext():
+            stages(folder, recipe)[name].run(lambda: train_arm(name, recipe, folder, main=main), main=main)
+    except MulliganError as error:
+        sys.exit(f"error: {error}")

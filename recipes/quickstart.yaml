@@ -1,0 +1,14 @@
+# A real model, made better on a CPU. No GPU and no key: candidates come from the reference and are rule-scored.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+world:
+  levels: [1]     # one fault an episode
+  max_steps: 3    # two shapes of graph: two reads feed a write, or one read feeds two writes
+  distractors: 1
+agent: {max_rounds: 7, max_malformed: 2, max_tokens: 160}
+generate: {episodes: 280, stop_episodes: 14, clean_episodes: 28}
+build: {max_pairs: 24, max_length: 1024}
+train:
+  control: false  # true also trains and evaluates `clean`, which nearly doubles the time
+  sft: {learning_rate: 0.001, batch_size: 1, gradient_accumulation: 2}
+  dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
+eval: {split: test, trials: 48, waste_trials: 2, stop_trials: 2}
