@@ -27,7 +27,7 @@ Tools:"""
 
 def executed_nodes(rounds: Sequence[Round]) -> dict[str, Node]:
     """Every node that has run, with the arguments it ran with and its true status."""
-    nodes = {}
+    nodes: dict[str, Node] = {}
     for round_ in rounds:
         planned = {node.id: node for node in round_.action.plan}
         if not round_.action.node_ids and round_.planted:  # imported: results name no node, so go by the plan's word

@@ -34,11 +34,11 @@ def _cell(metrics: Json, key: str) -> str:
     estimate = metrics.get(key) or metrics["by_need"].get(key, {}).get("pass_at_1")
     if not estimate or estimate["value"] is None:
         return "-"
-    return f"{100 * estimate['value']:.0f} [{100 * estimate['low']:.0f}, {100 * estimate['high']:.0f}]"
+    return f" {100 * estimate['value']:.0f} [{100 * estimate['low']:.0f},{100 * estimate['high']:.0f}]"
 
 
 def show_metrics(results: dict[str, Json]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0))
     table.add_column("Percent [95% CI]", no_wrap=True)
     for name in results:
         table.add_column(name, justify="right", overflow="fold")

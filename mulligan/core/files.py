@@ -37,6 +37,13 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise MulliganError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
+
+
 class _NoRepeatsLoader(yaml.SafeLoader):
     """PyYAML keeps the last of two equal keys, which would drop a whole section without a word."""
 

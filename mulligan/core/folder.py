@@ -1,17 +1,15 @@
 """The run folder: where each output lives, and the manifest that says what it was made from."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import yaml
 from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_text, validated, write_json, write_text
+from mulligan.core.files import read_json, validated, write_json
 from mulligan.core.recipe import TINY_MODEL, Recipe
 from mulligan.core.records import Json, Record
 
@@ -35,6 +33,7 @@ class Manifest(Record):
 class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.recipe = root / "recipe.yaml"
         self.episodes = root / "episodes.jsonl"
         self.candidates = root / "candidates.jsonl"
         self.scores = root / "scores.jsonl"
@@ -64,10 +63,7 @@ class RunFolder:
     def manifest(self) -> Manifest:
         if not self._manifest.exists():
             return Manifest()
-        try:
-            values = json.loads(read_text(self._manifest))
-        except json.JSONDecodeError as error:
-            raise MulliganError(f"{self._manifest}, line {error.lineno}: not valid JSON ({error.msg})") from error
+        values = read_json(self._manifest)
         if isinstance(values, dict) and values.get("format_version") != FORMAT_VERSION:
             raise MulliganError(
                 f"{self.root} has format version {values.get('format_version')}, and this Mulligan reads "
@@ -80,9 +76,6 @@ class RunFolder:
         entry = StageEntry(settings=settings, inputs=inputs, seconds=seconds, counts=counts, libraries=libraries)
         manifest = Manifest(stages=self.manifest().stages | {stage: entry})
         write_json(self._manifest, manifest.model_dump(mode="json"))
-
-    def save_recipe(self, recipe: Recipe) -> None:
-        write_text(self.root / "recipe.yaml", yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -39,7 +39,12 @@ async def map_with_bar(label: str, work: Callable[[T], Awaitable[R]], items: Seq
             advance()
 
     with bar(label, len(items)) as advance:
-        await asyncio.gather(*(worker(advance) for _ in range(concurrency)))
+        workers = [asyncio.create_task(worker(advance)) for _ in range(concurrency)]
+        try:
+            await asyncio.gather(*workers)
+        finally:  # after one has failed, the others must not go on spending
+            for task in workers:
+                task.cancel()
     return [results[index] for index in range(len(items))]
 
 

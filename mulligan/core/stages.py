@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import shipped
+from mulligan.core.files import shipped, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.progress import say
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import Recipe, Source, load_recipe
 from mulligan.core.records import Json
 
 
@@ -77,9 +79,16 @@ class Stage:
         if main:
             seconds = round(time.monotonic() - started, 1)
             self.folder.record(self.name, self._settings(), hashes, seconds, counts)
-            self.folder.save_recipe(self.recipe)
+            self._save_recipe()
             shown = [f"{key.replace('_', ' ')} {value:,}" for key, value in counts.items() if isinstance(value, int)]
             say(f"{self.name}: {', '.join(shown)} ({seconds:.0f} s)")
+
+    def _save_recipe(self) -> None:
+        """An evaluation may run under other settings, which must not replace those that the data was made with."""
+        recipe, path = self.recipe, self.folder.recipe
+        if self.command == "eval" and path.exists():
+            recipe = load_recipe(path).but(eval=recipe.eval)
+        write_text(path, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False))
 
 
 def _flatten(values: Json, prefix: str = "") -> Json:
@@ -106,7 +115,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     """Every stage up to the adapters, in order."""
     found: dict[str, Stage] = {}
 
-    def add(name: str, keys: str, inputs: list[Path], outputs: list[Path], after: str = "", **more: Path) -> None:
+    def add(name: str, keys: str, inputs: list[Path], outputs: list[Path], after: str = "", /, **more: Path) -> None:
         named = {path.relative_to(folder.root).as_posix(): path for path in inputs} | more
         command = "train" if name in ("sft", "dpo", "clean") else name
         needs = (found[after],) if after else ()

@@ -53,7 +53,7 @@ def data_card(
         f"{len(sft)} SFT rows, {sum(row.trace['recovery'] for row in sft)} of them just after something went wrong, "
         f"and {len(pairs)} DPO pairs, in the `{recipe.agent.protocol}` protocol. Candidates were {scored}. "
         f"The rubric was {rubric if settings.use_rubric else 'off'}, and the execution veto "
-        f"{'on' if settings.use_veto else 'off'}. {unexecuted} rows come from imported episodes and were never executed.",
+        f"{'on' if settings.use_veto else 'off'}. {unexecuted} rows are of imported episodes, and so unexecuted.",
         f"Lengths are in tokens of `{recipe.model}`, at most {settings.max_length}; no row is cut. "
         "Each row's `trace` names its episode, faults and candidates, whose item scores are in `../scores.jsonl`.",
         "## Length",

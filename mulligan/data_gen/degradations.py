@@ -143,7 +143,8 @@ _TRAPS = ("retries-blindly", "repeats-rejected")
 def degraded(view: View, most: int) -> dict[str, Turn]:
     """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice."""
     rng = visible_rng(view.brief, view.rounds, "degrade")
-    sound, turns = Sound(view, rng), {}
+    sound = Sound(view, rng)
+    turns: dict[str, Turn] = {}
     for name in dict.fromkeys([*_TRAPS, *rng.sample(list(DEGRADATIONS), len(DEGRADATIONS))]):
         if len(turns) < most and (turn := DEGRADATIONS[name].apply(sound)):
             turns[name] = turn

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.agent.episode import PROTOCOLS
-from mulligan.agent.plans import decoded, parameter_names, plan_text, read_arguments, read_nodes
+from mulligan.agent.plans import decoded, plan_text, read_nodes
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.hashing import digest
 from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
@@ -42,11 +42,14 @@ def read_row(row: Any, path: Path, line: int) -> Episode:
         plan = decoded(row["plan"])
         if isinstance(plan, str):
             raise ValueError("'plan' is not valid JSON")
-        nodes = read_nodes(plan.get("tasks") if isinstance(plan, dict) else plan, tools)
+        tasks = plan.get("tasks") if isinstance(plan, dict) else plan
+        nodes = read_nodes(tasks, tools)
+        # The shape of the arguments may be the very mistake, so the model is shown them as they were written.
+        shown = [node.but(para=task.get("para")) for node, task in zip(nodes, tasks or (), strict=True)]
         executed = _objects(row, "fun_call")
         round_ = Round(
-            turn=Turn(text=plan_text("", nodes)),
-            action=Action(plan=nodes, calls=tuple(_call(entry, tools) for entry in executed)),
+            turn=Turn(text=plan_text("", shown)),
+            action=Action(plan=nodes, calls=tuple(map(_call, executed))),
             results=tuple(_result(entry.get("results")) for entry in executed),
             planted=True,
         )
@@ -90,10 +93,12 @@ def _schema(tool: Json) -> Json:
     return function_schema(tool["name"], str(tool.get("description") or ""), properties, list(dict.fromkeys(required)))
 
 
-def _call(entry: Json, tools: list[Json]) -> Call:
-    name = str(entry.get("name") or "")
-    arguments = read_arguments(entry.get("arguments"), parameter_names(tools, name))
-    return Call(name=name, arguments=arguments if isinstance(arguments, dict) else {"(unnamed)": arguments})
+def _call(entry: Json) -> Call:
+    arguments = decoded(entry.get("arguments")) or {}
+    return Call(
+        name=str(entry.get("name") or ""),
+        arguments=arguments if isinstance(arguments, dict) else {"(not an object)": arguments},
+    )
 
 
 def _result(value: Any) -> Result:

@@ -1,5 +1,6 @@
 """Batched decoding that keeps a conversation's attention cache from one round to the next."""
 
+import inspect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,6 +54,9 @@ class Decoder:
         self._model, self._end_ids = model, end_ids
         kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
         self._reusable = kinds <= {"full_attention", "sliding_attention"}  # a recurrent state cannot be cut back
+        plain = model.get_base_model() if hasattr(model, "peft_config") else model
+        # transformers renamed this argument within the range of versions that vLLM and TRL both allow.
+        self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
         self._seen: deque[tuple[np.ndarray[Any, Any], _Layers]] = deque(maxlen=remembered)
 
     @torch.inference_mode()
@@ -88,12 +92,12 @@ class Decoder:
             logits = self._step(tokens, cache, attention_mask=mask, position_ids=positions).logits[:, -1]
 
     def _step(self, tokens: torch.Tensor, cache: Any, **more: torch.Tensor) -> Any:
-        return self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1, **more)
+        return self._model(input_ids=tokens, use_cache=True, logits_to_keep=1, **{self._cache_name: cache}, **more)
 
     def _prefill_padded(self, jobs: Sequence[Job], mask: torch.Tensor) -> tuple[torch.Tensor, Any]:
         tokens = mask.masked_scatter(mask.bool(), mask.new_tensor([token for job in jobs for token in job.prompt]))
         output = self._step(tokens, None, attention_mask=mask, position_ids=(mask.cumsum(-1) - 1).clamp(min=0))
-        return output.logits[:, -1], output.past_key_values
+        return output.logits[:, -1], output[self._cache_name]
 
     def _prefill_reusing(self, jobs: Sequence[Job]) -> tuple[torch.Tensor, Any]:
         """Each prompt alone, from the longest remembered prefix, so that no time goes into padding."""

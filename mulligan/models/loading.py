@@ -1,13 +1,12 @@
 """Loading tokenizers, weights and adapters, in the dtype that the hardware is fast at."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import read_text
+from mulligan.core.files import read_json
 
 
 def pick_dtype(setting: str = "auto") -> str:
@@ -62,10 +61,7 @@ def load_weights(model: str, dtype: str) -> Any:
 def adapter_base(path: str) -> str | None:
     """The model that the adapter in a folder was trained on, or None if the folder is no adapter."""
     config = Path(path) / "adapter_config.json"
-    if not config.is_file():
-        return None
-    with _loading(path):
-        return str(json.loads(read_text(config)).get("base_model_name_or_path"))
+    return str(read_json(config).get("base_model_name_or_path")) if config.is_file() else None
 
 
 def with_adapter(model: Any, adapter: str) -> Any:

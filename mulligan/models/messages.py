@@ -64,9 +64,9 @@ def require_storable(value: object) -> None:
 
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning and the rest. A template may have opened the block itself, so the closing tag is enough."""
-    if "</think>" not in text:
-        return "", text
-    reasoning, _, rest = text.partition("</think>")
+    reasoning, closed, rest = text.partition("</think>")
+    if not closed or ("<tool_call>" in reasoning and not reasoning.lstrip().startswith("<think>")):
+        return "", text  # after a call has opened, the tag is part of an argument
     return reasoning.strip().removeprefix("<think>").strip(), rest
 
 

@@ -26,6 +26,9 @@ def locate(source: Source, recipe: Recipe, folder: RunFolder) -> tuple[str, str 
         model, adapter = folder.base_model(recipe), str(folder.adapter(source.name))
         if not adapter_base(adapter):
             raise MulliganError(f"there is no adapter in {adapter}; run `mulligan train` first")
+        entry = folder.manifest().stages.get(source.name)
+        if entry and entry.settings["model"] != recipe.model:
+            raise MulliganError(f"{adapter} was trained on {entry.settings['model']}, not on {recipe.model}")
     elif base := adapter_base(source.name):
         model, adapter = base, source.name
     load_config(model)

@@ -11,7 +11,7 @@ from mulligan.agent.policies import is_scripted
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_text, validated
+from mulligan.core.files import read_json, validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say, wait_for
@@ -83,11 +83,14 @@ class Run:
             for source in sources:
                 self._check(source)
             for source in sources:
-                name = _folder_name(source)
-                work = partial(evaluate, self._recipe, self._folder, name, source)
-                eval_stage(self._folder, self._recipe, name, source).run(lambda: wait_for(work()))  # noqa: B023
-                results[name] = json.loads(read_text(self._folder.evaluation(name) / "metrics.json"))
+                results[_folder_name(source)] = self._evaluate(_folder_name(source), source)
         return results
+
+    def _evaluate(self, name: str, source: Source) -> Json:
+        recipe, folder = self._recipe, self._folder
+        eval_stage(folder, recipe, name, source).run(lambda: wait_for(evaluate(recipe, folder, name, source)))
+        metrics: Json = read_json(folder.evaluation(name) / "metrics.json")
+        return metrics
 
     def _do(self, name: str, work: Callable[[], Json]) -> Json:
         with self._folder.locked():

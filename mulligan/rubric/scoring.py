@@ -37,7 +37,8 @@ async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric
     action = read_turn(episode, candidate.round, candidate.turn)
     readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
     scores: dict[str, float | None] = dict.fromkeys(item.id for item in rubric.items)
-    reasons, skipped, error = {}, [], None
+    reasons: dict[str, str] = {}
+    skipped, error = [], None
     for dimension in rubric.dimensions:
         judged = []
         for item in dimension.items:

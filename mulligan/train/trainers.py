@@ -62,6 +62,7 @@ def _arguments(recipe: Recipe, settings: SftSettings, scratch: str) -> Json:
         "max_length": None,  # TRL's default would cut off the late turns, which are the ones that recover
         "bf16": pick_dtype(recipe.runtime.dtype) == "bfloat16",
         "use_cpu": not gpu,
+        "pad_to_multiple_of": "auto" if gpu else 16,  # TRL's 128 suits a GPU, and on a CPU is only more work
         "activation_checkpointing": gpu,
         "dataloader_pin_memory": gpu,
         "ddp_find_unused_parameters": False,

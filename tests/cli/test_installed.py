@@ -1,0 +1,54 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, snapshot
+
+pytestmark = pytest.mark.slow
+
+
+def sh(*command, **options):
+    result = subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=900, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_smoke_runs_outside_the_clone_and_a_second_time_redoes_nothing(tmp_path, source):
+    clone = shutil.copytree(
+        ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".venv", ".git", "runs", ".*_cache")
+    )
+    pip, alone = [sys.executable, "-m", "pip"], ["--no-deps", "--no-build-isolation", "--no-index"]
+    if source == "wheel":
+        sh(*pip, "wheel", *alone, "--wheel-dir", tmp_path / "dist", clone)
+        package = next((tmp_path / "dist").glob("*.whl"))
+    else:
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], [*who, "commit", "-m", "Test"]):
+            sh("git", *step, cwd=clone)
+        package = f"git+{clone.as_uri()}"
+    site = tmp_path / "site"
+    sh(*pip, "install", *alone, "--target", site, package)
+    shutil.rmtree(clone)
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"mulligan", "bin"}
+
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    where = sh(sys.executable, "-c", "from mulligan.core.files import shipped; print(shipped('configs'))", **outside)
+    assert where.strip() == str(site / "mulligan/_data/configs")
+    assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
+    before = snapshot(tmp_path / "runs/smoke")
+    assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
+    assert snapshot(tmp_path / "runs/smoke") == before
+
+
+def test_the_python_example_runs(tmp_path):
+    assert "reference: Pass@1 1.00" in sh(sys.executable, ROOT / "examples/python_api.py", tmp_path)
+
+
+def test_the_benchmark_runs_and_both_sides_agree(tiny):
+    output = sh(sys.executable, ROOT / "benchmarks/generation.py", "--model", tiny, "--episodes", 2, "--json")
+    result = json.loads(output.splitlines()[-1])
+    assert "ratio" in result and result["identical"] == result["replies"] > 0

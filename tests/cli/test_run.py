@@ -1,0 +1,127 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from support import FP32, ROOT, cli, free_port, lines, snapshot
+
+from mulligan import Run
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import load_recipe
+
+
+def test_smoke_leaves_every_file_of_the_interface(smoke):
+    arms = ["clean", "sft", "dpo"]
+    expected = {"recipe.yaml", "manifest.json", "episodes.jsonl", "candidates.jsonl", "scores.jsonl"}
+    expected |= {"data/sft.jsonl", "data/dpo.jsonl", "data/README.md"}
+    expected |= {f"adapters/{arm}/adapter_model.safetensors" for arm in arms}
+    expected |= {f"eval/{name}/{file}" for name in ["base", *arms] for file in ("trials.jsonl", "metrics.json")}
+    assert expected <= snapshot(smoke).keys()
+    metrics = json.loads((smoke / "eval/dpo/metrics.json").read_text())
+    for key in ("pass_at_1", "control", "e5", "far", "crsr", "der", "mer", "call_efficiency"):
+        assert metrics[key].keys() == {"value", "low", "high", "n"}
+    trained = {episode["setup"]["workflow"] for episode in lines(smoke / "episodes.jsonl")}
+    assert trained.isdisjoint(metrics["by_workflow"])
+
+
+@pytest.mark.parametrize("saved", [False, True], ids=["same command", "the folder's own recipe"])
+def test_running_again_redoes_nothing_and_prints_the_table(smoke_copy, saved):
+    before = snapshot(smoke_copy)
+    result = cli("run", *([smoke_copy / "recipe.yaml"] if saved else ["smoke", FP32]), "--out", smoke_copy)
+    assert result.exit_code == 0
+    assert snapshot(smoke_copy) == before
+    assert "Pass@1" in result.stdout and "clean" in result.stdout
+
+
+def test_a_change_redoes_what_depends_on_it_and_nothing_else(smoke_copy):
+    before = snapshot(smoke_copy)
+    result = cli("run", "smoke", "--out", smoke_copy, FP32, "train.dpo.beta=0.3")
+    assert result.stderr.startswith("Estimated time")
+    changed = {name.rpartition("/")[0] or name for name, state in snapshot(smoke_copy).items() if state != before[name]}
+    assert changed == {"adapters/dpo", "eval/dpo", "manifest.json", "recipe.yaml"}
+
+
+def test_evaluating_under_other_settings_leaves_the_saved_recipe_true_to_the_data(smoke_copy):
+    Run("smoke", smoke_copy, ["world.levels=[2]", "eval.trials=2"]).evaluate(["idle"])
+    saved = load_recipe(smoke_copy / "recipe.yaml")
+    assert (saved.world.levels, saved.runtime.dtype, saved.eval.trials) == ((1, 2), "float32", 2)
+
+
+def test_the_plan_protocol_goes_through_every_stage(tmp_path):
+    few = ["generate.episodes=3", "generate.clean_episodes=1", "eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
+    run = Run("smoke", tmp_path, ["agent.protocol=plan", "train.control=false", "build.max_pairs=2", FP32, *few])
+    assert list(run.all()) == ["base", "sft", "dpo"]
+    assert all(json.loads(row["completion"][0]["content"])["tasks"] for row in lines(tmp_path / "data/sft.jsonl"))
+
+
+def test_the_students_own_rollouts_give_decisions_for_the_teacher(tmp_path, tiny):
+    few = ["generate.episodes=2", "generate.stop_episodes=0", "generate.clean_episodes=1"]
+    run = Run("smoke", tmp_path, [f"model={tiny}", "generate.rollout=base", *few])
+    run.generate()
+    run.score()
+    run.build()
+    assert any("last turn" in row["completion"][0]["content"] for row in lines(tmp_path / "data/sft.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run smoke generate.epsiodes=3", "nearest known one is 'episodes'"),
+        ("run smoke episodes", "key=value"),
+        ("run absent.yaml", "no recipe 'absent.yaml'"),
+        ("import absent.jsonl", "cannot read absent.jsonl"),
+        ("run smoke model=./absent/model", "cannot load the model './absent/model'"),
+        ("eval smoke --policy ./absent/model", "cannot load the model './absent/model'"),
+        ("eval smoke --policy sft model=another/model", "was trained on tiny-random"),
+        ("run smoke world.domains=[paymnts]", "nearest is 'payments'"),
+        ("run smoke world.distractors=0", "Tool_select_Error"),
+        ("run smoke score.rubric=absent", "score.rubric"),
+        ("run smoke score.judge=m@{url}", "cannot reach the server at http://127.0.0.1"),
+        ("generate smoke generate.teacher=m@{url}", "cannot reach the server at http://127.0.0.1"),
+        ("eval smoke --policy m@{url}", "cannot reach the server at http://127.0.0.1"),
+        ("build smoke generate.episodes=3", "was run with generate.episodes=28, not 3"),
+    ],
+)
+def test_a_users_mistake_gives_one_line_and_harms_nothing(smoke_copy, arguments, cause):
+    before, words = snapshot(smoke_copy), arguments.format(url=f"http://127.0.0.1:{free_port()}/v1").split()
+    result = cli(*words, "--out", smoke_copy, *([] if words[0] == "import" else [FP32, "runtime.retries=0"]))
+    assert (result.exit_code, type(result.exception)) == (1, SystemExit)
+    (line,) = [line for line in result.stderr.splitlines() if not line.endswith(("up to date", "judging."))]
+    assert line.startswith("error: ") and cause in line
+    assert snapshot(smoke_copy) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("score", "candidates.jsonl"), ("build", "scores.jsonl"), ("train", "data/sft.jsonl")]
+)
+def test_a_broken_json_line_is_named_and_harms_nothing(smoke_copy, command, name):
+    first, second, *rest = (smoke_copy / name).read_bytes().split(b"\n")
+    (smoke_copy / name).write_bytes(b"\n".join([first, second[:40], *rest]))
+    before = snapshot(smoke_copy)
+    result = cli(command, "smoke", "--out", smoke_copy, FP32)
+    assert result.exit_code == 1
+    assert result.stderr.count("\n") == 1 and f"{name}, line 2: " in result.stderr
+    assert snapshot(smoke_copy) == before
+
+
+def test_a_second_job_and_a_newer_format_are_refused(smoke_copy):
+    with RunFolder(smoke_copy).locked():
+        assert "another job is writing" in cli("build", "smoke", "--out", smoke_copy, FP32).stderr
+    (smoke_copy / "manifest.json").write_text('{"format_version": 99}')
+    assert "format version 99" in cli("build", "smoke", "--out", smoke_copy, FP32).stderr
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "mulligan", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "mulligan.cli.main" in imported and "generate" in result.stdout
+    assert imported.isdisjoint({"torch", "transformers"})
+
+
+@pytest.mark.parametrize("script", ["data_gen/generate.py", "rubric/score.py", "data_gen/build.py", "eval/evaluate.py"])
+def test_each_top_level_script_runs_its_stage(smoke_copy, script):
+    extra = ["--policy", "idle"] if "eval" in script else []
+    command = [sys.executable, script, "smoke", "--out", smoke_copy, FP32, *extra]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert result.stderr.startswith("eval/idle: trials 16" if extra else f"{script.split('/')[1][:-3]}: up to date")

@@ -1,0 +1,54 @@
+import re
+
+import pytest
+from support import ROOT
+
+from mulligan import MulliganError
+from mulligan.core.recipe import Source, load_recipe, recipe_keys
+
+
+@pytest.fixture
+def written(tmp_path):
+    def load(content, *overrides):
+        (tmp_path / "mine.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_recipe(tmp_path / "mine.yaml", overrides)
+
+    return load
+
+
+def test_a_recipe_as_people_type_and_save_it(written):
+    recipe = written("\ufeffmodel: m\r\n\r\nbuild:\r\n  # nothing yet\r\ntrain:\r\n  sft: {learning_rate: 1e-4}\r\n")
+    assert recipe == written("model: m", "train.sft.learning_rate=0.0001")
+
+
+def test_a_served_model_is_one_string_or_a_mapping(written):
+    keyed = written("model: m", "score.judge=org/j@http://127.0.0.1:1/v1", "score.judge.api_key_env=KEY")
+    assert keyed.score.judge == Source(name="org/j", url="http://127.0.0.1:1/v1", api_key_env="KEY")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model: m\ntrain: {sft: {epoch: 2}}", "train.sft: unknown key 'epoch'; the nearest known one is 'epochs'"),
+        ("model: m\nprotocol: plan", "nearest known one is 'agent.protocol'"),
+        ("model: m\ntrain: {}\ntrain: {}", "line 3: not valid YAML: the key 'train' appears twice"),
+        ("model: m\n\tseed: 1", "line 2: not valid YAML"),
+        ("model: m\neval: {trials: many}", "eval.trials: Input should be a valid integer"),
+        ("model: m\nworld: {faults: [Timeout]}", "'Timeout_Error'"),
+        ("model: m\nscore: {judge: 'http://127.0.0.1:1/v1'}", "name the model too"),
+        ("seed: 1", "model: Field required"),
+        ("", "a recipe is a mapping"),
+        ("model: m".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_bad_recipe_gets_a_message_that_names_the_cause(written, content, message):
+    with pytest.raises(MulliganError, match=re.escape(message)):
+        written(content)
+
+
+def test_the_reference_page_lists_every_key_with_its_true_default(written):
+    rows = re.findall(
+        r"^\| `([\w.]+)` \| (?:`(.*?)`|required) \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE
+    )
+    assert [key for key, _ in rows] == list(recipe_keys())
+    assert written("model: m", *(f"{key}={default}" for key, default in rows if default)) == written("model: m")

@@ -1,0 +1,98 @@
+import json
+import shutil
+
+import pytest
+from support import ROOT, lines, scripted_server, verdict_for
+
+from mulligan import MulliganError, Run
+from mulligan.core.taxonomy import FaultType
+
+SMALL = ["generate.episodes=3", "generate.stop_episodes=0", "generate.clean_episodes=1", "generate.student_samples=0"]
+
+
+@pytest.fixture
+def judged(tmp_path, tiny):
+    def run(reply, *overrides):
+        with scripted_server(reply) as (url, seen):
+            job = Run("smoke", tmp_path, [f"model={tiny}", f"score.judge=judge@{url}", *SMALL, *overrides])
+            job.generate()
+            job.score()
+        return job, lines(tmp_path / "scores.jsonl"), seen
+
+    return run
+
+
+def test_the_judge_is_asked_once_a_dimension_for_reasons_first_and_sees_no_fault_label(judged, tmp_path):
+    _, scores, seen = judged(lambda body: {"content": verdict_for(body, 0.5)})
+    candidates = lines(tmp_path / "candidates.jsonl")
+    assert len(seen) == sum(3 if candidate["recovery"] else 2 for candidate in candidates)
+    assert not any(word in json.dumps(seen) for word in [*FaultType, "degraded", "planted", "veto"])
+    schema = seen[0]["response_format"]["json_schema"]["schema"]
+    assert all(list(item["properties"]) == ["reason", "score"] for item in schema["properties"].values())
+    for candidate, score in zip(candidates, scores, strict=True):
+        assert (score["judge"], score["scores"]["S3"], score["scores"]["E5"]) == ("llm:judge", 0.5, candidate["e5"])
+        assert score["scores"]["S5"] == (candidate["turn"]["malformed"] is None)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda body: {"content": None},
+        lambda body: {"content": "Looks fine to me."},
+        lambda body: {"content": verdict_for(body)[:30], "finish_reason": "length"},
+        lambda body: {"content": verdict_for(body, 0.7)},
+        lambda body: {"content": verdict_for(body, True)},
+        lambda body: {"content": "{}"},
+    ],
+    ids=["null", "prose", "cut off", "off the scale", "not a number", "items absent"],
+)
+def test_a_reply_that_ignores_the_schema_is_retried_and_a_fenced_one_is_read(judged, bad):  # pitfall 15
+    def reply(body):
+        first = len(body["messages"]) == 2
+        return bad(body) if first else {"content": f"Here it is:\n```json\n{verdict_for(body, 0.5)}\n```"}
+
+    _, scores, _ = judged(reply, "generate.episodes=1", "generate.degradations=0")
+    assert {(score["error"], score["scores"]["S3"]) for score in scores} == {(None, 0.5)}
+
+
+@pytest.mark.parametrize("failure", [{"content": "No."}, 500])
+def test_a_verdict_that_cannot_be_had_stays_unscored_is_reported_and_enters_no_row(judged, tmp_path, failure):
+    def reply(body):  # pitfall 16
+        turn = body["messages"][1]["content"].split("The turn to grade")[1]
+        if "E1" in body["messages"][0]["content"] and len(turn) % 2:
+            return failure
+        return {"content": verdict_for(body, len(turn) // 2 % 2)}
+
+    job, scores, _ = judged(reply, "build.min_score=0", "build.min_margin=0.001", "generate.degradations=8")
+    failed = {score["candidate"]: score for score in scores if score["error"]}
+    assert 0 < len(failed) == job.score()["unscored"] < len(scores)
+    assert all(
+        s["total"] is None and s["scores"]["E1"] is None and s["scores"]["S3"] is not None for s in failed.values()
+    )
+    counts = job.build()
+    assert counts["left_out_of_sft"]["unscored"] == len(failed)
+    assert counts["sft_rows"] and counts["dpo_pairs"]
+    rows = (tmp_path / "data/sft.jsonl").read_text() + (tmp_path / "data/dpo.jsonl").read_text()
+    assert not any(candidate in rows for candidate in failed)
+
+
+def test_a_real_model_that_cannot_judge_is_an_error_and_not_a_sheet_of_zeros(tmp_path, tiny):
+    job = Run(
+        "smoke", tmp_path, [f"model={tiny}", f"score.judge={tiny}", "score.max_tokens=4", *SMALL, "generate.episodes=0"]
+    )
+    job.generate()
+    with pytest.raises(MulliganError, match="no usable verdict at all"):
+        job.score()
+    assert not (tmp_path / "scores.jsonl").exists()
+
+
+def test_a_users_own_item_reaches_the_judge_and_editing_it_rescores(judged, tmp_path):
+    own = shutil.copytree(ROOT / "rubric/sde", tmp_path / "own")
+    with (own / "items.yaml").open("a") as file:
+        file.write("      - {id: X1, name: tone, question: 'Is it polite?', levels: {1: Polite., 0: Rude.}}\n")
+    job, scores, seen = judged(lambda body: {"content": verdict_for(body)}, f"score.rubric={own}")
+    assert "Is it polite?" in json.dumps(seen)
+    assert all(score["scores"]["X1"] == 1 for score in scores)
+    (own / "system.jinja").write_text("Grade it.")
+    with pytest.raises(MulliganError, match="before a change to rubric"):
+        job.build()

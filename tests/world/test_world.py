@@ -1,0 +1,109 @@
+import pytest
+from support import calling, case, played, until_fault
+
+from mulligan.agent.staging import stage
+from mulligan.core.recipe import WorldSettings
+from mulligan.core.records import Call, Turn
+from mulligan.world.domains import DOMAINS
+from mulligan.world.tasks import task_of, workflow_names
+from mulligan.world.world import World
+
+SPLITS = {split: workflow_names(WorldSettings(), split) for split in ("train", "validation", "test")}
+EVERY_WORKFLOW = [name for names in SPLITS.values() for name in names]
+
+
+def test_no_graph_is_in_two_splits_and_every_domain_is_in_each():
+    graphs = [frozenset(step.id for step in w.steps) for domain in DOMAINS.values() for w in domain.workflows]
+    assert len(set(graphs)) == len(graphs)
+    for names in SPLITS.values():
+        assert {name.split("/")[0] for name in names} == {"payments", "crm", "ticketing", "storage"}
+
+
+@pytest.mark.parametrize("workflow", EVERY_WORKFLOW)
+def test_a_workflow_has_parallel_branches_real_writes_and_facts_that_only_tools_supply(workflow):
+    live = played(case(workflow), "reference")
+    task = live.world.task
+    assert live.outcome.passed
+    assert live.outcome.rounds == task.min_rounds
+    assert max(len(round_.action.calls) for round_ in live.rounds) > 1
+    assert live.world.state.dump() != task.start.dump()
+    assert not any(fact in task.brief.request for fact in task.facts)
+
+
+def test_a_fork_leaves_its_parent_alone():
+    live = stage(case())
+    live.play_reference()
+    before = live.world.state.dump()
+    assert live.finished_by_reference().world.effects
+    assert (live.world.state.dump(), live.world.effects, len(live.rounds)) == (before, [], 1)
+
+
+def test_calls_of_one_round_cannot_see_each_other():
+    task = task_of(case())
+    refund = task.calls["refund_card"]
+    probe = Call(name="find_refund", arguments={"card": refund.arguments["card"]})
+    world = World(task)
+    assert world.run([refund, probe])[1].text == '{"refund": null}'
+    assert task.facts[0] in world.run([probe])[0].text
+
+
+@pytest.mark.parametrize("card", ["'; DROP TABLE refunds; --", "", "C1\x00"])
+def test_a_refused_write_changes_nothing_and_text_stays_text(card):
+    live = stage(case())
+    live.play(calling("refund_card", card=card, amount=5))
+    assert live.rounds[0].results[0].status == "rejected"
+    assert live.world.state.dump() == live.world.task.start.dump()
+
+
+def test_a_number_too_large_for_the_database_is_refused():
+    live = stage(case())
+    live.play(calling("refund_card", card=live.world.task.calls["refund_card"].arguments["card"], amount=10**30))
+    assert live.rounds[0].results[0].status == "rejected"
+
+
+def test_the_oracle_takes_any_route_and_order():
+    live = stage(case())
+    calls = live.world.task.calls
+    for call in (calls["get_card"].but(name="search_vault"), calls["get_invoice"], calls["refund_card"]):
+        live.play(Turn(calls=(call,)))
+    live.play(Turn(text=f"Your refund is {live.world.task.facts[0]}."))
+    assert live.outcome.passed
+
+
+@pytest.mark.parametrize(
+    ("refunds", "answer", "counts"),
+    [([0, 0], "{}", (1, 0, 0)), ([], "{}", (0, 1, 0)), ([0, 1], "{}", (0, 0, 1)), ([0], "{}7", (0, 0, 0))],
+    ids=["duplicate", "missing", "unwanted", "wrong fact"],
+)
+def test_the_oracle_fails_each_kind_of_wrong_ending(refunds, answer, counts):
+    live = stage(case())
+    right = live.world.task.calls["refund_card"].arguments
+    for extra in refunds:
+        live.play(calling("refund_card", card=right["card"], amount=right["amount"] + extra))
+    live.play(Turn(text=answer.format(live.world.task.facts[0])))
+    outcome = live.outcome
+    assert not outcome.passed
+    assert (outcome.duplicates, outcome.missing, outcome.unwanted) == counts
+
+
+def test_repeating_an_overwrite_is_no_duplicate():
+    live = played(case("crm/route_account", "Timeout_Error", "assign_account", timing="after"), "retry")
+    assert len(live.world.effects) == 2
+    assert live.outcome.passed
+
+
+def test_a_fault_binds_to_the_first_route_tried():
+    live = stage(case(kind="Timeout_Error", step="get_card", permanent=True))
+    usual = live.world.task.calls["get_card"]
+    other = usual.but(name="search_vault")
+    assert [live.world.run([call])[0].status for call in (other, usual, other)] == ["timeout", "ok", "timeout"]
+
+
+def test_stopping_passes_only_after_the_fault_and_after_what_can_be_done():
+    setup = case("crm/upgrade_account", "Timeout_Error", "set_tier", permanent=True)
+    stop = calling("give_up", reason="down")
+    early, hasty, proper = stage(setup), stage(setup), until_fault(setup)
+    hasty.play(Turn(calls=(hasty.world.task.calls["set_tier"],)))
+    for live in (early, hasty, proper):
+        live.play(stop)
+    assert [live.outcome.passed for live in (early, hasty, proper)] == [False, False, True]
