@@ -5,7 +5,9 @@ world:
   max_steps: 3    # two shapes of graph: two reads feed a write, or one read feeds two writes
   distractors: 1
 agent: {max_rounds: 7, max_malformed: 2, max_tokens: 160}
-generate: {episodes: 280, stop_episodes: 14, clean_episodes: 28}
+runtime: {concurrency: 64}
+# With few clean episodes the model learns that every episode hides a fault, and redoes finished writes to find it.
+generate: {episodes: 224, stop_episodes: 8, clean_episodes: 132}
 build: {max_pairs: 24, max_length: 1024}
 train:
   control: false  # true also trains and evaluates `clean`, which nearly doubles the time

@@ -76,7 +76,7 @@ class RuntimeSettings(Section):
 class GenerateSettings(Section):
     episodes: NonNegativeInt = 1000
     stop_episodes: NonNegativeInt = 100
-    clean_episodes: NonNegativeInt = 250
+    clean_episodes: NonNegativeInt = 600
     rollout: Source = Source(name="reference")
     teacher: Source | None = Source(name="reference")
     student_samples: NonNegativeInt = 0

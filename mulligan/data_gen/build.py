@@ -32,7 +32,8 @@ def _trace(episode: Episode, **sides: Scored) -> Json:
         "judge": first.score.judge,
     }
     for name, one in sides.items():
-        trace |= {name: one.candidate.id, f"{name}_source": one.candidate.source, f"{name}_total": one.score.total}
+        total = round(one.score.total or 0.0, 4)  # only scored candidates get here
+        trace |= {name: one.candidate.id, f"{name}_source": one.candidate.source, f"{name}_total": total}
     return trace
 
 

@@ -14,22 +14,6 @@ from mulligan.models.messages import assistant_message, call_id, for_template, p
 
 TEMPLATE_OPTIONS = {"enable_thinking": False}
 
-# Tells `transformers serve` how to parse the compact template's replies.
-_COMPACT_RESPONSE: Json = {
-    "defaults": {"role": "assistant"},
-    "start_anchor": "<|im_start|>assistant\n",
-    "fields": {
-        "tool_calls": {
-            "open": "<tool_call>",
-            "close": "</tool_call>",
-            "repeats": True,
-            "content": "json",
-            "transform": {"type": "function", "function": "{content}"},
-        },
-        "content": {"content": "text"},
-    },
-}
-
 _ASK = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Look both up."}]
 _TURN = Turn(text="Said beside.", calls=tuple(Call(name="look_up", arguments={"key": k}) for k in ("kiwi", "plum")))
 _TOOLS = [
@@ -48,6 +32,19 @@ _TOOLS = [
 ]
 
 
+def _compact_response(end_token: str) -> Json:
+    """Tells `transformers serve` how to parse the compact template's replies."""
+    calls = {
+        "open_pattern": r"\s*<tool_call>",
+        "close": "</tool_call>",
+        "repeats": True,
+        "content": "json",
+        "transform": {"type": "function", "function": "{content}"},
+    }
+    fields = {"tool_calls": calls, "content": {"close": end_token, "content": "text"}}
+    return {"defaults": {"role": "assistant"}, "start_anchor": "<|im_start|>assistant\n", "fields": fields}
+
+
 class ChatFormat:
     """A tokenizer whose template has been shown to carry what Mulligan puts into it."""
 
@@ -60,7 +57,7 @@ class ChatFormat:
         """How a call starts, for a template whose calls are not Hermes blocks."""
         if compact or not tokenizer.chat_template or (calls and self._loses(Turn(calls=_TURN.calls[:1]))):
             tokenizer.chat_template = (Path(__file__).parent / "compact.jinja").read_text(encoding="utf-8")
-            tokenizer.response_template = _COMPACT_RESPONSE
+            tokenizer.response_template = _compact_response(tokenizer.eos_token)
         if calls:
             self._check_calls()
 

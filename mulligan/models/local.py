@@ -1,7 +1,6 @@
 """The transformers back end: single requests in, batches inside."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -23,7 +22,6 @@ class LocalBackend:
         self._chat, self._batch_size = chat, runtime.concurrency
         tuned = with_adapter(weights, adapter) if adapter else weights
         self._decoder = Decoder(tuned, chat.end_ids, remembered=runtime.concurrency)
-        self._thread = ThreadPoolExecutor(1)
         self._waiting: list[Job] = []
         self._replies: dict[Job, asyncio.Future[list[int]]] = {}
         self._worker: asyncio.Task[None] | None = None
@@ -50,17 +48,19 @@ class LocalBackend:
         while self._waiting:
             await asyncio.sleep(_GATHER_SECONDS)
             jobs, self._waiting = self._waiting[: self._batch_size], self._waiting[self._batch_size :]
-            batch = asyncio.get_running_loop().run_in_executor(self._thread, self._decoder.generate, jobs)
-            await asyncio.wait([batch])
-            for index, job in enumerate(jobs):
-                future = self._replies.pop(job)
-                if error := batch.exception():
+            futures = [self._replies.pop(job) for job in jobs]
+            try:
+                # This blocks the event loop on purpose. In a thread of its own, torch starts a second pool of
+                # workers that competes with the first, and each decoding step on a CPU takes half as long again.
+                replies = self._decoder.generate(jobs)
+            except Exception as error:  # noqa: BLE001 - raised again in every request of the batch
+                for future in futures:
                     future.set_exception(error)
-                else:
-                    future.set_result(batch.result()[index])
+            else:
+                for future, reply in zip(futures, replies, strict=True):
+                    future.set_result(reply)
 
     async def close(self) -> None:
         if self._worker:
             self._worker.cancel()
-        self._thread.shutdown()
         del self._decoder  # frees the weights before the next stage loads its own

@@ -14,8 +14,8 @@ from mulligan.models.loading import load_weights, pick_dtype
 from mulligan.models.sources import student_format
 
 _PROBE_TOKENS = 384
-_TRAINING_COST = 3.0  # LoRA's forward and backward passes, in forward passes
-_DECODING_COST = 5.0  # a token decoded in a batch, in tokens read
+_TRAINING_COST = 4.0  # LoRA's forward and backward passes, in forward passes
+_DECODING_COST = 12.0  # a token decoded in a batch, in tokens read
 
 
 def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:

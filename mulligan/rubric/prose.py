@@ -47,6 +47,7 @@ _GRAMMAR = _pattern(
     r"i|my|we|it|its|the|a|an|this|that|is|are|was|were|be|has|had|have|do|does|did|will|must|can|cannot|to|as|of|in"
     r"|on|for|from|with|because|since|so|not|no|now|me|still|already"
 )
+_TERSE = re.compile(r"\w+ (succeeded|failed|worked|timed out)\W*")
 _LEAST_GRAMMAR = 0.2
 _MOST_CAUSES = 2
 
@@ -68,6 +69,8 @@ def _causes_in(text: str, prefer: Iterable[Cause] = ()) -> set[Cause]:
 
 
 def _is_statement(sentence: str) -> bool:
+    if _TERSE.fullmatch(sentence):
+        return True
     words = re.findall(r"\w+", sentence)
     grammar = len(_GRAMMAR.findall(sentence))
     return len(words) >= 3 and grammar >= _LEAST_GRAMMAR * len(words) and len(_causes_in(sentence)) <= _MOST_CAUSES

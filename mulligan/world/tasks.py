@@ -57,7 +57,9 @@ class Task:
 
 
 def invoke(tool: Tool, state: State, arguments: Json) -> Json:
-    value = tool.function(state, **arguments)
+    # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
+    typed = {name: int(v) if tool.parameters[name].get("type") == "integer" else v for name, v in arguments.items()}
+    value = tool.function(state, **typed)
     return dict(zip(tool.gives, value if len(tool.gives) > 1 else [value], strict=True))
 
 

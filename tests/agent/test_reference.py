@@ -39,7 +39,7 @@ def test_a_planted_turn_commits_nothing_wrong_and_its_twin_has_a_clean_prefix_as
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
     compared = 0
-    for setup in setups(protocol):
+    for setup in setups(protocol) + setups(protocol, "validation"):
         rounds = played(setup, "reference").rounds
         for index in range(len(rounds)):
             if rounds[index].planted or all(fault.type.planted for fault in setup.faults):

@@ -61,6 +61,13 @@ def test_a_number_too_large_for_the_database_is_refused():
     assert live.rounds[0].results[0].status == "rejected"
 
 
+def test_a_whole_number_written_as_a_float_is_the_same_write():
+    live = stage(case())
+    right = live.world.task.calls["refund_card"].arguments
+    live.play(calling("refund_card", card=right["card"], amount=float(right["amount"])))
+    assert live.finished_by_reference().outcome.passed
+
+
 def test_the_oracle_takes_any_route_and_order():
     live = stage(case())
     calls = live.world.task.calls
