@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated, write_json
+from mulligan.core.hashing import digest
 from mulligan.core.recipe import TINY_MODEL, Recipe
 from mulligan.core.records import Json, Record
 
@@ -79,7 +81,13 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep a second job out while this one writes."""
+        """Keep a second job out while this one writes, and keep this one out of files that no run made."""
+        ours = (self.recipe, self.episodes, self.candidates, self.scores, self.card.parent)
+        taken = [path for path in (*ours, self.adapter(""), self.evaluation("")) if path.exists()]
+        if taken and not self._manifest.exists():
+            raise MulliganError(
+                f"{self.root} is no run folder, and a run would replace {taken[0]}; choose another --out"
+            )
         lock = FileLock(self.root / ".lock", blocking=False)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
@@ -91,6 +99,8 @@ class RunFolder:
         except OSError as error:
             raise MulliganError(f"cannot write to {self.root}: {error.strerror}") from error
         try:
+            if not self._manifest.exists():
+                write_json(self._manifest, Manifest().model_dump())
             yield
         finally:
             lock.release()
@@ -98,9 +108,12 @@ class RunFolder:
 
 def content_hash(path: Path) -> str:
     """A hash of a file, or of the files directly in a folder."""
-    total = hashlib.sha256()
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("rb") as stream:
-                total.update(hashlib.file_digest(stream, "sha256").digest())
-    return total.hexdigest()[:16]
+    files = [file for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
+    return digest([_file_hash(file, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files])
+
+
+@cache
+def _file_hash(file: Path, *unchanged_while: int) -> str:
+    """Cached, because every stage asks about a local model's gigabytes."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -39,13 +39,18 @@ class DpoRow(Row):
     rejected: list[Json] = Field(min_length=1, max_length=1)
 
 
+def _without_reasoning(message: Json) -> Json:
+    """Rows are rendered with thinking off, which leaves no place for a teacher's reasoning."""
+    return {key: value for key, value in for_template(message).items() if key != "reasoning_content"}
+
+
 def prompt_columns(episode: Episode, round_index: int) -> Json:
-    prompt = [for_template(message) for message in context(episode, round_index)]
+    prompt = [_without_reasoning(message) for message in context(episode, round_index)]
     return {"prompt": prompt, "tools": json.dumps(offered(episode), ensure_ascii=False)}
 
 
 def side(turn: Turn, round_index: int) -> list[Json]:
-    return [for_template(assistant_message(turn, round_index))]
+    return [_without_reasoning(assistant_message(turn, round_index))]
 
 
 @dataclass(frozen=True)

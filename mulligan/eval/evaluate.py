@@ -6,6 +6,7 @@ from mulligan.agent.episode import LiveEpisode, Policy
 from mulligan.agent.policies import Policies
 from mulligan.agent.sampling import faulted_setups, need_of
 from mulligan.agent.staging import stage, twin_of
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import write_json, write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
@@ -23,7 +24,10 @@ def trial_setups(recipe: Recipe) -> list[Setup]:
         ("waste",): settings.waste_trials,
         ("stop",): settings.stop_trials,
     }
-    return faulted_setups(recipe, settings.split, settings.seed, wanted)
+    setups = faulted_setups(recipe, settings.split, settings.seed, wanted)
+    if not setups:
+        raise MulliganError("world.faults and the eval keys leave no trial to evaluate")
+    return setups
 
 
 async def run_trial(setup: Setup, policy: Policy, limits: AgentSettings) -> Trial:

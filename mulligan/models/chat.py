@@ -33,13 +33,16 @@ _TOOLS = [
 
 
 def _compact_response(end_token: str) -> Json:
-    """Tells `transformers serve` how to parse the compact template's replies."""
+    """Tells `transformers serve` how to parse the compact template's replies.
+
+    The arguments are passed on as text: asked for JSON, the server would answer a malformed call with an HTTP error.
+    """
     calls = {
-        "open_pattern": r"\s*<tool_call>",
-        "close": "</tool_call>",
+        "open_pattern": r'\s*<tool_call>\{"name": "(?P<name>[^"]+)", "arguments": ',
+        "close": "}</tool_call>",
         "repeats": True,
-        "content": "json",
-        "transform": {"type": "function", "function": "{content}"},
+        "content": "text",
+        "transform": {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}},
     }
     fields = {"tool_calls": calls, "content": {"close": end_token, "content": "text"}}
     return {"defaults": {"role": "assistant"}, "start_anchor": "<|im_start|>assistant\n", "fields": fields}

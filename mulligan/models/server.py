@@ -6,13 +6,14 @@ from typing import Any
 
 import openai
 
-from mulligan.core.errors import BackendError, MulliganError, TooLongError, first_line
+from mulligan.core.errors import BackendError, MulliganError, TooLongError
 from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Turn
 from mulligan.models.backend import Request, Usage
 from mulligan.models.messages import hermes_block, parse_reply, read_call
 
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
+_UNPARSED = "could not parse region as JSON"  # how `transformers serve` reports a model's malformed call
 
 
 class ServerBackend:
@@ -48,7 +49,10 @@ class ServerBackend:
         except openai.APIConnectionError as error:
             raise MulliganError(f"cannot reach the server at {url}; is it running?") from error
         except openai.APIStatusError as error:
-            said = first_line(error).replace(self._key, "***") if self._key else first_line(error)
+            said = " ".join(f"{error.status_code} {error.body or ''}".split())
+            said = said.replace(self._key, "***") if self._key else said
+            if error.status_code == 400 and _UNPARSED in said:
+                return Turn(malformed="the server could not parse a tool call")
             passing = error.status_code in (408, 429) or error.status_code >= 500
             kind = BackendError if passing else TooLongError if _TOO_LONG.search(said) else MulliganError
             raise kind(f"the server at {url} refused a request for '{self._source.name}': {said}") from error

@@ -10,7 +10,6 @@ from pathlib import Path
 from mulligan.agent.policies import is_scripted
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
-from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
@@ -112,8 +111,7 @@ class Run:
         if not evaluations:
             return
         check_judge(recipe, folder)
-        if not trial_setups(recipe):
-            raise MulliganError("world.faults and the eval keys leave no trial to evaluate")
+        trial_setups(recipe)
         with folder.locked():
             self._check(Source(name="base"))
             if recipe.score.judge != RULES and self._stages["score"].pending():

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from datasets import Dataset, disable_progress_bars
+from datasets import Dataset
 from peft import LoraConfig, PeftModel
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
@@ -75,25 +75,21 @@ def _arguments(recipe: Recipe, settings: SftSettings, scratch: str) -> Json:
 def train_sft(recipe: Recipe, base: str, chat: ChatFormat, examples: list[Example], adapter: Path) -> Json:
     lora = recipe.train.lora
     modules = lora.target_modules if isinstance(lora.target_modules, str) else list(lora.target_modules)
-    disable_progress_bars()
     with TemporaryDirectory() as scratch:
-        arguments = SFTConfig(**_arguments(recipe, recipe.train.sft, scratch))
-        try:
-            trainer = SFTTrainer(
-                args=arguments,
-                model=load_weights(base, recipe.runtime.dtype),
-                train_dataset=Dataset.from_list([asdict(example) for example in examples]),
-                processing_class=chat.tokenizer,
-                peft_config=LoraConfig(
-                    task_type="CAUSAL_LM",
-                    r=lora.r,
-                    lora_alpha=lora.alpha,
-                    lora_dropout=lora.dropout,
-                    target_modules=modules,
-                ),
-            )
-        except ValueError as error:  # such as target modules that the model does not have
-            raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+        trainer = _set_up(
+            SFTTrainer,
+            args=SFTConfig(**_arguments(recipe, recipe.train.sft, scratch)),
+            model=load_weights(base, recipe.runtime.dtype),
+            train_dataset=Dataset.from_list([asdict(example) for example in examples]),
+            processing_class=chat.tokenizer,
+            peft_config=LoraConfig(
+                task_type="CAUSAL_LM",
+                r=lora.r,
+                lora_alpha=lora.alpha,
+                lora_dropout=lora.dropout,
+                target_modules=modules,
+            ),
+        )
         return _fit(trainer, recipe, len(examples), adapter)
 
 
@@ -102,13 +98,21 @@ def train_dpo(
 ) -> Json:
     """Given a PeftModel, TRL freezes a copy of its adapter as the reference: the SFT model, not the bare base."""
     with TemporaryDirectory() as scratch:
-        trainer = _TokenizedDpoTrainer(
+        trainer = _set_up(
+            _TokenizedDpoTrainer,
             args=DPOConfig(beta=recipe.train.dpo.beta, **_arguments(recipe, recipe.train.dpo, scratch)),
             model=PeftModel.from_pretrained(load_weights(base, recipe.runtime.dtype), start, is_trainable=True),
             train_dataset=Dataset.from_list(pairs),
             processing_class=chat.tokenizer,
         )
         return _fit(trainer, recipe, len(pairs), adapter)
+
+
+def _set_up(trainer: Any, **arguments: Any) -> Any:
+    try:
+        return trainer(**arguments)
+    except ValueError as error:  # such as unknown target modules, or several GPUs and no launcher
+        raise MulliganError(f"cannot set up training: {first_line(error)}") from error
 
 
 def _fit(trainer: Any, recipe: Recipe, expected: int, adapter: Path) -> Json:

@@ -111,6 +111,13 @@ def test_a_second_job_and_a_newer_format_are_refused(smoke_copy):
     assert "format version 99" in cli("build", "smoke", "--out", smoke_copy, FP32).stderr
 
 
+def test_a_folder_of_the_users_own_files_is_not_written_over(tmp_path):
+    (tmp_path / "recipe.yaml").write_text("model: tiny-random  # my notes")
+    before = snapshot(tmp_path)
+    assert "no run folder" in cli("run", tmp_path / "recipe.yaml", "--out", tmp_path).stderr
+    assert snapshot(tmp_path) == before
+
+
 def test_help_does_not_import_torch():
     command = [sys.executable, "-X", "importtime", "-m", "mulligan", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

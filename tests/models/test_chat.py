@@ -8,7 +8,7 @@ from mulligan import MulliganError
 from mulligan.agent.episode import context
 from mulligan.core.records import Call, Turn
 from mulligan.data_gen.control import episode_rows
-from mulligan.data_gen.rows import IGNORED, folded, sft_example
+from mulligan.data_gen.rows import IGNORED, folded, sft_example, side
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer
 from mulligan.models.messages import assistant_message, for_template, parse_reply
@@ -112,6 +112,31 @@ def test_a_malformed_call_in_another_syntax_is_no_final_answer(chat_for):  # pit
     chat = chat_for("qwen3_5_nothink")
     ids = chat.tokenizer.encode("<tool_call>\n<funct get_card>\n</tool_call><|im_end|>")
     assert chat.parse(ids, chat.prompt_ids([{"role": "user", "content": "Hi."}], []), []).malformed
+
+
+def test_results_render_alike_with_or_without_the_tools_name(chat_for, episode):
+    chat = chat_for("smollm2")
+    nameless = [{key: value for key, value in message.items() if key != "name"} for message in episode.messages]
+    ids = chat.prompt_ids(nameless, episode.tools)
+    assert ids == chat.prompt_ids(episode.messages, episode.tools)
+    assert "\nget_card: {" in chat.tokenizer.decode(ids)
+
+
+@pytest.mark.parametrize(
+    "call", ['{"name": "f", "arguments": {"a": }}', '{"name": "f"}', '{"name": "f", "arguments": {']
+)
+def test_the_saved_response_template_hands_a_malformed_call_on_and_does_not_raise(chat_for, episode, call):
+    chat = chat_for("smollm2")
+    reply = chat.tokenizer.encode(f"So.\n<tool_call>{call}</tool_call><|im_end|>")
+    prefix = chat.prompt_ids(context(episode, 0), episode.tools)
+    parsed = chat.tokenizer.parse_response(reply, prefix=prefix, tools=episode.tools)
+    assert "<tool_call>" in parsed["content"] or isinstance(parsed["tool_calls"][0]["function"]["arguments"], str)
+
+
+def test_a_thinking_teachers_turn_trains_a_student_whose_thinking_is_off(chat_for, episode):
+    chat, plain = chat_for("qwen3"), episode_rows(episode)[0]
+    thoughtful = plain.but(completion=side(episode.rounds[0].turn.but(reasoning="Hm."), 0))
+    assert sft_example(thoughtful, chat) == sft_example(plain, chat)
 
 
 def test_markup_inside_an_argument_stays_an_argument():
