@@ -35,6 +35,12 @@ def role_of(source: Source, otherwise: str) -> str:
     return {STUDENT: "student", Source(name="reference"): "reference"}.get(source, otherwise)
 
 
+def placed(episode: Episode, index: int, turn: Turn) -> Json:
+    """The fields of a candidate that tie it to its decision. Equal turns there get one id, whoever made them."""
+    ids = {"id": digest(episode.id, index, turn), "decision": digest(episode.id, index)}
+    return ids | {"episode": episode.id, "round": index, "turn": turn}
+
+
 @dataclass
 class _Generator:
     recipe: Recipe
@@ -65,12 +71,8 @@ class _Generator:
                 verdict = playouts.of(turn)
                 candidates.append(
                     Candidate(
-                        id=digest(episode.id, index, turn),
-                        episode=episode.id,
-                        round=index,
-                        decision=digest(episode.id, index),
+                        **placed(episode, index, turn),
                         source=source,
-                        turn=turn,
                         recovery=recovery,
                         executed=True,
                         veto=verdict.veto,

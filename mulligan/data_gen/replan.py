@@ -8,11 +8,10 @@ from mulligan.agent.progress import seen_calls
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import read_records, write_records
 from mulligan.core.folder import RunFolder
-from mulligan.core.hashing import digest
 from mulligan.core.progress import map_with_bar
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Action, Candidate, Episode, Json
-from mulligan.data_gen.generate import STUDENT, role_of
+from mulligan.data_gen.generate import STUDENT, placed, role_of
 from mulligan.world.tools import violation
 
 
@@ -56,12 +55,8 @@ async def replan(recipe: Recipe, folder: RunFolder) -> Json:
                 too_long += 1
                 return None
             return Candidate(
-                id=digest(episode.id, index, turn),
-                episode=episode.id,
-                round=index,
-                decision=digest(episode.id, index),
+                **placed(episode, index, turn),
                 source=source,
-                turn=turn,
                 recovery=True,
                 executed=False,
                 veto=veto_unexecuted(read_turn(episode, index, turn), episode),

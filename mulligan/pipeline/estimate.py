@@ -14,8 +14,10 @@ from mulligan.models.loading import load_weights, pick_dtype
 from mulligan.models.sources import student_format
 
 _PROBE_TOKENS = 384
-_TRAINING_COST = 4.0  # LoRA's forward and backward passes, in forward passes
-_DECODING_COST = 12.0  # a token decoded in a batch, in tokens read
+# What a token costs, in tokens of the probe's forward pass. Fitted to the quickstart on two CPU cores, so only rough.
+_TRAINING_COST = 5.5
+_DPO_COST = 7.5
+_DECODING_COST = 25.0
 
 
 def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
@@ -49,7 +51,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
     sft, dpo = (faulted + wanted.clean_episodes) * trained * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
-    costs = {"sft": sft * _TRAINING_COST, "dpo": dpo * (_TRAINING_COST + 1), "clean": (sft + dpo) * _TRAINING_COST}
+    costs = {"sft": sft * _TRAINING_COST, "dpo": dpo * _DPO_COST, "clean": (sft + dpo) * _TRAINING_COST}
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
     per_token, device = _seconds_per_token(recipe, folder)
     training = sum(costs[arm] for arm in arms) * per_token / 60
