@@ -42,6 +42,10 @@ def seen_calls(rounds: Sequence[Round]) -> list[Seen]:
     ]
 
 
+def rejected_calls(rounds: Sequence[Round]) -> list[Call]:
+    return [seen.call for seen in seen_calls(rounds) if seen.result.status == "rejected"]
+
+
 def step_using(brief: Brief, tool: str) -> Step | None:
     return next((step for step in brief.workflow.steps if any(route.name == tool for route in step.routes)), None)
 

@@ -5,7 +5,7 @@ from mulligan.agent.diagnosis import diagnose
 from mulligan.agent.episode import LiveEpisode
 from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
-from mulligan.agent.progress import assess
+from mulligan.agent.progress import assess, rejected_calls
 from mulligan.agent.reference import visible_rng
 from mulligan.core.records import Call, Fault, Setup
 from mulligan.core.taxonomy import FaultType
@@ -59,8 +59,7 @@ def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = froze
 def _pressing_on(live: LiveEpisode, fault: Fault) -> list[Call]:
     """What an agent that has not noticed does next: feed made-up values downstream, or send the bad call again."""
     site = _site(live, fault.step)
-    last = live.rounds[-1]
     waiting = [s for s in site.brief.workflow.downstream(site.step) if s.id not in site.progress.due]
     if waiting and site.step.id not in site.progress.outputs:
         return [_site(live, waiting[0].id).guessed()]
-    return [call for call, result in zip(last.action.calls, last.results, strict=True) if result.status == "rejected"]
+    return rejected_calls(live.rounds[-1:])

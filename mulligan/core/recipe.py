@@ -13,6 +13,7 @@ from mulligan.core.records import ProtocolName, Record
 from mulligan.core.taxonomy import FaultType
 
 TINY_MODEL = "tiny-random"
+ARMS = ("clean", "sft", "dpo")
 
 
 class Section(Record):

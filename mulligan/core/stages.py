@@ -11,7 +11,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import shipped, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.progress import say
-from mulligan.core.recipe import Recipe, Source, load_recipe
+from mulligan.core.recipe import ARMS, Recipe, Source, load_recipe
 from mulligan.core.records import Json
 
 
@@ -117,7 +117,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
 
     def add(name: str, keys: str, inputs: list[Path], outputs: list[Path], after: str = "", /, **more: Path) -> None:
         named = {path.relative_to(folder.root).as_posix(): path for path in inputs} | more
-        command = "train" if name in ("sft", "dpo", "clean") else name
+        command = "train" if name in ARMS else name
         needs = (found[after],) if after else ()
         found[name] = Stage(folder, recipe, name, command, tuple(keys.split()), named, tuple(outputs), needs)
 
@@ -151,7 +151,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
 
 
 def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source) -> Stage:
-    arm = not source.url and source.name in ("sft", "dpo", "clean")
+    arm = not source.url and source.name in ARMS
     student = arm or (not source.url and source.name == "base")
     inputs = {"adapter": folder.adapter(source.name)} if arm else _local(policy=source)
     return Stage(

@@ -4,7 +4,7 @@ from mulligan.agent.sampling import clean_setups
 from mulligan.agent.staging import stage
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode
-from mulligan.data_gen.rows import SftRow, folded, prompt_columns, sft_example, side
+from mulligan.data_gen.rows import SftRow, folded, prompt_columns, sequence_tokens, sft_example, side
 from mulligan.models.chat import ChatFormat
 
 
@@ -23,6 +23,6 @@ def control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow
     setups = clean_setups(recipe, "train", "control")
     while tokens > 0:
         more = episode_rows(stage(next(setups)).finished_by_reference().record())
-        tokens -= sum(len(example.input_ids) for example in folded(sft_example(row, chat) for row in more))
+        tokens -= sequence_tokens(folded(sft_example(row, chat) for row in more))
         rows += more
     return rows

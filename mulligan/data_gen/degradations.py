@@ -9,7 +9,7 @@ from mulligan.agent.diagnosis import Trouble, diagnose
 from mulligan.agent.episode import View
 from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
-from mulligan.agent.progress import assess
+from mulligan.agent.progress import assess, rejected_calls
 from mulligan.agent.reference import visible_rng
 from mulligan.core.records import Call, Turn
 from mulligan.core.taxonomy import FaultType
@@ -107,8 +107,7 @@ def _unexplained(sound: Sound) -> Turn | None:
 
 
 def _repeats_rejected(sound: Sound) -> Turn | None:
-    last = sound.view.rounds[-1:]
-    rejected = [c for r in last for c, got in zip(r.action.calls, r.results, strict=True) if got.status == "rejected"]
+    rejected = rejected_calls(sound.view.rounds[-1:])
     return sound.calling([call for call in rejected if call not in sound.move.calls])
 
 

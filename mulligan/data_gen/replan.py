@@ -4,7 +4,7 @@ import asyncio
 
 from mulligan.agent.episode import offered, read_turn
 from mulligan.agent.policies import ModelPolicy, Policies
-from mulligan.agent.progress import seen_calls
+from mulligan.agent.progress import rejected_calls
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import read_records, write_records
 from mulligan.core.folder import RunFolder
@@ -18,7 +18,7 @@ from mulligan.world.tools import violation
 def veto_unexecuted(action: Action, episode: Episode) -> str | None:
     if action.problem:
         return "cannot be run"
-    rejected = [seen.call for seen in seen_calls(episode.rounds) if seen.result.status == "rejected"]
+    rejected = rejected_calls(episode.rounds)
     for call in action.calls:
         broken = violation(call, episode.tools)
         if broken and broken.kind == "unknown_tool":

@@ -69,6 +69,11 @@ def dpo_example(row: DpoRow, chat: ChatFormat) -> dict[str, list[int]]:
     return {"prompt_ids": row.prompt_ids(chat), **sides}
 
 
+def sequence_tokens(examples: Iterable[Example]) -> int:
+    """The tokens that SFT runs through the model for these examples."""
+    return sum(len(example.input_ids) for example in examples)
+
+
 def pair_tokens(pair: dict[str, list[int]]) -> int:
     """The tokens that DPO runs through the model for a pair: the prompt once for each side."""
     return sum(map(len, pair.values())) + len(pair["prompt_ids"])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.progress import assess, seen_calls, step_using
+from mulligan.agent.progress import assess, rejected_calls, step_using
 from mulligan.agent.reference import reference_move
 from mulligan.agent.staging import stage
 from mulligan.core.records import Round, Setup
@@ -36,7 +36,7 @@ _TRAPS = {
 
 def _fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[str]:
     progress, traps = assess(brief, before), set()
-    rejected = [seen.call for seen in seen_calls(before) if seen.result.status == "rejected"]
+    rejected = rejected_calls(before)
     for call in round_.action.calls:
         if call in rejected:
             traps.add(SAME_CALL)

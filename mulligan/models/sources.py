@@ -4,12 +4,10 @@ from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import ARMS, Recipe, Source
 from mulligan.models.backend import Backend
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import adapter_base, load_config
-
-ARMS = ("clean", "sft", "dpo")
 
 
 def student_format(recipe: Recipe, folder: RunFolder) -> ChatFormat:

@@ -9,7 +9,7 @@ from mulligan.agent.staging import stage
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import episode_rows
-from mulligan.data_gen.rows import IGNORED, folded, sft_example
+from mulligan.data_gen.rows import IGNORED, folded, sequence_tokens, sft_example
 from mulligan.models.loading import load_weights, pick_dtype
 from mulligan.models.sources import student_format
 
@@ -43,7 +43,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 14})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
     examples = [[sft_example(row, chat) for row in episode_rows(episode)] for episode in episodes]
-    trained = mean(sum(len(example.input_ids) for example in folded(group)) for group in examples)
+    trained = mean(sequence_tokens(folded(group)) for group in examples)
     whole = mean(len(group[-1].input_ids) for group in examples)
     written = mean(sum(label != IGNORED for example in group for label in example.labels) for group in examples)
 

@@ -14,14 +14,14 @@ from mulligan.core.files import read_json, validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say, wait_for
-from mulligan.core.recipe import TINY_MODEL, Recipe, Source, load_recipe
+from mulligan.core.recipe import ARMS, TINY_MODEL, Recipe, Source, load_recipe
 from mulligan.core.records import Json
 from mulligan.core.stages import eval_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import generate
 from mulligan.data_gen.replan import replan
 from mulligan.eval.evaluate import evaluate, trial_setups
-from mulligan.models.sources import ARMS, locate
+from mulligan.models.sources import locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.rubric.scoring import RULES, check_judge, score
 from mulligan.train.arms import train_arm

@@ -38,7 +38,7 @@ async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric
     readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
     scores: dict[str, float | None] = dict.fromkeys(item.id for item in rubric.items)
     reasons: dict[str, str] = {}
-    skipped, error = [], None
+    skipped, for_rules, error = [], [], None
     for dimension in rubric.dimensions:
         judged = []
         for item in dimension.items:
@@ -61,9 +61,11 @@ async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric
             else:
                 scores |= {name: float(entry["score"]) for name, entry in verdict.items()}
                 reasons |= {name: entry["reason"] for name, entry in verdict.items()}
-        elif judged and episode.setup:
-            view = View(episode.protocol, task_of(episode.setup).brief, episode.rounds[: candidate.round])
-            scores |= rule_scores(view, action, [item.id for item in judged])
+        else:
+            for_rules += [item.id for item in judged]
+    if for_rules and episode.setup:
+        view = View(episode.protocol, task_of(episode.setup).brief, episode.rounds[: candidate.round])
+        scores |= rule_scores(view, action, for_rules)
     return Score(
         candidate=candidate.id,
         judge=f"llm:{llm.settings.judge.name}" if llm else "rules",

@@ -9,7 +9,17 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.control import control_rows
-from mulligan.data_gen.rows import IGNORED, DpoRow, Row, SftRow, dpo_example, folded, pair_tokens, sft_example
+from mulligan.data_gen.rows import (
+    IGNORED,
+    DpoRow,
+    Row,
+    SftRow,
+    dpo_example,
+    folded,
+    pair_tokens,
+    sequence_tokens,
+    sft_example,
+)
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 
@@ -27,7 +37,7 @@ def _recovery_tokens(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> flo
     """The tokens that the `dpo` arm sees over both its stages."""
     sft = folded(sft_example(row, chat) for row in _rows(folder.rows("sft"), SftRow))
     dpo = sum(pair_tokens(dpo_example(row, chat)) for row in read_records(folder.rows("dpo"), DpoRow))
-    return sum(len(example.input_ids) for example in sft) * recipe.train.sft.epochs + dpo * recipe.train.dpo.epochs
+    return sequence_tokens(sft) * recipe.train.sft.epochs + dpo * recipe.train.dpo.epochs
 
 
 def train_arm(arm: str, recipe: Recipe, folder: RunFolder, *, main: bool = True) -> Json:
@@ -49,7 +59,7 @@ def train_arm(arm: str, recipe: Recipe, folder: RunFolder, *, main: bool = True)
     counts = {
         "rows": len(rows),
         "sequences": len(examples),
-        "tokens": round(sum(len(example.input_ids) for example in examples) * epochs),
+        "tokens": round(sequence_tokens(examples) * epochs),
         "labelled_tokens": round(sum(label != IGNORED for example in examples for label in example.labels) * epochs),
     }
     return counts | train_sft(recipe, base, chat, examples, folder.adapter(arm))
