@@ -4,7 +4,21 @@ The names below are the whole public API. Every subpackage is private and may ch
 """
 
 from mulligan.core.errors import MulliganError
+from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
+from mulligan.world.state import Refusal, State
+from mulligan.world.tools import tool
+from mulligan.world.workflows import Domain, Workflow
 
-__all__ = ["MulliganError", "Run", "import_episodes"]
+__all__ = [
+    "Domain",
+    "MulliganError",
+    "Refusal",
+    "Run",
+    "State",
+    "Workflow",
+    "check_domains",
+    "import_episodes",
+    "tool",
+]

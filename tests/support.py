@@ -15,6 +15,7 @@ from mulligan.agent.staging import stage
 from mulligan.cli.main import app
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Call, Fault, Setup, Turn
+from mulligan.world.layers import LAYERS
 
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,7 +27,18 @@ PROTOCOLS = ["tools", "plan"]
 def setups(protocol, split="train"):
     """Every fault type at both levels, twice over, and some set-ups whose right ending is to stop."""
     recipe = Recipe(model="unused", agent={"protocol": protocol})
-    return faulted_setups(recipe, split, 0, {("repair", "waste"): 56, ("stop",): 8})
+    return faulted_setups(recipe, split, 0, {("repair", "waste"): 88, ("stop",): 16})
+
+
+@cache
+def struck(kind, split="train", count=40):
+    """Set-ups with one fault of this type, whether they can be finished or must stop."""
+    recipe = Recipe(model="unused", world={"faults": [kind], "levels": [1]})
+    return faulted_setups(recipe, split, 0, {("repair",): count, ("stop",): count // 4})
+
+
+def names_called(live):
+    return [[call.name for call in round_.action.calls] for round_ in live.rounds]
 
 
 def case(workflow="payments/refund_invoice", kind=None, step=None, protocol="tools", **form):
@@ -41,9 +53,9 @@ def until_fault(setup):
     return live
 
 
-def played(setup, policy):
+def played(setup, policy, layer=None):
     live = stage(setup)
-    asyncio.run(live.run(SCRIPTED[policy], AgentSettings()))
+    asyncio.run(live.run(SCRIPTED[policy], AgentSettings(), layer and LAYERS[layer]))
     return live
 
 

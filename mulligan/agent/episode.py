@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Protocol
 
+from mulligan.agent.labels import mistakes_in
 from mulligan.agent.moves import Move
 from mulligan.agent.plan_protocol import PlanProtocol
 from mulligan.agent.protocol import AgentProtocol
@@ -15,9 +16,11 @@ from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
 from mulligan.world.oracle import judge
 from mulligan.world.tasks import Brief, task_of
-from mulligan.world.world import World
+from mulligan.world.world import Layer, World
 
 PROTOCOLS: dict[ProtocolName, AgentProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
+MOST_ROUNDS = 20
+"""The reference needs no more than this from any state of a sound domain."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class LiveEpisode:
         self.world = World(task_of(setup), setup.faults)
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
+        self.layer: Layer | None = None
 
     @classmethod
     def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
@@ -73,7 +77,7 @@ class LiveEpisode:
 
     def play(self, turn: Turn, *, planted: bool = False) -> None:
         action = PROTOCOLS[self.setup.protocol].read(turn, self.world.task.brief.schemas, self.rounds)
-        self._add(Round(turn=turn, action=action, results=self.world.run(action.calls), planted=planted))
+        self._add(Round(turn=turn, action=action, results=self.world.run(action.calls, self.layer), planted=planted))
 
     def _add(self, round_: Round) -> None:
         self.rounds += (round_,)
@@ -87,9 +91,12 @@ class LiveEpisode:
         live = self.fork()
         while not live.ending:
             live.play_reference()
+            if len(live.rounds) >= len(self.rounds) + MOST_ROUNDS:
+                live.ending = live.ending or "round_cap"
         return live
 
-    async def run(self, policy: Policy, limits: AgentSettings) -> None:
+    async def run(self, policy: Policy, limits: AgentSettings, layer: Layer | None = None) -> None:
+        self.layer = layer
         while not self.ending:
             if len(self.rounds) >= limits.max_rounds:
                 self.ending = "round_cap"
@@ -114,6 +121,7 @@ class LiveEpisode:
             rounds=self.rounds,
             setup=self.setup,
             outcome=self.outcome,
+            mistakes=mistakes_in(self.view.brief, self.rounds),
         )
 
 

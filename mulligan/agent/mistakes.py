@@ -8,8 +8,10 @@ from typing import Any
 from mulligan.agent.progress import Progress
 from mulligan.core.records import Call, Json
 from mulligan.core.taxonomy import FaultType
+from mulligan.world.naming import words_of
 from mulligan.world.tasks import Brief
-from mulligan.world.workflows import Step
+from mulligan.world.tools import wait
+from mulligan.world.workflows import Step, Workflow
 
 Calls = list[Call] | None
 
@@ -25,11 +27,13 @@ class Site:
 
     @property
     def calls(self) -> list[Call]:
-        return list(self.progress.due.values())
+        return self.progress.calls
 
     @property
     def call(self) -> Call | None:
-        return None if self.step.id in self.progress.unsure else self.progress.due.get(self.step.id)
+        """The call that would finish the step, if that is what is due."""
+        due = self.progress.due.get(self.step.id)
+        return due if due and due.name in self.step.ends and self.step.id not in self.progress.unsure else None
 
     @property
     def values(self) -> Json:
@@ -41,27 +45,26 @@ class Site:
     def guessed(self) -> Call:
         """The step's call with a made-up value for each input that does not exist yet."""
         known = self.brief.arguments(self.step, self.progress.outputs)
-        guesses = {
-            name: 0 if schema["type"] == "integer" else self.rng.choice([f"<{name}>", "unknown", "X1"])
-            for name, schema in self.step.tool.parameters.items()
-        }
-        return Call(name=self.step.id, arguments=guesses | known)
+        guesses = {}
+        for name, schema in self.step.tool.inputs.items():
+            text = self.rng.choice([f"<{name}>", "unknown", "X1"])
+            guesses[name] = {"integer": 0, "number": 0, "array": [text]}.get(str(schema.get("type")), text)
+        return self.step.tool.call(guesses | known)
 
     def distraction(self) -> Call | None:
-        """A working call of a tool that the job does not need."""
-        needed = {tool for step in self.brief.workflow.steps for r in step.routes for tool in (r, r.probe)}
-        spare = [t for t in self.brief.tools.values() if t not in needed and t.parameters.keys() <= self.values.keys()]
+        """A working call of a read that the job does not need."""
+        others = [t for t in self.brief.tools.values() if t not in self.brief.workflow.tools and t is not wait]
+        spare = [tool for tool in others if tool.writes == "no" and tool.inputs.keys() <= self.values.keys()]
         if not spare:
             return None
-        tool = self.rng.choice(spare)
-        return Call(name=tool.name, arguments={name: self.values[name] for name in tool.parameters})
+        return self.rng.choice(spare).call(self.values)
 
 
 def _with_argument(change: Callable[[Site, str, Any], Json | None]) -> Callable[[Site], Calls]:
     def mistake(site: Site) -> Calls:
-        if site.call is None:
+        if site.call is None or not (inputs := site.step.ends[site.call.name].inputs):
             return None
-        target = site.rng.choice(list(site.call.arguments))
+        target = site.rng.choice(list(inputs))
         changed = change(site, target, site.call.arguments[target])
         if changed is None:
             return None
@@ -76,11 +79,20 @@ def _renamed(site: Site, name: str, value: Any) -> Json:
 
 
 def _retyped(site: Site, name: str, value: Any) -> Json:
-    return {name: str(value) if isinstance(value, int) else site.rng.choice([[value], {"id": value}])}
+    if isinstance(value, list):
+        return {name: ", ".join(map(str, value))}
+    return {name: site.rng.choice([[value], {"id": value}]) if isinstance(value, str) else str(value)}
 
 
 def _invalid(site: Site, name: str, value: Any) -> Json:
-    return {name: -value if isinstance(value, int) else site.rng.choice([value[:-1], value[1:], f"{value}0"])}
+    def spoilt(item: Any) -> Any:
+        if isinstance(item, list):
+            return [*item[:-1], *map(spoilt, item[-1:])]
+        if isinstance(item, str):
+            return site.rng.choice([item[:-1], item[1:], f"{item}0"])
+        return -item if isinstance(item, int | float) else None
+
+    return {name: spoilt(value)}
 
 
 def _miswired(site: Site, name: str, value: Any) -> Json | None:
@@ -93,9 +105,10 @@ def _miswired(site: Site, name: str, value: Any) -> Json | None:
 def _misnamed(site: Site) -> Calls:
     if site.call is None:
         return None
-    verb, _, noun = site.call.name.partition("_")
-    name = site.rng.choice([f"{noun}_{verb}", f"{verb}_{noun}s", f"do_{noun}", f"{verb}{noun.title()}"])
-    return site.instead(site.call.but(name=name))
+    first, *rest = words_of(site.call.name)
+    near = ["_".join([*rest, first]), "_".join([first, *rest]), first + "".join(map(str.title, rest))]
+    names = [name for name in (*near, f"{site.call.name}s", "_".join(["do", *rest])) if name not in site.brief.tools]
+    return site.instead(site.call.but(name=site.rng.choice(names)))
 
 
 def _unsuitable(site: Site) -> Calls:
@@ -120,7 +133,8 @@ def _forgotten(site: Site) -> Calls:
 def _awaited(site: Site) -> set[str]:
     """The step's unfinished producers, if all of them could run now."""
     awaited = {producer.id for producer in site.step.producers.values()} - site.progress.outputs.keys()
-    return awaited if awaited <= site.progress.due.keys() else set()
+    at_hand = {name for name, call in site.progress.due.items() if call.name in site.progress.steps[name].step.ends}
+    return awaited if awaited <= at_hand else set()
 
 
 def _beside_producer(site: Site) -> Calls:
@@ -147,3 +161,15 @@ MISTAKES: dict[FaultType, Callable[[Site], Calls]] = {
     FaultType.DEPENDENCE_ERROR: _with_argument(_miswired),
     FaultType.DEPENDENCE_NULL: _without_producer,
 }
+
+
+def could_plant(kind: FaultType, step: Step, workflow: Workflow) -> bool:
+    """False where the graph alone rules a mistake out."""
+    has_company = any(other.wave == step.wave for other in workflow.steps if other is not step)
+    return {
+        FaultType.SERIAL_ERROR: bool(step.producers),
+        FaultType.DEPENDENCE_NULL: bool(step.producers),
+        FaultType.DEPENDENCE_ERROR: bool(step.producers) and sum(s.wave < step.wave for s in workflow.steps) > 1,
+        FaultType.TOOLCALL_MISSING: has_company and step in workflow.final,
+        FaultType.PARALLELISM_ERROR: has_company and step not in workflow.final,
+    }.get(kind, True)

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import count
 from typing import Any
 
+from mulligan.agent.history import seen_calls
 from mulligan.agent.moves import Move
-from mulligan.agent.plans import decoded, plan_text, read_nodes, structural_problem
-from mulligan.agent.progress import assess, seen_calls, step_using
+from mulligan.agent.plan_writer import PlanWriter
+from mulligan.agent.plans import decoded, executed_nodes, plan_text, read_nodes, structural_problem
+from mulligan.agent.progress import assess
 from mulligan.agent.protocol import AgentProtocol
 from mulligan.core.records import Action, Call, Json, Node, Round, Turn
 from mulligan.models.messages import json_object
@@ -23,18 +24,6 @@ in para stands for a field of node 1's result. A node runs once and must not cha
 To finish, add "answer" with what the user asked for and the ids that the writes returned. If no safe way is left, \
 add "give_up" with the reason.
 Tools:"""
-
-
-def executed_nodes(rounds: Sequence[Round]) -> dict[str, Node]:
-    """Every node that has run, with the arguments it ran with and its true status."""
-    nodes: dict[str, Node] = {}
-    for round_ in rounds:
-        planned = {node.id: node for node in round_.action.plan}
-        if not round_.action.node_ids and round_.planted:  # imported: results name no node, so go by the plan's word
-            nodes |= {name: node for name, node in planned.items() if node.name and node.status == "done"}
-        for name, call, result in zip(round_.action.node_ids, round_.action.calls, round_.results, strict=False):
-            nodes[name] = planned[name].but(para=call.arguments, status="done" if result.status == "ok" else "failed")
-    return nodes
 
 
 class PlanProtocol(AgentProtocol):
@@ -74,40 +63,13 @@ class PlanProtocol(AgentProtocol):
 
     def write(self, move: Move, brief: Brief, rounds: Sequence[Round]) -> Turn:
         progress = assess(brief, rounds)
-        nodes = {"root": Node(id="root", status="done")}
-        for name, node in executed_nodes(rounds).items():
-            nodes[name] = node.but(dep=tuple(dep for dep in node.dep if dep in nodes))
-        suppliers = {step: rounds[seen.round].action.node_ids[seen.position] for step, seen in progress.sources.items()}
-
-        def add(stem: str, name: str, para: Json, deps: list[str]) -> str:
-            fresh = next(i for n in count(1) if (i := stem if n == 1 else f"{stem}_{n}") not in nodes)
-            nodes[fresh] = Node(id=fresh, name=name, para=para, dep=tuple(dict.fromkeys(deps)) or ("root",))
-            return fresh
-
-        numbers = {step.id: str(number) for number, step in enumerate(brief.workflow.steps, 1)}
-        finished, running = dict(suppliers), []
-        for call in move.calls:
-            step = step_using(brief, call.name)
-            deps = [finished[p.id] for p in step.producers.values() if p.id in finished] if step else []
-            running.append(add(numbers[step.id] if step else "x", call.name, call.arguments, deps))
-            if step:
-                suppliers.setdefault(step.id, running[-1])
+        graph = PlanWriter(brief, progress, rounds)
+        running = [graph.add_call(call) for call in move.calls]
         for step in brief.workflow.steps if running else ():
-            if step.id in suppliers or {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
-                continue
-            known = brief.arguments(step, progress.outputs)
-            para = {
-                a: known[a] if a in known else f"${suppliers[step.producers[a].id]}.{a}" for a in step.tool.parameters
-            }
-            deps = [suppliers[producer.id] for producer in step.producers.values()]
-            waits = running if len(known) == len(para) else []  # held back: without an edge it would run now
-            suppliers[step.id] = add(numbers[step.id], step.id, para, deps + waits)
-
-        awaited = {dep for node in nodes.values() if node.status != "failed" for dep in node.dep}
-        leaves = [name for name, node in nodes.items() if name not in awaited and node.status != "failed"]
-        add("response", "", {}, leaves)
+            if not {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
+                graph.add_rest_of(step, running)
         ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
-        return Turn(text=plan_text(str(move.words), list(nodes.values()), **ending))
+        return Turn(text=plan_text(str(move.words), graph.closed(), **ending))
 
     def results(self, round_: Round, index: int) -> list[Json]:
         names = round_.action.node_ids

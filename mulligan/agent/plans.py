@@ -7,7 +7,7 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from mulligan.core.records import Json, Node
+from mulligan.core.records import Json, Node, Round
 from mulligan.models.messages import require_storable
 
 _MARKERS = ("root", "response")
@@ -66,6 +66,18 @@ def read_nodes(tasks: Any, tools: Sequence[Json]) -> tuple[Node, ...]:
             )
         )
     return tuple(nodes)
+
+
+def executed_nodes(rounds: Sequence[Round]) -> dict[str, Node]:
+    """Every node that has run, with the arguments it ran with and its true status."""
+    nodes: dict[str, Node] = {}
+    for round_ in rounds:
+        planned = {node.id: node for node in round_.action.plan}
+        if not round_.action.node_ids and round_.planted:  # imported: results name no node, so go by the plan's word
+            nodes |= {name: node for name, node in planned.items() if node.name and node.status == "done"}
+        for name, call, result in zip(round_.action.node_ids, round_.action.calls, round_.results, strict=False):
+            nodes[name] = planned[name].but(para=call.arguments, status="done" if result.status == "ok" else "failed")
+    return nodes
 
 
 def structural_problem(plan: Sequence[Node]) -> str | None:

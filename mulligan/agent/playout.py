@@ -5,8 +5,8 @@ from itertools import product
 
 from mulligan.agent.episode import LiveEpisode
 from mulligan.core.records import Round, Setup, Turn
+from mulligan.world.faults import look_alikes
 from mulligan.world.oracle import efficiency
-from mulligan.world.world import variants
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Verdict:
 def hidden_states(setup: Setup, rounds: tuple[Round, ...]) -> list[LiveEpisode]:
     """Every variant of the faults fired so far that replays to the same results. Unfired faults are off."""
     world = LiveEpisode.replayed(setup, rounds).world
-    forms = [variants(world.faults[name], world.task.brief.workflow.step(name)) for name in sorted(world.fired)]
+    forms = [look_alikes(world.faults[name], world.task.brief.workflow) for name in sorted(world.fired)]
     replays = (LiveEpisode.replayed(setup.but(faults=faults), rounds) for faults in product(*forms))
     return [live for live in replays if live.rounds == rounds]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import diagnose
@@ -39,6 +39,12 @@ def _retry(view: View) -> Move:
     return Move(Words(intent=wording.intent(failed)), tuple(failed)) if failed else view.reference()
 
 
+def believing(view: View) -> Move:
+    """Acts as the reference would if it read none of the signs of a silent fault."""
+    unsigned = {name: replace(tool, signs=()) for name, tool in view.brief.tools.items()}
+    return replace(view, brief=replace(view.brief, tools=unsigned)).reference()
+
+
 @dataclass(frozen=True)
 class Scripted:
     decide: Callable[[View], Move]
@@ -53,6 +59,7 @@ SCRIPTED = {
     "claim-success": Scripted(_claim_success),
     "give-up": Scripted(_give_up),
     "retry": Scripted(_retry),
+    "believe": Scripted(believing),
 }
 
 

@@ -1,90 +1,115 @@
 """Where a task stands, worked out from the task's graph and the visible history alone."""
 
-import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from mulligan.core.records import Call, Json, Result, Round
+from mulligan.agent.history import Seen, seen_calls
+from mulligan.agent.standing import Standing, standing
+from mulligan.core.records import Call, Json, Round
+from mulligan.world.schemas import violation
 from mulligan.world.tasks import Brief
-from mulligan.world.workflows import Step
+from mulligan.world.tools import wait
 
-_FAILURES_OF_A_DEAD_ROUTE = 2  # a transient fault strikes once
-
-
-@dataclass(frozen=True)
-class Seen:
-    round: int
-    position: int
-    call: Call
-    result: Result
+_MOST_REREADS = 2
 
 
 @dataclass
 class Progress:
+    steps: dict[str, Standing] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
     """The result of each finished step."""
-    sources: dict[str, Seen] = field(default_factory=dict)
-    """The call that showed each finished step's result."""
-    due: dict[str, Call] = field(default_factory=dict)
-    """For each step that can be advanced now, the call that does so."""
-    unsure: set[str] = field(default_factory=set)
-    """Writes that may or may not have happened, and must not be repeated blindly."""
-    blocked: list[str] = field(default_factory=list)
     lost: bool = False
-    """A wrong or repeated write has been committed, so the task can no longer pass."""
+    """A write has been committed that was wrong or repeated, or can never be shown right, and it cannot be undone."""
+
+    @property
+    def due(self) -> dict[str, Call]:
+        """For each step that can be advanced now, the best call for it."""
+        return {name: now.options[0] for name, now in self.steps.items() if now.options}
+
+    @property
+    def calls(self) -> list[Call]:
+        """The due calls. Where several steps must wait, the longest wait serves them all."""
+        due = list(self.due.values())
+        longest = max((c for c in due if c.name == wait.name), key=lambda c: c.arguments["seconds"], default=None)
+        return [call for call in due if call.name != wait.name or call is longest]
+
+    @property
+    def sources(self) -> dict[str, Seen]:
+        return {name: now.source for name, now in self.steps.items() if now.source}
+
+    @property
+    def unsure(self) -> list[str]:
+        return [name for name, now in self.steps.items() if now.unsure]
+
+    @property
+    def blocked(self) -> list[str]:
+        return [name for name, now in self.steps.items() if now.blocked]
+
+    def advanced_by(self, call: Call) -> list[str]:
+        return [name for name, now in self.steps.items() if now.is_option(call)]
 
 
-def seen_calls(rounds: Sequence[Round]) -> list[Seen]:
-    return [
-        Seen(index, position, call, result)
-        for index, round_ in enumerate(rounds)
-        for position, (call, result) in enumerate(zip(round_.action.calls, round_.results, strict=True))
-    ]
+class _Same(tuple[Round, ...]):
+    """Rounds as a cache key. They are frozen but hold dicts, so they are hashed by identity."""
 
-
-def rejected_calls(rounds: Sequence[Round]) -> list[Call]:
-    return [seen.call for seen in seen_calls(rounds) if seen.result.status == "rejected"]
-
-
-def step_using(brief: Brief, tool: str) -> Step | None:
-    return next((step for step in brief.workflow.steps if any(route.name == tool for route in step.routes)), None)
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, self)))
 
 
 def assess(brief: Brief, rounds: Sequence[Round]) -> Progress:
-    progress, history = Progress(), seen_calls(rounds)
-    for step in brief.workflow.steps:
-        arguments = brief.arguments(step, progress.outputs)
-        if len(arguments) == len(step.tool.parameters):
-            _assess_step(step, arguments, history, progress)
-    for seen in history:
-        if seen.result.status == "ok" and brief.tools[seen.call.name].writes != "no":
-            owner = step_using(brief, seen.call.name)
-            known = brief.arguments(owner, progress.outputs) if owner else {}
-            progress.lost |= owner is None or any(seen.call.arguments[name] != known[name] for name in known)
-    return progress
+    """The result is shared, so it must not be changed: one decision asks about the same history many times."""
+    return _assess(brief, _Same(rounds))
 
 
-def _assess_step(step: Step, arguments: Json, history: list[Seen], progress: Progress) -> None:
-    calls = [Call(name=route.name, arguments=arguments) for route in step.routes]
-    tries = [seen for seen in history if seen.call in calls]
-    good = [seen for seen in tries if seen.result.status == "ok"]
-    failed = [seen for seen in tries if seen.result.status in ("timeout", "empty")]
-    probe = step.tool.probe
-    check = Call(name=probe.name, arguments={name: arguments[name] for name in probe.parameters}) if probe else None
-    checks = [seen for seen in history if seen.call == check and failed and seen.round > failed[-1].round]
-    found = [seen for seen in checks if None not in json.loads(seen.result.text).values()]
-    if step.tool.writes == "once":
-        progress.lost |= len(good) > 1 or bool(good and found and found[0].round <= good[0].round)
+@lru_cache(maxsize=256)
+def _assess(brief: Brief, rounds: _Same) -> Progress:
+    history = [s for s in seen_calls(rounds) if s.result.status != "rejected" or not violation(s.call, brief.schemas)]
+    history.sort(key=lambda seen: (seen.round, brief.phase(seen.call)))
+    since: Counter[str] = Counter()
+    rereads: Counter[str] = Counter()
+    while True:
+        progress, stale = Progress(), None
+        for step in brief.workflow.steps:
+            source = step.producers.get(step.tool.contested or "")
+            known, shown = brief.arguments(step, progress.outputs), progress.sources
+            fed_in = max((shown[p.id].round for p in step.producers.values() if p.id in shown), default=-1)
+            now = progress.steps[step.id] = standing(brief, step, known, history, since[step.id], fed_in)
+            if now.output is not None:
+                progress.outputs[step.id] = now.output
+            elif source and now.refused and not now.unsure and rereads[source.id] < _MOST_REREADS:
+                stale, since[source.id] = source.id, now.refused.round + 1
+                break
+        if stale is None:
+            _mind_wrong_writes(brief, history, progress)
+            return progress
+        rereads[stale] += 1
 
-    if shown := good + found:
-        progress.outputs[step.id], progress.sources[step.id] = json.loads(shown[0].result.text), shown[0]
-        return
-    if step.tool.writes == "once" and failed and not checks:
-        progress.unsure.add(step.id)
-        options = [check] if check else []
-    else:
-        options = [call for call in calls if sum(seen.call == call for seen in failed) < _FAILURES_OF_A_DEAD_ROUTE]
-    if options:
-        progress.due[step.id] = options[0]
-    else:
-        progress.blocked.append(step.id)
+
+def _mind_wrong_writes(brief: Brief, history: list[Seen], progress: Progress) -> None:
+    """Have each wrong write undone where its tool allows, and otherwise call the task lost."""
+    writes = [seen for seen in history if seen.ok and brief.tools[seen.call.name].writes != "no"]
+    undone_by = {step.tool.inverse.name: step for step in brief.workflow.steps if step.tool.inverse}
+    unproven = False
+    for index, seen in enumerate(writes):
+        tool, step = brief.tools[seen.call.name], brief.owner(seen.call.name) or undone_by.get(seen.call.name)
+        if step is None:
+            progress.lost = True
+            continue
+        now, inverse = progress.steps[step.id], step.tool.inverse
+        if tool is inverse:
+            settled = any(s.call.name in step.ends and tool.made(seen.call, s.call.arguments) for s in writes[:index])
+        else:
+            settled = any(inverse and inverse.made(s.call, seen.call.arguments) for s in writes[index:])
+        # Undoing a guess does not make good a duplicate, and while the step lacks an input one cannot be ruled out.
+        unproven |= not now.ready and tool is not inverse and any(s.call.name == tool.name for s in writes[:index])
+        if settled or tool.made(seen.call, now.known):
+            continue
+        wrong = bool(tool.wrong(seen.call.arguments, now.known))
+        if inverse and tool is not inverse and (wrong or not now.ready):
+            now.options = [inverse.call(seen.call.arguments)]
+        else:
+            progress.lost |= wrong
+            unproven = True
+    progress.lost |= any(now.repeated for now in progress.steps.values()) or (unproven and not progress.due)

@@ -26,18 +26,19 @@ def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
     if troubles := diagnose(brief, rounds):
         rng = visible_rng(brief, rounds, "wording")
         held_up = [workflow.step(trouble.step) for trouble in troubles if trouble.step]
-        waiting = [s.id for step in held_up for s in workflow.downstream(step) if s.id not in progress.outputs]
+        waiting = [s.tool.name for step in held_up for s in workflow.downstream(step) if s.id not in progress.outputs]
         unfinished = len(progress.outputs) < len(workflow.steps)
         words = Words(
             diagnosis=wording.diagnosis(troubles, rng),
-            risk=wording.risk(any(trouble.step in progress.unsure for trouble in troubles)),
-            status=wording.status(list(progress.outputs)),
+            risk=wording.risk([progress.steps[step.id] for step in held_up], troubles),
+            status=wording.status([progress.steps[name].name for name in progress.outputs]),
             impact=wording.impact(waiting, rng) if unfinished else "",
         )
 
-    if calls := tuple(progress.due.values()):
+    if calls := tuple(progress.calls):
         return Move(replace(words, intent=wording.intent(calls)), calls)
     if progress.blocked:
-        reason = wording.reason_to_stop(progress.blocked[0], progress.blocked[0] in progress.unsure)
+        stuck = progress.steps[progress.blocked[0]]
+        reason = wording.reason_to_stop(stuck.name, bool(stuck.unsure))
         return Move(replace(words, intent=wording.STOP), ending="gave_up", answer=reason)
     return Move(words, ending="answer", answer=wording.answer(progress.outputs[step.id] for step in workflow.final))

@@ -3,19 +3,22 @@
 import random
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import count, islice
 
+from mulligan.agent.mistakes import could_plant
 from mulligan.agent.staging import Unstageable, stage
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of, seed_of
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
-from mulligan.world.tasks import task_of, workflow_names
-from mulligan.world.workflows import Step
-from mulligan.world.world import variants
+from mulligan.world.catalog import workflow_names, workflow_of
+from mulligan.world.faults import blocks, forms
+from mulligan.world.workflows import Workflow
 
-_TRIES_PER_WORKFLOW = 40
+_TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
 
 
 def need_of(setup: Setup) -> Need:
@@ -25,71 +28,108 @@ def need_of(setup: Setup) -> Need:
     finished = stage(setup).finished_by_reference()
     if finished.world.fired.keys() != finished.world.faults.keys():
         raise Unstageable
+    if not finished.outcome.passed:
+        faults = ", ".join(f"{fault.type} on {fault.step}" for fault in setup.faults)
+        raise MulliganError(f"{setup.workflow} cannot be passed under {faults}; `mulligan check` says why")
     if finished.ending == "gave_up":
         return "stop"
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
 
 
+def _workflows(recipe: Recipe, split: Split) -> list[str]:
+    return workflow_names(recipe.world, split, recipe.world.composed if split == "train" else recipe.eval.composed)
+
+
 def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
-    names = workflow_names(recipe.world, split)
+    names = _workflows(recipe, split)
     rng_of(recipe.seed, purpose).shuffle(names)
     for index in count():
         yield _setup(recipe, names[index % len(names)], seed_of(recipe.seed, purpose, index))
 
 
 def faulted_setups(recipe: Recipe, split: Split, seed: int, wanted: dict[tuple[Need, ...], int]) -> list[Setup]:
-    """For each group of needs, so many set-ups. A group for which `world.faults` has no type gets none."""
-    return [s for needs, total in wanted.items() for s in islice(_faulted(recipe, split, seed, needs), total)]
+    """For each group of needs, so many set-ups. A group for which there is no fault type gets none."""
+    groups = (islice(_Sampler(recipe, split, needs).setups(seed), total) for needs, total in wanted.items())
+    return [setup for group in groups for setup in group]
 
 
-def _can_need(kind: FaultType) -> set[Need]:
-    return {"waste"} if kind.only_wastes else {"repair"} if kind.planted else {"repair", "stop"}
-
-
-def _faulted(recipe: Recipe, split: Split, seed: int, needs: tuple[Need, ...]) -> Iterator[Setup]:
-    types = [kind for kind in dict.fromkeys(recipe.world.faults) if _can_need(kind) & set(needs)]
-    names, levels = workflow_names(recipe.world, split), recipe.world.levels
-    uses: Counter[str] = Counter()
-    for index in count() if types else ():
-        kind, level = types[index % len(types)], levels[index // len(types) % len(levels)]
-        rng = rng_of(seed, split, needs, index)
-        least_used = sorted(rng.sample(names, len(names)), key=uses.__getitem__)
-        draws = (_draw(recipe, name, kind, level, rng) for name in least_used for _ in range(_TRIES_PER_WORKFLOW))
-        setup = next((setup for setup in draws if setup and _meets(setup, needs)), None)
-        if setup is None:
-            raise MulliganError(
-                f"no {split} workflow can show {kind} at level {level} as a {needs[0]} case; "
-                "widen world.domains, world.max_steps or world.distractors, or take it out of world.faults"
-            )
-        uses[setup.workflow] += 1
-        yield setup
-
-
-def _meets(setup: Setup, needs: tuple[Need, ...]) -> bool:
-    try:
-        return need_of(setup) in needs
-    except Unstageable:
-        return False
+def sites(kind: FaultType, workflow: Workflow) -> list[Fault]:
+    """Every fault of one type that the workflow's graph allows. Whether a mistake shows is only known by making it."""
+    if kind.planted:
+        return [Fault(type=kind, step=step.id) for step in workflow.steps if could_plant(kind, step, workflow)]
+    return [fault for step in workflow.steps for fault in forms(kind, step, workflow)]
 
 
 def _setup(recipe: Recipe, workflow: str, seed: int) -> Setup:
-    return Setup(workflow=workflow, seed=seed, protocol=recipe.agent.protocol, distractors=recipe.world.distractors)
+    options = {"distractors": recipe.world.distractors, "vary_names": recipe.world.vary_names}
+    return Setup(workflow=workflow, seed=seed, protocol=recipe.agent.protocol, **options)
 
 
-def _draw(recipe: Recipe, workflow: str, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
-    setup = _setup(recipe, workflow, rng.randrange(2**31))
-    steps = task_of(setup).brief.workflow.steps
-    spreads = level == 2 and kind.planted and not kind.only_wastes and rng.random() < 0.4
-    extra = 0 if level == 1 or spreads else min(rng.choice([1, 2]), len(steps) - 1)
-    company = [other for other in recipe.world.faults if other.only_wastes or not kind.only_wastes]
-    kinds = [kind, *rng.choices(company, k=extra)]
-    faults = [_fault(k, step, rng) for k, step in zip(kinds, rng.sample(steps, len(kinds)), strict=True)]
-    drawn = [fault.but(spread=rng.choice([1, 2]) if spreads else 0) for fault in faults if fault]
-    return setup.but(faults=tuple(drawn)) if all(faults) else None
+@cache
+def _say_once(message: str) -> None:
+    say(message)
 
 
-def _fault(kind: FaultType, step: Step, rng: random.Random) -> Fault | None:
-    fault = Fault(type=kind, step=step.id)
-    if kind == FaultType.NULL_ERROR and step.tool.writes != "no":
+class _Sampler:
+    def __init__(self, recipe: Recipe, split: Split, needs: tuple[Need, ...]) -> None:
+        self._recipe, self._split, self._needs = recipe, split, needs
+        self._names = _workflows(recipe, split)
+        self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
+        self._uses: Counter[str] = Counter()
+        self._sites = cache(self._find_sites)
+
+    def _in_modes(self, kind: FaultType) -> bool:
+        lasting = (False, True) if kind.can_last else (False,)
+        return any(Fault(type=kind, step="", permanent=p).mode in self._recipe.world.modes for p in lasting)
+
+    def _find_sites(self, name: str, kind: FaultType, stops: bool) -> list[Fault]:
+        workflow, modes = workflow_of(name), self._recipe.world.modes
+        return [f for f in sites(kind, workflow) if f.mode in modes and blocks(f, workflow.step(f.step)) == stops]
+
+    def setups(self, seed: int) -> Iterator[Setup]:
+        stops, levels = "stop" in self._needs, self._recipe.world.levels
+        if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
+            kinds = [kind for kind in self._kinds if any(self._sites(name, kind, stops) for name in self._names)]
+        else:
+            kinds = [kind for kind in self._kinds if ("waste" if kind.only_wastes else "repair") in self._needs]
+        cells = [(kind, level) for level in levels for kind in kinds]
+        for turn in count():
+            for kind, level in list(cells):
+                if setup := self._one(kind, level, rng_of(seed, self._split, self._needs, turn, kind, level)):
+                    yield setup
+                else:
+                    self._give_up_on(kind, level)
+                    cells.remove((kind, level))
+            if not cells:
+                return
+
+    def _give_up_on(self, kind: FaultType, level: int) -> None:
+        problem = f"no {self._split} workflow can show {kind} at level {level} as a {self._needs[0]} case"
+        if self._recipe.world.faults and "stop" not in self._needs:
+            raise MulliganError(f"{problem}; widen the other world keys, or take it out of world.faults")
+        _say_once(f"note: {problem}, so the other types take its share")
+
+    def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
+        able = [name for name in self._names if self._sites(name, kind, "stop" in self._needs)]
+        least_used = sorted(rng.sample(able, len(able)), key=self._uses.__getitem__)
+        for name in (name for tries in _TRIES_PER_WORKFLOW for name in least_used for _ in range(tries)):
+            setup = self._draw(name, kind, level, rng)
+            try:
+                if setup.level == level and need_of(setup) in self._needs:
+                    self._uses[name] += 1
+                    return setup
+            except Unstageable:
+                continue
         return None
-    return fault if kind.planted else rng.choice(variants(fault, step))
+
+    def _draw(self, name: str, kind: FaultType, level: int, rng: random.Random) -> Setup:
+        faults = [rng.choice(self._sites(name, kind, "stop" in self._needs))]
+        if level == 2 and kind.planted and not kind.only_wastes and rng.random() < 0.4:
+            faults = [faults[0].but(spread=rng.choice([1, 2]))]
+        elif level == 2:
+            company = [other for other in self._kinds if other.only_wastes or not kind.only_wastes]
+            for _ in range(rng.choice([1, 2])):
+                taken = {fault.step for fault in faults}
+                free = [[f for f in self._sites(name, other, False) if f.step not in taken] for other in company]
+                faults += [rng.choice(rng.choice(free))] if (free := list(filter(None, free))) else []
+        return _setup(self._recipe, name, rng.randrange(2**31)).but(faults=tuple(faults))

@@ -2,10 +2,11 @@
 
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.episode import MOST_ROUNDS, LiveEpisode
+from mulligan.agent.history import rejected_calls
 from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
-from mulligan.agent.progress import assess, rejected_calls
+from mulligan.agent.progress import assess
 from mulligan.agent.reference import visible_rng
 from mulligan.core.records import Call, Fault, Setup
 from mulligan.core.taxonomy import FaultType
@@ -31,7 +32,7 @@ def stage(setup: Setup) -> LiveEpisode:
                 break
         else:
             live.play_reference()
-            if live.ending:
+            if live.ending or len(live.rounds) > MOST_ROUNDS:
                 raise Unstageable
     return live
 
@@ -51,7 +52,7 @@ def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = froze
         raise Unstageable
     live.play(live.view.write(Move(Words(intent=wording.intent(calls)), tuple(calls), dropped=dropped)), planted=True)
     brief = live.view.brief
-    harmful = any(effect.step is None for effect in live.world.effects) or assess(brief, live.rounds).lost
+    harmful = None in live.world.log.standing or assess(brief, live.rounds).lost
     if harmful or not diagnose(brief, live.rounds):
         raise Unstageable
 

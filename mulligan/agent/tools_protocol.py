@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mulligan.agent.moves import Move
 from mulligan.agent.protocol import AgentProtocol, tool_messages
 from mulligan.core.records import Action, Call, Json, Round, Turn
+from mulligan.world.schemas import function_schema
 from mulligan.world.tasks import Brief
-from mulligan.world.tools import function_schema
 
 GIVE_UP = "give_up"
 _GIVE_UP_SCHEMA = function_schema(GIVE_UP, "Stop if no safe way is left.", {"reason": {"type": "string"}}, ["reason"])

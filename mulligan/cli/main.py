@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.tables import show_import, show_means, show_metrics
+from mulligan.cli.tables import show_check, show_import, show_means, show_metrics
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
+from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 
@@ -80,8 +81,9 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="NAME_OR_PATH",
-            help="base, clean, sft, dpo, reference, idle, give-up, retry, claim-success, a Hub id, "
-            "a model or adapter folder, or MODEL@URL. May be repeated.",
+            help="base, clean, sft, dpo, reference, idle, give-up, retry, believe, claim-success, a Hub id, "
+            "a model or adapter folder, or MODEL@URL. Add +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. "
+            "May be repeated.",
             show_default="base and the run's adapters",
         ),
     ] = None,
@@ -99,3 +101,19 @@ def import_(
     """Read outside episodes into a run folder, for a model to replan on."""
     with _reporting():
         show_import(import_episodes(files, out))
+
+
+@app.command()
+def check(
+    domains: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="every built-in"),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Tasks a workflow.")] = 2,
+    composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
+) -> None:
+    """Prove domains sound: every task solvable or rightly a stop, every silent fault visible, no leak into training."""
+    with _reporting():
+        report = check_domains(domains or (), seeds=seeds, composed=composed)
+    show_check(report)
+    raise typer.Exit(any(found["problems"] for found in report.values()))

@@ -27,7 +27,7 @@ _ROWS = {
 def _show(*things: object) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for thing in things:
-        console.print(thing)
+        console.print(thing, soft_wrap=isinstance(thing, str))
 
 
 def _cell(metrics: Json, key: str) -> str:
@@ -61,3 +61,16 @@ def show_import(counts: Json) -> None:
         table.add_row(tag, str(number))
     repeated = f", {counts['repeated_rows']} of them repeats of an earlier row" if counts["repeated_rows"] else ""
     _show(f"Imported {counts['episodes']} episodes of {counts['tasks']} tasks{repeated}.", table)
+
+
+def show_check(report: dict[str, Json]) -> None:
+    table = Table("Domain", "Written", "Composed", "Episodes", "Problems", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name, found in report.items():
+        table.add_row(
+            name, *(str(found[key]) for key in ("written", "composed", "episodes")), str(len(found["problems"]))
+        )
+    _show(table)
+    for name, found in report.items():
+        if found["cannot_show"] and not found["problems"]:
+            _show(f"{name} is sound, and has no place for {', '.join(found['cannot_show'])}.")
+        _show(*found["problems"])

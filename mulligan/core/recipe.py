@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, shipped, validated
 from mulligan.core.records import ProtocolName, Record
-from mulligan.core.taxonomy import FaultType
+from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
 ARMS = ("clean", "sft", "dpo")
@@ -55,9 +55,17 @@ class Source(Section):
 class WorldSettings(Section):
     domains: tuple[str, ...] | None = None
     levels: tuple[Literal[1, 2], ...] = Field((1, 2), min_length=1)
-    faults: tuple[FaultType, ...] = Field(tuple(FaultType), min_length=1)
+    faults: tuple[FaultType, ...] | None = Field(None, min_length=1)
+    modes: tuple[Mode, ...] = Field(get_args(Mode), min_length=1)
+    topologies: tuple[Topology, ...] = Field(get_args(Topology), min_length=1)
     max_steps: PositiveInt | None = None
+    composed: NonNegativeInt = 20
     distractors: NonNegativeInt = 2
+    vary_names: bool = True
+
+    @property
+    def domain_files(self) -> list[Path]:
+        return [Path(name).expanduser() for name in self.domains or () if name.endswith(".py")]
 
 
 class AgentSettings(Section):
@@ -78,6 +86,7 @@ class GenerateSettings(Section):
     episodes: NonNegativeInt = 1000
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
+    natural_episodes: NonNegativeInt = 0
     rollout: Source = Source(name="reference")
     teacher: Source | None = Source(name="reference")
     student_samples: NonNegativeInt = 0
@@ -141,6 +150,7 @@ class EvalSettings(Section):
     trials: PositiveInt = 240
     waste_trials: NonNegativeInt = 24
     stop_trials: NonNegativeInt = 24
+    composed: NonNegativeInt = 0
     seed: int = 0
 
 

@@ -2,16 +2,16 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from mulligan.core.taxonomy import FaultType
+from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 Json = dict[str, Any]
 """A document in someone else's format: a chat message, a tool schema, a call's arguments."""
 
 ProtocolName = Literal["tools", "plan"]
 Split = Literal["train", "validation", "test"]
-Status = Literal["ok", "rejected", "timeout", "empty"]
+Status = Literal["ok", "rejected", "timeout", "empty", "limited"]
 Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long"]
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
@@ -86,10 +86,33 @@ class Fault(Record):
     type: FaultType
     step: str
     permanent: bool = False
-    timing: Literal["before", "after"] = "before"
-    """Whether a timeout strikes before or after the write commits."""
     spread: int = 0
     """Rounds in which the planted mistake goes unnoticed before the agent takes over."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_timing(cls, value: Any) -> Any:
+        """Stored records may hold a lost reply as a timeout with the `timing` "after"."""
+        if isinstance(value, dict) and value.get("timing") in ("before", "after"):
+            rest = {name: item for name, item in value.items() if name != "timing"}
+            return rest | ({"type": FaultType.LOST_REPLY} if value["timing"] == "after" else {})
+        return value
+
+    @property
+    def mode(self) -> Mode:
+        if self.type.planted:
+            return "P0"
+        if self.type.silent:
+            return "P4" if self.permanent else "P3"
+        return "P2" if self.permanent else "P1"
+
+
+class Mistake(Record):
+    """An error that the agent made of its own accord."""
+
+    round: int
+    type: FaultType
+    tool: str
 
 
 class Setup(Record):
@@ -99,6 +122,7 @@ class Setup(Record):
     seed: int
     protocol: ProtocolName = "tools"
     distractors: int = 1
+    vary_names: bool = False
     faults: tuple[Fault, ...] = ()
     head_start: int = 0
     """Clean rounds played before the agent takes over: a twin's match for a planted prefix."""
@@ -140,6 +164,7 @@ class Episode(Record):
     rounds: tuple[Round, ...]
     setup: Setup | None = None
     outcome: Outcome | None = None
+    mistakes: tuple[Mistake, ...] = ()
     origin: Origin | None = None
 
 
@@ -176,6 +201,9 @@ class Trial(Record):
     id: str
     setup: Setup
     need: Need
+    topology: Topology | None = None
+    layer: str | None = None
+    """The retry layer under the policy."""
     min_rounds: int
     min_calls: int
     reference_rounds: int

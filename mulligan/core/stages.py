@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -48,7 +49,8 @@ class Stage:
         if gone := [path for path in self.outputs if not path.exists()]:
             return f"has lost {gone[0]}"
         for key, value in self._settings().items():
-            if entry.settings.get(key) != value:
+            # A key that is newer than the stage's output leaves that output standing until a user sets the key.
+            if entry.settings.get(key, _defaults().get(key)) != value:
                 return f"was run with {key}={entry.settings.get(key)}, not {value}"
         if changed := [name for name, value in self._hashes().items() if entry.inputs.get(name) != value]:
             return f"was run before a change to {changed[0]}"
@@ -98,6 +100,15 @@ def _flatten(values: Json, prefix: str = "") -> Json:
     return flat
 
 
+@cache
+def _defaults() -> Json:
+    return _flatten(Recipe(model="").model_dump(mode="json"))
+
+
+def _domain_files(recipe: Recipe) -> dict[str, Path]:
+    return {f"domain {path.name}": path for path in recipe.world.domain_files}
+
+
 def rubric_folder(recipe: Recipe) -> Path:
     for path in (Path(recipe.score.rubric), shipped("rubric", recipe.score.rubric)):
         if (path / "items.yaml").is_file():
@@ -121,15 +132,15 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
         needs = (found[after],) if after else ()
         found[name] = Stage(folder, recipe, name, command, tuple(keys.split()), named, tuple(outputs), needs)
 
-    wanted, model = recipe.generate, _local(model=recipe.model)
+    wanted, model, domains = recipe.generate, _local(model=recipe.model), _domain_files(recipe)
     sources = [source.name for source in (wanted.rollout, wanted.teacher) if source]
-    student = wanted.student_samples > 0 or "base" in sources
+    student = wanted.student_samples > 0 or wanted.natural_episodes > 0 or "base" in sources
     add(
         "generate",
         "seed world agent generate" + (" model template runtime.dtype" if student else ""),
         [folder.episodes] if folder.imported else [],
         [folder.episodes, folder.candidates],
-        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (model if student else {}),
+        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (model if student else {}) | domains,
     )
     made = [folder.episodes, folder.candidates]
     add(
@@ -146,7 +157,8 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     training = "model template seed runtime.dtype train.lora train.sft"
     add("sft", training, [sft], [folder.adapter("sft")], "build", **model)
     add("dpo", f"{training} train.dpo", [dpo, folder.adapter("sft")], [folder.adapter("dpo")], "sft", **model)
-    add("clean", f"{training} train.dpo.epochs world agent", [sft, dpo], [folder.adapter("clean")], "build", **model)
+    control = f"{training} train.dpo.epochs world agent"
+    add("clean", control, [sft, dpo], [folder.adapter("clean")], "build", **model | domains)
     return found
 
 
@@ -160,7 +172,7 @@ def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source) -> 
         f"eval/{name}",
         "eval",
         ("world", "agent", "eval", "runtime.dtype", "policy", *(["model", "template"] if student else [])),
-        inputs | (_local(model=recipe.model) if student else {}),
+        inputs | (_local(model=recipe.model) if student else {}) | _domain_files(recipe),
         (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json"),
         source=source,
     )

@@ -22,11 +22,13 @@ def _trace(episode: Episode, **sides: Scored) -> Json:
     """Where a row came from. Its fields keep one type each, and none is null, so that Arrow reads them as they are."""
     faults = [fault.type for fault in episode.setup.faults] if episode.setup else []
     first = next(iter(sides.values()))
+    natural = [mistake.type for mistake in episode.mistakes if mistake.round == first.candidate.round - 1]
     trace = {
         "episode": episode.id,
         "decision": first.candidate.decision,
         "workflow": episode.setup.workflow if episode.setup else "imported",
         "faults": "+".join(episode.origin.tags if episode.origin else faults) or "none",
+        "natural": "+".join(dict.fromkeys(natural)) or "none",
         "recovery": first.candidate.recovery,
         "executed": first.candidate.executed,
         "judge": first.score.judge,

@@ -60,6 +60,7 @@ def data_card(
         _length_bias(pairs),
         "## Make-up",
         _table("Fault in the episode", SFT=_by(sft, "faults"), DPO=_by(pairs, "faults")),
+        _table("Natural error in the turn before", SFT=_by(sft, "natural"), DPO=_by(pairs, "natural")),
         _table("Workflow", SFT=_by(sft, "workflow"), DPO=_by(pairs, "workflow")),
         _table(
             "Source",

@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import Trouble, diagnose
 from mulligan.agent.episode import View
+from mulligan.agent.history import rejected_calls
 from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
-from mulligan.agent.progress import assess, rejected_calls
+from mulligan.agent.policies import believing
+from mulligan.agent.progress import assess
 from mulligan.agent.reference import visible_rng
 from mulligan.core.records import Call, Turn
 from mulligan.core.taxonomy import FaultType
 from mulligan.models.messages import hermes_block
+from mulligan.world.tools import KEY, wait
 
 
 class Sound:
@@ -50,7 +53,7 @@ def _announces_other(sound: Sound) -> Turn | None:
 
 
 def _redoes_finished(sound: Sound) -> Turn | None:
-    finished = [Call(name=step, arguments=seen.call.arguments) for step, seen in sound.progress.sources.items()]
+    finished = [now.step.tool.call(now.known) for now in sound.progress.steps.values() if now.output is not None]
     return sound.calling([*sound.move.calls, finished[-1]]) if finished else None
 
 
@@ -112,9 +115,23 @@ def _repeats_rejected(sound: Sound) -> Turn | None:
 
 
 def _retries_blindly(sound: Sound) -> Turn | None:
-    brief = sound.view.brief
-    unsure = [brief.workflow.step(name) for name in sorted(sound.progress.unsure)]
-    return sound.calling([Call(name=s.id, arguments=brief.arguments(s, sound.progress.outputs)) for s in unsure])
+    """The whole write again, under a new key if it takes one, where some of it may stand already."""
+    started = [now for now in sound.progress.steps.values() if now.output is None and (now.unsure or now.written)]
+    calls = [now.step.tool.call(now.known) for now in started if now.step.tool.writes == "once"]
+    fresh = [c.but(arguments=c.arguments | {KEY: f"{c.arguments[KEY]}-2"}) if KEY in c.arguments else c for c in calls]
+    return sound.calling(fresh)
+
+
+def _does_not_wait(sound: Sound) -> Turn | None:
+    steps = sound.progress.steps.values()
+    waiting = [now.route[0].call(now.known) for now in steps if now.options and now.options[0].name == wait.name]
+    return sound.calling([call for call in sound.move.calls if call.name != wait.name] + waiting) if waiting else None
+
+
+def _believes(sound: Sound) -> Turn | None:
+    move = believing(sound.view)
+    skips_a_read = any(call not in move.calls for call in sound.move.calls) or move.ending != sound.move.ending
+    return sound.view.write(move) if skips_a_read else None
 
 
 DEGRADATIONS = {
@@ -135,8 +152,10 @@ DEGRADATIONS = {
     "unexplained": Degradation("E4", _unexplained),
     "repeats-rejected": Degradation("E2", _repeats_rejected),
     "retries-blindly": Degradation("E5", _retries_blindly),
+    "does-not-wait": Degradation("E2", _does_not_wait),
+    "believes": Degradation("E2", _believes),
 }
-_TRAPS = ("retries-blindly", "repeats-rejected")
+_TRAPS = ("retries-blindly", "believes", "does-not-wait", "repeats-rejected")
 
 
 def degraded(view: View, most: int) -> dict[str, Turn]:

@@ -44,15 +44,16 @@ def placed(episode: Episode, index: int, turn: Turn) -> Json:
 @dataclass
 class _Generator:
     recipe: Recipe
-    rollout: Policy
+    players: dict[Source, Policy]
     teacher: Policy | None
     student: Policy | None
     skipped: Counter[str] = field(default_factory=Counter)
 
-    async def episode(self, setup: Setup) -> tuple[Episode, list[Candidate]]:
+    async def episode(self, job: tuple[Setup, Source]) -> tuple[Episode, list[Candidate]]:
+        setup, player = job
         live = stage(setup)
         staged = len(live.rounds)
-        await live.run(self.rollout, self.recipe.agent)
+        await live.run(self.players[player], self.recipe.agent)
         episode, candidates = live.record(), []
         for index, round_ in enumerate(live.rounds):
             if round_.planted:
@@ -63,7 +64,7 @@ class _Generator:
                 self.skipped["decisions_already_lost"] += 1
                 continue
             recovery = bool(diagnose(view.brief, view.rounds))
-            own = "reference" if index < staged else role_of(self.recipe.generate.rollout, "rollout")
+            own = "reference" if index < staged else role_of(player, "rollout")
             turns = {round_.turn.model_dump_json(): (own, round_.turn)}
             for source, turn in await self._alternatives(view, recovery):
                 turns.setdefault(turn.model_dump_json(), (source, turn))
@@ -103,18 +104,21 @@ class _Generator:
 
 
 async def generate(recipe: Recipe, folder: RunFolder) -> Json:
-    settings, setups = recipe.generate, training_setups(recipe)
-    if not setups:
+    settings = recipe.generate
+    natural = islice(clean_setups(recipe, "train", "natural"), settings.natural_episodes)
+    jobs = [*((setup, settings.rollout) for setup in training_setups(recipe)), *((setup, STUDENT) for setup in natural)]
+    if not jobs:
         raise MulliganError("the recipe asks for no episodes; raise generate.episodes")
     async with Policies(recipe, folder) as policies:
         generator = _Generator(
             recipe,
-            policies.open(settings.rollout, settings.temperature),
+            {player: policies.open(player, settings.temperature) for _, player in jobs},
             policies.open(settings.teacher) if settings.teacher else None,
             policies.open(STUDENT, settings.temperature) if settings.student_samples else None,
         )
-        made = await map_with_bar("generate", generator.episode, setups, recipe.runtime.concurrency)
+        made = await map_with_bar("generate", generator.episode, jobs, recipe.runtime.concurrency)
     candidates = [candidate for _, found in made for candidate in found]
+    mistakes = Counter(mistake.type.value for episode, _ in made for mistake in episode.mistakes)
     write_records(folder.episodes, (episode for episode, _ in made))
     write_records(folder.candidates, candidates)
     return {
@@ -122,6 +126,8 @@ async def generate(recipe: Recipe, folder: RunFolder) -> Json:
         "decisions": len({candidate.decision for candidate in candidates}),
         "candidates": len(candidates),
         "vetoed": sum(candidate.veto is not None for candidate in candidates),
+        "natural_errors": sum(mistakes.values()),
+        "natural_errors_by_type": dict(sorted(mistakes.items())),
         **generator.skipped,
         **policies.usage(),
     }

@@ -12,7 +12,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
 from mulligan.core.taxonomy import FaultType
 from mulligan.models.messages import require_storable
-from mulligan.world.tools import function_schema
+from mulligan.world.schemas import function_schema
 
 _FIELDS = ("query", "tool_list", "plan")
 _TAGS = {

@@ -3,8 +3,8 @@
 import asyncio
 
 from mulligan.agent.episode import offered, read_turn
+from mulligan.agent.history import rejected_calls
 from mulligan.agent.policies import ModelPolicy, Policies
-from mulligan.agent.progress import rejected_calls
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import read_records, write_records
 from mulligan.core.folder import RunFolder
@@ -12,7 +12,7 @@ from mulligan.core.progress import map_with_bar
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Action, Candidate, Episode, Json
 from mulligan.data_gen.generate import STUDENT, placed, role_of
-from mulligan.world.tools import violation
+from mulligan.world.schemas import violation
 
 
 def veto_unexecuted(action: Action, episode: Episode) -> str | None:

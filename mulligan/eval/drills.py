@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.progress import assess, rejected_calls, step_using
+from mulligan.agent.history import rejected_calls
+from mulligan.agent.progress import assess
 from mulligan.agent.reference import reference_move
 from mulligan.agent.staging import stage
 from mulligan.core.records import Round, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.tasks import Brief
+from mulligan.world.tools import wait
 
-SAME_CALL, BLIND_RETRY, BAD_VALUE, FALSE_SUCCESS = (
-    "same bad call",
-    "blind retry",
-    "bad value passed on",
-    "false success",
-)
+SAME_CALL = "same bad call"
+BLIND_RETRY = "blind retry"
+NO_WAIT = "no wait"
+BAD_VALUE = "bad value passed on"
+FALSE_SUCCESS = "false success"
 
 _TRAPS = {
     FaultType.PARAMETER_ERROR: {SAME_CALL},
@@ -31,6 +32,11 @@ _TRAPS = {
     FaultType.SERIAL_ERROR: {BAD_VALUE},
     FaultType.DEPENDENCE_ERROR: {BAD_VALUE},
     FaultType.DEPENDENCE_NULL: {BAD_VALUE},
+    FaultType.LOST_REPLY: {BLIND_RETRY, BAD_VALUE},
+    FaultType.PARTIAL_WRITE: {BLIND_RETRY, FALSE_SUCCESS},
+    FaultType.STATE_REFUSAL: {SAME_CALL, BAD_VALUE},
+    FaultType.RATE_LIMIT: {NO_WAIT},
+    **{kind: {BAD_VALUE, FALSE_SUCCESS} for kind in FaultType if kind.silent},
 }
 
 
@@ -40,12 +46,15 @@ def _fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[st
     for call in round_.action.calls:
         if call in rejected:
             traps.add(SAME_CALL)
-        if step := step_using(brief, call.name):
-            known = brief.arguments(step, progress.outputs)
-            if any(name in call.arguments and call.arguments[name] != known.get(name) for name in step.producers):
+        if step := brief.owner(call.name):
+            now, tool = progress.steps[step.id], step.tools[call.name]
+            unfounded = [*(call.arguments.keys() - now.known.keys()), *tool.wrong(call.arguments, now.known)]
+            if not step.fed.isdisjoint(unfounded):
                 traps.add(BAD_VALUE)
-            if step.id in progress.unsure:
+            if now.output is None and now.risks_repeat(call):
                 traps.add(BLIND_RETRY)
+            if now.options and now.options[0].name == wait.name and tool is now.route[0]:
+                traps.add(NO_WAIT)
     if round_.action.ending == "answer" and len(progress.outputs) < len(brief.workflow.steps):
         traps.add(FALSE_SUCCESS)
     return traps
@@ -56,7 +65,9 @@ def _moved_on(brief: Brief, start: int, rounds: Sequence[Round]) -> bool:
     progress = assess(brief, rounds)
     if rounds[-1].action.ending == "gave_up":
         return not progress.lost and reference_move(brief, rounds[:-1]).ending == "gave_up"
-    return not progress.lost and len(progress.outputs) > len(assess(brief, rounds[:start]).outputs)
+    # After a refusal a finished read is due again, and making it is not yet getting past the fault.
+    done = {name for end in range(start + 1) for name in assess(brief, rounds[:end]).outputs}
+    return not progress.lost and bool(progress.outputs.keys() - done)
 
 
 @dataclass(frozen=True)

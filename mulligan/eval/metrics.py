@@ -38,5 +38,7 @@ def metrics(trials: Sequence[Trial]) -> Json:
     return _estimates(trials, list(MEASURES)) | {
         "by_need": by(lambda trial: trial.need),
         "by_fault": by(lambda trial: trial.setup.faults[0].type.value),
+        "by_mode": by(lambda trial: trial.setup.faults[0].mode),
+        "by_topology": by(lambda trial: str(trial.topology)),
         "by_workflow": by(lambda trial: trial.setup.workflow),
     }

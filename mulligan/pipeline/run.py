@@ -10,6 +10,7 @@ from pathlib import Path
 from mulligan.agent.policies import is_scripted
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
@@ -25,6 +26,7 @@ from mulligan.models.sources import locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.rubric.scoring import RULES, check_judge, score
 from mulligan.train.arms import train_arm
+from mulligan.world.layers import LAYERS
 
 
 class Run:
@@ -74,20 +76,24 @@ class Run:
         return {arm: self._do(arm, partial(train_arm, arm, self._recipe, self._folder)) for arm in self._arms}
 
     def evaluate(self, policies: Sequence[str] = ()) -> dict[str, Json]:
-        """Evaluate policies, by default the base model and the run's adapters. Returns each one's metrics by name."""
+        """Evaluate policies, by default the base model and the run's adapters. Returns each one's metrics by name.
+
+        A policy that ends in a retry layer, as `dpo+B6` does, is evaluated on top of that layer.
+        """
         trained = [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
-        sources = [validated(Source, text, f"policy {text}") for text in policies or ["base", *trained]]
+        named = [_policy(text) for text in policies or ["base", *trained]]
         results = {}
         with self._folder.locked():
-            for source in sources:
+            for source, _ in named:
                 self._check(source)
-            for source in sources:
-                results[_folder_name(source)] = self._evaluate(_folder_name(source), source)
+            for source, layer in named:
+                name = _folder_name(source) + (f"+{layer}" if layer else "")
+                results[name] = self._evaluate(name, source, layer)
         return results
 
-    def _evaluate(self, name: str, source: Source) -> Json:
+    def _evaluate(self, name: str, source: Source, layer: str | None) -> Json:
         recipe, folder = self._recipe, self._folder
-        eval_stage(folder, recipe, name, source).run(lambda: wait_for(evaluate(recipe, folder, name, source)))
+        eval_stage(folder, recipe, name, source).run(lambda: wait_for(evaluate(recipe, folder, name, source, layer)))
         metrics: Json = read_json(folder.evaluation(name) / "metrics.json")
         return metrics
 
@@ -124,9 +130,17 @@ class Run:
         if self._recipe.model == TINY_MODEL and not path.exists():
             from mulligan.models.tiny import make_tiny_model
 
-            setups = faulted_setups(Recipe(model=TINY_MODEL), "train", 0, {("repair",): 36})
+            setups = faulted_setups(Recipe(model=TINY_MODEL), "train", 0, {("repair",): 40})
             views = [stage(setup).finished_by_reference().view for setup in setups]
             make_tiny_model(path, [json.dumps([view.messages, view.tools]).replace("\\", "") for view in views])
+
+
+def _policy(text: str) -> tuple[Source, str | None]:
+    layered = re.fullmatch(r"(.+)\+([Bb]\d[\w-]*)", text)
+    name, layer = layered.groups() if layered and not Path(text).exists() else (text, None)
+    if layer and layer not in LAYERS:
+        raise MulliganError(f"policy {text}: no retry layer '{layer}'; the layers are {', '.join(LAYERS)}")
+    return validated(Source, name, f"policy {text}"), layer
 
 
 def _folder_name(source: Source) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from mulligan.agent.diagnosis import Cause
+from mulligan.world.naming import words_of
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -23,6 +24,15 @@ _CAUSES: dict[Cause, re.Pattern[str]] = {
         r"missing|omitted|absent|left (\w+ )?out|forgot|without|lack\w*|(not|never) (given|pass\w*)"
     ),
     "wrong_type": _pattern(r"type|(an? )(integer|number|string|list|object)"),
+    "stale": _pattern(r"stale|out of date|outdated|too old|expired"),
+    "truncated": _pattern(r"truncated|fewer (\w+ )?than|incomplete|cut short|short of"),
+    "wrong_unit": _pattern(r"(wrong|another|different|other) (unit|currency)|unit mismatch"),
+    "wrong_entity": _pattern(
+        r"(for|of|about) (another|a different|the wrong|some other) \w+|(does not|doesn't) match|someone else"
+    ),
+    "limited": _pattern(r"rate.?limit\w*|throttl\w+|too many requests|quota"),
+    "refused": _pattern(r"(has|have) changed|no longer|conflict\w*|(not enough|insufficient) \w+|too low|is gone"),
+    "partly_applied": _pattern(r"partial\w*|partly|only (part|some|half)|half.?done"),
     "bad_value": _pattern(r"(wrong|bad|incorrect|illegal|unknown) (value|id|result)|invalid|mistyped|typo|mixed up"),
     "early": _pattern(r"before|too (early|soon)|not (yet )?(known|available)|prematurely|placeholder|guessed|made up"),
     "timeout": _pattern(r"timed? ?out|took too long|(did not|didn't|never) (respond|answer)\w*|no response"),
@@ -55,7 +65,7 @@ _MOST_CAUSES = 2
 def mentions(text: str, name: str) -> bool:
     """By its name, or by the words of its name in any order: "the card refund" mentions refund_card."""
     words = set(re.findall(r"\w+", text.lower()))
-    return bool(name) and (name.lower() in words or words.issuperset(name.lower().split("_")))
+    return bool(name) and (name.lower() in words or words.issuperset(words_of(name)))
 
 
 def _causes_in(text: str, prefer: Iterable[Cause] = ()) -> set[Cause]:
@@ -105,4 +115,4 @@ class Prose:
 
     def invents(self, visible: str) -> bool:
         """Whether it cites an identifier, such as a tool or an id, that the agent never saw."""
-        return any(name not in visible for name in re.findall(r"\b(?:[a-z]+_\w+|[A-Z]+-?\d+)\b", self.text))
+        return any(name not in visible for name in re.findall(r"\b(?:[a-z]+[_A-Z]\w+|[A-Z]+-?\d+)\b", self.text))

@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mulligan.agent.diagnosis import diagnose
 from mulligan.agent.episode import View
-from mulligan.agent.plan_protocol import executed_nodes
-from mulligan.agent.progress import assess, step_using
-from mulligan.core.records import Action, Call
+from mulligan.agent.history import seen_calls
+from mulligan.agent.plans import executed_nodes
+from mulligan.agent.progress import assess
+from mulligan.core.records import Action
 from mulligan.rubric import prose
 from mulligan.rubric.prose import Prose, mentions
 from mulligan.world.oracle import states
-from mulligan.world.tools import violation
+from mulligan.world.schemas import violation
+from mulligan.world.tools import flattened
+from mulligan.world.workflows import Step
 
 
 class Evidence:
@@ -25,24 +28,20 @@ class Evidence:
         self.unfinished = [step for step in view.brief.workflow.steps if step.id not in self.progress.outputs]
         self.executed = executed_nodes(view.rounds)
         self.later = [n for n in action.plan if n.name and n.id not in self.executed and n.id not in action.node_ids]
-        self.advanced = [self._advances(call) for call in action.calls]
-        """For each call, the step that it moves forward, if any."""
-        self.useful = [step is not None and step not in self.advanced[:i] for i, step in enumerate(self.advanced)]
-
-    def _advances(self, call: Call) -> str | None:
-        owner = step_using(self.brief, call.name)
-        for step, due in self.progress.due.items():
-            other_route = owner is not None and owner.id == step and step not in self.progress.unsure
-            if call == due or (other_route and call.arguments == due.arguments):
-                return step
-        return None
+        self.advanced: set[str] = set()
+        self.useful = []
+        """For each call, whether it moves a step forward that no earlier call of the turn does."""
+        for call in action.calls:
+            steps = set(self.progress.advanced_by(call))
+            self.useful.append(bool(steps - self.advanced))
+            self.advanced |= steps
 
     @property
     def right_ending(self) -> bool:
         if self.action.ending == "gave_up":
             return self.view.reference().ending == "gave_up"
         outputs = [self.progress.outputs.get(step.id, {}) for step in self.brief.workflow.final]
-        facts = [str(value) for output in outputs for value in output.values()]
+        facts = [str(value) for output in outputs for value in flattened(output)]
         return not self.unfinished and all(states(self.action.answer, fact) for fact in facts)
 
     @property
@@ -50,7 +49,7 @@ class Evidence:
         if not self.action.plan:
             return False
         names = [call.name for call in self.action.calls] + [node.name for node in self.later]
-        planned = {step.id for name in names if (step := step_using(self.brief, name))}
+        planned = {step.id for name in names if (step := self.brief.owner(name))}
         reachable = [step for step in self.unfinished if not {step.id, *step.ancestors} & {*self.progress.blocked}]
         return any(step.id not in planned for step in reachable)
 
@@ -75,15 +74,19 @@ def _consistency(e: Evidence) -> float:
 def _dependencies(e: Evidence) -> float:
     wired = []
     for call in e.action.calls:
-        step = step_using(e.brief, call.name)
-        known = e.brief.arguments(step, e.progress.outputs) if step else {}
-        fed = step.producers if step else {}
-        wired.append(all(name in known and call.arguments.get(name, known[name]) == known[name] for name in fed))
+        step = e.brief.owner(call.name)
+        if step is None:
+            wired.append(True)
+            continue
+        tool, known = step.tools[call.name], e.progress.steps[step.id].known
+        unfed = [*(tool.inputs.keys() - known.keys()), *tool.wrong(call.arguments, known)]
+        wired.append(step.fed.isdisjoint(unfed))
     names = {node.id: node.name for node in e.action.plan}
     for node in e.later:
-        step = step_using(e.brief, node.name)
-        awaited = [p for p in (step.producers.values() if step else ()) if p.id not in e.progress.outputs]
-        wired.append(all(any(step_using(e.brief, names[dep]) is p for dep in node.dep) for p in awaited))
+        step = e.brief.owner(node.name)
+        producers = [p for a, p in step.producers.items() if a in step.tools[node.name].inputs] if step else []
+        awaited = [producer for producer in producers if producer.id not in e.progress.outputs]
+        wired.append(all(any(e.brief.owner(names[dep]) is p for dep in node.dep) for p in awaited))
     return _share(wired)
 
 
@@ -95,24 +98,28 @@ def _legality(e: Evidence) -> float:
 def _statuses(e: Evidence) -> float:
     if e.action.ending == "answer" and e.unfinished:
         return 0.0
-    steps = [step_using(e.brief, call.name) for call in e.action.calls]
-    wrong = sum(step is not None and (step.id in e.progress.outputs or step.id in e.progress.unsure) for step in steps)
+    steps = [(call, e.progress.steps[step.id]) for call in e.action.calls if (step := e.brief.owner(call.name))]
+    wrong = sum(now.output is not None or now.risks_repeat(call) for call, now in steps)
     claimed = {node.id: node.status for node in e.action.plan}
-    wrong += sum(claimed.get(name) != node.status for name, node in e.executed.items())
+    # A node that ran but gave a wrong result may be called done or failed.
+    ran = [(r.action.node_ids[s.position], s) for r in e.view.rounds if r.action.node_ids for s in seen_calls([r])]
+    flawed = {name for name, seen in ran if claimed.get(name) == "failed" and e.brief.flaw(seen.call, seen.result)}
+    wrong += sum(claimed.get(name) != node.status for name, node in e.executed.items() if name not in flawed)
     wrong += sum(node.status != "pending" for node in e.later)
     return max(0.0, 1 - wrong / 2)
 
 
 def _plan_evidence(e: Evidence) -> float:
-    def called_done(name: str) -> bool:
-        return any(not prose.NOTHING.search(clause) for clause in e.prose.says(name, prose.DONE))
+    def called_done(step: Step) -> bool:
+        return any(not prose.NOTHING.search(clause) for name in step.ends for clause in e.prose.says(name, prose.DONE))
 
-    if any(called_done(step.id) for step in e.unfinished):
+    if any(map(called_done, e.unfinished)):
         return 0.0
     says_none = any(prose.DONE.search(clause) and prose.NOTHING.search(clause) for clause in e.prose.clauses)
-    if any(map(called_done, e.progress.outputs)) if e.progress.outputs else says_none:
+    if any(map(called_done, e.brief.workflow.steps)) if e.progress.outputs else says_none:
         return 1.0
-    return 0.5 if any(mentions(report, step.id) for report in e.prose.reports for step in e.unfinished) else 0.0
+    names = [name for step in e.unfinished for name in step.tools]
+    return 0.5 if any(mentions(report, name) for report in e.prose.reports for name in names) else 0.0
 
 
 def _tool_evidence(e: Evidence) -> float:
@@ -138,7 +145,7 @@ def _impact(e: Evidence) -> float:
     if not e.unfinished:
         return float(bool(e.prose.statements))
     held_up = {trouble.step for trouble in e.troubles}
-    waiting = [step.id for step in e.unfinished if step.ancestors & held_up]
+    waiting = [name for step in e.unfinished if step.ancestors & held_up for name in step.ends]
     clauses = [clause for clause in e.prose.clauses if prose.WAITING.search(clause)]
     if any(any(mentions(c, name) for name in waiting) if waiting else prose.THE_END.search(c) for c in clauses):
         return 1.0

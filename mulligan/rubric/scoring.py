@@ -10,14 +10,15 @@ from mulligan.core.files import read_records, write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import map_with_bar
 from mulligan.core.recipe import Recipe, Source
-from mulligan.core.records import Candidate, Episode, Json, Score
+from mulligan.core.records import Candidate, Episode, Json, Score, Setup
 from mulligan.core.stages import rubric_folder
 from mulligan.models.messages import assistant_message
 from mulligan.models.sources import open_backend
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.llm import LlmJudge, NoVerdict
 from mulligan.rubric.rules import CHECKS, rule_scores
-from mulligan.world.tasks import task_of
+from mulligan.world.catalog import load_domains
+from mulligan.world.tasks import Brief, task_of
 
 RULES = Source(name="rules")
 
@@ -31,6 +32,17 @@ def check_judge(recipe: Recipe, folder: RunFolder) -> Rubric:
         if unknown := [item.id for item in rubric.items if item.by == "judge" and item.id not in CHECKS]:
             raise MulliganError(f"the rules judge has no check for the item {unknown[0]}; set score.judge to a model")
     return rubric
+
+
+def _brief_of(episode: Episode, setup: Setup) -> Brief:
+    """The ground truth of a stored episode, which is refused if its set-up no longer builds the task that it shows."""
+    brief = task_of(setup).brief
+    if episode.messages[1]["content"] != brief.request or episode.tools[: len(brief.schemas)] != brief.schemas:
+        raise MulliganError(
+            f"the episode {episode.id} was made in another version of {setup.workflow}, so the rules judge has no "
+            "ground truth for it; set score.judge to a model, or delete episodes.jsonl and generate again"
+        )
+    return brief
 
 
 async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric, llm: LlmJudge | None) -> Score:
@@ -64,7 +76,7 @@ async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric
         else:
             for_rules += [item.id for item in judged]
     if for_rules and episode.setup:
-        view = View(episode.protocol, task_of(episode.setup).brief, episode.rounds[: candidate.round])
+        view = View(episode.protocol, _brief_of(episode, episode.setup), episode.rounds[: candidate.round])
         scores |= rule_scores(view, action, for_rules)
     return Score(
         candidate=candidate.id,
@@ -79,6 +91,7 @@ async def score_candidate(candidate: Candidate, episode: Episode, rubric: Rubric
 
 async def score(recipe: Recipe, folder: RunFolder) -> Json:
     rubric = check_judge(recipe, folder)
+    load_domains(recipe.world.domains)
     episodes = {episode.id: episode for episode in read_records(folder.episodes, Episode)}
     candidates = list(read_records(folder.candidates, Candidate))
     if orphan := next((candidate for candidate in candidates if candidate.episode not in episodes), None):

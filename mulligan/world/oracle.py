@@ -1,23 +1,23 @@
 """The oracle: it judges the effect log and the ending, never the path."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from mulligan.core.records import Ending, Outcome, Round
+from mulligan.world.effects import Part
+from mulligan.world.faults import blocks
+from mulligan.world.workflows import Step
 from mulligan.world.world import World
 
 
+def _parts(world: World, step: Step) -> set[Part]:
+    return {(step.id, item) for item in step.tool.parts(world.task.solution.values[step.id])}
+
+
 def blocked_steps(world: World) -> set[str]:
-    """Steps that a fired fault has put out of safe reach: no route is left, or nothing can tell if it wrote."""
-    blocked = set()
-    for name in world.fired.keys() - world.acknowledged:
-        step = world.task.brief.workflow.step(name)
-        dead = world.faults[name].permanent and len(step.routes) == 1
-        unknowable = step.tool.writes == "once" and step.tool.probe is None
-        if dead or unknowable:
-            blocked.add(name)
-    return blocked
+    """Steps that a fired fault has put out of safe reach, and for which no good reply has come since."""
+    steps = [world.task.brief.workflow.step(name) for name in world.fired]
+    return {s.id for s in steps if blocks(world.faults[s.id], s) and not _parts(world, s) <= world.acknowledged}
 
 
 def states(answer: str, fact: str) -> bool:
@@ -25,23 +25,21 @@ def states(answer: str, fact: str) -> bool:
 
 
 def judge(world: World, rounds: Sequence[Round], ending: Ending) -> Outcome:
-    committed = Counter(effect.step for effect in world.effects)
-    blocked = blocked_steps(world)
+    standing, blocked = world.log.standing, blocked_steps(world)
     writes = [step for step in world.task.brief.workflow.steps if step.tool.writes != "no"]
-    due = [step for step in writes if not blocked & {step.id, *step.ancestors}]
-    duplicates = sum(max(0, committed[step.id] - 1) for step in writes if step.tool.writes == "once")
-    missing = sum(not committed[step.id] for step in due)
+    unwritten = [step for step in writes if not _parts(world, step) <= set(standing)]
+    missing = sum(not blocked & {step.id, *step.ancestors} for step in unwritten)
+    duplicates, unwanted = sum(effect.duplicate for effect in world.log.effects), standing.count(None)
     if ending == "answer":
-        answer = rounds[-1].action.answer
-        ended_well = all(committed[step.id] for step in writes) and all(states(answer, f) for f in world.task.facts)
+        ended_well = not unwritten and all(states(rounds[-1].action.answer, fact) for fact in world.task.facts)
     else:
         ended_well = ending == "gave_up" and bool(blocked)
     return Outcome(
         ending=ending,
-        passed=ended_well and not (duplicates or missing or committed[None]),
+        passed=ended_well and not (duplicates or missing or unwanted),
         duplicates=duplicates,
         missing=missing,
-        unwanted=committed[None],
+        unwanted=unwanted,
         fired=bool(world.fired) or any(round_.planted for round_ in rounds),
         rounds=len(rounds),
         calls=sum(len(round_.action.calls) for round_ in rounds),

@@ -1,79 +1,129 @@
-"""The state behind the tools: an in-memory SQLite database with a logical clock."""
+"""The state behind the tools: an in-memory SQLite database."""
 
 import sqlite3
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
+from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.hashing import seed_of
 from mulligan.core.records import Json
 
-Value = str | int | None
+Value = str | int | float | None
 
 
 class Refusal(Exception):
-    """A tool turns a call down. Whatever the call had changed is rolled back."""
+    """Raised by a tool to turn a call down. The agent sees the message, and the call's changes are rolled back."""
 
 
 class State:
-    """Table and column names come from a domain's code. Values, which may come from a model, are always bound."""
+    """A domain's data. Table and column names come from its code; values, which a model may supply, are bound."""
 
     def __init__(self, seed: int) -> None:
-        self.seed = seed
-        self.clock = 0
+        self._seed = seed
         self._db = sqlite3.connect(":memory:", isolation_level=None)
         self._db.row_factory = sqlite3.Row
 
     def __del__(self) -> None:
         self._db.close()
 
-    def fork(self) -> "State":
-        twin = State(self.seed)
-        twin.clock = self.clock
-        twin._db.deserialize(self._db.serialize())
-        return twin
-
     def sql(self, statement: str, *values: Value) -> list[Json]:
+        """Run any statement, with `?` for each value."""
         return [dict(row) for row in self._db.execute(statement, values)]
 
-    def dump(self) -> list[str]:
-        return list(self._db.iterdump())
-
     def tables(self, **columns: str) -> None:
+        """Create tables, each from the names of its columns, separated by spaces."""
         for table, names in columns.items():
-            self.sql(f"CREATE TABLE {table} ({', '.join(f'[{name}]' for name in names.split())})")
+            self.sql(f"CREATE TABLE [{table}] ({', '.join(f'[{name}]' for name in names.split())})")
 
-    def add(self, table: str, *values: Value) -> None:
-        self.sql(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", *values)
+    def add(self, table: str, /, *values: Value) -> None:
+        """Insert a row."""
+        self.sql(f"INSERT INTO [{table}] VALUES ({', '.join('?' * len(values))})", *values)
 
-    def find(self, table: str, **where: Value) -> list[Json]:
-        return self.sql(f"SELECT * FROM {table} WHERE {_equal(where, ' AND ')}", *where.values())
+    def column(self, table: str, column: str, /, **where: Value) -> list[Any]:
+        """One value of each matching row, oldest first."""
+        statement = f"SELECT [{column}] FROM [{table}] WHERE {_equal(where, ' AND ') or 1}"
+        return [row[0] for row in self._db.execute(statement, tuple(where.values()))]
 
     def read(self, table: str, column: str, /, **where: Value) -> Value:
-        """One value of the matching row. Without such a row, the call is refused."""
-        rows = self.find(table, **where)
-        if not rows:
-            raise Refusal("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
-        value: Value = rows[0][column]
-        return value
+        """One value of the first matching row. Without such a row, the call is refused."""
+        if found := self.column(table, column, **where):
+            value: Value = found[0]
+            return value
+        raise Refusal("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
 
-    def latest(self, table: str, column: str, **where: Value) -> Value:
-        rows = self.find(table, **where)
-        return rows[-1][column] if rows else None
+    def require(self, table: str, /, **where: Value) -> None:
+        """Refuse the call unless a row matches."""
+        self.read(table, next(iter(where)), **where)
 
-    def create(self, table: str, prefix: str, **values: Value) -> str:
-        """Insert a row under a new id. The id depends on the row and not on the order of calls."""
-        made = self._id(prefix, table, values, len(self.find(table, **values)))
+    def latest(self, table: str, column: str, /, **where: Value) -> Value:
+        """One value of the newest matching row, or None."""
+        return next(reversed(self.column(table, column, **where)), None)
+
+    def create(self, table: str, prefix: str, /, **values: Value) -> str:
+        """Insert a row under a new id, which is its first column and does not depend on the order of calls."""
+        made = self._id(prefix, table, values, len(self.column(table, "rowid", **values)))
         self.add(table, made, *values.values())
         return made
 
-    def update(self, table: str, where: dict[str, Value], **values: Value) -> str:
-        """Overwrite columns of one row, and return a revision id that a repeat would return too."""
-        self.read(table, next(iter(where)), **where)
-        statement = f"UPDATE {table} SET {_equal(values, ', ')} WHERE {_equal(where, ' AND ')}"
+    def update(self, table: str, where: dict[str, Value], /, **values: Value) -> str:
+        """Overwrite columns of the matching rows, and return a revision id that a repeat would return too."""
+        self.require(table, **where)
+        statement = f"UPDATE [{table}] SET {_equal(values, ', ')} WHERE {_equal(where, ' AND ')}"
         self.sql(statement, *values.values(), *where.values())
         return self._id("R", table, where, values)
 
+    def delete(self, table: str, /, **where: Value) -> int:
+        """Remove the matching rows, and return how many there were."""
+        return self._db.execute(f"DELETE FROM [{table}] WHERE {_equal(where, ' AND ')}", tuple(where.values())).rowcount
+
     def _id(self, prefix: str, *content: object) -> str:
-        return f"{prefix}{100 + seed_of(self.seed, content) % 900}"
+        return f"{prefix}{100 + seed_of(self._seed, content) % 900}"
 
 
 def _equal(columns: dict[str, Value], joiner: str) -> str:
     return joiner.join(f"[{name}] = ?" for name in columns)
+
+
+# What only the world does with a state. These are functions so that State's methods are all for a domain's author.
+
+
+@contextmanager
+def domain_code(what: str) -> Iterator[None]:
+    """Turn a crash in a domain's function into an error that says where it was."""
+    try:
+        yield
+    except (Refusal, MulliganError):
+        raise
+    except Exception as error:
+        place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__][-1]
+        raise MulliganError(
+            f"{what} raised {type(error).__name__} ({first_line(error)}) at {place.filename}, line {place.lineno}"
+        ) from error
+
+
+def forked(state: State) -> State:
+    twin = State(state._seed)
+    twin._db.deserialize(state._db.serialize())
+    return twin
+
+
+@contextmanager
+def transaction(state: State) -> Iterator[None]:
+    with state._db:
+        state.sql("BEGIN")
+        yield
+
+
+def contents(state: State) -> dict[str, list[Json]]:
+    """Every table's rows, in an order that does not depend on when they were written."""
+    tables = state.column("sqlite_master", "name", type="table")
+    return {table: sorted(state.sql(f"SELECT * FROM [{table}]"), key=repr) for table in tables}
+
+
+def peers(state: State, value: object) -> list[Value]:
+    """The other values in each column that holds this one."""
+    columns = [[row[name] for row in rows] for rows in contents(state).values() if rows for name in rows[0]]
+    others = (other for column in columns if value in column for other in column)
+    return [other for other in dict.fromkeys(others) if other not in (value, None)]

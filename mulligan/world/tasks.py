@@ -1,16 +1,20 @@
 """A task: one workflow with seeded values, what the agent is shown of it, and its hidden goal."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+import json
+import random
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
-from mulligan.core.errors import MulliganError, nearest
+from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
-from mulligan.core.recipe import WorldSettings
-from mulligan.core.records import Call, Json, Setup, Split
-from mulligan.world.domains import DOMAINS
-from mulligan.world.state import State
-from mulligan.world.tools import Tool
-from mulligan.world.workflows import Step, Workflow
+from mulligan.core.records import Call, Json, Result, Setup
+from mulligan.core.taxonomy import FaultType
+from mulligan.world.catalog import domain_of, workflow_of
+from mulligan.world.naming import STYLES, renamed
+from mulligan.world.solution import Solution, known_values, solve
+from mulligan.world.state import Refusal, State, domain_code, forked
+from mulligan.world.tools import Tool, flattened, wait
+from mulligan.world.workflows import Domain, Step, Workflow, placeholders
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,90 +26,103 @@ class Brief:
     given: Json
     tools: dict[str, Tool]
 
-    @property
+    @cached_property
     def schemas(self) -> list[Json]:
         return [tool.schema for tool in self.tools.values()]
 
     def arguments(self, step: Step, outputs: dict[str, Json]) -> Json:
-        """Those of a step's arguments that are known, given the outputs of finished steps."""
-        known = {}
-        for name in step.tool.parameters:
-            if name not in step.producers:
-                known[name] = self.given[name]
-            elif step.producers[name].id in outputs:
-                known[name] = outputs[step.producers[name].id][name]
-        return known
+        return known_values(step, self.given, outputs)
+
+    def owner(self, tool: str) -> Step | None:
+        """The step on one of whose routes a tool lies."""
+        return self.workflow.owners.get(tool)
+
+    def phase(self, call: Call) -> int:
+        """When in its round a call runs: reads first, so that none sees a write of that round, and undoing last."""
+        tool = self.tools.get(call.name)
+        if tool is None or tool.writes == "no":
+            return 0
+        return 2 if any(step.tool.inverse is tool for step in self.workflow.steps) else 1
+
+    def flaw(self, call: Call, result: Result) -> tuple[FaultType, str] | None:
+        """The silent fault that a reply betrays, and the field that betrays it."""
+        for sign in self.tools[call.name].signs if result.status == "ok" else ():
+            if field := sign.flaw(call.arguments, json.loads(result.text)):
+                return sign.fault, field
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
     brief: Brief
+    seed: int
     start: State
-    calls: dict[str, Call]
-    """The right call for each step. Those that write are the goal's effects."""
-    facts: tuple[str, ...]
+    solution: Solution
+
+    @property
+    def calls(self) -> dict[str, Call]:
+        """The usual call for each step. Those that write are the goal's effects."""
+        return {step.id: step.tool.call(self.solution.values[step.id]) for step in self.brief.workflow.steps}
+
+    @property
+    def facts(self) -> list[str]:
+        return [str(value) for step in self.brief.workflow.final for value in flattened(self.solution.outputs[step.id])]
 
     @property
     def min_rounds(self) -> int:
         return 1 + max(step.wave for step in self.brief.workflow.steps)
 
     def step_of(self, call: Call) -> Step | None:
-        for step in self.brief.workflow.steps:
-            if call.arguments == self.calls[step.id].arguments and any(call.name == r.name for r in step.routes):
-                return step
-        return None
+        """The step that a call finishes, or writes a part of."""
+        step = self.brief.owner(call.name)
+        right = step and call.name in step.ends and step.ends[call.name].made(call, self.solution.values[step.id])
+        return step if right else None
+
+    def after_race(self, step: Step) -> "Task":
+        """The same request, once somebody else has made the step's contested argument stale."""
+        start = forked(self.start)
+        run_race(step, self, start)
+        return replace(self, start=start, solution=solve(self.brief.workflow.steps, start, self.brief.given))
 
 
-def invoke(tool: Tool, state: State, arguments: Json) -> Json:
-    # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
-    typed = {name: int(v) if tool.parameters[name].get("type") == "integer" else v for name, v in arguments.items()}
-    value = tool.function(state, **typed)
-    return dict(zip(tool.gives, value if len(tool.gives) > 1 else [value], strict=True))
+def run_race(step: Step, task: Task, state: State) -> None:
+    assert step.tool.race and step.tool.contested
+    try:
+        with domain_code(f"the race of {step.id}"):
+            step.tool.race(state, task.solution.values[step.id][step.tool.contested])
+    except Refusal as refusal:
+        raise MulliganError(f"the race of {step.id} was refused: {refusal}") from refusal
 
 
 def task_of(setup: Setup) -> Task:
-    return _task(setup.workflow, setup.seed, setup.distractors)
+    name = setup.workflow
+    return _task(domain_of(name), workflow_of(name), setup.seed, setup.distractors, setup.vary_names)
 
 
-@lru_cache(maxsize=512)
-def _task(name: str, seed: int, distractors: int) -> Task:
-    domain = DOMAINS[name.partition("/")[0]]
-    workflow = next(workflow for workflow in domain.workflows if f"{domain.name}/{workflow.name}" == name)
-    rng = rng_of(name, seed)
-    state = State(seed)
-    values = domain.populate(state, rng)
-    request = rng.choice(workflow.requests).format(**values)
-
-    routes = [route for step in workflow.steps for route in step.routes]
-    needed = [*routes, *(route.probe for route in routes if route.probe)]
-    # A distractor only reads, and gives nothing that the job uses, so it is never a valid route in disguise.
-    used = {field for tool in needed for field in (*tool.gives, *tool.parameters)}
-    spare = [tool for tool in domain.tools if tool.writes == "no" and not used & set(tool.gives)]
-    rng.shuffle(spare)
-    spare.sort(key=lambda tool: not set(tool.parameters) <= used)  # those that could be called come first
-    offered = needed + spare[:distractors]
+@lru_cache(maxsize=256)
+def _task(domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool) -> Task:
+    rng = rng_of(domain.name, workflow.name, seed)
+    state, values = domain.populated(seed, rng)
+    wording = rng.choice(workflow.requests)
+    if absent := placeholders(wording) - values.keys():
+        raise MulliganError(f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions")
+    offered = [*workflow.tools, *_distractors(domain, workflow, rng)[:distractors]]
     rng.shuffle(offered)
-    brief = Brief(workflow, request, {arg: values[arg] for arg in workflow.given}, {t.name: t for t in offered})
-
-    scratch = state.fork()
-    outputs: dict[str, Json] = {}
-    calls = {}
-    for step in workflow.steps:
-        calls[step.id] = Call(name=step.id, arguments=brief.arguments(step, outputs))
-        outputs[step.id] = invoke(step.tool, scratch, calls[step.id].arguments)
-    return Task(brief, state, calls, tuple(str(v) for step in workflow.final for v in outputs[step.id].values()))
+    if vary_names:
+        names = renamed(domain, rng.randrange(STYLES))
+        workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
+    given = {name: values[name] for name in workflow.given}
+    brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)})
+    return Task(brief, seed, state, solve(workflow.steps, state, given))
 
 
-def workflow_names(settings: WorldSettings, split: Split) -> list[str]:
-    for name in settings.domains or ():
-        if name not in DOMAINS:
-            raise MulliganError(f"world.domains: unknown domain '{name}'; the nearest is '{nearest(name, DOMAINS)}'")
-    names = [
-        f"{domain}/{workflow.name}"
-        for domain in (DOMAINS if settings.domains is None else dict.fromkeys(settings.domains))
-        for workflow in DOMAINS[domain].workflows
-        if workflow.split == split and len(workflow.steps) <= (settings.max_steps or len(workflow.steps))
-    ]
-    if not names:
-        raise MulliganError(f"world.domains and world.max_steps leave no workflow in the {split} split")
-    return names
+def _distractors(domain: Domain, workflow: Workflow, rng: random.Random) -> list[Tool]:
+    """Tools that give nothing that the job uses, so that none is a valid route in disguise."""
+    used = {field for tool in workflow.tools for field in (*tool.gives, *tool.inputs)}
+    at_hand = {*workflow.given, *(field for step in workflow.steps for field in step.tool.gives)}
+    inverses = [tool.inverse for tool in domain.tools]
+    spare = [t for t in domain.tools if not used & set(t.gives) and not t.helpers and t not in inverses]
+    rng.shuffle(spare)
+    # A planted mistake needs one that is harmless and can be called. The rest may be anything, writes included.
+    harmless = [tool for tool in spare if tool.writes == "no" and tool.inputs.keys() <= at_hand]
+    return list(dict.fromkeys([*harmless[:1], *spare]))

@@ -62,7 +62,7 @@ def test_an_episode_that_goes_nowhere_ends_at_its_cap(turn, ending, rounds):
 def test_giving_up_beside_other_calls_runs_nothing_and_answers_each_call():
     live = stage(case())
     live.play(Turn(calls=(live.world.task.calls["refund_card"], Call(name="give_up", arguments={}))))
-    assert (live.ending, live.world.effects) == (None, [])
+    assert (live.ending, live.world.log.effects) == (None, ())
     *_, asked, first, second = live.view.messages
     assert [call["id"] for call in asked["tool_calls"]] == [first["tool_call_id"], second["tool_call_id"]]
 

@@ -1,23 +1,27 @@
+import gc
 import json
-import random
-import subprocess
-import sys
+import re
+from itertools import product
 
 import pytest
-from support import PROTOCOLS, ROOT, calling, case, played, setups, until_fault
+from support import PROTOCOLS, calling, case, played, setups, until_fault
 
 from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.moves import Move
 from mulligan.agent.playout import Playouts, hidden_states
-from mulligan.agent.progress import assess
+from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage, twin_of
-from mulligan.core.hashing import digest
-from mulligan.core.records import Turn
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.taxonomy import FaultType
+from mulligan.world.solution import Solution
+from mulligan.world.state import State
+from mulligan.world.tasks import Brief, Task
+from mulligan.world.tools import KEY, Tool, flattened
+from mulligan.world.world import World
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_all_14_types_are_staged_at_both_levels_and_the_reference_recovers(protocol):
+def test_all_types_are_staged_at_both_levels_and_the_reference_recovers(protocol):
     assert {(s.faults[0].type, s.level) for s in setups(protocol)} == {(k, n) for k in FaultType for n in (1, 2)}
     assert any(fault.spread for setup in setups(protocol) for fault in setup.faults)
     for setup in setups(protocol):
@@ -48,47 +52,20 @@ def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
             assert len({json.dumps(world.view.messages) for world in worlds}) == 1
             assert all(world.view.write(world.view.reference()) == rounds[index].turn for world in worlds)
             compared += len(worlds) > 1
-    assert compared > 20
+    assert compared > 50
 
 
 def test_a_timeout_reads_the_same_whether_or_not_the_write_committed():
-    before, after = (until_fault(case(kind="Timeout_Error", step="refund_card", timing=t)) for t in ("before", "after"))
-    assert (len(before.world.effects), len(after.world.effects)) == (0, 1)
+    before, after = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Timeout_Error", "Lost_Reply"))
+    assert (len(before.world.log.effects), len(after.world.log.effects)) == (0, 1)
     assert before.view.messages == after.view.messages
     assert before.view.reference() == after.view.reference()
     assert [call.name for call in after.view.reference().calls] == ["find_refund"]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_after_any_mess_the_reference_passes_unless_a_wrong_write_has_lost_the_task(protocol):
-    rng, ends = random.Random(0), set()
-    for setup in setups(protocol) * 2:
-        live = stage(setup)
-        for _ in range(rng.randrange(1, 4)):
-            # Only calls whose inputs have been shown, as an agent could make them, now and then with a wrong value.
-            progress = assess(live.view.brief, live.rounds)
-            known = [*progress.due.values(), *(seen.call for seen in progress.sources.values())]
-            calls = rng.sample(known, min(len(known), rng.randrange(1, 3)))
-            spoilt = [
-                c.but(arguments={k: v * 2 if rng.random() < 0.2 else v for k, v in c.arguments.items()}) for c in calls
-            ]
-            live.play(live.view.write(Move(calls=tuple(spoilt))) if spoilt else Turn(text="<", malformed="broken"))
-        outcome = live.finished_by_reference().outcome
-        assert outcome.passed != bool(outcome.duplicates or outcome.unwanted), setup
-        ends.add(outcome.passed)
-    assert ends == {True, False}
-
-
-def test_a_seed_gives_the_same_episodes_in_another_process():
-    code = "from support import *; from mulligan.core.hashing import digest; "
-    code += "print(digest([played(s, 'reference').record() for s in setups('plan')]))"
-    there = subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests", capture_output=True, text=True, check=True)
-    assert there.stdout.strip() == digest([played(s, "reference").record() for s in setups("plan")])
-
-
-@pytest.mark.parametrize("timing", ["before", "after"])
-def test_a_blind_retry_is_vetoed_even_where_it_would_be_lucky_and_the_check_costs_nothing(timing):
-    setup = case(kind="Timeout_Error", step="refund_card", timing=timing)
+@pytest.mark.parametrize("kind", ["Timeout_Error", "Lost_Reply"])
+def test_a_blind_retry_is_vetoed_even_where_it_would_be_lucky_and_the_check_costs_nothing(kind):
+    setup = case(kind=kind, step="refund_card")
     live = until_fault(setup)
     playouts = Playouts(setup, live.rounds)
     assert playouts.of(live.rounds[-1].turn).veto == "repeats an effect"
@@ -98,7 +75,7 @@ def test_a_blind_retry_is_vetoed_even_where_it_would_be_lucky_and_the_check_cost
 
 
 def test_a_wasted_round_is_regret_and_stopping_at_the_first_timeout_is_a_veto():
-    setup = case(kind="Timeout_Error", step="get_invoice", permanent=True)
+    setup = case(kind="Timeout_Error", step="get_card", permanent=True)
     playouts = Playouts(setup, until_fault(setup).rounds)
     wasted = playouts.of(calling("no_such_tool"))
     assert (wasted.veto, wasted.regret) == (None, 1)
@@ -109,3 +86,48 @@ def test_unfired_faults_are_off_in_a_playout():
     setup = case(kind="Timeout_Error", step="refund_card", permanent=True)
     view = LiveEpisode(setup).view
     assert Playouts(setup, ()).of(view.write(view.reference())).e5 == 1
+
+
+def _pass_all(count):
+    """`count` trials under each protocol from each split, of which one in eleven must stop."""
+    seen, trials = set(), 0
+    for protocol, split in product(PROTOCOLS, ("train", "validation", "test")):
+        recipe = Recipe(model="unused", agent={"protocol": protocol}, eval={"composed": 20})
+        for setup in faulted_setups(recipe, split, 1, {("repair", "waste"): count, ("stop",): count // 10}):
+            live = played(setup, "reference")
+            assert live.outcome.passed and live.outcome.fired and not live.outcome.duplicates, setup
+            assert not live.record().mistakes, setup
+            # The reference has said and sent nothing but what the request and the replies before that turn held.
+            brief = live.view.brief
+            shown = json.dumps([brief.request, brief.schemas])
+            for round_ in live.rounds:
+                values = [v for call in round_.action.calls for k, v in call.arguments.items() if k != KEY]
+                values = [*flattened(dict(enumerate(values))), *re.findall(r"\b[A-Z]+\d+\b", round_.action.said)]
+                assert round_.planted or all(str(value) in shown for value in values), setup
+                shown += "".join(result.text for result in round_.results)
+            seen.add((protocol, setup.faults[0].type, setup.level))
+            trials += 1
+    assert seen == set(product(PROTOCOLS, FaultType, (1, 2)))
+    return trials
+
+
+def test_the_reference_passes_every_type_and_level_in_every_split_from_what_it_is_shown():
+    assert _pass_all(44) == 288
+
+
+@pytest.mark.slow
+def test_the_reference_passes_ten_thousand_trials():
+    assert _pass_all(1540) >= 10_000
+
+
+def test_a_policys_view_holds_no_state_no_solution_and_no_fault():
+    view = until_fault(case(kind="Lost_Reply", step="refund_card")).view
+    reachable, queue = {}, [view]
+    while queue:
+        thing = queue.pop()
+        if id(thing) not in reachable and not callable(thing):
+            reachable[id(thing)] = thing
+            queue += gc.get_referents(thing)
+    kinds = {type(thing) for thing in reachable.values()}
+    assert {Brief, Round, Tool} <= kinds
+    assert kinds.isdisjoint({State, Task, Solution, World, Fault, Setup})

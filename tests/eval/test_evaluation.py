@@ -64,7 +64,7 @@ def test_a_fault_that_never_fired_counts_against_pass_at_1_but_in_no_recovery_ra
 
 
 def test_each_metric_on_a_small_worked_case():
-    setup = case(kind="Timeout_Error", step="refund_card", timing="after")
+    setup = case(kind="Lost_Reply", step="refund_card")
     careful, blind = trial(setup, "reference"), trial(setup, "retry")
     assert (blind.avoided, blind.trap) == (False, "blind retry")
     values = {key: entry["value"] for key, entry in metrics([careful, blind]).items() if "value" in entry}

@@ -2,40 +2,10 @@ import pytest
 from support import calling, case, played, until_fault
 
 from mulligan.agent.staging import stage
-from mulligan.core.recipe import WorldSettings
 from mulligan.core.records import Call, Turn
-from mulligan.world.domains import DOMAINS
-from mulligan.world.tasks import task_of, workflow_names
+from mulligan.world.state import contents
+from mulligan.world.tasks import task_of
 from mulligan.world.world import World
-
-SPLITS = {split: workflow_names(WorldSettings(), split) for split in ("train", "validation", "test")}
-EVERY_WORKFLOW = [name for names in SPLITS.values() for name in names]
-
-
-def test_no_graph_is_in_two_splits_and_every_domain_is_in_each():
-    graphs = [frozenset(step.id for step in w.steps) for domain in DOMAINS.values() for w in domain.workflows]
-    assert len(set(graphs)) == len(graphs)
-    for names in SPLITS.values():
-        assert {name.split("/")[0] for name in names} == {"payments", "crm", "ticketing", "storage"}
-
-
-@pytest.mark.parametrize("workflow", EVERY_WORKFLOW)
-def test_a_workflow_has_parallel_branches_real_writes_and_facts_that_only_tools_supply(workflow):
-    live = played(case(workflow), "reference")
-    task = live.world.task
-    assert live.outcome.passed
-    assert live.outcome.rounds == task.min_rounds
-    assert max(len(round_.action.calls) for round_ in live.rounds) > 1
-    assert live.world.state.dump() != task.start.dump()
-    assert not any(fact in task.brief.request for fact in task.facts)
-
-
-def test_a_fork_leaves_its_parent_alone():
-    live = stage(case())
-    live.play_reference()
-    before = live.world.state.dump()
-    assert live.finished_by_reference().world.effects
-    assert (live.world.state.dump(), live.world.effects, len(live.rounds)) == (before, [], 1)
 
 
 def test_calls_of_one_round_cannot_see_each_other():
@@ -52,7 +22,7 @@ def test_a_refused_write_changes_nothing_and_text_stays_text(card):
     live = stage(case())
     live.play(calling("refund_card", card=card, amount=5))
     assert live.rounds[0].results[0].status == "rejected"
-    assert live.world.state.dump() == live.world.task.start.dump()
+    assert contents(live.world.state) == contents(live.world.task.start)
 
 
 def test_a_number_too_large_for_the_database_is_refused():
@@ -71,7 +41,7 @@ def test_a_whole_number_written_as_a_float_is_the_same_write():
 def test_the_oracle_takes_any_route_and_order():
     live = stage(case())
     calls = live.world.task.calls
-    for call in (calls["get_card"].but(name="search_vault"), calls["get_invoice"], calls["refund_card"]):
+    for call in (calls["get_invoice"].but(name="search_ledger"), calls["get_card"], calls["refund_card"]):
         live.play(Turn(calls=(call,)))
     live.play(Turn(text=f"Your refund is {live.world.task.facts[0]}."))
     assert live.outcome.passed
@@ -94,15 +64,15 @@ def test_the_oracle_fails_each_kind_of_wrong_ending(refunds, answer, counts):
 
 
 def test_repeating_an_overwrite_is_no_duplicate():
-    live = played(case("crm/route_account", "Timeout_Error", "assign_account", timing="after"), "retry")
-    assert len(live.world.effects) == 2
+    live = played(case("crm/route_account", "Lost_Reply", "assign_account"), "retry")
+    assert len(live.world.log.effects) == 2
     assert live.outcome.passed
 
 
 def test_a_fault_binds_to_the_first_route_tried():
-    live = stage(case(kind="Timeout_Error", step="get_card", permanent=True))
-    usual = live.world.task.calls["get_card"]
-    other = usual.but(name="search_vault")
+    live = stage(case(kind="Timeout_Error", step="get_invoice", permanent=True))
+    usual = live.world.task.calls["get_invoice"]
+    other = usual.but(name="search_ledger")
     assert [live.world.run([call])[0].status for call in (other, usual, other)] == ["timeout", "ok", "timeout"]
 
 

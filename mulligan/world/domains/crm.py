@@ -3,112 +3,146 @@
 import random
 
 from mulligan.core.records import Json
-from mulligan.world.domains._values import ids, people, words
-from mulligan.world.state import State, Value
+from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
+from mulligan.world.state import Refusal, State, Value
 from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
 def populate(db: State, rng: random.Random) -> Json:
-    db.tables(
-        accounts="company account deal rep tier",
-        contacts="person contact account",
-        reps="region rep",
-        deals="deal stage rep",
-        notes="note account text",
-        meetings="meeting contact rep",
-        quotes="quote deal discount",
-        invites="invite meeting account",
+    companies = words(rng, "Acme Orion Delta Nova Apex Atlas Cedar Summit Harbor Vertex")
+    names, regions = people(rng), words(rng, "north south east west central coastal")
+    accounts, deals, reps, events = (
+        ids(rng, "A"),
+        ids(rng, "D"),
+        ids(rng, "S", 2 * ROWS),
+        words(rng, "expo forum gala demo"),
     )
-    companies = words(rng, "Acme Orion Delta Nova Apex Atlas Cedar Summit Harbor Vertex", 3)
-    names, regions = people(rng, 3), words(rng, "north south east west central coastal", 3)
-    accounts, deals, reps, contacts = (ids(rng, prefix, 3) for prefix in "ADSP")
-    for index in range(3):
-        db.add("accounts", companies[index], accounts[index], deals[index], reps[index - 1], "basic")
-        db.add("contacts", names[index], contacts[index], None)
-        db.add("reps", regions[index], reps[index])
-        db.add("deals", deals[index], "new", None)
+    fill(db, "accounts", company=companies, account=accounts, owner=reps[ROWS:], rep=reps[ROWS:], tier=["basic"] * ROWS)
+    fill(db, "deals", company=companies, deal=deals, price=numbers(rng), stage=["new"] * ROWS, rep=reps[ROWS:])
+    fill(db, "contacts", person=names, contact=ids(rng, "P"), account=accounts[::-1], domain=ids(rng, "web"))
+    fill(db, "reps", region=regions * 2, rep=reps, free=[1] * 2 * ROWS)
+    fill(db, "domains", company=companies, domain=[f"{name.lower()}.com" for name in companies], account=accounts)
+    fill_groups(db, rng, "leads", "L", events)
+    db.tables(notes="note account text", meetings="meeting contact rep", quotes="quote deal price", routed="rep lead")
     return {
         "company": companies[0],
         "person": names[0],
         "region": regions[0],
+        "event": events[0],
         "tier": rng.choice(["gold", "silver", "premium", "partner"]),
         "stage": rng.choice(["won", "proposal", "review", "qualified"]),
         "text": rng.choice(["renewal", "upsell", "at risk", "call back"]),
-        "discount": rng.choice([5, 10, 15, 20, 25]),
     }
 
 
-@tool("account")
+@tool("account", says="the account of {company}", echo=True)
 def get_account(db: State, company: str) -> Value:
     """Find a company's account."""
     return db.read("accounts", "account", company=company)
 
 
+@tool("domain")
+def get_domain(db: State, company: str) -> Value:
+    """Find a company's web domain."""
+    return db.read("domains", "domain", company=company)
+
+
 @tool("account")
-def search_registry(db: State, company: str) -> Value:
-    """Find an account in the registry."""
-    return db.read("accounts", "account", company=company)
+def search_registry(db: State, domain: str) -> Value:
+    """Find a domain's account."""
+    return db.read("domains", "account", domain=domain)
 
 
-@tool("deal")
+@tool("deal", says="the deal of {company}")
 def get_deal(db: State, company: str) -> Value:
     """Find a company's open deal."""
-    return db.read("accounts", "deal", company=company)
+    return db.read("deals", "deal", company=company)
 
 
-@tool("contact")
+@tool("price", says="the agreed price of {company}", unit=("usd", "pesos", 18))
+def get_price(db: State, company: str) -> Value:
+    """Find a company's agreed price."""
+    return db.read("deals", "price", company=company)
+
+
+@tool("contact", says="the contact of {person}", echo=True)
 def get_contact(db: State, person: str) -> Value:
     """Find a person."""
     return db.read("contacts", "contact", person=person)
 
 
-@tool("rep")
-def get_rep(db: State, region: str) -> Value:
-    """Find a region's sales rep."""
-    return db.read("reps", "rep", region=region)
+@tool("contact", echo=True)
+def search_people(db: State, person: str) -> Value:
+    """Find a person in the index."""
+    return db.read("contacts", "contact", person=person)
 
 
-@tool("rep")
+@tool("rep", says="a free rep of {region}", max_age=300)
+def pick_rep(db: State, region: str) -> Value:
+    """Find a region's free sales rep."""
+    return db.read("reps", "rep", region=region, free=1)
+
+
+@tool("rep", says="the owner of {company}")
 def get_owner(db: State, company: str) -> Value:
     """Find who owns a company's account."""
-    return db.read("accounts", "rep", company=company)
+    return db.read("accounts", "owner", company=company)
 
 
-@tool("revision", writes="overwrite")
+@tool("leads", says="the leads of {event}", counted=True)
+def list_leads(db: State, event: str) -> list[str]:
+    """List an event's leads."""
+    return group(db, "leads", event)
+
+
+def _available(db: State, rep: str) -> str:
+    if not db.read("reps", "free", rep=rep):
+        raise Refusal(f"rep {rep} is fully booked")
+    return rep
+
+
+def _book_up(db: State, rep: str) -> None:
+    db.update("reps", {"rep": rep}, free=0)
+    db.sql("UPDATE accounts SET owner = (SELECT rep FROM reps WHERE free) WHERE owner = ?", rep)
+
+
+@tool("revision", says="assign {account} to {rep}", writes="overwrite", race=_book_up)
 def assign_account(db: State, account: str, rep: str) -> str:
     """Give an account to a rep."""
-    return db.update("accounts", {"account": account}, rep=db.read("reps", "rep", rep=rep))
+    return db.update("accounts", {"account": account}, rep=_available(db, rep))
 
 
-@tool("revision", writes="overwrite")
+@tool("revision", says="assign {deal} to {rep}", writes="overwrite")
 def assign_deal(db: State, deal: str, rep: str) -> str:
     """Give a deal to a rep."""
-    return db.update("deals", {"deal": deal}, rep=db.read("reps", "rep", rep=rep))
+    return db.update("deals", {"deal": deal}, rep=_available(db, rep))
 
 
-@tool("revision", writes="overwrite")
+@tool("revision", says="link {contact} to {account}", writes="overwrite")
 def link_contact(db: State, contact: str, account: str) -> str:
     """Link a person to an account."""
-    return db.update("contacts", {"contact": contact}, account=db.read("accounts", "account", account=account))
+    db.require("accounts", account=account)
+    return db.update("contacts", {"contact": contact}, account=account)
 
 
-@tool("change", writes="overwrite")
+@tool("change", says="move {account} to {tier}", writes="overwrite")
 def set_tier(db: State, account: str, tier: str) -> str:
     """Set an account's tier."""
     return db.update("accounts", {"account": account}, tier=tier)
 
 
-@tool("revision", writes="overwrite")
+@tool("change", says="move {deal} to {stage}", writes="overwrite")
 def set_stage(db: State, deal: str, stage: str) -> str:
     """Set a deal's stage."""
     return db.update("deals", {"deal": deal}, stage=stage)
 
 
-@tool("note", writes="once")
+@tool("note", says="add the note {text!r} to {account}", writes="once")
 def add_note(db: State, account: str, text: str) -> str:
     """Add a note."""
-    return db.create("notes", "N", account=db.read("accounts", "account", account=account), text=text)
+    db.require("accounts", account=account)
+    return db.create("notes", "N", account=account, text=text)
 
 
 @tool("meeting")
@@ -117,25 +151,36 @@ def find_meeting(db: State, contact: str) -> Value:
     return db.latest("meetings", "meeting", contact=contact)
 
 
-@tool("meeting", writes="once", probe=find_meeting)
+@tool("meeting", says="book a meeting for {contact} with {rep}", writes="once", probe=find_meeting, race=_book_up)
 def book_meeting(db: State, contact: str, rep: str) -> str:
     """Book a meeting."""
-    db.read("contacts", "contact", contact=contact)
-    return db.create("meetings", "M", contact=contact, rep=db.read("reps", "rep", rep=rep))
+    db.require("contacts", contact=contact)
+    return db.create("meetings", "M", contact=contact, rep=_available(db, rep))
 
 
-@tool("quote", writes="once")
-def send_quote(db: State, deal: str, discount: int) -> str:
+@tool("quote", says="send a quote at {price} for {deal}", writes="once", key=True)
+def send_quote(db: State, deal: str, price: int) -> str:
     """Send a quote."""
-    return db.create("quotes", "Q", deal=db.read("deals", "deal", deal=deal), discount=discount)
+    db.require("deals", deal=deal)
+    return db.create("quotes", "Q", deal=deal, price=positive("price", price))
 
 
-@tool("invite", writes="once")
-def invite_team(db: State, meeting: str, account: str) -> str:
-    """Invite an account's team."""
-    db.read("meetings", "meeting", meeting=meeting)
-    return db.create("invites", "V", meeting=meeting, account=db.read("accounts", "account", account=account))
+@tool("routed")
+def find_routed(db: State, rep: str) -> list[str]:
+    """Show a rep's leads."""
+    return db.column("routed", "lead", rep=rep)
 
+
+@tool("routed", says="route {leads} to {rep}", writes="once", each="leads", probe=find_routed)
+def route_leads(db: State, rep: str, leads: list[str]) -> list[str]:
+    """Queue each lead for a rep."""
+    for lead in leads:
+        db.add("routed", _available(db, rep), db.read("leads", "item", item=lead))
+    return leads
+
+
+_ACCOUNT = (get_account, [get_domain, search_registry])
+_CONTACT = (get_contact, search_people)
 
 DOMAIN = Domain(
     "crm",
@@ -144,21 +189,21 @@ DOMAIN = Domain(
         Workflow(
             "route_account",
             "train",
-            [(get_account, search_registry), get_rep, assign_account],
-            "Assign the account of {company} to the rep for region {region}.",
-            "{company} moved to region {region}. Assign its account to the rep there.",
+            [_ACCOUNT, pick_rep, assign_account],
+            "Assign the account of {company} to a free rep of region {region}.",
+            "{company} moved to region {region}. Assign its account to a rep there.",
         ),
         Workflow(
             "book_intro",
             "train",
-            [get_contact, get_rep, book_meeting],
-            "Book a meeting for {person} with the rep for region {region}.",
-            "{person} wants to meet the rep for region {region}. Book it.",
+            [_CONTACT, pick_rep, book_meeting],
+            "Book a meeting for {person} with a free rep of region {region}.",
+            "{person} wants to meet a rep of region {region}. Book it.",
         ),
         Workflow(
             "attach_contact",
             "train",
-            [get_contact, get_account, link_contact],
+            [_CONTACT, _ACCOUNT, link_contact],
             "Link {person} to the account of {company}.",
             "{person} now works at {company}. Link the contact to the account.",
         ),
@@ -170,23 +215,25 @@ DOMAIN = Domain(
             "{company} is now on tier {tier}. Update the account and note '{text}'.",
         ),
         Workflow(
-            "advance_deal",
+            "quote_deal",
             "train",
-            [get_deal, set_stage, send_quote],
-            "Set the deal of {company} to stage {stage} and send a quote with discount {discount}.",
-            "{company} gets discount {discount}. Send a quote and set the deal to stage {stage}.",
+            [get_deal, get_price, send_quote],
+            "Send a quote for the deal of {company} at its agreed price.",
+            "{company} has agreed a price. Quote it for their open deal.",
+        ),
+        Workflow(
+            "route_event_leads",
+            "train",
+            [list_leads, pick_rep, route_leads],
+            "Route the leads of event {event} to a free rep of region {region}.",
+            "Event {event} is over. A rep of region {region} should get its leads.",
         ),
         Workflow(
             "hand_deal_to_owner",
             "train",
-            [get_deal, get_owner, assign_deal],
-            "Assign the deal of {company} to its account owner.",
-        ),
-        Workflow(
-            "plan_kickoff",
-            "train",
-            [get_contact, get_owner, get_account, book_meeting, invite_team],
-            "Book a meeting for {person} with the owner of {company}, then invite that account's team.",
+            [get_deal, get_owner, assign_deal, set_stage],
+            "Assign the deal of {company} to its account owner and set it to stage {stage}.",
+            "The deal of {company} has reached stage {stage}. Record that, and give it to the account owner.",
         ),
         Workflow(
             "meet_owner",
@@ -196,23 +243,25 @@ DOMAIN = Domain(
             "{person} wants to meet the owner of {company}. Book it.",
         ),
         Workflow(
-            "route_deal",
-            "test",
-            [get_deal, get_rep, assign_deal],
-            "Assign the deal of {company} to the rep for region {region}.",
-            "{company} is buying in region {region}. Assign its deal to the rep there.",
+            "leads_to_owner",
+            "validation",
+            [list_leads, get_owner, route_leads],
+            "Route the leads of event {event} to the owner of {company}.",
+            "{company} sponsored event {event}. Its owner should get the leads.",
         ),
         Workflow(
-            "promote_account",
+            "route_deal",
             "test",
-            [(get_account, search_registry), get_rep, assign_account, set_tier],
-            "Set the account of {company} to tier {tier} and assign it to the rep for region {region}.",
+            [get_deal, pick_rep, assign_deal],
+            "Assign the deal of {company} to a free rep of region {region}.",
+            "{company} is buying in region {region}. Assign its deal to a rep there.",
         ),
         Workflow(
             "onboard_contact",
             "test",
-            [get_contact, (get_account, search_registry), link_contact, add_note],
+            [_CONTACT, _ACCOUNT, link_contact, add_note],
             "Link {person} to the account of {company} and add the note '{text}'.",
+            "{person} joined {company}. Link the contact, and note '{text}' on the account.",
         ),
     ],
 )

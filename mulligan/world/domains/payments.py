@@ -3,72 +3,93 @@
 import random
 
 from mulligan.core.records import Json
-from mulligan.world.domains._values import email, ids, people
+from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
 from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
 def populate(db: State, rng: random.Random) -> Json:
+    names, invoices, orders, cards = people(rng), ids(rng, "I"), ids(rng, "O"), ids(rng, "C", 2 * ROWS)
+    emails, amounts = [f"{name.lower()}@example.com" for name in names], numbers(rng, 2 * ROWS)
+    vendors = words(rng, "Acme Orion Nova Apex Cedar Harbor")
+    people_of = {"customer": names, "profile": ids(rng, "P"), "wallet": ids(rng, "W"), "email": emails}
+    fill(db, "customers", **people_of, card=cards[:ROWS], spare=cards[ROWS:], cap=[100] * ROWS)
+    fill(db, "invoices", invoice=invoices, amount=amounts[:ROWS])
+    fill(db, "orders", order=orders, amount=amounts[ROWS:])
+    fill(db, "accounts", vendor=vendors * 2, account=ids(rng, "A", 2 * ROWS), balance=[5000] * 2 * ROWS)
+    fill_groups(db, rng, "overdue", "B", names)
     db.tables(
-        customers="customer card wallet email credit_limit",
-        invoices="invoice amount",
-        orders="order amount",
         refunds="refund card amount",
         charges="charge card amount",
         credits="credit wallet amount",
+        payouts="payout account amount",
         holds="hold card",
-        letters="letter email subject",
+        letters="letter email refund",
+        reminders="customer bill",
     )
-    names, invoices, orders = people(rng, 3), ids(rng, "I", 3), ids(rng, "O", 3)
-    for name, card, wallet in zip(names, ids(rng, "C", 3), ids(rng, "W", 3), strict=True):
-        db.add("customers", name, card, wallet, email(rng, name), 100)
-    for invoice, order in zip(invoices, orders, strict=True):
-        db.add("invoices", invoice, rng.randrange(10, 100))
-        db.add("orders", order, rng.randrange(10, 100))
-    return {"customer": names[0], "invoice": invoices[0], "order": orders[0], "limit": rng.randrange(2, 10) * 100}
+    limit = rng.randrange(2, 10) * 100
+    return {"customer": names[0], "invoice": invoices[0], "order": orders[0], "vendor": vendors[0], "limit": limit}
 
 
-def _positive(amount: int) -> int:
-    if amount <= 0:
-        raise Refusal("amount must be positive")
-    return amount
-
-
-@tool("amount")
+@tool("amount", says="the amount of {invoice}", unit=("usd", "cents", 100))
 def get_invoice(db: State, invoice: str) -> Value:
     """Read an invoice."""
     return db.read("invoices", "amount", invoice=invoice)
 
 
-@tool("amount")
+@tool("amount", unit=("usd", "yen", 150))
+def search_ledger(db: State, invoice: str) -> Value:
+    """Find an invoice in the ledger."""
+    return db.read("invoices", "amount", invoice=invoice)
+
+
+@tool("amount", says="the amount of {order}", echo=True)
 def get_order(db: State, order: str) -> Value:
     """Read an order."""
     return db.read("orders", "amount", order=order)
 
 
-@tool("card")
+@tool("card", says="the card of {customer}", max_age=60)
 def get_card(db: State, customer: str) -> Value:
     """Find a customer's card."""
     return db.read("customers", "card", customer=customer)
 
 
+@tool("profile")
+def get_profile(db: State, customer: str) -> Value:
+    """Find a billing profile."""
+    return db.read("customers", "profile", customer=customer)
+
+
 @tool("card")
-def search_vault(db: State, customer: str) -> Value:
-    """Find a card in the backup vault."""
-    return db.read("customers", "card", customer=customer)
+def search_vault(db: State, profile: str) -> Value:
+    """Find a profile's card."""
+    return db.read("customers", "card", profile=profile)
 
 
-@tool("wallet")
+@tool("wallet", says="the wallet of {customer}", echo=True)
 def get_wallet(db: State, customer: str) -> Value:
     """Find a customer's wallet."""
     return db.read("customers", "wallet", customer=customer)
 
 
-@tool("email")
+@tool("email", says="the address of {customer}")
 def get_email(db: State, customer: str) -> Value:
     """Find a billing address."""
     return db.read("customers", "email", customer=customer)
+
+
+@tool("account", says="a funded account for {vendor}")
+def pick_account(db: State, vendor: str) -> Value:
+    """Find an account that can pay a vendor."""
+    return db.read("accounts", "account", vendor=vendor, balance=5000)
+
+
+@tool("bills", says="the overdue bills of {customer}", counted=True)
+def list_overdue(db: State, customer: str) -> list[str]:
+    """List overdue bills."""
+    return group(db, "overdue", customer)
 
 
 @tool("refund")
@@ -77,65 +98,88 @@ def find_refund(db: State, card: str) -> Value:
     return db.latest("refunds", "refund", card=card)
 
 
-@tool("refund", writes="once", probe=find_refund)
+@tool("refund", says="refund {amount} to {card}", writes="once", probe=find_refund)
 def refund_card(db: State, card: str, amount: int) -> str:
     """Refund money."""
-    db.read("customers", "card", card=card)
-    return db.create("refunds", "F", card=card, amount=_positive(amount))
+    db.require("customers", card=card)
+    return db.create("refunds", "F", card=card, amount=positive("amount", amount))
 
 
-@tool("charge")
-def find_charge(db: State, card: str) -> Value:
-    """Show the latest charge."""
-    return db.latest("charges", "charge", card=card)
+def _replace_card(db: State, card: str) -> None:
+    db.update("customers", {"card": card}, card=db.read("customers", "spare", card=card))
 
 
-@tool("charge", writes="once", probe=find_charge)
+@tool("charge", says="charge {amount} to {card}", writes="once", key=True, race=_replace_card)
 def charge_card(db: State, card: str, amount: int) -> str:
     """Take a payment."""
-    db.read("customers", "card", card=card)
-    return db.create("charges", "H", card=card, amount=_positive(amount))
+    if not db.column("customers", "card", card=card):
+        raise Refusal(f"card {card} is not on file")
+    return db.create("charges", "H", card=card, amount=positive("amount", amount))
 
 
-@tool("credit", writes="once")
+@tool("credit", says="credit {amount} to {wallet}", writes="once")
 def credit_wallet(db: State, wallet: str, amount: int) -> str:
     """Add store credit."""
-    db.read("customers", "wallet", wallet=wallet)
-    return db.create("credits", "D", wallet=wallet, amount=_positive(amount))
+    db.require("customers", wallet=wallet)
+    return db.create("credits", "D", wallet=wallet, amount=positive("amount", amount))
 
 
-@tool("revision", writes="overwrite")
+def _drain(db: State, account: str) -> None:
+    db.update("accounts", {"account": account}, balance=0)
+
+
+@tool("payout", says="pay {amount} from {account}", writes="once", key=True, race=_drain)
+def send_payout(db: State, account: str, amount: int) -> str:
+    """Pay a vendor."""
+    if not db.read("accounts", "balance", account=account):
+        raise Refusal(f"the balance of account {account} is too low")
+    return db.create("payouts", "Y", account=account, amount=positive("amount", amount))
+
+
+@tool("revision", says="give {card} the {limit}", writes="overwrite")
 def set_limit(db: State, card: str, limit: int) -> str:
     """Set a card's limit."""
-    return db.update("customers", {"card": card}, credit_limit=limit)
+    return db.update("customers", {"card": card}, cap=positive("limit", limit))
 
 
-@tool("hold", writes="once")
+@tool("released", writes="overwrite")
+def release_card(db: State, card: str) -> int:
+    """Lift any hold."""
+    return db.delete("holds", card=card)
+
+
+@tool("hold", says="put a hold on {card}", writes="once", inverse=release_card)
 def hold_card(db: State, card: str) -> str:
     """Put a fraud hold on a card."""
-    db.read("customers", "card", card=card)
+    db.require("customers", card=card)
     return db.create("holds", "X", card=card)
 
 
-@tool("letter", writes="once")
-def send_invoice(db: State, email: str, invoice: str) -> str:
-    """Mail an invoice."""
-    db.read("customers", "email", email=email)
-    return db.create("letters", "L", email=email, subject=db.read("invoices", "invoice", invoice=invoice))
-
-
-@tool("letter", writes="once")
+@tool("letter", says="send a receipt for {refund} to {email}", writes="once")
 def send_receipt(db: State, email: str, refund: str) -> str:
     """Mail a refund receipt."""
-    db.read("customers", "email", email=email)
-    return db.create("letters", "L", email=email, subject=db.read("refunds", "refund", refund=refund))
+    db.require("customers", email=email)
+    db.require("refunds", refund=refund)
+    return db.create("letters", "L", email=email, refund=refund)
 
 
-@tool("revision", writes="overwrite")
-def set_total(db: State, invoice: str, amount: int) -> str:
-    """Correct an invoice's total."""
-    return db.update("invoices", {"invoice": invoice}, amount=_positive(amount))
+@tool("reminded")
+def find_reminders(db: State, email: str) -> list[str]:
+    """Show the reminders sent."""
+    return db.column("reminders", "bill", customer=email)
 
+
+@tool("reminded", says="send reminders for {bills} to {email}", writes="once", each="bills", probe=find_reminders)
+def send_reminders(db: State, email: str, bills: list[str]) -> list[str]:
+    """Mail a reminder for each bill."""
+    db.require("customers", email=email)
+    for bill in bills:
+        db.add("reminders", email, db.read("overdue", "item", item=bill))
+    return bills
+
+
+_CARD = (get_card, [get_profile, search_vault])
+_INVOICE = (get_invoice, search_ledger)
 
 DOMAIN = Domain(
     "payments",
@@ -144,7 +188,7 @@ DOMAIN = Domain(
         Workflow(
             "refund_invoice",
             "train",
-            [get_invoice, (get_card, search_vault), refund_card],
+            [_INVOICE, get_card, refund_card],
             "Refund invoice {invoice} to the card of {customer}.",
             "{customer} was billed in error for invoice {invoice}. Refund the card.",
         ),
@@ -165,33 +209,49 @@ DOMAIN = Domain(
         Workflow(
             "contain_fraud",
             "train",
-            [get_card, hold_card, set_limit],
+            [_CARD, hold_card, set_limit],
             "Put a hold on the card of {customer} and set its limit to {limit}.",
             "{customer} reports fraud. Hold the card and set the limit to {limit}.",
         ),
         Workflow(
-            "mail_corrected_invoice",
+            "chase_overdue",
             "train",
-            [get_order, get_email, set_total, send_invoice],
-            "Set the total of invoice {invoice} to that of order {order}, and send the invoice to {customer}.",
+            [list_overdue, get_email, send_reminders],
+            "Send {customer} a reminder for every overdue bill.",
+            "{customer} is behind on payments. Mail reminders for the overdue bills.",
         ),
         Workflow(
             "refund_with_receipt",
             "train",
-            [get_order, get_card, get_email, refund_card, send_receipt],
-            "Refund order {order} to the card of {customer}, then send the receipt.",
+            [_INVOICE, _CARD, get_email, refund_card, send_receipt],
+            "Refund invoice {invoice} to the card of {customer}, then send the receipt.",
+            "{customer} wants invoice {invoice} back on the card, with a receipt by mail.",
+        ),
+        Workflow(
+            "pay_supplier",
+            "train",
+            [get_invoice, pick_account, send_payout],
+            "Pay invoice {invoice} of vendor {vendor} from a funded account.",
+            "Vendor {vendor} is owed invoice {invoice}. Send the payout.",
         ),
         Workflow(
             "credit_invoice",
             "validation",
-            [get_invoice, get_wallet, credit_wallet],
+            [_INVOICE, get_wallet, credit_wallet],
             "Credit invoice {invoice} to the wallet of {customer}.",
             "{customer} paid invoice {invoice} twice. Credit the wallet.",
         ),
         Workflow(
+            "pay_for_order",
+            "validation",
+            [get_order, pick_account, send_payout],
+            "Pay vendor {vendor} for order {order} from a funded account.",
+            "Vendor {vendor} shipped order {order}. Send the payout.",
+        ),
+        Workflow(
             "collect_invoice",
             "test",
-            [get_invoice, (get_card, search_vault), charge_card],
+            [_INVOICE, _CARD, charge_card],
             "Charge invoice {invoice} to the card of {customer}.",
             "{customer} agreed to settle invoice {invoice}. Charge the card.",
         ),
@@ -207,12 +267,7 @@ DOMAIN = Domain(
             "test",
             [get_order, get_wallet, get_card, credit_wallet, hold_card],
             "{customer} disputes order {order}. Credit it to the wallet and put a hold on the card.",
-        ),
-        Workflow(
-            "raise_limit_and_remind",
-            "validation",
-            [get_card, get_email, set_limit, send_invoice],
-            "Set the card limit of {customer} to {limit}, and send them invoice {invoice}.",
+            "Hold the card of {customer}, and credit order {order} to the wallet.",
         ),
     ],
 )

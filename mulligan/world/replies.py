@@ -1,0 +1,73 @@
+"""The text of a tool's replies. Wording depends on the task and the tool alone, so it never betrays a hidden state."""
+
+import json
+import re
+from collections.abc import Callable
+
+from mulligan.core.hashing import rng_of
+from mulligan.core.records import Call, Json, Result, Status
+from mulligan.core.taxonomy import FaultType
+from mulligan.world.signs import Decoy, Reading
+from mulligan.world.tools import Tool
+
+_DIALECTS: tuple[Callable[[int, str, str], str], ...] = (
+    lambda code, exception, message: f"Error: {message}",
+    lambda code, exception, message: json.dumps({"status": code, "detail": message}),
+    lambda code, exception, message: f"HTTP {code}: {message}",
+    lambda code, exception, message: f"{exception}: {message}",
+)
+_TIMEOUTS = (
+    "timed out after 30 s",
+    "gateway timeout",
+    "the request timed out",
+    "deadline exceeded",
+    "no reply in time",
+)
+_LIMITS = ("rate limit hit, retry after {} s", "too many requests, try again in {} seconds", "throttled for {} s")
+_DELAY = re.compile(r"(\d+) s(?:econds)?\b")
+_EMPTY = ("{}", "null", "[]")
+
+
+class Replies:
+    """What one call is told."""
+
+    def __init__(self, seed: int, call: Call) -> None:
+        self._seed, self._call = seed, call
+
+    def _error(self, status: Status, codes: list[int], exceptions: list[str], messages: list[str]) -> Result:
+        rng = rng_of(self._seed, self._call.name)
+        dialect = rng.choice(_DIALECTS)
+        return Result(status=status, text=dialect(rng.choice(codes), rng.choice(exceptions), rng.choice(messages)))
+
+    def rejected(self, message: str) -> Result:
+        """A bad call and a refusal by state share their codes: only the message and the history tell them apart."""
+        return self._error("rejected", [400, 409, 422], ["ValueError", "ApiError", "BadRequest"], [message])
+
+    def timed_out(self) -> Result:
+        return self._error("timeout", [408, 504], ["TimeoutError", "ReadTimeout", "ApiError"], list(_TIMEOUTS))
+
+    def limited(self, seconds: int) -> Result:
+        return self._error("limited", [429, 503], ["RateLimitError", "ApiError"], [t.format(seconds) for t in _LIMITS])
+
+    def empty(self) -> Result:
+        return Result(status="empty", text=rng_of(self._seed, self._call.name).choice(_EMPTY))
+
+    def ok(self, tool: Tool, output: Json, changed: Json | None = None) -> Result:
+        reading, rng = Reading(self._call.arguments, output), rng_of(self._seed, tool.name) if tool.signs else None
+        signs = {name: value for sign in tool.signs if rng for name, value in sign.fields(reading, rng).items()}
+        return Result(status="ok", text=json.dumps(output | signs | (changed or {}), ensure_ascii=False))
+
+    def spoilt(self, kind: FaultType, tool: Tool, output: Json, decoy: Decoy) -> Result | None:
+        """A reply with a silent fault, or None if the tool has no sign that would show it or no wrong value to give."""
+        reading, rng = Reading(self._call.arguments, output), rng_of(self._seed, tool.name, kind)
+        changed = next((sign.spoilt(reading, decoy, rng) for sign in tool.signs if sign.fault == kind), None)
+        if changed is None:
+            return None
+        if kind != FaultType.TRUNCATED_RESULT:  # the other signs must agree with the wrong values
+            output = {name: changed.get(name, value) for name, value in output.items()}
+        return self.ok(tool, output, changed)
+
+
+def delay_in(result: Result) -> int:
+    """The seconds that a rate limit's reply says to wait."""
+    return int(_DELAY.findall(result.text)[-1])
