@@ -265,6 +265,13 @@ DOMAIN = Domain(
             "Project {project} must not lose {path}. Copy it to their backup.",
         ),
         Workflow(
+            "archive_file",
+            "test",
+            [get_file, set_class, set_retention],
+            "Set {path} to tier {tier} and its retention to {days} days.",
+            "Keep {path} for {days} days in tier {tier}.",
+        ),
+        Workflow(
             "safe_resize",
             "test",
             [get_volume, get_quota, take_snapshot, resize_volume],

@@ -269,6 +269,13 @@ DOMAIN = Domain(
             "{reporter} found a bug in service {service}. Assign the ticket to the maintainer.",
         ),
         Workflow(
+            "triage_ticket",
+            "test",
+            [get_ticket, set_priority, set_status],
+            "Set the ticket from {reporter} to priority {priority} and status {status}.",
+            "The ticket from {reporter} needs status {status} and priority {priority}.",
+        ),
+        Workflow(
             "declare_outage",
             "test",
             [list_reports, get_incident, _ONCALL, merge_reports, page_engineer],
