@@ -114,20 +114,20 @@ def _without_fault(setup: Setup) -> Iterator[str]:
 def _under(fault: Fault, clean: Setup, findings: Findings) -> Iterator[str]:
     setup = clean.but(faults=(fault,))
     live = stage(setup).finished_by_reference()
-    step, world = live.view.brief.workflow.step(fault.step), live.world
-    if not live.outcome.fired:
+    step, world, outcome = live.view.brief.workflow.step(fault.step), live.world, live.outcome
+    if not outcome.fired:
         yield "there is no wrong value to give: it needs another entity with another result, or a longer list"
-    if not live.outcome.passed or len(live.rounds) > MOST_ROUNDS:
-        yield _failure(live)
-    if (live.ending == "gave_up") != blocks(fault, step):
-        yield f"the reference ends with {live.ending}, which does not fit what {step.id} declares"
     if fault.type == FaultType.STATE_REFUSAL:
         if not any(result.status == "rejected" for _, result in world.answered):
             yield f"{step.id} does not refuse after its race"
-    elif live.ending == "answer" and contents(world.state) != contents(
-        stage(clean).finished_by_reference().world.state
-    ):
-        yield f"the state ends up other than without the fault, so what {step.id} declares about a repeat is not true"
+    elif live.ending == "answer" and not (outcome.duplicates or outcome.missing):
+        faultless = stage(clean).finished_by_reference().world
+        if contents(world.state) != contents(faultless.state):
+            yield f"the state ends up other than without the fault, so what {step.id} declares about a repeat is untrue"
+    if not outcome.passed or len(live.rounds) > MOST_ROUNDS:
+        yield _failure(live)
+    if (live.ending == "gave_up") != blocks(fault, step):
+        yield f"the reference ends with {live.ending}, which does not fit what {step.id} declares"
     if fault.type.silent:
         if not any(live.view.brief.flaw(call, result) for call, result in world.answered):
             yield "nothing in the reply shows that it is wrong"

@@ -36,12 +36,13 @@ def check_judge(recipe: Recipe, folder: RunFolder) -> Rubric:
 
 def _brief_of(episode: Episode, setup: Setup) -> Brief:
     """The ground truth of a stored episode, which is refused if its set-up no longer builds the task that it shows."""
-    brief = task_of(setup).brief
+    advice = "so the rules judge has no ground truth; set score.judge to a model, or delete episodes.jsonl and generate"
+    try:
+        brief = task_of(setup).brief
+    except MulliganError as error:
+        raise MulliganError(f"{error}, {advice}") from error
     if episode.messages[1]["content"] != brief.request or episode.tools[: len(brief.schemas)] != brief.schemas:
-        raise MulliganError(
-            f"the episode {episode.id} was made in another version of {setup.workflow}, so the rules judge has no "
-            "ground truth for it; set score.judge to a model, or delete episodes.jsonl and generate again"
-        )
+        raise MulliganError(f"the episode {episode.id} was made in another version of {setup.workflow}, {advice}")
     return brief
 
 

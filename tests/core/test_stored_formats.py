@@ -1,24 +1,40 @@
-"""`format-1` was written by format version 1. Never regenerate it: a change that breaks it needs a migration."""
+"""Files written by format version 1. Never regenerate them: a change that breaks one needs a migration."""
 
 import shutil
 from pathlib import Path
 
+import pytest
 from support import lines
 
-from mulligan import Run
+from mulligan import MulliganError, Run
 from mulligan.agent.episode import LiveEpisode
 from mulligan.core.files import read_records
-from mulligan.core.records import Episode, Trial
+from mulligan.core.records import Episode, Fault, Trial
+from mulligan.world.domains import BUILT_IN
 
 STORED = Path(__file__).with_name("format-1")
 
 
-def test_stored_episodes_replay_to_what_was_stored_and_trials_open():
-    episodes = list(read_records(STORED / "episodes.jsonl", Episode))
-    assert len(episodes) == 4
+def test_stored_episodes_replay_to_what_was_stored():
+    episodes = list(read_records(STORED.with_name("stored-episodes.jsonl"), Episode))
+    assert {episode.setup.workflow.split("/")[0] for episode in episodes} == BUILT_IN.keys()
     for episode in episodes:
         assert LiveEpisode.replayed(episode.setup, episode.rounds).record() == episode
+
+
+def test_stored_episodes_and_trials_open():
+    assert len(list(read_records(STORED / "episodes.jsonl", Episode))) == 4
     assert [trial.outcome.passed for trial in read_records(STORED / "eval/reference/trials.jsonl", Trial)] == [True]
+    stored = {"type": "Timeout_Error", "step": "refund_card", "permanent": False, "spread": 0}
+    kinds = [Fault.model_validate(stored | {"timing": timing}).type for timing in ("before", "after")]
+    assert kinds == ["Timeout_Error", "Lost_Reply"]
+
+
+def test_the_rules_judge_refuses_episodes_of_a_world_that_has_changed(tmp_path):
+    out = shutil.copytree(STORED, tmp_path / "run")
+    with pytest.raises(MulliganError, match=r"no longer has the workflow|was made in another version"):
+        Run(out / "recipe.yaml", out, ["score.attempts=1"]).score()
+    assert (out / "scores.jsonl").read_bytes() == (STORED / "scores.jsonl").read_bytes()
 
 
 def test_a_stored_run_goes_on_from_where_it_was(tmp_path):

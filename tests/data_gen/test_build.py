@@ -8,10 +8,12 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from mulligan import Run
 from mulligan.core.files import read_records, write_records
-from mulligan.core.records import Call, Turn
+from mulligan.core.hashing import digest
+from mulligan.core.records import Call, Episode, Turn
 from mulligan.data_gen.rows import DpoRow, SftRow, dpo_example, sft_example, side
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
+from mulligan.world.tasks import task_of
 
 ALL_PAIRS = ["build.max_pairs=null", "build.pairs_per_decision=9"]
 
@@ -127,3 +129,28 @@ def test_stock_trl_reads_the_rows_into_the_tokens_that_mulligan_trains_on(smoke,
         prompt, chosen = (chat.tokenizer.decode(theirs[key]) for key in ("prompt_ids", "chosen_ids"))
         assert all(tool["function"]["description"] in prompt for tool in json.loads(row.tools))
         assert all(f'"name": "{c["function"]["name"]}"' in chosen for c in row.chosen[0].get("tool_calls", []))
+
+
+def test_after_an_ambiguous_timeout_a_blind_retry_is_never_chosen_whether_or_not_it_was_lucky(tmp_path, tiny):
+    # pitfall 25
+    def reply(body):
+        return {"content": verdict_for(body, int("may have been applied" not in body["messages"][1]["content"]))}
+
+    with scripted_server(reply) as (url, _):  # a judge that dislikes the careful turn
+        options = ["generate={episodes: 36, stop_episodes: 6, clean_episodes: 0, degradations: 0, rollout: retry}"]
+        options += ["world={faults: [Timeout_Error, Lost_Reply, Partial_Write], modes: [P1], levels: [1]}"]
+        options += [f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
+        Run("smoke", tmp_path, options).generate()
+        Run("smoke", tmp_path, options).score()
+    blind = {}
+    for episode in read_records(tmp_path / "episodes.jsonl", Episode):
+        tool = task_of(episode.setup).brief.workflow.step(episode.setup.faults[0].step).tool
+        if tool.writes == "once" and not tool.key:
+            index = 1 + next(i for i, r in enumerate(episode.rounds) if any(x.status == "timeout" for x in r.results))
+            blind[digest(episode.id, index, episode.rounds[index].turn)] = episode.outcome.passed
+    assert set(blind.values()) == {True, False}  # some were lucky, and some duplicated the write
+
+    _, targets, pairs = rebuilt(tmp_path, *options)
+    assert blind.keys().isdisjoint(one["id"] for one in [*targets, *(chosen for chosen, _ in pairs)])
+    _, _, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
+    assert blind.keys() <= {chosen["id"] for chosen, _ in pairs}

@@ -12,7 +12,7 @@ from mulligan.world.workflows import Domain, Workflow
 def populate(db: State, rng: random.Random) -> Json:
     apps, regions = words(rng, "web api auth cart queue search admin"), words(rng, "tokyo paris ohio sydney oslo lima")
     images, releases = ids(rng, "M", 2 * ROWS), [f"v{number}" for number in rng.sample(range(2, 10), ROWS)]
-    running = {"server": ids(rng, "S"), "image": images[:ROWS], "running": images[:ROWS], "balancer": ids(rng, "B")}
+    running = {"server": ids(rng, "S"), "image": images[:ROWS], "running": [""] * ROWS, "balancer": ids(rng, "B")}
     fill(db, "apps", app=apps, **running, pipeline=ids(rng, "P"), peak=numbers(rng), memory=[4] * ROWS)
     fill(db, "images", image=images, release=[*[""] * ROWS, *releases])
     fill(db, "zones", region=regions * 2, zone=ids(rng, "Z", 2 * ROWS), room=[1] * 2 * ROWS)
