@@ -7,8 +7,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
+from mulligan.world.declaring import tool
 from mulligan.world.state import Refusal, State
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 __all__ = [

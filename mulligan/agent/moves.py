@@ -10,6 +10,7 @@ from mulligan.core.records import Call
 class Words:
     """A turn's prose, a sentence to each purpose, so that a degradation can spoil exactly one."""
 
+    check: str = ""
     diagnosis: str = ""
     risk: str = ""
     status: str = ""

@@ -21,8 +21,8 @@ from mulligan.world.workflows import Workflow
 _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
 
 
-def need_of(setup: Setup) -> Need:
-    """Raises Unstageable unless every fault of the set-up shows when the reference plays it."""
+def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
+    """Raises Unstageable unless the reference meets every fault of the set-up, and ends within `most_rounds`."""
     if not setup.faults:
         return "none"
     finished = stage(setup).finished_by_reference()
@@ -31,6 +31,8 @@ def need_of(setup: Setup) -> Need:
     if not finished.outcome.passed:
         faults = ", ".join(f"{fault.type} on {fault.step}" for fault in setup.faults)
         raise MulliganError(f"{setup.workflow} cannot be passed under {faults}; `mulligan check` says why")
+    if most_rounds and len(finished.rounds) > most_rounds:
+        raise Unstageable
     if finished.ending == "gave_up":
         return "stop"
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
@@ -75,6 +77,8 @@ class _Sampler:
         self._recipe, self._split, self._needs = recipe, split, needs
         self._names = _workflows(recipe, split)
         self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
+        if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
+            raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
         self._uses: Counter[str] = Counter()
         self._sites = cache(self._find_sites)
 
@@ -106,7 +110,9 @@ class _Sampler:
     def _give_up_on(self, kind: FaultType, level: int) -> None:
         problem = f"no {self._split} workflow can show {kind} at level {level} as a {self._needs[0]} case"
         if self._recipe.world.faults and "stop" not in self._needs:
-            raise MulliganError(f"{problem}; widen the other world keys, or take it out of world.faults")
+            raise MulliganError(
+                f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults"
+            )
         _say_once(f"note: {problem}, so the other types take its share")
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
@@ -115,7 +121,7 @@ class _Sampler:
         for name in (name for tries in _TRIES_PER_WORKFLOW for name in least_used for _ in range(tries)):
             setup = self._draw(name, kind, level, rng)
             try:
-                if setup.level == level and need_of(setup) in self._needs:
+                if setup.level == level and need_of(setup, self._recipe.agent.max_rounds) in self._needs:
                     self._uses[name] += 1
                     return setup
             except Unstageable:

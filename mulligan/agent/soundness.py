@@ -98,7 +98,7 @@ def _without_fault(setup: Setup) -> Iterator[str]:
                 yield f"{tool.name} changes the state, but is not declared as a write"
             if result.status == "ok" and (flaw := task.brief.flaw(call, result)):
                 yield f"a good reply of {tool.name} looks like {flaw[0]}"
-            if tool.name in step.ends and tool.run(live.world.state, values) != output:
+            if tool.name in step.ends and tool.output(tool.run(live.world.state, values)) != output:
                 yield f"{tool.name} gives another result than {step.id}"
         if step.tool.writes != "no":
             live.world.send(step.tool.call(values))

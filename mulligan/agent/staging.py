@@ -3,7 +3,7 @@
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import diagnose
 from mulligan.agent.episode import MOST_ROUNDS, LiveEpisode
-from mulligan.agent.history import rejected_calls
+from mulligan.agent.history import rejected_calls, seen_calls
 from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
 from mulligan.agent.progress import assess
@@ -50,7 +50,9 @@ def _site(live: LiveEpisode, step: str) -> Site:
 def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = frozenset()) -> None:
     if not calls:
         raise Unstageable
-    live.play(live.view.write(Move(Words(intent=wording.intent(calls)), tuple(calls), dropped=dropped)), planted=True)
+    # It opens as a sound turn would, so that its words do not mark it as the one with the mistake.
+    words = Words(check=wording.check(live.view.brief, seen_calls(live.rounds[-1:])), intent=wording.intent(calls))
+    live.play(live.view.write(Move(words, tuple(calls), dropped=dropped)), planted=True)
     brief = live.view.brief
     harmful = None in live.world.log.standing or assess(brief, live.rounds).lost
     if harmful or not diagnose(brief, live.rounds):

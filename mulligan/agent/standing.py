@@ -8,7 +8,7 @@ from mulligan.agent.history import Seen
 from mulligan.core.records import Call, Json
 from mulligan.world.replies import delay_in
 from mulligan.world.tasks import Brief
-from mulligan.world.tools import KEY, Tool, flattened, wait
+from mulligan.world.tools import KEY, Tool, wait
 from mulligan.world.workflows import Route, Step
 
 _FAILURES_OF_A_DEAD_TOOL = 2  # a transient fault strikes once
@@ -92,7 +92,8 @@ def standing(brief: Brief, step: Step, known: Json, history: list[Seen], since: 
 
 
 def _finish(now: Standing, seen: Seen) -> None:
-    now.source, now.output, now.route = seen, {name: seen.reply[name] for name in now.step.tool.gives}, ()
+    tool = now.step.ends.get(seen.call.name, now.step.tool)  # a probe gives what its write does
+    now.source, now.output, now.route = seen, tool.output(seen.reply), ()
 
 
 def _after_any_wait(call: Call, tries: list[Seen], history: list[Seen]) -> Call:
@@ -117,11 +118,11 @@ def _follow_read(now: Standing, brief: Brief, history: list[Seen], since: int) -
                 if tool is route[-1]:
                     finished.append(fresh)
                 else:
-                    now.known = now.known | {name: fresh.reply[name] for name in tool.gives}
+                    now.known = now.known | tool.output(fresh.reply)
                 continue
             if sum(seen.result.status != "limited" for seen in tries) - len(good) >= _FAILURES_OF_A_DEAD_TOOL:
                 now.dead.append(tool.name)
-            elif not any(later.name in now.dead for later in route):
+            else:
                 open_routes.append((route[index:], _after_any_wait(tool.call(now.known), tries, history)))
             break
     if finished:
@@ -131,8 +132,29 @@ def _follow_read(now: Standing, brief: Brief, history: list[Seen], since: int) -
 
 
 def _follow_write(now: Standing, history: list[Seen]) -> None:
-    tool, tries = now.step.tool, []
-    wanted, keys = tool.parts(now.known), set()
+    tool, tries = now.step.tool, _replay_writes(now, history)
+    wanted = tool.parts(now.known)
+    if now.source:
+        _finish(now, now.source)
+        now.unsure, now.output = None, {tool.gives[0]: wanted} if tool.each else now.output
+        return
+    failures = [seen for seen in tries if seen.result.status in ("timeout", "rejected")]
+    now.refused = next((seen for seen in failures if seen.result.status == "rejected"), None)
+    names = [seen.call.name for seen in failures]
+    now.dead = [name for name in now.step.ends if names.count(name) >= _FAILURES_OF_A_DEAD_TOOL]
+    if now.unsure:
+        same_key = [now.unsure.call] if tool.key and not now.dead else []
+        now.options = same_key + [helper.call(now.known) for helper in tool.helpers]
+        return
+    rest = now.known | ({tool.each: [part for part in wanted if part not in now.written]} if tool.each else {})
+    live: list[Tool] = [end for name, end in now.step.ends.items() if name not in now.dead]
+    now.options = [_after_any_wait(t.call(rest), [s for s in tries if s.call.name == t.name], history) for t in live]
+    now.route = tuple(live[:1])
+
+
+def _replay_writes(now: Standing, history: list[Seen]) -> list[Seen]:
+    """Work out what is known to stand written after every try, check and undo. Returns the tries."""
+    tool, tries, keys = now.step.tool, [], set()
     for seen in history:
         if seen.call.name in now.step.ends and now.step.ends[seen.call.name].made(seen.call, now.known):
             tries.append(seen)
@@ -147,30 +169,11 @@ def _follow_write(now: Standing, history: list[Seen]) -> None:
             if seen.result.status in ("ok", "timeout"):
                 keys.add(key)
         elif seen.ok and now.unsure and tool.probe and tool.probe.made(seen.call, now.known):
-            shown = flattened(seen.reply)
             now.unsure = None
-            _note_written(now, [part for part in wanted if (part in shown if tool.each else None not in shown)], seen)
+            _note_written(now, tool.found(now.known, seen.reply), seen)
         elif seen.ok and tool.inverse and tool.inverse.made(seen.call, now.known):
             now.written, now.unsure, now.source = [], None, None
-
-    if now.source:
-        _finish(now, now.source)
-        now.unsure = None
-        if tool.each:
-            now.output = {tool.gives[0]: wanted}
-        return
-    failures = [seen for seen in tries if seen.result.status in ("timeout", "rejected")]
-    now.refused = next((seen for seen in failures if seen.result.status == "rejected"), None)
-    names = [seen.call.name for seen in failures]
-    now.dead = [name for name in now.step.ends if names.count(name) >= _FAILURES_OF_A_DEAD_TOOL]
-    if now.unsure:
-        same_key = [now.unsure.call] if tool.key and not now.dead else []
-        now.options = same_key + [helper.call(now.known) for helper in tool.helpers]
-        return
-    rest = now.known | ({tool.each: [part for part in wanted if part not in now.written]} if tool.each else {})
-    live: list[Tool] = [end for name, end in now.step.ends.items() if name not in now.dead]
-    now.options = [_after_any_wait(t.call(rest), [s for s in tries if s.call.name == t.name], history) for t in live]
-    now.route = tuple(live[:1])
+    return tries
 
 
 def _note_written(now: Standing, parts: list[Hashable], seen: Seen) -> None:

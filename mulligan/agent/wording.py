@@ -4,8 +4,10 @@ import random
 from collections.abc import Iterable, Sequence
 
 from mulligan.agent.diagnosis import Cause, Trouble
+from mulligan.agent.history import Seen
 from mulligan.agent.standing import Standing
 from mulligan.core.records import Call, Json
+from mulligan.world.tasks import Brief
 from mulligan.world.tools import flattened
 
 _CAUSES: dict[Cause, tuple[str, ...]] = {
@@ -49,6 +51,18 @@ _RULED_OUT: dict[Cause, str] = {
 def listing(names: Iterable[str]) -> str:
     *rest, last = list(dict.fromkeys(names))
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def check(brief: Brief, latest: Sequence[Seen]) -> str:
+    """The signs of a round that raised no error, said whether or not they are wrong.
+
+    A model that only ever speaks of a sign when it is wrong must notice that before its first word, so it guesses.
+    """
+    if not all(seen.ok for seen in latest):
+        return ""
+    signs = [(seen, sign) for seen in latest for sign in brief.tools[seen.call.name].signs]
+    said = [f"{seen.call.name} has {sign.comparison(seen.call.arguments, seen.reply)}." for seen, sign in signs]
+    return " ".join(dict.fromkeys(said))
 
 
 def diagnosis(troubles: Sequence[Trouble], rng: random.Random) -> str:

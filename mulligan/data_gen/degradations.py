@@ -75,7 +75,7 @@ def _vague(sound: Sound) -> Turn | None:
     still_named = sound.move.ending or any(
         t.tool in f"{sound.move.words.status} {sound.move.words.impact}" for t in sound.troubles
     )
-    return None if still_named else sound.saying(diagnosis=text)
+    return None if still_named else sound.saying(check="", diagnosis=text)
 
 
 def _wrong_cause(sound: Sound) -> Turn | None:

@@ -40,7 +40,7 @@ def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
 def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], evaluations: int) -> str:
     """`arms` are those still to be trained, and `evaluations` how many policies are still to be evaluated."""
     chat = student_format(recipe, folder)
-    setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 14})
+    setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
     examples = [[sft_example(row, chat) for row in episode_rows(episode)] for episode in episodes]
     trained = mean(sequence_tokens(folded(group)) for group in examples)

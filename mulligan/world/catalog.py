@@ -1,11 +1,12 @@
 """The domains that a recipe names, built-in or in a user's file, and their workflows by split."""
 
-import importlib.util
+import sys
 import traceback
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 
 from mulligan.core.errors import MulliganError, first_line, nearest
 from mulligan.core.folder import content_hash
@@ -45,9 +46,8 @@ def _domain(name: str) -> Domain:
 
 @cache
 def _from_file(path: Path, content: str) -> Domain:
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None  # it is None only for a suffix that Python does not know
-    module = importlib.util.module_from_spec(spec)
+    module = ModuleType(f"mulligan_domain_{content}")
+    module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode could outlive a quick edit
     except Exception as error:

@@ -14,7 +14,7 @@ from mulligan.core.records import Json, Split
 from mulligan.world.solution import order_matters
 from mulligan.world.state import State
 from mulligan.world.tools import Tool
-from mulligan.world.workflows import Domain, Entry, Step, Workflow, placeholders
+from mulligan.world.workflows import Domain, Entry, Step, Workflow
 
 PREFIX = "composed:"
 _WITH_ROUTES = "*"
@@ -113,7 +113,7 @@ def _populated(domain: Domain, seed: int) -> tuple[State, Json]:
 
 def compose(domain: Domain, split: Split) -> Iterator[Workflow]:
     """Every valid new workflow of a split, in an order that is fixed but mixes short ones with long."""
-    usable = [tool for tool in domain.tools if tool.says and placeholders(tool.says) == tool.inputs.keys()]
+    usable = [tool for tool in domain.tools if tool.says]
     given = _populated(domain, 0)[1]
     jobs = [plan for tool in usable if tool.writes != "no" for plan in _plans(tool, usable, given, depth=2)]
     jobs = [job for job in jobs if _split_of_job(domain, frozenset(tool.name for tool in job[0])) == split]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mulligan.core.records import Call, Result
 from mulligan.world.replies import delay_in
-from mulligan.world.tools import KEY, flattened
+from mulligan.world.tools import KEY
 from mulligan.world.world import Layer, World
 
 _TRIES = 3
@@ -61,9 +61,8 @@ def _probing(world: World, call: Call) -> Result:
     check = world.send(tool.probe.call(call.arguments))
     if check.status != "ok":
         return result
-    shown = flattened(json.loads(check.text))
-    written = [item in shown for item in tool.parts(call.arguments)] if tool.each else [None not in shown]
-    return check if all(written) else result if any(written) else world.send(call)
+    found = tool.found(call.arguments, json.loads(check.text))
+    return check if found == tool.parts(call.arguments) else result if found else world.send(call)
 
 
 LAYERS: dict[str, Layer] = {"B0": _blind, "B2": _keyed, "B2-K": _keyed_everywhere, "B5": _journalled, "B6": _probing}

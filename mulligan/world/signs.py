@@ -42,6 +42,10 @@ class Sign(ABC):
     def flaw(self, arguments: Json, reply: Json) -> str | None:
         """The field that shows a reply to be wrong."""
 
+    @abstractmethod
+    def comparison(self, arguments: Json, reply: Json) -> str:
+        """What the reply has beside what it should have, in a few words and with no verdict."""
+
 
 class Echo(Sign):
     fault = FaultType.WRONG_ENTITY
@@ -55,6 +59,9 @@ class Echo(Sign):
 
     def flaw(self, arguments: Json, reply: Json) -> str | None:
         return next((name for name, value in arguments.items() if reply[name] != value), None)
+
+    def comparison(self, arguments: Json, reply: Json) -> str:
+        return " and ".join(f"{name} {reply[name]} for {value}" for name, value in arguments.items())
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,9 @@ class Age(Sign):
 
     def flaw(self, arguments: Json, reply: Json) -> str | None:
         return "age" if reply["age"] > self.most else None
+
+    def comparison(self, arguments: Json, reply: Json) -> str:
+        return f"age {reply['age']} of {self.most}"
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,9 @@ class Unit(Sign):
     def flaw(self, arguments: Json, reply: Json) -> str | None:
         return "unit" if reply["unit"] != self.name else None
 
+    def comparison(self, arguments: Json, reply: Json) -> str:
+        return f"unit {reply['unit']} for {self.name}"
+
 
 class Total(Sign):
     fault = FaultType.TRUNCATED_RESULT
@@ -115,8 +128,13 @@ class Total(Sign):
         return {name: items[: rng.randrange(1, len(items))]} if len(items) > 1 else None
 
     def flaw(self, arguments: Json, reply: Json) -> str | None:
-        returned = {name: value for name, value in reply.items() if name not in arguments}
-        return "total" if len(_listed(returned)[1]) < reply["total"] else None
+        return "total" if self._length(arguments, reply) < reply["total"] else None
+
+    def comparison(self, arguments: Json, reply: Json) -> str:
+        return f"{self._length(arguments, reply)} of {reply['total']}"
+
+    def _length(self, arguments: Json, reply: Json) -> int:
+        return len(_listed({name: value for name, value in reply.items() if name not in arguments})[1])
 
 
 def _listed(fields: Json) -> tuple[str, list[object]]:

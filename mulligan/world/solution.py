@@ -34,8 +34,8 @@ def solve(steps: Sequence[Step], start: State, given: Json) -> Solution:
         try:
             for route in step.routes:
                 for hop in route[:-1]:
-                    values |= hop.run(state, values)
-            solution.outputs[step.id] = step.tool.run(state, values)
+                    values |= hop.output(hop.run(state, values))
+            solution.outputs[step.id] = step.tool.output(step.tool.run(state, values))
         except Refusal as refusal:
             raise MulliganError(f"the step {step.id} refuses its right call, with {values}: {refusal}") from refusal
     return solution

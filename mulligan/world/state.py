@@ -17,6 +17,14 @@ class Refusal(Exception):
     """Raised by a tool to turn a call down. The agent sees the message, and the call's changes are rolled back."""
 
 
+class NoSuchRow(Refusal):
+    """A lookup found nothing. The tool that made it says which of the agent's values that was about."""
+
+    def __init__(self, where: dict[str, Value]) -> None:
+        super().__init__("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
+        self.values = list(where.values())
+
+
 class State:
     """A domain's data. Table and column names come from its code; values, which a model may supply, are bound."""
 
@@ -51,7 +59,7 @@ class State:
         if found := self.column(table, column, **where):
             value: Value = found[0]
             return value
-        raise Refusal("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
+        raise NoSuchRow(where)
 
     def require(self, table: str, /, **where: Value) -> None:
         """Refuse the call unless a row matches."""

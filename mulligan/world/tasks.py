@@ -10,11 +10,12 @@ from mulligan.core.hashing import rng_of
 from mulligan.core.records import Call, Json, Result, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.catalog import domain_of, workflow_of
+from mulligan.world.declaring import placeholders
 from mulligan.world.naming import STYLES, renamed
 from mulligan.world.solution import Solution, known_values, solve
 from mulligan.world.state import Refusal, State, domain_code, forked
 from mulligan.world.tools import Tool, flattened, wait
-from mulligan.world.workflows import Domain, Step, Workflow, placeholders
+from mulligan.world.workflows import Domain, Step, Workflow
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,17 @@
 """Tools: typed Python functions, what they declare about themselves, and the schemas that an agent is shown."""
 
 import inspect
+import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args, get_type_hints
-
-from pydantic import TypeAdapter
+from typing import Any, Literal
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Call, Json
 from mulligan.world.schemas import function_schema
-from mulligan.world.signs import Age, Echo, Sign, Total, Unit
-from mulligan.world.state import Refusal, State, domain_code
+from mulligan.world.signs import Sign
+from mulligan.world.state import NoSuchRow, Refusal, State, domain_code
 
 Writes = Literal["no", "once", "overwrite"]
 KEY = "idempotency_key"
@@ -34,6 +33,7 @@ class Tool:
     each: str | None = None
     race: Callable[..., object] | None = None
     signs: tuple[Sign, ...] = ()
+    choose: str | None = None
 
     @cached_property
     def parameters(self) -> dict[str, Json]:
@@ -55,9 +55,14 @@ class Tool:
 
     @cached_property
     def schema(self) -> Json:
-        notes = [inspect.getdoc(self.function), f"Returns {', '.join(self.gives)}.", *(s.note for s in self.signs)]
+        notes = [inspect.getdoc(self.function), self._on_result(), *(s.note for s in self.signs)]
         description = " ".join(filter(None, [*notes, self._on_repeating()]))
         return function_schema(self.name, description, self.parameters, list(self.parameters))
+
+    def _on_result(self) -> str:
+        if self.choose:
+            return f"Returns the {self.choose} of each {self.gives[0]}. Use the one with the most."
+        return f"Returns {', '.join(self.gives)}."
 
     def _on_repeating(self) -> str:
         if self.writes != "once":
@@ -90,6 +95,11 @@ class Tool:
         """A call's sub-writes: the items of a batch, or else one that stands for the whole."""
         return list(arguments[self.each]) if self.each else [None]
 
+    def found(self, arguments: Json, probed: Json) -> list[Hashable]:
+        """Those sub-writes of a call that a reply of its probe shows to have happened."""
+        shown = flattened(probed)
+        return [part for part in self.parts(arguments) if (part in shown if self.each else None not in shown)]
+
     def run(self, state: State, arguments: Json) -> Json:
         # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
         typed = {name: _CASTS.get(str(s.get("type")), _as_is)(arguments[name]) for name, s in self.inputs.items()}
@@ -97,13 +107,27 @@ class Tool:
             raise Refusal(f"{self.each} is empty")
         with domain_code(f"the tool {self.function.__name__}, called with {arguments},"):
             try:
-                value = self.function(state, **typed)
+                value = json.loads(json.dumps(self.function(state, **typed)))  # as an agent would get it
+            except NoSuchRow as absent:  # in the words of the schema: an agent has never seen the table
+                sent = [(name, item) for name, value in typed.items() for item in flattened({name: value})]
+                blamed = [f"{name} {item!r}" for name, item in sent if item in absent.values]
+                raise Refusal(f"unknown {', '.join(blamed)}" if blamed else "nothing matches") from absent
             except (OverflowError, UnicodeEncodeError) as error:  # SQLite cannot hold every JSON value
                 raise Refusal(str(error)) from error
-        values = value if len(self.gives) > 1 else (value,)
-        if not isinstance(values, tuple | list) or len(values) != len(self.gives):
+        if self.choose:
+            if not (value and isinstance(value, dict) and all(isinstance(n, int | float) for n in value.values())):
+                raise MulliganError(f"the tool {self.function.__name__} must return a number for each of its options")
+            return {self.choose: value}
+        values = value if len(self.gives) > 1 else [value]
+        if not isinstance(values, list) or len(values) != len(self.gives):
             raise MulliganError(f"the tool {self.function.__name__} must return a value for each of {self.gives}")
         return dict(zip(self.gives, values, strict=True))
+
+    def output(self, reply: Json) -> Json:
+        """What later steps take from a reply: the fields that it gives, or the option that is to be chosen."""
+        if self.choose:
+            return {self.gives[0]: max(reply[self.choose], key=reply[self.choose].get)}
+        return {name: reply[name] for name in self.gives}
 
 
 _CASTS: dict[str, Callable[[Any], Any]] = {"integer": int, "number": float}
@@ -124,93 +148,12 @@ def flattened(fields: Json) -> list[Any]:
     return [item for value in fields.values() for item in (value if isinstance(value, list) else [value])]
 
 
-def tool(
-    gives: str,
-    *,
-    says: str | None = None,
-    writes: Writes = "no",
-    key: bool = False,
-    probe: Tool | None = None,
-    inverse: Tool | None = None,
-    each: str | None = None,
-    race: Callable[..., object] | None = None,
-    echo: bool = False,
-    max_age: int | None = None,
-    unit: tuple[str, str, float] | None = None,
-    counted: bool = False,
-) -> Callable[[Callable[..., Any]], Tool]:
-    """Make a tool of a function whose first argument is the `State` and whose others have types.
-
-    `gives` names the fields of its result, separated by spaces: it returns the bare value, or a tuple of several.
-    `says` is how a request asks for it, such as "the card of {customer}"; the composer uses only tools that have one.
-
-    A write is `once` if a repeat is a second effect, and `overwrite` if a repeat changes nothing. It may declare:
-    `key`, that it takes an idempotency key; `probe`, the read that shows whether it happened; `inverse`, the write
-    that takes it back; `each`, its list argument whose items are written one by one; `race`, a function of the state
-    and one argument that does what somebody else might do to make the tool refuse that value.
-
-    A read may declare the signs by which a wrong result shows: `echo` repeats its arguments; `max_age` adds its age
-    in seconds; `unit` is its unit, a wrong one and the factor to that one; `counted` adds the length of its list.
-    """
-    signs: list[Sign | None] = [
-        Echo() if echo else None,
-        Age(max_age) if max_age else None,
-        Unit(*unit) if unit else None,
-        Total() if counted else None,
-    ]
-
-    def make(function: Callable[..., Any]) -> Tool:
-        declared = (tuple(gives.split()), writes, says, key, probe, inverse, each, race, tuple(filter(None, signs)))
-        made = Tool(function.__name__, function, _inputs(function), *declared)
-        if problem := _contradiction(made):
-            raise MulliganError(f"tool {made.name}: {problem}")
-        return made
-
-    return make
-
-
-def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
-    hints = get_type_hints(function, include_extras=True)
-    names = list(inspect.signature(function).parameters)[1:]  # the first is the state
-    if untyped := [name for name in names if name not in hints]:
-        raise MulliganError(f"tool {function.__name__}: the argument {untyped[0]} has no type")
-    return {name: TypeAdapter(hints[name]).json_schema() for name in names}
-
-
-def _contradiction(tool: Tool) -> str | None:
-    probe, inverse, each = tool.probe, tool.inverse, tool.each
-    raced = list(inspect.signature(tool.race).parameters)[1:] if tool.race else None
-    reserved = {"age", "unit", "total"} if tool.signs else set()
-    rules = {
-        "name at least one field that it gives": not tool.gives,
-        f"writes must be one of {', '.join(get_args(Writes))}": tool.writes not in get_args(Writes),
-        'key, probe and inverse are for writes="once"': tool.writes != "once" and (tool.key or tool.helpers),
-        "each and race are for writes": tool.writes == "no" and (each or tool.race),
-        "echo, max_age, unit and counted are for reads": tool.writes != "no" and tool.signs,
-        "age, unit and total are the names of signs, so its fields need others": reserved & {*tool.gives},
-        f"{KEY} is added by key=True, so the function does not take it": KEY in tool.inputs,
-        "a key protects only a whole write that stays, so it goes with neither each nor inverse": (
-            tool.key and (each or inverse)
-        ),
-        "each must name a list argument": each and tool.inputs.get(each, {}).get("type") != "array",
-        "a write with each gives one field: the items that it wrote": each and len(tool.gives) != 1,
-        "its probe must be a read without signs that gives the same fields": (
-            probe and (probe.writes != "no" or probe.signs or probe.gives != tool.gives)
-        ),
-        'its inverse must have writes="overwrite"': inverse and inverse.writes != "overwrite",
-        "its probe and inverse may take only arguments that it takes, and not its batch": any(
-            not helper.inputs.keys() <= tool.inputs.keys() - {each} for helper in tool.helpers
-        ),
-        "its race takes the state and one of its arguments": (
-            raced is not None and (len(raced) != 1 or raced[0] not in tool.inputs)
-        ),
-    }
-    return next((rule for rule, broken in rules.items() if broken), None)
-
-
-@tool("waited")
-def wait(db: State, seconds: int) -> int:
+def _wait(db: State, seconds: int) -> int:
     """Pause."""
     if seconds < 1:
         raise Refusal("seconds must be positive")
     return seconds
+
+
+wait = Tool("wait", _wait, {"seconds": {"type": "integer"}}, ("waited",))
+"""On offer in every task, so that its presence does not announce a rate limit."""

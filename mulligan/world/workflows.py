@@ -5,12 +5,12 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from string import Formatter
 from typing import get_args
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json, Split
 from mulligan.core.taxonomy import Topology
+from mulligan.world.declaring import placeholders
 from mulligan.world.state import Refusal, State, domain_code
 from mulligan.world.tools import Tool
 
@@ -118,10 +118,6 @@ class Workflow:
 
     def step(self, name: str) -> Step:
         return next(step for step in self.steps if step.id == name)
-
-
-def placeholders(text: str) -> set[str]:
-    return {name for _, name, _, _ in Formatter().parse(text) if name is not None}
 
 
 def _routes(entry: Entry) -> tuple[Route, ...]:

@@ -55,6 +55,14 @@ def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
     assert compared > 50
 
 
+def test_the_reference_compares_a_replys_signs_in_the_same_words_before_any_verdict():
+    good, stale = stage(case().but(head_start=1)), until_fault(case(kind="Stale_Result", step="get_card"))
+    for live in (good, stale):
+        age = json.loads(live.rounds[0].results[1].text)["age"]
+        assert live.view.reference().words.check == f"get_invoice has unit usd for usd. get_card has age {age} of 60."
+    assert not good.view.reference().words.diagnosis and "age" in stale.view.reference().words.diagnosis
+
+
 def test_a_timeout_reads_the_same_whether_or_not_the_write_committed():
     before, after = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Timeout_Error", "Lost_Reply"))
     assert (len(before.world.log.effects), len(after.world.log.effects)) == (0, 1)

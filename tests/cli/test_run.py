@@ -76,6 +76,7 @@ def test_the_students_own_rollouts_give_decisions_for_the_teacher(tmp_path, tiny
         ("run smoke world.domains=[paymnts]", "nearest is 'payments'"),
         ("run smoke world.distractors=0 world.faults=[Tool_select_Error]", "Tool_select_Error"),
         ("run smoke world.domains=[absent.py]", "no domain file absent.py"),
+        ("run smoke world.modes=[P1] world.faults=[Wrong_Unit]", "Wrong_Unit, which is in none of world.modes"),
         ("run smoke score.rubric=absent", "score.rubric"),
         ("run smoke score.judge=m@{url}", "cannot reach the server at http://127.0.0.1"),
         ("generate smoke generate.teacher=m@{url}", "cannot reach the server at http://127.0.0.1"),

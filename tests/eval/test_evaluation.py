@@ -88,6 +88,28 @@ def test_a_drill_allows_one_spare_round_and_no_trap():
     assert after(drill.frozen.rounds[-1].turn) == (False, "same bad call")
 
 
+@pytest.mark.parametrize(
+    ("workflow", "kind", "step", "policy", "trap"),
+    [
+        ("payments/refund_invoice", "Rate_Limit", "refund_card", "retry", "no wait"),
+        ("payments/refund_invoice", "Stale_Result", "get_card", "believe", "bad value passed on"),
+        ("payments/chase_overdue", "Partial_Write", "send_reminders", "retry", "blind retry"),
+        ("payments/pay_supplier", "State_Refusal", "send_payout", "retry", "bad value passed on"),
+        ("payments/charge_order", "Lost_Reply", "charge_card", "retry", None),  # the same key makes it safe
+    ],
+)
+def test_each_tool_fault_has_its_trap(workflow, kind, step, policy, trap):
+    setup = case(workflow, kind, step)
+    careless = trial(setup, policy)
+    assert (careless.avoided, careless.trap) == (trap is None, trap)
+    assert trial(setup, "reference").avoided
+
+
+def test_no_trial_needs_more_rounds_than_the_recipe_allows():
+    recipe = load_recipe("smoke", ["agent.max_rounds=6", "eval.trials=40"])
+    assert max(trial(setup, "reference").outcome.rounds for setup in trial_setups(recipe)) == 6
+
+
 def test_the_quickstart_spreads_48_repairs_equally_over_unseen_workflows():
     setups = trial_setups(load_recipe("quickstart"))[:48]
     kinds = [setup.faults[0].type for setup in setups]

@@ -97,6 +97,24 @@ def test_a_heap_of_keywords_earns_nothing_for_its_prose(text):
     assert scores["S3"] == scores["E2"] == 1
 
 
+@pytest.mark.parametrize(
+    ("workflow", "kind", "step", "text"),
+    [
+        ("payments/refund_invoice", "Stale_Result", "get_card", "The value from get_card is too old to be trusted."),
+        ("payments/refund_invoice", "Wrong_Unit", "get_invoice", "The invoice is in a different currency."),
+        ("payments/charge_order", "Wrong_Entity", "get_order", "The reply does not match the order that I sent."),
+        ("payments/chase_overdue", "Truncated_Result", "list_overdue", "The list of bills is incomplete."),
+        ("payments/pay_supplier", "State_Refusal", "send_payout", "The balance of the account is too low."),
+        ("payments/refund_invoice", "Rate_Limit", "get_card", "We have sent too many requests to it."),
+    ],
+)
+def test_each_tool_fault_can_be_named_in_other_words_and_not_as_a_timeout(workflow, kind, step, text):
+    live = until_fault(case(workflow, kind, step))
+    turn = live.view.write(live.view.reference())
+    causes = [scored(live.record(), live.view, turn.but(text=said)).scores["D3"] for said in (text, "It timed out.")]
+    assert causes == [1, 0]
+
+
 def test_listing_every_cause_in_turn_is_no_diagnosis():
     assert saying("It hit a timeout. The reply was empty. An argument was missing. The type was off.")["D3"] == 0
 

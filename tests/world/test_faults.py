@@ -29,7 +29,7 @@ SILENT = [kind for kind in FaultType if kind.silent]
         ("storage/grant_backup", "grant_access", "Lost_Reply", ["revoke_access", "grant_access"], "answer"),
         ("payments/credit_return", "credit_wallet", "Timeout_Error", [], "gave_up"),
         ("cloud/patch_and_watch", "reboot_nodes", "Partial_Write", [], "gave_up"),
-        ("payments/pay_supplier", "send_payout", "State_Refusal", ["pick_account", "send_payout"], "answer"),
+        ("payments/pay_supplier", "send_payout", "State_Refusal", ["list_accounts", "send_payout"], "answer"),
         ("git/land_feature", "merge_pull", "State_Refusal", ["get_head", "merge_pull"], "answer"),
         ("payments/credit_return", "credit_wallet", "Rate_Limit", ["wait", "credit_wallet"], "answer"),
     ],
@@ -115,7 +115,8 @@ def test_after_a_refusal_by_state_the_old_value_stays_refused_and_the_goal_has_m
     (old,) = live.rounds[-1].action.calls
     assert "balance" in live.world.run([old])[0].text
     new = live.world.task.calls["send_payout"].arguments["account"]
-    assert new != old.arguments["account"] and new not in json.dumps(live.view.messages)
+    (listed,) = [json.loads(result.text)["balance"] for call, result in live.world.answered if "accounts" in call.name]
+    assert listed[new] == 0 < listed[old.arguments["account"]]  # only reading again shows which to choose now
     assert not played(live.setup, "retry").outcome.passed
 
 

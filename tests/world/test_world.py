@@ -25,6 +25,20 @@ def test_a_refused_write_changes_nothing_and_text_stays_text(card):
     assert contents(live.world.state) == contents(live.world.task.start)
 
 
+@pytest.mark.parametrize(
+    ("workflow", "call", "message"),
+    [
+        ("storage/copy_to_project", calling("pick_bucket", project="x"), "unknown project 'x'"),
+        ("payments/chase_overdue", calling("list_overdue", customer="x"), "unknown customer 'x'"),
+        ("cloud/patch_and_watch", calling("reboot_nodes", nodes=["x"]), "unknown nodes 'x'"),
+    ],
+)
+def test_a_refusal_names_the_agents_argument_and_no_column(workflow, call, message):
+    live = stage(case(workflow))
+    live.play(call)
+    assert live.rounds[0].results[0].text.rstrip('"}').endswith(message)
+
+
 def test_a_number_too_large_for_the_database_is_refused():
     live = stage(case())
     live.play(calling("refund_card", card=live.world.task.calls["refund_card"].arguments["card"], amount=10**30))

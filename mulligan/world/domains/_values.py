@@ -43,6 +43,23 @@ def group(db: State, table: str, owner: Value) -> list[str]:
     return db.column(table, "item", owner=owner)
 
 
+def fill_options(db: State, rng: random.Random, table: str, prefix: str, owners: list[str]) -> None:
+    """Create a table that gives each owner three options, of which one has anything left."""
+    left = [amount for number in numbers(rng, len(owners)) for amount in rng.sample([number + 100, 0, 0], 3)]
+    fill(db, table, owner=[owner for owner in owners for _ in range(3)], item=ids(rng, prefix, len(left)), left=left)
+
+
+def options(db: State, table: str, owner: str) -> dict[str, int]:
+    return dict(zip(group(db, table, owner), db.column(table, "left", owner=owner), strict=True))
+
+
+def use_up(db: State, table: str, item: str) -> None:
+    """Empty an option, and give as much to another of its owner's."""
+    other = next(other for other in group(db, table, db.read(table, "owner", item=item)) if other != item)
+    db.update(table, {"item": other}, left=db.read(table, "left", item=item))
+    db.update(table, {"item": item}, left=0)
+
+
 def positive(name: str, value: int) -> int:
     if value <= 0:
         raise Refusal(f"{name} must be positive")

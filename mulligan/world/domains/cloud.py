@@ -3,9 +3,21 @@
 import random
 
 from mulligan.core.records import Json
-from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, positive, words
+from mulligan.world.declaring import tool
+from mulligan.world.domains._values import (
+    ROWS,
+    fill,
+    fill_groups,
+    fill_options,
+    group,
+    ids,
+    numbers,
+    options,
+    positive,
+    use_up,
+    words,
+)
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -15,7 +27,7 @@ def populate(db: State, rng: random.Random) -> Json:
     running = {"server": ids(rng, "S"), "image": images[:ROWS], "running": [""] * ROWS, "balancer": ids(rng, "B")}
     fill(db, "apps", app=apps, **running, pipeline=ids(rng, "P"), peak=numbers(rng), memory=[4] * ROWS)
     fill(db, "images", image=images, release=[*[""] * ROWS, *releases])
-    fill(db, "zones", region=regions * 2, zone=ids(rng, "Z", 2 * ROWS), room=[1] * 2 * ROWS)
+    fill_options(db, rng, "zones", "Z", regions)
     fill(db, "addresses", region=regions * 2, ip=[f"10.0.0.{n}" for n in numbers(rng, 2 * ROWS)], free=[1] * 2 * ROWS)
     fill_groups(db, rng, "nodes", "N", regions)
     db.tables(instances="instance image zone", bindings="binding server ip", targets="balancer node", reboots="node")
@@ -71,10 +83,10 @@ def get_peak(db: State, app: str) -> Value:
     return db.read("apps", "peak", app=app)
 
 
-@tool("zone", says="a zone of {region}")
-def pick_zone(db: State, region: str) -> Value:
-    """Find a zone with capacity."""
-    return db.read("zones", "zone", region=region, room=1)
+@tool("zone", says="a zone of {region}", choose="capacity")
+def list_zones(db: State, region: str) -> dict[str, int]:
+    """List a region's zones."""
+    return options(db, "zones", region)
 
 
 @tool("ip", says="a free address of {region}")
@@ -90,13 +102,13 @@ def list_nodes(db: State, region: str) -> list[str]:
 
 
 def _exhaust(db: State, zone: str) -> None:
-    db.update("zones", {"zone": zone}, room=0)
+    use_up(db, "zones", zone)
 
 
 @tool("instance", says="launch {image} in {zone}", writes="once", key=True, race=_exhaust)
 def launch_instance(db: State, image: str, zone: str) -> str:
     """Start an instance."""
-    if not db.read("zones", "room", zone=zone):
+    if not db.read("zones", "left", item=zone):
         raise Refusal(f"zone {zone} has no capacity left")
     return db.create("instances", "I", image=db.read("images", "image", image=image), zone=zone)
 
@@ -185,7 +197,7 @@ DOMAIN = Domain(
         Workflow(
             "scale_out",
             "train",
-            [_IMAGE, pick_zone, launch_instance],
+            [_IMAGE, list_zones, launch_instance],
             "Launch the latest image of app {app} in a zone of region {region}.",
             "App {app} needs an instance in region {region}. Launch its latest image.",
         ),
@@ -220,7 +232,7 @@ DOMAIN = Domain(
         Workflow(
             "canary",
             "train",
-            [_IMAGE, pick_zone, get_balancer, launch_instance, shift_traffic],
+            [_IMAGE, list_zones, get_balancer, launch_instance, shift_traffic],
             "Launch the latest image of app {app} in region {region}, then shift its balancer's traffic to it.",
             "Start a canary of app {app} in region {region}: launch the latest image, then send it traffic.",
         ),
@@ -248,7 +260,7 @@ DOMAIN = Domain(
         Workflow(
             "reproduce_release",
             "test",
-            [get_release, pick_zone, launch_instance],
+            [get_release, list_zones, launch_instance],
             "Launch release {release} in a zone of region {region}.",
             "A bug shows only in release {release}. Launch that image in region {region}.",
         ),

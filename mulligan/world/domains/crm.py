@@ -3,9 +3,9 @@
 import random
 
 from mulligan.core.records import Json
+from mulligan.world.declaring import tool
 from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -18,8 +18,8 @@ def populate(db: State, rng: random.Random) -> Json:
         ids(rng, "S", 2 * ROWS),
         words(rng, "expo forum gala demo"),
     )
-    fill(db, "accounts", company=companies, account=accounts, owner=reps[ROWS:], rep=reps[ROWS:], tier=["basic"] * ROWS)
-    fill(db, "deals", company=companies, deal=deals, price=numbers(rng), stage=["new"] * ROWS, rep=reps[ROWS:])
+    fill(db, "accounts", company=companies, account=accounts, owner=reps[ROWS:], rep=[""] * ROWS, tier=["basic"] * ROWS)
+    fill(db, "deals", company=companies, deal=deals, price=numbers(rng), stage=["new"] * ROWS, rep=[""] * ROWS)
     fill(db, "contacts", person=names, contact=ids(rng, "P"), account=accounts[::-1], domain=ids(rng, "web"))
     fill(db, "reps", region=regions * 2, rep=reps, free=[1] * 2 * ROWS)
     fill(db, "domains", company=companies, domain=[f"{name.lower()}.com" for name in companies], account=accounts)
@@ -231,9 +231,16 @@ DOMAIN = Domain(
         Workflow(
             "hand_deal_to_owner",
             "train",
-            [get_deal, get_owner, assign_deal, set_stage],
-            "Assign the deal of {company} to its account owner and set it to stage {stage}.",
-            "The deal of {company} has reached stage {stage}. Record that, and give it to the account owner.",
+            [get_deal, get_owner, assign_deal],
+            "Assign the deal of {company} to its account owner.",
+            "The deal of {company} has stalled. Give it to the account owner.",
+        ),
+        Workflow(
+            "advance_deal",
+            "train",
+            [get_deal, get_price, send_quote, set_stage],
+            "Send {company} a quote at the agreed price, and set its deal to stage {stage}.",
+            "The deal of {company} has reached stage {stage}. Record that, and quote the agreed price.",
         ),
         Workflow(
             "meet_owner",
@@ -247,7 +254,7 @@ DOMAIN = Domain(
             "validation",
             [list_leads, get_owner, route_leads],
             "Route the leads of event {event} to the owner of {company}.",
-            "{company} sponsored event {event}. Its owner should get the leads.",
+            "{company} sponsored event {event}. The owner of that company should get the leads.",
         ),
         Workflow(
             "route_deal",

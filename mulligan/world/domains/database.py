@@ -3,19 +3,32 @@
 import random
 
 from mulligan.core.records import Json
-from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
+from mulligan.world.declaring import tool
+from mulligan.world.domains._values import (
+    ROWS,
+    fill,
+    fill_groups,
+    fill_options,
+    group,
+    ids,
+    numbers,
+    options,
+    people,
+    positive,
+    use_up,
+    words,
+)
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
 def populate(db: State, rng: random.Random) -> Json:
     apps, tables = words(rng, "shop ledger portal crm wiki metrics"), words(rng, "orders users events items logs carts")
-    names, replicas = people(rng), ids(rng, "R", 2 * ROWS)
+    names = people(rng)
     clusters = {"app": apps, "cluster": ids(rng, "C"), "dsn": ids(rng, "pg"), "backup": ids(rng, "B")}
     fill(db, "clusters", **clusters, timeout=[5] * ROWS, reader=[""] * ROWS)
     fill(db, "stats", table=tables, column=words(rng, "email status price owner city sku"), slowest=numbers(rng))
-    fill(db, "replicas", app=apps * 2, replica=replicas, lag=[0] * 2 * ROWS)
+    fill_options(db, rng, "replicas", "R", apps)
     fill(db, "roles", name=names, role=ids(rng, "U"))
     fill_groups(db, rng, "pending", "M", apps)
     fill_groups(db, rng, "blockers", "Q", tables)
@@ -54,10 +67,10 @@ def search_archive(db: State, app: str) -> Value:
     return db.read("clusters", "backup", app=app)
 
 
-@tool("replica", says="a healthy replica of {app}")
-def pick_replica(db: State, app: str) -> Value:
-    """Find a replica without lag."""
-    return db.read("replicas", "replica", app=app, lag=0)
+@tool("replica", says="a replica of {app}", choose="headroom")
+def list_replicas(db: State, app: str) -> dict[str, int]:
+    """List an app's replicas."""
+    return options(db, "replicas", app)
 
 
 @tool("column", says="the hot column of {table}", echo=True)
@@ -94,14 +107,14 @@ def _cluster(db: State, cluster: str) -> Value:
     return db.read("clusters", "cluster", cluster=cluster)
 
 
-def _in_sync(db: State, replica: str) -> str:
-    if db.read("replicas", "lag", replica=replica):
-        raise Refusal(f"replica {replica} is lagging")
+def _with_headroom(db: State, replica: str) -> str:
+    if not db.read("replicas", "left", item=replica):
+        raise Refusal(f"replica {replica} is saturated")
     return replica
 
 
-def _fall_behind(db: State, replica: str) -> None:
-    db.update("replicas", {"replica": replica}, lag=900)
+def _saturate(db: State, replica: str) -> None:
+    use_up(db, "replicas", replica)
 
 
 @tool("applied")
@@ -139,17 +152,17 @@ def create_index(db: State, cluster: str, column: str) -> str:
     return db.create("indexes", "X", cluster=_cluster(db, cluster), field=db.read("stats", "column", column=column))
 
 
-@tool("job", says="restore {backup} to {replica}", writes="once", key=True, race=_fall_behind)
+@tool("job", says="restore {backup} to {replica}", writes="once", key=True, race=_saturate)
 def restore_backup(db: State, backup: str, replica: str) -> str:
     """Start a restore."""
     db.require("clusters", backup=backup)
-    return db.create("restores", "J", backup=backup, replica=_in_sync(db, replica))
+    return db.create("restores", "J", backup=backup, replica=_with_headroom(db, replica))
 
 
-@tool("revision", says="send the reads of {cluster} to {replica}", writes="overwrite", race=_fall_behind)
+@tool("revision", says="send the reads of {cluster} to {replica}", writes="overwrite", race=_saturate)
 def set_reader(db: State, cluster: str, replica: str) -> str:
     """Send a cluster's reads to a replica."""
-    return db.update("clusters", {"cluster": cluster}, reader=_in_sync(db, replica))
+    return db.update("clusters", {"cluster": cluster}, reader=_with_headroom(db, replica))
 
 
 @tool("change", says="set the timeout of {cluster} to {timeout}", writes="overwrite")
@@ -207,7 +220,7 @@ DOMAIN = Domain(
         Workflow(
             "restore_drill",
             "test",
-            [_BACKUP, pick_replica, restore_backup],
+            [_BACKUP, list_replicas, restore_backup],
             "Restore the latest backup of app {app} to a healthy replica.",
             "Prove that app {app} can be restored: put its latest backup on a replica.",
         ),
@@ -228,7 +241,7 @@ DOMAIN = Domain(
         Workflow(
             "clear_locks",
             "test",
-            [_CLUSTER, list_blockers, pick_replica, kill_sessions, set_reader],
+            [_CLUSTER, list_blockers, list_replicas, kill_sessions, set_reader],
             "Kill the sessions that block table {table} on the cluster of app {app}, and read from a replica.",
             "Table {table} of app {app} is locked up. End the blockers, and move reads to a healthy replica.",
         ),
@@ -242,7 +255,7 @@ DOMAIN = Domain(
         Workflow(
             "rehearse_and_migrate",
             "test",
-            [_BACKUP, pick_replica, _CLUSTER, list_pending, restore_backup, run_migrations],
+            [_BACKUP, list_replicas, _CLUSTER, list_pending, restore_backup, run_migrations],
             "Restore the latest backup of app {app} to a healthy replica, and migrate its cluster.",
             "App {app} is due its migrations. Run them, and keep its latest backup restored on a replica.",
         ),

@@ -3,9 +3,9 @@
 import random
 
 from mulligan.core.records import Json
+from mulligan.world.declaring import tool
 from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 

@@ -3,9 +3,9 @@
 import random
 
 from mulligan.core.records import Json
+from mulligan.world.declaring import tool
 from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -73,7 +73,7 @@ def get_thread(db: State, topic: str) -> Value:
 
 
 @tool("delay", says="the reply time of {team}", unit=("minutes", "seconds", 60))
-def get_policy(db: State, team: str) -> Value:
+def get_reply_time(db: State, team: str) -> Value:
     """Find a team's reply time."""
     return db.read("teams", "delay", team=team)
 
@@ -206,7 +206,7 @@ DOMAIN = Domain(
         Workflow(
             "nudge_lead",
             "train",
-            [get_lead, get_policy, schedule_nudge],
+            [get_lead, get_reply_time, schedule_nudge],
             "Remind the lead of team {team} after the team's reply time.",
             "Team {team} owes a reply. Schedule a reminder to its lead after their reply time.",
         ),
@@ -234,7 +234,7 @@ DOMAIN = Domain(
         Workflow(
             "nudge_user",
             "validation",
-            [get_user, get_policy, schedule_nudge],
+            [get_user, get_reply_time, schedule_nudge],
             "Remind {name} after the reply time of team {team}.",
             "{name} is waiting on team {team}. Schedule a reminder after their reply time.",
         ),

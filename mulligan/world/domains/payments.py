@@ -3,9 +3,22 @@
 import random
 
 from mulligan.core.records import Json
-from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
+from mulligan.world.declaring import tool
+from mulligan.world.domains._values import (
+    ROWS,
+    fill,
+    fill_groups,
+    fill_options,
+    group,
+    ids,
+    numbers,
+    options,
+    people,
+    positive,
+    use_up,
+    words,
+)
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -17,7 +30,7 @@ def populate(db: State, rng: random.Random) -> Json:
     fill(db, "customers", **people_of, card=cards[:ROWS], spare=cards[ROWS:], cap=[100] * ROWS)
     fill(db, "invoices", invoice=invoices, amount=amounts[:ROWS])
     fill(db, "orders", order=orders, amount=amounts[ROWS:])
-    fill(db, "accounts", vendor=vendors * 2, account=ids(rng, "A", 2 * ROWS), balance=[5000] * 2 * ROWS)
+    fill_options(db, rng, "accounts", "A", vendors)
     fill_groups(db, rng, "overdue", "B", names)
     db.tables(
         refunds="refund card amount",
@@ -80,10 +93,10 @@ def get_email(db: State, customer: str) -> Value:
     return db.read("customers", "email", customer=customer)
 
 
-@tool("account", says="a funded account for {vendor}")
-def pick_account(db: State, vendor: str) -> Value:
-    """Find an account that can pay a vendor."""
-    return db.read("accounts", "account", vendor=vendor, balance=5000)
+@tool("account", says="a funded account for {vendor}", choose="balance")
+def list_accounts(db: State, vendor: str) -> dict[str, int]:
+    """List the accounts that pay a vendor."""
+    return options(db, "accounts", vendor)
 
 
 @tool("bills", says="the overdue bills of {customer}", counted=True)
@@ -125,13 +138,13 @@ def credit_wallet(db: State, wallet: str, amount: int) -> str:
 
 
 def _drain(db: State, account: str) -> None:
-    db.update("accounts", {"account": account}, balance=0)
+    use_up(db, "accounts", account)
 
 
 @tool("payout", says="pay {amount} from {account}", writes="once", key=True, race=_drain)
 def send_payout(db: State, account: str, amount: int) -> str:
     """Pay a vendor."""
-    if not db.read("accounts", "balance", account=account):
+    if not db.read("accounts", "left", item=account):
         raise Refusal(f"the balance of account {account} is too low")
     return db.create("payouts", "Y", account=account, amount=positive("amount", amount))
 
@@ -230,7 +243,7 @@ DOMAIN = Domain(
         Workflow(
             "pay_supplier",
             "train",
-            [get_invoice, pick_account, send_payout],
+            [get_invoice, list_accounts, send_payout],
             "Pay invoice {invoice} of vendor {vendor} from a funded account.",
             "Vendor {vendor} is owed invoice {invoice}. Send the payout.",
         ),
@@ -244,7 +257,7 @@ DOMAIN = Domain(
         Workflow(
             "pay_for_order",
             "validation",
-            [get_order, pick_account, send_payout],
+            [get_order, list_accounts, send_payout],
             "Pay vendor {vendor} for order {order} from a funded account.",
             "Vendor {vendor} shipped order {order}. Send the payout.",
         ),

@@ -3,9 +3,9 @@
 import random
 
 from mulligan.core.records import Json
+from mulligan.world.declaring import tool
 from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -20,7 +20,13 @@ def populate(db: State, rng: random.Random) -> Json:
     fill(db, "users", name=names, user=ids(rng, "U"))
     fill_groups(db, rng, "chunks", "K", paths)
     db.tables(copies="copy file bucket", shares="share file user", grants="grant bucket user", links="link file")
-    db.tables(snapshots="snapshot volume", sizes="volume size", locks="lock copy days", uploads="bucket chunk")
+    db.tables(
+        snapshots="snapshot volume",
+        sizes="volume size",
+        locks="lock copy days",
+        scans="scan file",
+        uploads="bucket chunk",
+    )
     for volume in db.column("projects", "volume"):
         db.add("sizes", volume, 5)
     days, tier = rng.choice([7, 14, 30, 60, 90]), rng.choice(["cold", "archive", "warm"])
@@ -130,7 +136,7 @@ def revoke_access(db: State, bucket: str, user: str) -> int:
     return db.delete("grants", bucket=bucket, user=user)
 
 
-@tool("grant", says="grant {user} access to {bucket}", writes="once", inverse=revoke_access)
+@tool("grant", says="give {user} access to {bucket}", writes="once", inverse=revoke_access)
 def grant_access(db: State, bucket: str, user: str) -> str:
     """Let a user read a bucket."""
     db.require("buckets", bucket=bucket)
@@ -165,6 +171,12 @@ def resize_volume(db: State, volume: str, size: int) -> str:
 def take_snapshot(db: State, volume: str) -> str:
     """Take a snapshot."""
     return db.create("snapshots", "N", volume=db.read("sizes", "volume", volume=volume))
+
+
+@tool("scan", says="scan {file}", writes="once")
+def scan_file(db: State, file: str) -> str:
+    """Start a virus scan."""
+    return db.create("scans", "W", file=db.read("files", "file", file=file))
 
 
 @tool("lock", says="lock {copy} for {days!s} days", writes="once")
@@ -212,7 +224,7 @@ DOMAIN = Domain(
             "grant_backup",
             "train",
             [get_backup, _USER, grant_access],
-            "Grant {name} access to the backup of project {project}.",
+            "Give {name} access to the backup of project {project}.",
             "{name} must restore project {project}. Grant access to the backup.",
         ),
         Workflow(
@@ -237,6 +249,13 @@ DOMAIN = Domain(
             "{path} is too big for one request. Upload its chunks to a bucket of project {project}.",
         ),
         Workflow(
+            "quarantine_file",
+            "train",
+            [get_file, scan_file, set_retention],
+            "Scan {path} and set its retention to {days} days.",
+            "{path} looks infected. Keep it for {days} days and scan it.",
+        ),
+        Workflow(
             "locked_copy",
             "train",
             [get_file, pick_bucket, copy_file, lock_copy],
@@ -247,7 +266,7 @@ DOMAIN = Domain(
             "grant_project",
             "validation",
             [pick_bucket, get_user, grant_access],
-            "Grant {name} access to a bucket of project {project}.",
+            "Give {name} access to a bucket of project {project}.",
             "{name} joined project {project}. Grant access to a bucket.",
         ),
         Workflow(

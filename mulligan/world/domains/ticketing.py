@@ -3,9 +3,9 @@
 import random
 
 from mulligan.core.records import Json
+from mulligan.world.declaring import tool
 from mulligan.world.domains._values import ROWS, fill, fill_groups, group, ids, numbers, people, positive, words
 from mulligan.world.state import Refusal, State, Value
-from mulligan.world.tools import tool
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -22,11 +22,12 @@ def populate(db: State, rng: random.Random) -> Json:
     fill(db, "staff", engineer=engineers, away=[0] * len(engineers))
     fill_groups(db, rng, "reports", "U", services)
     db.tables(comments="comment ticket text", pages="page engineer incident", links="link ticket incident")
-    db.tables(timeline="entry incident page", merges="incident report")
+    db.tables(timeline="entry incident page", merges="incident report", labels="tag ticket label")
     return {
         "reporter": names[0],
         "team": teams[0],
         "service": services[0],
+        "label": rng.choice(["bug", "urgent", "feature", "outage"]),
         "priority": rng.randrange(1, 5),
         "status": rng.choice(["solved", "closed", "pending", "blocked"]),
         "text": rng.choice(["fixed", "on it", "need logs", "duplicate"]),
@@ -149,6 +150,12 @@ def add_comment(db: State, ticket: str, text: str) -> str:
     return db.create("comments", "C", ticket=ticket, text=text)
 
 
+@tool("tag", says="add {label} to {ticket}", writes="once")
+def add_label(db: State, ticket: str, label: str) -> str:
+    """Add a label."""
+    return db.create("labels", "G", ticket=db.read("tickets", "ticket", ticket=ticket), label=label)
+
+
 @tool("page", says="page {engineer} about {incident}", writes="once", race=_hand_over)
 def page_engineer(db: State, engineer: str, incident: str) -> str:
     """Page an engineer."""
@@ -232,6 +239,13 @@ DOMAIN = Domain(
             [_TICKET, set_status, add_comment],
             "Set the ticket from {reporter} to status {status} and add the comment '{text}'.",
             "Comment '{text}' on the ticket from {reporter} and set status {status}.",
+        ),
+        Workflow(
+            "label_ticket",
+            "train",
+            [get_ticket, set_priority, add_label],
+            "Set the ticket from {reporter} to priority {priority} and add the label {label}.",
+            "Add the label {label} to the ticket from {reporter} and set priority {priority}.",
         ),
         Workflow(
             "merge_duplicates",
