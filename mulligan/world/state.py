@@ -30,7 +30,8 @@ class State:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._db = sqlite3.connect(":memory:", isolation_level=None)
+        # Tasks are cached, and in a notebook each stage runs in a thread of its own, one after another.
+        self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         self._db.row_factory = sqlite3.Row
 
     def __del__(self) -> None:

@@ -110,6 +110,15 @@ def test_no_trial_needs_more_rounds_than_the_recipe_allows():
     assert max(trial(setup, "reference").outcome.rounds for setup in trial_setups(recipe)) == 6
 
 
+def test_stages_run_one_after_another_inside_a_notebooks_event_loop(tmp_path):
+    async def cell():
+        run = Run("smoke", tmp_path, ["eval={trials: 2, waste_trials: 0, stop_trials: 0, seed: 77}"])
+        trial_setups(load_recipe("smoke", ["eval={trials: 2, seed: 77}"]))  # as `all` does before it starts
+        return run.evaluate(["reference", "idle"])
+
+    assert [result["pass_at_1"]["value"] for result in asyncio.run(cell()).values()] == [1, 0]
+
+
 def test_the_quickstart_spreads_48_repairs_equally_over_unseen_workflows():
     setups = trial_setups(load_recipe("quickstart"))[:48]
     kinds = [setup.faults[0].type for setup in setups]
