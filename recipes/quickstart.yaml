@@ -15,10 +15,10 @@ world:
 agent: {max_rounds: 7, max_malformed: 2, max_tokens: 160}
 runtime: {concurrency: 64}
 # With few clean episodes the model learns that every episode hides a fault, and redoes finished writes to find it.
-generate: {episodes: 196, stop_episodes: 8, clean_episodes: 112}
+generate: {episodes: 238, stop_episodes: 4, clean_episodes: 96}
 build: {max_pairs: 24, max_length: 1024}
 train:
   control: false  # true also trains and evaluates `clean`, which nearly doubles the time
   sft: {learning_rate: 0.001, batch_size: 1, gradient_accumulation: 2}
   dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
-eval: {split: test, trials: 48, waste_trials: 2, stop_trials: 2}
+eval: {split: test, trials: 48, waste_trials: 2, stop_trials: 0}

@@ -56,13 +56,13 @@ def listing(names: Iterable[str]) -> str:
 def check(brief: Brief, latest: Sequence[Seen]) -> str:
     """The signs of a round that raised no error, said whether or not they are wrong.
 
-    A model that only ever speaks of a sign when it is wrong must notice that before its first word, so it guesses.
+    A model that speaks of a sign only when it is wrong must notice that before its first word, so it guesses.
+    No tool is named here: a model that opens sound turns with the first tool's name also blames that tool for errors.
     """
     if not all(seen.ok for seen in latest):
         return ""
-    signs = [(seen, sign) for seen in latest for sign in brief.tools[seen.call.name].signs]
-    said = [f"{seen.call.name} has {sign.comparison(seen.call.arguments, seen.reply)}." for seen, sign in signs]
-    return " ".join(dict.fromkeys(said))
+    said = [sign.comparison(s.call.arguments, s.reply) for s in latest for sign in brief.tools[s.call.name].signs]
+    return f"I see {listing(said)}." if said else ""
 
 
 def diagnosis(troubles: Sequence[Trouble], rng: random.Random) -> str:

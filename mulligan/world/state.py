@@ -22,7 +22,7 @@ class NoSuchRow(Refusal):
 
     def __init__(self, where: dict[str, Value]) -> None:
         super().__init__("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
-        self.values = list(where.values())
+        self.where = where
 
 
 class State:

@@ -110,7 +110,8 @@ class Tool:
                 value = json.loads(json.dumps(self.function(state, **typed)))  # as an agent would get it
             except NoSuchRow as absent:  # in the words of the schema: an agent has never seen the table
                 sent = [(name, item) for name, value in typed.items() for item in flattened({name: value})]
-                blamed = [f"{name} {item!r}" for name, item in sent if item in absent.values]
+                named = [(name, item) for name, item in sent if (name, item) in absent.where.items()]
+                blamed = [f"{name} {item!r}" for name, item in named or sent if item in absent.where.values()]
                 raise Refusal(f"unknown {', '.join(blamed)}" if blamed else "nothing matches") from absent
             except (OverflowError, UnicodeEncodeError) as error:  # SQLite cannot hold every JSON value
                 raise Refusal(str(error)) from error

@@ -59,7 +59,7 @@ def test_the_reference_compares_a_replys_signs_in_the_same_words_before_any_verd
     good, stale = stage(case().but(head_start=1)), until_fault(case(kind="Stale_Result", step="get_card"))
     for live in (good, stale):
         age = json.loads(live.rounds[0].results[1].text)["age"]
-        assert live.view.reference().words.check == f"get_invoice has unit usd for usd. get_card has age {age} of 60."
+        assert live.view.reference().words.check == f"I see unit usd for usd and age {age} of 60."
     assert not good.view.reference().words.diagnosis and "age" in stale.view.reference().words.diagnosis
 
 

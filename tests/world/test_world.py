@@ -30,6 +30,7 @@ def test_a_refused_write_changes_nothing_and_text_stays_text(card):
     [
         ("storage/copy_to_project", calling("pick_bucket", project="x"), "unknown project 'x'"),
         ("payments/chase_overdue", calling("list_overdue", customer="x"), "unknown customer 'x'"),
+        ("crm/meet_owner", calling("book_meeting", contact="x", rep="x"), "unknown contact 'x'"),
         ("cloud/patch_and_watch", calling("reboot_nodes", nodes=["x"]), "unknown nodes 'x'"),
     ],
 )
