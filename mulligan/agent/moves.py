@@ -1,6 +1,6 @@
 """A move: what an agent means to say and do in one turn, before a protocol gives it a form."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mulligan.core.records import Call
@@ -18,7 +18,7 @@ class Words:
     intent: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, astuple(self)))
+        return " ".join(filter(None, vars(self).values()))
 
 
 @dataclass(frozen=True)

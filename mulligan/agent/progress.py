@@ -73,8 +73,9 @@ def _assess(brief: Brief, rounds: _Same) -> Progress:
         progress, stale = Progress(), None
         for step in brief.workflow.steps:
             source = step.producers.get(step.tool.contested or "")
-            known, shown = brief.arguments(step, progress.outputs), progress.sources
-            fed_in = max((shown[p.id].round for p in step.producers.values() if p.id in shown), default=-1)
+            known = brief.arguments(step, progress.outputs)
+            shown = [progress.steps[producer.id].source for producer in step.producers.values()]
+            fed_in = max((seen.round for seen in shown if seen), default=-1)
             now = progress.steps[step.id] = standing(brief, step, known, history, since[step.id], fed_in)
             if now.output is not None:
                 progress.outputs[step.id] = now.output

@@ -82,12 +82,13 @@ def standing(brief: Brief, step: Step, known: Json, history: list[Seen], since: 
     Reads before the round `since` are out of date. `fed_in` is the round in which the step's last input was shown:
     a refusal up to then was of a guess or of an older value, and says nothing about the tool.
     """
-    history = [seen for seen in history if seen.round > fed_in or seen.result.status != "rejected"]
     now = Standing(step, known, step.routes[0])
-    if now.ready and step.tool.writes == "no":
-        _follow_read(now, brief, history, since)
-    elif now.ready:
-        _follow_write(now, history)
+    if now.ready:
+        history = [seen for seen in history if seen.round > fed_in or seen.result.status != "rejected"]
+        if step.tool.writes == "no":
+            _follow_read(now, brief, history, since)
+        else:
+            _follow_write(now, history)
     return now
 
 

@@ -28,7 +28,7 @@ class Step:
     producers: dict[str, "Step"]
     """For each argument that does not come from the request, the step that supplies it."""
 
-    @property
+    @cached_property
     def tool(self) -> Tool:
         return self.routes[0][0]
 

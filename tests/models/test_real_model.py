@@ -94,7 +94,7 @@ def test_a_served_model_is_evaluated_over_histories_with_tool_results(served, tm
         "eval.trials=1",
         "eval.waste_trials=0",
         "eval.stop_trials=0",
-        "agent.max_rounds=3",
+        "agent.max_rounds=4",
         "eval.split=validation",
     ]
     result = cli("eval", "quickstart", "--out", tmp_path, "--policy", f"{served.name}@{served.url}", *small)
