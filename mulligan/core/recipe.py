@@ -65,7 +65,7 @@ class WorldSettings(Section):
 
     @property
     def domain_files(self) -> list[Path]:
-        return [Path(name).expanduser() for name in self.domains or () if name.endswith(".py")]
+        return [Path(name).expanduser() for name in self.domains or () if name.lower().endswith(".py")]
 
 
 class AgentSettings(Section):

@@ -32,7 +32,7 @@ def load_domains(names: Sequence[str] | None) -> list[Domain]:
 
 
 def _domain(name: str) -> Domain:
-    if name.endswith(".py"):
+    if name.lower().endswith(".py"):
         path = Path(name).expanduser()
         if not path.is_file():
             raise MulliganError(f"no domain file {path}")
