@@ -15,7 +15,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.catalog import workflow_names, workflow_of
-from mulligan.world.faults import blocks, forms
+from mulligan.world.faults import blocks, durations, forms
 from mulligan.world.workflows import Workflow
 
 _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
@@ -83,8 +83,7 @@ class _Sampler:
         self._sites = cache(self._find_sites)
 
     def _in_modes(self, kind: FaultType) -> bool:
-        lasting = (False, True) if kind.can_last else (False,)
-        return any(Fault(type=kind, step="", permanent=p).mode in self._recipe.world.modes for p in lasting)
+        return any(fault.mode in self._recipe.world.modes for fault in durations(kind))
 
     def _find_sites(self, name: str, kind: FaultType, stops: bool) -> list[Fault]:
         workflow, modes = workflow_of(name), self._recipe.world.modes
@@ -137,5 +136,6 @@ class _Sampler:
             for _ in range(rng.choice([1, 2])):
                 taken = {fault.step for fault in faults}
                 free = [[f for f in self._sites(name, other, False) if f.step not in taken] for other in company]
-                faults += [rng.choice(rng.choice(free))] if (free := list(filter(None, free))) else []
+                if by_type := list(filter(None, free)):
+                    faults.append(rng.choice(rng.choice(by_type)))
         return _setup(self._recipe, name, rng.randrange(2**31)).but(faults=tuple(faults))

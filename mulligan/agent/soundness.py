@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from mulligan.agent.episode import MOST_ROUNDS, PROTOCOLS, LiveEpisode
@@ -9,14 +10,14 @@ from mulligan.agent.policies import believing
 from mulligan.agent.sampling import sites
 from mulligan.agent.staging import Unstageable, stage
 from mulligan.core.errors import MulliganError
-from mulligan.core.records import Fault, Setup
+from mulligan.core.records import Fault, Json, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.composer import compose
 from mulligan.world.faults import blocks
 from mulligan.world.oracle import states
 from mulligan.world.solution import order_matters
 from mulligan.world.state import contents
-from mulligan.world.tasks import task_of
+from mulligan.world.tasks import Task, task_of
 from mulligan.world.workflows import Domain, Workflow
 
 
@@ -111,19 +112,24 @@ def _without_fault(setup: Setup) -> Iterator[str]:
         yield _failure(finished)
 
 
+@lru_cache(maxsize=16)
+def _end_state(clean: Setup, task: Task) -> dict[str, list[Json]]:
+    """Every fault of a task is compared with this. The task is in the key because a domain file can be edited."""
+    return contents(stage(clean).finished_by_reference().world.state)
+
+
 def _under(fault: Fault, clean: Setup, findings: Findings) -> Iterator[str]:
     setup = clean.but(faults=(fault,))
     live = stage(setup).finished_by_reference()
     step, world, outcome = live.view.brief.workflow.step(fault.step), live.world, live.outcome
+    all_written_once = live.ending == "answer" and not (outcome.duplicates or outcome.missing)
     if not outcome.fired:
         yield "there is no wrong value to give: it needs another entity with another result, or a longer list"
     if fault.type == FaultType.STATE_REFUSAL:
         if not any(result.status == "rejected" for _, result in world.answered):
             yield f"{step.id} does not refuse after its race"
-    elif live.ending == "answer" and not (outcome.duplicates or outcome.missing):
-        faultless = stage(clean).finished_by_reference().world
-        if contents(world.state) != contents(faultless.state):
-            yield f"the state ends up other than without the fault, so what {step.id} declares about a repeat is untrue"
+    elif all_written_once and contents(world.state) != _end_state(clean, task_of(clean)):
+        yield f"the state ends up other than without the fault, so what {step.id} declares about a repeat is untrue"
     if not outcome.passed or len(live.rounds) > MOST_ROUNDS:
         yield _failure(live)
     if (live.ending == "gave_up") != blocks(fault, step):

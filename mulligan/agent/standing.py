@@ -44,6 +44,11 @@ class Standing:
         return self.ready and self.output is None and not self.options
 
     @property
+    def throttled(self) -> Tool | None:
+        """The tool that is due once a rate limit's wait has been kept."""
+        return self.route[0] if self.options and self.options[0].name == wait.name else None
+
+    @property
     def name(self) -> str:
         """What to call the step in words: the tool that finished it, or else its usual one."""
         return self.source.call.name if self.source and self.source.call.name in self.step.ends else self.step.tool.name
@@ -137,7 +142,9 @@ def _follow_write(now: Standing, history: list[Seen]) -> None:
     wanted = tool.parts(now.known)
     if now.source:
         _finish(now, now.source)
-        now.unsure, now.output = None, {tool.gives[0]: wanted} if tool.each else now.output
+        now.unsure = None
+        if tool.each:  # the last reply may list only the remainder
+            now.output = {tool.gives[0]: wanted}
         return
     failures = [seen for seen in tries if seen.result.status in ("timeout", "rejected")]
     now.refused = next((seen for seen in failures if seen.result.status == "rejected"), None)

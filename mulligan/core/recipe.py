@@ -52,6 +52,11 @@ class Source(Section):
         return {"name": served[1], "url": served[2]} if served else {"name": value}
 
 
+def domain_file(name: str) -> Path | None:
+    """The file that an entry of `world.domains` names, or None for a built-in name."""
+    return Path(name).expanduser() if name.lower().endswith(".py") else None
+
+
 class WorldSettings(Section):
     domains: tuple[str, ...] | None = None
     levels: tuple[Literal[1, 2], ...] = Field((1, 2), min_length=1)
@@ -65,7 +70,7 @@ class WorldSettings(Section):
 
     @property
     def domain_files(self) -> list[Path]:
-        return [Path(name).expanduser() for name in self.domains or () if name.lower().endswith(".py")]
+        return [path for name in self.domains or () if (path := domain_file(name))]
 
 
 class AgentSettings(Section):

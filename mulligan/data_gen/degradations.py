@@ -123,8 +123,7 @@ def _retries_blindly(sound: Sound) -> Turn | None:
 
 
 def _does_not_wait(sound: Sound) -> Turn | None:
-    steps = sound.progress.steps.values()
-    waiting = [now.route[0].call(now.known) for now in steps if now.options and now.options[0].name == wait.name]
+    waiting = [now.throttled.call(now.known) for now in sound.progress.steps.values() if now.throttled]
     return sound.calling([call for call in sound.move.calls if call.name != wait.name] + waiting) if waiting else None
 
 

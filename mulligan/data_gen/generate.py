@@ -109,10 +109,11 @@ async def generate(recipe: Recipe, folder: RunFolder) -> Json:
     jobs = [*((setup, settings.rollout) for setup in training_setups(recipe)), *((setup, STUDENT) for setup in natural)]
     if not jobs:
         raise MulliganError("the recipe asks for no episodes; raise generate.episodes")
+    players = dict.fromkeys(player for _, player in jobs)
     async with Policies(recipe, folder) as policies:
         generator = _Generator(
             recipe,
-            {player: policies.open(player, settings.temperature) for _, player in jobs},
+            {player: policies.open(player, settings.temperature) for player in players},
             policies.open(settings.teacher) if settings.teacher else None,
             policies.open(STUDENT, settings.temperature) if settings.student_samples else None,
         )

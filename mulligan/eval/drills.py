@@ -11,7 +11,6 @@ from mulligan.agent.staging import stage
 from mulligan.core.records import Round, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.tasks import Brief
-from mulligan.world.tools import wait
 
 SAME_CALL = "same bad call"
 BLIND_RETRY = "blind retry"
@@ -53,7 +52,7 @@ def _fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[st
                 traps.add(BAD_VALUE)
             if now.output is None and now.risks_repeat(call):
                 traps.add(BLIND_RETRY)
-            if now.options and now.options[0].name == wait.name and tool is now.route[0]:
+            if tool is now.throttled:
                 traps.add(NO_WAIT)
     if round_.action.ending == "answer" and len(progress.outputs) < len(brief.workflow.steps):
         traps.add(FALSE_SUCCESS)

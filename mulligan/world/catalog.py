@@ -10,7 +10,7 @@ from types import ModuleType
 
 from mulligan.core.errors import MulliganError, first_line, nearest
 from mulligan.core.folder import content_hash
-from mulligan.core.recipe import WorldSettings
+from mulligan.core.recipe import WorldSettings, domain_file
 from mulligan.core.records import Split
 from mulligan.world import composer
 from mulligan.world.domains import BUILT_IN
@@ -32,8 +32,7 @@ def load_domains(names: Sequence[str] | None) -> list[Domain]:
 
 
 def _domain(name: str) -> Domain:
-    if name.lower().endswith(".py"):
-        path = Path(name).expanduser()
+    if path := domain_file(name):
         if not path.is_file():
             raise MulliganError(f"no domain file {path}")
         return _from_file(path.resolve(), content_hash(path))

@@ -21,10 +21,14 @@ def can_strike(kind: FaultType, step: Step, workflow: Workflow) -> bool:
     }.get(kind, not kind.planted)
 
 
+def durations(kind: FaultType, step: str = "") -> list[Fault]:
+    """A type's transient fault, and its permanent one if it has one."""
+    return [Fault(type=kind, step=step, permanent=p) for p in ((False, True) if kind.can_last else (False,))]
+
+
 def forms(kind: FaultType, step: Step, workflow: Workflow) -> list[Fault]:
     """Every fault of one type that can strike a step."""
-    lasting = (False, True) if kind.can_last else (False,)
-    return [Fault(type=kind, step=step.id, permanent=p) for p in lasting] if can_strike(kind, step, workflow) else []
+    return durations(kind, step.id) if can_strike(kind, step, workflow) else []
 
 
 def look_alikes(fault: Fault, workflow: Workflow) -> list[Fault]:

@@ -99,11 +99,15 @@ def _equal(columns: dict[str, Value], joiner: str) -> str:
 
 
 @contextmanager
-def domain_code(what: str) -> Iterator[None]:
-    """Turn a crash in a domain's function into an error that says where it was."""
+def domain_code(what: str, *, may_refuse: bool = False) -> Iterator[None]:
+    """Turn a crash in a domain's function into an error that says where it was. Only a tool may refuse."""
     try:
         yield
-    except (Refusal, MulliganError):
+    except Refusal as refusal:
+        if may_refuse:
+            raise
+        raise MulliganError(f"{what} was refused: {refusal}") from refusal
+    except MulliganError:
         raise
     except Exception as error:
         place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__][-1]

@@ -13,7 +13,7 @@ from mulligan.world.catalog import domain_of, workflow_of
 from mulligan.world.declaring import placeholders
 from mulligan.world.naming import STYLES, renamed
 from mulligan.world.solution import Solution, known_values, solve
-from mulligan.world.state import Refusal, State, domain_code, forked
+from mulligan.world.state import State, domain_code, forked
 from mulligan.world.tools import Tool, flattened, wait
 from mulligan.world.workflows import Domain, Step, Workflow
 
@@ -88,11 +88,8 @@ class Task:
 
 def run_race(step: Step, task: Task, state: State) -> None:
     assert step.tool.race and step.tool.contested
-    try:
-        with domain_code(f"the race of {step.id}"):
-            step.tool.race(state, task.solution.values[step.id][step.tool.contested])
-    except Refusal as refusal:
-        raise MulliganError(f"the race of {step.id} was refused: {refusal}") from refusal
+    with domain_code(f"the race of {step.id}"):
+        step.tool.race(state, task.solution.values[step.id][step.tool.contested])
 
 
 def task_of(setup: Setup) -> Task:

@@ -105,7 +105,7 @@ class Tool:
         typed = {name: _CASTS.get(str(s.get("type")), _as_is)(arguments[name]) for name, s in self.inputs.items()}
         if self.each and not typed[self.each]:
             raise Refusal(f"{self.each} is empty")
-        with domain_code(f"the tool {self.function.__name__}, called with {arguments},"):
+        with domain_code(f"the tool {self.function.__name__}, called with {arguments},", may_refuse=True):
             try:
                 value = json.loads(json.dumps(self.function(state, **typed)))  # as an agent would get it
             except NoSuchRow as absent:  # in the words of the schema: an agent has never seen the table

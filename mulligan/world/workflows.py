@@ -11,7 +11,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json, Split
 from mulligan.core.taxonomy import Topology
 from mulligan.world.declaring import placeholders
-from mulligan.world.state import Refusal, State, domain_code
+from mulligan.world.state import State, domain_code
 from mulligan.world.tools import Tool
 
 Route = tuple[Tool, ...]
@@ -167,11 +167,8 @@ class Domain:
 
     def populated(self, seed: int, rng: random.Random) -> tuple[State, Json]:
         state = State(seed)
-        try:
-            with domain_code(f"the populate function of {self.name}"):
-                values = self.populate(state, rng)
-        except Refusal as refusal:
-            raise MulliganError(f"the populate function of {self.name} was refused: {refusal}") from refusal
+        with domain_code(f"the populate function of {self.name}"):
+            values = self.populate(state, rng)
         if not isinstance(values, dict):
             raise MulliganError(f"the populate function of {self.name} must return the values that requests mention")
         return state, values
