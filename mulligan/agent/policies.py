@@ -12,6 +12,7 @@ from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Request
 from mulligan.models.pool import Models
+from mulligan.models.sources import as_policy
 
 
 def _idle(view: View) -> Move:
@@ -65,7 +66,7 @@ class ModelPolicy:
     def __init__(self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> None:
         """`purpose` tells apart two draws from one model at one decision."""
         recipe = models.recipe
-        self._model = models.open(source, calls=recipe.agent.protocol == "tools")
+        self._model = models.open(as_policy(source, recipe), calls=recipe.agent.protocol == "tools")
         self._max_tokens, self._temperature, self._seed = recipe.agent.max_tokens, temperature, (recipe.seed, purpose)
 
     async def act(self, view: View) -> Turn:

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import count, islice
 
@@ -54,9 +54,11 @@ def faulted_setups(recipe: Recipe, split: Split, seed: int, wanted: dict[tuple[N
     return [setup for needs, total in wanted.items() for setup in islice(endless(recipe, split, seed, needs), total)]
 
 
-def endless(recipe: Recipe, split: Split, seed: int, needs: tuple[Need, ...]) -> Iterator[Setup]:
-    """Faulted set-ups with one of these needs, taking the types and levels in turn."""
-    return _Sampler(recipe, split, needs).setups(seed)
+def endless(
+    recipe: Recipe, split: Split, seed: int, needs: tuple[Need, ...], weights: Mapping[FaultType, float] | None = None
+) -> Iterator[Setup]:
+    """Faulted set-ups with one of these needs, taking the types and levels in turn. A type without a weight has 1."""
+    return _Sampler(recipe, split, needs).setups(seed, weights or {})
 
 
 def sites(kind: FaultType, workflow: Workflow) -> list[Fault]:
@@ -93,7 +95,7 @@ class _Sampler:
         workflow, modes = workflow_of(name), self._recipe.world.modes
         return [f for f in sites(kind, workflow) if f.mode in modes and blocks(f, workflow.step(f.step)) == stops]
 
-    def setups(self, seed: int) -> Iterator[Setup]:
+    def setups(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
         if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
             kinds = [kind for kind in self._kinds if any(self._sites(name, kind, stops) for name in self._names)]
@@ -101,7 +103,11 @@ class _Sampler:
             kinds = [kind for kind in self._kinds if ("waste" if kind.only_wastes else "repair") in self._needs]
         cells = [(kind, level) for level in levels for kind in kinds]
         for turn in count():
+            heaviest = max((weights.get(kind, 1) for kind, _ in cells), default=1)
             for kind, level in list(cells):
+                share = weights.get(kind, 1) / heaviest
+                if round((turn + 1) * share) == round(turn * share):
+                    continue  # a type of half the weight sits out every second turn
                 if setup := self._one(kind, level, rng_of(seed, self._split, self._needs, turn, kind, level)):
                     yield setup
                 else:

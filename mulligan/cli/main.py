@@ -9,6 +9,7 @@ import typer
 
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.tables import show_check, show_dry_run, show_export, show_import, show_means, show_metrics
+from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or smoke, quickstart or replan.")]
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped one such as smoke.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.sft.epochs=2.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/RECIPE")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, and ask no model.")]
@@ -110,16 +111,24 @@ def audit(
 @app.command()
 def export(
     recipe: RecipeName,
-    format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help="parquet, hub, openai or pararecover.")],
     overrides: Overrides = None,
     out: Out = None,
+    format_: Annotated[
+        str,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="The model as adapter or merged, or the data as parquet, hub, openai or pararecover.",
+        ),
+    ] = "adapter",
+    arm: Annotated[str | None, typer.Option(metavar="NAME", help="dpo, sft or clean.", show_default="dpo")] = None,
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder.", show_default="OUT/export/FORMAT")
     ] = None,
 ) -> None:
-    """Write the run's data in another format."""
+    """Write the model for serving, and print its vllm command. Or write the data in another format."""
     with _reporting():
-        show_export(Run(recipe, out, overrides or ()).export(format_, to=to))
+        show_export(Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm))
 
 
 @app.command()
@@ -130,10 +139,34 @@ def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> N
 
 
 @app.command()
-def train(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
+def train(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show lengths, tokens, steps and memory, and load no weights.")
+    ] = False,
+) -> None:
     """Train the SFT and DPO adapters, and the control if the recipe asks for it."""
     with _reporting():
-        Run(recipe, out, overrides or ()).train()
+        job = Run(recipe, out, overrides or ())
+        if dry_run:
+            show_plans(job.plan_training())
+        else:
+            job.train()
+
+
+@app.command()
+def view(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    data: Annotated[str, typer.Option(metavar="NAME", help="sft, dpo or clean.")] = "sft",
+    line: Annotated[int, typer.Option(metavar="N", help="The row's line in data/NAME.jsonl.")] = 1,
+) -> None:
+    """Show a row as the trainer sees it, with its trained tokens marked."""
+    with _reporting():
+        show_row(Run(recipe, out, overrides or ()).view_row(data, line))
 
 
 @app.command("eval")

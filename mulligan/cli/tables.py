@@ -76,7 +76,7 @@ def _money(amount: float | None) -> str:
 
 
 def show_export(counts: Json) -> None:
-    show(*(f"{name}: {rows:,}" for name, rows in counts.items()))
+    show(*([counts["serve"]] if "serve" in counts else [f"{name}: {rows:,}" for name, rows in counts.items()]))
 
 
 def show_means(counts: Json) -> None:

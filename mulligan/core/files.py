@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -55,6 +56,10 @@ class _NoRepeatsLoader(yaml.SafeLoader):
             if key.value in names[:index]:
                 raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
+
+
+# To PyYAML a number without a point, such as 1e-5, is text. Options that are passed on have no type to convert it.
+_NoRepeatsLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+[eE][-+]\d+$"), "-0123456789")
 
 
 def parse_yaml(text: str, where: object) -> Any:

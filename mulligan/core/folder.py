@@ -59,6 +59,7 @@ class RunFolder:
         self.episodes = root / "episodes.jsonl"
         self.candidates = root / "candidates.jsonl"
         self.scores = root / "scores.jsonl"
+        self.failures = root / "failures.json"
         self.card = root / "data" / "README.md"
         self._manifest = root / "manifest.json"
 
@@ -71,6 +72,18 @@ class RunFolder:
 
     def adapter(self, name: str) -> Path:
         return self.root / "adapters" / name
+
+    def checkpoints(self, arm: str) -> Path:
+        return self.root / "checkpoints" / arm
+
+    def logs(self, arm: str) -> Path:
+        return self.root / "logs" / arm
+
+    def start(self, arm: str, recipe: Recipe) -> Path | None:
+        """The adapter that an arm goes on training, or None if it begins with a new one."""
+        if arm == "dpo":
+            return self.adapter("sft")
+        return previous_adapter(recipe, "clean" if arm == "clean" else "dpo")
 
     def evaluation(self, name: str) -> Path:
         return self.root / "eval" / name
@@ -120,7 +133,8 @@ class RunFolder:
     def locked(self, shard: Shard | None = None) -> Iterator[None]:
         """Let in one job, or any number of different shards, and keep them out of files that no run made."""
         ours = (self.recipe, self.episodes, self.candidates, self.scores, self.card.parent)
-        taken = [path for path in (*ours, self.adapter(""), self.evaluation(""), self.audit("")) if path.exists()]
+        folders = (self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit(""))
+        taken = [path for path in (*ours, *folders) if path.exists()]
         if taken and not self._manifest.exists():
             raise MulliganError(
                 f"{self.root} is no run folder, and a run would replace {taken[0]}; choose another --out"
@@ -140,6 +154,10 @@ class RunFolder:
                 if not self._manifest.exists():
                     write_json(self._manifest, Manifest().model_dump())
             yield
+
+
+def previous_adapter(recipe: Recipe, arm: str) -> Path | None:
+    return RunFolder(Path(recipe.previous).expanduser()).adapter(arm) if recipe.previous else None
 
 
 def content_hash(path: Path) -> str:

@@ -183,6 +183,7 @@ class GenerateSettings(Section):
     student_samples: NonNegativeInt = 0
     degradations: NonNegativeInt = 4
     temperature: PositiveFloat = 0.8
+    weights: dict[FaultType, PositiveFloat] = {}
 
 
 class ScoreSettings(Section):
@@ -222,27 +223,51 @@ class LoraSettings(Section):
     alpha: PositiveInt = 32
     dropout: float = Field(0.0, ge=0, lt=1)
     target_modules: str | tuple[str, ...] = "all-linear"
+    options: Json = {}
 
 
-class SftSettings(Section):
+class TrainerSettings(Section):
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 2e-4
     batch_size: PositiveInt = 2
     gradient_accumulation: PositiveInt = 4
     warmup: float = Field(0.05, ge=0, lt=1)
+    options: Json = {}
 
 
-class DpoSettings(SftSettings):
+class SftSettings(TrainerSettings):
+    tree_tokens: PositiveInt = 4096
+
+
+class DpoSettings(TrainerSettings):
     learning_rate: PositiveFloat = 1e-5
     beta: PositiveFloat = 0.1
+    loss: str = "sigmoid"
+    sft_weight: NonNegativeFloat = 0
 
 
 class TrainSettings(Section):
     control: bool = False
+    rounds: PositiveInt = 1
+    round_trials: PositiveInt = 220
+    launch: str | None = None
     processes: PositiveInt | None = None
+    load_in_4bit: bool = False
+    share_prefixes: bool = True
+    validation: float = Field(0, ge=0, lt=1)
+    checkpoint_steps: PositiveInt = 50
+    report_to: tuple[str, ...] = ()
     lora: LoraSettings = LoraSettings()
     sft: SftSettings = SftSettings()
     dpo: DpoSettings = DpoSettings()
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return () if value in (None, "none") else (value,) if isinstance(value, str) else value
+
+    def of(self, arm: str) -> TrainerSettings:
+        return self.dpo if arm == "dpo" else self.sft
 
 
 class EvalSettings(Section):
@@ -257,6 +282,8 @@ class EvalSettings(Section):
 class Recipe(Section):
     model: str
     template: Literal["auto", "compact"] = "auto"
+    thinking: bool = False
+    previous: str | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     world: WorldSettings = WorldSettings()
     agent: AgentSettings = AgentSettings()

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, write_json, write_text
-from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.folder import RunFolder, content_hash, previous_adapter
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Section, Source, load_recipe, rubric_folders
@@ -157,6 +157,16 @@ def _engine(*sources: Source | None) -> str:
     return f" runtime.dtype runtime.backend {' '.join(f'runtime.vllm.{key}' for key in VLLM_KEYS)}" if loaded else ""
 
 
+def _thinking(*sources: Source | None) -> str:
+    """The key, if one of these policies is a model."""
+    return " thinking" if any(source and (source.url or source.in_process) for source in sources) else ""
+
+
+def _previous(recipe: Recipe, arm: str) -> dict[str, Path]:
+    adapter = previous_adapter(recipe, arm)
+    return {"the previous round's adapter": adapter} if adapter else {}
+
+
 def _domain_files(recipe: Recipe) -> dict[str, Path]:
     return {f"domain {path.name}": path for path in recipe.world.domain_files}
 
@@ -182,15 +192,16 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
         found[name] = Stage(folder, recipe, name, command, tuple(keys.split()), named, tuple(outputs), needs)
 
     wanted, model, domains = recipe.generate, _local(model=recipe.model), _domain_files(recipe)
+    tuned = model | _previous(recipe, "dpo")
     sources = [source.name for source in (wanted.rollout, wanted.teacher) if source]
     student = wanted.student_samples > 0 or wanted.natural_episodes > 0 or "base" in sources
     players = (wanted.rollout, wanted.teacher, Source(name="base") if student else None)
     add(
         "generate",
-        "seed world agent generate" + (" model template" if student else "") + _engine(*players),
+        "seed world agent generate" + (" model template" if student else "") + _engine(*players) + _thinking(*players),
         [folder.episodes] if folder.imported else [],
         [folder.episodes, folder.candidates],
-        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (model if student else {}) | domains,
+        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (tuned if student else {}) | domains,
     )
     made = [folder.episodes, folder.candidates]
     add(
@@ -202,29 +213,42 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
         **_rubric_files(recipe) | _local(judge=recipe.score.judge),
     )
     sft, dpo = folder.rows("sft"), folder.rows("dpo")
-    add("build", "model template seed build", [*made, folder.scores], [sft, dpo, folder.card], "score", **model)
-    training = "model template seed runtime.dtype train.lora train.sft"
-    add("sft", training, [sft], [folder.adapter("sft")], "build", **model)
+    rendering = "model template thinking seed"
+    add("build", f"{rendering} build", [*made, folder.scores], [sft, dpo, folder.card], "score", **model)
+    training = (
+        f"{rendering} runtime.dtype train.load_in_4bit train.share_prefixes train.validation train.lora train.sft"
+    )
+    add("sft", training, [sft], [folder.adapter("sft")], "build", **tuned)
     add("dpo", f"{training} train.dpo", [dpo, folder.adapter("sft")], [folder.adapter("dpo")], "sft", **model)
     control = f"{training} train.dpo.epochs world agent"
-    add("clean", control, [sft, dpo], [folder.adapter("clean")], "build", **model | domains)
+    add(
+        "clean", control, [sft, dpo], [folder.adapter("clean")], "build", **model | domains | _previous(recipe, "clean")
+    )
     return found
 
 
 def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source) -> Stage:
     arm = not source.url and source.name in ARMS
     student = arm or (not source.url and source.name == "base")
+    keys = "world agent eval policy" + (" model template" if student else "")
     inputs = {"adapter": folder.adapter(source.name)} if arm else _local(policy=source)
     return Stage(
         folder,
         recipe,
         f"eval/{name}",
         "eval",
-        tuple(("world agent eval policy" + (" model template" if student else "") + _engine(source)).split()),
+        tuple((keys + _engine(source) + _thinking(source)).split()),
         inputs | (_local(model=recipe.model) if student else {}) | _domain_files(recipe),
         (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json"),
         source=source,
     )
+
+
+def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
+    """Finds the faults that the previous round's model still fails."""
+    keys = "model template thinking seed world agent train.round_trials" + _engine(Source(name="base"))
+    inputs = _previous(recipe, "dpo") | _local(model=recipe.model) | _domain_files(recipe)
+    return Stage(folder, recipe, "probe", "run", tuple(keys.split()), inputs, (folder.failures,))
 
 
 def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | None) -> Stage:

@@ -19,7 +19,7 @@ from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
 
-_OVERLONG = "longer than build.max_length"
+OVERLONG = "longer than build.max_length"
 
 
 def _trace(episode: Episode, **sides: Scored) -> Json:
@@ -44,11 +44,11 @@ def _trace(episode: Episode, **sides: Scored) -> Json:
 
 
 class _Decision:
-    """Its prompt and each of its turns are rendered once, however many rows they enter."""
+    """Each of its turns is tokenized once, however many rows it enters."""
 
     def __init__(self, episode: Episode, candidates: list[Scored], chat: ChatFormat) -> None:
         self.episode, self.candidates, self._chat = episode, candidates, chat
-        self.columns = prompt_columns(episode, candidates[0].candidate.round)
+        self.columns = prompt_columns(episode, candidates[0].candidate.round, chat.thinking)
         self._targets: dict[str, list[int]] = {}
 
     @cached_property
@@ -56,7 +56,7 @@ class _Decision:
         return len(Row(**self.columns).prompt_ids(self._chat))
 
     def side(self, one: Scored) -> list[Json]:
-        return side(one.candidate.turn, one.candidate.round)
+        return side(one.candidate.turn, one.candidate.round, self._chat.thinking)
 
     def target(self, one: Scored) -> list[int]:
         if one.candidate.id not in self._targets:
@@ -80,7 +80,7 @@ class _Builder:
             if reason := why_no_target(one, self.settings):
                 self.no_target[reason] += 1
             elif decision.length(one) > self.settings.max_length:
-                self.no_target[_OVERLONG] += 1
+                self.no_target[OVERLONG] += 1
             else:
                 trace = _trace(decision.episode, completion=one)
                 yield SftRow(completion=decision.side(one), trace=trace, **decision.columns)
@@ -99,7 +99,7 @@ class _Builder:
             if reason or chosen is None or kept == self.settings.pairs_per_decision:
                 self.no_pair[reason or "over build.pairs_per_decision"] += 1
             elif decision.length(chosen, rejected) > self.settings.max_length:
-                self.no_pair[_OVERLONG] += 1
+                self.no_pair[OVERLONG] += 1
             elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
                 self.no_pair["both sides render alike"] += 1
             else:
@@ -151,7 +151,7 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
     return {
         "sft_rows": sft.rows,
         "dpo_pairs": dpo.rows,
-        "overlong": builder.no_target[_OVERLONG] + builder.no_pair[_OVERLONG],
+        "overlong": builder.no_target[OVERLONG] + builder.no_pair[OVERLONG],
         "left_out_of_sft": dict(builder.no_target),
         "left_out_of_dpo": dict(builder.no_pair),
     }

@@ -42,9 +42,14 @@ def _table(heading: str, **columns: Counter[str]) -> str:
     return "\n".join(lines)
 
 
-def _public(model: str) -> str:
+def public_name(model: str) -> str:
     """The card may be published, and a local model's path is nobody else's business."""
     return Path(model).name if Path(model).is_absolute() else model
+
+
+def scored_by(recipe: Recipe) -> str:
+    judge = recipe.score.judge.name
+    return "rule-scored, with no judge model" if judge == "rules" else f"scored by the model `{public_name(judge)}`"
 
 
 def _length_bias(pairs: Makeup) -> str:
@@ -58,20 +63,17 @@ def _length_bias(pairs: Makeup) -> str:
 
 
 def data_card(recipe: Recipe, sft: Makeup, pairs: Makeup, no_target: Counter[str], no_pair: Counter[str]) -> str:
-    judge, settings = recipe.score.judge, recipe.build
-    scored = (
-        "rule-scored, with no judge model" if judge.name == "rules" else f"scored by the model `{_public(judge.name)}`"
-    )
+    settings = recipe.build
     unexecuted = sft.unexecuted + pairs.unexecuted
     rubric = f"on (targets from {settings.min_score}, pairs from a margin of {settings.min_margin})"
     sections = [
         front_matter({"sft": "sft.jsonl", "dpo": "dpo.jsonl"}),
         "# Error-recovery data from Mulligan",
         f"{sft.rows} SFT rows, {sft.recovery} of them just after something went wrong, "
-        f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol. Candidates were {scored}. "
+        f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol. Candidates were {scored_by(recipe)}. "
         f"The rubric was {rubric if settings.use_rubric else 'off'}, and the execution veto "
         f"{'on' if settings.use_veto else 'off'}. {unexecuted} rows are of imported episodes, and so unexecuted.",
-        f"Lengths are in tokens of `{_public(recipe.model)}`, at most {settings.max_length}; no row is cut. "
+        f"Lengths are in tokens of `{public_name(recipe.model)}`, at most {settings.max_length}; no row is cut. "
         "Each row's `trace` names its episode, faults and candidates, whose scores are in the run's `scores.jsonl`.",
         "## Length",
         _length_bias(pairs),

@@ -4,14 +4,18 @@ from mulligan.agent.sampling import clean_setups
 from mulligan.agent.staging import stage
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode
-from mulligan.data_gen.rows import SftRow, folded, prompt_columns, sequence_tokens, sft_example, side
+from mulligan.data_gen.rows import SftRow, folded_rows, prompt_columns, sequence_tokens, side
 from mulligan.models.chat import ChatFormat
 
 
-def episode_rows(episode: Episode) -> list[SftRow]:
+def episode_rows(episode: Episode, thinking: bool = False) -> list[SftRow]:
     """A row for each turn that was not planted."""
     return [
-        SftRow(completion=side(round_.turn, index), trace={"episode": episode.id}, **prompt_columns(episode, index))
+        SftRow(
+            completion=side(round_.turn, index, thinking),
+            trace={"episode": episode.id},
+            **prompt_columns(episode, index, thinking),
+        )
         for index, round_ in enumerate(episode.rounds)
         if not round_.planted
     ]
@@ -22,7 +26,7 @@ def control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow
     rows: list[SftRow] = []
     setups = clean_setups(recipe, "train", "control")
     while tokens > 0:
-        more = episode_rows(stage(next(setups)).finished_by_reference().record())
-        tokens -= sequence_tokens(folded(sft_example(row, chat) for row in more))
+        more = episode_rows(stage(next(setups)).finished_by_reference().record(), chat.thinking)
+        tokens -= sequence_tokens(folded_rows(more, chat))
         rows += more
     return rows

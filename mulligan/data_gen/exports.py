@@ -75,6 +75,8 @@ def _hub(folder: RunFolder, to: Path) -> Json:
 
 
 def _openai_message(message: Json, **more: int) -> Json:
+    if "reasoning_content" in message:
+        raise MulliganError("OpenAI's formats have no place for reasoning; build the rows with thinking=false")
     if message["role"] == "tool":
         return {key: message[key] for key in ("role", "tool_call_id", "content")}
     calls = [

@@ -13,9 +13,10 @@ from mulligan.agent.sampling import clean_setups, endless
 from mulligan.agent.staging import stage
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import record_writer
+from mulligan.core.folder import previous_adapter
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
-from mulligan.core.recipe import Source
+from mulligan.core.recipe import Recipe, Source
 from mulligan.core.records import Candidate, Episode, Json, Record, Setup, Turn
 from mulligan.data_gen.degradations import degraded
 from mulligan.models.pool import Models
@@ -28,6 +29,12 @@ class Made(Record):
     episode: Episode
     candidates: list[Candidate]
     skipped: dict[str, int]
+
+
+def played_by(source: Source, recipe: Recipe) -> Source:
+    """Who plays the part. In a later round, the student is the model that the round before has tuned."""
+    tuned = previous_adapter(recipe, "dpo")
+    return Source(name=str(tuned)) if tuned and source == STUDENT else source
 
 
 def role_of(source: Source, otherwise: str) -> str:
@@ -54,10 +61,14 @@ class Generate(Job[tuple[Setup, Source], Made]):
         self._models, self._recipe, self._folder = models, models.recipe, models.folder
         settings = self._settings = models.recipe.generate
         players = [settings.rollout, *([STUDENT] if settings.natural_episodes else [])]
-        self._players = {player: policy_of(models, player, settings.temperature) for player in players}
-        self._teacher = settings.teacher and policy_of(models, settings.teacher)
+        self._players = {
+            player: policy_of(models, played_by(player, models.recipe), settings.temperature) for player in players
+        }
+        self._teacher = settings.teacher and policy_of(models, played_by(settings.teacher, models.recipe))
         sampled = settings.student_samples
-        self._student = ModelPolicy(models, STUDENT, settings.temperature, "samples") if sampled else None
+        self._student = (
+            ModelPolicy(models, played_by(STUDENT, models.recipe), settings.temperature, "samples") if sampled else None
+        )
 
     @property
     def size(self) -> int:
@@ -67,8 +78,8 @@ class Generate(Job[tuple[Setup, Source], Made]):
     def units(self) -> Iterator[tuple[str, tuple[Setup, Source]]]:
         recipe, wanted = self._recipe, self._settings
         rolled_out = chain(
-            islice(endless(recipe, "train", recipe.seed, ("repair", "waste")), wanted.episodes),
-            islice(endless(recipe, "train", recipe.seed, ("stop",)), wanted.stop_episodes),
+            islice(endless(recipe, "train", recipe.seed, ("repair", "waste"), wanted.weights), wanted.episodes),
+            islice(endless(recipe, "train", recipe.seed, ("stop",), wanted.weights), wanted.stop_episodes),
             islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes),
         )
         natural = islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes)

@@ -11,7 +11,7 @@ from mulligan.core.files import read_records, record_writer
 from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count
 from mulligan.core.records import Action, Candidate, Episode, Json
-from mulligan.data_gen.generate import STUDENT, Made, counting_too_long, placed, role_of, tally
+from mulligan.data_gen.generate import STUDENT, Made, counting_too_long, placed, played_by, role_of, tally
 from mulligan.models.pool import Models
 from mulligan.world.schemas import violation
 
@@ -48,9 +48,15 @@ class Replan(Job[Episode, Made]):
             )
         self._asks = []
         if settings.student_samples:
-            self._asks.append(("student", ModelPolicy(models, STUDENT, settings.temperature), settings.student_samples))
+            self._asks.append(
+                (
+                    "student",
+                    ModelPolicy(models, played_by(STUDENT, models.recipe), settings.temperature),
+                    settings.student_samples,
+                )
+            )
         if teacher:
-            self._asks.append((role_of(teacher, "teacher"), ModelPolicy(models, teacher), 1))
+            self._asks.append((role_of(teacher, "teacher"), ModelPolicy(models, played_by(teacher, models.recipe)), 1))
 
     @property
     def size(self) -> int:

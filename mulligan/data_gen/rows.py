@@ -1,6 +1,7 @@
 """Dataset rows in TRL's conversational forms, and their tokens."""
 
 import json
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from mulligan.agent.episode import context, offered
 from mulligan.core.records import Episode, Json, Record, Turn
-from mulligan.models.chat import TEMPLATE_OPTIONS, ChatFormat
+from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.messages import assistant_message, for_template
 
 IGNORED = -100
@@ -20,8 +21,12 @@ class Row(Record):
     prompt: list[Json]
     tools: str = "[]"
     """JSON text: as a column of objects, Arrow would give every tool the other tools' parameters."""
-    chat_template_kwargs: Json = TEMPLATE_OPTIONS
+    chat_template_kwargs: Json = template_options(thinking=False)
     trace: Json = {}
+
+    @property
+    def sides(self) -> dict[str, list[Json]]:
+        return {}
 
     def prompt_ids(self, chat: ChatFormat) -> list[int]:
         return chat.prompt_ids(self.prompt, json.loads(self.tools))
@@ -33,50 +38,59 @@ class Row(Record):
 class SftRow(Row):
     completion: list[Json] = Field(min_length=1, max_length=1)
 
+    @property
+    def sides(self) -> dict[str, list[Json]]:
+        return {"completion": self.completion}
+
 
 class DpoRow(Row):
     chosen: list[Json] = Field(min_length=1, max_length=1)
     rejected: list[Json] = Field(min_length=1, max_length=1)
 
-
-def _without_reasoning(message: Json) -> Json:
-    """Rows are rendered with thinking off, which leaves no place for a teacher's reasoning."""
-    return {key: value for key, value in for_template(message).items() if key != "reasoning_content"}
-
-
-def prompt_columns(episode: Episode, round_index: int) -> Json:
-    prompt = [_without_reasoning(message) for message in context(episode, round_index)]
-    return {"prompt": prompt, "tools": json.dumps(offered(episode), ensure_ascii=False)}
+    @property
+    def sides(self) -> dict[str, list[Json]]:
+        return {"chosen": self.chosen, "rejected": self.rejected}
 
 
-def side(turn: Turn, round_index: int) -> list[Json]:
-    return [_without_reasoning(assistant_message(turn, round_index))]
+def _message(message: Json, thinking: bool) -> Json:
+    """With thinking off, a row has no place for a teacher's reasoning."""
+    return {key: value for key, value in for_template(message).items() if thinking or key != "reasoning_content"}
+
+
+def prompt_columns(episode: Episode, round_index: int, thinking: bool = False) -> Json:
+    return {
+        "prompt": [_message(message, thinking) for message in context(episode, round_index)],
+        "tools": json.dumps(offered(episode), ensure_ascii=False),
+        "chat_template_kwargs": template_options(thinking),
+    }
+
+
+def side(turn: Turn, round_index: int, thinking: bool = False) -> list[Json]:
+    return [_message(assistant_message(turn, round_index), thinking)]
 
 
 @dataclass(frozen=True)
 class Example:
-    input_ids: list[int]
-    labels: list[int]
+    """Arrays, since every rank holds all of a run's tokens, and lists would take ten times the memory."""
+
+    input_ids: "array[int]"
+    labels: "array[int]"
+
+    @property
+    def labelled(self) -> int:
+        return len(self.labels) - self.labels.count(IGNORED)
 
 
-def sft_example(row: SftRow, chat: ChatFormat) -> Example:
-    prompt, target = row.prompt_ids(chat), row.target_ids(chat, row.completion)
-    return Example(prompt + target, [IGNORED] * len(prompt) + target)
-
-
-def dpo_example(row: DpoRow, chat: ChatFormat) -> dict[str, list[int]]:
-    sides = {"chosen_ids": row.target_ids(chat, row.chosen), "rejected_ids": row.target_ids(chat, row.rejected)}
-    return {"prompt_ids": row.prompt_ids(chat), **sides}
+def examples_of(row: Row, chat: ChatFormat) -> list[Example]:
+    """One for each of the row's sides."""
+    prompt = row.prompt_ids(chat)
+    targets = [row.target_ids(chat, one) for one in row.sides.values()]
+    return [Example(array("i", prompt + ids), array("i", [IGNORED] * len(prompt) + ids)) for ids in targets]
 
 
 def sequence_tokens(examples: Iterable[Example]) -> int:
-    """The tokens that SFT runs through the model for these examples."""
+    """The tokens that a trainer without shared prefixes runs through the model for these examples."""
     return sum(len(example.input_ids) for example in examples)
-
-
-def pair_tokens(pair: dict[str, list[int]]) -> int:
-    """The tokens that DPO runs through the model for a pair: the prompt once for each side."""
-    return sum(map(len, pair.values())) + len(pair["prompt_ids"])
 
 
 def folded(examples: Iterable[Example]) -> list[Example]:
@@ -88,8 +102,12 @@ def folded(examples: Iterable[Example]) -> list[Example]:
     for example in sorted(examples, key=lambda example: example.input_ids):
         if merged:
             last, length = merged[-1], len(merged[-1].input_ids)
-            if example.input_ids[:length] == last.input_ids and set(example.labels[:length]) == {IGNORED}:
+            if example.input_ids[:length] == last.input_ids and example.labels[:length].count(IGNORED) == length:
                 merged[-1] = Example(example.input_ids, last.labels + example.labels[length:])
                 continue
         merged.append(example)
     return merged
+
+
+def folded_rows(rows: Iterable[SftRow], chat: ChatFormat) -> list[Example]:
+    return folded(example for row in rows for example in examples_of(row, chat))

@@ -12,8 +12,6 @@ from mulligan.core.records import Call, Json, Turn
 from mulligan.models.loading import load_tokenizer
 from mulligan.models.messages import assistant_message, call_id, for_template, parse_reply, read_call
 
-TEMPLATE_OPTIONS = {"enable_thinking": False}
-
 _ASK = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Look both up."}]
 _TURN = Turn(text="Said beside.", calls=tuple(Call(name="look_up", arguments={"key": k}) for k in ("kiwi", "plum")))
 _TOOLS = [
@@ -30,6 +28,10 @@ _TOOLS = [
         },
     }
 ]
+
+
+def template_options(thinking: bool) -> Json:
+    return {"enable_thinking": thinking}
 
 
 def _compact_response(end_token: str) -> Json:
@@ -51,22 +53,39 @@ def _compact_response(end_token: str) -> Json:
 class ChatFormat:
     """A tokenizer whose template has been shown to carry what Mulligan puts into it."""
 
-    def __init__(
-        self, tokenizer: Any, *, calls: bool = True, compact: bool = False, options: Json = TEMPLATE_OPTIONS
-    ) -> None:
+    def __init__(self, tokenizer: Any, *, calls: bool = True, compact: bool = False, thinking: bool = False) -> None:
         """`calls` says whether tool calls will be rendered. A judge and the `plan` protocol make none."""
-        self.tokenizer, self.options = tokenizer, options
+        self.tokenizer, self.thinking, self.options = tokenizer, thinking, template_options(thinking)
         self._opener: str | None = None
         """How a call starts, for a template whose calls are not Hermes blocks."""
-        if compact or not tokenizer.chat_template or (calls and self._loses(Turn(calls=_TURN.calls[:1]))):
+        self.compact = compact or not tokenizer.chat_template or (calls and self._loses(Turn(calls=_TURN.calls[:1])))
+        if self.compact:
             tokenizer.chat_template = (Path(__file__).parent / "compact.jinja").read_text(encoding="utf-8")
             tokenizer.response_template = _compact_response(tokenizer.eos_token)
         if calls:
             self._check_calls()
 
     @classmethod
-    def load(cls, model: str, *, calls: bool = True, compact: bool = False) -> "ChatFormat":
-        return cls(load_tokenizer(model), calls=calls, compact=compact)
+    def load(cls, model: str, **options: bool) -> "ChatFormat":
+        return cls(load_tokenizer(model), **options)
+
+    @property
+    def renders_reasoning(self) -> bool:
+        thought = Turn(text="Hello.", reasoning="Thought here.")
+        return thought.reasoning in self._continuation(_ASK, assistant_message(thought, 0), [])
+
+    @property
+    def sample_calls(self) -> str:
+        """A turn of two calls and nothing else, as the model would write it."""
+        return self._continuation(_ASK, assistant_message(_TURN.but(text=""), 0), _TOOLS)
+
+    def add_response_template(self) -> None:
+        """Tell the tokenizer, and so `transformers serve`, how to parse replies, if TRL knows the template."""
+        from trl.chat_template_utils import add_response_schema
+
+        if not getattr(self.tokenizer, "response_template", None):
+            with suppress(ValueError):
+                add_response_schema(self.tokenizer)
 
     def prompt_ids(self, messages: list[Json], tools: list[Json]) -> list[int]:
         return self._encode(self._render(messages, tools, prompt=True))
@@ -139,13 +158,8 @@ class ChatFormat:
             raise self._unfit("cannot render parallel tool calls with text beside them")
         if self._round_trips():
             return
-        from trl.chat_template_utils import add_response_schema
-
-        bare = self._continuation(_ASK, assistant_message(_TURN.but(text=""), 0), _TOOLS)
-        self._opener = next(iter(bare.partition("look_up")[0].split()), "look_up")
-        if not getattr(self.tokenizer, "response_template", None):
-            with suppress(ValueError):  # a template that TRL does not know fails the round trip below
-                add_response_schema(self.tokenizer)
+        self._opener = next(iter(self.sample_calls.partition("look_up")[0].split()), "look_up")
+        self.add_response_template()
         if not (getattr(self.tokenizer, "response_template", None) and self._round_trips()):
             raise self._unfit("writes tool calls in a form that cannot be parsed back")
 

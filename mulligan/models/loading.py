@@ -54,11 +54,11 @@ def load_tokenizer(model: str) -> Any:
     return tokenizer
 
 
-def load_weights(model: str, dtype: str) -> Any:
+def load_weights(model: str, dtype: str, **options: Any) -> Any:
     from transformers import AutoModelForCausalLM
 
     with _loading(model):
-        return AutoModelForCausalLM.from_pretrained(model, dtype=pick_dtype(dtype))
+        return AutoModelForCausalLM.from_pretrained(model, **{"dtype": pick_dtype(dtype)} | options)
 
 
 def weights_hash(model: str) -> str:
@@ -92,6 +92,12 @@ def adapter_base(path: str) -> str | None:
     """The model that the adapter in a folder was trained on, or None if the folder is no adapter."""
     config = Path(path) / "adapter_config.json"
     return str(read_json(config).get("base_model_name_or_path")) if config.is_file() else None
+
+
+def adapter_rank(adapter: Path) -> int:
+    """The highest of its layers' ranks."""
+    config = read_json(adapter / "adapter_config.json")
+    return int(max([config["r"], *(config.get("rank_pattern") or {}).values()]))
 
 
 def with_adapter(model: Any, adapter: str) -> Any:

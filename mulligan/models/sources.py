@@ -7,13 +7,41 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source
 from mulligan.models.backend import Backend
-from mulligan.models.chat import ChatFormat
+from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.loading import adapter_base, load_config, weights_hash
+
+_TEMPLATE_FIELD = "chat_template_kwargs"
 
 
 def student_format(recipe: Recipe, folder: RunFolder) -> ChatFormat:
-    calls = recipe.agent.protocol == "tools"
-    return ChatFormat.load(folder.base_model(recipe), calls=calls, compact=recipe.template == "compact")
+    calls, compact = recipe.agent.protocol == "tools", recipe.template == "compact"
+    chat = ChatFormat.load(folder.base_model(recipe), calls=calls, compact=compact, thinking=recipe.thinking)
+    if recipe.thinking and not chat.renders_reasoning:
+        raise MulliganError(f"thinking is on, and the chat template of {recipe.model} has no place for reasoning")
+    return chat
+
+
+def as_policy(source: Source, recipe: Recipe) -> Source:
+    """The source with the recipe's `thinking`, which is for policies and not for judges.
+
+    Of served models only the student is told, since OpenAI's API refuses the field. Its `options` have the last word.
+    """
+    told = source.name == recipe.model if source.url else recipe.thinking
+    options = {_TEMPLATE_FIELD: template_options(recipe.thinking)} | (source.options or {})
+    return source.but(options=options) if told else source
+
+
+def check_adapter(folder: RunFolder, arm: str, recipe: Recipe) -> None:
+    """Fails unless the folder has this adapter, trained for the recipe's model and thinking."""
+    adapter, entry = folder.adapter(arm), folder.manifest().stages.get(arm)
+    if not adapter_base(str(adapter)):
+        raise MulliganError(f"there is no adapter in {adapter}; run `mulligan train` first")
+    if entry and entry.settings["model"] != recipe.model:
+        raise MulliganError(f"{adapter} was trained on {entry.settings['model']}, not on {recipe.model}")
+    if entry and entry.settings.get("thinking", False) != recipe.thinking:
+        raise MulliganError(
+            f"{adapter} was trained with thinking={str(not recipe.thinking).lower()}; set that here too"
+        )
 
 
 def locate(source: Source, recipe: Recipe, folder: RunFolder) -> tuple[str, str | None]:
@@ -23,11 +51,7 @@ def locate(source: Source, recipe: Recipe, folder: RunFolder) -> tuple[str, str 
         model = folder.base_model(recipe)
     elif source.name in ARMS:
         model, adapter = folder.base_model(recipe), str(folder.adapter(source.name))
-        if not adapter_base(adapter):
-            raise MulliganError(f"there is no adapter in {adapter}; run `mulligan train` first")
-        entry = folder.manifest().stages.get(source.name)
-        if entry and entry.settings["model"] != recipe.model:
-            raise MulliganError(f"{adapter} was trained on {entry.settings['model']}, not on {recipe.model}")
+        check_adapter(folder, source.name, recipe)
     elif base := adapter_base(source.name):
         model, adapter = base, source.name
     load_config(model)
@@ -48,7 +72,8 @@ def check_served(source: Source, recipe: Recipe) -> None:
 def _chat_format(source: Source, recipe: Recipe, model: str, adapter: str | None, calls: bool) -> ChatFormat:
     saved = adapter if adapter and (Path(adapter) / "tokenizer_config.json").exists() else None
     compact = recipe.template == "compact" and not saved and (calls or source.name == "base")
-    return ChatFormat.load(saved or model, calls=calls, compact=compact)
+    thinking = source.options == {_TEMPLATE_FIELD: template_options(True)}
+    return ChatFormat.load(saved or model, calls=calls, compact=compact, thinking=thinking)
 
 
 def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool) -> str:

@@ -10,11 +10,10 @@ from typing import Any, get_args
 import torch
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import read_json
 from mulligan.core.recipe import RuntimeSettings
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import idle_adapter, pick_dtype
+from mulligan.models.loading import adapter_rank, idle_adapter, pick_dtype
 
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 try:
@@ -32,8 +31,7 @@ _MEMORY_SHARE = 0.9
 
 def _rank_limit(adapter: str) -> int:
     """vLLM takes only certain limits, and by default refuses any rank above 16."""
-    config = read_json(Path(adapter) / "adapter_config.json")
-    rank = max([config["r"], *(config.get("rank_pattern") or {}).values()])
+    rank = adapter_rank(Path(adapter))
     limits: list[int] = [limit for limit in get_args(MaxLoRARanks) if limit >= rank]
     if not limits:
         raise MulliganError(f"the adapter {adapter} has rank {rank}, and vLLM takes {max(get_args(MaxLoRARanks))}")

@@ -9,15 +9,18 @@ from mulligan.agent.staging import stage
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import episode_rows
-from mulligan.data_gen.rows import IGNORED, folded, sequence_tokens, sft_example
-from mulligan.models.loading import load_weights, pick_dtype
+from mulligan.data_gen.rows import examples_of, folded, sequence_tokens
+from mulligan.models.loading import load_config, load_weights, pick_dtype
 from mulligan.models.sources import student_format
+from mulligan.train.launching import launch_of
+from mulligan.train.prefixes import tree_tokens, why_unshared
 
 _PROBE_TOKENS = 384
 # What a token costs, in tokens of the probe's forward pass. Fitted to the quickstart on two CPU cores, so only rough.
 _TRAINING_COST = 5.5
 _DPO_COST = 7.5
 _DECODING_COST = 25.0
+_SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.3 to 0.6, by how many share a prompt
 
 
 def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
@@ -42,22 +45,28 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     chat = student_format(recipe, folder)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
-    examples = [[sft_example(row, chat) for row in episode_rows(episode)] for episode in episodes]
-    trained = mean(sequence_tokens(folded(group)) for group in examples)
+    examples = [[e for row in episode_rows(episode) for e in examples_of(row, chat)] for episode in episodes]
+    shared = not why_unshared(recipe, "sft", load_config(folder.base_model(recipe)))
+    seen = mean(sequence_tokens(folded(group)) for group in examples)
+    computed = mean(map(tree_tokens, examples)) if shared else seen
     whole = mean(len(group[-1].input_ids) for group in examples)
-    written = mean(sum(label != IGNORED for example in group for label in example.labels) for group in examples)
+    written = mean(sum(example.labelled for example in group) for group in examples)
 
     wanted, train = recipe.generate, recipe.train
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
-    sft, dpo = (faulted + wanted.clean_episodes) * trained * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
-    costs = {"sft": sft * _TRAINING_COST, "dpo": dpo * _DPO_COST, "clean": (sft + dpo) * _TRAINING_COST}
+    sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
+    costs = {
+        "sft": sft * computed * _TRAINING_COST,
+        "dpo": dpo * (_SHARED_DPO if shared else 1) * _DPO_COST,
+        "clean": (sft + dpo / seen) * computed * _TRAINING_COST,
+    }
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
     per_token, device = _seconds_per_token(recipe, folder)
-    training = sum(costs[arm] for arm in arms) * per_token / 60
+    training = sum(costs[arm] for arm in arms) * per_token / 60 / launch_of(recipe).processes
     evaluating = evaluations * trials * (whole + written * _DECODING_COST) * per_token / 60
     return (
         f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
         f"{pick_dtype(recipe.runtime.dtype)} (training {training:.0f}, evaluation {evaluating:.0f}), "
-        "plus any sampling by models and judging."
+        "plus any sampling by models, judging and later rounds."
     )

@@ -9,7 +9,7 @@ from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.job import Entry
 from mulligan.core.stages import Stage
 from mulligan.core.store import Store, delete_store
-from mulligan.models.ledger import Books
+from mulligan.models.ledger import Books, used
 
 REPLIES, SPENDING = "replies.sqlite", "spending.sqlite"
 
@@ -31,6 +31,11 @@ def replies_of(stage: Stage) -> str:
 def books_of(stage: Stage, shard: Shard | None) -> Books:
     replies, spending = (_layers(stage.folder, shard, name) for name in (replies_of(stage), SPENDING))
     return Books(replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1)
+
+
+def spent_in(folder: RunFolder) -> float:
+    with Store(None, folder.cache() / SPENDING) as spending:
+        return used(spending).cost
 
 
 def absorb_shards(folder: RunFolder) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
+from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import TINY_MODEL, Recipe, Source
@@ -14,6 +15,8 @@ from mulligan.eval.evaluate import trial_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.rubric.scoring import check_judge
+from mulligan.train.arms import check_previous
+from mulligan.train.launching import check_launch
 
 
 def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
@@ -35,14 +38,26 @@ def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) ->
             locate(source, recipe, folder)
 
 
+def check_training(recipe: Recipe) -> None:
+    from mulligan.train.options import check_options
+
+    check_options(recipe)
+    check_launch(recipe)
+
+
 def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     """For a whole run. It also says how long the rest will take."""
     planned = stages(folder, recipe)
     untrained = [arm for arm in arms if planned[arm].pending()]
     settled = [name for name in ["base", *arms] if name not in untrained]
     evaluations = len(untrained) + sum(eval_stage(folder, recipe, n, Source(name=n)).pending() for n in settled)
+    if recipe.train.rounds > 1 and folder.imported:
+        raise MulliganError("train.rounds needs a world to play in, and imported episodes have none")
     if not evaluations:
         return
+    if untrained:
+        check_training(recipe)
+        check_previous(recipe)
     check_judge(recipe, folder)
     trial_setups(recipe)
     with folder.locked():

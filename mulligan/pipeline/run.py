@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from copy import copy
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,27 +12,30 @@ from mulligan.audit.cases import draw_cases
 from mulligan.audit.sheet import read_sheet, write_sheet
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, replacing
+from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.joining import with_candidates
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, load_recipe
+from mulligan.core.recipe import ARMS, Recipe, load_recipe
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage, audit_stage, eval_stage, stages
+from mulligan.core.stages import Stage, audit_stage, eval_stage, probe_stage, stages
 from mulligan.data_gen.build import build
-from mulligan.data_gen.exports import EXPORTS
 from mulligan.data_gen.generate import Generate
 from mulligan.data_gen.replan import Replan
 from mulligan.eval.evaluate import Evaluate
+from mulligan.eval.probe import Probe
+from mulligan.pipeline.exporting import export
 from mulligan.pipeline.journal import has_shards, settle_logs
 from mulligan.pipeline.naming import folder_name, read_policy
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
 from mulligan.pipeline.rehearsal import rehearse_all
+from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import MakeJob, Runner
+from mulligan.pipeline.training import plan_arms, train_arms
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.scoring import Scoring
-from mulligan.train.arms import train_arm
-from mulligan.world.catalog import load_domains
+from mulligan.train.export import MODEL_EXPORTS
+from mulligan.train.viewer import view_row
 
 _Path = str | PathLike[str]
 _Planned = tuple[Stage, MakeJob]
@@ -45,10 +49,11 @@ class Run:
     """
 
     def __init__(self, recipe: _Path, out: _Path | None = None, overrides: Sequence[str] = ()) -> None:
-        self._recipe = load_recipe(Path(recipe), overrides)
-        self._folder = RunFolder.of(Path(recipe), Path(out) if out else None)
-        self._stages = stages(self._folder, self._recipe)
-        self._arms = ["sft", "dpo", *(["clean"] if self._recipe.train.control else [])]
+        self._set_up(load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None))
+
+    def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
+        self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
+        self._arms = ["sft", "dpo", *(["clean"] if recipe.train.control else [])]
 
     @property
     def path(self) -> Path:
@@ -56,13 +61,13 @@ class Run:
         return self._folder.root
 
     def all(self) -> dict[str, Json]:
-        """Every stage in order. Returns what `evaluate` returns."""
+        """Every stage in order, and then again for each later round. Returns what `evaluate` returns."""
         preflight(self._recipe, self._folder, self._arms)
-        # A late answer would change the data, and so throw away the training that was done on it.
-        self._data_stage("generate", ask_again=self._stages["sft"].pending())
-        self._data_stage("score", ask_again=self._stages["sft"].pending())
-        self.build()
-        self.train()
+        self._up_to_adapters()
+        for number in range(2, self._recipe.train.rounds + 1):
+            say(f"Round {number} of {self._recipe.train.rounds}")
+            self._round(number)._probe()
+            self._round(number)._up_to_adapters()  # anew, since its recipe's weights come from the probe
         return self.evaluate()
 
     def generate(self, *, shard: str | None = None) -> Json:
@@ -92,23 +97,41 @@ class Run:
 
     def build(self) -> Json:
         """Write the SFT rows, the DPO pairs and their data card. Returns the counts."""
-        return self._do("build", partial(build, self._recipe, self._folder))
+        with self._folder.locked():
+            provide_tiny_model(self._recipe, self._folder)
+            self._stages["build"].run(partial(build, self._recipe, self._folder))
+        return self._counts("build")
 
     def train(self) -> dict[str, Json]:
         """Train `sft`, then `dpo` from it, and `clean` if the recipe asks. Returns each one's counts."""
-        return {arm: self._do(arm, partial(train_arm, arm, self._recipe, self._folder)) for arm in self._arms}
+        train_arms([self._stages[arm] for arm in self._arms])
+        return {arm: self._counts(arm) for arm in self._arms}
+
+    def plan_training(self) -> dict[str, Json]:
+        """What `train` would do for each arm, with no weight loaded: rows, lengths, tokens, steps, memory and notes."""
+        return plan_arms([self._stages[arm] for arm in self._arms])
+
+    def view_row(self, data: str = "sft", line: int = 1) -> Json:
+        """A row of `data/DATA.jsonl` as it is trained: its `trace`, and its `sides` in pieces `trained` or not."""
+        return view_row(self._recipe, self._folder, data, line)
 
     def evaluate(self, policies: Sequence[str] = ()) -> dict[str, Json]:
         """Evaluate policies, by default the base model and the run's adapters. Returns each one's metrics by name.
 
-        A policy that ends in a retry layer, as `dpo+B6` does, is evaluated on top of that layer.
+        A policy that ends in a retry layer, as `dpo+B6` does, is evaluated on top of that layer. By default a later
+        round's `dpo` and `clean` are evaluated too, as `dpo@2`.
         """
         jobs = self._eval_jobs(policies)
         with self._folder.locked():
             check_sources(self._recipe, self._folder, *(planned.source for planned, _ in jobs.values()))
             for job in jobs.values():
                 Runner(*job).run()
-        return {name: read_json(self._folder.evaluation(name) / "metrics.json") for name in jobs}
+        results = {name: read_json(self._folder.evaluation(name) / "metrics.json") for name in jobs}
+        for number in () if policies else range(2, self._recipe.train.rounds + 1):
+            later = self._round(number)
+            if trained := [arm for arm in later._trained if arm != "sft"]:
+                results |= {f"{arm}@{number}": found for arm, found in later.evaluate(trained).items()}
+        return results
 
     def audit(self, *, labels: _Path | None = None) -> Json:
         """Test the recipe's judge on turns with known flaws, and against a label sheet. Returns the findings."""
@@ -128,26 +151,16 @@ class Run:
             turns = ((episode, candidate) for episode, candidates in groups for candidate in candidates)
             return write_sheet(Path(path).expanduser(), folder, rubric, turns, recipe.audit.sheet_rows)
 
-    def export(self, format: str, *, to: _Path | None = None) -> Json:
-        """Write the data as `parquet`, `hub`, `openai` or `pararecover`. Returns the rows of each file.
+    def export(self, format: str, *, to: _Path | None = None, arm: str | None = None) -> Json:
+        """Write the model as `adapter` or `merged`, or the data as `parquet`, `hub`, `openai` or `pararecover`.
 
-        `to` is a new or empty folder. By default it is `export/FORMAT` in the run folder, which is replaced.
+        The model is the last round's `dpo` unless `arm` names another. For it this returns the `serve` command and the
+        `model` name that it serves, and for data the rows of each file. `to` is a new or empty folder. By default it is
+        `export/FORMAT` in the run folder, which is replaced.
         """
-        if format not in EXPORTS:
-            raise MulliganError(f"no format '{format}'; the formats are {', '.join(EXPORTS)}")
-        target = Path(to).expanduser().resolve() if to else self.path / "export" / format
-        if to and target.exists() and (target.is_file() or any(target.iterdir())):
-            raise MulliganError(f"{to} is not an empty folder; choose another --to")
-        needed, write = EXPORTS[format]
-        load_domains(self._recipe.world.domains)
-        with self._folder.locked():
-            if not (needed == "generate" and self._folder.imported):
-                self._stages[needed].require("export")
-            with replacing(target) as scratch:
-                scratch.mkdir()
-                counts = write(self._folder, scratch)
-        say(f"export: written to {target}")
-        return counts
+        rounds = self._recipe.train.rounds
+        run = self._round(rounds) if rounds > 1 and format in MODEL_EXPORTS else self
+        return export(run._recipe, run._folder, format, arm, Path(to) if to else None)
 
     def dry_run(self, command: str = "run", *, policies: Sequence[str] = (), labels: _Path | None = None) -> list[Json]:
         """Estimate what `run`, `generate`, `score`, `eval` or `audit` would ask of each model, and ask nothing.
@@ -165,20 +178,42 @@ class Run:
         }
         if command not in plans:
             raise MulliganError(f"'{command}' has no dry run; {', '.join(plans)} have")
+        if self._recipe.train.rounds > 1 and command == "run":
+            say(f"note: this is the first of {self._recipe.train.rounds} rounds, and each later one may cost more")
         with self._folder.locked() if self._folder.cache().exists() else nullcontext():
             return wait_for(rehearse_all(plans[command]()))
+
+    def _round(self, number: int) -> "Run":
+        later = copy(self)
+        later._set_up(round_recipe(self._recipe, self._folder, number), round_folder(self._folder, number))
+        return later
+
+    def _probe(self) -> None:
+        with self._folder.locked():
+            provide_tiny_model(self._recipe, self._folder)
+            Runner(probe_stage(self._folder, self._recipe), Probe).run()
+
+    def _up_to_adapters(self) -> None:
+        # A late answer would change the data, and so throw away the training that was done on it.
+        self._data_stage("generate", ask_again=self._stages["sft"].pending())
+        self._data_stage("score", ask_again=self._stages["sft"].pending())
+        self.build()
+        self.train()
+
+    @property
+    def _trained(self) -> list[str]:
+        return [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
 
     def _data_job(self, name: str) -> _Planned:
         return self._stages[name], Scoring if name == "score" else Replan if self._folder.imported else Generate
 
     def _eval_jobs(self, policies: Sequence[str]) -> dict[str, _Planned]:
-        trained = [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
         return {
             name: (
                 eval_stage(self._folder, self._recipe, name, source),
                 partial(Evaluate, name=name, source=source, layer=layer),
             )
-            for name, source, layer in map(read_policy, policies or ["base", *trained])
+            for name, source, layer in map(read_policy, policies or ["base", *self._trained])
         }
 
     def _audit_job(self, labels: _Path | None) -> _Planned:
@@ -188,12 +223,6 @@ class Run:
 
     def _counts(self, name: str) -> Json:
         return self._folder.manifest().stages[name].counts
-
-    def _do(self, name: str, work: Callable[[], Json]) -> Json:
-        with self._folder.locked():
-            provide_tiny_model(self._recipe, self._folder)
-            self._stages[name].run(work)
-        return self._counts(name)
 
     def _data_stage(self, name: str, *, ask_again: bool = True) -> Json:
         with self._folder.locked():

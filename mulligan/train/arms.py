@@ -1,65 +1,50 @@
 """The three trained arms: from a run's rows to `adapters/sft`, `adapters/dpo` and `adapters/clean`."""
 
 from pathlib import Path
-from typing import TypeVar
 
-from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records, write_records
+from mulligan.core.files import write_records
 from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.data_gen.control import control_rows
-from mulligan.data_gen.rows import (
-    IGNORED,
-    DpoRow,
-    Row,
-    SftRow,
-    dpo_example,
-    folded,
-    pair_tokens,
-    sequence_tokens,
-    sft_example,
-)
-from mulligan.models.chat import ChatFormat
-from mulligan.models.sources import student_format
-
-R = TypeVar("R", bound=Row)
+from mulligan.core.stages import Stage
+from mulligan.models.sources import check_adapter, student_format
+from mulligan.train.data import control_data, recovery_data
+from mulligan.train.plan import Plan
 
 
-def _rows(path: Path, kind: type[R]) -> list[R]:
-    rows = list(read_records(path, kind))
-    if not rows:
-        raise MulliganError(f"{path} has no rows; {path.with_name('README.md')} says why each was left out")
-    return rows
+def check_previous(recipe: Recipe) -> None:
+    """Fails unless the run that this one follows has the adapters to go on from."""
+    for arm in ["dpo", "clean"][: 1 + recipe.train.control] if recipe.previous else ():
+        check_adapter(RunFolder(Path(str(recipe.previous)).expanduser()), arm, recipe)
 
 
-def _recovery_tokens(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> float:
-    """The tokens that the `dpo` arm sees over both its stages."""
-    sft = folded(sft_example(row, chat) for row in _rows(folder.rows("sft"), SftRow))
-    dpo = sum(pair_tokens(dpo_example(row, chat)) for row in read_records(folder.rows("dpo"), DpoRow))
-    return sequence_tokens(sft) * recipe.train.sft.epochs + dpo * recipe.train.dpo.epochs
-
-
-def train_arm(arm: str, recipe: Recipe, folder: RunFolder, *, main: bool = True) -> Json:
-    from mulligan.train.trainers import train_dpo, train_sft
-
-    chat, base = student_format(recipe, folder), folder.base_model(recipe)
-    if arm == "dpo":
-        pairs = [dpo_example(row, chat) for row in _rows(folder.rows("dpo"), DpoRow)]
-        counts = {"pairs": len(pairs), "tokens": round(sum(map(pair_tokens, pairs)) * recipe.train.dpo.epochs)}
-        return counts | train_dpo(recipe, base, chat, pairs, folder.adapter("sft"), folder.adapter("dpo"))
-    epochs = recipe.train.sft.epochs
+def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False) -> Plan:
+    """With `write`, the control's rows are kept in the run folder."""
+    chat = student_format(recipe, folder)
     if arm == "clean":
-        rows = control_rows(recipe, chat, _recovery_tokens(recipe, folder, chat) / epochs)
-        if main:
+        rows, data = control_data(recipe, folder, chat)
+        if write:
             write_records(folder.rows("clean"), rows)
     else:
-        rows = _rows(folder.rows("sft"), SftRow)
-    examples = folded(sft_example(row, chat) for row in rows)
-    counts = {
-        "rows": len(rows),
-        "sequences": len(examples),
-        "tokens": round(sequence_tokens(examples) * epochs),
-        "labelled_tokens": round(sum(label != IGNORED for example in examples for label in example.labels) * epochs),
-    }
-    return counts | train_sft(recipe, base, chat, examples, folder.adapter(arm))
+        data = recovery_data(arm, recipe, folder, chat)
+    return Plan(arm, recipe, folder.base_model(recipe), chat, data)
+
+
+def train_arm(stage: Stage, *, main: bool = True) -> Json:
+    from mulligan.train.fitting import fit
+    from mulligan.train.options import check_options
+
+    check_options(stage.recipe)
+    check_previous(stage.recipe)
+    plan = plan_arm(stage.name, stage.recipe, stage.folder, write=main)
+    found = plan.summary()
+    if main:
+        say(
+            f"{plan.arm}: {plan.steps:,} steps over {found['computed_tokens']:,} tokens and "
+            f"{found['labelled_tokens']:,} labels; the longest row has {found['lengths']['longest']:,}, "
+            f"and a process needs about {found['memory_gib']['total']:.1f} GiB"
+        )
+        for note in found["notes"]:
+            say(f"note: {note}")
+    return plan.counts | fit(plan, stage.folder, stage.fingerprint)

@@ -1,10 +1,10 @@
 """accelerate launch -m mulligan.train.sft RECIPE [--out DIR] [key=value ...]"""
 
-from mulligan.train.launch import launch
+from mulligan.train.rank import run_rank
 
 
 def main() -> None:
-    launch("sft")
+    run_rank("sft")
 
 
 if __name__ == "__main__":

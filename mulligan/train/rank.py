@@ -12,7 +12,7 @@ from mulligan.core.stages import stages
 from mulligan.train.arms import train_arm
 
 
-def launch(arm: str) -> None:
+def run_rank(arm: str) -> None:
     parser = argparse.ArgumentParser(description=f"Train the {arm} adapter of a run whose data has been built.")
     parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
@@ -25,7 +25,8 @@ def launch(arm: str) -> None:
     try:
         recipe = load_recipe(arguments.recipe, arguments.overrides)
         folder = RunFolder.of(arguments.recipe, arguments.out)
+        stage = stages(folder, recipe)[name]
         with folder.locked() if main else nullcontext():
-            stages(folder, recipe)[name].run(lambda: train_arm(name, recipe, folder, main=main), main=main)
+            stage.run(lambda: train_arm(stage, main=main), main=main)
     except MulliganError as error:
         sys.exit(f"error: {error}")

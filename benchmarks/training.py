@@ -1,0 +1,223 @@
+"""What the training benchmarks share: the default builder's rows, and a timed epoch of Mulligan or of stock TRL.
+
+Each side runs in a process of its own, so that its peak memory is its own. Only `train()` is timed, after a warm-up.
+"""
+
+import argparse
+import gc
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from importlib.resources import files
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import datasets
+import torch
+from peft import PeftModel, get_peft_model
+from transformers import PrinterCallback
+from trl import DPOTrainer, SFTTrainer
+
+from mulligan import Run
+from mulligan.core.files import read_records, write_json
+from mulligan.core.recipe import Recipe
+from mulligan.data_gen.rows import DpoRow, Row, SftRow, examples_of, folded_rows, sequence_tokens
+from mulligan.models.chat import ChatFormat
+from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype
+from mulligan.train.data import split_rows
+from mulligan.train.fitting import make_trainer
+from mulligan.train.options import config_class, lora_config
+from mulligan.train.plan import Plan
+
+GPU = torch.cuda.is_available()
+QWEN3_TEMPLATE = (files("trl") / "chat_templates" / "qwen3.jinja").read_text(encoding="utf-8")
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Work:
+    """An epoch of one arm over some rows. `start` is the adapter that both sides go on from."""
+
+    arm: str
+    model: str
+    dtype: str
+    qwen3: bool
+    rows: list[Row]
+    start: Path
+
+    @property
+    def chat(self) -> ChatFormat:
+        tokenizer = load_tokenizer(self.model)
+        if self.qwen3:
+            tokenizer.chat_template = QWEN3_TEMPLATE
+        return ChatFormat(tokenizer)
+
+
+def arguments(description: str | None, episodes: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--episodes", type=int, default=64 if GPU else episodes)
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--json", action="store_true")
+    return parser.parse_args()
+
+
+def report(result: Json, as_json: bool) -> None:
+    print(json.dumps(result, indent=None if as_json else 2))
+
+
+def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> Callable[[bool], Work]:
+    """Build rows with every key at its default, and the kinds of episode in their default proportions."""
+    default = Recipe(model=model)
+    kinds = {name: getattr(default.generate, name) for name in ("episodes", "stop_episodes", "clean_episodes")}
+    wanted = {name: round(episodes * count / sum(kinds.values())) for name, count in kinds.items()}
+    write_json(scratch / "recipe.yaml", {"model": model, "generate": wanted})
+    run = Run(scratch / "recipe.yaml", scratch / "run")
+    for step in (run.generate, run.score, run.build):
+        step()
+    rows = list(read_records(run.path / "data" / f"{arm}.jsonl", DpoRow if arm == "dpo" else SftRow))
+    get_peft_model(load_weights(model, dtype), lora_config(default)).save_pretrained(scratch / "start")
+    return lambda qwen3: Work(arm, model, pick_dtype(dtype), qwen3, rows, scratch / "start")
+
+
+def plan_of(work: Work, settings: Json, **train: Any) -> Plan:
+    trainer = {"batch_size": settings["batch_size"], "gradient_accumulation": settings["gradient_accumulation"]}
+    trainer["options"] = {"activation_checkpointing": settings["checkpointing"], "save_strategy": "no"}
+    recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train={work.arm: trainer} | train)
+    chat = work.chat
+    return Plan(work.arm, recipe, work.model, chat, split_rows(work.rows, chat))
+
+
+def mulligan_trainer(work: Work, settings: Json, output: str) -> Any:
+    return make_trainer(plan_of(work, settings), work.start, Path(output), "benchmark")
+
+
+def _stock(work: Work, settings: Json, output: str, rows: list[Json], **more: Any) -> Any:
+    if settings.get("padding_free"):
+        more["padding_free"] = True
+    elif settings["batch_size"] > 1 and work.arm == "sft":
+        more["train_sampling_strategy"] = "group_by_length"
+    if work.arm == "dpo":  # TRL cannot group pairs by length itself
+        rows, more["train_sampling_strategy"] = sorted(rows, key=lambda row: len(json.dumps(row))), "sequential"
+    config = config_class(work.arm)(
+        output,
+        per_device_train_batch_size=settings["batch_size"],
+        gradient_accumulation_steps=settings["gradient_accumulation"],
+        activation_checkpointing=settings["checkpointing"],
+        num_train_epochs=1,
+        max_length=None,
+        bf16=work.dtype == "bfloat16",
+        use_cpu=not GPU,
+        pad_to_multiple_of="auto" if GPU else None,
+        dataloader_pin_memory=GPU,
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        **more,
+    )
+    model = PeftModel.from_pretrained(load_weights(work.model, work.dtype), work.start, is_trainable=True)
+    data = datasets.Dataset.from_list(rows, on_mixed_types="use_json")
+    kind = DPOTrainer if work.arm == "dpo" else SFTTrainer
+    return kind(model, args=config, train_dataset=data, processing_class=work.chat.tokenizer)
+
+
+def stock_trainer(work: Work, settings: Json, output: str) -> Any:
+    """TRL on the rows as the builder writes them."""
+    return _stock(work, settings, output, [row.model_dump(exclude={"trace"}) for row in work.rows])
+
+
+def stock_episode_trainer(work: Work, settings: Json, output: str) -> Any:
+    """TRL on one sequence an episode. With the compact template, those have the rows' very labels.
+
+    With Qwen3's, TRL renders them in its own training template, and labels the planted mistakes too.
+    """
+    episodes: dict[str, list[Any]] = {}
+    for row in work.rows:
+        episodes.setdefault(row.trace["episode"], []).append(row)
+    if work.qwen3:
+        lasts = [max(rows, key=lambda row: len(row.prompt)) for rows in episodes.values()]
+        whole = [row.model_dump(include={"tools", "chat_template_kwargs"}) | {"messages": row.prompt + row.completion} for row in lasts]
+        return _stock(work, settings, output, whole, assistant_only_loss=True)
+    examples = folded_rows(work.rows, work.chat)
+    return _stock(work, settings, output, [{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])
+
+
+def peak_gib() -> float:
+    """Of the GPU's tensors, or else of this whole process."""
+    rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return round((torch.cuda.max_memory_allocated() if GPU else rss) / 2**30, 2)
+
+
+def _epoch(make: Callable[..., Any], work: Work, settings: Json) -> Json:
+    datasets.disable_progress_bars()
+    with TemporaryDirectory() as output, redirect_stdout(sys.stderr):
+        trainer = make(work, settings, output)
+        trainer.remove_callback(PrinterCallback)
+        ids = torch.arange(64, device=trainer.model.device)[None]
+        trainer.model(input_ids=ids, labels=ids, fused_lm_head=True).log_probs.sum().backward()
+        started = time.perf_counter()
+        trainer.train()
+        seconds = time.perf_counter() - started
+    return {"rows_per_second": round(len(work.rows) / seconds, 4), "seconds": round(seconds, 1), "peak_gib": peak_gib()}
+
+
+def _epoch_if_it_fits(make: Callable[..., Any], work: Work, settings: Json) -> Json | None:
+    gc.collect()
+    if GPU:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    try:
+        return _epoch(make, work, settings) | {"settings": settings}
+    except torch.OutOfMemoryError:
+        return None
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A process's peak cannot be reset as a GPU's can, so on a CPU each measurement gets a new one."""
+    if GPU:
+        return function(*arguments)
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def best_of(make: Callable[..., Any], work: Work, candidates: list[Json]) -> Json:
+    """The fastest of a whole epoch under each of the settings."""
+    tried = []
+    for settings in candidates:
+        found = isolated(_epoch_if_it_fits, make, work, settings)
+        print(f"{make.__name__}, Qwen3's template {work.qwen3}: {found or f'{settings} does not fit'}", file=sys.stderr)
+        tried += [found] if found else []
+    if not tried:
+        sys.exit("no setting fits this GPU's memory")
+    return max(tried, key=lambda found: found["rows_per_second"])
+
+
+def setting(batch_size: int, *, checkpointing: bool = False, **more: bool) -> Json:
+    """Every side takes a step for about eight of its units."""
+    sizes = {"batch_size": batch_size, "gradient_accumulation": max(1, 8 // batch_size)}
+    return sizes | {"checkpointing": checkpointing} | more
+
+
+def ratio(ours: Json, stock: Json) -> float:
+    return round(ours["rows_per_second"] / stock["rows_per_second"], 2)
+
+
+def token_ratio(work: Work, ours: Json) -> float:
+    chat = work.chat
+    stock = sum(sequence_tokens(examples_of(row, chat)) for row in work.rows)
+    return round(stock / plan_of(work, ours["settings"]).counts["computed_tokens"], 2)
+
+
+def hardware(work: Work) -> Json:
+    device = torch.cuda.get_device_name() if GPU else f"CPU, {torch.get_num_threads()} threads"
+    return {"device": device, "dtype": work.dtype, "rows": len(work.rows)}

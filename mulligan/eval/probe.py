@@ -1,0 +1,49 @@
+"""Which faults the last round's model still fails. It plays training workflows, so evaluation stays unseen."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mulligan.agent.policies import policy_of
+from mulligan.agent.sampling import faulted_setups
+from mulligan.agent.staging import stage
+from mulligan.core.files import write_json
+from mulligan.core.hashing import digest, seed_of
+from mulligan.core.job import Entry, Job
+from mulligan.core.records import Json, Record, Setup
+from mulligan.core.taxonomy import FaultType
+from mulligan.data_gen.generate import STUDENT, played_by
+from mulligan.models.pool import Models
+
+
+class Played(Record):
+    fault: FaultType
+    passed: bool
+
+
+class Probe(Job[Setup, Played]):
+    entry = Entry[Played]
+
+    def __init__(self, models: Models) -> None:
+        self._recipe, self._folder = models.recipe, models.folder
+        self._policy = policy_of(models, played_by(STUDENT, models.recipe))
+
+    @property
+    def size(self) -> int:
+        return self._recipe.train.round_trials
+
+    def units(self) -> list[tuple[str, Setup]]:
+        seed = seed_of(self._recipe.seed, "probe")
+        return [(digest(s), s) for s in faulted_setups(self._recipe, "train", seed, {("repair", "waste"): self.size})]
+
+    async def do(self, setup: Setup) -> Played:
+        live = stage(setup)
+        await live.run(self._policy, self._recipe.agent)
+        return Played(fault=setup.faults[0].type, passed=live.outcome.passed)
+
+    def finish(self, pieces: Iterable[Played], unanswered: int) -> Json:
+        found: dict[str, Json] = defaultdict(lambda: {"trials": 0, "failed": 0})
+        for played in pieces:
+            found[played.fault.value]["trials"] += 1
+            found[played.fault.value]["failed"] += not played.passed
+        write_json(self._folder.failures, found)
+        return {name: sum(counts[name] for counts in found.values()) for name in ("trials", "failed")}

@@ -1,0 +1,45 @@
+"""Writing a run's data or model into a folder of its own."""
+
+from pathlib import Path
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import replacing
+from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
+from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.records import Json
+from mulligan.core.stages import stages
+from mulligan.data_gen.exports import EXPORTS
+from mulligan.train.export import MODEL_EXPORTS, export_model
+from mulligan.world.catalog import load_domains
+
+
+def _needed(format: str, arm: str | None) -> str:
+    """The stage that must be up to date."""
+    if format not in (*MODEL_EXPORTS, *EXPORTS):
+        raise MulliganError(f"no format '{format}'; the formats are {', '.join([*MODEL_EXPORTS, *EXPORTS])}")
+    if arm and format in EXPORTS:
+        raise MulliganError(f"--arm is for the formats {' and '.join(MODEL_EXPORTS)}, and {format} holds data")
+    if arm and arm not in ARMS:
+        raise MulliganError(f"no arm '{arm}'; the arms are {', '.join(ARMS)}")
+    return EXPORTS[format][0] if format in EXPORTS else arm or "dpo"
+
+
+def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: Path | None) -> Json:
+    needed = _needed(format, arm)
+    name = format if arm in (None, "dpo") else f"{format}-{arm}"
+    target = (to.expanduser() if to else folder.root / "export" / name).resolve()
+    if to and target.exists() and (target.is_file() or any(target.iterdir())):
+        raise MulliganError(f"{to} is not an empty folder; choose another --to")
+    load_domains(recipe.world.domains)
+    with folder.locked():
+        if not (needed == "generate" and folder.imported):
+            stages(folder, recipe)[needed].require("export")
+        with replacing(target) as scratch:
+            scratch.mkdir()
+            if format in EXPORTS:
+                found = EXPORTS[format][1](folder, scratch)
+            else:
+                found = export_model(recipe, folder, needed, format == "merged", scratch, target)
+    say(f"export: written to {target}")
+    return found

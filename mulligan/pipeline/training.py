@@ -1,0 +1,39 @@
+"""Bringing a run's adapters up to date, in this process or under the recipe's launch."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from mulligan.core.records import Json
+from mulligan.core.stages import Stage
+from mulligan.data_gen.build import OVERLONG
+from mulligan.pipeline.preflight import check_training, provide_tiny_model
+from mulligan.train.arms import plan_arm, train_arm
+from mulligan.train.launching import launch_arm
+
+
+def train_arms(arms: Sequence[Stage]) -> None:
+    recipe, folder = arms[0].recipe, arms[0].folder
+    if any(arm.pending() for arm in arms):
+        check_training(recipe)
+    for arm in arms:
+        with folder.locked():
+            provide_tiny_model(recipe, folder)
+            arm.check_needs()
+            if not (recipe.train.launch and arm.why_due()):
+                arm.run(partial(train_arm, arm))
+                continue
+        launch_arm(arm.name, recipe, folder)
+
+
+def plan_arms(arms: Sequence[Stage]) -> dict[str, Json]:
+    from mulligan.train.options import check_options
+
+    recipe, folder = arms[0].recipe, arms[0].folder
+    check_options(recipe)
+    arms[0].check_needs()
+    left_out = folder.manifest().stages["build"].counts
+    overlong = {
+        "sft": left_out["left_out_of_sft"].get(OVERLONG, 0),
+        "dpo": left_out["left_out_of_dpo"].get(OVERLONG, 0),
+    }
+    return {a.name: plan_arm(a.name, recipe, folder).summary() | {"overlong": overlong.get(a.name, 0)} for a in arms}

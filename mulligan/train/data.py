@@ -1,0 +1,132 @@
+"""An arm's rows as tokens, in the units that a trainer batches, with some episodes held out for validation."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_records
+from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.recipe import Recipe
+from mulligan.data_gen.control import control_rows
+from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, sequence_tokens
+from mulligan.models.chat import ChatFormat
+from mulligan.train.prefixes import tree_tokens
+
+Unit = list[Example]
+"""What `batch_size` counts: a pair in DPO. In SFT an episode's sequences, or one of them if prefixes are not shared."""
+
+
+@dataclass
+class Part:
+    """Rows as they were read: the examples of each row of each decision of each episode."""
+
+    episodes: dict[str, dict[str, list[Unit]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    unreasoned: int = 0
+    """Rows whose target has no reasoning."""
+
+    def add(self, row: Row, chat: ChatFormat) -> None:
+        self.episodes[_episode(row)][digest(row.prompt)].append(examples_of(row, chat))
+        self.unreasoned += not next(iter(row.sides.values()))[0].get("reasoning_content")
+
+    @property
+    def rows(self) -> list[Unit]:
+        return [row for decisions in self.episodes.values() for rows in decisions.values() for row in rows]
+
+    @property
+    def most_rows_a_decision(self) -> int:
+        return max(len(rows) for decisions in self.episodes.values() for rows in decisions.values())
+
+    def _folded(self) -> Iterator[list[Example]]:
+        for decisions in self.episodes.values():
+            yield folded(example for rows in decisions.values() for (example,) in rows)
+
+    def sft_units(self, most_tokens: int | None) -> list[Unit]:
+        """An episode is split where its tree would pass `most_tokens`. None gives every sequence a unit of its own."""
+        units: list[Unit] = []
+        for first, *rest in self._folded():
+            units.append([first])
+            for example in rest:
+                if most_tokens and tree_tokens([*units[-1], example]) <= most_tokens:
+                    units[-1].append(example)
+                else:
+                    units.append([example])
+        return units
+
+    def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
+        """The pairs in an order that, cut into batches, keeps an episode's pairs together, or else a decision's."""
+        groups = [group for decisions in self.episodes.values() for group in _runs(decisions.values(), batch_size)]
+        rng_of(seed, "pairs").shuffle(groups)
+        batches: list[list[Unit]] = []
+        with_room: dict[int, list[list[Unit]]] = defaultdict(list)
+        for group in sorted(groups, key=len, reverse=True):
+            if room := next((room for room in range(len(group), batch_size) if with_room[room]), None):
+                batch = with_room[room].pop()
+            else:
+                batches.append(batch := [])
+            batch += group
+            with_room[batch_size - len(batch)].append(batch)
+        full = [pair for batch in batches if len(batch) == batch_size for pair in batch]
+        return full + [pair for batch in batches if len(batch) < batch_size for pair in batch]
+
+
+def _runs(decisions: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
+    """An episode's pairs in runs of at most `size`, which part a decision only if it has more."""
+    runs: list[list[Unit]] = [[]]
+    for pairs in decisions:
+        for start in range(0, len(pairs), size):
+            piece = pairs[start : start + size]
+            if len(runs[-1]) + len(piece) > size:
+                runs.append([])
+            runs[-1] += piece
+    return runs
+
+
+def _episode(row: Row) -> str:
+    """A row that a user has added may have no trace. Its opening messages then tell its episode."""
+    return str(row.trace.get("episode") or digest(row.prompt[:2]))
+
+
+@dataclass(frozen=True)
+class ArmData:
+    training: Part
+    validation: Part
+
+
+def split_rows(rows: Iterable[Row], chat: ChatFormat, share: float = 0) -> ArmData:
+    """Whether an episode is held out depends on its id alone, so SFT never trains on what DPO validates on."""
+    data = ArmData(Part(), Part())
+    for row in rows:
+        held_out = rng_of("validation", _episode(row)).random() < share
+        (data.validation if held_out else data.training).add(row, chat)
+    return data
+
+
+def row_file(folder: RunFolder, arm: str) -> tuple[Path, type[SftRow] | type[DpoRow]]:
+    return folder.rows(arm), DpoRow if arm == "dpo" else SftRow
+
+
+def _read(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> ArmData:
+    path, kind = row_file(folder, arm)
+    rows: Iterable[Row] = read_records(path, kind)
+    return split_rows(rows, chat, recipe.train.validation)
+
+
+def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> ArmData:
+    data, path = _read(arm, recipe, folder, chat), folder.rows(arm)
+    if data.training.episodes:
+        return data
+    if data.validation.episodes:
+        raise MulliganError(f"train.validation holds out every row of {path}; lower it")
+    raise MulliganError(f"{path} has no rows; {path.with_name('README.md')} says why each was left out")
+
+
+def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[list[SftRow], ArmData]:
+    """As many tokens as the `dpo` arm trains on in both its stages. It is validated on the rows that `sft` is."""
+    sft, pairs, train = recovery_data("sft", recipe, folder, chat), _read("dpo", recipe, folder, chat), recipe.train
+    tokens = sum(map(sequence_tokens, sft.training.sft_units(None))) * train.sft.epochs
+    tokens += sum(map(sequence_tokens, pairs.training.rows)) * train.dpo.epochs
+    rows = control_rows(recipe, chat, tokens / train.sft.epochs)
+    return rows, ArmData(split_rows(rows, chat).training, sft.validation)

@@ -1,0 +1,62 @@
+"""A trained arm as a folder to ship: the adapter, or the model with the adapter merged in."""
+
+import shutil
+from pathlib import Path
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_json, write_json, write_text
+from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
+from mulligan.data_gen.card import public_name
+from mulligan.models.chat import ChatFormat
+from mulligan.models.loading import load_config, load_weights, with_adapter
+from mulligan.models.sources import student_format
+from mulligan.train.model_card import model_card
+from mulligan.train.serving import save_tokenizer, serve_command, tool_parser
+
+MODEL_EXPORTS = ("adapter", "merged")
+
+
+def _merge(base: str, adapter: Path, chat: ChatFormat, to: Path) -> None:
+    """Into 16-bit weights, also after QLoRA: rounding the sums to 4 bits would lose most of the tuning."""
+    config = load_config(base)
+    if getattr(config, "quantization_config", None):
+        raise MulliganError(f"{base} is quantized, and merging into it would lose the tuning; export the adapter")
+    dtype = "float16" if str(config.dtype) == "torch.float16" else "bfloat16"
+    model = with_adapter(load_weights(base, dtype), str(adapter)).merge_and_unload()
+    ends = model.generation_config.eos_token_id
+    model.generation_config.eos_token_id = sorted(
+        {*(ends if isinstance(ends, list) else [ends]), *chat.end_ids} - {None}
+    )
+    model.save_pretrained(to)
+
+
+def _copy(base: str, adapter: Path, to: Path) -> None:
+    shutil.copy(adapter / "adapter_model.safetensors", to)
+    config = read_json(adapter / "adapter_config.json")
+    write_json(to / "adapter_config.json", config | {"base_model_name_or_path": base})
+    if config.get("use_dora") or config.get("modules_to_save"):
+        say("note: vLLM serves no adapter with DoRA or modules_to_save; for that, export with --format merged")
+
+
+def export_model(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path) -> Json:
+    """Write into `scratch`, which will become `target`. Returns the `serve` command and the `model` name it serves."""
+    chat, base, adapter = student_format(recipe, folder), folder.base_model(recipe), folder.adapter(arm)
+    name, calls = f"{Path(recipe.model).name}-{arm}", recipe.agent.protocol == "tools"
+    if merged:
+        _merge(base, adapter, chat, scratch)
+    else:
+        _copy(base, adapter, scratch)
+    if calls and not tool_parser(chat):
+        say("note: no parser of vLLM is known to read this template's calls; add --tool-call-parser yourself")
+
+    def command(path: Path, model: str) -> str:
+        return serve_command(chat, name, path, calls=calls, lora=None if merged else (model, adapter))
+
+    write_text(
+        scratch / "README.md", model_card(recipe, folder, arm, merged, command(Path(), public_name(recipe.model)))
+    )
+    save_tokenizer(chat, scratch)
+    return {"model": name, "serve": command(target, base)}

@@ -1,0 +1,129 @@
+"""One adapter's training: the weights loaded, the trainer set up and run, and the result saved."""
+
+import os
+import shutil
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from peft import PeftModel, get_peft_model
+from transformers import BitsAndBytesConfig, set_seed
+
+from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.files import replacing, write_json
+from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import digest
+from mulligan.core.progress import say
+from mulligan.core.records import Json
+from mulligan.models.loading import load_weights, pick_dtype
+from mulligan.train.checkpoints import MarkWhole, latest_checkpoint
+from mulligan.train.options import config_class, lora_config, trainer_arguments
+from mulligan.train.plan import Plan
+from mulligan.train.reporting import reporting
+from mulligan.train.sharing import share_prefixes
+from mulligan.train.trainers import DpoTrainer, SftTrainer
+
+_VALIDATIONS = 10
+
+
+def _config(plan: Plan, output: Path, name: str) -> Any:
+    arguments: Json = {"output_dir": str(output), "run_name": name}
+    if plan.validation:
+        every = -(-plan.steps // _VALIDATIONS)
+        arguments |= {"eval_strategy": "steps", "eval_steps": every, "eval_on_start": not latest_checkpoint(output)}
+    if plan.unshared and plan.arm != "dpo" and plan.recipe.train.sft.batch_size > 1:
+        arguments["train_sampling_strategy"] = "group_by_length"
+    config = config_class(plan.arm)(**arguments | trainer_arguments(plan.recipe, plan.arm))
+    wanted = plan.recipe.train.processes or int(os.environ.get("WORLD_SIZE", config.world_size))
+    if config.world_size != wanted:
+        raise MulliganError(f"training was meant to run in {wanted} processes, and runs in {config.world_size}")
+    if config.n_gpu > 1:
+        say(f"note: training on the first of {config.n_gpu} GPUs; train.launch=ddp uses them all")
+        config._n_gpu = 1  # TRL refuses what the Trainer would do with the others
+    return config
+
+
+def _model(plan: Plan, config: Any, start: Path | None) -> Any:
+    recipe, loading = plan.recipe, dict(config.model_init_kwargs or {})
+    config.model_init_kwargs = None
+    if recipe.train.load_in_4bit:
+        dtype = getattr(torch, pick_dtype(recipe.runtime.dtype))
+        nf4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
+        quantized = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, **nf4)}
+        loading = quantized | {"device_map": {"": config.device}} | loading
+    model = load_weights(plan.base, recipe.runtime.dtype, **loading)
+    if any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
+        # TRL would copy DPO's reference from empty shards, and so train against the bare base without a word.
+        raise MulliganError("set zero3_init_flag: false in the accelerate config, as configs/zero3.yaml has it")
+    set_seed(config.seed)
+    # ZeRO-3 cannot gather parameters of two dtypes. It keeps its own float32 copy of what it trains.
+    upcast = {"autocast_adapter_dtype": not (config.deepspeed_plugin and config.deepspeed_plugin.zero_stage == 3)}
+    if start:
+        return PeftModel.from_pretrained(model, start, is_trainable=True, torch_device="cpu", **upcast)
+    return get_peft_model(model, lora_config(recipe), **upcast)
+
+
+def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any:
+    """`start` is the adapter to go on from, `output` the folder for checkpoints, and `name` what trackers show."""
+    try:
+        config = _config(plan, output, name)
+        model = _model(plan, config, start)
+        trained = [(parameter, parameter.data) for parameter in model.parameters() if parameter.requires_grad]
+        kind = DpoTrainer if plan.arm == "dpo" else SftTrainer
+        trainer = kind(plan.units, plan.validation, model=model, args=config, processing_class=plan.chat.tokenizer)
+    except (ValueError, NotImplementedError) as error:  # such as unknown target modules, or options that clash
+        raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+    if plan.recipe.train.load_in_4bit:
+        for parameter, data in trained:  # TRL has cast them to bfloat16, in which DPO's small steps round to nothing
+            parameter.data = data
+    if not plan.unshared:
+        share_prefixes(model.get_base_model())
+    return trainer
+
+
+def _train(trainer: Any, plan: Plan, logs: Path) -> None:
+    checkpoint = latest_checkpoint(Path(trainer.args.output_dir))
+    trainer.add_callback(MarkWhole(trainer.accelerator))
+    try:
+        with reporting(trainer, plan.arm, logs):
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    except torch.OutOfMemoryError as error:
+        raise MulliganError(
+            f"{plan.arm} ran out of GPU memory; lower its batch_size and raise its gradient_accumulation, "
+            "or set train.load_in_4bit=true"
+        ) from error
+
+
+def _save(trainer: Any, adapter: Path) -> None:
+    final = Path(trainer.args.output_dir) / "final"
+    trainer.save_model(str(final))  # every rank takes part, since the weights may be sharded
+    if trainer.is_world_process_zero():
+        if not (final / "adapter_model.safetensors").exists():
+            raise MulliganError(
+                "no adapter was saved; the launch config must gather whole weights, as the shipped ones do"
+            )
+        with replacing(adapter) as scratch:
+            shutil.copytree(final, scratch, ignore=shutil.ignore_patterns("ref", "*.bin"))
+            write_json(scratch / "log.json", trainer.state.log_history)
+        shutil.rmtree(final)
+    trainer.accelerator.wait_for_everyone()
+
+
+def fit(plan: Plan, folder: RunFolder, fingerprint: str) -> Json:
+    """Train an arm, from its last checkpoint if one was made under this fingerprint and launch."""
+    arm, recipe = plan.arm, plan.recipe
+    output = folder.checkpoints(arm) / digest(fingerprint, plan.launch.processes, plan.launch.kind)[:8]
+    trainer = make_trainer(plan, folder.start(arm, recipe), output, f"{folder.root.resolve().name}-{arm}")
+    _train(trainer, plan, folder.logs(arm))
+    _save(trainer, folder.adapter(arm))
+    if trainer.is_world_process_zero() and "save_total_limit" not in recipe.train.of(arm).options:
+        shutil.rmtree(output)
+    log = trainer.state.log_history
+    losses, validated = ([entry[name] for entry in log if name in entry] for name in ("loss", "eval_loss"))
+    return {
+        "steps": trainer.state.global_step,
+        "processes": trainer.accelerator.num_processes,
+        "loss": fmean(losses or [log[-1]["train_loss"]]),
+        "dtype": pick_dtype(recipe.runtime.dtype),
+    } | ({"validation_loss": validated[-1]} if validated else {})

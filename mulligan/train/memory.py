@@ -1,0 +1,75 @@
+"""How much memory a rank needs, worked out from the model's shapes with no weight loaded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft import get_peft_model
+from transformers import AutoModelForCausalLM
+
+from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
+from mulligan.models.loading import pick_dtype
+from mulligan.train.launching import Launch
+from mulligan.train.options import lora_config, trainer_arguments
+
+_NF4_BYTES = 0.516  # four bits, and the scales of double quantization
+_HEAD_TILE = (4096, 32768)  # TRL's head holds at most so many tokens' logits for so much of the vocabulary
+
+
+@dataclass(frozen=True)
+class Load:
+    """The largest batch."""
+
+    tokens: int
+    """Those that go through the layers."""
+    attended: int
+    """Keys that attention holds: all of each sequence, shared or not."""
+    scored: int
+    """Positions that the head computes logits for."""
+
+
+def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
+    """The parameters of the model, of those of its linear layers that 4-bit loading shrinks, and of the adapter."""
+    try:
+        with torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(config)
+            head, total = model.get_output_embeddings(), model.num_parameters()
+            linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
+            lora = lora_config(recipe)
+            lora.init_lora_weights = True  # the others read the weights
+            return total, linear, get_peft_model(model, lora).num_parameters(only_trainable=True)
+    except ValueError as error:
+        raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+
+
+def _layer_bytes(text: Any, load: Load, width: int) -> float:
+    """What one layer keeps for the backward pass. Norms keep float32, and each LoRA keeps a copy of its input."""
+    hidden, heads = text.hidden_size, text.num_attention_heads
+    head = getattr(text, "head_dim", None) or hidden // heads
+    queries, keys = heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
+    inner = getattr(text, "intermediate_size", None) or 4 * hidden
+    per_token = 4 * (2 * hidden + queries + keys) + width * (5 * hidden + 4 * inner + 4 * queries)
+    return float(load.tokens * per_token + load.attended * width * 2 * (queries + keys))
+
+
+def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: Launch) -> Json:
+    """In GiB: the `weights`, the `adapter` with its gradients and optimizer, the `activations`, and their `total`."""
+    text, (total, linear, trained) = config.get_text_config(), _counted(recipe, config)
+    width, layers = 2 if pick_dtype(recipe.runtime.dtype) == "bfloat16" else 4, text.num_hidden_layers
+    head = text.vocab_size * text.hidden_size * width
+    weights: float = (total - linear) * width + linear * (_NF4_BYTES if recipe.train.load_in_4bit else width)
+    if launch.shards_weights:  # what is in use is gathered whole: the embeddings, the head, this layer and the next
+        weights = min(weights, weights / launch.processes + 2 * head + 2 * linear * width / layers)
+    optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
+    adapter = trained * (4 + optimizer + (4 if arm == "dpo" else 0))
+    layer = _layer_bytes(text, load, width)
+    tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
+    logits = tile * (width if torch.cuda.is_available() else width + 12)
+    if trainer_arguments(recipe, arm)["activation_checkpointing"]:
+        activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer, logits)
+    else:
+        activations = layers * layer + max(0.5 * layer, logits)
+    parts = {"weights": weights, "adapter": adapter, "activations": activations}
+    return {name: round(size / 2**30, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

@@ -1,0 +1,65 @@
+"""The card of an exported model: what it was trained on, how it scored, and how to serve it."""
+
+from pathlib import Path
+
+import yaml
+
+from mulligan.core.files import read_json
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import Recipe, Source
+from mulligan.core.stages import eval_stage
+from mulligan.data_gen.card import public_name, scored_by
+
+_MEASURES = {"pass_at_1": "Pass@1, faulted", "control": "Pass rate without a fault", "far": "Failure avoidance"}
+
+
+def _training(recipe: Recipe, folder: RunFolder, arm: str) -> str:
+    counts = {name: entry.counts for name, entry in folder.manifest().stages.items()}
+    if arm == "clean":
+        what = f"SFT on {counts[arm]['rows']:,} turns of fault-free episodes. This is the control of a recovery run."
+    else:
+        pairs = f", then DPO on {counts[arm]['pairs']:,} pairs" if arm == "dpo" else ""
+        what = f"SFT on {counts['sft']['rows']:,} turns{pairs}. Candidates were {scored_by(recipe)}."
+    return (
+        f"{'QLoRA' if recipe.train.load_in_4bit else 'LoRA'} of rank {recipe.train.lora.r}: {what}"
+        f"{' It went on from the adapter of an earlier round.' if recipe.previous else ''} "
+        f"The protocol was `{recipe.agent.protocol}`, and thinking was {'on' if recipe.thinking else 'off'}."
+    )
+
+
+def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
+    names = [
+        n for n in dict.fromkeys(["base", "clean", arm]) if not eval_stage(folder, recipe, n, Source(name=n)).why_due()
+    ]
+    if arm not in names:
+        return "It has not been evaluated."
+    results = [read_json(folder.evaluation(name) / "metrics.json") for name in names]
+    lines = [f"| | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
+    for key, label in _MEASURES.items():
+        found = [result[key] for result in results]
+        cells = ["-" if e["value"] is None else f"{e['value']:.0%} [{e['low']:.0%}, {e['high']:.0%}]" for e in found]
+        lines.append(f"| {label} | {' | '.join(cells)} |")
+    return (
+        f"{results[-1]['pass_at_1']['n']} trials of `{recipe.eval.split}` workflows in Mulligan's synthetic world, "
+        "with 95% intervals. They were run with the adapter unmerged.\n\n" + "\n".join(lines)
+    )
+
+
+def model_card(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, serve: str) -> str:
+    base = public_name(recipe.model)
+    metadata = {"library_name": "transformers" if merged else "peft", "pipeline_tag": "text-generation"}
+    on_the_hub = not Path(folder.base_model(recipe)).is_dir()
+    tagged = metadata | ({"base_model": base} if on_the_hub else {}) | {"tags": ["mulligan", "tool-use", "lora"]}
+    sections = [
+        f"---\n{yaml.safe_dump(tagged, sort_keys=False)}---",
+        f"# {base}, tuned with Mulligan",
+        f"{'The merged model' if merged else 'An adapter'} of the `{arm}` arm. The base model's licence applies.",
+        "## Training",
+        _training(recipe, folder, arm),
+        "## Evaluation",
+        _evaluation(recipe, folder, arm),
+        "## Serving",
+        "Use the chat template in this folder. From inside it:",
+        f"```\n{serve}\n```",
+    ]
+    return "\n\n".join(sections) + "\n"

@@ -1,0 +1,124 @@
+"""From the recipe to the arguments of TRL and PEFT, and the checks on what a recipe passes through to them."""
+
+from dataclasses import fields
+from importlib.util import find_spec
+from typing import Any, get_args
+
+import torch
+from peft import LoraConfig
+from pydantic import TypeAdapter, ValidationError
+from transformers.integrations import get_available_reporting_integrations
+from trl import DPOConfig, SFTConfig
+
+from mulligan.core.errors import MulliganError, first_line, nearest
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
+from mulligan.models.loading import pick_dtype
+
+_TRAINER_KEYS = {
+    "num_train_epochs": "epochs",
+    "learning_rate": "learning_rate",
+    "per_device_train_batch_size": "batch_size",
+    "gradient_accumulation_steps": "gradient_accumulation",
+    "warmup_steps": "warmup",
+}
+_LORA_KEYS = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "target_modules": "target_modules"}
+_OTHER_KEYS = {"report_to": "train.report_to", "save_steps": "train.checkpoint_steps", "beta": "train.dpo.beta"}
+_TAKEN_OVER = {
+    "rows are trained whole, and build.max_length leaves out the long ones": "max_length truncation_mode",
+    "Mulligan lays out the batches": "packing packing_strategy eval_packing padding_free remove_unused_columns",
+    "Mulligan renders and labels the rows": "assistant_only_loss completion_only_loss chat_template_path eos_token "
+    "dataset_kwargs dataset_num_proc dataset_text_field shuffle_dataset",
+    "the reference is always computed once": "precompute_ref_log_probs precompute_ref_batch_size",
+    "checkpoints are kept in the run folder, and resumed from there": "output_dir resume_from_checkpoint",
+}
+_PLAIN = {bool, int, float, str, type(None)}
+
+
+def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -> Json:
+    """`own` names the key of the recipe that sets an argument."""
+    known: Json = {field.name: field.type for field in fields(config) if field.init}
+    checked = {}
+    reasons = {name: why for why, names in _TAKEN_OVER.items() for name in names.split()}
+    reasons |= {name: f"set {key} instead" for name, key in own.items()}
+    for name, value in options.items():
+        where = f"{section}.options.{name}"
+        if name not in known:
+            raise MulliganError(f"{where}: {config.__name__} has no such option; the nearest is {nearest(name, known)}")
+        if name in reasons:
+            raise MulliganError(f"{where} cannot be passed on: {reasons[name]}")
+        plain = set(get_args(known[name]) or [known[name]]) <= _PLAIN
+        try:
+            checked[name] = TypeAdapter(known[name]).validate_python(value) if plain else value
+        except ValidationError as error:
+            raise MulliganError(f"{where}: {error.errors()[0]['msg']}") from error
+    return checked
+
+
+def lora_config(recipe: Recipe) -> Any:
+    lora = recipe.train.lora
+    own = {name: getattr(lora, key) for name, key in _LORA_KEYS.items()}
+    if not isinstance(lora.target_modules, str):
+        own["target_modules"] = list(lora.target_modules)
+    keys = {name: f"train.lora.{key}" for name, key in _LORA_KEYS.items()}
+    try:
+        return LoraConfig(**own | {"task_type": "CAUSAL_LM"} | _passed_on(lora.options, LoraConfig, "train.lora", keys))
+    except (TypeError, ValueError) as error:
+        raise MulliganError(f"train.lora.options: {first_line(error)}") from error
+
+
+def _dpo_loss(recipe: Recipe) -> Json:
+    dpo = recipe.train.dpo
+    described = next(field for field in fields(DPOConfig) if field.name == "loss_type").metadata["help"]
+    if f"'{dpo.loss}'" not in described:  # TRL itself finds out at the first step of DPO, when SFT has taken its hours
+        raise MulliganError(f"train.dpo.loss: TRL has no loss '{dpo.loss}'. {described.partition('. If')[0]}")
+    if dpo.options.keys() & {"loss_type", "loss_weights"}:
+        if dpo.sft_weight or dpo.loss != "sigmoid":
+            raise MulliganError("give either train.dpo.loss and sft_weight, or loss_type and loss_weights as options")
+        return {"beta": dpo.beta}
+    terms = [(dpo.loss, 1.0), *([("sft", dpo.sft_weight)] if dpo.sft_weight else [])]
+    return {"beta": dpo.beta, "loss_type": [name for name, _ in terms], "loss_weights": [weight for _, weight in terms]}
+
+
+def config_class(arm: str) -> Any:
+    return DPOConfig if arm == "dpo" else SFTConfig
+
+
+def trainer_arguments(recipe: Recipe, arm: str) -> Json:
+    train, settings, gpu = recipe.train, recipe.train.of(arm), torch.cuda.is_available()
+    section = "train.dpo" if arm == "dpo" else "train.sft"
+    keys = {name: f"{section}.{key}" for name, key in _TRAINER_KEYS.items()} | _OTHER_KEYS
+    options = _passed_on(settings.options, config_class(arm), section, keys)
+    if "gradient_checkpointing" in options:  # its older name, which most recipes on the web still use
+        options["activation_checkpointing"] = options.pop("gradient_checkpointing")
+    ours = {
+        "seed": recipe.seed,
+        "max_length": None,  # TRL's default would cut off the late turns, which are the ones that recover
+        "bf16": pick_dtype(recipe.runtime.dtype) == "bfloat16" and not options.get("fp16"),
+        "use_cpu": not gpu,
+        "pad_to_multiple_of": "auto" if gpu else 16,  # TRL's 128 suits a GPU, and on a CPU is only more work
+        "activation_checkpointing": gpu,
+        "dataloader_pin_memory": gpu,
+        "ddp_find_unused_parameters": False,
+        "remove_unused_columns": False,
+        "per_device_eval_batch_size": settings.batch_size,
+        "logging_steps": 1,
+        "save_steps": train.checkpoint_steps,
+        "save_total_limit": 2,  # the last one may be cut off
+        "report_to": list(train.report_to) or "none",
+    }
+    ours |= {name: getattr(settings, key) for name, key in _TRAINER_KEYS.items()}
+    return ours | (_dpo_loss(recipe) if arm == "dpo" else {}) | options
+
+
+def check_options(recipe: Recipe) -> None:
+    """Fails now on what would stop training after the data has been paid for, or DPO after SFT."""
+    train = recipe.train
+    lora_config(recipe)
+    for arm in ("sft", "dpo"):
+        if "max_steps" in trainer_arguments(recipe, arm) and train.control:
+            raise MulliganError("max_steps would leave the arms of train.control with unequal tokens; set epochs")
+    if missing := [name for name in train.report_to if name not in get_available_reporting_integrations()]:
+        raise MulliganError(f"train.report_to: '{missing[0]}' is not installed, or is no tracker such as tensorboard")
+    if train.load_in_4bit and not find_spec("bitsandbytes"):
+        raise MulliganError("train.load_in_4bit needs Mulligan's qlora extra, as in pip install '.[qlora]'")

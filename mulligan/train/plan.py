@@ -1,0 +1,115 @@
+"""What training an arm will do, known before any weights load."""
+
+from functools import cached_property
+from math import ceil
+from statistics import median_low
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
+from mulligan.data_gen.rows import Example, sequence_tokens
+from mulligan.models.chat import ChatFormat
+from mulligan.models.loading import load_config
+from mulligan.train.data import ArmData, Part, Unit
+from mulligan.train.launching import launch_of
+from mulligan.train.prefixes import tree_tokens, why_unshared
+
+_GPU_OVERHEAD_GIB = 2.0  # CUDA's context and kernels, and what the allocator holds back
+
+
+class Plan:
+    def __init__(self, arm: str, recipe: Recipe, base: str, chat: ChatFormat, data: ArmData) -> None:
+        self.arm, self.recipe, self.base, self.chat, self._data = arm, recipe, base, chat, data
+        self._settings, self._config, self.launch = recipe.train.of(arm), load_config(base), launch_of(recipe)
+        self.unshared = why_unshared(recipe, arm, self._config)
+        self.units, self.validation = self._units(data.training), self._units(data.validation)
+        longest = max(len(example.input_ids) for unit in self.units + self.validation for example in unit)
+        context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
+        if context and longest > context:
+            raise MulliganError(
+                f"a row of {arm} has {longest:,} tokens, and {recipe.model} has a context of {context:,}; "
+                f"set build.max_length={context}, which leaves such rows out and counts them"
+            )
+
+    def _units(self, part: Part) -> list[Unit]:
+        if self.arm == "dpo":
+            return part.dpo_units(self._settings.batch_size, self.recipe.seed)
+        return part.sft_units(None if self.unshared else self.recipe.train.sft.tree_tokens)
+
+    @property
+    def _steps_an_epoch(self) -> int:
+        return ceil(
+            len(self.units) / (self._settings.batch_size * self._settings.gradient_accumulation * self.launch.processes)
+        )
+
+    @property
+    def steps(self) -> int:
+        most = int(self._settings.options.get("max_steps", -1))
+        return most if most > 0 else ceil(self._settings.epochs * self._steps_an_epoch)
+
+    @cached_property
+    def _batches(self) -> list[list[Example]]:
+        """DPO's are these. SFT's are drawn by chance, so the largest that could come up is among these."""
+        size = self._settings.batch_size
+        units = self.units if self.arm == "dpo" else sorted(self.units, key=self._computed, reverse=True)
+        return [[e for unit in units[start : start + size] for e in unit] for start in range(0, len(units), size)]
+
+    def _computed(self, examples: list[Example]) -> int:
+        return len(examples) * max(len(e.input_ids) for e in examples) if self.unshared else tree_tokens(examples)
+
+    @cached_property
+    def counts(self) -> Json:
+        """Token counts are over all epochs."""
+        epochs = self.steps / self._steps_an_epoch if "max_steps" in self._settings.options else self._settings.epochs
+        examples = [example for unit in self.units for example in unit]
+        rows = "pairs" if self.arm == "dpo" else "rows"
+        return {
+            rows: len(self._data.training.rows),
+            **({f"validation_{rows}": len(self._data.validation.rows)} if self.recipe.train.validation else {}),
+            "tokens": round(sequence_tokens(examples) * epochs),
+            "computed_tokens": round(sum(map(self._computed, self._batches)) * epochs),
+            "labelled_tokens": round(sum(example.labelled for example in examples) * epochs),
+        }
+
+    @cached_property
+    def memory(self) -> Json:
+        import torch
+
+        from mulligan.train.memory import Load, memory_estimate
+
+        batch = max(self._batches, key=self._computed)
+        tokens, every_position = self._computed(batch), self.unshared and not torch.cuda.is_available()
+        scored = tokens if every_position else sum(example.labelled for example in batch)
+        load = Load(tokens, tokens if self.unshared else sequence_tokens(batch), scored)
+        return memory_estimate(self.recipe, self.arm, self._config, load, self.launch)
+
+    def _notes(self) -> list[str]:
+        import torch
+
+        train, training, notes = self.recipe.train, self._data.training, []
+        if self.unshared:
+            notes.append(f"{self.arm} takes TRL's stock path, because {self.unshared}")
+        elif self.arm == "dpo" and (most := training.most_rows_a_decision) > train.dpo.batch_size:
+            notes.append(f"a decision has up to {most} pairs; with train.dpo.batch_size={most} they share one prompt")
+        if train.validation and not self.validation:
+            notes.append(f"train.validation holds out no episode of {self.arm}, so there is no validation loss")
+        if self.recipe.thinking and training.unreasoned:
+            notes.append(f"{training.unreasoned:,} targets of {self.arm} have no reasoning, and teach not to think")
+        if torch.cuda.is_available():
+            has = torch.cuda.get_device_properties(0).total_memory / 2**30
+            if self.memory["total"] + _GPU_OVERHEAD_GIB > has:
+                notes.append(f"{self.arm} may not fit this GPU's {has:.0f} GiB; lower its batch_size or load in 4 bits")
+        return notes
+
+    def summary(self) -> Json:
+        lengths = [max(len(example.input_ids) for example in row) for row in self._data.training.rows]
+        return self.counts | {
+            "template": "compact" if self.chat.compact else "own",
+            "thinking": self.recipe.thinking,
+            "shared_prefixes": not self.unshared,
+            "lengths": {"shortest": min(lengths), "median": median_low(lengths), "longest": max(lengths)},
+            "steps": self.steps,
+            "processes": self.launch.processes,
+            "memory_gib": self.memory,
+            "notes": self._notes(),
+        }

@@ -1,0 +1,55 @@
+"""Finding what token sequences have in common, and which architectures can make use of it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mulligan.core.recipe import Recipe
+from mulligan.data_gen.rows import Example
+
+ARCHITECTURES = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+"""Those in which tokens meet only in attention, each tested against stock TRL. A recurrent layer would carry one branch
+into the next, and a mixture of experts balances its load over tokens that stock TRL counts several times."""
+
+Ids = NDArray[np.integer[Any]]
+
+
+def why_unshared(recipe: Recipe, arm: str, config: Any) -> str | None:
+    """Why an arm takes TRL's own path, or None if it shares prefixes."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    kinds = {one.get("rope_type") for one in (rope, *rope.values()) if isinstance(one, dict)}
+    loading = recipe.train.of(arm).options.get("model_init_kwargs") or {}
+    if not recipe.train.share_prefixes:
+        return "train.share_prefixes is off"
+    if config.model_type not in ARCHITECTURES:
+        return f"sharing is not known to be exact for the {config.model_type} architecture"
+    if kinds & {"dynamic", "longrope"}:
+        return "the model's position encoding changes with the length of a batch"
+    if loading.get("attn_implementation", "sdpa") != "sdpa":
+        return "the recipe asks for another attn_implementation"
+    return None
+
+
+def common_length(one: Ids, other: Ids) -> int:
+    length = min(len(one), len(other))
+    differing = np.flatnonzero(one[:length] != other[:length])
+    return int(differing[0]) if len(differing) else length
+
+
+def branching(sequences: Sequence[Ids]) -> Iterator[tuple[int, int]]:
+    """Each sequence's index, and how many tokens it shares with the one yielded before it.
+
+    In descending order, no earlier sequence shares more than the last one does, and a sequence follows all it begins.
+    """
+    last: Ids = np.empty(0, int)
+    for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes(), reverse=True):
+        yield index, common_length(last, sequences[index])
+        last = sequences[index]
+
+
+def tree_tokens(examples: Iterable[Example]) -> int:
+    """The tokens that go through the model when these examples share their prefixes. A last token predicts nothing."""
+    sequences = [np.asarray(example.input_ids)[:-1] for example in examples]
+    return sum(len(sequences[index]) - shared for index, shared in branching(sequences))

@@ -1,0 +1,77 @@
+"""Makes a model compute each prefix of a batch once, and logits only where there are labels.
+
+It takes TRL's padded batch and answers in TRL's layout, so every loss and metric stays TRL's own code.
+"""
+
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from mulligan.train.tree import Tree
+
+_ATTENTION = "sdpa_over_branches"
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which builds a graph for every new shape. Hardly two branches have the same."""
+_PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    tree: Tree | None = None,
+    **options: Any,
+) -> Any:
+    """Each branch attends to its own path. One mask over the whole row would cost the square of the batch."""
+    if tree is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    queries = query.index_select(2, tree.query_nodes).split([branch.queries for branch in tree.branches], 2)
+    lengths = [branch.length for branch in tree.branches]
+    keys, values = (states.index_select(2, tree.key_nodes).split(lengths, 2) for states in (key, value))
+    outputs = []
+    with sdpa_kernel(_KERNELS):
+        for branch, *states in zip(tree.branches, queries, keys, values, strict=True):
+            mask = tree.mask(branch, options.get("sliding_window"))
+            outputs.append(sdpa_attention_forward(module, *states, mask, **options)[0][:, -branch.new :])
+    return torch.cat(outputs, 1), None
+
+
+AttentionInterface.register(_ATTENTION, _attend)
+AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+
+
+def _keep_scored(module: Any, arguments: Any, options: dict[str, Any], output: Any) -> None:
+    if tree := options.get("tree"):
+        output.last_hidden_state = output.last_hidden_state.index_select(1, tree.scored_nodes)
+
+
+def share_prefixes(model: Any) -> None:
+    """For a causal language model to which a TRL trainer has already added its fused head."""
+    stock = model.forward
+
+    @wraps(stock)
+    def forward(*arguments: Any, **options: Any) -> Any:
+        if not options.get("fused_lm_head"):
+            return stock(*arguments, **options)
+        tree = Tree(options["input_ids"], options["labels"])
+        output = stock(
+            input_ids=tree.tokens[None],
+            position_ids=tree.positions[None],
+            attention_mask=tree.labelled.new_ones(1, 1, 1, 1),  # given one of four dimensions, transformers builds none
+            shift_labels=tree.scored_labels[None],
+            fused_lm_head=True,
+            tree=tree,
+        )
+        spread = {name: tree.spread(output[name]) for name in _PER_TOKEN if name in output}
+        return type(output)(**spread, label_mask=tree.labelled)
+
+    model.forward = forward
+    model.base_model.register_forward_hook(_keep_scored, with_kwargs=True)
+    model.set_attn_implementation(_ATTENTION)

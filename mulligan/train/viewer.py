@@ -1,0 +1,37 @@
+"""A row as the trainer sees it."""
+
+from itertools import groupby
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_lines, validated
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.records import Json
+from mulligan.data_gen.rows import IGNORED, Row, examples_of
+from mulligan.models.sources import student_format
+from mulligan.train.data import row_file
+
+
+def _row(folder: RunFolder, arm: str, line: int) -> Row:
+    path, kind = row_file(folder, arm)
+    if not path.exists():
+        raise MulliganError(f"there is no {path}; run `mulligan {'train' if arm == 'clean' else 'build'}` first")
+    number = 0
+    for number, value in read_lines(path):
+        if number == line:
+            row: Row = validated(kind, value, f"{path}, line {line}")
+            return row
+    raise MulliganError(f"{path} has no row on line {line}; its last is on line {number}")
+
+
+def view_row(recipe: Recipe, folder: RunFolder, arm: str, line: int) -> Json:
+    """The row's `trace`, and under `sides` each side's tokens, decoded in runs that are `trained` or not."""
+    if arm not in ARMS:
+        raise MulliganError(f"no data '{arm}'; there are {', '.join(ARMS)}")
+    row, chat = _row(folder, arm, line), student_format(recipe, folder)
+    sides = {}
+    for name, example in zip(row.sides, examples_of(row, chat), strict=True):
+        runs = groupby(zip(example.input_ids, example.labels, strict=True), key=lambda token: token[1] != IGNORED)
+        pieces = [(trained, [token for token, _ in run]) for trained, run in runs]
+        sides[name] = [{"text": chat.tokenizer.decode(ids), "tokens": len(ids), "trained": t} for t, ids in pieces]
+    return {"trace": row.trace, "sides": sides}
