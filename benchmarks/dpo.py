@@ -27,8 +27,8 @@ STOCK = [setting(1), setting(2), *([setting(4), setting(8, checkpointing=True)] 
 OURS = [setting(2), *([setting(4), setting(8), setting(8, checkpointing=True)] if GPU else [])]
 
 
-def compare(work: Work) -> Json:
-    stock, ours = best_of(stock_trainer, work, STOCK), best_of(mulligan_trainer, work, OURS)
+def compare(work: Work, stock_settings: list[Json], our_settings: list[Json]) -> Json:
+    stock, ours = best_of(stock_trainer, work, stock_settings), best_of(mulligan_trainer, work, our_settings)
     return {"ratio": ratio(ours, stock), "token_ratio": token_ratio(work, ours), "stock": stock, "mulligan": ours}
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     options = arguments(__doc__, episodes=8)
     with TemporaryDirectory() as scratch:
         work = prepare("dpo", options.model, options.dtype, options.episodes, Path(scratch))(False)
-        report(compare(work) | hardware(work), options.json)
+        report(compare(work, STOCK, OURS) | hardware(work), options.json)
 
 
 if __name__ == "__main__":

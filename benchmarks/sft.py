@@ -29,12 +29,12 @@ STOCK = [setting(1), setting(4), setting(4, padding_free=True), *([setting(8, ch
 OURS = [setting(1), setting(2), *([setting(4, checkpointing=True)] if GPU else [])]
 
 
-def compare(work: Work, like: Json | None = None) -> Json:
+def compare(work: Work, stock_settings: list[Json], our_settings: list[Json], like: Json | None = None) -> Json:
     """With `like`, each side runs only under the settings that were its best there."""
     sides = {"stock": stock_trainer, "stock_on_episodes": stock_episode_trainer, "mulligan": mulligan_trainer}
+    settings = dict.fromkeys(sides, stock_settings) | {"mulligan": our_settings}
     found = {
-        name: best_of(make, work, [like[name]["settings"]] if like else OURS if name == "mulligan" else STOCK)
-        for name, make in sides.items()
+        name: best_of(make, work, [like[name]["settings"]] if like else settings[name]) for name, make in sides.items()
     }
     ours = found["mulligan"]
     ratios = {"ratio": ratio(ours, found["stock"]), "ratio_to_episodes": ratio(ours, found["stock_on_episodes"])}
@@ -45,8 +45,8 @@ def main() -> None:
     options = arguments(__doc__, episodes=5)
     with TemporaryDirectory() as scratch:
         work = prepare("sft", options.model, options.dtype, options.episodes, Path(scratch))
-        own = compare(work(False))
-        qwen3 = compare(work(True), None if GPU else own)  # a CPU would take an hour to try every setting again
+        own = compare(work(False), STOCK, OURS)
+        qwen3 = compare(work(True), STOCK, OURS, None if GPU else own)  # on a CPU, all settings again take an hour
         report(own | {"qwen3": qwen3} | hardware(work(False)), options.json)
 
 

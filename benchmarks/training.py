@@ -4,7 +4,6 @@ Each side runs in a process of its own, so that its peak memory is its own. Only
 """
 
 import argparse
-import gc
 import json
 import os
 import resource
@@ -30,10 +29,10 @@ from trl import DPOTrainer, SFTTrainer
 
 from mulligan import Run
 from mulligan.core.files import read_records, write_json
-from mulligan.core.recipe import Recipe
+from mulligan.core.recipe import GenerateSettings, Recipe
 from mulligan.data_gen.rows import DpoRow, Row, SftRow, examples_of, folded_rows, sequence_tokens
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype
+from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype, release_models
 from mulligan.train.data import split_rows
 from mulligan.train.fitting import make_trainer
 from mulligan.train.options import config_class, lora_config
@@ -41,6 +40,7 @@ from mulligan.train.plan import Plan
 
 GPU = torch.cuda.is_available()
 QWEN3_TEMPLATE = (files("trl") / "chat_templates" / "qwen3.jinja").read_text(encoding="utf-8")
+_QUIET = {"save_strategy": "no", "disable_tqdm": True}
 Json = dict[str, Any]
 
 
@@ -76,23 +76,26 @@ def report(result: Json, as_json: bool) -> None:
     print(json.dumps(result, indent=None if as_json else 2))
 
 
+def episode_counts(episodes: int) -> Json:
+    """The kinds of episode in their default proportions."""
+    kinds = {name: getattr(GenerateSettings(), name) for name in ("episodes", "stop_episodes", "clean_episodes")}
+    return {name: round(episodes * count / sum(kinds.values())) for name, count in kinds.items()}
+
+
 def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> Callable[[bool], Work]:
-    """Build rows with every key at its default, and the kinds of episode in their default proportions."""
-    default = Recipe(model=model)
-    kinds = {name: getattr(default.generate, name) for name in ("episodes", "stop_episodes", "clean_episodes")}
-    wanted = {name: round(episodes * count / sum(kinds.values())) for name, count in kinds.items()}
-    write_json(scratch / "recipe.yaml", {"model": model, "generate": wanted})
+    """Build rows with every key at its default."""
+    write_json(scratch / "recipe.yaml", {"model": model, "generate": episode_counts(episodes)})
     run = Run(scratch / "recipe.yaml", scratch / "run")
     for step in (run.generate, run.score, run.build):
         step()
     rows = list(read_records(run.path / "data" / f"{arm}.jsonl", DpoRow if arm == "dpo" else SftRow))
-    get_peft_model(load_weights(model, dtype), lora_config(default)).save_pretrained(scratch / "start")
+    get_peft_model(load_weights(model, dtype), lora_config(Recipe(model=model))).save_pretrained(scratch / "start")
     return lambda qwen3: Work(arm, model, pick_dtype(dtype), qwen3, rows, scratch / "start")
 
 
 def plan_of(work: Work, settings: Json, **train: Any) -> Plan:
     trainer = {"batch_size": settings["batch_size"], "gradient_accumulation": settings["gradient_accumulation"]}
-    trainer["options"] = {"activation_checkpointing": settings["checkpointing"], "save_strategy": "no"}
+    trainer["options"] = _QUIET | {"activation_checkpointing": settings["checkpointing"]}
     recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train={work.arm: trainer} | train)
     chat = work.chat
     return Plan(work.arm, recipe, work.model, chat, split_rows(work.rows, chat))
@@ -120,10 +123,8 @@ def _stock(work: Work, settings: Json, output: str, rows: list[Json], **more: An
         use_cpu=not GPU,
         pad_to_multiple_of="auto" if GPU else None,
         dataloader_pin_memory=GPU,
-        save_strategy="no",
         report_to="none",
-        disable_tqdm=True,
-        **more,
+        **_QUIET | more,
     )
     model = PeftModel.from_pretrained(load_weights(work.model, work.dtype), work.start, is_trainable=True)
     data = datasets.Dataset.from_list(rows, on_mixed_types="use_json")
@@ -146,10 +147,15 @@ def stock_episode_trainer(work: Work, settings: Json, output: str) -> Any:
         episodes.setdefault(row.trace["episode"], []).append(row)
     if work.qwen3:
         lasts = [max(rows, key=lambda row: len(row.prompt)) for rows in episodes.values()]
-        whole = [row.model_dump(include={"tools", "chat_template_kwargs"}) | {"messages": row.prompt + row.completion} for row in lasts]
+        whole = [
+            row.model_dump(include={"tools", "chat_template_kwargs"}) | {"messages": row.prompt + row.completion}
+            for row in lasts
+        ]
         return _stock(work, settings, output, whole, assistant_only_loss=True)
     examples = folded_rows(work.rows, work.chat)
-    return _stock(work, settings, output, [{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])
+    return _stock(
+        work, settings, output, [{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples]
+    )
 
 
 def peak_gib() -> float:
@@ -172,10 +178,6 @@ def _epoch(make: Callable[..., Any], work: Work, settings: Json) -> Json:
 
 
 def _epoch_if_it_fits(make: Callable[..., Any], work: Work, settings: Json) -> Json | None:
-    gc.collect()
-    if GPU:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
     try:
         return _epoch(make, work, settings) | {"settings": settings}
     except torch.OutOfMemoryError:
@@ -185,6 +187,8 @@ def _epoch_if_it_fits(make: Callable[..., Any], work: Work, settings: Json) -> J
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """A process's peak cannot be reset as a GPU's can, so on a CPU each measurement gets a new one."""
     if GPU:
+        release_models()
+        torch.cuda.reset_peak_memory_stats()
         return function(*arguments)
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()

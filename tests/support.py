@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import socket
 import subprocess
 import threading
@@ -8,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
 from pathlib import Path
 
 from typer.testing import CliRunner
@@ -73,9 +75,36 @@ def lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
 
 
+def counts(folder, stage):
+    return json.loads((folder / "manifest.json").read_text())["stages"][stage]["counts"]
+
+
+def steps(folder, arm):
+    return [entry for entry in json.loads((folder / "adapters" / arm / "log.json").read_text()) if "loss" in entry]
+
+
+def log_probability(model, prompt, target):
+    import torch
+
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + target])).logits[0, len(prompt) - 1 : -1]
+    return logits.log_softmax(-1)[range(len(target)), target].sum().item()
+
+
+def template(name):
+    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+def with_template(tiny, name, folder):
+    """A copy of the tiny model with one of the real chat templates that TRL ships."""
+    shutil.copytree(tiny, folder)
+    (folder / "chat_template.jinja").write_text(template(name), encoding="utf-8")
+    return folder
+
+
 def snapshot(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
-    return {path.relative_to(folder).as_posix(): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+    found = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
 
 
 def cli(*arguments):

@@ -1,5 +1,6 @@
 """Loading tokenizers, weights and adapters, in the dtype that the hardware is fast at."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,6 +60,23 @@ def load_weights(model: str, dtype: str, **options: Any) -> Any:
 
     with _loading(model):
         return AutoModelForCausalLM.from_pretrained(model, **{"dtype": pick_dtype(dtype)} | options)
+
+
+def release_models() -> None:
+    """Hand back the memory of models that earlier stages used. Cycles keep them alive, and torch caches their room."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def shapes_of(config: Any) -> Any:
+    """The model with no memory behind its weights."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with _loading(config.name_or_path), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config)
 
 
 def weights_hash(model: str) -> str:

@@ -1,19 +1,16 @@
 """The vLLM back end, in process. It is given our tokens, so its prompts are exactly those of training."""
 
 import asyncio
-import gc
 import os
 from itertools import count
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
-
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.recipe import RuntimeSettings
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import adapter_rank, idle_adapter, pick_dtype
+from mulligan.models.loading import adapter_rank, idle_adapter, pick_dtype, release_models
 
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 try:
@@ -53,8 +50,7 @@ class VllmBackend:
         }
         if adapter:
             arguments |= {"enable_lora": True, "max_lora_rank": _rank_limit(adapter)}
-        gc.collect()
-        torch.cuda.empty_cache()  # vLLM will not start unless its share is free, and training may have just ended
+        release_models()  # vLLM will not start unless its share is free
         try:
             self._engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(**arguments | runtime.vllm))
         except (TypeError, ValueError, RuntimeError) as error:

@@ -1,8 +1,8 @@
 """How long a run will take: the tokens it needs, over the speed measured on this machine just now."""
 
-import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from statistics import mean
+from timeit import repeat
 
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
@@ -10,12 +10,12 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import examples_of, folded, sequence_tokens
-from mulligan.models.loading import load_config, load_weights, pick_dtype
+from mulligan.models.loading import load_config, pick_dtype, shapes_of
 from mulligan.models.sources import student_format
 from mulligan.train.launching import launch_of
 from mulligan.train.prefixes import tree_tokens, why_unshared
 
-_PROBE_TOKENS = 384
+_PROBE_TOKENS = {"cpu": 384, "cuda": 4096}
 # What a token costs, in tokens of the probe's forward pass. Fitted to the quickstart on two CPU cores, so only rough.
 _TRAINING_COST = 5.5
 _DPO_COST = 7.5
@@ -24,20 +24,18 @@ _SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.
 
 
 def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
+    """To multiply by all the layers' weights. One matrix stands for them, since the model may not fit the device."""
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = load_weights(folder.base_model(recipe), recipe.runtime.dtype).to(device)
-    tokens = torch.arange(_PROBE_TOKENS, device=device)[None]
-
-    def timed(work: Callable[[], object]) -> float:
-        started = time.perf_counter()
-        work()
-        return time.perf_counter() - started
-
-    with torch.inference_mode():
-        best = min(timed(lambda: model(tokens, logits_to_keep=1).logits.sum().item()) for _ in range(3))
-    return best / _PROBE_TOKENS, device
+    config, device = load_config(folder.base_model(recipe)), "cuda" if torch.cuda.is_available() else "cpu"
+    weights, width = (
+        shapes_of(config).base_model.num_parameters(exclude_embeddings=True),
+        config.get_text_config().hidden_size,
+    )
+    like = {"dtype": getattr(torch, pick_dtype(recipe.runtime.dtype)), "device": device}
+    tokens, matrix = torch.ones(_PROBE_TOKENS[device], width, **like), torch.ones(2 * width, width, **like)
+    best = min(repeat(lambda: (tokens @ matrix.T)[0, 0].item(), number=1, repeat=5))
+    return best / len(tokens) * weights / matrix.numel(), device
 
 
 def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], evaluations: int) -> str:

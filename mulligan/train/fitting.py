@@ -16,7 +16,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say
 from mulligan.core.records import Json
-from mulligan.models.loading import load_weights, pick_dtype
+from mulligan.models.loading import load_weights, pick_dtype, release_models
 from mulligan.train.checkpoints import MarkWhole, latest_checkpoint
 from mulligan.train.options import config_class, lora_config, trainer_arguments
 from mulligan.train.plan import Plan
@@ -52,6 +52,7 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
         nf4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
         quantized = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True, **nf4)}
         loading = quantized | {"device_map": {"": config.device}} | loading
+    release_models()
     model = load_weights(plan.base, recipe.runtime.dtype, **loading)
     if any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
         # TRL would copy DPO's reference from empty shards, and so train against the bare base without a word.
@@ -124,6 +125,7 @@ def fit(plan: Plan, folder: RunFolder, fingerprint: str) -> Json:
     return {
         "steps": trainer.state.global_step,
         "processes": trainer.accelerator.num_processes,
+        "distribution": trainer.accelerator.distributed_type.value.lower(),
         "loss": fmean(losses or [log[-1]["train_loss"]]),
         "dtype": pick_dtype(recipe.runtime.dtype),
     } | ({"validation_loss": validated[-1]} if validated else {})

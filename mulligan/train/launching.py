@@ -13,6 +13,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, read_text, shipped, write_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
+from mulligan.models.loading import release_models
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,7 @@ def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
     command += ["-m", "mulligan.train.dpo" if arm == "dpo" else "mulligan.train.sft", *["--clean"][: arm == "clean"]]
     # DeepSpeed looks for ninja on the PATH, where it is not unless the virtual environment has been activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    release_models()
     with TemporaryDirectory() as scratch:
         write_json(resolved := Path(scratch, "recipe.yaml"), recipe.model_dump(mode="json"))
         command += [resolved, "--out", folder.root, f"train.processes={processes}"]

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 from peft import get_peft_model
-from transformers import AutoModelForCausalLM
 
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.models.loading import pick_dtype
+from mulligan.models.loading import pick_dtype, shapes_of
 from mulligan.train.launching import Launch
 from mulligan.train.options import lora_config, trainer_arguments
 
@@ -32,13 +31,12 @@ class Load:
 
 def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
     """The parameters of the model, of those of its linear layers that 4-bit loading shrinks, and of the adapter."""
+    model, lora = shapes_of(config), lora_config(recipe)
+    head, total = model.get_output_embeddings(), model.num_parameters()
+    linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
+    lora.init_lora_weights = True  # the others read the weights
     try:
         with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config)
-            head, total = model.get_output_embeddings(), model.num_parameters()
-            linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
-            lora = lora_config(recipe)
-            lora.init_lora_weights = True  # the others read the weights
             return total, linear, get_peft_model(model, lora).num_parameters(only_trainable=True)
     except ValueError as error:
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error

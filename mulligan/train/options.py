@@ -1,6 +1,7 @@
 """From the recipe to the arguments of TRL and PEFT, and the checks on what a recipe passes through to them."""
 
 from dataclasses import fields
+from enum import EnumType
 from importlib.util import find_spec
 from typing import Any, get_args
 
@@ -32,7 +33,15 @@ _TAKEN_OVER = {
     "the reference is always computed once": "precompute_ref_log_probs precompute_ref_batch_size",
     "checkpoints are kept in the run folder, and resumed from there": "output_dir resume_from_checkpoint",
 }
-_PLAIN = {bool, int, float, str, type(None)}
+_PLAIN = (bool, int, float, str, type(None))
+
+
+def _of_type(value: Any, annotation: Any) -> Any:
+    """Checks plain values and choices. Anything more elaborate is left to the class that takes it."""
+    kinds = get_args(annotation) or [annotation]
+    if choices := [kind for kind in kinds if isinstance(kind, EnumType)]:
+        return TypeAdapter(choices[0]).validate_python(value).value
+    return TypeAdapter(annotation).validate_python(value) if all(kind in _PLAIN for kind in kinds) else value
 
 
 def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -> Json:
@@ -47,9 +56,8 @@ def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -
             raise MulliganError(f"{where}: {config.__name__} has no such option; the nearest is {nearest(name, known)}")
         if name in reasons:
             raise MulliganError(f"{where} cannot be passed on: {reasons[name]}")
-        plain = set(get_args(known[name]) or [known[name]]) <= _PLAIN
         try:
-            checked[name] = TypeAdapter(known[name]).validate_python(value) if plain else value
+            checked[name] = _of_type(value, known[name])
         except ValidationError as error:
             raise MulliganError(f"{where}: {error.errors()[0]['msg']}") from error
     return checked

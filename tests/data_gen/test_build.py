@@ -10,7 +10,7 @@ from mulligan import Run
 from mulligan.core.files import read_records, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Turn
-from mulligan.data_gen.rows import DpoRow, SftRow, dpo_example, sft_example, side
+from mulligan.data_gen.rows import DpoRow, SftRow, examples_of, side
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
 from mulligan.world.tasks import task_of
@@ -74,7 +74,7 @@ def test_without_the_rubric_only_execution_makes_pairs(smoke_copy):
 def test_overlong_rows_are_counted_and_never_cut(smoke, smoke_copy, tiny):  # pitfall 2
     chat = ChatFormat.load(tiny)
     rows = list(read_records(smoke / "data/sft.jsonl", SftRow))
-    lengths = [len(sft_example(row, chat).input_ids) for row in rows]
+    lengths = [len(examples_of(row, chat)[0].input_ids) for row in rows]
     limit = sorted(lengths)[len(lengths) // 2]
     counts, _, _ = rebuilt(smoke_copy, f"build.max_length={limit}")
     kept = [row for row, length in zip(rows, lengths, strict=True) if length <= limit]
@@ -85,8 +85,8 @@ def test_overlong_rows_are_counted_and_never_cut(smoke, smoke_copy, tiny):  # pi
 
 def test_the_card_says_how_often_length_alone_picks_chosen(smoke, tiny):  # pitfall 24
     chat = ChatFormat.load(tiny)
-    pairs = [dpo_example(row, chat) for row in read_records(smoke / "data/dpo.jsonl", DpoRow)]
-    longer = sum(len(pair["chosen_ids"]) > len(pair["rejected_ids"]) for pair in pairs) / len(pairs)
+    pairs = [examples_of(row, chat) for row in read_records(smoke / "data/dpo.jsonl", DpoRow)]
+    longer = sum(chosen.labelled > rejected.labelled for chosen, rejected in pairs) / len(pairs)
     card = (smoke / "data/README.md").read_text()
     assert re.search(r"longer side finds `chosen` in (\d+%)", card)[1] == f"{longer:.0%}"
     assert "rule-scored" in card
@@ -118,14 +118,15 @@ def test_stock_trl_reads_the_rows_into_the_tokens_that_mulligan_trains_on(smoke,
     newline = chat.tokenizer.encode("\n")  # TRL also labels the line break after the end token
     rows = read_records(smoke / "data/sft.jsonl", SftRow)
     for row, theirs in zip(rows, prepared(SFTTrainer, SFTConfig, "sft"), strict=True):
-        ours = sft_example(row, chat)
-        assert (theirs["input_ids"], theirs["labels"]) == (ours.input_ids + newline, ours.labels + newline)
+        (ours,) = examples_of(row, chat)
+        assert (theirs["input_ids"], theirs["labels"]) == ([*ours.input_ids, *newline], [*ours.labels, *newline])
 
     pairs = read_records(smoke / "data/dpo.jsonl", DpoRow)
     for row, theirs in zip(pairs, prepared(DPOTrainer, DPOConfig, "dpo"), strict=True):
-        ours = dpo_example(row, chat)
-        assert theirs["prompt_ids"] == ours["prompt_ids"] == chat.prompt_ids(row.prompt, json.loads(row.tools))
-        assert theirs["chosen_ids"] == ours["chosen_ids"] + newline != theirs["rejected_ids"]
+        assert theirs["prompt_ids"] == chat.prompt_ids(row.prompt, json.loads(row.tools))
+        assert theirs["chosen_ids"] != theirs["rejected_ids"]
+        for ours, name in zip(examples_of(row, chat), ("chosen_ids", "rejected_ids"), strict=True):
+            assert theirs["prompt_ids"] + theirs[name] == [*ours.input_ids, *newline]
         prompt, chosen = (chat.tokenizer.decode(theirs[key]) for key in ("prompt_ids", "chosen_ids"))
         assert all(tool["function"]["description"] in prompt for tool in json.loads(row.tools))
         assert all(f'"name": "{c["function"]["name"]}"' in chosen for c in row.chosen[0].get("tool_calls", []))

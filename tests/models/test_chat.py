@@ -1,24 +1,19 @@
 import json
-from importlib.resources import files
 
 import pytest
-from support import case, played
+from support import case, played, template
 
 from mulligan import MulliganError
 from mulligan.agent.episode import context
 from mulligan.core.records import Call, Turn
 from mulligan.data_gen.control import episode_rows
-from mulligan.data_gen.rows import IGNORED, folded, sft_example, side
+from mulligan.data_gen.rows import IGNORED, examples_of, folded, folded_rows, side
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer
 from mulligan.models.messages import assistant_message, for_template, parse_reply
 
 OWN = ["qwen3", "qwen2_5", "qwen3_instruct_2507", "qwen3_5_nothink"]
 TOOLLESS = ["smollm2", "llama3", "gemma3", "phi3"]
-
-
-def template(name):
-    return (files("trl") / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8")
 
 
 @pytest.fixture
@@ -40,13 +35,14 @@ def labelled_spans(example):
     """Each run of labels, with the tokens before it."""
     starts = [i for i, label in enumerate(example.labels) if label != IGNORED and example.labels[i - 1] == IGNORED]
     ends = [[*example.labels, IGNORED].index(IGNORED, start) for start in starts]
-    return [(example.input_ids[:start], example.labels[start:end]) for start, end in zip(starts, ends, strict=True)]
+    ids, labels = list(example.input_ids), list(example.labels)
+    return [(ids[:start], labels[start:end]) for start, end in zip(starts, ends, strict=True)]
 
 
 @pytest.mark.parametrize("name", OWN + TOOLLESS)
 def test_labels_are_exactly_the_unplanted_turns_after_exactly_their_inference_prompts(chat_for, episode, name):
     chat = chat_for(name)  # pitfalls 1, 3 and 5
-    examples = folded(sft_example(row, chat) for row in episode_rows(episode))
+    examples = folded_rows(episode_rows(episode), chat)
     spans = sorted((span for example in examples for span in labelled_spans(example)), key=lambda span: len(span[0]))
     intended = [index for index, round_ in enumerate(episode.rounds) if not round_.planted]
     assert intended == [0, 2, 3]
@@ -60,13 +56,13 @@ def test_labels_are_exactly_the_unplanted_turns_after_exactly_their_inference_pr
 @pytest.mark.parametrize(("name", "sequences"), [("smollm2", 1), ("qwen2_5", 1), ("qwen3", 3)])
 def test_an_episode_folds_only_where_past_turns_render_as_they_were_generated(chat_for, episode, name, sequences):
     chat = chat_for(name)
-    assert len(folded(sft_example(row, chat) for row in episode_rows(episode))) == sequences
+    assert len(folded_rows(episode_rows(episode), chat)) == sequences
 
 
 def test_folding_keeps_every_label_of_rows_that_repeat_or_branch(chat_for, episode):
     chat, rows = chat_for("smollm2"), episode_rows(episode)
     branch = rows[1].but(completion=[{"role": "assistant", "content": "Another way."}])
-    examples = [sft_example(row, chat) for row in [*rows, rows[0], branch]]
+    examples = [examples_of(row, chat)[0] for row in [*rows, rows[0], branch]]
     before, after = ([span for e in group for span in labelled_spans(e)] for group in (examples, folded(examples)))
     assert sorted(before) == sorted(after)
 
@@ -75,7 +71,7 @@ def test_folding_keeps_every_label_of_rows_that_repeat_or_branch(chat_for, episo
 def test_reasoning_round_trips_with_both_tags_one_or_none(chat_for, reply):  # pitfall 4
     turn, ask = parse_reply(reply), [{"role": "user", "content": "Hi."}]
     assert turn == Turn(text="Hello.", reasoning="Hm." if "Hm." in reply else "")
-    chat = chat_for("qwen3", options={"enable_thinking": True})
+    chat = chat_for("qwen3", thinking=True)
     target = chat.target_ids(ask, assistant_message(turn, 0), [])
     assert chat.tokenizer.decode(target) == f"<think>\n{turn.reasoning}\n</think>\n\nHello.<|im_end|>"
     assert chat.parse(target, chat.prompt_ids(ask, []), []) == turn
@@ -136,7 +132,7 @@ def test_the_saved_response_template_hands_a_malformed_call_on_and_does_not_rais
 def test_a_thinking_teachers_turn_trains_a_student_whose_thinking_is_off(chat_for, episode):
     chat, plain = chat_for("qwen3"), episode_rows(episode)[0]
     thoughtful = plain.but(completion=side(episode.rounds[0].turn.but(reasoning="Hm."), 0))
-    assert sft_example(thoughtful, chat) == sft_example(plain, chat)
+    assert examples_of(thoughtful, chat) == examples_of(plain, chat)
 
 
 def test_markup_inside_an_argument_stays_an_argument():

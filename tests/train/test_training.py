@@ -1,40 +1,23 @@
 import json
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-import torch
 from peft import PeftModel
-from support import FP32, ROOT, cli, free_port, lines
+from support import FP32, ROOT, cli, counts, lines, log_probability, steps
 
 from mulligan import Run
 from mulligan.core.files import read_records, write_records
-from mulligan.data_gen.rows import DpoRow, SftRow, dpo_example, sft_example
+from mulligan.data_gen.rows import DpoRow, SftRow, examples_of
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
-
-
-def counts(folder, stage):
-    return json.loads((folder / "manifest.json").read_text())["stages"][stage]["counts"]
-
-
-def steps(folder, arm):
-    return [entry for entry in json.loads((folder / "adapters" / arm / "log.json").read_text()) if "loss" in entry]
-
-
-def log_probability(model, prompt, target):
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + target])).logits[0, len(prompt) - 1 : -1]
-    return logits.log_softmax(-1)[range(len(target)), target].sum().item()
 
 
 def test_dpo_starts_from_the_sft_model_and_holds_it_as_the_reference(smoke_copy, tiny):  # pitfall 21
     row = next(read_records(smoke_copy / "data/dpo.jsonl", DpoRow))
     write_records(smoke_copy / "data/dpo.jsonl", [row])
     Run("smoke", smoke_copy, [FP32, "train.control=false", "train.dpo.epochs=4"]).train()
-    prompt, chosen, _ = dpo_example(row, ChatFormat.load(tiny)).values()
+    chat = ChatFormat.load(tiny)
+    prompt, chosen = row.prompt_ids(chat), row.target_ids(chat, row.chosen)
     base = log_probability(load_weights(tiny, "float32"), prompt, chosen)
     sft = log_probability(
         PeftModel.from_pretrained(load_weights(tiny, "float32"), smoke_copy / "adapters/sft"), prompt, chosen
@@ -51,7 +34,7 @@ def test_a_row_longer_than_trls_default_limit_is_trained_whole(smoke_copy, tiny)
     long = row.but(prompt=[*row.prompt[:-1], {"role": "user", "content": "Please do. " * 600}])
     write_records(smoke_copy / "data/sft.jsonl", [long])
     Run("smoke", smoke_copy, [FP32, "train.control=false", "train.sft.warmup=0"]).train()
-    length = len(sft_example(long, ChatFormat.load(tiny)).input_ids)
+    length = len(examples_of(long, ChatFormat.load(tiny))[0].input_ids)
     assert steps(smoke_copy, "sft")[-1]["num_tokens"] == length > 1024
 
 
@@ -85,24 +68,3 @@ def test_a_wrong_world_size_or_module_stops_training(smoke_copy, override, messa
     result = cli("train", "smoke", "--out", smoke_copy, FP32, "train.lora.r=2", override)
     assert result.exit_code == 1
     assert message in result.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("config", "processes", "sft", "dpo"),
-    [
-        ("single_gpu", 1, ["-m", "mulligan.train.sft"], ["-m", "mulligan.train.dpo"]),
-        ("ddp", 2, ["train/sft.py"], ["train/dpo.py"]),
-    ],
-)
-def test_accelerate_launch_trains_adapters_that_the_pipeline_takes_up(smoke_copy, config, processes, sft, dpo):
-    launch = [Path(sys.executable).with_name("accelerate"), "launch", "--config_file", f"configs/{config}.yaml"]
-    options = ["smoke", "--out", smoke_copy, FP32, "train.lora.r=2", "train.control=false"]
-    for arm, script in (("sft", sft), ("dpo", dpo)):
-        command = [*launch, "--main_process_port", str(free_port()), *script, *options, f"train.processes={processes}"]
-        subprocess.run(command, cwd=ROOT, check=True, timeout=600)
-        assert counts(smoke_copy, arm)["processes"] == processes  # pitfall 26
-    result = cli("run", *options)
-    assert result.exit_code == 0, result.output
-    assert "sft: up to date" in result.stderr and "dpo: up to date" in result.stderr
-    assert "eval/dpo: trials" in result.stderr

@@ -1,0 +1,19 @@
+# Llama 3.1 8B with LoRA on one GPU. The model is gated: accept its licence on the Hub, and run `hf auth login`.
+# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16. MEMORY
+# Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Llama.
+# First: mulligan audit llama-3.1-8b, then mulligan run llama-3.1-8b --dry-run
+model: meta-llama/Llama-3.1-8B-Instruct
+# Its own template refuses parallel calls. The base model has not seen this one, so compare with `clean`, not `base`.
+template: compact
+runtime:
+  backend: vllm
+  concurrency: 256
+  vllm: {max_model_len: 16384}
+generate: {episodes: 2000, stop_episodes: 200, clean_episodes: 1200, student_samples: 2}
+score: {judge: Qwen/Qwen3-32B-AWQ}
+train:
+  control: true
+  validation: 0.02
+  report_to: tensorboard
+  sft: {learning_rate: 1e-4, batch_size: 2, gradient_accumulation: 8}
+  dpo: {learning_rate: 1e-5, batch_size: 8, gradient_accumulation: 4}

@@ -1,0 +1,20 @@
+# Qwen3-8B with QLoRA on one GPU of 24 GB. It trains on 4-bit weights, and samples and is evaluated on 16-bit ones.
+# Needs: pip install '.[vllm,qlora]' tensorboard, and a GPU with bfloat16. MEMORY
+# Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Qwen3.
+# First: python benchmarks/gpu.py --recipe qwen3-8b-qlora, then mulligan audit qwen3-8b-qlora
+model: Qwen/Qwen3-8B
+thinking: false
+runtime:
+  backend: vllm
+  concurrency: 64
+  vllm: {max_model_len: 10240, max_num_seqs: 64}  # 15.3 GiB of weights leave little room for the attention cache
+generate: {episodes: 1000, stop_episodes: 100, clean_episodes: 600, student_samples: 2}
+# The largest Qwen3 that leaves room for a batch. MODEL@URL names a served judge instead.
+score: {judge: Qwen/Qwen3-14B-AWQ}
+train:
+  control: true
+  load_in_4bit: true
+  validation: 0.02
+  report_to: tensorboard
+  sft: {learning_rate: 1e-4, batch_size: 1, gradient_accumulation: 16}
+  dpo: {learning_rate: 1e-5, batch_size: 4, gradient_accumulation: 8}

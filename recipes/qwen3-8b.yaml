@@ -1,0 +1,19 @@
+# The paper's setting, Qwen3-8B with LoRA, on one GPU.
+# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16. MEMORY
+# Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Qwen3.
+# First: python benchmarks/gpu.py, then mulligan audit qwen3-8b, then mulligan run qwen3-8b --dry-run
+model: Qwen/Qwen3-8B
+thinking: false
+runtime:
+  backend: vllm
+  concurrency: 256
+  vllm: {max_model_len: 16384}
+generate: {episodes: 2000, stop_episodes: 200, clean_episodes: 1200, student_samples: 2}
+# Loaded for the score stage alone, so it has the GPU to itself. MODEL@URL names a served judge instead.
+score: {judge: Qwen/Qwen3-32B-AWQ}
+train:
+  control: true
+  validation: 0.02
+  report_to: tensorboard
+  sft: {learning_rate: 1e-4, batch_size: 2, gradient_accumulation: 8}
+  dpo: {learning_rate: 1e-5, batch_size: 8, gradient_accumulation: 4}

@@ -1,0 +1,212 @@
+"""Shared prefixes against stock TRL: the same rows through both trainers, in float32."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from datasets import Dataset
+from peft import LoraConfig, PeftModel, get_peft_model
+from support import template
+from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
+from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+
+from mulligan.core.files import read_records
+from mulligan.core.recipe import Recipe
+from mulligan.data_gen.rows import IGNORED, DpoRow, SftRow
+from mulligan.models.chat import ChatFormat
+from mulligan.models.loading import load_tokenizer, load_weights
+from mulligan.train.data import split_rows
+from mulligan.train.fitting import make_trainer
+from mulligan.train.plan import Plan
+from mulligan.train.prefixes import ARCHITECTURES, why_unshared
+from mulligan.train.tree import Tree
+
+SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+SHAPE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 8192, "initializer_range": 0.2}
+PARTICULAR = {
+    "mistral": {"sliding_window": 40},
+    "gemma3_text": {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1},
+    "phi3": {"sliding_window": 40},
+    "granite": {"logits_scaling": 2.0, "attention_multiplier": 0.3},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+}
+STEPS = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0.0, "save_strategy": "no"}
+RATE = 0.002
+
+
+class Gradients(TrainerCallback):
+    def __init__(self):
+        self.steps = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.steps.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad]))
+
+
+def trained(trainer):
+    """Two steps. In the second, DPO's policy is no longer its reference."""
+    trainer.add_callback(gradients := Gradients())
+    computed = []
+    trainer.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: computed.append(ids[0].numel()))
+    trainer.train()
+    log = [entry for entry in trainer.state.log_history if "loss" in entry]
+    assert len(log) == len(gradients.steps) == 2
+    return SimpleNamespace(log=log, gradients=gradients.steps, tokens=sum(computed))
+
+
+@pytest.fixture(scope="module")
+def rows(smoke):
+    """Of two episodes that branch, and one of them twice over."""
+    sft, dpo = (list(read_records(smoke / f"data/{n}.jsonl", kind)) for n, kind in (("sft", SftRow), ("dpo", DpoRow)))
+    pairs = sorted(dpo, key=lambda row: len(str(row.prompt)))[:3]
+    pairs.append(pairs[0].but(rejected=pairs[1].rejected))
+    turns = [row for row in sft if row.trace["episode"] == pairs[0].trace["episode"]][:3]
+    others = [SftRow(**row.model_dump(), completion=side) for row in pairs[:2] for side in (row.chosen, row.rejected)]
+    return {"sft": [*turns, *others, turns[0]], "dpo": pairs}
+
+
+def model_of(architecture, tiny, folder):
+    tokenizer = load_tokenizer(tiny)
+    if architecture == "qwen3":
+        tokenizer.chat_template = template("qwen3")
+    ids = {f"{name}_token_id": tokenizer.eos_token_id for name in ("bos", "eos", "pad")}
+    shape = SHAPE | PARTICULAR.get(architecture, {})
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, vocab_size=1500, **ids, **shape))
+    model.save_pretrained(folder / "model")
+    lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
+    get_peft_model(model, lora).save_pretrained(folder / "start")
+    return str(folder / "model"), folder / "start", ChatFormat(tokenizer)
+
+
+def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, stock=None, options=None):
+    model, start, chat = model_of(architecture, tiny, folder)
+    pieces = 2 if accumulate else 1
+    units = len(rows) if arm == "dpo" else 8
+    settings = {"batch_size": 1 if accumulate and arm == "sft" else units // pieces, "warmup": 0, "epochs": 2}
+    settings |= {"gradient_accumulation": units // settings["batch_size"], "learning_rate": RATE}
+    settings |= {"options": STEPS | (options or {})} | (ours or {})
+    recipe = Recipe(model=model, runtime={"dtype": "float32"}, train={arm: settings})
+    plan = Plan(arm, recipe, model, chat, split_rows(rows, chat))
+    assert len(plan.units) > 1
+    mine = trained(make_trainer(plan, start, folder / "ours", "ours"))
+
+    config = (DPOConfig if arm == "dpo" else SFTConfig)(
+        folder / "stock",
+        per_device_train_batch_size=len(rows) // pieces,
+        gradient_accumulation_steps=pieces,
+        num_train_epochs=2,
+        learning_rate=RATE,
+        logging_steps=1,
+        max_length=None,
+        use_cpu=True,
+        bf16=False,
+        activation_checkpointing=False,
+        report_to="none",
+        **STEPS | (stock or {}),
+    )
+    data = Dataset.from_list([row.model_dump(exclude={"trace"}) for row in rows], on_mixed_types="use_json")
+    if arm == "sft":  # from text, TRL would also label the line break that follows the end token
+        examples = [example for row in split_rows(rows, chat).training.rows for example in row]
+        data = Dataset.from_list([{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])
+    else:
+        chat.tokenizer.chat_template = ending_at_the_end_token(chat.tokenizer.chat_template)
+    tuned = PeftModel.from_pretrained(load_weights(model, "float32"), start, is_trainable=True)
+    kind = DPOTrainer if arm == "dpo" else SFTTrainer
+    return mine, trained(kind(tuned, args=config, train_dataset=data, processing_class=chat.tokenizer))
+
+
+def ending_at_the_end_token(source):
+    return f"{{% set text %}}{source}{{% endset %}}{{{{ text if add_generation_prompt else text.rstrip() }}}}"
+
+
+def assert_same(ours, stock, *metrics):
+    for step in range(2):
+        for name in ("loss", *metrics):
+            assert ours.log[step][name] == pytest.approx(
+                stock.log[step][name], rel=1e-4, abs=1e-4 * (name != "loss")
+            ), name
+        assert (ours.gradients[step] - stock.gradients[step]).norm() < 5e-4 * stock.gradients[step].norm()
+    assert stock.log[1]["loss"] != pytest.approx(stock.log[0]["loss"], rel=3e-4)
+
+
+CASES = [(name, False) for name in ARCHITECTURES] + [("llama", True), ("qwen3", True)]
+
+
+@pytest.mark.parametrize(("architecture", "accumulate"), CASES)
+def test_sft_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, tiny, tmp_path):
+    ours, stock = both(architecture, "sft", rows["sft"], tiny, tmp_path, accumulate=accumulate)
+    assert_same(ours, stock)
+    assert ours.tokens < stock.tokens / 2
+
+
+@pytest.mark.parametrize(("architecture", "accumulate"), CASES)
+def test_dpo_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, tiny, tmp_path):
+    ours, stock = both(architecture, "dpo", rows["dpo"], tiny, tmp_path, accumulate=accumulate)
+    assert_same(ours, stock, "logps/chosen", "logps/rejected", "rewards/margins", "entropy")
+    assert ours.tokens < stock.tokens / 1.7
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock"),
+    [
+        ({"loss": "ipo"}, {"loss_type": ["ipo"]}),
+        ({"loss": "hinge", "beta": 0.3}, {"loss_type": ["hinge"], "beta": 0.3}),
+        ({"loss": "apo_zero", "sft_weight": 0.5}, {"loss_type": ["apo_zero", "sft"], "loss_weights": [1.0, 0.5]}),
+    ],
+)
+def test_dpos_variants_and_its_sft_term_are_stock_trls(ours, stock, rows, tiny, tmp_path):
+    assert_same(*both("qwen3", "dpo", rows["dpo"], tiny, tmp_path, ours=ours, stock=stock))
+
+
+@pytest.mark.parametrize("options", [{"ld_alpha": 0.3}, {"use_weighting": True}])
+def test_dpo_options_that_read_single_tokens_are_stock_trls(options, rows, tiny, tmp_path):
+    assert_same(*both("llama", "dpo", rows["dpo"], tiny, tmp_path, options=options, stock=options))
+
+
+@pytest.mark.parametrize("arm", ["sft", "dpo"])
+def test_activation_checkpointing_changes_nothing(arm, rows, tiny, tmp_path):
+    assert_same(*both("qwen3", arm, rows[arm], tiny, tmp_path, options={"activation_checkpointing": True}))
+
+
+@pytest.mark.parametrize("arm", ["sft", "dpo"])
+def test_a_model_with_convolutions_takes_the_stock_path(arm, rows, tiny, tmp_path):
+    assert_same(*both("lfm2", arm, rows[arm], tiny, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("config", "train", "reason"),
+    [
+        ({"model_type": "qwen3_moe"}, {}, "qwen3_moe architecture"),
+        ({"rope_parameters": {"rope_type": "dynamic"}}, {}, "position encoding"),
+        ({"rope_parameters": {"full_attention": {"rope_type": "longrope"}}}, {}, "position encoding"),
+        ({}, {"sft": {"options": {"model_init_kwargs": {"attn_implementation": "eager"}}}}, "attn_implementation"),
+        ({}, {"share_prefixes": False}, "is off"),
+    ],
+)
+def test_the_stock_path_comes_with_its_reason(config, train, reason):
+    model = SimpleNamespace(**{"model_type": "llama"} | config)
+    assert reason in why_unshared(Recipe(model="any", train=train), "sft", model)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_tree_holds_each_prefix_once_and_gives_every_label_its_own_context(seed):
+    rng = random.Random(seed)
+    ids = torch.tensor([[rng.choice([0, 1, 256]) for _ in range(7)] for _ in range(rng.randint(1, 9))])
+    wanted = torch.tensor([[column > 0 and rng.random() < 0.4 for column in range(7)] for _ in ids])
+    wanted[:, 1] |= ~wanted.any(1)
+    tree = Tree(ids, ids.where(wanted, IGNORED))
+
+    contexts = []
+    for branch, path in zip(tree.branches, tree.key_nodes.split([b.length for b in tree.branches]), strict=True):
+        assert tree.positions[path].tolist() == list(range(branch.length))
+        contexts += [tree.tokens[path[: end + 1]].tolist() for end in range(branch.length)[-branch.new :]]
+    needed = {tuple(ids[row, :end].tolist()) for row, at in wanted.nonzero().tolist() for end in range(1, at + 1)}
+    assert sorted(map(tuple, contexts)) == sorted(needed)
+
+    slots = tree.spread(torch.arange(len(tree.scored_nodes)))
+    for row, at in wanted.nonzero().tolist():
+        slot = slots[row, at - 1]
+        assert [*contexts[tree.scored_nodes[slot]], tree.scored_labels[slot]] == ids[row, : at + 1].tolist()
