@@ -1,7 +1,7 @@
 """Checks a GPU before a long run, with no download: a random-weight model of Qwen3-8B's shape goes through SFT and DPO
 as the recipe sets them, with peak memory against the preflight's estimate, and then through both training benchmarks.
 
-It writes 16 GB to the temporary folder. Without a GPU, or with --small, the model is a thirtieth of that size.
+It writes 16 GB to the temporary folder. Without a GPU, or with --small, the model has three narrow layers.
 Usage: python benchmarks/gpu.py [--recipe NAME] [--small] [--json] [key=value ...]
 """
 
@@ -11,12 +11,17 @@ import math
 import os
 import sys
 import time
+import weakref
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import dpo
 import sft
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from training import (
     GPU,
     QWEN3_TEMPLATE,
@@ -49,9 +54,9 @@ QWEN3_8B = {
     "vocab_size": 151936,
     "max_position_embeddings": 40960,
 }
-SMALL = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 4, "vocab_size": 18992}
-SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 1}
-TRAINING_EPISODES, BENCHMARK_EPISODES = (16, 6) if GPU else (6, 3)
+SMALL = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 3, "vocab_size": 2048}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 64}
+TRAINING_EPISODES, BENCHMARK_EPISODES = 16, 6 if GPU else 3
 SETTINGS = {
     "sft": (
         [setting(1), setting(4, padding_free=True, checkpointing=True)],
@@ -75,12 +80,33 @@ def random_model(scratch: Path, shape: Json) -> str:
     return str(path)
 
 
-def _trained(recipe: str, out: Path, overrides: list[str], arm: str) -> Json:
-    import mulligan.train.fitting  # noqa: F401, so that the libraries' own memory is not counted
+class _CpuTensors(TorchDispatchMode):
+    """Counts the bytes of live tensors, as CUDA's allocator does for a GPU."""
 
-    before, started = 0 if GPU else peak_gib(), time.perf_counter()
-    train_arms([stages(RunFolder(out), load_recipe(recipe, overrides))[arm]])
-    seconds, peak = round(time.perf_counter() - started, 1), round(peak_gib() - before, 2)
+    def __init__(self) -> None:
+        super().__init__()
+        self._live: dict[int, int] = {}
+        self.peak = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        for tensor in tree_leaves((args, result)):
+            if (
+                torch.is_tensor(tensor)
+                and not tensor.is_meta
+                and id(storage := tensor.untyped_storage()) not in self._live
+            ):
+                self._live[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self._live.pop, id(storage))
+                self.peak = max(self.peak, sum(self._live.values()))
+        return result
+
+
+def _trained(recipe: str, out: Path, overrides: list[str], arm: str) -> Json:
+    started = time.perf_counter()
+    with nullcontext() if GPU else _CpuTensors() as counted:
+        train_arms([stages(RunFolder(out), load_recipe(recipe, overrides))[arm]])
+    seconds, peak = round(time.perf_counter() - started, 1), round(counted.peak / 2**30, 2) if counted else peak_gib()
     log = json.loads((out / "adapters" / arm / "log.json").read_text(encoding="utf-8"))
     losses = [step["loss"] for step in log if "loss" in step]
     return {"seconds": seconds, "peak_gib": peak, "first_loss": losses[0], "last_loss": losses[-1]}
@@ -125,7 +151,7 @@ def main() -> None:
         model = isolated(random_model, scratch, QWEN3_8B | (SMALL if options.small else {}))
         result: Json = {"training": check_training(options.recipe, model, scratch, options.overrides)}
         for arm, benchmark in (("sft", sft), ("dpo", dpo)):
-            work = prepare(arm, model, "auto", BENCHMARK_EPISODES, scratch / arm)(False)
+            work = prepare(arm, model, "auto", BENCHMARK_EPISODES, scratch / arm)(True)
             result[f"{arm}_benchmark"] = benchmark.compare(work, *SETTINGS[arm]) | hardware(work)
     result |= {"small": options.small, "seconds": round(time.perf_counter() - started)}
     report(result | {"problems": (found := problems(result["training"]))}, options.json)

@@ -4,7 +4,6 @@ compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:
   zero_stage: 2
-  zero3_init_flag: false
   deepspeed_multinode_launcher: standard  # on several nodes, each runs the same command
   gradient_accumulation_steps: auto
   gradient_clipping: auto

@@ -4,7 +4,6 @@ compute_environment: LOCAL_MACHINE
 distributed_type: DEEPSPEED
 deepspeed_config:
   zero_stage: 3
-  zero3_init_flag: false        # DPO copies its reference from the adapter, which must be whole until then
   zero3_save_16bit_model: true  # or the saved adapter is empty
   deepspeed_multinode_launcher: standard  # on several nodes, each runs the same command
   gradient_accumulation_steps: auto

@@ -43,7 +43,7 @@ def train_arm(stage: Stage, *, main: bool = True) -> Json:
         say(
             f"{plan.arm}: {plan.steps:,} steps over {found['computed_tokens']:,} tokens and "
             f"{found['labelled_tokens']:,} labels; the longest row has {found['lengths']['longest']:,}, "
-            f"and a process needs about {found['memory_gib']['total']:.1f} GiB"
+            f"and a process needs about {found['memory_gib']['total']:.3g} GiB"
         )
         for note in found["notes"]:
             say(f"note: {note}")

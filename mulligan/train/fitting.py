@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,6 +19,7 @@ from mulligan.core.progress import say
 from mulligan.core.records import Json
 from mulligan.models.loading import load_weights, pick_dtype, release_models
 from mulligan.train.checkpoints import MarkWhole, latest_checkpoint
+from mulligan.train.launching import NO_FSDP
 from mulligan.train.options import config_class, lora_config, trainer_arguments
 from mulligan.train.plan import Plan
 from mulligan.train.reporting import reporting
@@ -54,9 +56,10 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
         loading = quantized | {"device_map": {"": config.device}} | loading
     release_models()
     model = load_weights(plan.base, recipe.runtime.dtype, **loading)
-    if any(hasattr(parameter, "ds_id") for parameter in model.parameters()):
-        # TRL would copy DPO's reference from empty shards, and so train against the bare base without a word.
-        raise MulliganError("set zero3_init_flag: false in the accelerate config, as configs/zero3.yaml has it")
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # Or validation would have bitsandbytes repack it into a form through which no gradient passes.
+            layer.support_avx512bf16_for_cpu = False
     set_seed(config.seed)
     # ZeRO-3 cannot gather parameters of two dtypes. It keeps its own float32 copy of what it trains.
     upcast = {"autocast_adapter_dtype": not (config.deepspeed_plugin and config.deepspeed_plugin.zero_stage == 3)}
@@ -75,6 +78,8 @@ def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any
         trainer = kind(plan.units, plan.validation, model=model, args=config, processing_class=plan.chat.tokenizer)
     except (ValueError, NotImplementedError) as error:  # such as unknown target modules, or options that clash
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+    if plan.launch.kind == "fsdp" and not trainer.is_fsdp_enabled:
+        raise MulliganError(NO_FSDP)
     if plan.recipe.train.load_in_4bit:
         for parameter, data in trained:  # TRL has cast them to bfloat16, in which DPO's small steps round to nothing
             parameter.data = data
@@ -120,6 +125,8 @@ def fit(plan: Plan, folder: RunFolder, fingerprint: str) -> Json:
     _save(trainer, folder.adapter(arm))
     if trainer.is_world_process_zero() and "save_total_limit" not in recipe.train.of(arm).options:
         shutil.rmtree(output)
+        with suppress(OSError):  # there are checkpoints of other settings
+            os.removedirs(output.parent)
     log = trainer.state.log_history
     losses, validated = ([entry[name] for entry in log if name in entry] for name in ("loss", "eval_loss"))
     return {

@@ -15,6 +15,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.models.loading import release_models
 
+NO_FSDP = "accelerate runs FSDP only on GPUs, and here would run DDP in its place; launch with ddp or zero3"
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -82,6 +84,8 @@ def check_launch(recipe: Recipe) -> None:
         )
     if launch.kind.startswith("zero") and not find_spec("deepspeed"):
         raise MulliganError(f"{launch.kind} needs Mulligan's deepspeed extra, as in pip install '.[deepspeed]'")
+    if launch.kind == "fsdp" and not gpus:
+        raise MulliganError(NO_FSDP)
     if 0 < gpus < launch.processes:
         raise MulliganError(f"train.processes is {launch.processes}, and this machine has {gpus} GPUs")
 

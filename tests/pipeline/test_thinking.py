@@ -18,7 +18,7 @@ def test_the_key_is_honoured_from_generation_to_training(tiny, tmp_path, thinkin
     with scripted_server(thoughtful) as (url, seen):
         wanted = {"episodes": 6, "stop_episodes": 0, "clean_episodes": 0, "teacher": {"name": str(model), "url": url}}
         options = [f"model={model}", f"thinking={thinking}", f"generate={json.dumps(wanted)}", "world.composed=0"]
-        options += [FP32, "build={use_rubric: false}", "train.control=false"]
+        options += [FP32, "build={use_veto: false, min_score: 0}", "train.control=false"]
         run = Run("smoke", tmp_path / "run", options)
         run.generate()
     assert {json.dumps(body["chat_template_kwargs"]) for body in seen} == {json.dumps({"enable_thinking": thinking})}

@@ -69,7 +69,8 @@ def launch(config, folder, options, scripts):
 )
 def test_two_ranks_train_the_adapters_of_one_process(smoke_copy, tiny, alone, config, distribution):
     options = [*SHORT, *accumulating(2), "train.processes=2"]
-    launch(config, smoke_copy, options, [["train/sft.py"], ["train/dpo.py"]])
+    through = ["tests/train/fsdp_on_cpu.py"] if config == "fsdp" else []
+    launch(config, smoke_copy, options, [[*through, "train/sft.py"], [*through, "train/dpo.py"]])
     for arm in ("sft", "dpo"):
         found = counts(smoke_copy, arm)
         assert (found["processes"], found["distribution"]) == (2, distribution)  # pitfall 26
@@ -124,4 +125,4 @@ def test_training_that_is_killed_and_resumed_ends_with_the_same_weights(smoke_co
         weights = f"adapters/{arm}/adapter_model.safetensors"
         assert (smoke_copy / weights).read_bytes() == (unbroken / weights).read_bytes()
         assert [s["loss"] for s in steps(smoke_copy, arm)] == [s["loss"] for s in steps(unbroken, arm)]
-    assert not any(smoke_copy.glob("checkpoints/*/*"))
+    assert not (smoke_copy / "checkpoints").exists()

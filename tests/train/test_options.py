@@ -5,6 +5,7 @@ import json
 import weakref
 
 import pytest
+import torch
 from support import FP32, cli, counts, lines, snapshot, steps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -12,6 +13,7 @@ from mulligan import Run
 from mulligan.train import fitting
 from mulligan.train.checkpoints import MarkWhole
 
+GPU = torch.cuda.is_available()
 FEW = [FP32, "train.control=false", "train.sft.options.max_steps=4", "train.dpo.options.max_steps=2"]
 
 
@@ -53,6 +55,7 @@ def test_options_reach_trl_and_peft(smoke_copy):
         ("train.report_to=tensorbored", "'tensorbored' is not installed"),
         ("train.launch=zero4", "is not ddp, fsdp, single_gpu, zero2, zero3 or an accelerate config"),
         ("train.launch=recipes/smoke.yaml", "has no distributed_type"),
+        pytest.param("train.launch=fsdp", "runs FSDP only on GPUs", marks=pytest.mark.skipif(GPU, reason="has a GPU")),
         ("train={launch: zero3, load_in_4bit: true}", "does not go with zero3"),
     ],
 )
