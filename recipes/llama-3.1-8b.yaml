@@ -1,5 +1,6 @@
 # Llama 3.1 8B with LoRA on one GPU. The model is gated: accept its licence on the Hub, and run `hf auth login`.
-# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16. MEMORY
+# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16.
+# Training is estimated at 18 GiB of tensors; `mulligan train llama-3.1-8b --dry-run` works it out for the built rows.
 # Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Llama.
 # First: mulligan audit llama-3.1-8b, then mulligan run llama-3.1-8b --dry-run
 model: meta-llama/Llama-3.1-8B-Instruct

@@ -1,5 +1,6 @@
 # Qwen3-8B with LoRA on eight GPUs. docs/gpus.md has the commands for several nodes.
-# Needs: pip install '.[vllm]' tensorboard, and GPUs of 40 GB or more with bfloat16. MEMORY
+# Needs: pip install '.[vllm]' tensorboard, and GPUs of 40 GB or more with bfloat16.
+# Training is estimated at 21 GiB of tensors a GPU, and at 10 with zero3 or fsdp.
 # Run so far: not on a GPU, and not with these weights. Each launch has run in two CPU processes on a tiny Qwen3.
 # First: python benchmarks/gpu.py, then mulligan audit qwen3-8b-8gpu, then mulligan run qwen3-8b-8gpu --dry-run
 model: Qwen/Qwen3-8B

@@ -1,5 +1,6 @@
 # Qwen3-8B with QLoRA on one GPU of 24 GB. It trains on 4-bit weights, and samples and is evaluated on 16-bit ones.
-# Needs: pip install '.[vllm,qlora]' tensorboard, and a GPU with bfloat16. MEMORY
+# Needs: pip install '.[vllm,qlora]' tensorboard, and a GPU with bfloat16.
+# Training is estimated at 9 GiB of tensors; `mulligan train qwen3-8b-qlora --dry-run` works it out for the built rows.
 # Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Qwen3.
 # First: python benchmarks/gpu.py --recipe qwen3-8b-qlora, then mulligan audit qwen3-8b-qlora
 model: Qwen/Qwen3-8B

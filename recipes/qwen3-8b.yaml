@@ -1,5 +1,6 @@
 # The paper's setting, Qwen3-8B with LoRA, on one GPU.
-# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16. MEMORY
+# Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16.
+# Training is estimated at 21 GiB of tensors; `mulligan train qwen3-8b --dry-run` works it out for the built rows.
 # Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Qwen3.
 # First: python benchmarks/gpu.py, then mulligan audit qwen3-8b, then mulligan run qwen3-8b --dry-run
 model: Qwen/Qwen3-8B

@@ -42,7 +42,8 @@ def show_plans(plans: dict[str, Json]) -> None:
     show(
         table,
         f"{template} carries the rows, with thinking {'on' if first['thinking'] else 'off'}.",
-        "The memory is an estimate of the tensors. A GPU needs some 2 GiB more.",
+        f"The memory is an estimate of the tensors on this machine: in {first['dtype']}, "
+        f"with{'' if first['activation_checkpointing'] else 'out'} activation checkpointing. A GPU needs 2 GiB more.",
         *(f"note: {note}" for plan in plans.values() for note in plan["notes"]),
     )
 

@@ -9,7 +9,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.rows import Example, sequence_tokens
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import load_config
+from mulligan.models.loading import load_config, pick_dtype
 from mulligan.train.data import ArmData, Part, Unit
 from mulligan.train.launching import launch_of
 from mulligan.train.prefixes import tree_tokens, why_unshared
@@ -102,6 +102,8 @@ class Plan:
         return notes
 
     def summary(self) -> Json:
+        from mulligan.train.options import trainer_arguments
+
         lengths = [max(len(example.input_ids) for example in row) for row in self._data.training.rows]
         return self.counts | {
             "template": "compact" if self.chat.compact else "own",
@@ -111,5 +113,7 @@ class Plan:
             "steps": self.steps,
             "processes": self.launch.processes,
             "memory_gib": self.memory,
+            "dtype": pick_dtype(self.recipe.runtime.dtype),
+            "activation_checkpointing": trainer_arguments(self.recipe, self.arm)["activation_checkpointing"],
             "notes": self._notes(),
         }

@@ -45,8 +45,12 @@ def loaded_anew(folder, tiny):
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
 
 
-def accumulating(steps):
-    return [f"train.{arm}.gradient_accumulation={steps}" for arm in ("sft", "dpo")]
+def losses(folder, arm):
+    return [step["loss"] for step in steps(folder, arm)]
+
+
+def accumulating(batches):
+    return [f"train.{arm}.gradient_accumulation={batches}" for arm in ("sft", "dpo")]
 
 
 @pytest.fixture(scope="module")
@@ -74,21 +78,30 @@ def test_two_ranks_train_the_adapters_of_one_process(smoke_copy, tiny, alone, co
     for arm in ("sft", "dpo"):
         found = counts(smoke_copy, arm)
         assert (found["processes"], found["distribution"]) == (2, distribution)  # pitfall 26
-        assert [s["loss"] for s in steps(smoke_copy, arm)] == pytest.approx(
-            [s["loss"] for s in steps(alone[0], arm)], abs=1e-3
-        )
+        assert losses(smoke_copy, arm) == pytest.approx(losses(alone[0], arm), abs=1e-3)
         assert math.isfinite(found["validation_loss"])
-    assert steps(smoke_copy, "dpo")[0]["loss"] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
+    assert losses(smoke_copy, "dpo")[0] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
     (_, sft, dpo), (base, expected_sft, expected_dpo) = loaded_anew(smoke_copy, tiny), alone[1]  # pitfall 10
     assert math.dist(sft, expected_sft) < 0.02 * math.dist(base, expected_sft)
     assert math.dist(dpo, expected_dpo) < 0.05 * math.dist(expected_sft, expected_dpo)
 
 
+def test_two_launchers_train_as_two_nodes(smoke_copy, alone):
+    command = [BIN / "accelerate", "launch", "--config_file", "configs/ddp.yaml", "--num_machines", "2"]
+    command += ["--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", str(free_port())]
+    script = ["-m", "mulligan.train.sft", "smoke", "--out", smoke_copy, *SHORT, *accumulating(2), "train.processes=2"]
+    single = ENVIRONMENT | {"OMP_NUM_THREADS": "1"}
+    nodes = [subprocess.Popen([*command, "--machine_rank", rank, *script], cwd=ROOT, env=single) for rank in "01"]
+    assert [node.wait(900) for node in nodes] == [0, 0]
+    assert counts(smoke_copy, "sft")["processes"] == 2
+    assert losses(smoke_copy, "sft") == pytest.approx(losses(alone[0], "sft"), abs=1e-3)
+
+
 def test_4_bit_training_gives_adapters_for_the_16_bit_model_that_the_pipeline_takes_up(smoke_copy, tiny, alone):
     options = [*SHORT, *accumulating(4), "train.load_in_4bit=true", "train.processes=1"]
     launch("single_gpu", smoke_copy, options, [["-m", "mulligan.train.sft"], ["-m", "mulligan.train.dpo"]])
-    assert 1e-4 < abs(steps(smoke_copy, "sft")[0]["loss"] - steps(alone[0], "sft")[0]["loss"]) < 0.1  # rounded weights
-    assert steps(smoke_copy, "dpo")[0]["loss"] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
+    assert 1e-4 < abs(losses(smoke_copy, "sft")[0] - losses(alone[0], "sft")[0]) < 0.1  # rounded weights
+    assert losses(smoke_copy, "dpo")[0] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
     (base, sft, dpo), (_, expected_sft, _) = loaded_anew(smoke_copy, tiny), alone[1]
     assert math.dist(sft, expected_sft) < 0.5 * math.dist(base, expected_sft) and dpo != sft
     result = cli("run", "smoke", "--out", smoke_copy, *options)
@@ -124,5 +137,5 @@ def test_training_that_is_killed_and_resumed_ends_with_the_same_weights(smoke_co
     for arm in ("sft", "dpo"):
         weights = f"adapters/{arm}/adapter_model.safetensors"
         assert (smoke_copy / weights).read_bytes() == (unbroken / weights).read_bytes()
-        assert [s["loss"] for s in steps(smoke_copy, arm)] == [s["loss"] for s in steps(unbroken, arm)]
+        assert losses(smoke_copy, arm) == losses(unbroken, arm)
     assert not (smoke_copy / "checkpoints").exists()

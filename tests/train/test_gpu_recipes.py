@@ -1,0 +1,50 @@
+"""The recipes and the check that are meant for GPUs, at a size for a CPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support import FP32, ROOT, cli, counts, scripted_server, steady_reply, with_template
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from mulligan.core.recipe import load_recipe
+
+pytestmark = pytest.mark.slow
+
+
+def student(recipe, tiny, folder):
+    """Tiny, with the architecture and the template of the recipe's model."""
+    if recipe.startswith("qwen3"):
+        return with_template(tiny, "qwen3", folder)
+    shape = {k: v for k, v in AutoConfig.from_pretrained(tiny).to_dict().items() if isinstance(v, int)}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **shape)).save_pretrained(
+        with_template(tiny, "llama3_1", folder)
+    )
+    return folder
+
+
+@pytest.mark.parametrize("recipe", ["qwen3-8b", "qwen3-8b-qlora", "qwen3-8b-8gpu", "llama-3.1-8b"])
+def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(recipe, tiny, tmp_path):
+    assert load_recipe(recipe).score.judge.in_process
+    small = [f"model={student(recipe, tiny, tmp_path / 'model')}", "runtime.backend=transformers", FP32]
+    small += ["generate.episodes=6", "generate.stop_episodes=0", "generate.clean_episodes=2", "world.composed=0"]
+    small += ["agent.max_tokens=16", "eval={trials: 2, waste_trials: 0, stop_trials: 0}", "build.min_score=0.3"]
+    small += ["train.processes=2"] if "8gpu" in recipe else []
+    with scripted_server(steady_reply) as (url, _):
+        options = [recipe, "--out", tmp_path / "run", *small, f"score.judge=judge@{url}"]
+        result = cli("run", *options)
+    assert result.exit_code == 0, result.output
+    assert result.stdout.split("\n")[0].split()[-4:] == ["base", "clean", "sft", "dpo"]
+    for arm in ("sft", "dpo", "clean"):
+        assert counts(tmp_path / "run", arm)["processes"] == (2 if "8gpu" in recipe else 1)
+        assert any((tmp_path / "run/logs" / arm).iterdir())
+    assert "--tool-call-parser hermes" in cli("export", *options).stdout
+
+
+def test_the_gpu_check_runs_small_and_finds_the_memory_estimate_close():
+    done = subprocess.run([sys.executable, "benchmarks/gpu.py", "--small", "--json"], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert all(0.6 < arm["peak_over_estimate"] <= 1.1 for arm in found["training"].values())
+    assert all(found[f"{arm}_benchmark"]["token_ratio"] > 2 for arm in ("sft", "dpo"))
