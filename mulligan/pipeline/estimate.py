@@ -16,10 +16,11 @@ from mulligan.train.launching import launch_of
 from mulligan.train.prefixes import tree_tokens, why_unshared
 
 _PROBE_TOKENS = {"cpu": 384, "cuda": 4096}
-# What a token costs, in tokens of the probe's forward pass. Fitted to the quickstart on two CPU cores, so only rough.
-_TRAINING_COST = 5.5
-_DPO_COST = 7.5
-_DECODING_COST = 25.0
+_COSTS = {
+    "cpu": {"sft": 8, "dpo": 11.5, "prompt": 2.5, "decoding": 60},
+    "cuda": {"sft": 5, "dpo": 6.5, "prompt": 1.5, "decoding": 10},
+}
+"""What a token costs, in tokens of the probe. The CPU's are fitted on two cores, and the GPU's are only reasoned."""
 _SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.3 to 0.6, by how many share a prompt
 
 
@@ -54,15 +55,16 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
     sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
+    per_token, device = _seconds_per_token(recipe, folder)
+    cost = _COSTS[device]
     costs = {
-        "sft": sft * computed * _TRAINING_COST,
-        "dpo": dpo * (_SHARED_DPO if shared else 1) * _DPO_COST,
-        "clean": (sft + dpo / seen) * computed * _TRAINING_COST,
+        "sft": sft * computed * cost["sft"],
+        "dpo": dpo * (_SHARED_DPO if shared else 1) * cost["dpo"],
+        "clean": (sft + dpo / seen) * computed * cost["sft"],
     }
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
-    per_token, device = _seconds_per_token(recipe, folder)
     training = sum(costs[arm] for arm in arms) * per_token / 60 / launch_of(recipe).processes
-    evaluating = evaluations * trials * (whole + written * _DECODING_COST) * per_token / 60
+    evaluating = evaluations * trials * (whole * cost["prompt"] + written * cost["decoding"]) * per_token / 60
     return (
         f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
         f"{pick_dtype(recipe.runtime.dtype)} (training {training:.0f}, evaluation {evaluating:.0f}), "
