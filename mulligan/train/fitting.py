@@ -36,7 +36,10 @@ def _config(plan: Plan, output: Path, name: str) -> Any:
         arguments |= {"eval_strategy": "steps", "eval_steps": every, "eval_on_start": not latest_checkpoint(output)}
     if plan.unshared and plan.arm != "dpo" and plan.recipe.train.sft.batch_size > 1:
         arguments["train_sampling_strategy"] = "group_by_length"
-    config = config_class(plan.arm)(**arguments | trainer_arguments(plan.recipe, plan.arm))
+    arguments |= trainer_arguments(plan.recipe, plan.arm)
+    if plan.steps == 1:
+        arguments["warmup_steps"] = 0  # a warm-up's first step has a learning rate of 0
+    config = config_class(plan.arm)(**arguments)
     wanted = plan.recipe.train.processes or int(os.environ.get("WORLD_SIZE", config.world_size))
     if config.world_size != wanted:
         raise MulliganError(f"training was meant to run in {wanted} processes, and runs in {config.world_size}")

@@ -39,7 +39,8 @@ _PLAIN = (bool, int, float, str, type(None))
 def _of_type(value: Any, annotation: Any) -> Any:
     """Checks plain values and choices. Anything more elaborate is left to the class that takes it."""
     kinds = get_args(annotation) or [annotation]
-    if choices := [kind for kind in kinds if isinstance(kind, EnumType)]:
+    choices: list[Any] = [kind for kind in kinds if isinstance(kind, EnumType)]
+    if choices:
         return TypeAdapter(choices[0]).validate_python(value).value
     return TypeAdapter(annotation).validate_python(value) if all(kind in _PLAIN for kind in kinds) else value
 

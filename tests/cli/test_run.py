@@ -88,7 +88,7 @@ def test_a_users_mistake_gives_one_line_and_harms_nothing(smoke_copy, arguments,
     before, words = snapshot(smoke_copy), arguments.format(url=f"http://127.0.0.1:{free_port()}/v1").split()
     result = cli(*words, "--out", smoke_copy, *([] if words[0] == "import" else [FP32, "runtime.retries=0"]))
     assert (result.exit_code, type(result.exception)) == (1, SystemExit)
-    (line,) = [line for line in result.stderr.splitlines() if not line.endswith(("up to date", "judging."))]
+    (line,) = [line for line in result.stderr.splitlines() if not line.endswith(("up to date", "later rounds."))]
     assert line.startswith("error: ") and cause in line
     assert snapshot(smoke_copy) == before
 
