@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import parse_yaml, read_text, shipped, write_json
+from mulligan.core.files import parse_yaml, read_text, shipped, validated, write_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
 from mulligan.models.loading import release_models
 
 NO_FSDP = "accelerate runs FSDP only on GPUs, and here would run DDP in its place; launch with ddp or zero3"
@@ -27,6 +31,14 @@ class Launch:
     @property
     def shards_weights(self) -> bool:
         return self.kind in ("zero3", "fsdp")
+
+
+class _Config(BaseModel):
+    """What Mulligan reads of an accelerate config."""
+
+    distributed_type: Literal["NO", "MULTI_GPU", "DEEPSPEED", "FSDP"]
+    num_processes: PositiveInt = 1
+    deepspeed_config: Json | None = None
 
 
 def launch_config(name: str) -> Path:
@@ -51,13 +63,11 @@ def _asked_for(name: str, processes: int | None) -> Launch:
     import torch
 
     path = launch_config(name)
-    config = parse_yaml(read_text(path), path)
-    if not isinstance(config, dict) or "distributed_type" not in config:
-        raise MulliganError(f"train.launch: {path} is no accelerate config, since it has no distributed_type")
-    stage = (config.get("deepspeed_config") or {}).get("zero_stage", 2)
-    kind = {"DEEPSPEED": f"zero{stage}", "FSDP": "fsdp"}.get(config["distributed_type"], "ddp")
-    alone = config["distributed_type"] in ("NO", False)
-    return Launch(processes or (1 if alone else torch.cuda.device_count() or config.get("num_processes", 1)), kind)
+    config = validated(_Config, parse_yaml(read_text(path), path), f"train.launch: {path} as an accelerate config")
+    stage = (config.deepspeed_config or {}).get("zero_stage", 2)
+    kind = {"DEEPSPEED": f"zero{stage}", "FSDP": "fsdp"}.get(config.distributed_type, "ddp")
+    alone = config.distributed_type == "NO"
+    return Launch(processes or (1 if alone else torch.cuda.device_count() or config.num_processes), kind)
 
 
 def launch_of(recipe: Recipe) -> Launch:

@@ -21,7 +21,9 @@ def _row(folder: RunFolder, arm: str, line: int) -> Row:
         if number == line:
             row: Row = validated(kind, value, f"{path}, line {line}")
             return row
-    raise MulliganError(f"{path} has no row on line {line}; its last is on line {number}")
+    raise MulliganError(
+        f"{path} has no row on line {line}; " + (f"its last is on line {number}" if number else "it is empty")
+    )
 
 
 def view_row(recipe: Recipe, folder: RunFolder, arm: str, line: int) -> Json:

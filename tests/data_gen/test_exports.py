@@ -101,7 +101,10 @@ def test_pararecover_rows_show_each_fault_and_import_again(tmp_path, protocol):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [("--format csv", "the formats are adapter, merged, parquet"), ("--format hub build.min_score=0.1", "export needs build")],
+    [
+        ("--format csv", "the formats are adapter, merged, parquet"),
+        ("--format hub build.min_score=0.1", "export needs build"),
+    ],
 )
 def test_an_export_that_cannot_be_made_says_why(smoke_copy, arguments, cause):
     result = cli("export", "smoke", "--out", smoke_copy, FP32, *arguments.split())

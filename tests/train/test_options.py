@@ -9,9 +9,11 @@ import torch
 from support import FP32, cli, counts, lines, snapshot, steps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mulligan import Run
+from mulligan import MulliganError, Run
+from mulligan.core.recipe import load_recipe
 from mulligan.train import fitting
 from mulligan.train.checkpoints import MarkWhole
+from mulligan.train.launching import Launch, launch_of
 
 GPU = torch.cuda.is_available()
 FEW = [FP32, "train.control=false", "train.sft.options.max_steps=4", "train.dpo.options.max_steps=2"]
@@ -54,7 +56,7 @@ def test_options_reach_trl_and_peft(smoke_copy):
         ("train.sft.options.max_steps=3", "unequal tokens"),
         ("train.report_to=tensorbored", "'tensorbored' is not installed"),
         ("train.launch=zero4", "is not ddp, fsdp, single_gpu, zero2, zero3 or an accelerate config"),
-        ("train.launch=recipes/smoke.yaml", "has no distributed_type"),
+        ("train.launch=recipes/smoke.yaml", "as an accelerate config: distributed_type"),
         pytest.param("train.launch=fsdp", "runs FSDP only on GPUs", marks=pytest.mark.skipif(GPU, reason="has a GPU")),
         ("train={launch: zero3, load_in_4bit: true}", "does not go with zero3"),
     ],
@@ -63,6 +65,24 @@ def test_a_wrong_option_stops_a_run_before_any_data_is_made(tmp_path, override, 
     result = cli("run", "smoke", "--out", tmp_path, override)
     assert result.exit_code == 1 and message in result.stderr
     assert not (tmp_path / "episodes.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\ufeffdistributed_type: DEEPSPEED\r\nnum_processes: '2'\r\ndeepspeed_config: {zero_stage: '3'}", "zero3"),
+        ("distributed_type: deepspeed", "distributed_type: Input should be 'NO', 'MULTI_GPU'"),
+        ("distributed_type:", "distributed_type: Input should be"),
+    ],
+)
+def test_an_accelerate_config_as_typed_is_read_or_refused_with_its_cause(tmp_path, text, expected):
+    (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
+    recipe = load_recipe("smoke", [f"train.launch={tmp_path / 'mine.yaml'}"])
+    if expected == "zero3":
+        assert launch_of(recipe) == Launch(torch.cuda.device_count() or 2, "zero3")
+    else:
+        with pytest.raises(MulliganError, match=expected):
+            launch_of(recipe)
 
 
 def stopped_after(step, folder, overrides, monkeypatch):
