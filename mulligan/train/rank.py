@@ -12,6 +12,15 @@ from mulligan.core.stages import stages
 from mulligan.train.arms import train_arm
 
 
+def _leave_together() -> None:
+    """A rank that exits with its process group alive can abort, and the launcher then kills the one that records."""
+    from torch import distributed
+
+    if distributed.is_initialized():
+        distributed.barrier()
+        distributed.destroy_process_group()
+
+
 def run_rank(arm: str) -> None:
     parser = argparse.ArgumentParser(description=f"Train the {arm} adapter of a run whose data has been built.")
     parser.add_argument("recipe", help="a YAML file, or the name of a shipped recipe")
@@ -30,3 +39,4 @@ def run_rank(arm: str) -> None:
             stage.run(lambda: train_arm(stage, main=main), main=main)
     except MulliganError as error:
         sys.exit(f"error: {error}")
+    _leave_together()
