@@ -29,11 +29,13 @@ from trl import DPOTrainer, SFTTrainer
 
 from mulligan import Run
 from mulligan.core.files import read_records, write_json
+from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import GenerateSettings, Recipe
-from mulligan.data_gen.rows import DpoRow, Row, SftRow, examples_of, folded_rows, sequence_tokens
+from mulligan.core.records import Json
+from mulligan.data_gen.rows import Row, examples_of, folded_rows, sequence_tokens
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype, release_models
-from mulligan.train.data import split_rows
+from mulligan.train.data import row_file, split_rows
 from mulligan.train.fitting import make_trainer
 from mulligan.train.options import config_class, lora_config
 from mulligan.train.plan import Plan
@@ -41,7 +43,6 @@ from mulligan.train.plan import Plan
 GPU = torch.cuda.is_available()
 QWEN3_TEMPLATE = (files("trl") / "chat_templates" / "qwen3.jinja").read_text(encoding="utf-8")
 _QUIET = {"save_strategy": "no", "disable_tqdm": True}
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,15 @@ def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> C
     run = Run(scratch / "recipe.yaml", scratch / "run")
     for step in (run.generate, run.score, run.build):
         step()
-    rows = list(read_records(run.path / "data" / f"{arm}.jsonl", DpoRow if arm == "dpo" else SftRow))
+    rows = list(read_records(*row_file(RunFolder(run.path), arm)))
     get_peft_model(load_weights(model, dtype), lora_config(Recipe(model=model))).save_pretrained(scratch / "start")
     return lambda qwen3: Work(arm, model, pick_dtype(dtype), qwen3, rows, scratch / "start")
 
 
-def plan_of(work: Work, settings: Json, **train: Any) -> Plan:
+def plan_of(work: Work, settings: Json) -> Plan:
     trainer = {"batch_size": settings["batch_size"], "gradient_accumulation": settings["gradient_accumulation"]}
     trainer["options"] = _QUIET | {"activation_checkpointing": settings["checkpointing"]}
-    recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train={work.arm: trainer} | train)
+    recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train={work.arm: trainer})
     chat = work.chat
     return Plan(work.arm, recipe, work.model, chat, split_rows(work.rows, chat))
 

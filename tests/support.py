@@ -1,7 +1,6 @@
 import asyncio
 import json
 import shutil
-import socket
 import subprocess
 import threading
 import time
@@ -23,6 +22,7 @@ from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Call, Fault, Setup, Turn
 from mulligan.models.sources import open_backend
+from mulligan.train.launching import free_port
 from mulligan.world.layers import LAYERS
 
 ROOT = Path(__file__).parents[1]
@@ -109,12 +109,6 @@ def snapshot(folder):
 
 def cli(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager

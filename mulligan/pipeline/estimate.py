@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from statistics import mean
 from timeit import repeat
+from typing import Any
 
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
@@ -24,16 +25,14 @@ _COSTS = {
 _SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.3 to 0.6, by how many share a prompt
 
 
-def _seconds_per_token(recipe: Recipe, folder: RunFolder) -> tuple[float, str]:
+def _seconds_per_token(config: Any, dtype: str) -> tuple[float, str]:
     """To multiply by all the layers' weights. One matrix stands for them, since the model may not fit the device."""
     import torch
 
-    config, device = load_config(folder.base_model(recipe)), "cuda" if torch.cuda.is_available() else "cpu"
-    weights, width = (
-        shapes_of(config).base_model.num_parameters(exclude_embeddings=True),
-        config.get_text_config().hidden_size,
-    )
-    like = {"dtype": getattr(torch, pick_dtype(recipe.runtime.dtype)), "device": device}
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    weights = shapes_of(config).base_model.num_parameters(exclude_embeddings=True)
+    width = config.get_text_config().hidden_size
+    like = {"dtype": getattr(torch, dtype), "device": device}
     tokens, matrix = torch.ones(_PROBE_TOKENS[device], width, **like), torch.ones(2 * width, width, **like)
     best = min(repeat(lambda: (tokens @ matrix.T)[0, 0].item(), number=1, repeat=5))
     return best / len(tokens) * weights / matrix.numel(), device
@@ -45,7 +44,8 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
     examples = [[e for row in episode_rows(episode) for e in examples_of(row, chat)] for episode in episodes]
-    shared = not why_unshared(recipe, "sft", load_config(folder.base_model(recipe)))
+    config, dtype = load_config(folder.base_model(recipe)), pick_dtype(recipe.runtime.dtype)
+    shared = not why_unshared(recipe, "sft", config)
     seen = mean(sequence_tokens(folded(group)) for group in examples)
     computed = mean(map(tree_tokens, examples)) if shared else seen
     whole = mean(len(group[-1].input_ids) for group in examples)
@@ -55,7 +55,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
     sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
-    per_token, device = _seconds_per_token(recipe, folder)
+    per_token, device = _seconds_per_token(config, dtype)
     cost = _COSTS[device]
     costs = {
         "sft": sft * computed * cost["sft"],
@@ -67,6 +67,6 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
     evaluating = evaluations * trials * (whole * cost["prompt"] + written * cost["decoding"]) * per_token / 60
     return (
         f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
-        f"{pick_dtype(recipe.runtime.dtype)} (training {training:.0f}, evaluation {evaluating:.0f}), "
+        f"{dtype} (training {training:.0f}, evaluation {evaluating:.0f}), "
         "plus any sampling by models, judging and later rounds."
     )

@@ -105,7 +105,7 @@ def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
     assert recipe.train.launch
     processes = launch_of(recipe).processes
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", launch_config(recipe.train.launch)]
-    command += ["--num_processes", str(processes), "--main_process_port", str(_free_port())]
+    command += ["--num_processes", str(processes), "--main_process_port", str(free_port())]
     command += ["-m", "mulligan.train.dpo" if arm == "dpo" else "mulligan.train.sft", *["--clean"][: arm == "clean"]]
     # DeepSpeed looks for ninja on the PATH, where it is not unless the virtual environment has been activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
@@ -117,7 +117,7 @@ def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
             raise MulliganError(f"training {arm} failed under accelerate launch, whose output above says why")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

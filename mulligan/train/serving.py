@@ -30,7 +30,8 @@ def serve_command(chat: ChatFormat, name: str, folder: Path, *, calls: bool, lor
     words: list[object] = [folder, "--served-model-name", name]
     if lora:
         base, adapter = lora
-        limit = next((limit for limit in _RANK_LIMITS if limit >= adapter_rank(adapter)), adapter_rank(adapter))
+        rank = adapter_rank(adapter)
+        limit = next((limit for limit in _RANK_LIMITS if limit >= rank), rank)
         words = [base, "--enable-lora", "--lora-modules", f"{name}={folder}", "--max-lora-rank", limit]
         words += ["--chat-template", folder / "chat_template.jinja"]
     if calls and (parser := tool_parser(chat)):
