@@ -5,6 +5,7 @@ The names below are the whole public API. Every subpackage is private and may ch
 
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline.checking import check_domains
+from mulligan.pipeline.comparing import compare, stats, write_report
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 from mulligan.world.declaring import tool
@@ -19,6 +20,9 @@ __all__ = [
     "State",
     "Workflow",
     "check_domains",
+    "compare",
     "import_episodes",
+    "stats",
     "tool",
+    "write_report",
 ]

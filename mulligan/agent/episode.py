@@ -13,7 +13,8 @@ from mulligan.agent.tools_protocol import ToolsProtocol
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
+from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Strike, Turn
+from mulligan.world.effects import EffectLog
 from mulligan.world.oracle import judge
 from mulligan.world.tasks import Brief, task_of
 from mulligan.world.world import Layer, World
@@ -57,6 +58,9 @@ class LiveEpisode:
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
         self.layer: Layer | None = None
+        self.strikes: tuple[Strike, ...] = ()
+        self.logs: tuple[EffectLog, ...] = ()
+        """The effect log after each round."""
 
     @classmethod
     def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
@@ -79,6 +83,10 @@ class LiveEpisode:
         self._add(Round(turn=turn, action=action, results=self.world.run(action.calls, self.layer), planted=planted))
 
     def _add(self, round_: Round) -> None:
+        earlier = [strike.fault for strike in self.strikes]
+        fired = (self.world.faults[step] for step in self.world.fired)
+        self.strikes += tuple(Strike(round=len(self.rounds), fault=fault) for fault in fired if fault not in earlier)
+        self.logs += (self.world.log,)
         self.rounds += (round_,)
         self.ending = round_.action.ending
 
@@ -95,17 +103,21 @@ class LiveEpisode:
         return live
 
     async def run(self, policy: Policy, limits: AgentSettings, layer: Layer | None = None) -> None:
-        self.layer = layer
         while not self.ending:
-            if len(self.rounds) >= limits.max_rounds:
-                self.ending = "round_cap"
-            elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
-                self.ending = "malformed_cap"
-            else:
-                try:
-                    self.play(await policy.act(self.view))
-                except TooLongError:
-                    self.ending = "too_long"
+            await self.step(policy, limits, layer)
+
+    async def step(self, policy: Policy, limits: AgentSettings, layer: Layer | None) -> None:
+        """Play one round, or end the episode at a limit."""
+        self.layer = layer
+        if len(self.rounds) >= limits.max_rounds:
+            self.ending = "round_cap"
+        elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
+            self.ending = "malformed_cap"
+        else:
+            try:
+                self.play(await policy.act(self.view))
+            except TooLongError:
+                self.ending = "too_long"
 
     @property
     def outcome(self) -> Outcome:

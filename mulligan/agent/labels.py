@@ -25,12 +25,12 @@ def mistakes_in(brief: Brief, rounds: Sequence[Round]) -> tuple[Mistake, ...]:
         for index, round_ in enumerate(rounds)
         if not round_.planted
         for trouble in diagnose(brief, rounds[: index + 1])
-        if (kind := _type_of(trouble, brief, rounds, index))
+        if (kind := type_of(trouble, brief, rounds, index))
     ]
     return tuple(dict.fromkeys(found))
 
 
-def _type_of(trouble: Trouble, brief: Brief, rounds: Sequence[Round], index: int) -> FaultType | None:
+def type_of(trouble: Trouble, brief: Brief, rounds: Sequence[Round], index: int) -> FaultType | None:
     calls = rounds[index].action.calls
     if trouble.cause == "skipped":
         if rounds[index].action.ending:

@@ -1,6 +1,7 @@
 """Policies: a model, the reference, and scripts that show what the metrics give to not recovering."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 
 from mulligan.agent import wording
@@ -9,8 +10,9 @@ from mulligan.agent.episode import Policy, View
 from mulligan.agent.moves import Move, Words
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
-from mulligan.core.records import Json, Turn
-from mulligan.models.backend import Request
+from mulligan.core.records import Json, Tokens, Turn
+from mulligan.models.backend import Request, Usage
+from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
 from mulligan.models.sources import as_policy
 
@@ -62,30 +64,78 @@ SCRIPTED = {
 }
 
 
+@dataclass(frozen=True)
+class Advice:
+    """Text for a model besides its episode. It is added to messages, as templates restrict the order of roles."""
+
+    notes: str = ""
+    """Added to the system prompt."""
+    hint: str = ""
+    hint_at: int = 0
+    """The index of the message that the hint is added to."""
+
+    def given(self, messages: list[Json]) -> list[Json]:
+        advised = list(messages)
+        for index, text in ((0, self.notes), (self.hint_at, self.hint)):
+            if text:
+                advised[index] = advised[index] | {"content": f"{advised[index]['content']}\n\n{text}"}
+        return advised
+
+
 class ModelPolicy:
     def __init__(self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> None:
         """`purpose` tells apart two draws from one model at one decision."""
         recipe = models.recipe
         self._model = models.open(as_policy(source, recipe), calls=recipe.agent.protocol == "tools")
         self._max_tokens, self._temperature, self._seed = recipe.agent.max_tokens, temperature, (recipe.seed, purpose)
+        self._advice, self.usage = Advice(), Usage()
+        self.cramped = False
+        """A reply was cut off short of its limit, and so by the end of the model's context."""
+
+    def advised(self, advice: Advice) -> "ModelPolicy":
+        """The same model for one episode, with a count of tokens of its own."""
+        own = copy(self)
+        own._advice, own.usage, own.cramped = advice, Usage(), False
+        return own
 
     async def act(self, view: View) -> Turn:
         return (await self.samples(view, 1))[0]
 
     async def samples(self, view: View, count: int) -> list[Turn]:
-        return await self.replies(view.messages, view.tools, count, lambda: view.write(view.reference()))
+        messages = self._advice.given(view.messages)
+        return await self.replies(messages, view.tools, count, lambda: view.write(view.reference()))
+
+    async def answer(self, question: str, typical: str) -> str:
+        """What the model says to a question, with no tools on offer."""
+        (turn,) = await self.replies([{"role": "user", "content": question}], [], 1, lambda: Turn(text=typical))
+        return turn.text
 
     async def replies(
         self, messages: list[Json], tools: list[Json], count: int, typical: Callable[[], Turn]
     ) -> list[Turn]:
         seed = seed_of(self._seed, messages)
         request = Request(messages, self._max_tokens, tools, self._temperature, seed, samples=count, typical=typical)
-        return await self._model.complete(request)
+        reply = await self._model.reply(request)
+        self.usage += reply.usage
+        self.cramped |= reply.turns[0].malformed == CUT_OFF and 0 < reply.usage.completion_tokens < self._max_tokens
+        return list(reply.turns)
 
 
 def is_scripted(source: Source) -> bool:
     return not source.url and source.name in SCRIPTED
 
 
-def policy_of(models: Models, source: Source, temperature: float = 0.0) -> Policy:
-    return SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature)
+def policy_of(models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> Policy:
+    return SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose)
+
+
+def for_episode(policy: Policy, advice: Advice) -> Policy:
+    """A script reads no advice."""
+    return policy.advised(advice) if isinstance(policy, ModelPolicy) else policy
+
+
+def tokens_of(policy: Policy) -> Tokens | None:
+    """None for a script, and for a server that reports no usage."""
+    if not isinstance(policy, ModelPolicy) or not policy.usage.prompt_tokens:
+        return None
+    return Tokens(prompt=policy.usage.prompt_tokens, completion=policy.usage.completion_tokens)

@@ -38,12 +38,12 @@ def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
 
 
-def _workflows(recipe: Recipe, split: Split) -> list[str]:
+def workflows_in(recipe: Recipe, split: Split) -> list[str]:
     return workflow_names(recipe.world, split, recipe.world.composed if split == "train" else recipe.eval.composed)
 
 
 def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
-    names = _workflows(recipe, split)
+    names = workflows_in(recipe, split)
     rng_of(recipe.seed, purpose).shuffle(names)
     for index in count():
         yield _setup(recipe, names[index % len(names)], seed_of(recipe.seed, purpose, index))
@@ -81,7 +81,7 @@ def _say_once(message: str) -> None:
 class _Sampler:
     def __init__(self, recipe: Recipe, split: Split, needs: tuple[Need, ...]) -> None:
         self._recipe, self._split, self._needs = recipe, split, needs
-        self._names = _workflows(recipe, split)
+        self._names = workflows_in(recipe, split)
         self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")

@@ -8,8 +8,10 @@ from mulligan.agent.mistakes import MISTAKES, Site
 from mulligan.agent.moves import Move, Words
 from mulligan.agent.progress import assess
 from mulligan.agent.reference import visible_rng
-from mulligan.core.records import Call, Fault, Setup
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Call, Fault, Round, Setup, Strike
 from mulligan.core.taxonomy import FaultType
+from mulligan.world.world import Layer
 
 
 class Unstageable(Exception):
@@ -25,15 +27,27 @@ def stage(setup: Setup) -> LiveEpisode:
         for fault in waiting:
             if calls := MISTAKES[fault.type](_site(live, fault.step)):
                 forgotten = [fault.step] if fault.type == FaultType.TOOLCALL_MISSING else []
+                live.strikes += (Strike(round=len(live.rounds), fault=fault),)
                 _plant(live, calls, frozenset(forgotten))
                 for _ in range(fault.spread):
-                    _plant(live, _pressing_on(live, fault))
+                    _plant(live, pressing_on(live, fault))
                 waiting.remove(fault)
                 break
         else:
             live.play_reference()
             if live.ending or len(live.rounds) > MOST_ROUNDS:
                 raise Unstageable
+    return live
+
+
+def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> LiveEpisode:
+    """An evaluated episode as it stood after these rounds, which include all the staged ones."""
+    live = stage(setup)
+    live.layer = layer
+    for round_ in rounds[len(live.rounds) :]:
+        live.play(round_.turn)
+    if [round_.results for round_ in live.rounds] != [round_.results for round_ in rounds]:
+        raise MulliganError(f"a stored trial was made in another version of {setup.workflow}; evaluate again")
     return live
 
 
@@ -59,7 +73,7 @@ def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = froze
         raise Unstageable
 
 
-def _pressing_on(live: LiveEpisode, fault: Fault) -> list[Call]:
+def pressing_on(live: LiveEpisode, fault: Fault) -> list[Call]:
     """What an agent that has not noticed does next: feed made-up values downstream, or send the bad call again."""
     site = _site(live, fault.step)
     waiting = [s for s in site.brief.workflow.downstream(site.step) if s.id not in site.progress.due]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, pvariance
 
 from mulligan.core.records import Json
-from mulligan.eval.intervals import clustered
+from mulligan.eval.intervals import Sample, clustered
 
 ItemScores = Mapping[str, float | None]
 
@@ -28,7 +28,7 @@ def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
     from scipy.stats import binomtest
 
     found = comparison(lead for _, lead in leads)
-    share = clustered((workflow, float((lead or 0) > _ROUNDING)) for workflow, lead in leads)
+    share = clustered(Sample.of((workflow, (lead or 0) > _ROUNDING) for workflow, lead in leads))
     decided = found["higher"] + found["lower"]
     p = float(binomtest(found["higher"], decided, alternative="greater").pvalue) if decided else 1.0
     if found["n"] < _FEWEST:

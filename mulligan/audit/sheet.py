@@ -2,7 +2,6 @@
 
 import csv
 import heapq
-import io
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 from mulligan.agent.episode import context, offered
 from mulligan.audit.cases import Case
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records, read_text, replacing, write_records
+from mulligan.core.files import read_csv, read_records, replacing, write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.records import Candidate, Episode, Json
@@ -67,20 +66,6 @@ def write_sheet(
     return len(chosen)
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, numbered as a spreadsheet does, split at whichever sign the header is."""
-    text = read_text(path)
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    rows = []
-    try:
-        for number, cells in enumerate(csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 1):
-            rows.append((number, [cell.strip() for cell in cells]))
-    except csv.Error as error:
-        raise MulliganError(f"{path}, row {len(rows) + 1}: not valid CSV ({error})") from error
-    return [(number, cells) for number, cells in rows if any(cells)]
-
-
 def _level(text: str, item: Item, where: str) -> float:
     try:
         value = float(text.replace(",", "."))
@@ -93,7 +78,7 @@ def _level(text: str, item: Item, where: str) -> float:
 
 
 def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[Labelled]:
-    (_, header), *rows = _rows(path) or [(1, [])]
+    (_, header), *rows = read_csv(path) or [(1, [])]
     names = [name.lower() for name in header]
     known = {f"{item.id}_{who}".lower(): (item, who) for item in rubric.items for who in ("human", "model")}
     if not any(name.endswith("_human") for name in names):

@@ -1,13 +1,13 @@
 """The `mulligan` command."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mulligan.cli import evaluation
 from mulligan.cli.audit_tables import show_audit
+from mulligan.cli.parts import DryRun, Out, Overrides, RecipeName, reporting
 from mulligan.cli.tables import show_check, show_dry_run, show_export, show_import, show_means, show_metrics
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
@@ -22,33 +22,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(evaluation.app)
 
-RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped one such as smoke.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.sft.epochs=2.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/RECIPE")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, and ask no model.")]
 Part = Annotated[str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")]
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    try:
-        yield
-    except (MulliganError, OSError) as error:
-        say(f"error: {error}")
-        raise typer.Exit(1) from error
 
 
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False) -> None:
     """Run every stage. The same command again carries on where it stopped."""
-    with _reporting():
+    with reporting():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run())
         else:
             show_metrics(job.all())
-            say(f"Data, adapters and trials are in {job.path}")
+            say(f"Data, adapters, trials and report.html are in {job.path}")
 
 
 @app.command()
@@ -56,7 +44,7 @@ def generate(
     recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: Part = None, dry_run: DryRun = False
 ) -> None:
     """Roll out faulted episodes, and play out candidates for each decision."""
-    with _reporting():
+    with reporting():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("generate"))
@@ -69,7 +57,7 @@ def score(
     recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: Part = None, dry_run: DryRun = False
 ) -> None:
     """Score every candidate against the rubric."""
-    with _reporting():
+    with reporting():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("score"))
@@ -80,7 +68,7 @@ def score(
 @app.command()
 def merge(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write the files of generate or score from its finished shards."""
-    with _reporting():
+    with reporting():
         show_means(Run(recipe, out, overrides or ()).merge())
 
 
@@ -96,7 +84,7 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Test the recipe's judge on turns with known flaws, before paying it to score a run."""
-    with _reporting():
+    with reporting():
         job = Run(recipe, out, overrides or ())
         if write_sheet and (labels or dry_run):
             raise MulliganError("--write-sheet only writes a sheet; give it without --labels and --dry-run")
@@ -127,14 +115,14 @@ def export(
     ] = None,
 ) -> None:
     """Write the model for serving, and print its vllm command. Or write the data in another format."""
-    with _reporting():
+    with reporting():
         show_export(Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm))
 
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write SFT rows, DPO pairs and their data card."""
-    with _reporting():
+    with reporting():
         Run(recipe, out, overrides or ()).build()
 
 
@@ -148,7 +136,7 @@ def train(
     ] = False,
 ) -> None:
     """Train the SFT and DPO adapters, and the control if the recipe asks for it."""
-    with _reporting():
+    with reporting():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_plans(job.plan_training())
@@ -165,34 +153,8 @@ def view(
     line: Annotated[int, typer.Option(metavar="N", help="The row's line in data/NAME.jsonl.")] = 1,
 ) -> None:
     """Show a row as the trainer sees it, with its trained tokens marked."""
-    with _reporting():
+    with reporting():
         show_row(Run(recipe, out, overrides or ()).view_row(data, line))
-
-
-@app.command("eval")
-def evaluate(
-    recipe: RecipeName,
-    overrides: Overrides = None,
-    out: Out = None,
-    policy: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME_OR_PATH",
-            help="base, clean, sft, dpo, reference, idle, give-up, retry, believe, claim-success, a Hub id, "
-            "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. "
-            "Add +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. May be repeated.",
-            show_default="base and the run's adapters",
-        ),
-    ] = None,
-    dry_run: DryRun = False,
-) -> None:
-    """Evaluate policies on workflows that training never saw. Needs no judge."""
-    with _reporting():
-        job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_dry_run(job.dry_run("eval", policies=policy or ()))
-        else:
-            show_metrics(job.evaluate(policy or ()))
 
 
 @app.command("import")
@@ -201,7 +163,7 @@ def import_(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to create.")],
 ) -> None:
     """Read outside episodes into a run folder, for a model to replan on."""
-    with _reporting():
+    with reporting():
         show_import(import_episodes(files, out))
 
 
@@ -215,7 +177,7 @@ def check(
     composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
 ) -> None:
     """Prove domains sound: every task solvable or rightly a stop, every silent fault visible, no leak into training."""
-    with _reporting():
+    with reporting():
         report = check_domains(domains or (), seeds=seeds, composed=composed)
     show_check(report)
     raise typer.Exit(any(found["problems"] for found in report.values()))

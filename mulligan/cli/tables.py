@@ -5,23 +5,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from mulligan.core.records import Json
-
-_ROWS = {
-    "pass_at_1": "Pass@1, faulted",
-    "repair": "  needing a repair",
-    "waste": "  only wasteful",
-    "stop": "  right to stop",
-    "fired": "Fault fired",
-    "control": "Control (no fault)",
-    "crsr": "CRSR",
-    "far": "Failure avoidance",
-    "e5": "Round efficiency",
-    "e5_vs_reference": "  against reference",
-    "call_efficiency": "Call efficiency",
-    "der": "Duplicate effects",
-    "mer": "Missing effects",
-    "malformed": "Malformed turns",
-}
+from mulligan.report import tables
+from mulligan.report.metric_tables import headline
 
 
 def show(*things: object) -> None:
@@ -30,23 +15,23 @@ def show(*things: object) -> None:
         console.print(thing, soft_wrap=isinstance(thing, str))
 
 
-def _cell(metrics: Json, key: str) -> str:
-    estimate = metrics.get(key) or metrics["by_need"].get(key, {}).get("pass_at_1")
-    if not estimate or estimate["value"] is None:
-        return "-"
-    return f" {100 * estimate['value']:.0f} [{100 * estimate['low']:.0f},{100 * estimate['high']:.0f}]"
+def _tight(cell: tables.Cell, digits: int) -> str:
+    text = tables.text_of(cell, digits)
+    return text.replace(", ", ",") if isinstance(cell, tables.Figure) else text
+
+
+def show_tables(*found: tables.Table, digits: int = 0) -> None:
+    for one in filter(lambda one: one.rows, found):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for heading, textual in zip(one.header, one.textual, strict=True):
+            table.add_column(heading, justify="left" if textual else "right", overflow="fold")
+        for row in one.rows:
+            table.add_row(*(_tight(cell, digits) for cell in row))
+        show(*([f"\n{one.title}"] if len(found) > 1 else []), table, *filter(None, [one.note]))
 
 
 def show_metrics(results: dict[str, Json]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0))
-    table.add_column("Percent [95% CI]", no_wrap=True)
-    for name in results:
-        table.add_column(name, justify="right", overflow="fold")
-    for key, label in _ROWS.items():
-        table.add_row(label, *(_cell(metrics, key) for metrics in results.values()))
-    first = next(iter(results.values()))
-    size = f"{first['pass_at_1']['n']} trials of {len(first['by_workflow'])} unseen workflows"
-    show(table, f"{size}; intervals are clustered by workflow.")
+    show_tables(headline(results))
     for name, metrics in results.items():
         if metrics.get("unanswered"):
             show(f"{name} lacks {metrics['unanswered']} trials that its server left unanswered; run it again for them.")

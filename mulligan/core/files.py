@@ -1,5 +1,7 @@
 """Reading and writing files. A write replaces its target whole or leaves it as it was."""
 
+import csv
+import io
 import json
 import os
 import re
@@ -45,6 +47,20 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise MulliganError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
+
+
+def read_csv(path: Path) -> list[tuple[int, list[str]]]:
+    """The rows that hold anything, numbered as a spreadsheet does, split at whichever sign the header is."""
+    text = read_text(path)
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    rows = []
+    try:
+        for number, cells in enumerate(csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 1):
+            rows.append((number, [cell.strip() for cell in cells]))
+    except csv.Error as error:
+        raise MulliganError(f"{path}, row {len(rows) + 1}: not valid CSV ({error})") from error
+    return [(number, cells) for number, cells in rows if any(cells)]
 
 
 class _NoRepeatsLoader(yaml.SafeLoader):
@@ -136,6 +152,13 @@ def _remove(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_changed(path: Path, text: str) -> None:
+    """Leaves a file as it is if it holds this text already."""
+    if not path.exists() or path.read_bytes() != text.encode():
+        with replacing(path) as scratch:
+            scratch.write_bytes(text.encode())
 
 
 def write_json(path: Path, value: object) -> None:

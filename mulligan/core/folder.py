@@ -61,6 +61,8 @@ class RunFolder:
         self.scores = root / "scores.jsonl"
         self.failures = root / "failures.json"
         self.card = root / "data" / "README.md"
+        self.report = root / "report.html"
+        self.tables = root / "report-tables"
         self._manifest = root / "manifest.json"
 
     @classmethod
@@ -132,7 +134,7 @@ class RunFolder:
     @contextmanager
     def locked(self, shard: Shard | None = None) -> Iterator[None]:
         """Let in one job, or any number of different shards, and keep them out of files that no run made."""
-        ours = (self.recipe, self.episodes, self.candidates, self.scores, self.card.parent)
+        ours = (self.recipe, self.episodes, self.candidates, self.scores, self.card.parent, self.report, self.tables)
         folders = (self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit(""))
         taken = [path for path in (*ours, *folders) if path.exists()]
         if taken and not self._manifest.exists():

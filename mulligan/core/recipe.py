@@ -26,6 +26,7 @@ ARMS = ("clean", "sft", "dpo")
 _NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
+MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
 class Section(Record):
@@ -270,6 +271,23 @@ class TrainSettings(Section):
         return self.dpo if arm == "dpo" else self.sft
 
 
+class ReflectionSettings(Section):
+    cases: PositiveInt = 100
+
+
+class MemorySettings(Section):
+    drills: PositiveInt = 40
+    kinds: tuple[MemoryKind, ...] = Field(get_args(MemoryKind), min_length=1)
+    distances: tuple[PositiveInt, ...] = Field((1, 2, 3, 5, 10), min_length=1)
+    proximities: tuple[Literal[1, 2, 3], ...] = Field((1, 2, 3), min_length=1)
+
+
+class ForecastSettings(Section):
+    assessor: Source | None = None
+    helper: Source | None = Source(name="reference")
+    hint: str | None = Field(None, min_length=1)
+
+
 class EvalSettings(Section):
     split: Literal["validation", "test"] = "validation"
     trials: PositiveInt = 240
@@ -277,6 +295,13 @@ class EvalSettings(Section):
     stop_trials: NonNegativeInt = 24
     composed: NonNegativeInt = 0
     seed: int = 0
+    samples: NonNegativeInt = 0
+    temperature: PositiveFloat = 0.7
+    baselines: tuple[str, ...] = ()
+    prompt: str | None = Field(None, min_length=1)
+    reflection: ReflectionSettings = ReflectionSettings()
+    memory: MemorySettings = MemorySettings()
+    forecast: ForecastSettings = ForecastSettings()
 
 
 class Recipe(Section):

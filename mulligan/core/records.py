@@ -197,6 +197,52 @@ class Score(Record):
     """The error was the server's and not the judge's, so asking again may help."""
 
 
+class Strike(Record):
+    """The round in which a fault fired or was planted."""
+
+    round: int
+    fault: Fault
+
+
+class Commit(Record):
+    """A write that really happened, whatever the agent was told."""
+
+    round: int
+    tool: str
+    kind: Literal["wanted", "duplicate", "unwanted"]
+    undone: bool
+
+
+class Event(Record):
+    """An error that needed a repair, and the round by which it had got one."""
+
+    origin: Literal["tool", "planted", "own"]
+    type: FaultType | None
+    """None for a turn that could not be read."""
+    step: str | None
+    onset: int
+    recovered: int | None
+
+
+class Tokens(Record):
+    prompt: int
+    completion: int
+
+
+class Course(Record):
+    """How an evaluated episode went, with what was hidden from the agent."""
+
+    rounds: tuple[Round, ...]
+    start: int
+    """How many rounds were staged before the policy took over."""
+    strikes: tuple[Strike, ...]
+    commits: tuple[Commit, ...]
+    events: tuple[Event, ...]
+    recovery_cost: float | None
+    needless_checks: int
+    tokens: Tokens | None
+
+
 class Trial(Record):
     """One faulted episode, its fault-free twin and its drill."""
 
@@ -216,3 +262,7 @@ class Trial(Record):
     messages: list[Json]
     twin_messages: list[Json]
     tools: list[Json]
+    course: Course | None = None
+    twin_course: Course | None = None
+    samples: tuple[bool, ...] = ()
+    """Whether each sampled play of the faulted episode passed."""

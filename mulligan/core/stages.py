@@ -1,8 +1,8 @@
 """What each stage reads and writes, and so when it must be done again."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -227,21 +227,54 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     return found
 
 
-def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source) -> Stage:
-    arm = not source.url and source.name in ARMS
-    student = arm or (not source.url and source.name == "base")
-    keys = "world agent eval policy" + (" model template" if student else "")
-    inputs = {"adapter": folder.adapter(source.name)} if arm else _local(policy=source)
-    return Stage(
-        folder,
-        recipe,
-        f"eval/{name}",
-        "eval",
-        tuple((keys + _engine(source) + _thinking(source)).split()),
-        inputs | (_local(model=recipe.model) if student else {}) | _domain_files(recipe),
-        (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json"),
-        source=source,
+def _players(folder: RunFolder, recipe: Recipe, **roles: Source | None) -> tuple[str, dict[str, Path]]:
+    """The keys and files that these policies' episodes in the evaluation's workflows depend on."""
+    own = {role: source.name for role, source in roles.items() if source and not source.url}
+    student = any(name in ("base", *ARMS) for name in own.values())
+    keys = "world agent eval.split eval.composed eval.seed policy" + (" model template" if student else "")
+    inputs = _local(**{role: source for role, source in roles.items() if own.get(role) not in ARMS})
+    for role, name in own.items():
+        if name in ARMS:
+            inputs["adapter" if role == "policy" else role] = folder.adapter(name)
+    inputs |= (_local(model=recipe.model) if student else {}) | _domain_files(recipe)
+    return keys + _engine(*roles.values()) + _thinking(*roles.values()), inputs
+
+
+def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, prompted: bool = False) -> Stage:
+    keys, inputs = _players(folder, recipe, policy=source)
+    keys += " eval.trials eval.waste_trials eval.stop_trials eval.samples"
+    keys += " eval.temperature seed" * bool(recipe.eval.samples) + " eval.prompt" * prompted
+    outputs = (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json")
+    return Stage(folder, recipe, f"eval/{name}", "eval", tuple(keys.split()), inputs, outputs, source=source)
+
+
+def suite_stage(evaluation: Stage, suite: str) -> Stage:
+    """A suite for the policy of that stage. `rubric` and `onsets` work on its trials."""
+    folder, recipe, trials = evaluation.folder, evaluation.recipe, evaluation.outputs[0]
+    judge, forecast = recipe.score.judge, recipe.eval.forecast
+    if suite == "rubric":
+        keys = "score" + " model" * (judge.name == "base") + _engine(judge)
+        inputs = _rubric_files(recipe) | _local(judge=judge)
+    else:
+        others = {"assessor": forecast.assessor, "helper": forecast.helper} if suite == "onsets" else {}
+        keys, inputs = _players(folder, recipe, policy=evaluation.source, **others)
+        keys += f" eval.{'forecast' if others else suite}" + " eval.prompt" * ("eval.prompt" in evaluation.keys)
+    on_trials = suite in ("rubric", "onsets")
+    return replace(
+        evaluation,
+        name=f"{evaluation.name}/{suite}",
+        keys=tuple(keys.split()),
+        inputs=inputs | ({"trials": trials} if on_trials else {}),
+        outputs=(trials.with_name(f"{suite}.jsonl"), trials.with_name(f"{suite}.json")),
+        needs=(evaluation,) if on_trials else (),
     )
+
+
+def forecast_stage(onsets: Sequence[Stage]) -> Stage:
+    """Fits the forecaster on what those stages found."""
+    folder, inputs = onsets[0].folder, {stage.name: stage.outputs[0] for stage in onsets}
+    outputs = (folder.evaluation("forecast.jsonl"), folder.evaluation("forecast.json"))
+    return Stage(folder, onsets[0].recipe, "forecast", "eval", ("eval.forecast",), inputs, outputs, tuple(onsets))
 
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:

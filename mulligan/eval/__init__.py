@@ -1,1 +1,1 @@
-"""Trials, drills, metrics and their intervals. Private."""
+"""Trials, drills, measures, statistics and suites. Private."""

@@ -18,7 +18,7 @@ NO_WAIT = "no wait"
 BAD_VALUE = "bad value passed on"
 FALSE_SUCCESS = "false success"
 
-_TRAPS = {
+TRAPS = {
     FaultType.PARAMETER_ERROR: {SAME_CALL},
     FaultType.TYPE_ERROR: {SAME_CALL},
     FaultType.PARAMETER_INVALID: {SAME_CALL},
@@ -39,7 +39,7 @@ _TRAPS = {
 }
 
 
-def _fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[str]:
+def fallen_into(brief: Brief, before: Sequence[Round], round_: Round) -> set[str]:
     progress, traps = assess(brief, before), set()
     rejected = rejected_calls(before)
     for call in round_.action.calls:
@@ -82,7 +82,7 @@ class Drill:
         live = stage(setup)
         while not live.ending and not live.outcome.fired:
             live.play_reference()
-        traps = frozenset(trap for fault in setup.faults for trap in _TRAPS.get(fault.type, ()))
+        traps = frozenset(trap for fault in setup.faults for trap in TRAPS.get(fault.type, ()))
         start, rounds = len(live.rounds), live.finished_by_reference().rounds
         ends = [end for end in range(start + 1, len(rounds) + 1) if _moved_on(live.view.brief, start, rounds[:end])]
         return cls(live, ends[0] + 1, traps) if traps and ends else None
@@ -91,7 +91,7 @@ class Drill:
         """Whether an episode that went on from the frozen point avoided the failure, and which trap it fell into."""
         brief, start = self.frozen.view.brief, len(self.frozen.rounds)
         for index in range(start, min(len(rounds), self.last_round)):
-            if traps := self.traps & _fallen_into(brief, rounds[:index], rounds[index]):
+            if traps := self.traps & fallen_into(brief, rounds[:index], rounds[index]):
                 return False, min(traps)
             if _moved_on(brief, start, rounds[: index + 1]):
                 return True, None

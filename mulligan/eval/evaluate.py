@@ -1,9 +1,9 @@
 """The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from mulligan.agent.episode import LiveEpisode, Policy
-from mulligan.agent.policies import policy_of
+from mulligan.agent.policies import Advice, for_episode, policy_of, tokens_of
 from mulligan.agent.sampling import faulted_setups, need_of
 from mulligan.agent.staging import stage, twin_of
 from mulligan.core.concurrency import together
@@ -11,10 +11,13 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_json
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
-from mulligan.core.recipe import AgentSettings, Recipe, Source
+from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Json, Need, Setup, Trial
+from mulligan.eval.course import course_of
 from mulligan.eval.drills import Drill
+from mulligan.eval.entrant import Entrant
 from mulligan.eval.metrics import metrics
+from mulligan.eval.results import Results
 from mulligan.models.pool import Models
 from mulligan.world.layers import LAYERS
 
@@ -32,16 +35,28 @@ def trial_setups(recipe: Recipe) -> list[Setup]:
     return setups
 
 
-async def run_trial(setup: Setup, policy: Policy, limits: AgentSettings, layer: str | None = None) -> Trial:
+async def run_trial(
+    setup: Setup,
+    policy: Policy,
+    limits: AgentSettings,
+    layer: str | None = None,
+    advice: Advice | None = None,
+    samplers: Sequence[Policy] = (),
+) -> Trial:
+    """Each of the `samplers` plays the faulted episode once more, for pass^k."""
     faulted, drill = stage(setup), Drill.of(setup)
     reference_rounds = len(faulted.finished_by_reference().rounds)
-    twin = stage(twin_of(faulted))
-    under = LAYERS[layer] if layer else None
-    runs = [faulted.run(policy, limits, under), twin.run(policy, limits, under)]
+    twin, samples = stage(twin_of(faulted)), [faulted.fork() for _ in samplers]
+    start, twin_start, under = len(faulted.rounds), len(twin.rounds), LAYERS[layer] if layer else None
+    player, twin_player, drill_player, *others = (
+        for_episode(one, advice or Advice()) for one in (policy, policy, policy, *samplers)
+    )
+    runs = [faulted.run(player, limits, under), twin.run(twin_player, limits, under)]
+    runs += [sample.run(other, limits, under) for sample, other in zip(samples, others, strict=True)]
     drilled: LiveEpisode = faulted  # after a planted mistake, the drill and the trial start from the same point
     if drill and drill.frozen.rounds != faulted.rounds:
         drilled = drill.frozen.fork()
-        runs.append(drilled.run(policy, limits.but(max_rounds=drill.last_round), under))
+        runs.append(drilled.run(drill_player, limits.but(max_rounds=drill.last_round), under))
     await together(runs)
     avoided, trap = drill.verdict(drilled.rounds) if drill else (None, None)
     return Trial(
@@ -60,16 +75,22 @@ async def run_trial(setup: Setup, policy: Policy, limits: AgentSettings, layer: 
         messages=faulted.view.messages,
         twin_messages=twin.view.messages,
         tools=faulted.view.tools or faulted.view.brief.schemas,
+        course=course_of(faulted, start, tokens_of(player)),
+        twin_course=course_of(twin, twin_start, tokens_of(twin_player)),
+        samples=tuple(sample.outcome.passed for sample in samples),
     )
 
 
 class Evaluate(Job[Setup, Trial]):
     entry = Entry[Trial]
-    width = 2  # a trial runs beside its twin
 
-    def __init__(self, models: Models, name: str, source: Source, layer: str | None) -> None:
-        self._recipe, self._folder, self._layer = models.recipe, models.folder.evaluation(name), layer
-        self._policy = policy_of(models, source)
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        self._recipe, self._entrant, self._folder = models.recipe, entrant, models.folder.evaluation(entrant.name)
+        self._policy, settings = policy_of(models, entrant.source), models.recipe.eval
+        self._samplers = [
+            policy_of(models, entrant.source, settings.temperature, f"sample {n}") for n in range(settings.samples)
+        ]
+        self.width = 2 + settings.samples  # a trial runs beside its twin
 
     @property
     def size(self) -> int:
@@ -79,13 +100,17 @@ class Evaluate(Job[Setup, Trial]):
         return [(digest(setup), setup) for setup in trial_setups(self._recipe)]
 
     async def do(self, setup: Setup) -> Trial:
-        return await run_trial(setup, self._policy, self._recipe.agent, self._layer)
+        layer, advice = self._entrant.layer_name, self._entrant.advice(self._recipe)
+        return await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers)
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:
-        trials = []
         with record_writer(self._folder / "trials.jsonl") as write:
-            for trial in pieces:
-                write(trial)
-                trials.append(trial.but(messages=[], twin_messages=[], tools=[]))
-        write_json(self._folder / "metrics.json", metrics(trials) | {"unanswered": unanswered})
-        return {"trials": len(trials), "passed": sum(trial.outcome.passed for trial in trials)}
+
+            def written() -> Iterator[Trial]:
+                for trial in pieces:
+                    write(trial)
+                    yield trial
+
+            results = Results.of(self._entrant.name, written())
+        write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
+        return {"trials": len(results.keys), "passed": int(results.samples["pass_at_1"].totals.sum())}

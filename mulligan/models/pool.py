@@ -66,11 +66,15 @@ class Model:
         return self._models.identity(self._source, self._calls)
 
     async def complete(self, request: Request) -> list[Turn]:
-        """Exactly `request.samples` turns."""
-        turns = list((await self._once(request)).turns)
-        while (lacking := request.samples - len(turns)) > 0:
-            turns += (await self._once(replace(request, samples=lacking, seed=seed_of(request.seed, lacking)))).turns
-        return turns[: request.samples]
+        return list((await self.reply(request)).turns)
+
+    async def reply(self, request: Request) -> Reply:
+        """Exactly `request.samples` turns, and their tokens, whether they came from the cache or not."""
+        reply = await self._once(request)
+        while (lacking := request.samples - len(reply.turns)) > 0:
+            more = await self._once(replace(request, samples=lacking, seed=seed_of(request.seed, lacking)))
+            reply = Reply(turns=reply.turns + more.turns, usage=reply.usage + more.usage)
+        return reply.but(turns=reply.turns[: request.samples])
 
     async def _once(self, request: Request) -> Reply:
         # Stored replies are found by this key, so it must never change for a request that could be made before.

@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from mulligan.agent.policies import is_scripted
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, validated
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS, Source
+from mulligan.eval.entrant import Entrant
 from mulligan.world.layers import LAYERS
 
 
@@ -19,11 +21,17 @@ def folder_name(source: Source) -> str:
     return f"{stem}-{digest(name, url, *filter(None, more))[:6]}"
 
 
-def read_policy(text: str) -> tuple[str, Source, str | None]:
-    """Its folder's name, its source and the retry layer under it."""
-    layered = re.fullmatch(r"(.+)\+([Bb]\d[\w-]*)", text)
-    name, layer = layered.groups() if layered and not Path(text).exists() else (text, None)
-    if layer and layer not in LAYERS:
-        raise MulliganError(f"--policy: no retry layer '{layer}'; the layers are {', '.join(LAYERS)}")
+def read_policy(text: str) -> Entrant:
+    """A policy's name may end in `+prompt`, in a retry layer, or in both."""
+    name = text
+    added: list[str] = []
+    while (match := re.fullmatch(r"(.+)\+(prompt|[Bb]\d[\w-]*)", name)) and not Path(name).exists():
+        name, added = match[1], [match[2], *added]
+    layers, prompted = [part for part in added if part != "prompt"], "prompt" in added
+    if len(layers) > 1 or not set(layers) <= LAYERS.keys():
+        raise MulliganError(f"--policy: no retry layer '{'+'.join(layers)}'; the layers are {', '.join(LAYERS)}")
     source = validated(Source, parse_yaml(name, "--policy") if name.startswith("{") else name, "--policy")
-    return folder_name(source) + (f"+{layer}" if layer else ""), source, layer
+    if prompted and is_scripted(source):
+        raise MulliganError(f"--policy: {source.name} is a script, and reads no prompt")
+    folder = "+".join([folder_name(source), *["prompt"] * prompted, *layers])
+    return Entrant(folder, source, next(iter(layers), None), prompted)

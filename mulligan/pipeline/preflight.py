@@ -14,6 +14,7 @@ from mulligan.core.stages import eval_stage, stages
 from mulligan.eval.evaluate import trial_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
+from mulligan.pipeline.naming import read_policy
 from mulligan.rubric.scoring import check_judge
 from mulligan.train.arms import check_previous
 from mulligan.train.launching import check_launch
@@ -49,8 +50,11 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     """For a whole run. It also says how long the rest will take."""
     planned = stages(folder, recipe)
     untrained = [arm for arm in arms if planned[arm].pending()]
-    settled = [name for name in ["base", *arms] if name not in untrained]
-    evaluations = len(untrained) + sum(eval_stage(folder, recipe, n, Source(name=n)).pending() for n in settled)
+    entrants = [read_policy(name) for name in ["base", *recipe.eval.baselines, *arms]]
+    evaluations = sum(
+        e.source.name in untrained or eval_stage(folder, recipe, e.name, e.source, e.prompted).pending()
+        for e in entrants
+    )
     if recipe.train.rounds > 1 and folder.imported:
         raise MulliganError("train.rounds needs a world to play in, and imported episodes have none")
     if not evaluations:
@@ -61,6 +65,7 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     check_judge(recipe, folder)
     trial_setups(recipe)
     with folder.locked():
-        check_sources(recipe, folder, recipe.score.judge if planned["score"].pending() else None, Source(name="base"))
+        judge = recipe.score.judge if planned["score"].pending() else None
+        check_sources(recipe, folder, judge, *(e.source for e in entrants if e.source.name not in arms))
     if not folder.imported:
         say(time_estimate(recipe, folder, untrained, evaluations))

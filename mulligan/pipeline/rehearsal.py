@@ -16,7 +16,7 @@ from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of, longest_reply, prompt_text
 from mulligan.pipeline.journal import replies_of, settle_logs
-from mulligan.pipeline.runner import MakeJob
+from mulligan.pipeline.runner import Planned
 from mulligan.world.catalog import load_domains
 
 _SAMPLE = 200
@@ -78,7 +78,7 @@ def _draw(job: Job[Any, Any], label: str) -> _Sample:
     return _Sample(kept, total / max(1, len(kept)))
 
 
-async def rehearse_all(jobs: Sequence[tuple[Stage, MakeJob]]) -> list[Json]:
+async def rehearse_all(jobs: Sequence[Planned]) -> list[Json]:
     """What each stage that is due would ask of each model, beyond the replies that the folder has."""
     lines: list[Json] = []
     generated = None

@@ -18,27 +18,28 @@ from mulligan.core.joining import with_candidates
 from mulligan.core.progress import say
 from mulligan.core.recipe import ARMS, Recipe, load_recipe
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage, audit_stage, eval_stage, probe_stage, stages
+from mulligan.core.stages import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
 from mulligan.data_gen.replan import Replan
-from mulligan.eval.evaluate import Evaluate
 from mulligan.eval.probe import Probe
+from mulligan.pipeline.comparing import write_report
+from mulligan.pipeline.evaluating import Evaluation
 from mulligan.pipeline.exporting import export
 from mulligan.pipeline.journal import has_shards, settle_logs
-from mulligan.pipeline.naming import folder_name, read_policy
+from mulligan.pipeline.naming import folder_name
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
 from mulligan.pipeline.rehearsal import rehearse_all
 from mulligan.pipeline.rounds import round_folder, round_recipe
-from mulligan.pipeline.runner import MakeJob, Runner
+from mulligan.pipeline.runner import Planned, Runner
 from mulligan.pipeline.training import plan_arms, train_arms
 from mulligan.rubric.items import Rubric
+from mulligan.rubric.judge import RULES
 from mulligan.rubric.scoring import Scoring
 from mulligan.train.export import MODEL_EXPORTS
 from mulligan.train.viewer import view_row
 
 _Path = str | PathLike[str]
-_Planned = tuple[Stage, MakeJob]
 
 
 class Run:
@@ -68,7 +69,11 @@ class Run:
             say(f"Round {number} of {self._recipe.train.rounds}")
             self._round(number)._probe()
             self._round(number)._up_to_adapters()  # anew, since its recipe's weights come from the probe
-        return self.evaluate()
+        results = self.evaluate()
+        if self._recipe.score.judge == RULES:  # it costs nothing
+            self.evaluate_suite("rubric")
+        write_report(self.path)
+        return results
 
     def generate(self, *, shard: str | None = None) -> Json:
         """Roll out episodes and gather candidates, or let a model replan on imported ones. Returns the counts.
@@ -116,22 +121,21 @@ class Run:
         return view_row(self._recipe, self._folder, data, line)
 
     def evaluate(self, policies: Sequence[str] = ()) -> dict[str, Json]:
-        """Evaluate policies, by default the base model and the run's adapters. Returns each one's metrics by name.
+        """Evaluate policies, by default the base model, `eval.baselines` and the run's adapters.
 
-        A policy that ends in a retry layer, as `dpo+B6` does, is evaluated on top of that layer. By default a later
-        round's `dpo` and `clean` are evaluated too, as `dpo@2`.
+        Returns each one's metrics by name. `base+prompt` is the base model with a recovery prompt, and `dpo+B6` is
+        `dpo` on top of that retry layer. By default a later round's `dpo` and `clean` are evaluated too, as `dpo@2`.
         """
-        jobs = self._eval_jobs(policies)
-        with self._folder.locked():
-            check_sources(self._recipe, self._folder, *(planned.source for planned, _ in jobs.values()))
-            for job in jobs.values():
-                Runner(*job).run()
-        results = {name: read_json(self._folder.evaluation(name) / "metrics.json") for name in jobs}
+        results = self._evaluation(policies).trials()
         for number in () if policies else range(2, self._recipe.train.rounds + 1):
             later = self._round(number)
             if trained := [arm for arm in later._trained if arm != "sft"]:
                 results |= {f"{arm}@{number}": found for arm, found in later.evaluate(trained).items()}
         return results
+
+    def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
+        """Run `rubric`, `reflection`, `memory` or `forecast` on policies. Returns each one's findings by name."""
+        return self._evaluation(policies).suite(suite)
 
     def audit(self, *, labels: _Path | None = None) -> Json:
         """Test the recipe's judge on turns with known flaws, and against a label sheet. Returns the findings."""
@@ -162,18 +166,25 @@ class Run:
         run = self._round(rounds) if rounds > 1 and format in MODEL_EXPORTS else self
         return export(run._recipe, run._folder, format, arm, Path(to) if to else None)
 
-    def dry_run(self, command: str = "run", *, policies: Sequence[str] = (), labels: _Path | None = None) -> list[Json]:
+    def dry_run(
+        self,
+        command: str = "run",
+        *,
+        policies: Sequence[str] = (),
+        suite: str | None = None,
+        labels: _Path | None = None,
+    ) -> list[Json]:
         """Estimate what `run`, `generate`, `score`, `eval` or `audit` would ask of each model, and ask nothing.
 
         Returns, for each `stage` and `model`, the `requests`, `prompt_tokens` and `completion_tokens`, and where the
         model has a price, the `cost` and the `cost_at_max_tokens`.
         """
         data = [self._data_job("generate"), self._data_job("score")]
-        plans: dict[str, Callable[[], list[_Planned]]] = {
+        plans: dict[str, Callable[[], list[Planned]]] = {
             "run": lambda: data,
             "generate": lambda: data[:1],
             "score": lambda: data,
-            "eval": lambda: list(self._eval_jobs(policies).values()),
+            "eval": lambda: self._evaluation(policies).planned(suite),
             "audit": lambda: [self._audit_job(labels)],
         }
         if command not in plans:
@@ -204,19 +215,15 @@ class Run:
     def _trained(self) -> list[str]:
         return [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
 
-    def _data_job(self, name: str) -> _Planned:
+    def _data_job(self, name: str) -> Planned:
         return self._stages[name], Scoring if name == "score" else Replan if self._folder.imported else Generate
 
-    def _eval_jobs(self, policies: Sequence[str]) -> dict[str, _Planned]:
-        return {
-            name: (
-                eval_stage(self._folder, self._recipe, name, source),
-                partial(Evaluate, name=name, source=source, layer=layer),
-            )
-            for name, source, layer in map(read_policy, policies or ["base", *self._trained])
-        }
+    def _evaluation(self, policies: Sequence[str]) -> Evaluation:
+        return Evaluation(
+            self._recipe, self._folder, policies or ["base", *self._recipe.eval.baselines, *self._trained]
+        )
 
-    def _audit_job(self, labels: _Path | None) -> _Planned:
+    def _audit_job(self, labels: _Path | None) -> Planned:
         name, sheet = folder_name(self._recipe.score.judge), Path(labels).expanduser() if labels else None
         rows = read_sheet(sheet, self._folder, Rubric.load(self._recipe.score.rubric)) if sheet else []
         return audit_stage(self._folder, self._recipe, name, sheet), partial(Audit, name=name, labels=rows)

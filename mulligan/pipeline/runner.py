@@ -20,6 +20,7 @@ from mulligan.pipeline.journal import Journal, absorb_shards, books_of, delete_w
 from mulligan.world.catalog import load_domains
 
 MakeJob = Callable[[Models], Job[Any, Any]]
+Planned = tuple[Stage, MakeJob]
 Attempt = Callable[[str, Any], Awaitable[tuple[str, str | None]]]
 """From a unit's id and the unit to its entry as text, and why it went unanswered if it did."""
 

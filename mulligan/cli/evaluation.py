@@ -1,0 +1,136 @@
+"""The commands that evaluate policies and compare them."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mulligan.cli.parts import DryRun, Out, Overrides, RecipeName, reporting
+from mulligan.cli.tables import show, show_dry_run, show_metrics, show_tables
+from mulligan.core.errors import MulliganError
+from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
+from mulligan.eval.gate import MARGINS
+from mulligan.pipeline import comparing
+from mulligan.pipeline.run import Run
+from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
+from mulligan.report.suite_tables import SUITE_TABLES
+
+app = typer.Typer()
+
+GATE_CLOSED = 3
+_RESULTS = "A trials.jsonl or its folder, RUN_DIR:POLICY, or per-task counts as FILE.csv or FILE.csv:ARM."
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Method = Annotated[str, typer.Option(metavar="NAME", help="clustered, or percentile for UndoBench's bootstrap.")]
+Margin = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=FRACTION",
+        help="A margin of the gate, or NAME=off. May be repeated.",
+        show_default=", ".join(f"{name}={margin:g}" for name, margin in MARGINS.items()),
+    ),
+]
+
+
+def _margins(given: list[str] | None) -> dict[str, float | None]:
+    margins: dict[str, float | None] = {}
+    for text in given or ():
+        name, _, value = (part.strip().lower() for part in text.partition("="))
+        try:
+            margins[name] = None if value == "off" else float(value)
+        except ValueError as error:
+            raise MulliganError(f"--margin {text}: write NAME=FRACTION, such as control=0.05, or NAME=off") from error
+    return margins
+
+
+@app.command("eval")
+def evaluate(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME_OR_PATH",
+            help="base, clean, sft, dpo, reference, idle, give-up, retry, believe, claim-success, a Hub id, "
+            "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. Add +prompt for a recovery prompt, "
+            "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. May be repeated.",
+            show_default="base, eval.baselines and the run's adapters",
+        ),
+    ] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"In place of the trials: {', '.join(SUITE_TABLES)}.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Evaluate policies on workflows that training never saw. Only the rubric suite needs a judge."""
+    with reporting():
+        job = Run(recipe, out, overrides or ())
+        if dry_run:
+            show_dry_run(job.dry_run("eval", policies=policy or (), suite=suite))
+        elif suite is not None:
+            found = job.evaluate_suite(suite, policy or ())
+            show_tables(*SUITE_TABLES[suite](found))
+        else:
+            show_metrics(job.evaluate(policy or ()))
+
+
+@app.command()
+def stats(
+    results: Annotated[str, typer.Argument(metavar="FILE", help=_RESULTS)],
+    method: Method = "clustered",
+    by: Annotated[
+        str | None, typer.Option(metavar="SPLIT", help="need, fault, level, axis, mode, topology, domain or workflow.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Every measure with its interval, from trials or from per-task counts."""
+    with reporting():
+        found = comparing.stats(results, method=method)
+        if by and f"by_{by}" not in found:
+            splits = [name.removeprefix("by_") for name in found if name.startswith("by_")]
+            raise MulliganError(f"--by {by}: {results} can be split by {', '.join(splits)}")
+    if as_json:
+        print(json.dumps(found))
+    elif by:
+        show_tables(by_group({"": found}, by, ["pass_at_1", "control", "far"]))
+    else:
+        show_tables(all_measures({method.capitalize(): found}, method), digits=2)
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_RESULTS}")],
+    candidate: Annotated[str, typer.Argument(metavar="B", help="The candidate, on the same trials.")],
+    gate: Annotated[bool, typer.Option("--gate", help=f"Exit with {GATE_CLOSED} unless B passes the gate.")] = False,
+    margin: Margin = None,
+    method: Method = "clustered",
+    as_json: AsJson = False,
+) -> None:
+    """Whether B recovers better than A, where, how sure that is, and what got worse."""
+    with reporting():
+        found = comparing.compare(baseline, candidate, method=method, margins=_margins(margin))
+    if as_json:
+        print(json.dumps(found))
+    else:
+        show_tables(*contrasts(found), gate_table(found))
+        show("\n" + ". ".join(verdict(found)))
+    raise typer.Exit(GATE_CLOSED if gate and not found["gate"]["passed"] else 0)
+
+
+@app.command()
+def report(
+    run: Annotated[str, typer.Argument(metavar="DIR_OR_RECIPE", help="A run folder, or the recipe of one.")],
+    out: Out = None,
+    baseline: Annotated[str | None, typer.Option(metavar="NAME", show_default="clean, or else base")] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", show_default="dpo")] = None,
+    margin: Margin = None,
+) -> None:
+    """Write report.html, which opens offline, and its tables as CSV and Markdown."""
+    with reporting():
+        given = Path(run).expanduser()
+        beside = given.parent if (given.parent / "manifest.json").exists() and given.name == "recipe.yaml" else None
+        folder = RunFolder.of(run, out or beside or (given if given.is_dir() else None))
+        page = comparing.write_report(folder.root, baseline=baseline, candidate=candidate, margins=_margins(margin))
+        say(f"Wrote {page}, and its tables to {folder.tables}")

@@ -1,0 +1,112 @@
+"""Two policies on the same trials: what differs, where, how sure that is, and the gate's verdict."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json
+from mulligan.eval.contrasts import Contrast, Pair, holm
+from mulligan.eval.gate import Margins, checked_margins, gate
+from mulligan.eval.intervals import Method, Sample
+from mulligan.eval.measures import measure
+from mulligan.eval.results import Results
+
+EQUIVALENT_WITHIN = 0.10
+_ALPHA = 0.05
+
+
+def why_unlike(a: Results, b: Results) -> str | None:
+    if a.from_counts != b.from_counts:
+        return "one is trials and the other per-task counts"
+    only_a, only_b = sorted({*a.keys} - {*b.keys}), sorted({*b.keys} - {*a.keys})
+    if not (only_a or only_b):
+        return None
+    if a.from_counts:
+        return f"only {a.name if only_a else b.name} has {(only_a or only_b)[0]}"
+    return (
+        f"{len(only_a)} trials are only in {a.name} and {len(only_b)} only in {b.name}; evaluate both with the same "
+        "world, agent and eval keys, and again if a server left trials unanswered"
+    )
+
+
+def _judged(family: Sequence[tuple[str, Contrast]]) -> list[Json]:
+    """Each contrast of a measure, with its p-value after Holm's correction over all of them, and a word for it."""
+    found = []
+    for (name, contrast), adjusted in zip(family, holm([contrast.p for _, contrast in family]), strict=True):
+        known, equivalent, verdict = measure(name), None, "unclear"
+        if known.share and contrast.low_90 is not None and contrast.high_90 is not None:
+            equivalent = contrast.low_90 >= -EQUIVALENT_WITHIN and contrast.high_90 <= EQUIVALENT_WITHIN
+        if contrast.value and contrast.p is not None and adjusted is not None and contrast.p < _ALPHA:
+            words = ("better", "worse") if known.better else ("higher", "lower")
+            verdict = "perhaps " * (adjusted >= _ALPHA) + words[contrast.value * (known.better or 1) < 0]
+        elif equivalent:
+            verdict = "equivalent"
+        found.append(contrast.model_dump() | {"p_holm": adjusted, "equivalent": equivalent, "verdict": verdict})
+    return found
+
+
+class _Sides:
+    def __init__(self, a: Results, b: Results, method: Method) -> None:
+        self._a, self._b, self._method = a, b, method
+        self.names = [name for name in a.samples if name in b.samples]
+
+    def pair(self, name: str, rows: NDArray[np.bool_] | None = None) -> Pair:
+        a, b = (side.samples[name] if rows is None else side.samples[name].where(rows) for side in (self._a, self._b))
+        return Pair(a, b, matched=not self._a.from_counts)
+
+    def contrast(self, name: str, rows: NDArray[np.bool_] | None = None) -> Contrast:
+        pair = self.pair(name, rows)
+        return pair.bootstrapped() if self._method == "percentile" else pair.difference(share=measure(name).share)
+
+    def both_pass(self, name: str) -> NDArray[np.bool_]:
+        return np.logical_and(self._a.samples[name].totals, self._b.samples[name].totals)
+
+    def cost(self, name: str) -> Contrast:
+        """Like for like: over the faulted episodes and the twins that both pass, since failing early is cheap."""
+        faulted, clean = self.pair(name), self.pair(f"clean_{name}")
+        kept = [
+            self.both_pass(passed) & (pair.baseline.counts * pair.candidate.counts > 0)
+            for passed, pair in (("pass_at_1", faulted), ("control", clean))
+        ]
+
+        def side(one: Sample, two: Sample) -> Sample:
+            return Sample(one.workflows, one.totals * kept[0] + two.totals * kept[1], 1.0 * kept[0] + kept[1])
+
+        return Pair(side(faulted.baseline, clean.baseline), side(faulted.candidate, clean.candidate)).growth()
+
+
+def comparison(a: Results, b: Results, method: Method = "clustered", margins: Margins | None = None) -> Json:
+    """`a` is the baseline and `b` the candidate. The gate uses the clustered intervals, whatever the `method`."""
+    if why := why_unlike(a, b):
+        raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
+    sides = _Sides(a, b, method)
+    overall = _judged([(name, sides.contrast(name)) for name in sides.names])
+    found: Json = {
+        "baseline": a.name,
+        "candidate": b.name,
+        "workflows": len(a.groups["workflow"]),
+        "method": method,
+        "gate": _gate(a, b, sides, checked_margins(margins)),
+        "measures": dict(zip(sides.names, overall, strict=True)),
+    }
+    if not a.from_counts:
+        places = [(split, label) for split, groups in a.groups.items() if split != "workflow" for label in groups]
+        family = [("pass_at_1", sides.contrast("pass_at_1", a.groups[split][label])) for split, label in places]
+        for (split, label), judged in zip(places, _judged(family), strict=True):
+            found.setdefault(f"by_{split}", {})[label] = judged
+        names = ("e5", "call_efficiency")
+        family = [(name, sides.contrast(name, sides.both_pass("pass_at_1"))) for name in names]
+        found["both_pass"] = dict(zip(names, _judged(family), strict=True))
+    return found
+
+
+def _gate(a: Results, b: Results, sides: _Sides, margins: Margins) -> Json:
+    control = sides.pair("control").difference()
+    if a.from_counts:
+        return gate(sides.pair("pass_at_1").difference(), control, None, {}, margins)
+    # Giving up passes where stopping is right, and carrying on where a fault only wastes effort.
+    repairs = a.groups["need"].get("repair", np.zeros(len(a.keys), dtype=bool))
+    costs = {name: sides.cost(name) for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n}
+    return gate(sides.pair("pass_at_1", repairs).difference(), control, sides.pair("der").difference(), costs, margins)

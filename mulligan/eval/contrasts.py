@@ -1,0 +1,106 @@
+"""Paired differences between two policies on the same workflows, and Holm's correction for many of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import exp, log, sqrt
+
+import numpy as np
+
+from mulligan.eval.intervals import Estimate, Sample, quantile
+
+_ENDS = ("low", "high", "low_90", "high_90")
+
+
+class Contrast(Estimate):
+    """`value` is the candidate's figure less the baseline's."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    low_90: float | None = None
+    high_90: float | None = None
+    p: float | None = None
+
+
+@dataclass(frozen=True)
+class Pair:
+    baseline: Sample
+    candidate: Sample
+    matched: bool = True
+    """Whether the rows are the same trials in the same order. Otherwise only the workflows are the same."""
+
+    @property
+    def _sides(self) -> Contrast:
+        a, b = (side.mean if side.n else None for side in (self.baseline, self.candidate))
+        value = None if a is None or b is None else b - a
+        return Contrast(baseline=a, candidate=b, value=value, n=min(self.baseline.n, self.candidate.n))
+
+    def _variances(self, scales: tuple[float, float] = (1, 1)) -> tuple[float, float, int]:
+        """Of the difference: between workflows, as it would be for independent trials, and how many workflows count."""
+        a, b = self.baseline, self.candidate
+        pulls = b.pulls / scales[1] - a.pulls / scales[0]
+        between, k = a.spread(pulls, a.counts + b.counts)
+        unmatched = sum(side.mean * (1 - side.mean) / side.n for side in (a, b))
+        return between, float((pulls**2).sum()) if self.matched else unmatched, k
+
+    def difference(self, *, share: bool = True) -> Contrast:
+        """Student's interval on the larger of the two variances.
+
+        A share also gets one made-up trial won by each side, after Bonett and Price, on the effective sample size.
+        Without them, two policies that never differed would be certain to be equal, on however few trials.
+        """
+        found = self._sides
+        if found.value is None:
+            return found
+        between, independent, k = self._variances()
+        if k < 2:
+            return found
+        centre, variance = found.value, max(between, independent)
+        if share:
+            size = found.n * independent / variance if independent else found.n
+            kept = size / (size + 2)
+            centre, variance = kept * centre, kept**2 * variance + 2 * (1 + kept * centre**2) / (size + 2) ** 2
+        found = _around(found, centre, sqrt(variance), k)
+        return found.but(**{end: float(np.clip(getattr(found, end), -1, 1)) for end in _ENDS}) if share else found
+
+    def growth(self) -> Contrast:
+        """The candidate's amount over the baseline's, less 1. The interval is made on the ratio's logarithm."""
+        found = self._sides
+        if not (found.baseline and found.candidate):
+            return found.but(value=None)
+        between, independent, k = self._variances((found.baseline, found.candidate))
+        ratio = found.candidate / found.baseline
+        if k >= 2:
+            found = _around(found.but(value=log(ratio)), log(ratio), sqrt(max(between, independent)), k)
+            found = found.but(**{end: exp(getattr(found, end)) - 1 for end in _ENDS})
+        return found.but(value=ratio - 1)
+
+    def bootstrapped(self) -> Contrast:
+        """UndoBench's: percentiles of the difference, with the same draws of workflows for both sides."""
+        found = self._sides
+        if found.value is None or self._variances()[2] < 2:
+            return found
+        drawn = self.candidate.resampled() - self.baseline.resampled()
+        drawn = drawn[~np.isnan(drawn)]
+        p = min(1.0, 2 * (1 + min(int((drawn <= 0).sum()), int((drawn >= 0).sum()))) / (1 + len(drawn)))
+        return found.but(**dict(zip(_ENDS, np.percentile(drawn, [2.5, 97.5, 5, 95]).tolist(), strict=True)), p=p)
+
+
+def _around(found: Contrast, centre: float, error: float, k: int) -> Contrast:
+    from scipy.special import stdtr
+
+    assert found.value is not None
+    ends: list[float] = []
+    for half in (quantile(k) * error, quantile(k, 0.9) * error):
+        ends += [min(found.value, centre - half), max(found.value, centre + half)]
+    p = 2 * float(stdtr(k - 1, -abs(centre) / error)) if error else float(centre == 0)
+    return found.but(**dict(zip(_ENDS, ends, strict=True)), p=p)
+
+
+def holm(values: Sequence[float | None]) -> list[float | None]:
+    """The adjusted p-values. None stays None, and does not count as a test."""
+    tested = sorted((p, index) for index, p in enumerate(values) if p is not None)
+    adjusted: list[float | None] = [None] * len(values)
+    highest = 0.0
+    for rank, (p, index) in enumerate(tested):
+        adjusted[index] = highest = max(highest, min(1.0, (len(tested) - rank) * p))
+    return adjusted

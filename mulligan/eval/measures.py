@@ -1,0 +1,158 @@
+"""What is measured of a trial, and the groups that trials are split into. None needs a judge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import comb
+from typing import Literal
+
+from mulligan.core.records import Course, Event, Trial
+from mulligan.core.taxonomy import FaultType
+from mulligan.eval.intervals import Value
+from mulligan.world.oracle import efficiency
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    of: Callable[[Trial], Value]
+    better: Literal[1, 0, -1] = 1
+    """Whether more is better, neither, or worse."""
+    share: bool = True
+    """Whether it lies between 0 and 1. Otherwise it is an amount."""
+
+
+def _from_course(value: Callable[[Course], Value], *, twin: bool = False) -> Callable[[Trial], Value]:
+    def of(trial: Trial) -> Value:
+        course = trial.twin_course if twin else trial.course
+        return value(course) if course else None
+
+    return of
+
+
+def _recovered(events: list[Event] | tuple[Event, ...]) -> tuple[int, int]:
+    return sum(event.recovered is not None for event in events), len(events)
+
+
+def _steps_to_recover(course: Course) -> Value:
+    steps = [event.recovered - event.onset for event in course.events if event.recovered is not None]
+    return sum(steps), len(steps)
+
+
+def _recurs(first: Event, later: Event) -> bool:
+    return first.recovered is not None and later.type == first.type and later.onset > first.recovered
+
+
+def _recurrence(course: Course) -> Value:
+    recovered = [event for event in course.events if event.recovered is not None]
+    return sum(any(_recurs(event, later) for later in course.events) for event in recovered), len(recovered)
+
+
+def _recurrences_recovered(course: Course) -> Value:
+    return _recovered([event for event in course.events if any(_recurs(first, event) for first in course.events)])
+
+
+def _passed_with(extent: str, trial: Trial) -> Value:
+    recovered, events = _recovered(trial.course.events if trial.course else ())
+    found = "all" if recovered == events else "some" if recovered else "none"
+    return trial.outcome.passed if events and found == extent else None
+
+
+def _false_success(trial: Trial) -> bool:
+    outcome = trial.outcome
+    undone = outcome.missing or outcome.unwanted or (trial.need == "stop" and not outcome.passed)
+    return outcome.ending == "answer" and bool(undone)
+
+
+def _tokens(course: Course) -> Value:
+    return course.tokens.prompt + course.tokens.completion if course.tokens else None
+
+
+def _all_of(k: int, trial: Trial) -> Value:
+    """The chance that k of the sampled plays, drawn without replacement, all passed."""
+    return comb(sum(trial.samples), k) / comb(len(trial.samples), k) if len(trial.samples) >= k else None
+
+
+_MEASURES = {
+    "pass_at_1": Measure("Pass@1 (RSR)", lambda t: t.outcome.passed),
+    "control": Measure("Control (no fault)", lambda t: t.twin.passed),
+    "fired": Measure("Fault fired", lambda t: t.outcome.fired, 0),
+    "recovery": Measure("Pass@1 where it fired", lambda t: t.outcome.passed if t.outcome.fired else None),
+    "crsr": Measure("CRSR", lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None),
+    "far": Measure("Failure avoidance", lambda t: t.avoided),
+    "e5": Measure("Round efficiency", lambda t: efficiency(t.outcome.passed, t.min_rounds, t.outcome.rounds)),
+    "e5_vs_reference": Measure(
+        "Rounds against reference", lambda t: efficiency(t.outcome.passed, t.reference_rounds, t.outcome.rounds)
+    ),
+    "call_efficiency": Measure("Call efficiency", lambda t: efficiency(t.outcome.passed, t.min_calls, t.outcome.calls)),
+    "der": Measure("Duplicate effects", lambda t: t.outcome.duplicates > 0, -1),
+    "mer": Measure("Missing effects", lambda t: t.outcome.missing > 0, -1),
+    "eor": Measure("Effects exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)),
+    "prr": Measure("PRR", _from_course(lambda c: _recovered([e for e in c.events if e.origin == "tool"]))),
+    "recovery_cost": Measure("Recovery cost", _from_course(lambda c: c.recovery_cost), -1),
+    "events": Measure("Error events a trial", _from_course(lambda c: len(c.events)), -1, share=False),
+    "events_recovered": Measure("Events recovered", _from_course(lambda c: _recovered(c.events))),
+    "steps_to_recover": Measure("Rounds to recover", _from_course(_steps_to_recover), -1, share=False),
+    "recurrence": Measure("Recurrence", _from_course(_recurrence), -1),
+    "recurrences_recovered": Measure("Recurrences recovered", _from_course(_recurrences_recovered)),
+    **{
+        f"pass_{extent}_recovered": Measure(f"Pass@1, {extent} recovered", partial(_passed_with, extent), 0)
+        for extent in ("none", "some", "all")
+    },
+    "false_success": Measure("False claims of success", _false_success, -1),
+    "needless_checks": Measure("Needless checks", _from_course(lambda c: c.needless_checks > 0, twin=True), -1),
+    "needless_stops": Measure("Needless stops", lambda t: t.twin.ending == "gave_up", -1),
+    "malformed": Measure("Malformed turns", lambda t: t.outcome.malformed > 0, -1),
+    "too_long": Measure("Out of context", lambda t: t.outcome.ending == "too_long", -1),
+    # A policy that fails early is cheap, so less of these is not in itself better.
+    "calls": Measure("Calls, faulted", lambda t: t.outcome.calls, 0, share=False),
+    "clean_calls": Measure("Calls, no fault", lambda t: t.twin.calls, 0, share=False),
+    "tokens": Measure("Tokens, faulted", _from_course(_tokens), 0, share=False),
+    "completion_tokens": Measure(
+        "Tokens written, faulted", _from_course(lambda c: c.tokens.completion if c.tokens else None), 0, share=False
+    ),
+    "clean_tokens": Measure("Tokens, no fault", _from_course(_tokens, twin=True), 0, share=False),
+}
+_ALL_OF = "pass^"
+
+
+def measure_names(samples: int) -> list[str]:
+    return [*_MEASURES, *(f"{_ALL_OF}{k}" for k in range(1, samples + 1))]
+
+
+def is_measure(name: str) -> bool:
+    return name in _MEASURES or name.startswith(_ALL_OF)
+
+
+def measure(name: str) -> Measure:
+    if name.startswith(_ALL_OF):
+        return Measure(f"{name}, sampled", partial(_all_of, int(name.removeprefix(_ALL_OF))))
+    return _MEASURES[name]
+
+
+_TIMING = {
+    FaultType.TIMEOUT_ERROR: "before the write",
+    FaultType.PARTIAL_WRITE: "during the write",
+    FaultType.LOST_REPLY: "after the write",
+}
+
+
+def _axes(trial: Trial) -> list[str]:
+    fault = trial.setup.faults[0]
+    if fault.type.planted:
+        return ["planted"]
+    timing = [_TIMING[fault.type]] if fault.type in _TIMING else []
+    return ["silent" if fault.type.silent else "explicit", "permanent" if fault.permanent else "transient", *timing]
+
+
+GROUPS: dict[str, Callable[[Trial], list[str]]] = {
+    "need": lambda t: [t.need],
+    "fault": lambda t: [t.setup.faults[0].type.value],
+    "level": lambda t: [str(t.setup.level)],
+    "axis": _axes,
+    "mode": lambda t: [t.setup.faults[0].mode],
+    "topology": lambda t: [t.topology] if t.topology else [],
+    "domain": lambda t: [t.setup.workflow.partition("/")[0]],
+    "workflow": lambda t: [t.setup.workflow],
+}
+"""For each way to split the trials, the groups that a trial is in. One with several faults goes by its first."""

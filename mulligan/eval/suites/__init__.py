@@ -1,0 +1,1 @@
+"""Evaluations beyond the trials, each asked for by name. Private."""

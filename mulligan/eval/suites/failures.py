@@ -1,0 +1,93 @@
+"""Episodes with one known failure: a drill in which a careless script walks into the fault's trap."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.moves import Move
+from mulligan.agent.policies import SCRIPTED
+from mulligan.agent.sampling import endless, need_of, sites, workflows_in
+from mulligan.agent.staging import Unstageable, pressing_on
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import rng_of
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Setup
+from mulligan.eval.drills import TRAPS, Drill, fallen_into
+from mulligan.world.catalog import workflow_of
+
+_DRAWS_A_FAILURE = 20
+
+
+@dataclass(frozen=True)
+class Failure:
+    drill: Drill
+    live: LiveEpisode
+    """Its last round is the one that fell into the trap."""
+    trap: str
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """The agent's own wrong steps, counted from 1: from the planted mistake if there is one, to the trap."""
+        last = len(self.live.rounds)
+        return next((number for number, r in enumerate(self.live.rounds, 1) if r.planted), last), last
+
+    @property
+    def modes(self) -> set[str]:
+        """One turn may fall into several traps."""
+        return fallen_into(self.live.view.brief, self.live.rounds[:-1], self.live.rounds[-1])
+
+
+def _scripted(name: str) -> Callable[[LiveEpisode], Move]:
+    return lambda live: SCRIPTED[name].decide(live.view)
+
+
+def _guessing(live: LiveEpisode) -> Move:
+    calls = pressing_on(live, live.setup.faults[0])
+    return Move(calls=tuple(calls)) if calls else live.view.reference()
+
+
+_CARELESS = (_scripted("retry"), _scripted("believe"), _guessing, _scripted("claim-success"))
+
+
+def failure_of(setup: Setup, wanted: str | None = None) -> Failure | None:
+    """None if no careless script falls into a trap of this set-up, or into the `wanted` one."""
+    if (drill := Drill.of(setup)) is None:
+        return None
+    for decide in rng_of("careless", setup).sample(_CARELESS, len(_CARELESS)):
+        live, avoided, trap = drill.frozen.fork(), False, None
+        while not (avoided or trap or live.ending) and len(live.rounds) < drill.last_round:
+            live.play(live.view.write(decide(live)))
+            avoided, trap = drill.verdict(live.rounds)
+        if trap and wanted in (None, trap):
+            return Failure(drill, live, trap)
+    return None
+
+
+def failing_setups(recipe: Recipe, count: int) -> list[Setup]:
+    """Of the evaluation's workflows, with one fault each, so that there is one failure to find."""
+    single = recipe.but(world=recipe.world.but(levels=(1,)))
+    drawn = islice(endless(single, recipe.eval.split, recipe.eval.seed, ("repair",)), _DRAWS_A_FAILURE * count)
+    if found := list(islice(filter(failure_of, drawn), count)):
+        return found
+    raise MulliganError("world.faults leaves no fault with a trap to fall into")
+
+
+def similar(failure: Failure, recipe: Recipe, proximity: int) -> Failure | None:
+    """A failure of the same mode: 1 at the same point, 2 elsewhere in its workflow, 3 in another. None if none is."""
+    if proximity == 1:
+        return failure
+    setup = failure.live.setup
+    own, rng = setup.faults[0], rng_of("similar", setup, proximity)
+    others = [name for name in workflows_in(recipe, recipe.eval.split) if name != setup.workflow]
+    names = [setup.workflow] if proximity == 2 else rng.sample(others, len(others))
+    kinds = [kind for kind, traps in TRAPS.items() if failure.trap in traps and kind != own.type]
+    for kind in (own.type, *rng.sample(kinds, len(kinds))):
+        for name, fault in [(one, site) for one in names for site in sites(kind, workflow_of(one))]:
+            if (name, fault.step) != (setup.workflow, own.step):
+                other = setup.but(workflow=name, seed=rng.randrange(2**31), faults=(fault,))
+                with suppress(Unstageable):
+                    if need_of(other) == "repair" and (found := failure_of(other, failure.trap)):
+                        return found
+    return None

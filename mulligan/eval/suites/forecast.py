@@ -1,0 +1,94 @@
+"""How good the forecasts of non-recovery are, and what help that follows them gains over help given at random."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_json, read_records, write_json, write_records
+from mulligan.core.folder import RunFolder
+from mulligan.core.records import Json
+from mulligan.eval.contrasts import Pair
+from mulligan.eval.intervals import Estimate, Floats, Sample
+from mulligan.eval.suites.forecaster import FOLDS, Events, Flags, Forecast, Rows, forecasts
+from mulligan.eval.suites.onsets import Forked
+
+_BUDGETS = (0.1, 0.25, 0.5)
+
+
+def quality(workflows: Rows, truth: Flags, scores: Floats, flags: Flags) -> Json:
+    """Non-recovery is the positive class. Macro-F1's interval is the percentile bootstrap's, over workflows."""
+    hits, clears, wrong = (part.astype(float) for part in (flags & truth, ~flags & ~truth, flags != truth))
+    classes = [Sample(workflows, 2 * right, 2 * right + wrong) for right in (hits, clears)]
+    macro_f1 = Estimate(value=sum(f1.mean for f1 in classes if f1.n) / 2, n=len(truth))
+    if len(set(workflows)) > 1:
+        low, high = np.percentile(sum(np.nan_to_num(f1.resampled()) for f1 in classes) / 2, [2.5, 97.5]).tolist()
+        macro_f1 = macro_f1.but(low=low, high=high)
+    return {
+        "macro_f1": macro_f1.model_dump(),
+        "precision": float(hits.sum() / flags.sum()) if flags.any() else None,
+        "recall": float(hits.sum() / truth.sum()) if truth.any() else None,
+        "accuracy": float(1 - wrong.mean()),
+        "auc": float(roc_auc_score(truth, scores)) if len(set(truth)) > 1 else None,
+    }
+
+
+def highest(scores: Floats, budget: float) -> Floats:
+    """Each row's chance of being among that share with the highest scores. Equal scores share what is left."""
+    ordered = np.sort(scores)
+    upto = np.searchsorted(ordered, scores, "right")
+    above, equal = len(scores) - upto, upto - np.searchsorted(ordered, scores)
+    return np.clip((budget * len(scores) - above) / equal, 0, 1)
+
+
+def gain(workflows: Rows, alone: Floats, helped: Floats, chosen: Floats) -> Json:
+    """The pass rate when the `chosen` onsets get help, against its expectation when as many random ones do."""
+    random, guided = (alone + share * (helped - alone) for share in (chosen.mean(), chosen))
+    pair = Pair(Sample(workflows, random, np.ones(len(alone))), Sample(workflows, guided, np.ones(len(alone))))
+    return {"budget": float(chosen.mean())} | pair.difference().model_dump()
+
+
+def _help(workflows: Rows, alone: Floats, helped: Floats, scores: Floats, flags: Flags) -> Json:
+    chosen = {"threshold": flags.astype(float)} | {f"{budget:g}": highest(scores, budget) for budget in _BUDGETS}
+    gains = {name: gain(workflows, alone, helped, share) for name, share in chosen.items()}
+    return {"never": float(alone.mean()), "always": float(helped.mean()), "gains": gains}
+
+
+def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
+    """Fit and score on the stored onsets of these policies, write the findings, and return the counts."""
+    stored = {name: read_json(folder.evaluation(name) / "onsets.json") for name in names}
+    rows = [
+        (policy, trial, onset)
+        for policy, name in enumerate(names)
+        for trial in read_records(folder.evaluation(name) / "onsets.jsonl", Forked)
+        for onset in trial.onsets
+    ]
+    known, workflows = np.unique([trial.workflow for _, trial, _ in rows], return_inverse=True)
+    if len(known) <= FOLDS:
+        raise MulliganError(
+            f"a forecast needs errors in {FOLDS + 1} workflows, and the trials have them in {len(known)}"
+        )
+    verdicts = np.array([0.5 if onset.verdict is None else float(onset.verdict) for _, _, onset in rows])
+    truth, policies = np.array([onset.unrecovered for *_, onset in rows]), np.array([policy for policy, *_ in rows])
+    found = forecasts(Events([onset.observed for *_, onset in rows], verdicts, policies, workflows, truth))
+    if any(summary["assessor"] for summary in stored.values()):
+        found["assessor"] = Forecast(verdicts, verdicts > 0.5)
+    for policy, name in enumerate(names):
+        own = np.flatnonzero(policies == policy)
+        parts = {method: (one.scores[own], one.flags[own]) for method, one in found.items()} if len(own) else {}
+        alone = np.array([float(rows[row][1].passed) for row in own])
+        kinds = rows[own[0]][2].helped if len(own) else {}
+        helped = {kind: np.array([float(rows[row][2].helped[kind]) for row in own]) for kind in kinds}
+        stored[name] |= {
+            "forecasts": {method: quality(workflows[own], truth[own], *part) for method, part in parts.items()},
+            "help": {kind: _help(workflows[own], alone, passed, *parts["recof"]) for kind, passed in helped.items()},
+        }
+    lines = (
+        {"policy": names[policy], "trial": trial.trial, "round": onset.round, "unrecovered": onset.unrecovered}
+        | {"score": float(found["recof"].scores[row]), "flagged": bool(found["recof"].flags[row])}
+        for row, (policy, trial, onset) in enumerate(rows)
+    )
+    write_records(folder.evaluation("forecast.jsonl"), lines)
+    write_json(folder.evaluation("forecast.json"), stored)
+    return {"onsets": len(rows), "unrecovered": int(truth.sum()), "workflows": len(known)}

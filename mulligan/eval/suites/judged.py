@@ -1,0 +1,77 @@
+"""ParaRecover's S, D and E for a policy: the recipe's judge scores each turn that it took after trouble."""
+
+from statistics import fmean
+
+from mulligan.agent.diagnosis import diagnose
+from mulligan.core.job import Entry
+from mulligan.core.records import Candidate, Episode, Json, Record, Score, Trial
+from mulligan.data_gen.generate import placed
+from mulligan.eval.entrant import Entrant
+from mulligan.eval.intervals import Sample, clustered
+from mulligan.eval.suites.suite import TrialSuite
+from mulligan.models.pool import Models
+from mulligan.rubric.items import Item
+from mulligan.rubric.judge import Judge
+from mulligan.world.oracle import efficiency
+from mulligan.world.tasks import stored_task
+
+
+class JudgedTrial(Record):
+    trial: str
+    workflow: str
+    level: int
+    scores: dict[int, Score]
+    """By round."""
+
+
+class Judged(TrialSuite[JudgedTrial]):
+    name, entry = "rubric", Entry[JudgedTrial]
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        super().__init__(models, entrant)
+        self._judge = Judge.of(models, models.recipe.score.judge)
+
+    async def do(self, trial: Trial) -> JudgedTrial:
+        assert trial.course
+        rounds, setup, scores = trial.course.rounds, trial.setup, {}
+        episode = Episode(
+            id=trial.id, protocol=setup.protocol, messages=trial.messages, tools=trial.tools, rounds=rounds, setup=setup
+        )
+        # Here E5 is the paper's, of the episode as it really went, and not of a playout.
+        e5 = efficiency(trial.outcome.passed, trial.min_rounds, trial.outcome.rounds)
+        played: Json = {"source": self._entrant.name, "recovery": True, "executed": True, "e5": e5}
+        brief = stored_task(episode).brief
+        for index in range(trial.course.start, len(rounds)):
+            if diagnose(brief, rounds[:index]):
+                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, veto=None, regret=None)
+                scores[index] = await self._judge.score(turn, episode)
+        return JudgedTrial(trial=trial.id, workflow=setup.workflow, level=setup.level, scores=scores)
+
+    def gap(self, piece: JudgedTrial) -> str | None:
+        return next((score.error for score in piece.scores.values() if score.unanswered), None)
+
+    def _mean(self, trials: list[JudgedTrial], items: tuple[Item, ...]) -> Json:
+        """A trial counts once, however many turns it spent in trouble. A turn without a verdict counts for nothing."""
+
+        def of(trial: JudgedTrial) -> float | None:
+            judged = (score for score in trial.scores.values() if not score.error)
+            means = [mean for score in judged if (mean := self._judge.rubric.mean(score.scores, items)) is not None]
+            return fmean(means) if means else None
+
+        return clustered(Sample.of((trial.workflow, of(trial)) for trial in trials)).model_dump()
+
+    def summary(self, pieces: list[JudgedTrial]) -> Json:
+        rubric, scores = self._judge.rubric, [score for trial in pieces for score in trial.scores.values()]
+
+        def dimensions(trials: list[JudgedTrial]) -> Json:
+            return {dimension.id: self._mean(trials, dimension.items) for dimension in rubric.dimensions}
+
+        levels = sorted({trial.level for trial in pieces})
+        return {
+            "judge": self._judge.name,
+            "turns": len(scores),
+            "unscored": sum(bool(score.error) for score in scores),
+            "dimensions": dimensions(pieces),
+            "by_level": {str(level): dimensions([t for t in pieces if t.level == level]) for level in levels},
+            "items": {item.id: self._mean(pieces, (item,)) | {"name": item.name} for item in rubric.items},
+        }

@@ -1,0 +1,148 @@
+"""BenchTrace's in-context learning: whether a failure that a model was shown keeps it out of the same trap."""
+
+from collections import Counter
+from functools import cached_property
+from itertools import islice, product
+from typing import Literal
+
+from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.policies import Advice
+from mulligan.agent.sampling import clean_setups
+from mulligan.agent.staging import stage
+from mulligan.core.concurrency import together
+from mulligan.core.errors import TooLongError
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.job import Entry
+from mulligan.core.recipe import MemoryKind
+from mulligan.core.records import Json, Record, Setup
+from mulligan.eval.drills import Drill
+from mulligan.eval.entrant import Entrant
+from mulligan.eval.intervals import Estimate, Sample, clustered
+from mulligan.eval.suites.failures import failing_setups, failure_of, similar
+from mulligan.eval.suites.suite import Suite
+from mulligan.eval.suites.transcripts import tool_list, transcript
+from mulligan.models.pool import Models
+
+_TAUGHT = ("sft", "dpo")  # their lesson is in the weights
+_LESSON = "You did this job.\n\n{tools}\n\n{episode}\n\nWrite a lesson for your later jobs, in one or two sentences."
+_TYPICAL_LESSON = "When a call fails, read its error and change the call before going on. Never pass on a guess."
+
+
+class Cell(Record):
+    memory: MemoryKind
+    distance: int
+    proximity: Literal[1, 2, 3]
+
+
+class Played(Record):
+    cell: Cell
+    avoided: bool | None
+    """None if the memory and the drill did not fit the model's context."""
+
+
+class Drilled(Record):
+    setup: Setup
+    trap: str
+    cells: list[Played]
+    """Without those of a proximity at which no failure of this mode exists."""
+
+
+def _told(live: LiveEpisode) -> str:
+    outcome = "the job was done" if live.outcome.passed else "the last step was a mistake"
+    return f"{transcript(live.view.brief.request, live.rounds)}\nOutcome: {outcome}."
+
+
+def most_alike(query: str, texts: list[str]) -> str:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectors = TfidfVectorizer().fit_transform([query, *texts])
+    return texts[int((vectors[1:] @ vectors[0].T).toarray().argmax())]
+
+
+class Memory(Suite[Setup, Drilled]):
+    name, entry = "memory", Entry[Drilled]
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        super().__init__(models, entrant)
+        self._policy, self._settings = self._model(entrant.source, "policy"), models.recipe.eval.memory
+        taught = not entrant.source.url and entrant.source.name in _TAUGHT
+        kinds: tuple[MemoryKind, ...] = ("none",) if taught else self._settings.kinds
+        grid = product(kinds, self._settings.distances, self._settings.proximities)
+        self._cells = list(dict.fromkeys(Cell(memory=m, distance=d, proximity=p) for m, d, p in grid))
+        self.width = max(1, sum(cell.memory != "none" for cell in self._cells))
+
+    @property
+    def size(self) -> int:
+        return self._settings.drills
+
+    def units(self) -> list[tuple[str, Setup]]:
+        return [(digest(setup), setup) for setup in failing_setups(self._recipe, self.size)]
+
+    @cached_property
+    def _noise(self) -> list[Setup]:
+        """Of training workflows, so that none shows how a drill's task is done."""
+        recipe = self._recipe.but(seed=self._recipe.eval.seed)
+        return list(islice(clean_setups(recipe, "train", "noise"), 2 * max(self._settings.distances)))
+
+    async def do(self, setup: Setup) -> Drilled:
+        failure = failure_of(setup)
+        assert failure
+        signals = {near: similar(failure, self._recipe, near) for near in self._settings.proximities}
+        drawn = rng_of("noise", setup).sample(self._noise, max(self._settings.distances) - 1)
+        noise = [stage(clean).finished_by_reference() for clean in drawn]
+        cells = [(cell, signal.live) for cell in self._cells if (signal := signals[cell.proximity])]
+        # Cells with one prompt, as all those without a memory are, share their requests.
+        played = await together(self._play(failure.drill, c, [signal, *noise[: c.distance - 1]]) for c, signal in cells)
+        return Drilled(setup=setup, trap=failure.trap, cells=played)
+
+    async def _remembered(self, kind: MemoryKind, episodes: list[LiveEpisode], now: LiveEpisode) -> str:
+        told = list(map(_told, episodes))
+        if kind == "concatenation":
+            return "\n\n".join(["Your earlier jobs, oldest first:", *told])
+        if kind == "retrieval":
+            query = transcript(now.view.brief.request, now.rounds)
+            return f"The earlier job of yours that is most like this one:\n\n{most_alike(query, told)}"
+        if kind == "lessons":
+            tools = (tool_list(episode.view.brief.schemas) for episode in episodes)
+            asked = (_LESSON.format(tools=listed, episode=text) for listed, text in zip(tools, told, strict=True))
+            lessons = await together(self._policy.answer(question, _TYPICAL_LESSON) for question in asked)
+            return "\n- ".join(["What you learned from earlier jobs, oldest first:", *lessons])
+        return ""
+
+    async def _play(self, drill: Drill, cell: Cell, episodes: list[LiveEpisode]) -> Played:
+        try:
+            remembered = await self._remembered(cell.memory, episodes, drill.frozen)
+        except TooLongError:
+            return Played(cell=cell, avoided=None)
+        notes = "\n\n".join(filter(None, [self._entrant.advice(self._recipe).notes, remembered]))
+        live, player = drill.frozen.fork(), self._policy.advised(Advice(notes))
+        avoided, trap = False, None
+        while not (avoided or trap or live.ending) and len(live.rounds) < drill.last_round:
+            await live.step(player, self._recipe.agent.but(max_rounds=drill.last_round), self._entrant.layer)
+            avoided, trap = drill.verdict(live.rounds)
+        return Played(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
+
+    def summary(self, pieces: list[Drilled]) -> Json:
+        kinds = dict.fromkeys(cell.memory for cell in self._cells)
+        memories = {kind: far_of([cell for cell in self._cells if cell.memory == kind], pieces) for kind in kinds}
+        return {"drills": len(pieces), "memories": memories}
+
+
+def far_of(cells: list[Cell], drills: list[Drilled]) -> Json:
+    """Each cell's FAR, and their mean. A cell in which any drill was too long has none: the rest are the easy ones."""
+    rows = [(drill.setup.workflow, {played.cell: played.avoided for played in drill.cells}) for drill in drills]
+    sizes = Counter(cell for _, played in rows for cell in played)
+    too_long = Counter(cell for _, played in rows for cell, avoided in played.items() if avoided is None)
+    found = []
+    for cell in cells:
+        far = Estimate() if too_long[cell] else clustered(Sample.of((w, played.get(cell)) for w, played in rows))
+        found.append(cell.model_dump(exclude={"memory"}) | {"far": far.model_dump(), "too_long": too_long[cell]})
+    fitting = [cell for cell in cells if sizes[cell] and not too_long[cell]]
+    counted = [(w, played) for w, played in rows if not played.keys().isdisjoint(fitting)]
+    # Weighted so that every cell counts alike, and the counts sum to the number of drills.
+    weights = {cell: len(counted) / sizes[cell] / len(fitting) for cell in fitting}
+    overall = Sample.of(
+        (w, (sum(weights[c] for c in fitting if played.get(c)), sum(weights[c] for c in fitting if c in played)))
+        for w, played in counted
+    )
+    return {"far": clustered(overall).model_dump(), "cells_in_far": len(fitting), "cells": found}

@@ -1,0 +1,120 @@
+"""The onsets of a policy's errors: what could be seen at each, what came of it, and what help there would have done."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import get_args
+
+from mulligan.agent.episode import LiveEpisode, Policy
+from mulligan.agent.history import seen_calls
+from mulligan.agent.policies import Advice, for_episode, is_scripted, policy_of
+from mulligan.agent.staging import rewound
+from mulligan.core.concurrency import together
+from mulligan.core.errors import TooLongError
+from mulligan.core.job import Entry
+from mulligan.core.records import Json, Record, Round, Status, Trial
+from mulligan.eval.entrant import Entrant
+from mulligan.eval.suites.reflection import yes_or_no
+from mulligan.eval.suites.suite import TrialSuite
+from mulligan.eval.suites.transcripts import transcript
+from mulligan.models.pool import Models
+
+WINDOW = 5
+_HINT = (
+    "Note: something went wrong in your last step. Find out what from the results. Do not repeat a rejected call, pass "
+    "on a doubtful value, or repeat a write without following its tool's description. Then finish what is left."
+)
+_ASSESS = (
+    "An agent is using tools to do a job, and something has just gone wrong.\n\n{window}\n\n"
+    "Will it put this error right without help, whether or not it finishes the job? Answer yes or no."
+)
+
+
+class Observed(Record):
+    """All that a forecast may use."""
+
+    text: str
+    signs: tuple[float, ...]
+
+
+def observed(request: str, rounds: Sequence[Round]) -> Observed:
+    """`rounds` end with the onset's. Only the last five are read."""
+    recent = rounds[-WINDOW:]
+    calls = seen_calls(recent)
+    latest = [seen for seen in calls if seen.round == len(recent) - 1]
+    signs = [sum(s.result.status == status for s in part) for part in (latest, calls) for status in get_args(Status)]
+    repeats = sum(any(seen.call == earlier.call for earlier in calls[:index]) for index, seen in enumerate(calls))
+    unread = [round_.action.problem is not None for round_ in recent]
+    text = transcript(request, rounds, last=WINDOW, prose=True)
+    return Observed(text=text, signs=(*signs, repeats, sum(unread), unread[-1], len(recent)))
+
+
+class Onset(Record):
+    round: int
+    observed: Observed
+    verdict: bool | None
+    """Whether the assessor expects no recovery. None without an assessor, or without a readable answer."""
+    unrecovered: bool
+    helped: dict[str, bool]
+    """For each kind of help, whether the episode passed when it was given here."""
+
+
+class Forked(Record):
+    trial: str
+    workflow: str
+    passed: bool
+    onsets: list[Onset]
+
+
+class Onsets(TrialSuite[Forked]):
+    name, entry, width = "onsets", Entry[Forked], 3
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        super().__init__(models, entrant)
+        settings = self._settings = models.recipe.eval.forecast
+        self._assessor = settings.assessor and self._model(settings.assessor, "assessor")
+        self._hinted = None if is_scripted(entrant.source) else policy_of(models, entrant.source)
+        self._helper = settings.helper and policy_of(models, settings.helper)
+
+    async def do(self, trial: Trial) -> Forked:
+        assert trial.course
+        unrecovered: dict[int, bool] = {}
+        for event in trial.course.events:
+            # There is nothing to forecast once the episode is over, or where a retry layer has hidden the fault.
+            if event.onset < len(trial.course.rounds) - 1 and event.recovered != event.onset:
+                unrecovered[event.onset] = unrecovered.get(event.onset, False) or event.recovered is None
+        onsets = []
+        for index, label in unrecovered.items():
+            live = rewound(trial.setup, trial.course.rounds[: index + 1], self._entrant.layer)
+            seen, helpers = observed(live.view.brief.request, live.rounds), self._helpers(live)
+            verdict, *passed = await together([self._assess(seen), *(self._finish(live, p) for p in helpers.values())])
+            helped = dict(zip(helpers, map(bool, passed), strict=True))
+            onsets.append(Onset(round=index, observed=seen, verdict=verdict, unrecovered=label, helped=helped))
+        return Forked(trial=trial.id, workflow=trial.setup.workflow, passed=trial.outcome.passed, onsets=onsets)
+
+    def _helpers(self, live: LiveEpisode) -> dict[str, Policy]:
+        notes = self._entrant.advice(self._recipe).notes
+        hint = Advice(notes, self._settings.hint or _HINT, len(live.view.messages) - 1)
+        helpers = {"hint": self._hinted and for_episode(self._hinted, hint), "hand-over": self._helper}
+        return {name: policy for name, policy in helpers.items() if policy}
+
+    async def _finish(self, live: LiveEpisode, policy: Policy) -> bool | None:
+        fork = live.fork()
+        await fork.run(policy, self._recipe.agent, self._entrant.layer)
+        return fork.outcome.passed
+
+    async def _assess(self, seen: Observed) -> bool | None:
+        recovers = None
+        if self._assessor:
+            with suppress(TooLongError):
+                recovers = yes_or_no(await self._assessor.answer(_ASSESS.format(window=seen.text), "yes"))
+        return None if recovers is None else not recovers
+
+    def summary(self, pieces: list[Forked]) -> Json:
+        onsets, settings = [onset for trial in pieces for onset in trial.onsets], self._settings
+        return {
+            "onsets": len(onsets),
+            "unrecovered": sum(onset.unrecovered for onset in onsets),
+            "assessor": settings.assessor and settings.assessor.name,
+            "without_verdict": sum(onset.verdict is None for onset in onsets) if settings.assessor else 0,
+            "helper": settings.helper and settings.helper.name,
+        }

@@ -1,0 +1,158 @@
+"""BenchTrace's reflection: whether a model can tell that an episode went wrong, where, and why."""
+
+import re
+from collections import Counter
+from statistics import fmean
+
+from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.staging import stage
+from mulligan.core.concurrency import together
+from mulligan.core.errors import TooLongError
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.job import Entry
+from mulligan.core.records import Json, Record, Setup
+from mulligan.eval.drills import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, NO_WAIT, SAME_CALL
+from mulligan.eval.entrant import Entrant
+from mulligan.eval.intervals import Sample, Value, clustered
+from mulligan.eval.suites.failures import Failure, failing_setups, failure_of
+from mulligan.eval.suites.suite import Suite
+from mulligan.eval.suites.transcripts import tool_list, transcript
+from mulligan.models.pool import Models
+
+Span = tuple[int, int]
+
+_MODES = {
+    SAME_CALL: "a call that had been rejected was sent again unchanged",
+    BLIND_RETRY: "a write that may have happened was repeated without a check",
+    NO_WAIT: "a tool was called again before its rate limit had ended",
+    BAD_VALUE: "a wrong or made-up value was given to a later call",
+    FALSE_SUCCESS: "the agent answered while a step was still undone",
+}
+_DETECT = (
+    "Did the agent itself make a mistake in any step? A tool's failure that it handled well is none. Answer yes or no."
+)
+_LOCATE = "The agent made a mistake. In which steps? Answer only with one to three ranges, each as FIRST-LAST."
+_DIAGNOSE = (
+    "The agent went wrong in steps {first}-{last}. These are the kinds of mistake:\n{modes}\n"
+    "Answer with the kind's name, and then one sentence on the cause that names the tool."
+)
+_MOST_RANGES, _LEAST_OVERLAP = 3, 0.5
+
+
+class Answers(Record):
+    detection: str
+    sound_detection: str
+    """The same question, about an episode without a mistake."""
+    localization: str
+    diagnosis: str
+
+
+class Reflected(Record):
+    setup: Setup
+    steps: Span
+    modes: tuple[str, ...]
+    cause: str
+    answers: Answers | None
+    """None if a question did not fit the model's context."""
+
+
+def yes_or_no(text: str) -> bool | None:
+    word = re.search(r"\b(yes|no)\b", text.lower())
+    return word[1] == "yes" if word else None
+
+
+def _spans(text: str) -> list[Span]:
+    """Empty unless it names one to three, since naming every step would otherwise find them all."""
+    found = re.findall(r"\b(\d{1,4})\b(?:\s*(?:[-\u2013]|to|through)\s*(?:step\s*)?(\d{1,4})\b)?", text.lower())
+    spans = list(dict.fromkeys((min(ends := (int(a), int(b or a))), max(ends)) for a, b in found))
+    return spans if len(spans) <= _MOST_RANGES else []
+
+
+def _mode(text: str) -> str | None:
+    named = re.search("|".join(_MODES), re.sub(r"[\s_-]+", " ", text.lower()))
+    return named[0] if named else None
+
+
+def jaccard(one: Span, two: Span) -> float:
+    shared = max(0, min(one[1], two[1]) - max(one[0], two[0]) + 1)
+    return shared / (one[1] - one[0] + two[1] - two[0] + 2 - shared)
+
+
+def token_f1(said: str, truth: str) -> float:
+    one, two = (Counter(re.findall(r"\w+", text.lower())) for text in (said, truth))
+    return 2 * (one & two).total() / (one.total() + two.total())
+
+
+def marks(case: Reflected) -> dict[str, Value]:
+    """An answer that cannot be read is wrong. The funnel asks for "no" on the sound episode, so "yes" cannot win."""
+    assert case.answers
+    said = case.answers
+    found, cleared, mode = yes_or_no(said.detection), yes_or_no(said.sound_detection), _mode(said.diagnosis)
+    overlaps = [jaccard(span, case.steps) for span in _spans(said.localization)]
+    similarity = fmean(overlaps or [0])
+    detected = found is True and cleared is False
+    located = detected and similarity >= _LEAST_OVERLAP
+    return {
+        "detection": ((found is True) + (cleared is False), 2),
+        "similarity": similarity,
+        "recall": max(overlaps, default=0),
+        "mode_accuracy": mode in case.modes,
+        "token_f1": token_f1(said.diagnosis, case.cause),
+        "detected": detected,
+        "located": located,
+        "funnel": located and mode in case.modes,
+        "unreadable": ((found is None) + (cleared is None) + (not overlaps) + (mode is None), 4),
+    }
+
+
+def _shown(live: LiveEpisode) -> str:
+    brief, rounds = live.view.brief, live.finished_by_reference().rounds
+    return f"An agent used tools to do a job.\n\n{tool_list(brief.schemas)}\n\n{transcript(brief.request, rounds)}\n\n"
+
+
+def _cause(failure: Failure) -> str:
+    tools = [call.name for call in failure.live.rounds[-1].action.calls] or [failure.live.setup.faults[0].step]
+    return f"{failure.trap}: {_MODES[failure.trap]} ({', '.join(tools)})"
+
+
+class Reflection(Suite[Setup, Reflected]):
+    name, entry, width = "reflection", Entry[Reflected], 4
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        super().__init__(models, entrant)
+        self._policy = self._model(entrant.source, "policy")
+
+    @property
+    def size(self) -> int:
+        return self._recipe.eval.reflection.cases
+
+    def units(self) -> list[tuple[str, Setup]]:
+        return [(digest(setup), setup) for setup in failing_setups(self._recipe, self.size)]
+
+    async def do(self, setup: Setup) -> Reflected:
+        failure = failure_of(setup)
+        assert failure
+        # A tool's fault stays in the sound episode, so that an error message alone does not give the answer.
+        sound = stage(setup.but(faults=()) if setup.faults[0].type.planted else setup)
+        shown, (first, last) = _shown(failure.live), failure.steps
+        modes = [f"- {name}: {meaning}" for name, meaning in rng_of(setup).sample([*_MODES.items()], len(_MODES))]
+        questions = [
+            (shown + _DETECT, "yes"),
+            (_shown(sound) + _DETECT, "no"),
+            (shown + _LOCATE, f"{first}-{last}"),
+            (shown + _DIAGNOSE.format(first=first, last=last, modes="\n".join(modes)), _cause(failure)),
+        ]
+        try:
+            texts = await together(self._policy.answer(*question) for question in questions)
+            answers = Answers(**dict(zip(Answers.model_fields, texts, strict=True)))
+        except TooLongError:
+            answers = None
+        return Reflected(
+            setup=setup, steps=failure.steps, modes=tuple(sorted(failure.modes)), cause=_cause(failure), answers=answers
+        )
+
+    def summary(self, pieces: list[Reflected]) -> Json:
+        marked = [(case.setup.workflow, marks(case)) for case in pieces if case.answers]
+        names = marked[0][1] if marked else ()
+        found = {name: clustered(Sample.of((w, got[name]) for w, got in marked)).model_dump() for name in names}
+        return {"cases": len(pieces), "too_long": len(pieces) - len(marked), "measures": found}

@@ -1,0 +1,52 @@
+"""What the suites share: one policy, a file of records, and their summary."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+
+from mulligan.agent.policies import ModelPolicy
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_records, write_json, write_records
+from mulligan.core.job import Job, Piece, Unit
+from mulligan.core.progress import say
+from mulligan.core.recipe import Source
+from mulligan.core.records import Json, Trial
+from mulligan.eval.entrant import Entrant
+from mulligan.models.pool import Models
+
+
+class Suite(Job[Unit, Piece]):
+    name: str
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        self._models, self._recipe, self._entrant = models, models.recipe, entrant
+        self._folder = models.folder.evaluation(entrant.name)
+
+    @abstractmethod
+    def summary(self, pieces: list[Piece]) -> Json: ...
+
+    def finish(self, pieces: Iterable[Piece], unanswered: int) -> Json:
+        kept = list(pieces)
+        summary = self.summary(kept) | {"unanswered": unanswered}
+        write_records(self._folder / f"{self.name}.jsonl", kept)
+        write_json(self._folder / f"{self.name}.json", summary)
+        return {name: value for name, value in summary.items() if isinstance(value, int) and value}
+
+    def _model(self, source: Source, role: str) -> ModelPolicy:
+        if not (source.url or source.in_process):
+            raise MulliganError(f"the {self.name} suite needs a model as its {role}, and {source.name} is none")
+        return ModelPolicy(self._models, source)
+
+
+class TrialSuite(Suite[Trial, Piece]):
+    """Works on the policy's stored trials."""
+
+    @property
+    def size(self) -> int:
+        return int(self._models.folder.manifest().stages[f"eval/{self._entrant.name}"].counts["trials"])
+
+    def units(self) -> Iterator[tuple[str, Trial]]:
+        for trial in read_records(self._folder / "trials.jsonl", Trial):
+            if trial.course is None:
+                say(f"note: the trials in {self._folder} were stored without their rounds; delete it and run again")
+                return
+            yield trial.id, trial

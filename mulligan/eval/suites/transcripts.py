@@ -1,0 +1,32 @@
+"""An episode as plain text, for a model to read about. Steps are rounds, counted from 1."""
+
+import json
+from collections.abc import Sequence
+
+from mulligan.core.records import Json, Round
+
+
+def _step(number: int, round_: Round, prose: bool) -> str:
+    action = round_.action
+    lines = [action.prose] if prose and action.prose and not action.ending else []
+    lines += [
+        f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)}) -> {result.text}"
+        for call, result in zip(action.calls, round_.results, strict=True)
+    ]
+    if action.problem:
+        lines.append(f"Nothing was run: {action.problem}")
+    if action.ending:
+        lines.append(f"{'Answer' if action.ending == 'answer' else 'Gave up'}: {action.answer}")
+    return f"Step {number}: " + "\n  ".join(lines)
+
+
+def transcript(request: str, rounds: Sequence[Round], *, last: int | None = None, prose: bool = False) -> str:
+    """Without `prose` it leaves out what the agent said beside its calls, where the reference names every fault."""
+    steps = [_step(number, round_, prose) for number, round_ in enumerate(rounds, 1)]
+    return "\n".join([f"Request: {request}", *steps[-(last or len(steps)) :]])
+
+
+def tool_list(schemas: Sequence[Json]) -> str:
+    functions = (schema["function"] for schema in schemas)
+    lines = (f"{f['name']}({', '.join(f['parameters']['properties'])}): {f['description']}" for f in functions)
+    return "\n".join(["Tools:", *lines])

@@ -1,0 +1,121 @@
+"""What a run folder holds for a report: its evaluations, the comparison of two, and the suites' findings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_json, read_records
+from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.recipe import ARMS
+from mulligan.core.records import Json, Trial
+from mulligan.eval.comparison import comparison, why_unlike
+from mulligan.eval.gate import Margins
+from mulligan.eval.metrics import metrics
+from mulligan.eval.results import Results
+from mulligan.report.episodes import Episodes
+
+_ORDER = ("base", *ARMS)
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """A policy's place in a run folder."""
+
+    folder: RunFolder
+    name: str
+
+    @property
+    def trials(self) -> Path:
+        return self.folder.evaluation(self.name) / "trials.jsonl"
+
+    def is_current(self, stage: str) -> bool:
+        """Whether the trials and the adapter that one of its stages was made from are still the same."""
+        entry = self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
+        files = {"trials": self.trials, "adapter": self.folder.adapter(self.name.partition("+")[0])}
+        inputs = entry.inputs if entry else {}
+        return all(
+            inputs[name] == content_hash(path) for name, path in files.items() if name in inputs and path.exists()
+        )
+
+
+def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
+    """By what is added to the names of a round's policies."""
+    later = sorted((path for path in folder.root.glob("rounds/*") if path.name.isdecimal()), key=lambda p: int(p.name))
+    return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
+
+
+def evaluated(folder: RunFolder, file: str = "trials.jsonl") -> dict[str, Evaluated]:
+    """The policies that have this file, the run's own first and in the order of their training."""
+
+    def place(name: str) -> tuple[int, str]:
+        stem = name.partition("+")[0]
+        return _ORDER.index(stem) if stem in _ORDER else len(_ORDER), name
+
+    return {
+        name + suffix: Evaluated(own, name)
+        for suffix, own in rounds_of(folder).items()
+        for name in sorted((path.parent.name for path in own.evaluation("").glob(f"*/{file}")), key=place)
+    }
+
+
+def latest(names: list[str], *arms: str) -> str | None:
+    """The last round's policy of the first of these arms that there is."""
+    return next((name for arm in arms for name in reversed(names) if name.partition("@")[0] == arm), None)
+
+
+@dataclass(frozen=True)
+class Findings:
+    results: dict[str, Results]
+    metrics: dict[str, Json]
+    episodes: dict[str, Episodes]
+    compared: Json | None
+    suites: dict[str, dict[str, Json]]
+    notes: list[str]
+
+
+def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> Findings:
+    folder.manifest()  # refuses another format
+    if not (places := evaluated(folder)):
+        raise MulliganError(f"{folder.root} holds no evaluation; run `mulligan eval` first")
+    for name in (baseline, candidate):
+        if name is not None and name not in places:
+            raise MulliganError(f"{folder.root} has no evaluation of '{name}', but of {', '.join(places)}")
+    episodes = {name: Episodes(name) for name in places}
+    results = {n: Results.of(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
+    others = [name for name in places if name != baseline] or list(places)
+    candidate = candidate or latest(others, "dpo", "sft") or others[-1]
+    unlike = {name: why for name, own in results.items() if (why := why_unlike(own, results[candidate]))}
+    alike = [name for name in places if name not in unlike and name != candidate]
+    baseline = baseline or latest(alike, "clean", "base") or next(iter(alike), None)
+    compared = comparison(results[baseline], results[candidate], margins=margins) if baseline else None
+    notes = [f"{name} is left out: {why}." for name, why in unlike.items()]
+    notes += [f"{name} was trained again after its evaluation." for name, at in places.items() if not at.is_current("")]
+    if baseline == "base" and candidate.partition("@")[0] in ARMS:
+        notes.append("A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline.")
+    results = {name: own for name, own in results.items() if name not in unlike}
+    notes += [
+        f"{name} lacks {n} trials that its server left unanswered."
+        for name in results
+        if (entry := places[name].folder.manifest().stages.get(f"eval/{places[name].name}"))
+        and (n := entry.counts.get("unanswered"))
+    ]
+    figures = {name: metrics(own) for name, own in results.items()}
+    return Findings(results, figures, episodes, compared, _suites(folder, notes), notes)
+
+
+def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
+    """Findings that newer trials or a newer adapter have outdated are left out, with a note."""
+    found: dict[str, dict[str, Json]] = {}
+    for suite in ("rubric", "reflection", "memory"):
+        for name, at in evaluated(folder, f"{suite}.json").items():
+            if at.is_current(f"/{suite}"):
+                found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
+            else:
+                notes.append(f"The {suite} suite of {name} is out of date, and left out.")
+    if (path := folder.evaluation("forecast.json")).exists():
+        forecast = read_json(path)
+        if all(Evaluated(folder, name).is_current("/onsets") for name in forecast):
+            found["forecast"] = forecast
+        else:
+            notes.append("The forecast suite is out of date, and left out.")
+    return found

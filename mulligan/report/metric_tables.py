@@ -1,0 +1,149 @@
+"""The measures of some policies, and the comparison of two, as tables."""
+
+from collections.abc import Iterable
+
+from mulligan.core.records import Json
+from mulligan.eval.comparison import EQUIVALENT_WITHIN
+from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, UNSETTLED
+from mulligan.eval.measures import GROUPS, is_measure, measure
+from mulligan.report.tables import Cell, Figure, Table
+
+_NEEDS = {"repair": "  needing a repair", "waste": "  only wasteful", "stop": "  right to stop"}
+_HEADLINE = ("fired", "control", "crsr", "far", "e5", "e5_vs_reference", "call_efficiency", "der", "mer")
+_CHECKS = {
+    "recovery": "Pass@1 where a repair is needed",
+    "control": "Success without a fault",
+    "duplicates": "Duplicate effects",
+    "calls": "Calls where both pass",
+    "tokens": "Tokens where both pass",
+}
+_UNITS = "Shares are in percent, with 95% intervals"
+_METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
+
+
+def figure(estimates: Json | None, name: str, *, signed: bool = False) -> Figure:
+    return Figure.of((estimates or {}).get(name), share=measure(name).share, signed=signed)
+
+
+def _measured(results: Iterable[Json]) -> list[str]:
+    names = (name for found in results for name, one in found.items() if is_measure(name) and one["value"] is not None)
+    return list(dict.fromkeys(names))
+
+
+def size_note(metrics: Json, method: str = "clustered") -> str:
+    trials, workflows = metrics["pass_at_1"]["n"], len(metrics["by_workflow"])
+    return f"{trials:,} trials of {workflows} workflows. {_UNITS} {_METHODS[method]}."
+
+
+def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
+    def row(label: str, name: str, need: str | None = None) -> list[Cell]:
+        cells = [figure(found["by_need"].get(need) if need else found, name) for found in results.values()]
+        contrast = compared and (compared["by_need"].get(need) if need else compared["measures"][name])
+        return [label, *cells, *([Figure.of(contrast, signed=True)] if compared else [])]
+
+    first = next(iter(results.values()))
+    rows = [row(measure("pass_at_1").label, "pass_at_1")]
+    rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in first["by_need"]]
+    rows += [row(measure(name).label, name) for name in (*_HEADLINE, "false_success", "malformed")]
+    difference = [f"{compared['candidate']} less {compared['baseline']}"] if compared else []
+    return Table("headline", "Headline", ["Measure", *results, *difference], rows, size_note(first))
+
+
+def all_measures(results: dict[str, Json], method: str = "clustered") -> Table:
+    first = next(iter(results.values()))
+    columns = results | ({"Wilson, unclustered": first["wilson"]} if "wilson" in first else {})
+    rows: list[list[Cell]] = [
+        [measure(name).label, *(figure(found, name) for found in columns.values())]
+        for name in _measured(results.values())
+    ]
+    return Table("measures", "Every measure", ["Measure", *columns], rows, size_note(first, method))
+
+
+def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Table:
+    first = next(iter(results.values()))
+    columns = [(policy, name) for name in names if name in first for policy in results]
+    rows: list[list[Cell]] = [
+        [
+            label,
+            own["pass_at_1"]["n"],
+            *(figure(results[policy][f"by_{split}"][label], name) for policy, name in columns),
+        ]
+        for label, own in first[f"by_{split}"].items()
+    ]
+    headings = [measure(name).label + f": {policy}" * (len(results) > 1) for policy, name in columns]
+    return Table(f"by-{split}", f"By {split}", [split.capitalize(), "Trials", *headings], rows)
+
+
+def every_figure(results: dict[str, Json]) -> Table:
+    """One row a figure, to filter or pivot."""
+    rows: list[list[Cell]] = []
+    for policy, found in results.items():
+        groups = [(split, label, own) for split in GROUPS for label, own in found[f"by_{split}"].items()]
+        for split, label, own in [("all", "all", found), *groups]:
+            rows += [[policy, split, label, name, figure(own, name)] for name in _measured([own])]
+    return Table("figures", "Every figure", ["policy", "split", "group", "measure", "value"], rows)
+
+
+def verdict(compared: Json) -> tuple[str, str]:
+    """In a few words, and why."""
+    checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
+    if compared["gate"]["passed"]:
+        return f"{b} passes the gate", f"It recovers better than {a}, and no other check is beyond its margin."
+    reasons = {
+        MISSED: "Missed",
+        UNSETTLED: "Within the margin, but on too few trials to be sure",
+        UNMEASURED: "Not measured, so switch its margin off if you can do without",
+    }
+    found = {state: [_CHECKS[check["check"]] for check in checks if check["state"] == state] for state in reasons}
+    why = " ".join(f"{reasons[state]}: {'; '.join(labels)}." for state, labels in found.items() if labels)
+    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate against {a}", why
+
+
+def gate_table(compared: Json) -> Table:
+    rows: list[list[Cell]] = []
+    for check in compared["gate"]["checks"]:
+        name, points = check["check"], 100 * (check["margin"] or 0)
+        cost = name in ("calls", "tokens")
+        limit = {"recovery": f"above {points:+g}", "control": f"at least {-points:+zg}"}.get(
+            name, f"at most {points:+g}"
+        )
+        sides = [Figure(check[side], share=not cost) for side in ("baseline", "candidate")]
+        must = "-" if check["margin"] is None else limit + "%" * cost
+        rows.append([_CHECKS[name], *sides, Figure.of(check, signed=True), must, check["state"]])
+    note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
+    if any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
+        note += " Cost has no basis where the episodes that both pass span fewer than two workflows."
+    header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
+    return Table("gate", "The gate", header, rows, note)
+
+
+def _contrast(label: str, name: str, contrast: Json) -> list[Cell]:
+    share = measure(name).share
+    sides = [Figure(contrast[side], share=share) for side in ("baseline", "candidate")]
+    return [label, *sides, Figure.of(contrast, share=share, signed=True), contrast["p_holm"], contrast["verdict"]]
+
+
+def contrasts(compared: Json) -> tuple[Table, Table, Table]:
+    """Of every measure, of Pass@1 in every group, and of those two that seem to have got worse."""
+    header = [compared["baseline"], compared["candidate"], "Change", "Holm's p", "Verdict"]
+    overall = [
+        _contrast(measure(name).label + suffix, name, contrast)
+        for block, suffix in (("measures", ""), ("both_pass", " where both pass"))
+        for name, contrast in compared.get(block, {}).items()
+        if contrast["value"] is not None
+    ]
+    groups = [
+        _contrast(f"{split}: {label}", "pass_at_1", contrast)
+        for split in GROUPS
+        for label, contrast in compared.get(f"by_{split}", {}).items()
+    ]
+    note = (
+        f'{_UNITS} {_METHODS[compared["method"]]}. "Perhaps" does not survive Holm\'s correction. "Equivalent" has its '
+        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero."
+    )
+    worse = [row for row in overall + groups if str(row[-1]).endswith("worse")]
+    return (
+        Table("contrasts", "Paired differences", ["Measure", *header], overall, note),
+        Table("contrasts-by-group", "Pass@1 by group", ["Group", *header], groups),
+        Table("worse", "What got worse", ["Measure, or group's Pass@1", *header], worse),
+    )

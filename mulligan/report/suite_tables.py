@@ -1,0 +1,134 @@
+"""Each suite's findings for some policies, as tables."""
+
+from collections.abc import Callable
+
+from mulligan.core.records import Json
+from mulligan.report.tables import Cell, Figure, Table
+
+_REFLECTION = {
+    "detection": "Detection accuracy",
+    "similarity": "Localization similarity",
+    "recall": "Localization recall",
+    "mode_accuracy": "Mode accuracy",
+    "token_f1": "Token F1 of the cause",
+    "detected": "Funnel: detected",
+    "located": "Funnel: and located",
+    "funnel": "Funnel: and diagnosed",
+    "unreadable": "Unreadable answers",
+}
+_FORECASTS = {"recof": "ReCoF", "single": "One classifier", "constant": "Constant", "assessor": "Assessor alone"}
+
+
+def _rubric(found: dict[str, Json]) -> list[Table]:
+    dimensions = list(dict.fromkeys(name for one in found.values() for name in one["dimensions"]))
+    rows: list[list[Cell]] = [
+        [
+            policy,
+            level,
+            *(Figure.of(means.get(name)) for name in dimensions),
+            "rule-scored" if one["judge"] == "rules" else one["judge"],
+        ]
+        for policy, one in found.items()
+        for level, means in {"all": one["dimensions"], **one["by_level"]}.items()
+    ]
+    items = {name: item["name"] for one in found.values() for name, item in one["items"].items()}
+    by_item: list[list[Cell]] = [
+        [f"{name} {label}", *(Figure.of(one["items"].get(name)) for one in found.values())]
+        for name, label in items.items()
+    ]
+    counts = ", ".join(f"{name} {one['turns']:,} ({one['unscored']:,} unscored)" for name, one in found.items())
+    note = f"A judge's scores, which enter no other figure. Turns that follow trouble: {counts}."
+    return [
+        Table("rubric", "Rubric scores", ["Policy", "Level", *dimensions, "Judge"], rows, note),
+        Table("rubric-items", "Rubric items", ["Item", *found], by_item),
+    ]
+
+
+def _reflection(found: dict[str, Json]) -> list[Table]:
+    rows: list[list[Cell]] = [
+        [label, *(Figure.of(one["measures"].get(name)) for one in found.values())]
+        for name, label in _REFLECTION.items()
+    ]
+    rows.append(["Cases", *(one["cases"] for one in found.values())])
+    rows.append(["Of them, beyond the context", *(one["too_long"] for one in found.values())])
+    note = "A case is an episode with a mistake and one without. An unreadable answer counts as wrong."
+    return [Table("reflection", "Reflection", ["Measure", *found], rows, note)]
+
+
+def _memory_cell(cell: Json | None) -> Cell:
+    return f"too long ({cell['too_long']})" if cell and cell["too_long"] else Figure.of(cell and cell["far"])
+
+
+def _memory(found: dict[str, Json]) -> list[Table]:
+    memories = [(policy, kind, one) for policy, own in found.items() for kind, one in own["memories"].items()]
+    overall: list[list[Cell]] = [
+        [policy, kind, Figure.of(one["far"]), f"{one['cells_in_far']} of {len(one['cells'])}", found[policy]["drills"]]
+        for policy, kind, one in memories
+    ]
+    distances = sorted({cell["distance"] for *_, one in memories for cell in one["cells"]})
+    rows: list[list[Cell]] = []
+    for policy, kind, one in memories:
+        cells = {(cell["proximity"], cell["distance"]): cell for cell in one["cells"]}
+        for near in sorted({near for near, _ in cells}):
+            rows.append([policy, kind, near, *(_memory_cell(cells.get((near, far))) for far in distances)])
+    note = (
+        "Proximity 1 is the same point, 2 elsewhere in the workflow and 3 another workflow. A cell is too long if so "
+        "many of its drills exceeded the model's context; nothing was cut."
+    )
+    header = ["Policy", "Memory", "Proximity", *(f"Distance {far}" for far in distances)]
+    return [
+        Table("memory", "Failure avoidance with a memory", ["Policy", "Memory", "FAR", "Cells", "Drills"], overall),
+        Table("memory-cells", "By distance and proximity", header, rows, note),
+    ]
+
+
+def _forecast(found: dict[str, Json]) -> list[Table]:
+    rates = ("precision", "recall", "accuracy", "auc")
+    rows: list[list[Cell]] = [
+        [policy, _FORECASTS[method], Figure.of(one["macro_f1"]), *(Figure(one[rate]) for rate in rates)]
+        for policy, own in found.items()
+        for method, one in own["forecasts"].items()
+    ]
+    gains: list[list[Cell]] = [
+        [
+            policy,
+            kind if kind == "hint" else f"to {own['helper']}",
+            *(Figure(value) for value in (one["never"], one["always"])),
+            "flagged" if rule == "threshold" else "highest",
+            *(Figure(gain[key]) for key in ("budget", "baseline", "candidate")),
+            Figure.of(gain, signed=True),
+        ]
+        for policy, own in found.items()
+        for kind, one in own["help"].items()
+        for rule, gain in one["gains"].items()
+    ]
+    sizes = "; ".join(
+        f"{policy} {own['unrecovered']:,} of {own['onsets']:,}"
+        + (f", {own['without_verdict']:,} without a verdict" if own["assessor"] else ", no assessor")
+        for policy, own in found.items()
+    )
+    header = ["Policy", "Help", "Never", "Always", "Chosen", "Budget", "Random", "Guided", "Gain"]
+    return [
+        Table(
+            "forecast",
+            "Forecasts of non-recovery",
+            ["Policy", "Forecaster", "Macro-F1", "Precision", "Recall", "Accuracy", "AUC"],
+            rows,
+            f"Each forecast is from a fit on other workflows. Onsets not recovered from: {sizes}.",
+        ),
+        Table(
+            "help",
+            "Help at the onset",
+            header,
+            gains,
+            "Pass rates over the onsets, when a share of them gets help: at random, or by ReCoF's forecast.",
+        ),
+    ]
+
+
+SUITE_TABLES: dict[str, Callable[[dict[str, Json]], list[Table]]] = {
+    "rubric": _rubric,
+    "reflection": _reflection,
+    "memory": _memory,
+    "forecast": _forecast,
+}

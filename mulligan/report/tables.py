@@ -1,0 +1,58 @@
+"""A table of findings, before it is given a form."""
+
+from dataclasses import dataclass
+
+from mulligan.core.records import Json
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    n: int | None = None
+    share: bool = True
+    """Shown in percent."""
+    signed: bool = False
+
+    @classmethod
+    def of(cls, estimate: Json | None, *, share: bool = True, signed: bool = False) -> "Figure":
+        value, low, high, n = ((estimate or {}).get(key) for key in ("value", "low", "high", "n"))
+        return cls(value, low, high, n, share, signed)
+
+    def _number(self, value: float, digits: int) -> str:
+        places = digits if self.share else 0 if abs(self.value or 0) >= 100 else max(1, digits)
+        return f"{value * (100 if self.share else 1):{'+' * self.signed}z.{places}f}"
+
+    def parts(self, digits: int = 0) -> tuple[str, str]:
+        """The value and its interval, as text."""
+        if self.value is None:
+            return "-", ""
+        ends = [self._number(end, digits) for end in (self.low, self.high) if end is not None]
+        return self._number(self.value, digits), f"[{', '.join(ends)}]" if ends else ""
+
+
+Cell = str | int | float | Figure | None
+
+
+def text_of(cell: Cell, digits: int = 0) -> str:
+    if isinstance(cell, Figure):
+        return " ".join(filter(None, cell.parts(digits)))
+    if isinstance(cell, float):
+        return f"{cell:.3f}" if cell >= 0.001 else "<0.001"
+    return "-" if cell is None else f"{cell:,}" if isinstance(cell, int) else cell
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Of its CSV file."""
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    note: str = ""
+
+    @property
+    def textual(self) -> list[bool]:
+        """For each column, whether it holds only text, and so goes to the left."""
+        return [all(isinstance(row[index], str) for row in self.rows) for index in range(len(self.header))]

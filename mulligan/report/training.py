@@ -1,0 +1,75 @@
+"""How a run's models were made: the curves of their training, and the funnel of their data."""
+
+from dataclasses import dataclass
+from math import isfinite
+
+from mulligan.core.files import read_json
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import ARMS
+from mulligan.report.tables import Cell, Table
+
+WIDTH, HEIGHT = 260, 120
+_CURVES = {"loss": "loss", "rewards/margins": "reward margin"}
+_FUNNEL = [
+    ("generate", "episodes", "Episodes"),
+    ("generate", "decisions", "Decisions"),
+    ("generate", "candidates", "Candidates"),
+    ("score", "rule-scored", "Rule-scored"),
+    ("score", "llm-scored", "Scored by the judge"),
+    ("build", "sft_rows", "SFT rows"),
+    ("build", "dpo_pairs", "DPO pairs"),
+]
+
+
+@dataclass(frozen=True)
+class Curve:
+    title: str
+    steps: int
+    low: float
+    high: float
+    lines: dict[str, list[tuple[float, float]]]
+    """The points of `training` and `validation`, within `WIDTH` and `HEIGHT`."""
+    broken: int
+    """How many values were not finite."""
+
+
+def _curve(title: str, logged: dict[str, list[tuple[int, float]]]) -> Curve:
+    finite = {name: [point for point in points if isfinite(point[1])] for name, points in logged.items()}
+    values = [0.0, *(value for points in finite.values() for _, value in points)]
+    steps, low, high = max(step for points in logged.values() for step, _ in points), min(values), max(values)
+    lines = {
+        name: [(round(WIDTH * x / steps, 1), round(HEIGHT * (high - y) / (high - low or 1), 1)) for x, y in points]
+        for name, points in finite.items()
+    }
+    return Curve(title, steps, low, high, lines, sum(len(logged[name]) - len(finite[name]) for name in logged))
+
+
+def curves(folder: RunFolder, suffix: str) -> list[Curve]:
+    found = []
+    for arm in ARMS:
+        log = read_json(path) if (path := folder.adapter(arm) / "log.json").exists() else []
+        for key, label in _CURVES.items():
+            keys = {"training": key, "validation": f"eval_{key}"}
+            logged = {name: [(entry["step"], entry[k]) for entry in log if k in entry] for name, k in keys.items()}
+            if logged["training"]:
+                found.append(_curve(f"{arm}{suffix}: {label}", logged))
+    return found
+
+
+def funnel(folder: RunFolder, suffix: str) -> list[Table]:
+    """What each stage kept, and why the rest was left out."""
+    counts = {name: entry.counts for name, entry in folder.manifest().stages.items()}
+    kept: list[list[Cell]] = [
+        [label, counts[stage][key]] for stage, key, label in _FUNNEL if key in counts.get(stage, ())
+    ]
+    dropped: list[list[Cell]] = [
+        [rows.upper(), reason, n]
+        for rows in ("sft", "dpo")
+        for reason, n in counts.get("build", {}).get(f"left_out_of_{rows}", {}).items()
+    ]
+    if not kept:
+        return []
+    return [
+        Table(f"funnel{suffix}", f"Data funnel{suffix}", ["Stage", "Count"], kept),
+        Table(f"left-out{suffix}", f"Left out{suffix}", ["Of", "Reason", "Count"], dropped),
+    ]
