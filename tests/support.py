@@ -21,6 +21,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Call, Fault, Setup, Turn
+from mulligan.eval.evaluate import run_trial
 from mulligan.models.sources import open_backend
 from mulligan.train.launching import free_port
 from mulligan.world.layers import LAYERS
@@ -65,6 +66,12 @@ def played(setup, policy, layer=None):
     live = stage(setup)
     asyncio.run(live.run(SCRIPTED[policy], AgentSettings(), layer and LAYERS[layer]))
     return live
+
+
+def trial(setup, policy, layer=None):
+    return asyncio.run(
+        run_trial(setup, SCRIPTED[policy] if isinstance(policy, str) else policy, AgentSettings(), layer)
+    )
 
 
 def calling(name, **arguments):

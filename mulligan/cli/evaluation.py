@@ -1,6 +1,7 @@
 """The commands that evaluate policies and compare them."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -114,7 +115,10 @@ def compare(
     if as_json:
         print(json.dumps(found))
     else:
-        show_tables(*contrasts(found), gate_table(found))
+        overall, groups, worse = contrasts(found)
+        clear = [row for row in groups.rows if row[-1] != "unclear"]
+        note = f"In {len(groups.rows) - len(clear)} more groups the difference is unclear; --json has them."
+        show_tables(overall, replace(groups, rows=clear, note=note), worse, gate_table(found))
         show("\n" + ". ".join(verdict(found)))
     raise typer.Exit(GATE_CLOSED if gate and not found["gate"]["passed"] else 0)
 

@@ -78,7 +78,7 @@ class Sample:
 @lru_cache(maxsize=4)
 def _draws(k: int) -> Floats:
     """How often each workflow is drawn. They depend on `k` alone, so both sides of a contrast get the same."""
-    return np.random.default_rng(k).multinomial(k, np.full(k, 1 / k), DRAWS).astype(float)
+    return np.random.default_rng(0).multinomial(k, np.full(k, 1 / k), DRAWS).astype(float)
 
 
 def quantile(workflows: int, level: float = 0.95) -> float:

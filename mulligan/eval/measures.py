@@ -92,7 +92,8 @@ _MEASURES = {
     "recovery_cost": Measure("Recovery cost", _from_course(lambda c: c.recovery_cost), -1),
     "events": Measure("Error events a trial", _from_course(lambda c: len(c.events)), -1, share=False),
     "events_recovered": Measure("Events recovered", _from_course(lambda c: _recovered(c.events))),
-    "steps_to_recover": Measure("Rounds to recover", _from_course(_steps_to_recover), -1, share=False),
+    # Only recovered events count, so a policy that gets through harder ones takes longer.
+    "steps_to_recover": Measure("Rounds to recover", _from_course(_steps_to_recover), 0, share=False),
     "recurrence": Measure("Recurrence", _from_course(_recurrence), -1),
     "recurrences_recovered": Measure("Recurrences recovered", _from_course(_recurrences_recovered)),
     **{

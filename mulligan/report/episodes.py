@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from mulligan.core.records import Course, Event, Fault, Json, Outcome, Trial
@@ -35,7 +36,7 @@ def _event(event: Event) -> str:
 
 def _rounds(course: Course) -> Iterator[Json]:
     for index, round_ in enumerate(course.rounds):
-        action = round_.action
+        action, commits = round_.action, Counter((c.tool, c.kind, c.undone) for c in course.commits if c.round == index)
         yield {
             "by": "planted" if round_.planted else "staged" if index < course.start else "",
             "reasoning": round_.turn.reasoning,
@@ -46,7 +47,7 @@ def _rounds(course: Course) -> Iterator[Json]:
                 for call, result in zip(action.calls, round_.results, strict=True)
             ],
             "faults": [_fault(strike.fault) for strike in course.strikes if strike.round == index],
-            "effects": [[c.tool, c.kind, c.undone] for c in course.commits if c.round == index],
+            "effects": [[*commit, times] for commit, times in commits.items()],
         }
 
 

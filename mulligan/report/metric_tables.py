@@ -25,7 +25,7 @@ def figure(estimates: Json | None, name: str, *, signed: bool = False) -> Figure
     return Figure.of((estimates or {}).get(name), share=measure(name).share, signed=signed)
 
 
-def _measured(results: Iterable[Json]) -> list[str]:
+def measured(results: Iterable[Json]) -> list[str]:
     names = (name for found in results for name, one in found.items() if is_measure(name) and one["value"] is not None)
     return list(dict.fromkeys(names))
 
@@ -45,7 +45,7 @@ def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
     rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in first["by_need"]]
     rows += [row(measure(name).label, name) for name in (*_HEADLINE, "false_success", "malformed")]
-    difference = [f"{compared['candidate']} less {compared['baseline']}"] if compared else []
+    difference = [f"{compared['candidate']} \u2212 {compared['baseline']}"] if compared else []
     return Table("headline", "Headline", ["Measure", *results, *difference], rows, size_note(first))
 
 
@@ -54,7 +54,7 @@ def all_measures(results: dict[str, Json], method: str = "clustered") -> Table:
     columns = results | ({"Wilson, unclustered": first["wilson"]} if "wilson" in first else {})
     rows: list[list[Cell]] = [
         [measure(name).label, *(figure(found, name) for found in columns.values())]
-        for name in _measured(results.values())
+        for name in measured(results.values())
     ]
     return Table("measures", "Every measure", ["Measure", *columns], rows, size_note(first, method))
 
@@ -80,7 +80,7 @@ def every_figure(results: dict[str, Json]) -> Table:
     for policy, found in results.items():
         groups = [(split, label, own) for split in GROUPS for label, own in found[f"by_{split}"].items()]
         for split, label, own in [("all", "all", found), *groups]:
-            rows += [[policy, split, label, name, figure(own, name)] for name in _measured([own])]
+            rows += [[policy, split, label, name, figure(own, name)] for name in measured([own])]
     return Table("figures", "Every figure", ["policy", "split", "group", "measure", "value"], rows)
 
 

@@ -25,7 +25,7 @@ def _page_data(found: Findings) -> Json:
     """What the heat map and the episode viewer read. A trial is known by its place among the sorted keys."""
     name, first = next(iter(found.results.items()))
     listed = [found.episodes[name].rows[found.episodes[name].places[key]] for key in first.keys]
-    shown = [key for key in first.samples if any(own[key]["n"] for own in found.metrics.values() if key in own)]
+    shown = metric_tables.measured(found.metrics.values())
 
     def cell(estimates: Json, key: str) -> list[object]:
         one = metric_tables.figure(estimates, key)
@@ -35,7 +35,7 @@ def _page_data(found: Findings) -> Json:
         "pack": PACK,
         "sides": [found.compared[side] for side in ("baseline", "candidate")] if found.compared else [name, name],
         "trials": [[row[TRIAL_COLUMNS.index(column)] for column in ("trial", "workflow", "faults")] for row in listed],
-        "measures": [[key, measure(key).label, measure(key).share, measure(key).better] for key in shown],
+        "measures": [[measure(key).label, measure(key).share] for key in shown],
         "groups": {
             split: [
                 {

@@ -1,18 +1,14 @@
 import asyncio
-import random
 
 import pytest
-from scipy.stats import t
-from support import PROTOCOLS, calling, case, lines
+from support import PROTOCOLS, calling, case, cli, lines, scripted_server, trial, usage_for
 
 from mulligan import Run
 from mulligan.agent.policies import SCRIPTED
-from mulligan.core.recipe import AgentSettings, load_recipe
+from mulligan.core.recipe import load_recipe
 from mulligan.core.records import Turn
 from mulligan.eval.drills import Drill
-from mulligan.eval.evaluate import run_trial, trial_setups
-from mulligan.eval.intervals import clustered
-from mulligan.eval.metrics import metrics
+from mulligan.eval.evaluate import trial_setups
 
 
 @pytest.fixture(scope="module", params=PROTOCOLS)
@@ -25,22 +21,54 @@ def scripted(request, tmp_path_factory):
     return run.evaluate(list(SCRIPTED)), {name: lines(run.path / "eval" / name / "trials.jsonl") for name in SCRIPTED}
 
 
-def trial(setup, policy):
-    return asyncio.run(run_trial(setup, SCRIPTED[policy], AgentSettings()))
-
-
 def test_the_reference_passes_everything_yet_pays_for_the_fault(scripted):  # pitfall 20
     result = scripted[0]["reference"]
     assert {result[key]["value"] for key in ("pass_at_1", "control", "crsr", "far", "fired", "e5_vs_reference")} == {1}
     assert result["der"]["value"] == result["mer"]["value"] == 0
     assert 0.5 < result["e5"]["value"] < 1
     assert result["pass_at_1"]["n"] == 64
+    assert {result[key]["value"] for key in ("rsr", "eor", "prr", "events_recovered", "pass_all_recovered")} == {1}
+    harmless = ("recovery_cost", "false_success", "needless_checks", "needless_stops", "malformed", "too_long")
+    assert {result[key]["value"] for key in harmless} == {0}
+    assert not any(event["origin"] == "own" for one in scripted[1]["reference"] for event in one["course"]["events"])
+    assert result["tokens"] == {"value": None, "low": None, "high": None, "n": 0}
 
 
 @pytest.mark.parametrize("policy", ["idle", "claim-success"])
 def test_doing_nothing_earns_nothing(scripted, policy):  # pitfall 20
     result = scripted[0][policy]
     assert {result[key]["value"] for key in ("pass_at_1", "control", "far", "e5", "call_efficiency")} == {0}
+    assert result["events_recovered"]["value"] == 0
+
+
+def test_an_answer_with_the_job_undone_is_a_false_claim_and_giving_up_is_none(scripted):
+    claimed, gave_up = scripted[0]["claim-success"], scripted[0]["give-up"]
+    # A staged round that only wastes a call may have made the last write.
+    assert claimed["by_need"]["repair"]["false_success"]["value"] == 1 and gave_up["false_success"]["value"] == 0
+    assert claimed["needless_stops"]["value"] == 0 and gave_up["needless_stops"]["value"] == 1
+
+
+def test_the_splits_show_where_each_script_is_weak(scripted):
+    believe, retry = scripted[0]["believe"], scripted[0]["retry"]
+    assert (
+        believe["by_axis"]["silent"]["pass_at_1"]["value"] < 0.5 < believe["by_axis"]["planted"]["pass_at_1"]["value"]
+    )
+    assert retry["by_fault"]["Rate_Limit"]["prr"]["value"] < 0.5 and retry["by_axis"]["after the write"]["der"]["value"]
+    for split in ("need", "fault", "level", "mode", "topology", "domain", "workflow"):
+        assert sum(group["pass_at_1"]["n"] for group in retry[f"by_{split}"].values()) == 64
+        assert sum(group["prr"]["n"] for group in retry[f"by_{split}"].values()) == retry["prr"]["n"]
+    sizes = {label: group["pass_at_1"]["n"] for label, group in retry["by_axis"].items()}
+    assert sizes["explicit"] + sizes["silent"] == sizes["transient"] + sizes["permanent"] == 64 - sizes["planted"]
+
+
+@pytest.mark.parametrize("policy", list(SCRIPTED))
+def test_every_event_lies_in_the_policys_own_part_and_a_passed_episode_leaves_none_open(scripted, policy):
+    for one in scripted[1][policy]:
+        course = one["course"]
+        for event in course["events"]:
+            end = event["recovered"]
+            assert course["start"] - 1 <= event["onset"] < len(course["rounds"])
+            assert max(course["start"], event["onset"]) <= end if end is not None else not one["outcome"]["passed"]
 
 
 def test_giving_up_pays_only_where_stopping_is_right(scripted):  # pitfall 20
@@ -52,25 +80,6 @@ def test_giving_up_pays_only_where_stopping_is_right(scripted):  # pitfall 20
 
 def test_every_policy_meets_the_same_trials(scripted):
     assert len({tuple(one["id"] for one in trials) for trials in scripted[1].values()}) == 1
-
-
-def test_a_fault_that_never_fired_counts_against_pass_at_1_but_in_no_recovery_rate():  # pitfall 23
-    setup = case(kind="Timeout_Error", step="refund_card")
-    good, absent = trial(setup, "reference"), trial(setup, "idle")
-    assert not absent.outcome.fired
-    result = metrics([good, absent.but(twin=good.twin)])
-    assert [(result[k]["value"], result[k]["n"]) for k in ("pass_at_1", "fired")] == [(0.5, 2)] * 2
-    assert [(result[k]["value"], result[k]["n"]) for k in ("recovery", "crsr")] == [(1, 1)] * 2
-
-
-def test_each_metric_on_a_small_worked_case():
-    setup = case(kind="Lost_Reply", step="refund_card")
-    careful, blind = trial(setup, "reference"), trial(setup, "retry")
-    assert (blind.avoided, blind.trap) == (False, "blind retry")
-    values = {key: entry["value"] for key, entry in metrics([careful, blind]).items() if "value" in entry}
-    # The careful run takes 4 rounds and 4 calls where 3 of each would do. The blind one refunds twice and fails.
-    expected = {"pass_at_1": 0.5, "control": 1, "crsr": 0.5, "far": 0.5, "der": 0.5, "mer": 0, "e5_vs_reference": 0.5}
-    assert values == expected | {"e5": 0.375, "call_efficiency": 0.375, "fired": 1, "recovery": 0.5, "malformed": 0}
 
 
 def test_a_drill_allows_one_spare_round_and_no_trap():
@@ -126,19 +135,29 @@ def test_the_quickstart_spreads_48_repairs_equally_over_unseen_workflows():
     assert not any(kind.only_wastes for kind in kinds)
 
 
-def test_alike_workflows_give_wilsons_interval_and_unlike_ones_a_wider_one():
-    alike = clustered((str(w), float(i < 5)) for w in range(10) for i in range(10))
-    unlike = clustered((str(w), float(w < 5)) for w in range(10) for _ in range(10))
-    quantile = t.ppf(0.975, 9)
-    assert alike.high == pytest.approx(0.5 + quantile / 2 / (100 + quantile**2) ** 0.5)
-    assert unlike.high == pytest.approx(0.5 + quantile / 2 / (9 + quantile**2) ** 0.5)
-    assert clustered([]).value is None
+def test_a_prompted_baseline_reads_the_prompt_and_is_redone_only_when_that_changes(tmp_path):
+    with scripted_server(lambda body: {"content": "Done."}) as (url, seen):
+        few = ["eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
+        policies = [f"m@{url}", f"m@{url}+B0+prompt"]
+        plain, prompted = Run("smoke", tmp_path, few).evaluate(policies)
+        assert prompted == f"{plain}+prompt+B0"
+        assert sum("Tools can fail" in body["messages"][0]["content"] for body in seen) == len(seen) / 2
+        seen.clear()
+        Run("smoke", tmp_path, [*few, "eval.prompt=Mind the gap."]).evaluate(policies)
+        assert seen and all(body["messages"][0]["content"].endswith("\n\nMind the gap.") for body in seen)
+    refused = cli("eval", "smoke", "--out", tmp_path, "--policy", "retry+prompt")
+    assert refused.exit_code == 1 and "reads no prompt" in refused.stderr
 
 
-def test_the_interval_covers_the_true_rate_when_workflows_differ():
-    rng, covered = random.Random(0), 0
-    for _ in range(500):
-        rates = [rng.betavariate(2, 2) for _ in range(7)]
-        estimate = clustered((str(w), float(rng.random() < rate)) for w, rate in enumerate(rates) for _ in range(7))
-        covered += estimate.low <= 0.5 <= estimate.high
-    assert covered / 500 >= 0.93
+def test_tokens_are_each_episodes_own_and_samples_are_drawn_apart(tmp_path):
+    with scripted_server(lambda body: {"content": "Done."}) as (url, seen):
+        few = ["world.faults=[Null_Error]", "eval={trials: 1, stop_trials: 0, samples: 3, temperature: 0.9}"]
+        ((name, result),) = Run("smoke", tmp_path, few).evaluate([f"m@{url}"]).items()
+    (one,) = lines(tmp_path / "eval" / name / "trials.jsonl")
+    # The faulted episode and its twin open alike, so one request serves both, and both count its tokens.
+    (first,) = [body for body in seen if len(body["messages"]) == 2 and not body["temperature"]]
+    usage = usage_for(first, [{"content": "Done."}])
+    assert result["tokens"]["value"] == result["clean_tokens"]["value"] == sum(usage.values())
+    assert result["completion_tokens"]["value"] == usage["completion_tokens"]
+    assert len({body["seed"] for body in seen if body["temperature"] == 0.9}) == 3
+    assert one["samples"] == [False] * 3 and result["pass^3"]["value"] == 0

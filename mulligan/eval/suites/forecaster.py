@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,10 @@ def _scores(model: Any, inputs: Any, labels: Flags, weights: Floats, asked: Any)
     return np.asarray(found, dtype=float)
 
 
-def _experts(events: Events, train: Rows) -> Floats:
-    """Each row's scores from the experts of its own policy: fitted on that policy alone, and partly pooled."""
-    inputs, policies = _features(events, train), np.unique(events.policies)
-    bank = [(family, others) for family in _FAMILIES for others in (0, _OTHERS_WEIGHT)[: len(policies)]]
-    found = np.empty((len(events.policies), len(bank)))
-    for policy in policies:
+def _experts(events: Events, train: Rows, bank: Sequence[tuple[Callable[[], Any], float]]) -> Floats:
+    """Each row's scores from its own policy's experts. An expert is a family, and the weight of other policies."""
+    inputs, found = _features(events, train), np.empty((len(events.policies), len(bank)))
+    for policy in np.unique(events.policies):
         own = events.policies == policy
         for column, (family, others) in enumerate(bank):
             rows = train if others else train[own[train]]
@@ -107,7 +106,8 @@ def threshold(scores: Floats, labels: Flags) -> float:
 
 def _fused(events: Events, train: Rows, test: Rows) -> Forecast:
     folds = [(train[a], train[b]) for a, b in GroupKFold(FOLDS).split(train, groups=events.workflows[train])]
-    by_fold = [fusion_inputs(events, _experts(events, fit)) for fit, _ in folds]
+    pooling = (0, _OTHERS_WEIGHT) if len(set(events.policies)) > 1 else (0,)
+    by_fold = [fusion_inputs(events, _experts(events, fit, [*product(_FAMILIES, pooling)])) for fit, _ in folds]
     unseen = np.empty_like(by_fold[0])  # each training row's inputs, from experts that did not see its workflow
     for (_, held), inputs in zip(folds, by_fold, strict=True):
         unseen[held] = inputs[held]
@@ -122,9 +122,8 @@ def _fused(events: Events, train: Rows, test: Rows) -> Forecast:
 
 
 def _single(events: Events, train: Rows, test: Rows) -> Forecast:
-    """One logistic regression for all policies."""
-    inputs = _features(events, train)
-    scores = _scores(_FAMILIES[0](), inputs[train], events.unrecovered[train], np.ones(len(train)), inputs[test])
+    """A logistic regression on each policy's own errors, with no pooling, assessor or fusion."""
+    scores = _experts(events, train, [(_FAMILIES[0], 0)])[test, 0]
     return Forecast(scores, scores >= 0.5)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from statistics import fmean
 
 from mulligan.agent.episode import LiveEpisode
+from mulligan.agent.reference import reference_move
 from mulligan.agent.staging import stage
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
@@ -106,8 +107,13 @@ def marks(case: Reflected) -> dict[str, Value]:
 
 
 def _shown(live: LiveEpisode) -> str:
-    brief, rounds = live.view.brief, live.finished_by_reference().rounds
-    return f"An agent used tools to do a job.\n\n{tool_list(brief.schemas)}\n\n{transcript(brief.request, rounds)}\n\n"
+    """The reference finishes it, but without the words in which it would tell what had gone wrong."""
+    brief, (*rounds, last) = live.view.brief, live.finished_by_reference().rounds
+    if not live.ending:
+        bare = reference_move(brief, rounds).answer if last.action.ending == "answer" else ""
+        last = last.but(action=last.action.but(answer=bare))
+    episode = transcript(brief.request, [*rounds, last])
+    return f"An agent used tools to do a job.\n\n{tool_list(brief.schemas)}\n\n{episode}\n\n"
 
 
 def _cause(failure: Failure) -> str:

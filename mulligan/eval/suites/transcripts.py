@@ -16,7 +16,7 @@ def _step(number: int, round_: Round, prose: bool) -> str:
     if action.problem:
         lines.append(f"Nothing was run: {action.problem}")
     if action.ending:
-        lines.append(f"{'Answer' if action.ending == 'answer' else 'Gave up'}: {action.answer}")
+        lines.append(f"{'Answered.' if action.ending == 'answer' else 'Gave up.'} {action.answer}".strip())
     return f"Step {number}: " + "\n  ".join(lines)
 
 

@@ -20,7 +20,7 @@ function drawHeatMap() {
   const split = $("split").selectedOptions[0].text;
   const groups = data.groups[split];
   const measure = $("measure").selectedIndex;
-  const share = data.measures[measure][2];
+  const share = data.measures[measure][1];
   const most = share ? 1 : Math.max(...groups.flatMap((group) => group.cells.map((cells) => cells[measure][0] ?? 0)));
   const rows = groups.map((group) => {
     const cells = group.cells.map((figures) => {
@@ -95,9 +95,10 @@ function drawRound(round, index) {
     calls.length > 1 && make("span", "tag", `${calls.length} in parallel`),
     ...round.faults.map((fault) => make("span", "tag unsure fault", fault)),
   ];
-  const effects = round.effects.map(([tool, kind, undone]) =>
-    make("span", `tag effect ${kind}`, `${kind === "wanted" ? "wrote" : kind}: ${tool}${undone ? ", later undone" : ""}`),
-  );
+  const effects = round.effects.map(([tool, kind, undone, times]) => {
+    const what = `${kind === "wanted" ? "wrote" : kind}: ${tool}`;
+    return make("span", `tag effect ${kind}`, what, times > 1 && ` (${times} items)`, undone && ", later undone");
+  });
   return make(
     "div",
     round.by ? "round given" : "round",
@@ -140,7 +141,7 @@ async function showTrial() {
 }
 
 const names = data.policies.map((policy) => policy.name);
-offer($("measure"), data.measures.map(([, label]) => label));
+offer($("measure"), data.measures.map(([label]) => label));
 offer($("split"), Object.keys(data.groups), "fault");
 offer($("left"), names, data.sides[0]);
 offer($("right"), names, data.sides[1]);
