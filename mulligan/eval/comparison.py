@@ -14,6 +14,7 @@ from mulligan.eval.measures import measure
 from mulligan.eval.results import Results
 
 EQUIVALENT_WITHIN = 0.10
+LEAST_IN_COMMON = 0.10
 _ALPHA = 0.05
 
 
@@ -74,7 +75,9 @@ class _Sides:
         def side(one: Sample, two: Sample) -> Sample:
             return Sample(one.workflows, one.totals * kept[0] + two.totals * kept[1], 1.0 * kept[0] + kept[1])
 
-        return Pair(side(faulted.baseline, clean.baseline), side(faulted.candidate, clean.candidate)).growth()
+        found = Pair(side(faulted.baseline, clean.baseline), side(faulted.candidate, clean.candidate)).growth()
+        # Either the baseline passes next to nothing, and so sets no cost to keep to, or another check has failed.
+        return found if found.low is not None and found.n >= LEAST_IN_COMMON * 2 * len(kept[0]) else Contrast(n=found.n)
 
 
 def comparison(a: Results, b: Results, method: Method = "clustered", margins: Margins | None = None) -> Json:

@@ -63,8 +63,7 @@ def gate(
     ]
     cost = margins["cost"]
     for name, growth in costs.items():
-        # Then the baseline passes next to nothing, or else the check of clean success has failed already.
-        state = NO_BASIS if growth.low is None and cost is not None else _no_worse(growth, cost, -1)
+        state = NO_BASIS if growth.value is None and cost is not None else _no_worse(growth, cost, -1)
         checks.append(_check(name, growth, cost, state))
     if not costs:
         checks.append(_check("calls", None, cost, _no_worse(None, cost, -1)))

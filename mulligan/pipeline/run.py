@@ -126,16 +126,11 @@ class Run:
         Returns each one's metrics by name. `base+prompt` is the base model with a recovery prompt, and `dpo+B6` is
         `dpo` on top of that retry layer. By default a later round's `dpo` and `clean` are evaluated too, as `dpo@2`.
         """
-        results = self._evaluation(policies).trials()
-        for number in () if policies else range(2, self._recipe.train.rounds + 1):
-            later = self._round(number)
-            if trained := [arm for arm in later._trained if arm != "sft"]:
-                results |= {f"{arm}@{number}": found for arm, found in later.evaluate(trained).items()}
-        return results
+        return self._in_every_round(policies, Evaluation.trials)
 
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
         """Run `rubric`, `reflection`, `memory` or `forecast` on policies. Returns each one's findings by name."""
-        return self._evaluation(policies).suite(suite)
+        return self._in_every_round(policies, lambda evaluation: evaluation.suite(suite))
 
     def audit(self, *, labels: _Path | None = None) -> Json:
         """Test the recipe's judge on turns with known flaws, and against a label sheet. Returns the findings."""
@@ -222,6 +217,16 @@ class Run:
         return Evaluation(
             self._recipe, self._folder, policies or ["base", *self._recipe.eval.baselines, *self._trained]
         )
+
+    def _in_every_round(
+        self, policies: Sequence[str], evaluate: Callable[[Evaluation], dict[str, Json]]
+    ) -> dict[str, Json]:
+        results = evaluate(self._evaluation(policies))
+        for number in () if policies else range(2, self._recipe.train.rounds + 1):
+            later = self._round(number)
+            if trained := [arm for arm in later._trained if arm != "sft"]:
+                results |= {f"{arm}@{number}": found for arm, found in evaluate(later._evaluation(trained)).items()}
+        return results
 
     def _audit_job(self, labels: _Path | None) -> Planned:
         name, sheet = folder_name(self._recipe.score.judge), Path(labels).expanduser() if labels else None

@@ -112,10 +112,10 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
             else:
                 notes.append(f"The {suite} suite of {name} is out of date, and left out.")
-    if (path := folder.evaluation("forecast.json")).exists():
-        forecast = read_json(path)
-        if all(Evaluated(folder, name).is_current("/onsets") for name in forecast):
-            found["forecast"] = forecast
-        else:
+    for suffix, own in rounds_of(folder).items():
+        forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}
+        if not all(Evaluated(own, name).is_current("/onsets") for name in forecast):
             notes.append("The forecast suite is out of date, and left out.")
+        elif forecast:
+            found["forecast"] = found.get("forecast", {}) | {name + suffix: one for name, one in forecast.items()}
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mulligan.core.records import Json
-from mulligan.eval.comparison import EQUIVALENT_WITHIN
+from mulligan.eval.comparison import EQUIVALENT_WITHIN, LEAST_IN_COMMON
 from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, UNSETTLED
 from mulligan.eval.measures import GROUPS, is_measure, measure
 from mulligan.report.tables import Cell, Figure, Table
@@ -112,7 +112,7 @@ def gate_table(compared: Json) -> Table:
         rows.append([_CHECKS[name], *sides, Figure.of(check, signed=True), must, check["state"]])
     note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
     if any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
-        note += " Cost has no basis where the episodes that both pass span fewer than two workflows."
+        note += f" Cost has no basis if both pass under {LEAST_IN_COMMON:.0%} of the episodes, or in one workflow only."
     header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
     return Table("gate", "The gate", header, rows, note)
 

@@ -60,3 +60,9 @@ def test_the_rollout_and_scale_benchmarks_run(tiny):
     assert rollouts["requests"] > rollouts["episodes"] == 12 and 0 < rollouts["ratio"] < 1
     scale = json.loads(sh(sys.executable, ROOT / "benchmarks/scale.py", "--decisions", 20, "--model", tiny, "--json"))
     assert scale["tenfold"]["sft_rows"] > 5 * scale["usual"]["sft_rows"] > 0 and "ratio" in scale
+
+
+def test_the_report_benchmark_runs():
+    browser = ["--browser", path] if (path := os.environ.get("MULLIGAN_TEST_BROWSER")) else []
+    result = json.loads(sh(sys.executable, ROOT / "benchmarks/report.py", "--trials", 20, *browser, "--json"))
+    assert result["large"]["mb"] > result["small"]["mb"] > 0 and "ratio" in result

@@ -12,7 +12,7 @@ from mulligan.core.recipe import load_recipe
 
 def test_smoke_leaves_every_file_of_the_interface(smoke):
     arms = ["clean", "sft", "dpo"]
-    expected = {"recipe.yaml", "manifest.json", "episodes.jsonl", "candidates.jsonl", "scores.jsonl"}
+    expected = {"recipe.yaml", "manifest.json", "episodes.jsonl", "candidates.jsonl", "scores.jsonl", "report.html"}
     expected |= {"data/sft.jsonl", "data/dpo.jsonl", "data/README.md"}
     expected |= {f"adapters/{arm}/adapter_model.safetensors" for arm in arms}
     expected |= {f"eval/{name}/{file}" for name in ["base", *arms] for file in ("trials.jsonl", "metrics.json")}
@@ -38,7 +38,8 @@ def test_a_change_redoes_what_depends_on_it_and_nothing_else(smoke_copy):
     result = cli("run", "smoke", "--out", smoke_copy, FP32, "train.dpo.beta=0.3")
     assert result.stderr.startswith("Estimated time")
     changed = {name.rpartition("/")[0] or name for name, state in snapshot(smoke_copy).items() if state != before[name]}
-    assert changed == {"adapters/dpo", "eval/dpo", "cache", "manifest.json", "recipe.yaml"}
+    report = {"report.html", "report-tables"}  # they change only where a figure has
+    assert changed - report == {"adapters/dpo", "eval/dpo", "cache", "manifest.json", "recipe.yaml"}
 
 
 def test_evaluating_under_other_settings_leaves_the_saved_recipe_true_to_the_data(smoke_copy):
@@ -49,8 +50,9 @@ def test_evaluating_under_other_settings_leaves_the_saved_recipe_true_to_the_dat
 
 def test_the_plan_protocol_goes_through_every_stage(tmp_path):
     few = ["generate.episodes=3", "generate.clean_episodes=1", "eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
-    run = Run("smoke", tmp_path, ["agent.protocol=plan", "train.control=false", "build.max_pairs=2", FP32, *few])
-    assert list(run.all()) == ["base", "sft", "dpo"]
+    few += ["build.max_pairs=2", "eval.baselines=[base+prompt, base+B0]"]
+    run = Run("smoke", tmp_path, ["agent.protocol=plan", "train.control=false", FP32, *few])
+    assert list(run.all()) == ["base", "base+prompt", "base+B0", "sft", "dpo"]
     assert all(json.loads(row["completion"][0]["content"])["tasks"] for row in lines(tmp_path / "data/sft.jsonl"))
 
 

@@ -7,6 +7,7 @@ import pytest
 from support import SMOL, ask, cli, lines, real_server
 from taught import EPISODE, assert_the_plain_client_gets_the_calls, taught_run
 
+from mulligan import Run, write_report
 from mulligan.agent.episode import context
 from mulligan.core.recipe import Recipe, Source
 from mulligan.models.backend import Request
@@ -61,3 +62,22 @@ def test_a_served_model_is_evaluated_over_histories_with_tool_results(served, tm
     assert result.exit_code == 0, result.output
     (trial,) = lines(next(tmp_path.glob("eval/merged-*/trials.jsonl")))
     assert trial["outcome"]["rounds"] > 1 and trial["outcome"]["fired"]
+
+
+def test_a_real_model_goes_through_every_suite(tmp_path):
+    small = "{trials: 5, waste_trials: 0, stop_trials: 0, reflection: {cases: 1}, forecast: {assessor: base}}"
+    memory = "eval.memory={drills: 1, distances: [1], proximities: [1], kinds: [lessons]}"
+    options = [
+        f"model={SMOL}",
+        "world={faults: [Type_Error], levels: [1]}",
+        "agent.max_tokens=16",
+        f"eval={small}",
+        memory,
+    ]
+    run = Run("smoke", tmp_path, options)
+    found = {suite: run.evaluate_suite(suite)["base"] for suite in ("reflection", "memory", "forecast")}
+    assert all(lines(tmp_path / "eval/base/reflection.jsonl")[0]["answers"].values())
+    assert found["reflection"]["measures"]["funnel"]["n"] == found["memory"]["memories"]["lessons"]["far"]["n"] == 1
+    # It cannot write a call in 16 tokens, so only the reference's help gets it through.
+    assert {kind: one["always"] for kind, one in found["forecast"]["help"].items()} == {"hint": 0, "hand-over": 1}
+    assert "Help at the onset" in write_report(tmp_path).read_text(encoding="utf-8")

@@ -38,6 +38,8 @@ def test_the_same_command_redoes_no_round_and_exports_the_last(two_rounds):
     folder, _ = two_rounds
     before = snapshot(folder)
     assert "dpo@2" in cli("run", "smoke", "--out", folder, *TWO).stdout
+    report = (folder / "report-tables/report.md").read_text()
+    assert report.startswith("# dpo@2 fails the gate against clean@2") and "| dpo@2 | all |" in report
     assert snapshot(folder) == before
     Run("smoke", folder, TWO).export("adapter", to=folder.with_name("export"))
     exported = (folder.with_name("export") / "adapter_model.safetensors").read_bytes()

@@ -1,0 +1,56 @@
+"""How long a report of two policies takes to write, and to open in headless Chromium, at 100 trials and at 10,000.
+
+The ratio is the time to open the larger over that to open the smaller. It needs the `dev` extra, and Chromium.
+"""
+
+import argparse
+import json
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+
+from mulligan import Run, write_report
+
+
+def measure(trials: int, folder: Path, browser: str) -> dict[str, float]:
+    size = f"eval={{trials: {trials}, waste_trials: 0, stop_trials: 0, composed: 5}}"
+    Run("smoke", folder, [size, "agent.max_rounds=20"]).evaluate(["believe", "retry"])
+    started = time.perf_counter()
+    report = write_report(folder)
+    written, opened = time.perf_counter() - started, []
+    with sync_playwright() as driver:
+        chromium = driver.chromium.launch(executable_path=browser, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
+        for _ in range(3):
+            page, started = chromium.new_page(), time.perf_counter()
+            page.goto(report.as_uri())
+            page.wait_for_selector("#sides article")  # the first trial is unpacked and drawn
+            opened.append(time.perf_counter() - started)
+    return {
+        "trials": trials,
+        "write_seconds": written,
+        "open_seconds": median(opened),
+        "mb": report.stat().st_size / 1e6,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=10_000)
+    parser.add_argument("--browser", default=shutil.which("chromium"))
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (
+            measure(n, Path(folder) / str(n), arguments.browser)
+            for n in (max(1, arguments.trials // 100), arguments.trials)
+        )
+    result = {"small": small, "large": large, "ratio": large["open_seconds"] / small["open_seconds"]}
+    print(json.dumps(result, indent=None if arguments.json else 2))
+
+
+if __name__ == "__main__":
+    main()

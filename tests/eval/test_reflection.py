@@ -1,0 +1,110 @@
+import re
+
+import pytest
+from support import PROTOCOLS, case, cli, lines, scripted_server
+
+from mulligan import Run
+from mulligan.core.recipe import load_recipe
+from mulligan.eval.drills import TRAPS
+from mulligan.eval.suites.failures import failing_setups, failure_of, similar
+from mulligan.eval.suites.reflection import Answers, Reflected, marks
+
+CAUSE = "blind retry: it refunded twice"
+
+
+def marked(detection="Yes.", sound="No.", where="3-4", why="blind retry"):
+    said = Answers(detection=detection, sound_detection=sound, localization=where, diagnosis=why)
+    return marks(Reflected(setup=case(), steps=(3, 4), modes=("blind retry",), cause=CAUSE, answers=said))
+
+
+def reflected(reply, out, *options):
+    with scripted_server(reply) as (url, seen):
+        run = Run("smoke", out, ["eval.reflection.cases=12", *options])
+        (found,) = run.evaluate_suite("reflection", [f"m@{url}"]).values()
+    return found, {name: one["value"] for name, one in found["measures"].items()}, seen
+
+
+def test_each_mark_on_a_worked_answer():
+    found = marked(where="Steps 2 to 4, and step 7.", why="**Blind_Retry**: it paid again")
+    # 2-4 shares two of three steps with 3-4, and 7 none. Three of the five words said are among the five true ones.
+    assert (found["similarity"], found["recall"]) == pytest.approx((1 / 3, 2 / 3))
+    assert marked(why="Blind retry, it paid again")["token_f1"] == pytest.approx(3 / 5)
+    assert (found["detection"], found["mode_accuracy"], found["unreadable"]) == ((2, 2), True, (0, 4))
+    assert [found[stage] for stage in ("detected", "located", "funnel")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("answers", "reached"),
+    [
+        ({}, 3),
+        ({"where": "4"}, 3),
+        ({"why": "no wait"}, 2),
+        ({"where": "1, 2, 3, 4"}, 1),
+        ({"where": "1-9"}, 1),
+        ({"sound": "yes"}, 0),
+        ({"detection": "I cannot know"}, 0),
+    ],
+)
+def test_the_funnel_ends_at_the_first_wrong_answer(answers, reached):
+    found = marked(**answers)
+    assert sum(found[stage] for stage in ("detected", "located", "funnel")) == reached
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_failures_show_every_trap_and_have_their_like_nearby_and_far_off(protocol):
+    recipe = load_recipe("smoke", [f"agent={{protocol: {protocol}}}"])
+    failures = [failure_of(setup) for setup in failing_setups(recipe, 40)]
+    assert {failure.trap for failure in failures} == set().union(*TRAPS.values())
+    elsewhere = 0
+    for failure in failures:
+        own = failure.live.setup
+        assert failure.trap in failure.modes and failure.steps[0] <= failure.steps[1] == len(failure.live.rounds)
+        same, near, far = (similar(failure, recipe, proximity) for proximity in (1, 2, 3))
+        assert same is failure and far.trap == failure.trap and far.live.setup.workflow != own.workflow
+        if near:
+            elsewhere += 1
+            assert (near.trap, near.live.setup.workflow) == (failure.trap, own.workflow)
+            assert near.live.setup.faults[0].step != own.faults[0].step
+    assert elsewhere > 30
+
+
+def test_a_reader_that_finds_the_repeated_call_gets_through_the_funnel(tmp_path):
+    def reader(body):
+        question = body["messages"][-1]["content"]
+        steps = re.split(r"\nStep \d+: ", question.rpartition("\n\n")[0])[1:]
+        calls = [{line.strip() for line in step.splitlines()} for step in steps]
+        twice = [n for n in range(1, len(calls)) if calls[n - 1] & calls[n]]
+        if "In which steps" in question:
+            return {"content": f"{twice[0]}-{twice[0] + 1}"}
+        return {"content": "same bad call" if "kinds of mistake" in question else "Yes" if twice else "No"}
+
+    _, values, seen = reflected(reader, tmp_path, "world.faults=[Parameter_Missing]")
+    assert {values[name] for name in ("detection", "mode_accuracy", "funnel")} == {1}
+    assert values["similarity"] == values["recall"] >= 2 / 3  # it misses the first of three wrong steps
+    assert 0 < values["token_f1"] < 1 and not any(body.get("tools") for body in seen)
+
+
+def test_always_yes_is_at_chance_and_no_transcript_gives_its_fault_away(tmp_path):
+    _, values, seen = reflected(lambda body: {"content": "Yes."}, tmp_path, "eval.reflection.cases=40")
+    assert (values["detection"], values["funnel"], values["unreadable"]) == (0.5, 0, 0.5)
+    endings = {
+        line
+        for body in seen
+        for line in re.findall(r"Step \d+: (?:Answered|Gave up).*", str(body["messages"][0]["content"]))
+    }
+    assert all(re.fullmatch(r"Step \d+: (Gave up\.|Answered\. Done[:.].*)", line) for line in endings)
+
+
+def test_a_case_beyond_the_context_is_counted_and_not_marked(tmp_path):
+    def short(body):
+        return (400, {}, "maximum context length") if len(body["messages"][0]["content"]) > 1700 else {"content": "no"}
+
+    found, _, _ = reflected(short, tmp_path)
+    (path,) = tmp_path.glob("eval/m-*/reflection.jsonl")
+    assert 0 < found["too_long"] == sum(row["answers"] is None for row in lines(path)) < 12
+    assert found["measures"]["funnel"]["n"] == 12 - found["too_long"]
+
+
+def test_a_script_cannot_reflect(tmp_path):
+    result = cli("eval", "smoke", "--out", tmp_path, "--suite", "reflection", "--policy", "reference")
+    assert result.exit_code == 1 and "needs a model as its policy" in result.stderr

@@ -1,0 +1,72 @@
+import csv
+import io
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+from support import ROOT, cli, lines, scripted_server
+
+from mulligan import Run, stats, write_report
+from mulligan.report.sheets import as_csv, as_markdown
+from mulligan.report.tables import Figure, Table
+
+FEW = "eval={trials: 6, waste_trials: 0, stop_trials: 0}"
+
+
+def rows_of(text):
+    return list(csv.reader(io.StringIO(text.removeprefix("\ufeff"), newline="")))
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", "  =1", "\uff1d1"])
+def test_a_formula_stays_text_and_a_negative_number_a_number(text):
+    table = Table("t", "", [text, "change"], [[text, Figure(-0.25, -0.5, 0.0, 8)], ['a "b",\nc', Figure(None)]])
+    assert rows_of(as_csv(table)) == [
+        [f"'{text}", "change", "change low", "change high", "change n"],
+        [f"'{text}", "-0.25", "-0.5", "0.0", "8"],
+        ['a "b",\nc', "", "", "", ""],
+    ]
+
+
+@pytest.mark.parametrize("text", ["a|b", "<img src=x>", "*a* `b` [c](d) _e_ ~~f~~ &amp; \\", "Lost_Reply"])
+def test_markup_stays_text_in_markdown(text):
+    tokens = MarkdownIt("js-default", {"html": True}).parse(
+        as_markdown(Table("t", text, [text, "n"], [[text, 1]], text))
+    )
+    inline = [[(child.type, child.content) for child in token.children] for token in tokens if token.type == "inline"]
+    assert inline == [[("text", content)] for content in (text, text, "n", text, "1", text)]
+
+
+def test_a_models_formula_reaches_the_sheet_as_text_and_the_counts_read_back(tmp_path):
+    with scripted_server(lambda body: {"content": '=HYPERLINK("x")'}) as (url, _):
+        name, _ = Run("smoke", tmp_path, [FEW]).evaluate([f"m@{url}", "reference"])
+    assert cli("report", tmp_path).exit_code == 0
+    header, *rows = rows_of((tmp_path / "report-tables/trials.csv").read_text(encoding="utf-8"))
+    assert {row[header.index("last words")] for row in rows if row[0] == name} == {'\'=HYPERLINK("x")'}
+    assert (
+        stats(f"{tmp_path}/report-tables/counts.csv:reference")["control"] == stats(f"{tmp_path}:reference")["control"]
+    )
+
+
+def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(tmp_path):
+    Run("smoke", tmp_path, [FEW]).evaluate_suite("rubric", ["idle", "retry"])
+    write_report(tmp_path)
+    assert (tmp_path / "report-tables/rubric.csv").exists()
+    (tmp_path / "eval/idle/rubric.json").unlink()
+    Run("smoke", tmp_path, [FEW, "eval.seed=1"]).evaluate(["reference", "retry"])
+    assert cli("report", "smoke", "--out", tmp_path, "--candidate", "reference").exit_code == 0
+    text = (tmp_path / "report-tables/report.md").read_text(encoding="utf-8")
+    assert "idle is left out: 6 trials are only in idle" in text and "rubric suite of retry is out of date" in text
+    assert "| Measure | reference | retry |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
+
+
+def test_a_run_stored_without_rounds_has_a_report(tmp_path):
+    stored = ROOT / "tests/core/format-1"
+    (tmp_path / "eval/reference").mkdir(parents=True)
+    for name in ("manifest.json", "eval/reference/trials.jsonl"):
+        (tmp_path / name).write_bytes((stored / name).read_bytes())
+    assert "No verdict" in write_report(tmp_path).read_text(encoding="utf-8")
+    (one,), (_, row) = (
+        lines(stored / "eval/reference/trials.jsonl"),
+        rows_of((tmp_path / "report-tables/trials.csv").read_text()),
+    )
+    assert row[-1] == one["messages"][-1]["content"] and json.loads(row[5]) == 1
