@@ -63,8 +63,9 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
         "clean": (sft + dpo / seen) * computed * cost["sft"],
     }
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
+    plays = evaluations * trials * (1 + recipe.eval.samples / 2)
     training = sum(costs[arm] for arm in arms) * per_token / 60 / launch_of(recipe).processes
-    evaluating = evaluations * trials * (whole * cost["prompt"] + written * cost["decoding"]) * per_token / 60
+    evaluating = plays * (whole * cost["prompt"] + written * cost["decoding"]) * per_token / 60
     return (
         f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
         f"{dtype} (training {training:.0f}, evaluation {evaluating:.0f}), "

@@ -7,15 +7,16 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stages import eval_stage, forecast_stage, suite_stage
+from mulligan.eval.entrant import Entrant
 from mulligan.eval.evaluate import Evaluate
 from mulligan.eval.suites.judged import Judged
 from mulligan.eval.suites.memory import Memory
 from mulligan.eval.suites.onsets import Onsets
 from mulligan.eval.suites.reflection import Reflection
-from mulligan.eval.suites.suite import Suite
+from mulligan.eval.suites.suite import Suite, TrialSuite
 from mulligan.pipeline.naming import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import Planned, Runner
@@ -28,56 +29,45 @@ SUITES: dict[str, type[Suite[Any, Any]]] = {
 }
 
 
-class Evaluation:
-    def __init__(self, recipe: Recipe, folder: RunFolder, policies: Sequence[str]) -> None:
-        self._recipe, self._folder = recipe, folder
-        self._entrants = {entrant.name: entrant for entrant in map(read_policy, policies)}
+def default_policies(recipe: Recipe, trained: Sequence[str], suite: str | None) -> list[str]:
+    """The baselines are left out of a suite that plays no trials, where a layer or a script has no part."""
+    on_trials = suite not in SUITES or issubclass(SUITES[suite], TrialSuite)
+    return ["base", *(recipe.eval.baselines if on_trials else ()), *trained]
 
-    def _jobs(self, suite: str | None) -> list[Planned]:
+
+class Evaluation:
+    def __init__(self, recipe: Recipe, folder: RunFolder, policies: Sequence[str], suite: str | None) -> None:
         if suite is not None and suite not in SUITES:
             raise MulliganError(f"there is no suite '{suite}'; the suites are {', '.join(SUITES)}")
-        jobs: list[Planned] = []
-        for name, entrant in self._entrants.items():
-            stage = eval_stage(self._folder, self._recipe, name, entrant.source, entrant.prompted)
-            if suite is None:
-                jobs.append((stage, partial(Evaluate, entrant=entrant)))
-            else:
-                jobs.append((suite_stage(stage, SUITES[suite].name), partial(SUITES[suite], entrant=entrant)))
-        return jobs
+        self._recipe, self._folder, self._suite = recipe, folder, SUITES[suite] if suite else None
+        self._entrants = {entrant.name: entrant for entrant in map(read_policy, policies)}
+        self._jobs = {name: self._job(entrant, self._suite) for name, entrant in self._entrants.items()}
 
-    def planned(self, suite: str | None) -> list[Planned]:
+    def _job(self, entrant: Entrant, suite: type[Suite[Any, Any]] | None) -> Planned:
+        stage = eval_stage(self._folder, self._recipe, entrant.name, entrant.source, entrant.prompted)
+        return suite_stage(stage, suite.name) if suite else stage, partial(suite or Evaluate, entrant=entrant)
+
+    def planned(self) -> list[Planned]:
         """For a dry run, which cannot tell what a suite would ask about trials that do not exist yet."""
-        jobs = self._jobs(suite)
-        for stage, _ in jobs:
+        for stage, _ in self._jobs.values():
             stage.check_needs()
-        return jobs
+        return list(self._jobs.values())
 
-    def _run(self, jobs: list[Planned], *others: Source | None) -> None:
-        check_sources(self._recipe, self._folder, *(entrant.source for entrant in self._entrants.values()), *others)
-        for job in jobs:
-            Runner(*job).run()
-
-    def _findings(self, jobs: list[Planned]) -> dict[str, Json]:
-        return {name: read_json(stage.outputs[-1]) for name, (stage, _) in zip(self._entrants, jobs, strict=True)}
-
-    def trials(self) -> dict[str, Json]:
-        jobs = self._jobs(None)
+    def run(self) -> dict[str, Json]:
+        """Returns each policy's findings. A suite that works on the trials first runs those that are due."""
+        recipe, stages = self._recipe, {name: stage for name, (stage, _) in self._jobs.items()}
+        due = [name for name, stage in stages.items() if any(need.why_due() for need in stage.needs)]
+        others = [recipe.eval.forecast.assessor, recipe.eval.forecast.helper] if self._suite is Onsets else []
+        others += [recipe.score.judge] if self._suite is Judged else []
         with self._folder.locked():
-            self._run(jobs)
-        return self._findings(jobs)
+            check_sources(recipe, self._folder, *(stage.source for stage in stages.values()), *others)
+            for job in (*(self._job(self._entrants[name], None) for name in due), *self._jobs.values()):
+                Runner(*job).run()
+            if self._suite is Onsets:
+                from mulligan.eval.suites.forecast import forecast  # scikit-learn takes a second to import
 
-    def suite(self, suite: str) -> dict[str, Json]:
-        """One that works on the trials first runs those that are due."""
-        jobs, settings = self._jobs(suite), self._recipe.eval.forecast
-        first = [job for job in self._jobs(None) if jobs[0][0].needs and job[0].why_due()]
-        others = {"rubric": (self._recipe.score.judge, None), "forecast": (settings.assessor, settings.helper)}
-        with self._folder.locked():
-            self._run(first + jobs, *others.get(suite, ()))
-            if suite != "forecast":
-                return self._findings(jobs)
-            from mulligan.eval.suites.forecast import forecast  # scikit-learn takes a second to import
-
-            fit = forecast_stage([stage for stage, _ in jobs])
-            fit.run(partial(forecast, self._folder, list(self._entrants)))
-        findings: dict[str, Json] = read_json(fit.outputs[-1])
-        return {name: findings[name] for name in self._entrants}
+                fit = forecast_stage(list(stages.values()))
+                fit.run(partial(forecast, self._folder, list(stages)))
+                findings: dict[str, Json] = read_json(fit.outputs[-1])
+                return findings
+        return {name: read_json(stage.outputs[-1]) for name, stage in stages.items()}

@@ -24,7 +24,7 @@ from mulligan.data_gen.generate import Generate
 from mulligan.data_gen.replan import Replan
 from mulligan.eval.probe import Probe
 from mulligan.pipeline.comparing import write_report
-from mulligan.pipeline.evaluating import Evaluation
+from mulligan.pipeline.evaluating import Evaluation, default_policies
 from mulligan.pipeline.exporting import export
 from mulligan.pipeline.journal import has_shards, settle_logs
 from mulligan.pipeline.naming import folder_name
@@ -62,7 +62,7 @@ class Run:
         return self._folder.root
 
     def all(self) -> dict[str, Json]:
-        """Every stage in order, and then again for each later round. Returns what `evaluate` returns."""
+        """Every stage in order, again for each later round, and then the report. Returns what `evaluate` returns."""
         preflight(self._recipe, self._folder, self._arms)
         self._up_to_adapters()
         for number in range(2, self._recipe.train.rounds + 1):
@@ -126,11 +126,11 @@ class Run:
         Returns each one's metrics by name. `base+prompt` is the base model with a recovery prompt, and `dpo+B6` is
         `dpo` on top of that retry layer. By default a later round's `dpo` and `clean` are evaluated too, as `dpo@2`.
         """
-        return self._in_every_round(policies, Evaluation.trials)
+        return self._evaluate(policies, None)
 
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
         """Run `rubric`, `reflection`, `memory` or `forecast` on policies. Returns each one's findings by name."""
-        return self._in_every_round(policies, lambda evaluation: evaluation.suite(suite))
+        return self._evaluate(policies, suite)
 
     def audit(self, *, labels: _Path | None = None) -> Json:
         """Test the recipe's judge on turns with known flaws, and against a label sheet. Returns the findings."""
@@ -179,7 +179,7 @@ class Run:
             "run": lambda: data,
             "generate": lambda: data[:1],
             "score": lambda: data,
-            "eval": lambda: self._evaluation(policies).planned(suite),
+            "eval": lambda: self._evaluation(policies, suite).planned(),
             "audit": lambda: [self._audit_job(labels)],
         }
         if command not in plans:
@@ -213,19 +213,16 @@ class Run:
     def _data_job(self, name: str) -> Planned:
         return self._stages[name], Scoring if name == "score" else Replan if self._folder.imported else Generate
 
-    def _evaluation(self, policies: Sequence[str]) -> Evaluation:
-        return Evaluation(
-            self._recipe, self._folder, policies or ["base", *self._recipe.eval.baselines, *self._trained]
-        )
+    def _evaluation(self, policies: Sequence[str], suite: str | None) -> Evaluation:
+        chosen = policies or default_policies(self._recipe, self._trained, suite)
+        return Evaluation(self._recipe, self._folder, chosen, suite)
 
-    def _in_every_round(
-        self, policies: Sequence[str], evaluate: Callable[[Evaluation], dict[str, Json]]
-    ) -> dict[str, Json]:
-        results = evaluate(self._evaluation(policies))
+    def _evaluate(self, policies: Sequence[str], suite: str | None) -> dict[str, Json]:
+        results = self._evaluation(policies, suite).run()
         for number in () if policies else range(2, self._recipe.train.rounds + 1):
             later = self._round(number)
             if trained := [arm for arm in later._trained if arm != "sft"]:
-                results |= {f"{arm}@{number}": found for arm, found in evaluate(later._evaluation(trained)).items()}
+                results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
         return results
 
     def _audit_job(self, labels: _Path | None) -> Planned:

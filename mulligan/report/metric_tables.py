@@ -91,7 +91,7 @@ def verdict(compared: Json) -> tuple[str, str]:
         return f"{b} passes the gate", f"It recovers better than {a}, and no other check is beyond its margin."
     reasons = {
         MISSED: "Missed",
-        UNSETTLED: "Within the margin, but on too few trials to be sure",
+        UNSETTLED: "Too few trials to be sure of",
         UNMEASURED: "Not measured, so switch its margin off if you can do without",
     }
     found = {state: [_CHECKS[check["check"]] for check in checks if check["state"] == state] for state in reasons}

@@ -38,7 +38,10 @@ def test_each_mark_on_a_worked_answer():
     [
         ({}, 3),
         ({"where": "4"}, 3),
+        ({"why": "A blind retry, and not the same bad call."}, 3),
         ({"why": "no wait"}, 2),
+        ({"why": "- blind retry\n- no wait\n- false success"}, 2),
+        ({"detection": "Answer yes or no."}, 0),
         ({"where": "1, 2, 3, 4"}, 1),
         ({"where": "1-9"}, 1),
         ({"sound": "yes"}, 0),

@@ -58,7 +58,7 @@ class Reflected(Record):
 
 
 def yes_or_no(text: str) -> bool | None:
-    word = re.search(r"\b(yes|no)\b", text.lower())
+    word = re.search(r"\b(yes|no)\b", text.lower().replace("yes or no", ""))  # that only repeats the question
     return word[1] == "yes" if word else None
 
 
@@ -70,8 +70,9 @@ def _spans(text: str) -> list[Span]:
 
 
 def _mode(text: str) -> str | None:
-    named = re.search("|".join(_MODES), re.sub(r"[\s_-]+", " ", text.lower()))
-    return named[0] if named else None
+    """The first that it names. It may rule out a second, but with more it has only copied the list."""
+    named: list[str] = re.findall("|".join(_MODES), re.sub(r"[\s_-]+", " ", text.lower()))
+    return named[0] if 1 <= len(set(named)) <= 2 else None
 
 
 def jaccard(one: Span, two: Span) -> float:
@@ -98,7 +99,7 @@ def marks(case: Reflected) -> dict[str, Value]:
         "similarity": similarity,
         "recall": max(overlaps, default=0),
         "mode_accuracy": mode in case.modes,
-        "token_f1": token_f1(said.diagnosis, case.cause),
+        "token_f1": token_f1(said.diagnosis, case.cause) if mode else 0,
         "detected": detected,
         "located": located,
         "funnel": located and mode in case.modes,
