@@ -15,7 +15,7 @@ from mulligan.eval.gate import Margins, checked_margins
 from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
-from mulligan.report.findings import evaluated, gather, latest
+from mulligan.report.findings import evaluated, full_name, gather, latest
 from mulligan.report.page import write_page
 
 _Path = str | PathLike[str]
@@ -24,12 +24,12 @@ _Path = str | PathLike[str]
 def _trials_in(folder: Path, name: str | None) -> tuple[str, Path]:
     if name is None and (folder / "trials.jsonl").exists():
         return folder.resolve().name, folder / "trials.jsonl"
-    RunFolder(folder).manifest()  # refuses another format
     if not (places := evaluated(RunFolder(folder))):
         raise MulliganError(f"{folder} holds no evaluation; run `mulligan eval` first")
     name = name or (next(iter(places)) if len(places) == 1 else latest(list(places), "dpo"))
-    if name is None or name not in places:
+    if name is None:
         raise MulliganError(f"{folder} has evaluations of {', '.join(places)}; name one, as {folder}:{[*places][-1]}")
+    name = full_name(name, places, folder)
     return name, places[name].trials
 
 

@@ -1,11 +1,14 @@
 """What a run folder holds for a report: its evaluations, the comparison of two, and the suites' findings."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, read_records
+from mulligan.core.files import read_json, read_lines, read_records
 from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS
 from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison, why_unlike
@@ -45,17 +48,22 @@ def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
 
 
 def evaluated(folder: RunFolder, file: str = "trials.jsonl") -> dict[str, Evaluated]:
-    """The policies that have this file, the run's own first and in the order of their training."""
+    """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
+    found: dict[str, Evaluated] = {}
+    for suffix, own in rounds_of(folder).items():
+        order = {name: place for place, name in enumerate([*_ORDER, *own.manifest().stages])}
+        names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
+        names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
+        found |= {name + suffix: Evaluated(own, name) for name in names}
+    return found
 
-    def place(name: str) -> tuple[int, str]:
-        stem = name.partition("+")[0]
-        return _ORDER.index(stem) if stem in _ORDER else len(_ORDER), name
 
-    return {
-        name + suffix: Evaluated(own, name)
-        for suffix, own in rounds_of(folder).items()
-        for name in sorted((path.parent.name for path in own.evaluation("").glob(f"*/{file}")), key=place)
-    }
+def full_name(given: str, names: Collection[str], folder: Path) -> str:
+    """The hash in a policy's name may be left out, unless it is what tells two apart."""
+    fitting = [given] if given in names else [n for n in names if re.sub(r"-[0-9a-f]{6}(?=\+|$)", "", n) == given]
+    if len(fitting) != 1:
+        raise MulliganError(f"{folder} has no evaluation of '{given}', but of {', '.join(fitting or names)}")
+    return fitting[0]
 
 
 def latest(names: list[str], *arms: str) -> str | None:
@@ -74,12 +82,9 @@ class Findings:
 
 
 def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> Findings:
-    folder.manifest()  # refuses another format
     if not (places := evaluated(folder)):
         raise MulliganError(f"{folder.root} holds no evaluation; run `mulligan eval` first")
-    for name in (baseline, candidate):
-        if name is not None and name not in places:
-            raise MulliganError(f"{folder.root} has no evaluation of '{name}', but of {', '.join(places)}")
+    baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
     episodes = {name: Episodes(name) for name in places}
     results = {n: Results.of(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
     others = [name for name in places if name != baseline] or list(places)
@@ -107,11 +112,15 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     """Findings that newer trials or a newer adapter have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
     for suite in ("rubric", "reflection", "memory"):
-        for name, at in evaluated(folder, f"{suite}.json").items():
+        places = evaluated(folder, f"{suite}.json")
+        for name, at in places.items():
             if at.is_current(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
             else:
                 notes.append(f"The {suite} suite of {name} is out of date, and left out.")
+        cases = (places[name].trials.with_name(f"{suite}.jsonl") for name in found.get(suite, ()))
+        if len({digest([row.get("setup") or row["trial"] for _, row in read_lines(path)]) for path in cases}) > 1:
+            notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}
         if not all(Evaluated(own, name).is_current("/onsets") for name in forecast):

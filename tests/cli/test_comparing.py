@@ -184,7 +184,7 @@ def test_arms_of_counts_compare_and_the_gate_asks_for_what_they_lack(written, ru
     ("arguments", "cause"),
     [
         (["stats", "{run}"], "name one, as"),
-        (["stats", "{run}:dpo"], "has evaluations of believe"),
+        (["stats", "{run}:dpo"], "no evaluation of 'dpo', but of reference, believe"),
         (["stats", "{run}/nothing.csv"], "cannot read"),
         (["stats", "{run}/cache"], "holds no evaluation"),
         (["stats", "{run}/eval/retry/metrics.json"], "give a trials.jsonl"),

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 from support import ROOT, cli, lines, scripted_server
 
-from mulligan import Run, stats, write_report
+from mulligan import Run, compare, stats, write_report
 from mulligan.report.sheets import as_csv, as_markdown
 from mulligan.report.tables import Figure, Table
 
@@ -56,7 +56,7 @@ def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(
     assert cli("report", "smoke", "--out", tmp_path, "--candidate", "reference").exit_code == 0
     text = (tmp_path / "report-tables/report.md").read_text(encoding="utf-8")
     assert "idle is left out: 6 trials are only in idle" in text and "rubric suite of retry is out of date" in text
-    assert "| Measure | reference | retry |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
+    assert "| Measure | retry | reference |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
 
 
 def test_a_run_stored_without_rounds_has_a_report(tmp_path):
@@ -70,3 +70,13 @@ def test_a_run_stored_without_rounds_has_a_report(tmp_path):
         rows_of((tmp_path / "report-tables/trials.csv").read_text()),
     )
     assert row[-1] == one["messages"][-1]["content"] and json.loads(row[5]) == 1
+
+
+def test_of_two_checkpoints_the_later_named_is_the_candidate_and_neither_needs_its_hash(tmp_path):
+    with scripted_server(lambda body: {"content": "No."}) as (url, _):
+        old, new = Run("smoke", tmp_path, [FEW]).evaluate([f"step-500@{url}", f"step-1000@{url}"])
+        for cases, name in ((1, "step-500"), (2, "step-1000")):
+            Run("smoke", tmp_path, [f"eval.reflection.cases={cases}"]).evaluate_suite("reflection", [f"{name}@{url}"])
+    page = write_report(tmp_path).read_text(encoding="utf-8")
+    assert f"<h1>{new} fails the gate against {old}</h1>" in page and "did not all meet the same cases" in page
+    assert compare(f"{tmp_path}:step-500", f"{tmp_path}:step-1000")["candidate"] == new
