@@ -32,10 +32,15 @@ def why_unlike(a: Results, b: Results) -> str | None:
     )
 
 
-def _judged(family: Sequence[tuple[str, Contrast]]) -> list[Json]:
-    """Each contrast of a measure, with its p-value after Holm's correction over all of them, and a word for it."""
+def _judged(family: Sequence[tuple[str, Contrast]], primary: int | None = None) -> list[Json]:
+    """Each contrast of a measure, with its p-value after Holm's correction over all of them, and a word for it.
+
+    The one at `primary` is the question that every comparison asks first, so it stands alone.
+    """
+    corrected = holm([None if index == primary else contrast.p for index, (_, contrast) in enumerate(family)])
     found = []
-    for (name, contrast), adjusted in zip(family, holm([contrast.p for _, contrast in family]), strict=True):
+    for index, (name, contrast) in enumerate(family):
+        adjusted = contrast.p if index == primary else corrected[index]
         known, equivalent, verdict = measure(name), None, "unclear"
         if known.share and contrast.low_90 is not None and contrast.high_90 is not None:
             equivalent = contrast.low_90 >= -EQUIVALENT_WITHIN and contrast.high_90 <= EQUIVALENT_WITHIN
@@ -85,7 +90,7 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     if why := why_unlike(a, b):
         raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
     sides = _Sides(a, b, method)
-    overall = _judged([(name, sides.contrast(name)) for name in sides.names])
+    overall = _judged([(name, sides.contrast(name)) for name in sides.names], sides.names.index("pass_at_1"))
     found: Json = {
         "baseline": a.name,
         "candidate": b.name,
@@ -97,7 +102,8 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     if not a.from_counts:
         places = [(split, label) for split, groups in a.groups.items() if split != "workflow" for label in groups]
         family = [("pass_at_1", sides.contrast("pass_at_1", a.groups[split][label])) for split, label in places]
-        for (split, label), judged in zip(places, _judged(family), strict=True):
+        primary = places.index(("need", "repair")) if ("need", "repair") in places else None
+        for (split, label), judged in zip(places, _judged(family, primary), strict=True):
             found.setdefault(f"by_{split}", {})[label] = judged
         names = ("e5", "call_efficiency")
         family = [(name, sides.contrast(name, sides.both_pass("pass_at_1"))) for name in names]

@@ -51,7 +51,8 @@ def evaluated(folder: RunFolder, file: str = "trials.jsonl") -> dict[str, Evalua
     """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
     found: dict[str, Evaluated] = {}
     for suffix, own in rounds_of(folder).items():
-        order = {name: place for place, name in enumerate([*_ORDER, *own.manifest().stages])}
+        stages = (name for name in own.manifest().stages if name.startswith("eval/"))
+        order = {name: place for place, name in enumerate([*_ORDER, *stages])}
         names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
         names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
         found |= {name + suffix: Evaluated(own, name) for name in names}

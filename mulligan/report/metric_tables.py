@@ -104,9 +104,7 @@ def gate_table(compared: Json) -> Table:
     for check in compared["gate"]["checks"]:
         name, points = check["check"], 100 * (check["margin"] or 0)
         cost = name in ("calls", "tokens")
-        limit = {"recovery": f"above {points:+g}", "control": f"at least {-points:+zg}"}.get(
-            name, f"at most {points:+g}"
-        )
+        limit = {"recovery": f"above {points:g}", "control": f"at least {-points:zg}"}.get(name, f"at most {points:+g}")
         sides = [Figure(check[side], share=not cost) for side in ("baseline", "candidate")]
         must = "-" if check["margin"] is None else limit + "%" * cost
         rows.append([_CHECKS[name], *sides, Figure.of(check, signed=True), must, check["state"]])

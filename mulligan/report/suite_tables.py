@@ -114,7 +114,7 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
             "Forecasts of non-recovery",
             ["Policy", "Forecaster", "Macro-F1", "Precision", "Recall", "Accuracy", "AUC"],
             rows,
-            f"Each forecast is from a fit on other workflows. Onsets not recovered from: {sizes}.",
+            f"Each fitted forecast is from other workflows than its own. Onsets not recovered from: {sizes}.",
         ),
         Table(
             "help",

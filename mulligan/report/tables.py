@@ -22,7 +22,8 @@ class Figure:
 
     def _number(self, value: float, digits: int) -> str:
         places = digits if self.share else 0 if abs(self.value or 0) >= 100 else max(1, digits)
-        return f"{value * (100 if self.share else 1):{'+' * self.signed}z.{places}f}"
+        scaled = value * (100 if self.share else 1)
+        return f"{scaled:{'+' * self.signed}.{places}f}" if scaled else f"{0:.{places}f}"
 
     def parts(self, digits: int = 0) -> tuple[str, str]:
         """The value and its interval, as text."""

@@ -113,7 +113,8 @@ def test_a_better_policy_passes_the_gate_and_the_comparison_says_where(run):
     assert found["by_axis"]["silent"]["verdict"] == "better"
     assert found["by_axis"]["planted"]["value"] < 0.2 < found["by_axis"]["silent"]["value"]
     assert found["measures"]["control"]["verdict"] == "equivalent"
-    assert all(one["p_holm"] >= one["p"] for one in found["measures"].values() if one["p"] is not None)
+    passed, avoided = found["measures"]["pass_at_1"], found["measures"]["far"]
+    assert passed["p_holm"] == passed["p"] and avoided["p_holm"] > 10 * avoided["p"]
 
 
 def test_a_worse_policy_has_its_losses_listed(run):

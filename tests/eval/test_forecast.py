@@ -12,7 +12,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Turn
 from mulligan.eval.suites.forecast import gain, highest, quality
-from mulligan.eval.suites.forecaster import Events, forecasts, fusion_inputs, threshold
+from mulligan.eval.suites.forecaster import Events, constant, forecasts, fusion_inputs, threshold
 from mulligan.eval.suites.onsets import Observed, Onsets, observed
 from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models
@@ -63,8 +63,8 @@ def test_only_the_goal_and_the_last_five_steps_are_observed():
 def test_the_forecaster_learns_each_policys_own_weakness_and_nothing_from_noise():
     for telling, least, most in ((True, 0.95, 1), (False, 0.3, 0.62)):
         events = invented(0, telling)
-        found = {name: np.mean(one.flags == events.unrecovered) for name, one in forecasts(events).items()}
-        assert least <= found["recof"] <= most and found["constant"] < 0.62
+        assert all(least <= np.mean(one.flags == events.unrecovered) <= most for one in forecasts(events).values())
+        assert 0.5 <= np.mean(constant(events).flags == events.unrecovered) < 0.62
 
 
 def test_a_good_assessor_carries_the_forecast_where_the_text_tells_nothing():

@@ -92,6 +92,7 @@ def test_two_policies_stand_side_by_side_with_their_rounds_fault_and_effects(scr
 def test_a_whole_run_shows_its_rubric_profile_curves_and_funnel(smoke, opened):
     page, counts = opened(smoke / "report.html"), json.loads((smoke / "manifest.json").read_text())["stages"]
     expect(page.locator("h1")).to_have_text("dpo fails the gate against clean")
+    expect(page.locator("#profile th")).to_have_text(["Item", "base", "clean", "sft", "dpo"])
     expect(page.locator("#profile tbody tr")).to_have_count(15)
     expect(page.locator("#rubric")).to_contain_text("rule-scored")
     expect(page.locator("figcaption")).to_have_text(["clean: loss", "sft: loss", "dpo: loss", "dpo: reward margin"])

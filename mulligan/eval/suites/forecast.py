@@ -11,7 +11,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Pair
 from mulligan.eval.intervals import Estimate, Floats, Sample
-from mulligan.eval.suites.forecaster import FOLDS, Events, Flags, Forecast, Rows, forecasts
+from mulligan.eval.suites.forecaster import FOLDS, Events, Flags, Forecast, Rows, constant, forecasts
 from mulligan.eval.suites.onsets import Forked
 
 _BUDGETS = (0.1, 0.25, 0.5)
@@ -71,7 +71,8 @@ def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
         )
     verdicts = np.array([0.5 if onset.verdict is None else float(onset.verdict) for _, _, onset in rows])
     truth, policies = np.array([onset.unrecovered for *_, onset in rows]), np.array([policy for policy, *_ in rows])
-    found = forecasts(Events([onset.observed for *_, onset in rows], verdicts, policies, workflows, truth))
+    events = Events([onset.observed for *_, onset in rows], verdicts, policies, workflows, truth)
+    found = forecasts(events) | {"constant": constant(events)}
     if any(summary["assessor"] for summary in stored.values()):
         found["assessor"] = Forecast(verdicts, verdicts > 0.5)
     for policy, name in enumerate(names):

@@ -127,17 +127,16 @@ def _single(events: Events, train: Rows, test: Rows) -> Forecast:
     return Forecast(scores, scores >= 0.5)
 
 
-def _constant(events: Events, train: Rows, test: Rows) -> Forecast:
-    """What each policy's errors have mostly come to."""
-    own = (events.unrecovered[train][events.policies[train] == policy] for policy in events.policies[test])
-    flags = np.array([2 * labels.sum() > len(labels) for labels in own])
+def constant(events: Events) -> Forecast:
+    """What each policy's errors mostly came to, in hindsight. Fitted by fold, it would flip with the fold left out."""
+    flags = (2 * np.bincount(events.policies, events.unrecovered) > np.bincount(events.policies))[events.policies]
     return Forecast(flags.astype(float), flags)
 
 
 def forecasts(events: Events) -> dict[str, Forecast]:
     """Every row's forecast by each method, from a fit on other workflows than its own. Needs four workflows."""
     rows = np.arange(len(events.policies))
-    methods = {"recof": _fused, "single": _single, "constant": _constant}
+    methods = {"recof": _fused, "single": _single}
     found = {name: Forecast(np.empty(len(rows)), np.empty(len(rows), dtype=bool)) for name in methods}
     splits = GroupKFold(min(_MOST_TEST_FOLDS, len(set(events.workflows)))).split(rows, groups=events.workflows)
     for train, test in splits:
