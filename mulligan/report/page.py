@@ -14,7 +14,7 @@ from mulligan.eval.measures import GROUPS, measure
 from mulligan.report import metric_tables, training
 from mulligan.report.episodes import PACK, TRIAL_COLUMNS
 from mulligan.report.findings import Findings, rounds_of
-from mulligan.report.sheets import as_csv, as_markdown, escaped
+from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
 from mulligan.report.suite_tables import SUITE_TABLES
 from mulligan.report.tables import Cell, Figure, Table, text_of
 
@@ -107,9 +107,5 @@ def write_page(folder: RunFolder, found: Findings) -> None:
     prose = [f"# {escaped(verdict[0])}", *map(escaped, [verdict[1], *found.notes])]
     sheets = {f"{table.name}.csv": as_csv(table) for table in (*tables, *_for_sheets_only(found))}
     sheets["report.md"] = "\n\n".join([*prose, *(as_markdown(table) for table in tables if table.rows)]) + "\n"
-    for stale in folder.tables.glob("*.csv"):
-        if stale.name not in sheets:
-            stale.unlink()
-    for name, text in sheets.items():
-        write_changed(folder.tables / name, text)
+    write_sheets(folder.tables, sheets)
     write_changed(folder.report, page)

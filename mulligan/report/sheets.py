@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+from pathlib import Path
 
+from mulligan.core.files import read_text, write_changed
 from mulligan.report.tables import Cell, Figure, Table, text_of
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -46,3 +48,14 @@ def as_markdown(table: Table) -> str:
     ]
     grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
     return "\n\n".join(filter(None, [f"## {escaped(table.title)}", grid, escaped(table.note)]))
+
+
+def write_sheets(folder: Path, sheets: dict[str, str]) -> None:
+    """The last report's other sheets go, as they would be taken for this one's. A user's own files stay."""
+    listed = folder / ".sheets"
+    stale = set(read_text(listed).split()) - sheets.keys() if listed.exists() else set()
+    for path in folder.glob("*.csv"):
+        if path.name in stale:
+            path.unlink()
+    for name, text in (sheets | {listed.name: "\n".join(sheets)}).items():
+        write_changed(folder / name, text)

@@ -51,12 +51,14 @@ def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(
     Run("smoke", tmp_path, [FEW]).evaluate_suite("rubric", ["idle", "retry"])
     write_report(tmp_path)
     assert (tmp_path / "report-tables/rubric.csv").exists()
+    (tmp_path / "report-tables/mine.csv").write_text("kept")
     (tmp_path / "eval/idle/rubric.json").unlink()
     Run("smoke", tmp_path, [FEW, "eval.seed=1"]).evaluate(["reference", "retry"])
     assert cli("report", "smoke", "--out", tmp_path, "--candidate", "reference").exit_code == 0
     text = (tmp_path / "report-tables/report.md").read_text(encoding="utf-8")
     assert "idle is left out: 6 trials are only in idle" in text and "rubric suite of retry is out of date" in text
     assert "| Measure | retry | reference |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
+    assert (tmp_path / "report-tables/mine.csv").read_text() == "kept"
 
 
 def test_a_run_stored_without_rounds_has_a_report(tmp_path):

@@ -12,7 +12,7 @@ from mulligan.core.records import Json
 from mulligan.eval.contrasts import Pair
 from mulligan.eval.intervals import Estimate, Floats, Sample
 from mulligan.eval.suites.forecaster import FOLDS, Events, Flags, Forecast, Rows, constant, forecasts
-from mulligan.eval.suites.onsets import Forked
+from mulligan.eval.suites.onsets import Forked, Onset
 
 _BUDGETS = (0.1, 0.25, 0.5)
 
@@ -55,6 +55,19 @@ def _help(workflows: Rows, alone: Floats, helped: Floats, scores: Floats, flags:
     return {"never": float(alone.mean()), "always": float(helped.mean()), "gains": gains}
 
 
+def _of_policy(
+    rows: list[tuple[Forked, Onset]], workflows: Rows, truth: Flags, parts: dict[str, tuple[Floats, Flags]]
+) -> Json:
+    if not rows:
+        return {"forecasts": {}, "help": {}}
+    alone = np.array([float(trial.passed) for trial, _ in rows])
+    helped = {kind: np.array([float(onset.helped[kind]) for _, onset in rows]) for kind in rows[0][1].helped}
+    return {
+        "forecasts": {method: quality(workflows, truth, *part) for method, part in parts.items()},
+        "help": {kind: _help(workflows, alone, passed, *parts["recof"]) for kind, passed in helped.items()},
+    }
+
+
 def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
     """Fit and score on the stored onsets of these policies, write the findings, and return the counts."""
     stored = {name: read_json(folder.evaluation(name) / "onsets.json") for name in names}
@@ -77,14 +90,8 @@ def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
         found["assessor"] = Forecast(verdicts, verdicts > 0.5)
     for policy, name in enumerate(names):
         own = np.flatnonzero(policies == policy)
-        parts = {method: (one.scores[own], one.flags[own]) for method, one in found.items()} if len(own) else {}
-        alone = np.array([float(rows[row][1].passed) for row in own])
-        kinds = rows[own[0]][2].helped if len(own) else {}
-        helped = {kind: np.array([float(rows[row][2].helped[kind]) for row in own]) for kind in kinds}
-        stored[name] |= {
-            "forecasts": {method: quality(workflows[own], truth[own], *part) for method, part in parts.items()},
-            "help": {kind: _help(workflows[own], alone, passed, *parts["recof"]) for kind, passed in helped.items()},
-        }
+        parts = {method: (one.scores[own], one.flags[own]) for method, one in found.items()}
+        stored[name] |= _of_policy([rows[row][1:] for row in own], workflows[own], truth[own], parts)
     lines = (
         {"policy": names[policy], "trial": trial.trial, "round": onset.round, "unrecovered": onset.unrecovered}
         | {"score": float(found["recof"].scores[row]), "flagged": bool(found["recof"].flags[row])}
