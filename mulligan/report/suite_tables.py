@@ -45,10 +45,11 @@ def _rubric(found: dict[str, Json]) -> list[Table]:
 
 
 def _reflection(found: dict[str, Json]) -> list[Table]:
-    rows: list[list[Cell]] = [
-        [label, *(Figure.of(one["measures"].get(name)) for one in found.values())]
-        for name, label in _REFLECTION.items()
-    ]
+    rows: list[list[Cell]] = []
+    for name, label in _REFLECTION.items():
+        rows.append([label, *(Figure.of(one["measures"].get(name)) for one in found.values())])
+        if any(name in one["guesses"] for one in found.values()):
+            rows.append(["  of the best fixed guess", *(Figure(one["guesses"].get(name)) for one in found.values())])
     rows.append(["Cases", *(one["cases"] for one in found.values())])
     rows.append(["Of them, beyond the context", *(one["too_long"] for one in found.values())])
     note = "A case is an episode with a mistake and one without. An unreadable answer counts as wrong."

@@ -7,7 +7,7 @@ from mulligan import Run
 from mulligan.core.recipe import load_recipe
 from mulligan.eval.drills import TRAPS
 from mulligan.eval.suites.failures import failing_setups, failure_of, similar
-from mulligan.eval.suites.reflection import Answers, Reflected, marks
+from mulligan.eval.suites.reflection import Answers, Reflected, best_guesses, marks
 
 CAUSE = "blind retry: it refunded twice"
 
@@ -51,6 +51,12 @@ def test_each_mark_on_a_worked_answer():
 def test_the_funnel_ends_at_the_first_wrong_answer(answers, reached):
     found = marked(**answers)
     assert sum(found[stage] for stage in ("detected", "located", "funnel")) == reached
+
+
+def test_the_best_fixed_guess_is_shown_beside_the_marks():
+    truths = [((1, 2), "no wait"), ((2, 3), "no wait"), ((2, 3), "blind retry")]
+    cases = [Reflected(setup=case(), steps=steps, modes=(mode,), cause="", answers=None) for steps, mode in truths]
+    assert best_guesses(cases) == pytest.approx({"similarity": (1 / 3 + 1 + 1) / 3, "mode_accuracy": 2 / 3})
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import combinations_with_replacement
 from statistics import fmean
 
 from mulligan.agent.episode import LiveEpisode
@@ -107,6 +108,15 @@ def marks(case: Reflected) -> dict[str, Value]:
     }
 
 
+def best_guesses(cases: list[Reflected]) -> dict[str, float]:
+    """What the best answer that is always the same would get. Episodes are short, so that is a lot."""
+    spans = combinations_with_replacement(range(1, max(case.steps[1] for case in cases) + 1), 2)
+    return {
+        "similarity": max(fmean(jaccard(span, case.steps) for case in cases) for span in spans),
+        "mode_accuracy": max(fmean(mode in case.modes for case in cases) for mode in _MODES),
+    }
+
+
 def _shown(live: LiveEpisode) -> str:
     """The reference finishes it, but without the words in which it would tell what had gone wrong."""
     brief, (*rounds, last) = live.view.brief, live.finished_by_reference().rounds
@@ -162,4 +172,5 @@ class Reflection(Suite[Setup, Reflected]):
         marked = [(case.setup.workflow, marks(case)) for case in pieces if case.answers]
         names = marked[0][1] if marked else ()
         found = {name: clustered(Sample.of((w, got[name]) for w, got in marked)).model_dump() for name in names}
-        return {"cases": len(pieces), "too_long": len(pieces) - len(marked), "measures": found}
+        guesses = best_guesses([case for case in pieces if case.answers]) if marked else {}
+        return {"cases": len(pieces), "too_long": len(pieces) - len(marked), "measures": found, "guesses": guesses}
