@@ -97,7 +97,7 @@ def stats(
     elif by:
         show_tables(by_group({"": found}, by, ["pass_at_1", "control", "far"]))
     else:
-        show_tables(all_measures({method.capitalize(): found}, method), digits=2)
+        show_tables(replace(all_measures({method.capitalize(): found}, method), digits=2))
 
 
 @app.command()

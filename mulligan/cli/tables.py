@@ -20,13 +20,13 @@ def _tight(cell: tables.Cell, digits: int) -> str:
     return text.replace(", ", ",") if isinstance(cell, tables.Figure) else text
 
 
-def show_tables(*found: tables.Table, digits: int = 0) -> None:
+def show_tables(*found: tables.Table) -> None:
     for one in filter(lambda one: one.rows, found):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for heading, textual in zip(one.header, one.textual, strict=True):
             table.add_column(heading, justify="left" if textual else "right", overflow="fold")
         for row in one.rows:
-            table.add_row(*(_tight(cell, digits) for cell in row))
+            table.add_row(*(_tight(cell, one.digits) for cell in row))
         show(*([f"\n{one.title}"] if len(found) > 1 else []), table, *filter(None, [one.note]))
 
 

@@ -112,7 +112,7 @@ def gate_table(compared: Json) -> Table:
     if any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
         note += f" Cost has no basis if both pass under {LEAST_IN_COMMON:.0%} of the episodes, or in one workflow only."
     header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
-    return Table("gate", "The gate", header, rows, note)
+    return Table("gate", "The gate", header, rows, note, digits=1)
 
 
 def _contrast(label: str, name: str, contrast: Json) -> list[Cell]:

@@ -42,7 +42,7 @@ def as_markdown(table: Table) -> str:
         [escaped(name) for name in table.header],
         ["---" if textual else "--:" for textual in table.textual],
         *(
-            [text_of(cell) if isinstance(cell, Figure) else escaped(text_of(cell)) for cell in row]
+            [text_of(cell, table.digits) if isinstance(cell, Figure) else escaped(text_of(cell)) for cell in row]
             for row in table.rows
         ),
     ]

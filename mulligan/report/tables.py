@@ -52,6 +52,8 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
     note: str = ""
+    digits: int = 0
+    """Decimals of a percentage."""
 
     @property
     def textual(self) -> list[bool]:
