@@ -68,7 +68,7 @@ def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = froze
     words = Words(check=wording.check(live.view.brief, seen_calls(live.rounds[-1:])), intent=wording.intent(calls))
     live.play(live.view.write(Move(words, tuple(calls), dropped=dropped)), planted=True)
     brief = live.view.brief
-    harmful = None in live.world.log.standing or assess(brief, live.rounds).lost
+    harmful = live.world.log.unwanted or assess(brief, live.rounds).lost
     if harmful or not diagnose(brief, live.rounds):
         raise Unstageable
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast, Pair, holm
-from mulligan.eval.gate import Margins, checked_margins, gate
+from mulligan.eval.gate import MARGINS, Margins, gate
 from mulligan.eval.intervals import Method, Sample
 from mulligan.eval.measures import measure
 from mulligan.eval.results import Results
@@ -85,7 +85,7 @@ class _Sides:
         return found if found.low is not None and found.n >= LEAST_IN_COMMON * 2 * len(kept[0]) else Contrast(n=found.n)
 
 
-def comparison(a: Results, b: Results, method: Method = "clustered", margins: Margins | None = None) -> Json:
+def comparison(a: Results, b: Results, method: Method = "clustered", margins: Margins = MARGINS) -> Json:
     """`a` is the baseline and `b` the candidate. The gate uses the clustered intervals, whatever the `method`."""
     if why := why_unlike(a, b):
         raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
@@ -96,7 +96,7 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "candidate": b.name,
         "workflows": len(a.groups["workflow"]),
         "method": method,
-        "gate": _gate(a, b, sides, checked_margins(margins)),
+        "gate": _gate(a, b, sides, margins),
         "measures": dict(zip(sides.names, overall, strict=True)),
     }
     if not a.from_counts:

@@ -7,7 +7,6 @@ from mulligan.agent.labels import type_of
 from mulligan.agent.progress import assess
 from mulligan.agent.staging import rewound
 from mulligan.core.records import Commit, Course, Event, Round, Tokens
-from mulligan.world.effects import EffectLog
 from mulligan.world.oracle import blocked_steps
 
 
@@ -64,15 +63,12 @@ def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
     return tuple(e.but(onset=max(e.onset, start - 1)) for e in events if e.recovered is None or e.recovered >= start)
 
 
-def _harm(log: EffectLog) -> int:
-    return sum(effect.duplicate for effect in log.effects) + log.standing.count(None)
-
-
 def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> int | None:
     """The first round after which the step is done, with no more duplicate or wrong writes than before the error."""
     brief, rounds = live.view.brief, live.rounds
-    before = _harm(live.logs[event.onset - 1]) if event.onset else 0
-    harmless = [index for index in range(event.onset, len(rounds)) if _harm(live.logs[index]) <= before]
+    harm = [log.duplicates + log.unwanted for log in live.logs]
+    before = harm[event.onset - 1] if event.onset else 0
+    harmless = [index for index in range(event.onset, len(rounds)) if harm[index] <= before]
     if event.step is None or event.step in assess(brief, rounds[: event.onset]).outputs:  # it holds up no step
         return next((index for index in harmless if index > event.onset and not own.get(index)), None)
     for index in harmless:

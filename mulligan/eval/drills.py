@@ -96,3 +96,7 @@ class Drill:
             if _moved_on(brief, start, rounds[: index + 1]):
                 return True, None
         return False, None
+
+    def is_over(self, live: LiveEpisode) -> bool:
+        """Whether no further round of that episode can change the verdict."""
+        return bool(live.ending) or len(live.rounds) >= self.last_round or any(self.verdict(live.rounds))

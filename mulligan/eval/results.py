@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ class Results:
     keys: list[str]
     """What each row is. They are sorted, so two policies that met the same trials have the same."""
     samples: dict[str, Sample]
-    groups: dict[str, dict[str, NDArray[np.bool_]]] = field(default_factory=dict)
+    groups: dict[str, dict[str, NDArray[np.bool_]]]
     """For each split and each of its groups, the rows that are in it."""
     from_counts: bool = False
 

@@ -24,8 +24,7 @@ _Path = str | PathLike[str]
 def _trials_in(folder: Path, name: str | None) -> tuple[str, Path]:
     if name is None and (folder / "trials.jsonl").exists():
         return folder.resolve().name, folder / "trials.jsonl"
-    if not (places := evaluated(RunFolder(folder))):
-        raise MulliganError(f"{folder} holds no evaluation; run `mulligan eval` first")
+    places = evaluated(RunFolder(folder))
     name = name or (next(iter(places)) if len(places) == 1 else latest(list(places), "dpo"))
     if name is None:
         raise MulliganError(f"{folder} has evaluations of {', '.join(places)}; name one, as {folder}:{[*places][-1]}")

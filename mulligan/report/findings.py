@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, read_lines, read_records
-from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.folder import RunFolder, StageEntry, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS
 from mulligan.core.records import Json, Trial
@@ -31,9 +31,12 @@ class Evaluated:
     def trials(self) -> Path:
         return self.folder.evaluation(self.name) / "trials.jsonl"
 
-    def is_current(self, stage: str) -> bool:
+    def entry(self, stage: str = "") -> StageEntry | None:
+        return self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
+
+    def is_current(self, stage: str = "") -> bool:
         """Whether the trials and the adapter that one of its stages was made from are still the same."""
-        entry = self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
+        entry = self.entry(stage)
         files = {"trials": self.trials, "adapter": self.folder.adapter(self.name.partition("+")[0])}
         inputs = entry.inputs if entry else {}
         return all(
@@ -47,7 +50,7 @@ def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
     return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
 
 
-def evaluated(folder: RunFolder, file: str = "trials.jsonl") -> dict[str, Evaluated]:
+def _holding(folder: RunFolder, file: str) -> dict[str, Evaluated]:
     """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
     found: dict[str, Evaluated] = {}
     for suffix, own in rounds_of(folder).items():
@@ -57,6 +60,12 @@ def evaluated(folder: RunFolder, file: str = "trials.jsonl") -> dict[str, Evalua
         names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
         found |= {name + suffix: Evaluated(own, name) for name in names}
     return found
+
+
+def evaluated(folder: RunFolder) -> dict[str, Evaluated]:
+    if places := _holding(folder, "trials.jsonl"):
+        return places
+    raise MulliganError(f"{folder.root} holds no evaluation; run `mulligan eval` first")
 
 
 def full_name(given: str, names: Collection[str], folder: Path) -> str:
@@ -83,8 +92,7 @@ class Findings:
 
 
 def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> Findings:
-    if not (places := evaluated(folder)):
-        raise MulliganError(f"{folder.root} holds no evaluation; run `mulligan eval` first")
+    places = evaluated(folder)
     baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
     episodes = {name: Episodes(name) for name in places}
     results = {n: Results.of(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
@@ -95,15 +103,14 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     baseline = baseline or latest(alike, "clean", "base") or next(iter(alike), None)
     compared = comparison(results[baseline], results[candidate], margins=margins) if baseline else None
     notes = [f"{name} is left out: {why}." for name, why in unlike.items()]
-    notes += [f"{name} was trained again after its evaluation." for name, at in places.items() if not at.is_current("")]
+    notes += [f"{name} was trained again after its evaluation." for name, at in places.items() if not at.is_current()]
     if baseline == "base" and candidate.partition("@")[0] in ARMS:
         notes.append("A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline.")
     results = {name: own for name, own in results.items() if name not in unlike}
     notes += [
         f"{name} lacks {n} trials that its server left unanswered."
         for name in results
-        if (entry := places[name].folder.manifest().stages.get(f"eval/{places[name].name}"))
-        and (n := entry.counts.get("unanswered"))
+        if (entry := places[name].entry()) and (n := entry.counts.get("unanswered"))
     ]
     figures = {name: metrics(own) for name, own in results.items()}
     return Findings(results, figures, episodes, compared, _suites(folder, notes), notes)
@@ -113,7 +120,7 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     """Findings that newer trials or a newer adapter have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
     for suite in ("rubric", "reflection", "memory"):
-        places = evaluated(folder, f"{suite}.json")
+        places = _holding(folder, f"{suite}.json")
         for name, at in places.items():
             if at.is_current(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))

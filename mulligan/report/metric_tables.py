@@ -21,8 +21,8 @@ _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
 
 
-def figure(estimates: Json | None, name: str, *, signed: bool = False) -> Figure:
-    return Figure.of((estimates or {}).get(name), share=measure(name).share, signed=signed)
+def figure(estimates: Json | None, name: str) -> Figure:
+    return Figure.of((estimates or {}).get(name), share=measure(name).share)
 
 
 def measured(results: Iterable[Json]) -> list[str]:

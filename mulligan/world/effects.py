@@ -29,6 +29,14 @@ class EffectLog:
     def standing(self) -> list[Part | None]:
         return [effect.part for effect in self.effects if not effect.undone]
 
+    @property
+    def duplicates(self) -> int:
+        return sum(effect.duplicate for effect in self.effects)
+
+    @property
+    def unwanted(self) -> int:
+        return self.standing.count(None)
+
     def after(self, call: Call, task: Task) -> "EffectLog":
         """The log once this write has been committed."""
         tool, step = task.brief.tools[call.name], task.step_of(call)

@@ -29,7 +29,7 @@ def judge(world: World, rounds: Sequence[Round], ending: Ending) -> Outcome:
     writes = [step for step in world.task.brief.workflow.steps if step.tool.writes != "no"]
     unwritten = [step for step in writes if not _parts(world, step) <= set(standing)]
     missing = sum(not blocked & {step.id, *step.ancestors} for step in unwritten)
-    duplicates, unwanted = sum(effect.duplicate for effect in world.log.effects), standing.count(None)
+    duplicates, unwanted = world.log.duplicates, world.log.unwanted
     if ending == "answer":
         ended_well = not unwritten and all(states(rounds[-1].action.answer, fact) for fact in world.task.facts)
     else:

@@ -56,10 +56,10 @@ def failure_of(setup: Setup, wanted: str | None = None) -> Failure | None:
     if (drill := Drill.of(setup)) is None:
         return None
     for decide in rng_of("careless", setup).sample(_CARELESS, len(_CARELESS)):
-        live, avoided, trap = drill.frozen.fork(), False, None
-        while not (avoided or trap or live.ending) and len(live.rounds) < drill.last_round:
+        live = drill.frozen.fork()
+        while not drill.is_over(live):
             live.play(live.view.write(decide(live)))
-            avoided, trap = drill.verdict(live.rounds)
+        _, trap = drill.verdict(live.rounds)
         if trap and wanted in (None, trap):
             return Failure(drill, live, trap)
     return None

@@ -8,11 +8,11 @@ from mulligan.core.records import Candidate, Episode, Json, Record, Score, Trial
 from mulligan.data_gen.generate import placed
 from mulligan.eval.entrant import Entrant
 from mulligan.eval.intervals import Sample, clustered
+from mulligan.eval.measures import measure
 from mulligan.eval.suites.suite import TrialSuite
 from mulligan.models.pool import Models
 from mulligan.rubric.items import Item
 from mulligan.rubric.judge import Judge
-from mulligan.world.oracle import efficiency
 from mulligan.world.tasks import stored_task
 
 
@@ -38,7 +38,7 @@ class Judged(TrialSuite[JudgedTrial]):
             id=trial.id, protocol=setup.protocol, messages=trial.messages, tools=trial.tools, rounds=rounds, setup=setup
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
-        e5 = efficiency(trial.outcome.passed, trial.min_rounds, trial.outcome.rounds)
+        e5 = measure("e5").of(trial)
         played: Json = {"source": self._entrant.name, "recovery": True, "executed": True, "e5": e5}
         brief = stored_task(episode).brief
         for index in range(trial.course.start, len(rounds)):

@@ -1,6 +1,7 @@
 """BenchTrace's in-context learning: whether a failure that a model was shown keeps it out of the same trap."""
 
 from collections import Counter
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
 from typing import Literal
@@ -47,9 +48,17 @@ class Drilled(Record):
     """Without those of a proximity at which no failure of this mode exists."""
 
 
-def _told(live: LiveEpisode) -> str:
-    outcome = "the job was done" if live.outcome.passed else "the last step was a mistake"
-    return f"{transcript(live.view.brief.request, live.rounds)}\nOutcome: {outcome}."
+@dataclass(frozen=True)
+class _Earlier:
+    """An episode in words, which all the cells of a drill share."""
+
+    tools: str
+    told: str
+
+    @classmethod
+    def of(cls, live: LiveEpisode) -> "_Earlier":
+        brief, outcome = live.view.brief, "the job was done" if live.outcome.passed else "the last step was a mistake"
+        return cls(tool_list(brief.schemas), f"{transcript(brief.request, live.rounds)}\nOutcome: {outcome}.")
 
 
 def most_alike(query: str, texts: list[str]) -> str:
@@ -87,39 +96,39 @@ class Memory(Suite[Setup, Drilled]):
     async def do(self, setup: Setup) -> Drilled:
         failure = failure_of(setup)
         assert failure
-        signals = {near: similar(failure, self._recipe, near) for near in self._settings.proximities}
+        found = {near: similar(failure, self._recipe, near) for near in self._settings.proximities}
+        signals = {near: _Earlier.of(one.live) for near, one in found.items() if one}
         drawn = rng_of("noise", setup).sample(self._noise, max(self._settings.distances) - 1)
-        noise = [stage(clean).finished_by_reference() for clean in drawn]
-        cells = [(cell, signal.live) for cell in self._cells if (signal := signals[cell.proximity])]
+        noise = [_Earlier.of(stage(clean).finished_by_reference()) for clean in drawn]
+        cells = [(cell, signals[cell.proximity]) for cell in self._cells if cell.proximity in signals]
         # Cells with one prompt, as all those without a memory are, share their requests.
         played = await together(self._play(failure.drill, c, [signal, *noise[: c.distance - 1]]) for c, signal in cells)
         return Drilled(setup=setup, trap=failure.trap, cells=played)
 
-    async def _remembered(self, kind: MemoryKind, episodes: list[LiveEpisode], now: LiveEpisode) -> str:
-        told = list(map(_told, episodes))
+    async def _remembered(self, kind: MemoryKind, episodes: list[_Earlier], now: LiveEpisode) -> str:
+        told = [episode.told for episode in episodes]
         if kind == "concatenation":
             return "\n\n".join(["Your earlier jobs, oldest first:", *told])
         if kind == "retrieval":
             query = transcript(now.view.brief.request, now.rounds)
             return f"The earlier job of yours that is most like this one:\n\n{most_alike(query, told)}"
         if kind == "lessons":
-            tools = (tool_list(episode.view.brief.schemas) for episode in episodes)
-            asked = (_LESSON.format(tools=listed, episode=text) for listed, text in zip(tools, told, strict=True))
+            asked = (_LESSON.format(tools=episode.tools, episode=episode.told) for episode in episodes)
             lessons = await together(self._policy.answer(question, _TYPICAL_LESSON) for question in asked)
             return "\n- ".join(["What you learned from earlier jobs, oldest first:", *lessons])
         return ""
 
-    async def _play(self, drill: Drill, cell: Cell, episodes: list[LiveEpisode]) -> Played:
+    async def _play(self, drill: Drill, cell: Cell, episodes: list[_Earlier]) -> Played:
         try:
             remembered = await self._remembered(cell.memory, episodes, drill.frozen)
         except TooLongError:
             return Played(cell=cell, avoided=None)
         notes = "\n\n".join(filter(None, [self._entrant.advice(self._recipe).notes, remembered]))
         live, player = drill.frozen.fork(), self._policy.advised(Advice(notes))
-        avoided, trap = False, None
-        while not (avoided or trap or live.ending) and len(live.rounds) < drill.last_round:
-            await live.step(player, self._recipe.agent.but(max_rounds=drill.last_round), self._entrant.layer)
-            avoided, trap = drill.verdict(live.rounds)
+        limits = self._recipe.agent.but(max_rounds=drill.last_round)
+        while not drill.is_over(live):
+            await live.step(player, limits, self._entrant.layer)
+        avoided, _ = drill.verdict(live.rounds)
         return Played(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
 
     def summary(self, pieces: list[Drilled]) -> Json:
