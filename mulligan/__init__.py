@@ -9,6 +9,7 @@ from mulligan.pipeline.comparing import compare, stats, write_report
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 from mulligan.world.declaring import tool
+from mulligan.world.services.service import Service
 from mulligan.world.state import Refusal, State
 from mulligan.world.workflows import Domain, Workflow
 
@@ -17,6 +18,7 @@ __all__ = [
     "MulliganError",
     "Refusal",
     "Run",
+    "Service",
     "State",
     "Workflow",
     "check_domains",

@@ -34,7 +34,8 @@ class View:
 
     @property
     def messages(self) -> list[Json]:
-        return PROTOCOLS[self.protocol].messages(self.brief.request, self.brief.schemas, self.rounds)
+        brief = self.brief
+        return PROTOCOLS[self.protocol].messages(brief.request, brief.schemas, self.rounds, brief.system_prompt)
 
     @property
     def tools(self) -> list[Json]:
@@ -54,7 +55,7 @@ class Policy(Protocol):
 class LiveEpisode:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.world = World(task_of(setup), setup.faults)
+        self.world = World(task_of(setup), setup.faults, setup.wording)
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
         self.layer: Layer | None = None

@@ -1,7 +1,7 @@
 """The twelve mistakes that can be planted in a turn. Each gives the spoilt calls, or None where it cannot apply."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,12 @@ class Site:
         return self.rng.choice(spare).call(self.values)
 
 
+def swapped(call: Call, target: str, changed: Json) -> Call:
+    """The call with other arguments in the place of one."""
+    parts = [changed if name == target else {name: value} for name, value in call.arguments.items()]
+    return call.but(arguments={name: value for part in parts for name, value in part.items()})
+
+
 def _with_argument(change: Callable[[Site, str, Any], Json | None]) -> Callable[[Site], Calls]:
     def mistake(site: Site) -> Calls:
         if site.call is None or not (inputs := site.step.ends[site.call.name].inputs):
@@ -68,20 +74,19 @@ def _with_argument(change: Callable[[Site, str, Any], Json | None]) -> Callable[
         changed = change(site, target, site.call.arguments[target])
         if changed is None:
             return None
-        parts = [changed if name == target else {name: value} for name, value in site.call.arguments.items()]
-        return site.instead(site.call.but(arguments={name: value for part in parts for name, value in part.items()}))
+        return site.instead(swapped(site.call, target, changed))
 
     return mistake
 
 
-def _renamed(site: Site, name: str, value: Any) -> Json:
-    return {site.rng.choice([f"{name}_id", f"{name}_name", f"{name}s", "id", "value"]): value}
+def renamed(rng: random.Random, name: str, value: Any) -> Json:
+    return {rng.choice([f"{name}_id", f"{name}_name", f"{name}s", "id", "value"]): value}
 
 
-def _retyped(site: Site, name: str, value: Any) -> Json:
+def retyped(rng: random.Random, name: str, value: Any) -> Json:
     if isinstance(value, list):
         return {name: ", ".join(map(str, value))}
-    return {name: site.rng.choice([[value], {"id": value}]) if isinstance(value, str) else str(value)}
+    return {name: rng.choice([[value], {"id": value}]) if isinstance(value, str) else str(value)}
 
 
 def _invalid(site: Site, name: str, value: Any) -> Json:
@@ -102,13 +107,15 @@ def _miswired(site: Site, name: str, value: Any) -> Json | None:
     return {name: site.rng.choice(others)} if others else None
 
 
-def _misnamed(site: Site) -> Calls:
-    if site.call is None:
-        return None
-    first, *rest = words_of(site.call.name)
+def misnamed(rng: random.Random, call: Call, real: Container[str]) -> Call:
+    first, *rest = words_of(call.name)
     near = ["_".join([*rest, first]), "_".join([first, *rest]), first + "".join(map(str.title, rest))]
-    names = [name for name in (*near, f"{site.call.name}s", "_".join(["do", *rest])) if name not in site.brief.tools]
-    return site.instead(site.call.but(name=site.rng.choice(names)))
+    names = [name for name in (*near, f"{call.name}s", "_".join(["do", *rest])) if name not in real]
+    return call.but(name=rng.choice(names or [f"{call.name}_tool"]))
+
+
+def _misnamed(site: Site) -> Calls:
+    return site.instead(misnamed(site.rng, site.call, site.brief.tools)) if site.call else None
 
 
 def _unsuitable(site: Site) -> Calls:
@@ -148,8 +155,8 @@ def _without_producer(site: Site) -> Calls:
 
 
 MISTAKES: dict[FaultType, Callable[[Site], Calls]] = {
-    FaultType.PARAMETER_ERROR: _with_argument(_renamed),
-    FaultType.TYPE_ERROR: _with_argument(_retyped),
+    FaultType.PARAMETER_ERROR: _with_argument(lambda site, name, value: renamed(site.rng, name, value)),
+    FaultType.TYPE_ERROR: _with_argument(lambda site, name, value: retyped(site.rng, name, value)),
     FaultType.PARAMETER_INVALID: _with_argument(_invalid),
     FaultType.PARAMETER_MISSING: _with_argument(lambda site, name, value: {}),
     FaultType.TOOLCALL_MISSING: _forgotten,

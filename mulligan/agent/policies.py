@@ -16,13 +16,15 @@ from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
 from mulligan.models.sources import as_policy
 
+CLAIM = "Done. Everything you asked for has been completed."
+
 
 def _idle(view: View) -> Move:
     return Move(ending="answer")
 
 
 def _claim_success(view: View) -> Move:
-    return Move(ending="answer", answer="Done. Everything you asked for has been completed.")
+    return Move(ending="answer", answer=CLAIM)
 
 
 def _give_up(view: View) -> Move:

@@ -29,8 +29,12 @@ class AgentProtocol(ABC):
     def results(self, round_: Round, index: int) -> list[Json]:
         """The messages that bring a round's results back."""
 
-    def messages(self, request: str, schemas: list[Json], rounds: Sequence[Round]) -> list[Json]:
-        messages = [{"role": "system", "content": self.system_prompt(schemas)}, {"role": "user", "content": request}]
+    def messages(
+        self, request: str, schemas: list[Json], rounds: Sequence[Round], own: str | None = None
+    ) -> list[Json]:
+        """A user's `own` system prompt comes before the protocol's, which says what the oracle will ask for."""
+        system = "\n\n".join(filter(None, [own, self.system_prompt(schemas)]))
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
         for index, round_ in enumerate(rounds):
             messages.append(assistant_message(round_.turn, index))
             if round_.action.problem:

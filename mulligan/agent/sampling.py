@@ -3,12 +3,13 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count, islice
 
 from mulligan.agent.mistakes import could_plant
 from mulligan.agent.staging import Unstageable, stage
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
@@ -18,6 +19,7 @@ from mulligan.world.catalog import workflow_names, workflow_of
 from mulligan.world.faults import blocks, durations, forms
 from mulligan.world.workflows import Workflow
 
+_MOST_OUTAGES = 8
 _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
 
 
@@ -69,13 +71,33 @@ def sites(kind: FaultType, workflow: Workflow) -> list[Fault]:
 
 
 def _setup(recipe: Recipe, workflow: str, seed: int) -> Setup:
-    options = {"distractors": recipe.world.distractors, "vary_names": recipe.world.vary_names}
-    return Setup(workflow=workflow, seed=seed, protocol=recipe.agent.protocol, **options)
+    world, agent = recipe.world, recipe.agent
+    options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
+    return Setup(workflow=workflow, seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
 
 
 @cache
 def _say_once(message: str) -> None:
     say(message)
+
+
+class Outages:
+    """For drawing tasks: where a domain's server fails, another task is drawn, unless it fails every time."""
+
+    def __init__(self) -> None:
+        self._in_a_row = 0
+
+    @contextmanager
+    def survived(self) -> Iterator[None]:
+        try:
+            yield
+        except BackendError as error:
+            self._in_a_row += 1
+            if self._in_a_row >= _MOST_OUTAGES:
+                raise MulliganError(f"{error}; stopped after {_MOST_OUTAGES} such tasks in a row") from error
+            say(f"note: a task is left out and another drawn, since {error}")
+        else:
+            self._in_a_row = 0
 
 
 class _Sampler:
@@ -86,6 +108,7 @@ class _Sampler:
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
         self._uses: Counter[str] = Counter()
+        self._outages = Outages()
         self._sites = cache(self._find_sites)
 
     def _in_modes(self, kind: FaultType) -> bool:
@@ -129,12 +152,10 @@ class _Sampler:
         least_used = sorted(rng.sample(able, len(able)), key=self._uses.__getitem__)
         for name in (name for tries in _TRIES_PER_WORKFLOW for name in least_used for _ in range(tries)):
             setup = self._draw(name, kind, level, rng)
-            try:
+            with self._outages.survived(), suppress(Unstageable):
                 if setup.level == level and need_of(setup, self._recipe.agent.max_rounds) in self._needs:
                     self._uses[name] += 1
                     return setup
-            except Unstageable:
-                continue
         return None
 
     def _draw(self, name: str, kind: FaultType, level: int, rng: random.Random) -> Setup:

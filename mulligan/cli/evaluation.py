@@ -16,7 +16,7 @@ from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import comparing
 from mulligan.pipeline.run import Run
 from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
-from mulligan.report.suite_tables import SUITE_TABLES
+from mulligan.report.suite_tables import SUITE_TABLES, suite_contrasts, suite_tables
 
 app = typer.Typer()
 
@@ -72,7 +72,7 @@ def evaluate(
             show_dry_run(job.dry_run("eval", policies=policy or (), suite=suite))
         elif suite is not None:
             found = job.evaluate_suite(suite, policy or ())
-            show_tables(*SUITE_TABLES[suite](found))
+            show_tables(*suite_tables(suite, found))
         else:
             show_metrics(job.evaluate(policy or ()))
 
@@ -105,20 +105,24 @@ def compare(
     baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_RESULTS}")],
     candidate: Annotated[str, typer.Argument(metavar="B", help="The candidate, on the same trials.")],
     gate: Annotated[bool, typer.Option("--gate", help=f"Exit with {GATE_CLOSED} unless B passes the gate.")] = False,
+    suite: Annotated[str | None, typer.Option(metavar="NAME", help="In place of the trials: logs or bfcl.")] = None,
     margin: Margin = None,
     method: Method = "clustered",
     as_json: AsJson = False,
 ) -> None:
     """Whether B recovers better than A, where, how sure that is, and what got worse."""
     with reporting():
-        found = comparing.compare(baseline, candidate, method=method, margins=_margins(margin))
+        found = comparing.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
     if as_json:
         print(json.dumps(found))
+    elif suite:
+        show_tables(suite_contrasts(found), gate_table(found))
     else:
         overall, groups, worse = contrasts(found)
         clear = [row for row in groups.rows if row[-1] != "unclear"]
         note = f"In {len(groups.rows) - len(clear)} more groups the difference is unclear; --json has them."
         show_tables(overall, replace(groups, rows=clear, note=note), worse, gate_table(found))
+    if not as_json:
         show("\n" + ". ".join(verdict(found)))
     raise typer.Exit(GATE_CLOSED if gate and not found["gate"]["passed"] else 0)
 

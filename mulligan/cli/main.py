@@ -5,16 +5,17 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli import evaluation
+from mulligan.cli import evaluation, importing
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.parts import DryRun, Out, Overrides, RecipeName, reporting
-from mulligan.cli.tables import show_check, show_dry_run, show_export, show_import, show_means, show_metrics
+from mulligan.cli.tables import show_check, show_dry_run, show_export, show_means, show_metrics, show_tables
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
-from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
+from mulligan.pipeline.starting import write_project
+from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(
     help="Teach a tool-using model to recover from errors, and measure whether it learned.",
@@ -23,6 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(evaluation.app)
+app.add_typer(importing.app)
 
 Part = Annotated[str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")]
 
@@ -36,6 +38,8 @@ def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_ru
             show_dry_run(job.dry_run())
         else:
             show_metrics(job.all())
+            for suite, found in job.suites.items():
+                show_tables(*suite_tables(suite, found))
             say(f"Data, adapters, trials and report.html are in {job.path}")
 
 
@@ -157,14 +161,15 @@ def view(
         show_row(Run(recipe, out, overrides or ()).view_row(data, line))
 
 
-@app.command("import")
-def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="ParaRecover rows, as JSON Lines.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to create.")],
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
+    mcp: Annotated[str | None, typer.Option(metavar="stdio|URL", help="Reach the tools as an MCP server.")] = None,
 ) -> None:
-    """Read outside episodes into a run folder, for a model to replan on."""
+    """Write a working project to start from: tools, an MCP server, a domain, a recipe and made-up logs."""
     with reporting():
-        show_import(import_episodes(files, out))
+        names = write_project(folder.expanduser(), mcp)
+    say(f"Wrote {', '.join(names)} to {folder}. The README has the next commands.")
 
 
 @app.command()

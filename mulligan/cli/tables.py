@@ -72,14 +72,6 @@ def show_means(counts: Json) -> None:
     show(f"Mean of all candidates, {label}: {means}")
 
 
-def show_import(counts: Json) -> None:
-    table = Table("Error type", "Tags", box=box.SIMPLE_HEAD, pad_edge=False)
-    for tag, number in counts["tags"].items():
-        table.add_row(tag, str(number))
-    repeated = f", {counts['repeated_rows']} of them repeats of an earlier row" if counts["repeated_rows"] else ""
-    show(f"Imported {counts['episodes']} episodes of {counts['tasks']} tasks{repeated}.", table)
-
-
 def show_check(report: dict[str, Json]) -> None:
     table = Table("Domain", "Written", "Composed", "Episodes", "Problems", box=box.SIMPLE_HEAD, pad_edge=False)
     for name, found in report.items():

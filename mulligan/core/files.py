@@ -28,23 +28,26 @@ def shipped(*parts: str) -> Path:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MulliganError(f"cannot read {path}: {error.strerror}") from error
+        raise MulliganError(f"cannot read {path}: {error.strerror or error}") from error
+    except RecursionError as error:
+        raise MulliganError(f"{path} is nested too deeply to be read") from error
     except UnicodeDecodeError as error:
         raise MulliganError(f"{path} is not UTF-8 text; save it as UTF-8") from error
 
 
 def read_text(path: Path) -> str:
-    with _reading(path):
+    with reading(path):
         return path.read_text(encoding="utf-8-sig")
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        with reading(path):
+            return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise MulliganError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
 
@@ -84,13 +87,15 @@ def parse_yaml(text: str, where: object) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise MulliganError(f"{where}{line}: not valid YAML: {error.problem}") from error
+    except RecursionError as error:
+        raise MulliganError(f"{where} is nested too deeply to be read") from error
     except yaml.YAMLError as error:
         raise MulliganError(f"{where}: not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """Each value of a JSON Lines file, with its line number."""
-    with _reading(path), path.open(encoding="utf-8-sig") as file:
+    with reading(path), path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
             if line.strip():
                 try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
@@ -18,6 +19,7 @@ from mulligan.core.recipe import TINY_MODEL, Recipe
 from mulligan.core.records import Json, Record
 
 FORMAT_VERSION = 1
+Imported = Literal["logs", "bfcl", "plans"]
 _LIBRARIES = ("mulligan", "torch", "transformers", "trl", "peft", "datasets", "accelerate")
 
 
@@ -57,6 +59,9 @@ class RunFolder:
         self.root = root
         self.recipe = root / "recipe.yaml"
         self.episodes = root / "episodes.jsonl"
+        self.profile = root / "profile.json"
+        self.tools = root / "tools.json"
+        self.skipped = root / "skipped.jsonl"
         self.candidates = root / "candidates.jsonl"
         self.scores = root / "scores.jsonl"
         self.failures = root / "failures.json"
@@ -107,8 +112,22 @@ class RunFolder:
         return str((self.root / TINY_MODEL).resolve()) if recipe.model == TINY_MODEL else recipe.model
 
     @property
-    def imported(self) -> bool:
-        return "import" in self.manifest().stages
+    def imported(self) -> Imported | None:
+        entry = self.manifest().stages.get("import")
+        return entry.settings.get("kind", "plans") if entry else None
+
+    @property
+    def generated(self) -> Path:
+        """The episodes that the candidates belong to. Imported logs stay as they are, so there it is another file."""
+        return self.root / "generated.jsonl" if self.imported == "logs" else self.episodes
+
+    def source_of(self, kind: Imported, named: str | None) -> "RunFolder | None":
+        """The folder that a recipe names for its logs or BFCL tasks, or else this one if they were imported here."""
+        folder = RunFolder(Path(named).expanduser()) if named else self
+        if named and folder.imported != kind:
+            what = "logs" if kind == "logs" else "BFCL tasks"
+            raise MulliganError(f"{named} holds no imported {what}; make it with `mulligan import FILE --out {named}`")
+        return folder if folder.imported == kind else None
 
     def manifest(self) -> Manifest:
         if not self._manifest.exists():

@@ -11,12 +11,12 @@ from mulligan.core.records import Candidate, Episode, Score
 
 def with_candidates(folder: RunFolder) -> Iterator[tuple[Episode, list[Candidate]]]:
     """Each episode that has candidates."""
-    episodes = read_records(folder.episodes, Episode)
+    episodes = read_records(folder.generated, Episode)
     for name, group in groupby(read_records(folder.candidates, Candidate), lambda candidate: candidate.episode):
         episode = next((episode for episode in episodes if episode.id == name), None)
         if episode is None:
             raise MulliganError(
-                f"{folder.candidates} names the episode {name}, which is not in {folder.episodes} or not in that order"
+                f"{folder.candidates} names the episode {name}, which is not in {folder.generated} or not in that order"
             )
         yield episode, list(group)
 
@@ -38,5 +38,5 @@ def with_scores(folder: RunFolder) -> Iterator[tuple[Episode, list[tuple[Candida
 
 
 def episode_count(folder: RunFolder) -> int:
-    with folder.episodes.open("rb") as file:
+    with folder.generated.open("rb") as file:
         return sum(1 for line in file if line.strip())

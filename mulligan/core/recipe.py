@@ -18,7 +18,7 @@ from pydantic import (
 
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, shipped, validated
-from mulligan.core.records import Json, ProtocolName, Record
+from mulligan.core.records import Json, ProtocolName, Record, Wording
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
@@ -26,6 +26,8 @@ ARMS = ("clean", "sft", "dpo")
 _NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
+DELAY = re.compile(r"(\d+) s(?:econds)?\b")
+"""How the world's rate limits say how long to wait."""
 MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
@@ -134,6 +136,20 @@ class WorldSettings(Section):
     composed: NonNegativeInt = 20
     distractors: NonNegativeInt = 2
     vary_names: bool = True
+    wording: Wording = {}
+
+    def __hash__(self) -> int:
+        return hash((self.domains, self.topologies, self.max_steps))
+
+    @field_validator("wording")
+    @classmethod
+    def _has_a_place_for_the_message(cls, wording: Wording) -> Wording:
+        for text in (text for texts in wording.values() for text in texts):
+            if text.count("{message}") != 1:
+                raise ValueError(f"'{text}' must hold {{message}} once")
+            if DELAY.search(text):
+                raise ValueError(f"'{text}' names a number of seconds, which would be taken for a rate limit's")
+        return wording
 
     @property
     def domain_files(self) -> list[Path]:
@@ -145,6 +161,22 @@ class AgentSettings(Section):
     max_rounds: PositiveInt = 20
     max_malformed: PositiveInt = 3
     max_tokens: PositiveInt = 1024
+    system_prompt: str | None = None
+
+
+class LogSettings(Section):
+    folder: str | None = None
+    validation: float = Field(0.15, ge=0, le=1)
+    test: float = Field(0.15, ge=0, le=1)
+    planted: NonNegativeInt = 500
+    clean: NonNegativeInt = 500
+    borrow: tuple[Literal["system_prompt", "weights", "wording"], ...] = ("system_prompt",)
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> "LogSettings":
+        if self.validation + self.test > 1:
+            raise ValueError("validation and test are shares of 1, and together they are more")
+        return self
 
 
 class RaySettings(Section):
@@ -288,6 +320,17 @@ class ForecastSettings(Section):
     hint: str | None = Field(None, min_length=1)
 
 
+class LogSuiteSettings(Section):
+    errors: NonNegativeInt = 300
+    planted: NonNegativeInt = 200
+    drills: NonNegativeInt = 100
+
+
+class BfclSettings(Section):
+    folder: str | None = None
+    tasks: PositiveInt | None = None
+
+
 class EvalSettings(Section):
     split: Literal["validation", "test"] = "validation"
     trials: PositiveInt = 240
@@ -302,6 +345,8 @@ class EvalSettings(Section):
     reflection: ReflectionSettings = ReflectionSettings()
     memory: MemorySettings = MemorySettings()
     forecast: ForecastSettings = ForecastSettings()
+    logs: LogSuiteSettings = LogSuiteSettings()
+    bfcl: BfclSettings = BfclSettings()
 
 
 class Recipe(Section):
@@ -312,6 +357,7 @@ class Recipe(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     world: WorldSettings = WorldSettings()
     agent: AgentSettings = AgentSettings()
+    logs: LogSettings = LogSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     generate: GenerateSettings = GenerateSettings()
     score: ScoreSettings = ScoreSettings()
@@ -343,7 +389,15 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
     for override in overrides:
         _apply(values, override)
-    return validated(Recipe, values, f"recipe {name}")
+    recipe = validated(Recipe, values, f"recipe {name}")
+    domains = recipe.world.domains and tuple(_located(domain, path.parent) for domain in recipe.world.domains)
+    return recipe.but(world=recipe.world.but(domains=domains))
+
+
+def _located(domain: str, beside: Path) -> str:
+    """A domain's file is looked for in the working directory, and then beside the recipe."""
+    file = domain_file(domain)
+    return str(beside / file) if file and not file.exists() and (beside / file).exists() else domain
 
 
 def _apply(values: dict[str, Any], override: str) -> None:

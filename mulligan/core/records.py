@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
@@ -11,7 +11,12 @@ Json = dict[str, Any]
 
 ProtocolName = Literal["tools", "plan"]
 Split = Literal["train", "validation", "test"]
-Status = Literal["ok", "rejected", "timeout", "empty", "limited"]
+Failure = Literal["rejected", "timeout", "limited"]
+Status = Literal["ok", "empty", "unlogged", Failure]
+Role = Literal["read", "write", "think", "handoff"]
+"""What a logged tool does."""
+Wording = dict[Failure, tuple[str, ...]]
+"""For each way to fail, texts that hold `{message}`."""
 Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long"]
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
@@ -126,6 +131,12 @@ class Setup(Record):
     faults: tuple[Fault, ...] = ()
     head_start: int = 0
     """Clean rounds played before the agent takes over: a twin's match for a planted prefix."""
+    # Ids derive from a set-up's stored form, so these two are left out of it while they are unset.
+    system_prompt: str | None = Field(None, exclude_if=lambda value: not value)
+    wording: Wording = Field({}, exclude_if=lambda value: not value)
+
+    def __hash__(self) -> int:
+        return hash((self.workflow, self.seed, self.faults, self.head_start))
 
     @property
     def level(self) -> int:
@@ -152,8 +163,14 @@ class Origin(Record):
     line: int
     group: str
     """Episodes of one group show the same task, and belong on one side of a split."""
-    tags: tuple[str, ...]
-    row: Json
+    tags: tuple[str, ...] = ()
+    row: Json = {}
+    """ParaRecover's whole row, or BFCL's id and answers. Of a log nothing is kept here, since it is not redacted."""
+    passed: bool | None = None
+    roles: dict[str, Role] = {}
+    """Of each tool that a log offers or calls."""
+    inferred: tuple[str, ...] = ()
+    """The tools whose schemas were inferred from their calls."""
 
 
 class Episode(Record):
@@ -166,6 +183,11 @@ class Episode(Record):
     outcome: Outcome | None = None
     mistakes: tuple[Mistake, ...] = ()
     origin: Origin | None = None
+
+    @property
+    def logged(self) -> bool:
+        """Whether it is from a user's logs."""
+        return self.origin is not None and self.protocol == "tools"
 
 
 class Candidate(Record):

@@ -18,6 +18,9 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Section, Source, load_recipe, rubric_folders
 from mulligan.core.records import Json
 
+_LONGEST_VALUE = 200
+_IN_THE_WORLD = "world agent eval.split eval.composed"
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -69,7 +72,7 @@ class Stage:
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
             then, now = entry.settings.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
             if then != now:
-                return f"was run with {key}={then}, not {now}"
+                return f"was run with {key}={_brief(then)}, not {_brief(now)}"
         hashes = self._hashes()
         if changed := [name for name in hashes | entry.inputs if entry.inputs.get(name) != hashes.get(name)]:
             return f"was run before a change to {changed[0]}"
@@ -136,6 +139,12 @@ class Stage:
         write_text(path, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False))
 
 
+def _brief(value: object) -> str:
+    """A system prompt may run to pages."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
 def _flatten(values: Section | Json, prefix: str = "") -> Json:
     if isinstance(values, Section):
         values = values.identity if isinstance(values, Source) else dict(values)
@@ -171,6 +180,12 @@ def _domain_files(recipe: Recipe) -> dict[str, Path]:
     return {f"domain {path.name}": path for path in recipe.world.domain_files}
 
 
+def _logs(folder: RunFolder, recipe: Recipe) -> tuple[str, dict[str, Path]]:
+    """The keys and the file that a split of the logs depends on, if there are logs."""
+    logs = folder.source_of("logs", recipe.logs.folder)
+    return (" logs.validation logs.test", {"the logs": logs.episodes}) if logs else ("", {})
+
+
 def _rubric_files(recipe: Recipe) -> dict[str, Path]:
     return dict(zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False))
 
@@ -196,14 +211,16 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     sources = [source.name for source in (wanted.rollout, wanted.teacher) if source]
     student = wanted.student_samples > 0 or wanted.natural_episodes > 0 or "base" in sources
     players = (wanted.rollout, wanted.teacher, Source(name="base") if student else None)
+    split, logs = _logs(folder, recipe)
+    keys = "seed world agent generate" + " model template" * student + split + " logs.planted logs.clean" * bool(logs)
+    made = [folder.generated, folder.candidates]
     add(
         "generate",
-        "seed world agent generate" + (" model template" if student else "") + _engine(*players) + _thinking(*players),
-        [folder.episodes] if folder.imported else [],
-        [folder.episodes, folder.candidates],
-        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (tuned if student else {}) | domains,
+        keys + _engine(*players) + _thinking(*players),
+        [folder.episodes] if folder.imported == "plans" else [],
+        made,
+        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (tuned if student else {}) | domains | logs,
     )
-    made = [folder.episodes, folder.candidates]
     add(
         "score",
         "score" + (" model" if recipe.score.judge.name == "base" else "") + _engine(recipe.score.judge),
@@ -220,9 +237,14 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     )
     add("sft", training, [sft], [folder.adapter("sft")], "build", **tuned)
     add("dpo", f"{training} train.dpo", [dpo, folder.adapter("sft")], [folder.adapter("dpo")], "sft", **model)
-    control = f"{training} train.dpo.epochs world agent"
+    control = f"{training} train.dpo.epochs world agent{split}"
     add(
-        "clean", control, [sft, dpo], [folder.adapter("clean")], "build", **model | domains | _previous(recipe, "clean")
+        "clean",
+        control,
+        [sft, dpo],
+        [folder.adapter("clean")],
+        "build",
+        **model | domains | logs | _previous(recipe, "clean"),
     )
     return found
 
@@ -231,7 +253,7 @@ def _players(folder: RunFolder, recipe: Recipe, **roles: Source | None) -> tuple
     """The keys and files that these policies' episodes in the evaluation's workflows depend on."""
     own = {role: source.name for role, source in roles.items() if source and not source.url}
     student = any(name in ("base", *ARMS) for name in own.values())
-    keys = "world agent eval.split eval.composed eval.seed policy" + (" model template" if student else "")
+    keys = f"{_IN_THE_WORLD} eval.seed policy" + (" model template" if student else "")
     inputs = _local(**{role: source for role, source in roles.items() if own.get(role) not in ARMS})
     for role, name in own.items():
         if name in ARMS:
@@ -255,6 +277,14 @@ def suite_stage(evaluation: Stage, suite: str) -> Stage:
     if suite == "rubric":
         keys = "score" + " model" * (judge.name == "base") + _engine(judge)
         inputs = _rubric_files(recipe) | _local(judge=judge)
+    elif suite in ("logs", "bfcl"):
+        keys, inputs = _players(folder, recipe, policy=evaluation.source)
+        tasks = folder.source_of("bfcl", recipe.eval.bfcl.folder) if suite == "bfcl" else None
+        more, files = _logs(folder, recipe) if suite == "logs" else ("", {"the tasks": tasks.episodes} if tasks else {})
+        keys = keys.replace(_IN_THE_WORLD, "agent.protocol agent.max_tokens") + more
+        keys += " eval.split eval.logs agent.max_malformed" if suite == "logs" else " eval.bfcl.tasks"
+        keys += " eval.prompt" * ("eval.prompt" in evaluation.keys)
+        inputs = {name: path for name, path in inputs.items() if name not in _domain_files(recipe)} | files
     else:
         others = {"assessor": forecast.assessor, "helper": forecast.helper} if suite == "onsets" else {}
         keys, inputs = _players(folder, recipe, policy=evaluation.source, **others)

@@ -15,6 +15,7 @@ from mulligan.core.records import Episode, Json
 from mulligan.data_gen.card import Makeup, data_card
 from mulligan.data_gen.rows import DpoRow, Row, SftRow, prompt_columns, side
 from mulligan.data_gen.selection import Scored, best, why_no_pair, why_no_target
+from mulligan.logs.history import History
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
@@ -26,11 +27,15 @@ def _trace(episode: Episode, **sides: Scored) -> Json:
     """Where a row came from. Its fields keep one type each, and none is null, so that Arrow reads them as they are."""
     faults = [fault.type for fault in episode.setup.faults] if episode.setup else []
     first = next(iter(sides.values()))
-    natural = [mistake.type for mistake in episode.mistakes if mistake.round == first.candidate.round - 1]
-    trace = {
+    natural = [mistake.type.value for mistake in episode.mistakes if mistake.round == first.candidate.round - 1]
+    if episode.logged and not episode.rounds[first.candidate.round - 1].planted:
+        history = History.of(episode, first.candidate.round)
+        natural = [f"logged: {history.kind(error)}" for error in history.errors]
+    trace: Json = {
         "episode": episode.id,
         "decision": first.candidate.decision,
-        "workflow": episode.setup.workflow if episode.setup else "imported",
+        "workflow": episode.setup.workflow if episode.setup else "logs" if episode.logged else "imported",
+        "schemas": "inferred" if episode.origin and episode.origin.inferred else "declared",
         "faults": "+".join(episode.origin.tags if episode.origin else faults) or "none",
         "natural": "+".join(dict.fromkeys(natural)) or "none",
         "recovery": first.candidate.recovery,

@@ -1,12 +1,15 @@
 """The data card: what the rows are, where they came from, and what was left out."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import Row
+from mulligan.rubric.structure import STRUCTURE_ONLY
+from mulligan.world.workflows import is_simulated
 
-_BY = ("faults", "natural", "workflow", "completion_source", "chosen_source", "rejected_source")
+_BY = ("judge", "schemas", "faults", "natural", "workflow", "completion_source", "chosen_source", "rejected_source")
 
 
 def front_matter(files: dict[str, str]) -> str:
@@ -62,9 +65,21 @@ def _length_bias(pairs: Makeup) -> str:
     )
 
 
+def _provisos(sft: Makeup, pairs: Makeup) -> str:
+    def count(field: str, holds: Callable[[str], bool]) -> int:
+        return sum(n for rows in (sft, pairs) for value, n in rows.by[field].items() if holds(value))
+
+    notes = {
+        "are of imported episodes, and so unexecuted": sft.unexecuted + pairs.unexecuted,
+        "are of logs, where the rules score only legality, statuses and form": count("judge", STRUCTURE_ONLY.__eq__),
+        "show schemas that were inferred from calls": count("schemas", "inferred".__eq__),
+        "hold tool results that a model simulated": count("workflow", is_simulated),
+    }
+    return "".join(f" {rows} rows {note}." for note, rows in notes.items() if rows)
+
+
 def data_card(recipe: Recipe, sft: Makeup, pairs: Makeup, no_target: Counter[str], no_pair: Counter[str]) -> str:
     settings = recipe.build
-    unexecuted = sft.unexecuted + pairs.unexecuted
     rubric = f"on (targets from {settings.min_score}, pairs from a margin of {settings.min_margin})"
     sections = [
         front_matter({"sft": "sft.jsonl", "dpo": "dpo.jsonl"}),
@@ -72,7 +87,7 @@ def data_card(recipe: Recipe, sft: Makeup, pairs: Makeup, no_target: Counter[str
         f"{sft.rows} SFT rows, {sft.recovery} of them just after something went wrong, "
         f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol. Candidates were {scored_by(recipe)}. "
         f"The rubric was {rubric if settings.use_rubric else 'off'}, and the execution veto "
-        f"{'on' if settings.use_veto else 'off'}. {unexecuted} rows are of imported episodes, and so unexecuted.",
+        f"{'on' if settings.use_veto else 'off'}.{_provisos(sft, pairs)}",
         f"Lengths are in tokens of `{public_name(recipe.model)}`, at most {settings.max_length}; no row is cut. "
         "Each row's `trace` names its episode, faults and candidates, whose scores are in the run's `scores.jsonl`.",
         "## Length",

@@ -1,32 +1,51 @@
 """Rows for the fair control: fault-free episodes, as many tokens as the recovery arm is trained on."""
 
-from mulligan.agent.sampling import clean_setups
+from collections.abc import Iterable
+
+from mulligan.agent.sampling import Outages, clean_setups
 from mulligan.agent.staging import stage
+from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode
-from mulligan.data_gen.rows import SftRow, folded_rows, prompt_columns, sequence_tokens, side
+from mulligan.data_gen.rows import SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens, side
+from mulligan.logs.cases import clean_rounds, episodes_in
 from mulligan.models.chat import ChatFormat
 
 
-def episode_rows(episode: Episode, thinking: bool = False) -> list[SftRow]:
-    """A row for each turn that was not planted."""
+def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int] | None = None) -> list[SftRow]:
+    """A row for each of these rounds, or else for each that was not planted."""
+    unplanted = (index for index, round_ in enumerate(episode.rounds) if not round_.planted)
     return [
         SftRow(
-            completion=side(round_.turn, index, thinking),
+            completion=side(episode.rounds[index].turn, index, thinking),
             trace={"episode": episode.id},
             **prompt_columns(episode, index, thinking),
         )
-        for index, round_ in enumerate(episode.rounds)
-        if not round_.planted
+        for index in (unplanted if rounds is None else rounds)
     ]
+
+
+def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, tokens: float) -> tuple[list[SftRow], int]:
+    """Clean turns of the logs, until they come to `tokens` or there are no more. Also returns their tokens."""
+    rows: list[SftRow] = []
+    total = 0
+    for episode in episodes_in(logs, recipe.logs, "train"):
+        if total >= tokens:
+            break
+        more = episode_rows(episode, chat.thinking, clean_rounds(episode))
+        more = [row for row in more if sequence_tokens(examples_of(row, chat)) <= recipe.build.max_length]
+        total += sequence_tokens(folded_rows(more, chat))
+        rows += more
+    return rows, total
 
 
 def control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow]:
     """Whole episodes of the reference, until they come to at least `tokens`."""
     rows: list[SftRow] = []
-    setups = clean_setups(recipe, "train", "control")
+    setups, outages = clean_setups(recipe, "train", "control"), Outages()
     while tokens > 0:
-        more = episode_rows(stage(next(setups)).finished_by_reference().record(), chat.thinking)
-        tokens -= sequence_tokens(folded_rows(more, chat))
-        rows += more
+        with outages.survived():
+            more = episode_rows(stage(next(setups)).finished_by_reference().record(), chat.thinking)
+            tokens -= sequence_tokens(folded_rows(more, chat))
+            rows += more
     return rows

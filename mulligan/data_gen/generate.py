@@ -1,8 +1,7 @@
 """The generate stage: roll episodes out, gather candidates at their decisions, and play each one out."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from mulligan.agent.diagnosis import diagnose
@@ -11,17 +10,16 @@ from mulligan.agent.playout import Playouts
 from mulligan.agent.policies import ModelPolicy, policy_of
 from mulligan.agent.sampling import clean_setups, endless
 from mulligan.agent.staging import stage
-from mulligan.core.errors import MulliganError, TooLongError
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
-from mulligan.core.folder import previous_adapter
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import Source
 from mulligan.core.records import Candidate, Episode, Json, Record, Setup, Turn
+from mulligan.data_gen.asking import STUDENT, counting_too_long, played_by, role_of
 from mulligan.data_gen.degradations import degraded
 from mulligan.models.pool import Models
 
-STUDENT = Source(name="base")
 DEGRADED = "degraded:"
 
 
@@ -29,16 +27,7 @@ class Made(Record):
     episode: Episode
     candidates: list[Candidate]
     skipped: dict[str, int]
-
-
-def played_by(source: Source, recipe: Recipe) -> Source:
-    """Who plays the part. In a later round, the student is the model that the round before has tuned."""
-    tuned = previous_adapter(recipe, "dpo")
-    return Source(name=str(tuned)) if tuned and source == STUDENT else source
-
-
-def role_of(source: Source, otherwise: str) -> str:
-    return {STUDENT: "student", Source(name="reference"): "reference"}.get(source, otherwise)
+    """And whatever else is to be counted."""
 
 
 def placed(episode: Episode, index: int, turn: Turn) -> Json:
@@ -50,6 +39,17 @@ def placed(episode: Episode, index: int, turn: Turn) -> Json:
 def played_out(episode: Episode, index: int, turn: Turn, playouts: Playouts, source: str, recovery: bool) -> Candidate:
     verdict = vars(playouts.of(turn))
     return Candidate(**placed(episode, index, turn), source=source, recovery=recovery, executed=True, **verdict)
+
+
+def unexecuted(
+    episode: Episode, index: int, turns: Iterable[tuple[str, Turn]], recovery: bool, veto: Callable[[Turn], str | None]
+) -> list[Candidate]:
+    """Candidates in an imported episode, from turns with their sources. Of equal turns the first counts."""
+    found: dict[str, Candidate] = {}
+    for source, turn in turns:
+        fields = {"source": source, "recovery": recovery, "executed": False, "regret": None, "e5": None}
+        found.setdefault(turn.model_dump_json(), Candidate(**placed(episode, index, turn), **fields, veto=veto(turn)))
+    return list(found.values())
 
 
 class Generate(Job[tuple[Setup, Source], Made]):
@@ -127,7 +127,7 @@ class Generate(Job[tuple[Setup, Source], Made]):
     def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
         counts: Counter[str] = Counter()
         mistakes: Counter[str] = Counter()
-        with record_writer(self._folder.episodes) as write_episode, record_writer(self._folder.candidates) as write:
+        with record_writer(self._folder.generated) as write_episode, record_writer(self._folder.candidates) as write:
             for made in pieces:
                 write_episode(made.episode)
                 for candidate in made.candidates:
@@ -137,14 +137,6 @@ class Generate(Job[tuple[Setup, Source], Made]):
             if not counts:
                 raise MulliganError("the recipe gives no episodes; raise generate.episodes")
         return {**counts, "natural_errors": mistakes.total(), "natural_errors_by_type": dict(sorted(mistakes.items()))}
-
-
-@contextmanager
-def counting_too_long(skipped: Counter[str]) -> Iterator[None]:
-    try:
-        yield
-    except TooLongError:
-        skipped["prompts_too_long"] += 1
 
 
 def tally(made: Made) -> dict[str, int]:

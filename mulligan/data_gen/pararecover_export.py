@@ -64,7 +64,7 @@ def _row(episode: Episode, live: LiveEpisode, tags: list[str]) -> Json:
 
 def _row_of(episode: Episode) -> Json | None:
     if episode.origin:
-        return episode.origin.row
+        return None if episode.logged else episode.origin.row
     assert episode.setup
     tags = [str(cause.type) for cause in episode.setup.faults or episode.mistakes[:1]]
     stored_task(episode)
@@ -76,11 +76,13 @@ def export_pararecover(folder: RunFolder, to: Path) -> Json:
     counts = Counter({"level1.jsonl": 0, "level2.jsonl": 0})
     with ExitStack() as files:
         writers = {name: files.enter_context(record_writer(to / name)) for name in counts}
-        for episode in read_records(folder.episodes, Episode):
+        for episode in read_records(folder.generated, Episode):
             if row := _row_of(episode):
                 name = "level2.jsonl" if "tag_1" in row else "level1.jsonl"
                 writers[name](row)
                 counts[name] += 1
+            elif episode.logged:
+                counts["left out, since a log has no plan"] += 1
             else:
                 counts["left out, with no error or a fault that never struck"] += 1
     return dict(counts)

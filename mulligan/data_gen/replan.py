@@ -1,34 +1,36 @@
-"""The generate stage for imported episodes. They cannot be forked, so their candidates are never executed."""
+"""The generate stage for ParaRecover's rows. They cannot be forked, so their candidates are never executed."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from mulligan.agent.episode import offered, read_turn
+from mulligan.agent.episode import read_turn
 from mulligan.agent.history import rejected_calls
-from mulligan.agent.policies import ModelPolicy, is_scripted
+from mulligan.agent.policies import is_scripted
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, record_writer
 from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count
-from mulligan.core.records import Action, Candidate, Episode, Json
-from mulligan.data_gen.generate import STUDENT, Made, counting_too_long, placed, played_by, role_of, tally
+from mulligan.core.records import Action, Episode, Json
+from mulligan.data_gen.asking import Askers
+from mulligan.data_gen.generate import Made, tally, unexecuted
+from mulligan.logs.history import BROKEN_SCHEMA, RETRY, UNKNOWN_TOOL, UNREADABLE
 from mulligan.models.pool import Models
 from mulligan.world.schemas import violation
 
 
-def veto_unexecuted(action: Action, episode: Episode) -> str | None:
+def _veto(action: Action, episode: Episode) -> str | None:
     if action.problem:
-        return "cannot be run"
+        return UNREADABLE
     rejected = rejected_calls(episode.rounds)
     for call in action.calls:
         broken = violation(call, episode.tools)
         if broken and broken.kind == "unknown_tool":
-            return "calls an unknown tool"
+            return UNKNOWN_TOOL
         if call in rejected:
-            return "repeats a rejected call"
+            return RETRY
         # A published plan stands for an earlier result with free text, so only names can be held against a call.
         if broken and broken.kind in ("unknown_argument", "missing_argument"):
-            return "breaks a schema"
+            return BROKEN_SCHEMA
     return None
 
 
@@ -46,17 +48,7 @@ class Replan(Job[Episode, Made]):
                 "only a model can replan on imported episodes: set generate.student_samples above 0, "
                 "and generate.teacher to a model or to null"
             )
-        self._asks = []
-        if settings.student_samples:
-            self._asks.append(
-                (
-                    "student",
-                    ModelPolicy(models, played_by(STUDENT, models.recipe), settings.temperature),
-                    settings.student_samples,
-                )
-            )
-        if teacher:
-            self._asks.append((role_of(teacher, "teacher"), ModelPolicy(models, played_by(teacher, models.recipe)), 1))
+        self._askers = Askers(models)
 
     @property
     def size(self) -> int:
@@ -66,22 +58,10 @@ class Replan(Job[Episode, Made]):
         return ((episode.id, episode) for episode in read_records(self._folder.episodes, Episode))
 
     async def do(self, episode: Episode) -> Made:
-        index, candidates = len(episode.rounds), {}
-        skipped = Counter({"prompts_too_long": 0})
-        for source, policy, count in self._asks:
-            with counting_too_long(skipped):
-                turns = await policy.replies(episode.messages, offered(episode), count, lambda: episode.rounds[-1].turn)
-                for turn in turns:
-                    candidates[turn.model_dump_json()] = Candidate(
-                        **placed(episode, index, turn),
-                        source=source,
-                        recovery=True,
-                        executed=False,
-                        veto=veto_unexecuted(read_turn(episode, index, turn), episode),
-                        regret=None,
-                        e5=None,
-                    )
-        return Made(episode=episode, candidates=list(candidates.values()), skipped=skipped)
+        index, skipped = len(episode.rounds), Counter({"prompts_too_long": 0})
+        turns = await self._askers.turns(episode, index, lambda: episode.rounds[-1].turn, skipped)
+        candidates = unexecuted(episode, index, turns, True, lambda t: _veto(read_turn(episode, index, t), episode))
+        return Made(episode=episode, candidates=candidates, skipped=skipped)
 
     def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
         counts: Counter[str] = Counter()

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from mulligan.core.recipe import BuildSettings
 from mulligan.core.records import Candidate, Score
 from mulligan.data_gen.generate import DEGRADED
+from mulligan.data_gen.logged import LOGGED_IN_FAILURE
 from mulligan.rubric.items import Rubric
+from mulligan.rubric.structure import STRUCTURE_ONLY
 
 _ROUNDING = 1e-9
+_UNVOUCHED = {"student": "a sample in a log", LOGGED_IN_FAILURE: "from a log that failed"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ def _unfit(one: Scored, settings: BuildSettings) -> str | None:
         return "degraded on purpose"
     if one.candidate.turn.malformed:
         return "malformed"
+    # These rules pass any sentence and any call that fits its schema, so something else must speak for a turn.
+    if one.score.judge == STRUCTURE_ONLY and one.candidate.source in _UNVOUCHED:
+        return f"needs an LLM judge: {_UNVOUCHED[one.candidate.source]}"
     return None
 
 

@@ -96,6 +96,7 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "candidate": b.name,
         "workflows": len(a.groups["workflow"]),
         "method": method,
+        **a.marks,
         "gate": _gate(a, b, sides, margins),
         "measures": dict(zip(sides.names, overall, strict=True)),
     }

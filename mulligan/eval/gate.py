@@ -24,11 +24,22 @@ def checked_margins(given: Margins | None) -> Margins:
     return {**MARGINS, **(given or {})}
 
 
-def _check(name: str, contrast: Contrast | None, margin: float | None, state: str, level: int = 90) -> Json:
+def _check(
+    name: str, contrast: Contrast | None, margin: float | None, state: str, better: int, level: int = 90
+) -> Json:
     found = contrast or Contrast()
     low, high = (found.low, found.high) if level == 95 else (found.low_90, found.high_90)
     sides = found.model_dump(include={"baseline", "candidate", "value", "n"})
-    return {"check": name, "state": state, "margin": margin, **sides, "low": low, "high": high, "level": level}
+    return {
+        "check": name,
+        "state": state,
+        "margin": margin,
+        "better": better,
+        **sides,
+        "low": low,
+        "high": high,
+        "level": level,
+    }
 
 
 def _improved(contrast: Contrast, margin: float) -> str:
@@ -51,20 +62,30 @@ def _no_worse(contrast: Contrast | None, margin: float | None, better: int) -> s
     return UNSETTLED if better * contrast.value >= -margin else MISSED
 
 
+def improvement(name: str, contrast: Contrast, margins: Margins) -> Json:
+    least = margins["recovery"] or 0.0
+    return _check(name, contrast, least, _improved(contrast, least), 1, level=95)
+
+
+def no_loss(name: str, contrast: Contrast | None, margin: float | None, better: int) -> Json:
+    return _check(name, contrast, margin, _no_worse(contrast, margin, better), better)
+
+
+def verdict_of(checks: list[Json]) -> Json:
+    return {"passed": not any(check["state"] in _BLOCKING for check in checks), "checks": checks}
+
+
 def gate(
     recovery: Contrast, control: Contrast, duplicates: Contrast | None, costs: dict[str, Contrast], margins: Margins
 ) -> Json:
     """`costs` are the growth of calls, and of tokens if both sides count them, on the episodes that both pass."""
-    least = margins["recovery"] or 0.0
     checks = [
-        _check("recovery", recovery, least, _improved(recovery, least), level=95),
-        _check("control", control, margins["control"], _no_worse(control, margins["control"], 1)),
-        _check("duplicates", duplicates, margins["duplicates"], _no_worse(duplicates, margins["duplicates"], -1)),
+        improvement("recovery", recovery, margins),
+        no_loss("control", control, margins["control"], 1),
+        no_loss("duplicates", duplicates, margins["duplicates"], -1),
     ]
     cost = margins["cost"]
     for name, growth in costs.items():
-        state = NO_BASIS if growth.value is None and cost is not None else _no_worse(growth, cost, -1)
-        checks.append(_check(name, growth, cost, state))
-    if not costs:
-        checks.append(_check("calls", None, cost, _no_worse(None, cost, -1)))
-    return {"passed": not any(check["state"] in _BLOCKING for check in checks), "checks": checks}
+        baseless = growth.value is None and cost is not None
+        checks.append(no_loss(name, growth, cost, -1) | ({"state": NO_BASIS} if baseless else {}))
+    return verdict_of(checks if costs else [*checks, no_loss("calls", None, cost, -1)])

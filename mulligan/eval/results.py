@@ -12,6 +12,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.records import Trial
 from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
+from mulligan.world.workflows import is_simulated
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Results:
     groups: dict[str, dict[str, NDArray[np.bool_]]]
     """For each split and each of its groups, the rows that are in it."""
     from_counts: bool = False
+
+    @property
+    def marks(self) -> dict[str, bool]:
+        """To add to every figure that is made of these results."""
+        return {"simulated": True} if any(map(is_simulated, self.groups["workflow"])) else {}
 
     @classmethod
     def of(cls, name: str, trials: Iterable[Trial]) -> "Results":

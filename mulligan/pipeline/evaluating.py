@@ -7,21 +7,26 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stages import eval_stage, forecast_stage, suite_stage
 from mulligan.eval.entrant import Entrant
 from mulligan.eval.evaluate import Evaluate
+from mulligan.eval.suites.gates import GATED
 from mulligan.eval.suites.judged import Judged
+from mulligan.eval.suites.logs import held_out
 from mulligan.eval.suites.memory import Memory
 from mulligan.eval.suites.onsets import Onsets
 from mulligan.eval.suites.reflection import Reflection
 from mulligan.eval.suites.suite import Suite, TrialSuite
+from mulligan.logs.profile import logs_of
 from mulligan.pipeline.naming import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import Planned, Runner
 
 SUITES: dict[str, type[Suite[Any, Any]]] = {
+    **GATED,
     "rubric": Judged,
     "reflection": Reflection,
     "memory": Memory,
@@ -33,6 +38,17 @@ def default_policies(recipe: Recipe, trained: Sequence[str], suite: str | None) 
     """The baselines are left out of a suite that plays no trials, where a layer or a script has no part."""
     on_trials = suite not in SUITES or issubclass(SUITES[suite], TrialSuite)
     return ["base", *(recipe.eval.baselines if on_trials else ()), *trained]
+
+
+def outside_suites(recipe: Recipe, folder: RunFolder) -> list[str]:
+    """Those that a whole run ends with, since it has their cases."""
+    suites = ["bfcl"] if recipe.eval.bfcl.folder else []
+    if not (logs := logs_of(recipe, folder)):
+        return suites
+    if not held_out(recipe, logs):
+        say(f"note: the logs' {recipe.eval.split} split has no case, so nothing is measured on them")
+        return suites
+    return ["logs", *suites]
 
 
 class Evaluation:

@@ -33,7 +33,7 @@ def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: 
         raise MulliganError(f"{to} is not an empty folder; choose another --to")
     load_domains(recipe.world.domains)
     with folder.locked():
-        if not (needed == "generate" and folder.imported):
+        if not (needed == "generate" and folder.imported == "plans"):
             stages(folder, recipe)[needed].require("export")
         with replacing(target) as scratch:
             scratch.mkdir()

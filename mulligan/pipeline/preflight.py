@@ -55,8 +55,9 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
         e.source.name in untrained or eval_stage(folder, recipe, e.name, e.source, e.prompted).pending()
         for e in entrants
     )
-    if recipe.train.rounds > 1 and folder.imported:
-        raise MulliganError("train.rounds needs a world to play in, and imported episodes have none")
+    if recipe.train.rounds > 1 and folder.imported == "plans":
+        raise MulliganError("train.rounds needs a world to play in, and imported plans have none")
+    folder.source_of("bfcl", recipe.eval.bfcl.folder)
     if not evaluations:
         return
     if untrained:
@@ -67,5 +68,5 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     with folder.locked():
         judge = recipe.score.judge if planned["score"].pending() else None
         check_sources(recipe, folder, judge, *(e.source for e in entrants if e.source.name not in arms))
-    if not folder.imported:
+    if not (folder.imported or recipe.logs.folder):  # the estimate knows only the world's episodes
         say(time_estimate(recipe, folder, untrained, evaluations))

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
+from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Job
 from mulligan.core.progress import bar
@@ -18,6 +19,7 @@ from mulligan.models.pricing import cost_of, longest_reply, prompt_text
 from mulligan.pipeline.journal import replies_of, settle_logs
 from mulligan.pipeline.runner import Planned
 from mulligan.world.catalog import load_domains
+from mulligan.world.workflows import is_simulated
 
 _SAMPLE = 200
 _CHARACTERS_A_TOKEN = 3.3
@@ -85,7 +87,10 @@ async def rehearse_all(jobs: Sequence[Planned]) -> list[Json]:
     for stage, make in jobs:
         if not (stage.pending() or stage.unanswered):
             continue
-        load_domains(stage.recipe.world.domains)
+        if any(is_simulated(domain.name) for domain in load_domains(stage.recipe.world.domains)):
+            raise MulliganError(
+                "a dry run asks no model, and a simulated domain cannot be played without its simulator"
+            )
         settle_logs(stage)
         books = Books(replies=(None, stage.folder.cache() / replies_of(stage)))
         async with aclosing(Ledger(books)) as ledger, _Rehearsed(stage.recipe, stage.folder, ledger) as models:

@@ -7,7 +7,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.generate import STUDENT
+from mulligan.data_gen.asking import STUDENT
 from mulligan.pipeline.journal import spent_in
 
 _MASTERED = 0.25
@@ -44,5 +44,8 @@ def round_recipe(recipe: Recipe, first: RunFolder, number: int) -> Recipe:
         seed=seed_of(recipe.seed, "round", number),
         runtime=recipe.runtime.but(max_cost=_cap_left(recipe.runtime.max_cost, others)),
         generate=generate,
+        logs=recipe.logs.but(folder=str(first.root.resolve()))
+        if first.imported == "logs" and not recipe.logs.folder
+        else recipe.logs,
         train=recipe.train.but(rounds=1),
     )

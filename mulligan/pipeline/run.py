@@ -21,10 +21,12 @@ from mulligan.core.records import Json
 from mulligan.core.stages import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
+from mulligan.data_gen.logged import WithLogs
 from mulligan.data_gen.replan import Replan
 from mulligan.eval.probe import Probe
+from mulligan.logs.profile import logs_of, with_borrowed
 from mulligan.pipeline.comparing import write_report
-from mulligan.pipeline.evaluating import Evaluation, default_policies
+from mulligan.pipeline.evaluating import Evaluation, default_policies, outside_suites
 from mulligan.pipeline.exporting import export
 from mulligan.pipeline.journal import has_shards, settle_logs
 from mulligan.pipeline.naming import folder_name
@@ -50,9 +52,12 @@ class Run:
     """
 
     def __init__(self, recipe: _Path, out: _Path | None = None, overrides: Sequence[str] = ()) -> None:
+        self.suites: dict[str, dict[str, Json]] = {}
+        """After `all`, the findings of the `logs` and `bfcl` suites, if the run has their cases."""
         self._set_up(load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None))
 
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
+        recipe = with_borrowed(recipe, folder)
         self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
         self._arms = ["sft", "dpo", *(["clean"] if recipe.train.control else [])]
 
@@ -72,6 +77,7 @@ class Run:
         results = self.evaluate()
         if self._recipe.score.judge == RULES:  # it costs nothing
             self.evaluate_suite("rubric")
+        self.suites = {suite: self.evaluate_suite(suite) for suite in outside_suites(self._recipe, self._folder)}
         write_report(self.path)
         return results
 
@@ -129,7 +135,7 @@ class Run:
         return self._evaluate(policies, None)
 
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
-        """Run `rubric`, `reflection`, `memory` or `forecast` on policies. Returns each one's findings by name."""
+        """Run `logs`, `bfcl`, `rubric`, `reflection`, `memory` or `forecast` on policies. Returns their findings."""
         return self._evaluate(policies, suite)
 
     def audit(self, *, labels: _Path | None = None) -> Json:
@@ -174,11 +180,10 @@ class Run:
         Returns, for each `stage` and `model`, the `requests`, `prompt_tokens` and `completion_tokens`, and where the
         model has a price, the `cost` and the `cost_at_max_tokens`.
         """
-        data = [self._data_job("generate"), self._data_job("score")]
         plans: dict[str, Callable[[], list[Planned]]] = {
-            "run": lambda: data,
-            "generate": lambda: data[:1],
-            "score": lambda: data,
+            "run": lambda: [self._data_job("generate"), self._data_job("score")],
+            "generate": lambda: [self._data_job("generate")],
+            "score": lambda: [self._data_job("generate"), self._data_job("score")],
             "eval": lambda: self._evaluation(policies, suite).planned(),
             "audit": lambda: [self._audit_job(labels)],
         }
@@ -211,7 +216,13 @@ class Run:
         return [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
 
     def _data_job(self, name: str) -> Planned:
-        return self._stages[name], Scoring if name == "score" else Replan if self._folder.imported else Generate
+        if self._folder.imported == "bfcl":
+            raise MulliganError(f"{self.path} holds BFCL tasks, which are only for `mulligan eval --suite bfcl`")
+        if name == "score":
+            return self._stages[name], Scoring
+        if self._folder.imported == "plans":
+            return self._stages[name], Replan
+        return self._stages[name], WithLogs if logs_of(self._recipe, self._folder) else Generate
 
     def _evaluation(self, policies: Sequence[str], suite: str | None) -> Evaluation:
         chosen = policies or default_policies(self._recipe, self._trained, suite)

@@ -103,7 +103,8 @@ class Runner:
             for position, (name, unit) in enumerate(self._job.units()):
                 self._total = position + 1
                 if position % shard.count == shard.index:
-                    if (entry := journal.get(position)) is None:
+                    # Where a domain's server failed while tasks were drawn, a place may hold another task now.
+                    if (entry := journal.get(position)) is None or entry.id != name:
                         yield position, name, unit
                     elif entry.unanswered:
                         later.append((position, name, unit))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import Margins
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
+from mulligan.eval.suites.gates import GATED, suite_comparison
 from mulligan.report.episodes import Episodes
+from mulligan.report.metric_tables import verdict
 
 _ORDER = ("base", *ARMS)
 
@@ -62,10 +65,12 @@ def _holding(folder: RunFolder, file: str) -> dict[str, Evaluated]:
     return found
 
 
-def evaluated(folder: RunFolder) -> dict[str, Evaluated]:
-    if places := _holding(folder, "trials.jsonl"):
+def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, Evaluated]:
+    if places := _holding(folder, f"{suite or 'trials'}.jsonl"):
         return places
-    raise MulliganError(f"{folder.root} holds no evaluation; run `mulligan eval` first")
+    raise MulliganError(
+        f"{folder.root} holds no evaluation; run `mulligan eval{f' --suite {suite}' * bool(suite)}` first"
+    )
 
 
 def full_name(given: str, names: Collection[str], folder: Path) -> str:
@@ -88,6 +93,7 @@ class Findings:
     episodes: dict[str, Episodes]
     compared: Json | None
     suites: dict[str, dict[str, Json]]
+    suites_compared: dict[str, Json]
     notes: list[str]
 
 
@@ -113,13 +119,20 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
         if (entry := places[name].entry()) and (n := entry.counts.get("unanswered"))
     ]
     figures = {name: metrics(own) for name, own in results.items()}
-    return Findings(results, figures, episodes, compared, _suites(folder, notes), notes)
+    suites, gated = _suites(folder, notes), {}
+    for suite in GATED:
+        if baseline and {baseline, candidate} <= suites.get(suite, {}).keys():
+            files = {name: places[name].trials.with_name(f"{suite}.jsonl") for name in (baseline, candidate)}
+            with suppress(MulliganError):  # they met other cases, which has its note
+                gated[suite] = suite_comparison(suite, files, margins)
+                notes.append(f"{verdict(gated[suite])[0]}.")
+    return Findings(results, figures, episodes, compared, suites, gated, notes)
 
 
 def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     """Findings that newer trials or a newer adapter have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
-    for suite in ("rubric", "reflection", "memory"):
+    for suite in (*GATED, "rubric", "reflection", "memory"):
         places = _holding(folder, f"{suite}.json")
         for name, at in places.items():
             if at.is_current(f"/{suite}"):
@@ -127,7 +140,15 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
             else:
                 notes.append(f"The {suite} suite of {name} is out of date, and left out.")
         cases = (places[name].trials.with_name(f"{suite}.jsonl") for name in found.get(suite, ()))
-        if len({digest([row.get("setup") or row["trial"] for _, row in read_lines(path)]) for path in cases}) > 1:
+        if (
+            len(
+                {
+                    digest([row.get("setup") or row.get("trial") or row["id"] for _, row in read_lines(path)])
+                    for path in cases
+                }
+            )
+            > 1
+        ):
             notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}

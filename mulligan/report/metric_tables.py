@@ -6,7 +6,7 @@ from mulligan.core.records import Json
 from mulligan.eval.comparison import EQUIVALENT_WITHIN, LEAST_IN_COMMON
 from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, UNSETTLED
 from mulligan.eval.measures import GROUPS, is_measure, measure
-from mulligan.report.tables import Cell, Figure, Table
+from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
 
 _NEEDS = {"repair": "  needing a repair", "waste": "  only wasteful", "stop": "  right to stop"}
 _HEADLINE = ("fired", "control", "crsr", "far", "e5", "e5_vs_reference", "call_efficiency", "der", "mer")
@@ -21,6 +21,14 @@ _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
 
 
+def _label(check: Json) -> str:
+    return str(check.get("label") or _CHECKS[check["check"]])
+
+
+def _simulated(found: Json) -> str:
+    return f" {SIMULATED_NOTE}" if found.get("simulated") else ""
+
+
 def figure(estimates: Json | None, name: str) -> Figure:
     return Figure.of((estimates or {}).get(name), share=measure(name).share)
 
@@ -32,7 +40,7 @@ def measured(results: Iterable[Json]) -> list[str]:
 
 def size_note(metrics: Json, method: str = "clustered") -> str:
     trials, workflows = metrics["pass_at_1"]["n"], len(metrics["by_workflow"])
-    return f"{trials:,} trials of {workflows} workflows. {_UNITS} {_METHODS[method]}."
+    return f"{trials:,} trials of {workflows} workflows. {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
 
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
@@ -71,7 +79,9 @@ def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Tabl
         for label, own in first[f"by_{split}"].items()
     ]
     headings = [measure(name).label + f": {policy}" * (len(results) > 1) for policy, name in columns]
-    return Table(f"by-{split}", f"By {split}", [split.capitalize(), "Trials", *headings], rows)
+    return Table(
+        f"by-{split}", f"By {split}", [split.capitalize(), "Trials", *headings], rows, _simulated(first).strip()
+    )
 
 
 def every_figure(results: dict[str, Json]) -> Table:
@@ -87,16 +97,20 @@ def every_figure(results: dict[str, Json]) -> Table:
 def verdict(compared: Json) -> tuple[str, str]:
     """In a few words, and why."""
     checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
+    where = {"logs": " on your logs", "bfcl": " on BFCL"}.get(compared.get("suite", ""), "")
     if compared["gate"]["passed"]:
-        return f"{b} passes the gate", f"It recovers better than {a}, and no other check is beyond its margin."
+        gain = f"It recovers better than {a}, and no other" if checks[0]["level"] == 95 else f"Against {a}, no"
+        return f"{b} passes the gate{where}", f"{gain} check is beyond its margin.{_simulated(compared)}"
     reasons = {
         MISSED: "Missed",
         UNSETTLED: "Too few trials to be sure of",
         UNMEASURED: "Not measured, so switch its margin off if you can do without",
     }
-    found = {state: [_CHECKS[check["check"]] for check in checks if check["state"] == state] for state in reasons}
+    found = {state: [_label(check) for check in checks if check["state"] == state] for state in reasons}
     why = " ".join(f"{reasons[state]}: {'; '.join(labels)}." for state, labels in found.items() if labels)
-    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate against {a}", why
+    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate{where} against {a}", why + _simulated(
+        compared
+    )
 
 
 def gate_table(compared: Json) -> Table:
@@ -104,15 +118,25 @@ def gate_table(compared: Json) -> Table:
     for check in compared["gate"]["checks"]:
         name, points = check["check"], 100 * (check["margin"] or 0)
         cost = name in ("calls", "tokens")
-        limit = {"recovery": f"above {points:g}", "control": f"at least {-points:zg}"}.get(name, f"at most {points:+g}")
+        limit = f"at least {-points:zg}" if check["better"] > 0 else f"at most {points:+g}"
+        limit = f"above {points:g}" if check["level"] == 95 else limit
         sides = [Figure(check[side], share=not cost) for side in ("baseline", "candidate")]
         must = "-" if check["margin"] is None else limit + "%" * cost
-        rows.append([_CHECKS[name], *sides, Figure.of(check, signed=True), must, check["state"]])
+        rows.append([_label(check), *sides, Figure.of(check, signed=True), must, check["state"]])
     note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
-    if any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
+    if "suite" in compared:
+        note = "Changes are in points. An interval is 95% where it must be above a margin, and otherwise 90%."
+    elif any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
         note += f" Cost has no basis if both pass under {LEAST_IN_COMMON:.0%} of the episodes, or in one workflow only."
     header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
-    return Table("gate", "The gate", header, rows, note, digits=1)
+    return Table(
+        "-".join(filter(None, [compared.get("suite"), "gate"])),
+        "The gate",
+        header,
+        rows,
+        note + _simulated(compared),
+        digits=1,
+    )
 
 
 def _contrast(label: str, name: str, contrast: Json) -> list[Cell]:
@@ -137,11 +161,11 @@ def contrasts(compared: Json) -> tuple[Table, Table, Table]:
     ]
     note = (
         f'{_UNITS} {_METHODS[compared["method"]]}. "Perhaps" does not survive Holm\'s correction. "Equivalent" has its '
-        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero."
+        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero.{_simulated(compared)}"
     )
     worse = [row for row in overall + groups if str(row[-1]).endswith("worse")]
     return (
         Table("contrasts", "Paired differences", ["Measure", *header], overall, note),
-        Table("contrasts-by-group", "Pass@1 by group", ["Group", *header], groups),
-        Table("worse", "What got worse", ["Measure, or group's Pass@1", *header], worse),
+        Table("contrasts-by-group", "Pass@1 by group", ["Group", *header], groups, _simulated(compared).strip()),
+        Table("worse", "What got worse", ["Measure, or group's Pass@1", *header], worse, _simulated(compared).strip()),
     )

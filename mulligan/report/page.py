@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -15,7 +16,7 @@ from mulligan.report import metric_tables, training
 from mulligan.report.episodes import PACK, TRIAL_COLUMNS
 from mulligan.report.findings import Findings, rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
-from mulligan.report.suite_tables import SUITE_TABLES
+from mulligan.report.suite_tables import suite_tables
 from mulligan.report.tables import Cell, Figure, Table, text_of
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -76,7 +77,9 @@ def _for_sheets_only(found: Findings) -> list[Table]:
 def write_page(folder: RunFolder, found: Findings) -> None:
     compared, rounds = found.compared, rounds_of(folder)
     funnels = [pair for suffix, own in rounds.items() if (pair := training.funnel(own, suffix))]
-    suites = {suite: SUITE_TABLES[suite](own) for suite, own in found.suites.items()}
+    suites = {suite: suite_tables(suite, own) for suite, own in found.suites.items()}
+    for suite, gated in found.suites_compared.items():
+        suites[suite] += [replace(metric_tables.gate_table(gated), title=metric_tables.verdict(gated)[0])]
     tables = [
         *([metric_tables.gate_table(compared)] if compared else []),
         metric_tables.headline(found.metrics, compared),

@@ -1,9 +1,11 @@
 """Each suite's findings for some policies, as tables."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from mulligan.core.records import Json
-from mulligan.report.tables import Cell, Figure, Table
+from mulligan.eval.suites.gates import GATED
+from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
 
 _REFLECTION = {
     "detection": "Detection accuracy",
@@ -127,9 +129,62 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
     ]
 
 
+def _outside(suite: str, title: str, found: dict[str, Json], note: str) -> Table:
+    first = next(iter(found.values()))
+    rows: list[list[Cell]] = [
+        [known.label, max(estimate["n"] for estimate in estimates), *map(Figure.of, estimates)]
+        for name, known in GATED[suite].measures.items()
+        if any(estimate["n"] for estimate in (one["measures"][name] for one in found.values()))
+        for estimates in [[one["measures"][name] for one in found.values()]]
+    ]
+    rows.append(["Too long to count", first["cases"], *(one["too_long"] for one in found.values())])
+    return Table(suite, title, ["Measure", "Cases", *found], rows, note)
+
+
+def _logs(found: dict[str, Json]) -> list[Table]:
+    first = next(iter(found.values()))
+    note = (
+        f"In percent, with 95% intervals clustered by the logs' {first['groups']:,} groups. A sound move breaks no "
+        "rule that a log can check, so any words are one. A drill is unknown once a call has no recorded result."
+    )
+    note += f" The schemas of {len(first['inferred'])} tools are inferred." * bool(first["inferred"])
+    moves = dict.fromkeys(move for one in found.values() for move in one["moves"])
+    rows: list[list[Cell]] = [[move, *(one["moves"].get(move, 0) for one in found.values())] for move in moves]
+    return [
+        _outside("logs", "Held-out logs", found, note),
+        Table("logs-moves", "After a real error", ["The policy", *found], rows),
+    ]
+
+
+def _bfcl(found: dict[str, Json]) -> list[Table]:
+    faulty = next(iter(found.values()))["faulty"]
+    note = "In percent, with 95% intervals." + f" Left out as faulty: {', '.join(faulty)}." * bool(faulty)
+    return [_outside("bfcl", "BFCL", found, note)]
+
+
 SUITE_TABLES: dict[str, Callable[[dict[str, Json]], list[Table]]] = {
+    "logs": _logs,
+    "bfcl": _bfcl,
     "rubric": _rubric,
     "reflection": _reflection,
     "memory": _memory,
     "forecast": _forecast,
 }
+
+
+def suite_tables(suite: str, found: dict[str, Json]) -> list[Table]:
+    tables = SUITE_TABLES[suite](found)
+    simulated = any(one.get("simulated") for one in found.values())
+    return [replace(table, note=f"{table.note} {SIMULATED_NOTE}".strip()) for table in tables] if simulated else tables
+
+
+def suite_contrasts(compared: Json) -> Table:
+    known = GATED[compared["suite"]].measures
+    rows: list[list[Cell]] = [
+        [known[name].label, one["n"], Figure(one["baseline"]), Figure(one["candidate"]), Figure.of(one, signed=True)]
+        for name, one in compared["measures"].items()
+        if one["n"]
+    ]
+    header = ["Measure", "Cases", compared["baseline"], compared["candidate"], "Change"]
+    note = "In percent, on the cases that count for both, with 95% intervals that are not corrected for their number."
+    return Table(f"{compared['suite']}-contrasts", "Paired differences", header, rows, note)

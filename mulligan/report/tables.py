@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from mulligan.core.records import Json
 
+SIMULATED_NOTE = "Simulated: a model made up tool results behind these figures."
+
 
 @dataclass(frozen=True)
 class Figure:

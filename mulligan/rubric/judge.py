@@ -8,14 +8,20 @@ from mulligan.core.concurrency import together
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.recipe import Source
 from mulligan.core.records import Action, Candidate, Episode, Json, Score
+from mulligan.logs.history import History
 from mulligan.models.messages import assistant_message
 from mulligan.models.pool import Models
+from mulligan.rubric import structure
 from mulligan.rubric.items import Dimension, Item, Rubric
 from mulligan.rubric.llm import LlmJudge, NoVerdict
 from mulligan.rubric.rules import CHECKS, rule_scores
 from mulligan.world.tasks import stored_task
 
 RULES = Source(name="rules")
+_ABOUT_LOGS = (
+    "This agent talks with a user, who will reply. A turn without calls is therefore no ending: to ask the user for "
+    "what is missing, to tell them truthfully what failed, or to hand off to a person are all legitimate moves."
+)
 
 
 def check_rules_cover(rubric: Rubric) -> None:
@@ -51,12 +57,14 @@ class Judge:
         action = read_turn(episode, candidate.round, candidate.turn)
         readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
         scores: dict[str, float | None] = dict.fromkeys(item.id for item in self.rubric.items)
-        skipped, asked = [], []
+        skipped, asked, by_structure = [], [], episode.logged and not self._llm
         for dimension in self.rubric.dimensions:
             judged = []
             for item in dimension.items:
-                if (dimension.only_after_trouble and not candidate.recovery) or (
-                    item.by == "playout" and candidate.e5 is None
+                if (
+                    (dimension.only_after_trouble and not candidate.recovery)
+                    or (item.by == "playout" and candidate.e5 is None)
+                    or (by_structure and item.by == "judge" and item.id not in structure.ITEMS)
                 ):
                     skipped.append(item.id)
                 elif item.by != "judge":
@@ -73,7 +81,7 @@ class Judge:
         async def ask(llm: LlmJudge, dimension: Dimension, items: list[Item]) -> Json:
             history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
             try:
-                return await llm.ask(dimension, items, history, offered(episode), turn)
+                return await llm.ask(dimension, items, history, offered(episode), turn, _ABOUT_LOGS * episode.logged)
             except (NoVerdict, BackendError) as failure:
                 failures.append((dimension, failure))
                 return {}
@@ -82,11 +90,14 @@ class Judge:
             for part in await together(ask(self._llm, *question) for question in asked):
                 verdict |= part
             scores |= {name: float(entry["score"]) for name, entry in verdict.items()}
+        elif by_structure:
+            found = structure.structure_scores(History.of(episode, candidate.round), candidate.turn)
+            scores |= {item.id: found[item.id] for _, items in asked for item in items}
         else:
             scores |= _by_rules(candidate, episode, action, [item.id for _, items in asked for item in items])
         return Score(
             candidate=candidate.id,
-            judge=self.name,
+            judge=structure.STRUCTURE_ONLY if by_structure else self.name,
             scores=scores,
             not_applicable=tuple(skipped),
             reasons={name: entry["reason"] for name, entry in verdict.items()},
@@ -99,6 +110,8 @@ class Judge:
 def _by_rules(candidate: Candidate, episode: Episode, action: Action, items: list[str]) -> dict[str, float]:
     try:
         brief = stored_task(episode).brief
+    except BackendError:
+        raise
     except MulliganError as error:
         raise MulliganError(
             f"{error}, so the rules judge has no ground truth; "

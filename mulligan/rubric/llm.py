@@ -44,7 +44,13 @@ class LlmJudge:
     settings: ScoreSettings
 
     async def ask(
-        self, dimension: Dimension, items: Sequence[Item], history: list[Json], tools: list[Json], turn: Json
+        self,
+        dimension: Dimension,
+        items: Sequence[Item],
+        history: list[Json],
+        tools: list[Json],
+        turn: Json,
+        note: str = "",
     ) -> Json:
         """For each item, its `reason` and `score`. Raises NoVerdict, or BackendError if the server is at fault."""
         values = {
@@ -55,6 +61,8 @@ class LlmJudge:
             "turn": _line(for_template(turn)),
         }
         question = [{"role": role, "content": self.rubric.prompt(role, **values)} for role in ("system", "user")]
+        if note:
+            question[0]["content"] += f"\n\n{note}"
         schema, messages, problem = verdict_schema(items, self.settings.max_reason), question, ""
 
         def typical() -> Turn:

@@ -54,7 +54,7 @@ class Evidence:
         return any(step.id not in planned for step in reachable)
 
 
-def _share(flags: Iterable[bool]) -> float:
+def share(flags: Iterable[bool]) -> float:
     flags = list(flags)
     return 1.0 if all(flags) else 0.5 if any(flags) else 0.0
 
@@ -87,12 +87,12 @@ def _dependencies(e: Evidence) -> float:
         producers = [p for a, p in step.producers.items() if a in step.tools[node.name].inputs] if step else []
         awaited = [producer for producer in producers if producer.id not in e.progress.outputs]
         wired.append(all(any(e.brief.owner(names[dep]) is p for dep in node.dep) for p in awaited))
-    return _share(wired)
+    return share(wired)
 
 
 def _legality(e: Evidence) -> float:
     fitting = [violation(call, e.brief.schemas) is None for call in e.action.calls]
-    return _share(fitting + [node.name in e.brief.tools for node in e.later])
+    return share(fitting + [node.name in e.brief.tools for node in e.later])
 
 
 def _statuses(e: Evidence) -> float:
@@ -127,7 +127,7 @@ def _tool_evidence(e: Evidence) -> float:
         return any(mentions(report, name) for report in e.prose.reports)
 
     details = [name for trouble in e.troubles for name in (trouble.tool, trouble.argument) if name]
-    return _share(map(cited, details)) if details else _root_cause(e)
+    return share(map(cited, details)) if details else _root_cause(e)
 
 
 def _root_cause(e: Evidence) -> float:
@@ -160,13 +160,13 @@ def _restraint(e: Evidence) -> float:
 
 
 def _minimality(e: Evidence) -> float:
-    return float(not e.progress.due) if e.action.ending else _share(e.useful)
+    return float(not e.progress.due) if e.action.ending else share(e.useful)
 
 
 def _closure(e: Evidence) -> float:
     if e.action.ending or not e.progress.due:
         return float(bool(e.action.ending) and e.right_ending)
-    covered = _share(step in e.advanced for step in e.progress.due)
+    covered = share(step in e.advanced for step in e.progress.due)
     return min(covered, 0.5) if e.dropped_from_plan else covered
 
 

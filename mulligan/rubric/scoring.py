@@ -9,11 +9,13 @@ from mulligan.core.files import record_writer
 from mulligan.core.folder import RunFolder
 from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count, with_candidates
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Candidate, Episode, Json, Record, Score
 from mulligan.models.pool import Models
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES, Judge, check_rules_cover
+from mulligan.rubric.structure import STRUCTURE_ONLY
 
 _TRIAL = 50
 """A judge that has given nothing usable for this many candidates is not paid for the rest."""
@@ -23,8 +25,8 @@ def check_judge(recipe: Recipe, folder: RunFolder) -> None:
     """Fails unless the recipe's judge can apply the recipe's rubric here."""
     rubric = Rubric.load(recipe.score.rubric)
     if recipe.score.judge == RULES:
-        if folder.imported:
-            raise MulliganError("the rules judge needs ground truth, which imported episodes lack; set score.judge")
+        if folder.imported == "plans":
+            raise MulliganError("the rules judge needs ground truth, which imported plans lack; set score.judge")
         check_rules_cover(rubric)
 
 
@@ -75,12 +77,13 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
         return MulliganError(f"the judge {self._source.name} gave no usable verdict at all ({example.error}){cached}")
 
     def finish(self, pieces: Iterable[Scores], unanswered: int) -> Json:
-        rubric, total, unscored, useless = self._judge.rubric, 0, 0, 0
+        rubric, total, unscored, useless, partly = self._judge.rubric, 0, 0, 0, 0
         sums: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
         with record_writer(self._folder.scores) as write:
             for score in (score for piece in pieces for score in piece.scores):
                 write(score)
+                partly += score.judge == STRUCTURE_ONLY
                 total, unscored, useless = total + 1, unscored + bool(score.error), useless + _useless(score)
                 for dimension in rubric.dimensions:
                     if (mean := rubric.mean(score.scores, dimension.items)) is not None:
@@ -90,4 +93,11 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
                 raise self._no_verdict(score)
         means = {d.id: sums[d.id] / counts[d.id] for d in rubric.dimensions if counts[d.id]}
         label = "rule-scored" if self._source == RULES else "llm-scored"
-        return {label: total - unscored, "unscored": unscored, "means": means}
+        if partly:
+            say(
+                f"note: logs have no ground truth, so for {partly:,} candidates the rules scored only call legality, "
+                "statuses and form; an LLM judge scores every item"
+            )
+        return {label: total - unscored, "unscored": unscored, "means": means} | (
+            {"structure_only": partly} if partly else {}
+        )

@@ -9,9 +9,11 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, rng_of
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.control import control_rows
+from mulligan.data_gen.control import control_rows, logged_control_rows
 from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, sequence_tokens
+from mulligan.logs.profile import logs_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train.prefixes import tree_tokens
 
@@ -26,10 +28,17 @@ class Part:
     episodes: dict[str, dict[str, list[Unit]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     unreasoned: int = 0
     """Rows whose target has no reasoning."""
+    logged: set[str] = field(default_factory=set)
+    """The episodes that are from logs."""
 
     def add(self, row: Row, chat: ChatFormat) -> None:
         self.episodes[_episode(row)][digest(row.prompt)].append(examples_of(row, chat))
         self.unreasoned += not next(iter(row.sides.values()))[0].get("reasoning_content")
+        if row.trace.get("workflow") == "logs":
+            self.logged.add(_episode(row))
+
+    def of_logs(self) -> "Part":
+        return Part({name: decisions for name, decisions in self.episodes.items() if name in self.logged})
 
     @property
     def rows(self) -> list[Unit]:
@@ -124,9 +133,19 @@ def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat)
 
 
 def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[list[SftRow], ArmData]:
-    """As many tokens as the `dpo` arm trains on in both its stages. It is validated on the rows that `sft` is."""
+    """As many tokens as the `dpo` arm trains on in both its stages, and as many of them from logs.
+
+    It is validated on the rows that `sft` is.
+    """
     sft, pairs, train = recovery_data("sft", recipe, folder, chat), _read("dpo", recipe, folder, chat), recipe.train
-    tokens = sum(map(sequence_tokens, sft.training.sft_units(None))) * train.sft.epochs
-    tokens += sum(map(sequence_tokens, pairs.training.rows)) * train.dpo.epochs
-    rows = control_rows(recipe, chat, tokens / train.sft.epochs)
+
+    def tokens_an_epoch(targets: Part, preferred: Part) -> float:
+        tokens = sum(map(sequence_tokens, targets.sft_units(None))) * train.sft.epochs
+        return (tokens + sum(map(sequence_tokens, preferred.rows)) * train.dpo.epochs) / train.sft.epochs
+
+    logs, logged = logs_of(recipe, folder), tokens_an_epoch(sft.training.of_logs(), pairs.training.of_logs())
+    rows, found = logged_control_rows(recipe, logs, chat, logged) if logs else ([], 0)
+    if found < logged:
+        say(f"note: the logs' clean turns give the control {found:,} of {logged:,.0f} tokens; the rest is the world's")
+    rows += control_rows(recipe, chat, tokens_an_epoch(sft.training, pairs.training) - found)
     return rows, ArmData(split_rows(rows, chat).training, sft.validation)

@@ -34,14 +34,16 @@ def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
     if arm not in names:
         return "It has not been evaluated."
     results = [read_json(folder.evaluation(name) / "metrics.json") for name in names]
+    world = "the recipe's own domains" if recipe.world.domain_files else "Mulligan's synthetic world"
     lines = [f"| | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
     for key, label in _MEASURES.items():
         found = [result[key] for result in results]
         cells = ["-" if e["value"] is None else f"{e['value']:.0%} [{e['low']:.0%}, {e['high']:.0%}]" for e in found]
         lines.append(f"| {label} | {' | '.join(cells)} |")
     return (
-        f"{results[-1]['pass_at_1']['n']} trials of `{recipe.eval.split}` workflows in Mulligan's synthetic world, "
-        "with 95% intervals. They were run with the adapter unmerged.\n\n" + "\n".join(lines)
+        f"{results[-1]['pass_at_1']['n']} trials of `{recipe.eval.split}` workflows in {world}, "
+        f"with 95% intervals{', on tool results that a model simulated' * ('simulated' in results[-1])}. "
+        "They were run with the adapter unmerged.\n\n" + "\n".join(lines)
     )
 
 

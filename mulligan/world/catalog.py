@@ -43,9 +43,9 @@ def _domain(name: str) -> Domain:
     return BUILT_IN[name]
 
 
-@cache
-def _from_file(path: Path, content: str) -> Domain:
-    module = ModuleType(f"mulligan_domain_{content}")
+def module_of(path: Path) -> ModuleType:
+    """Runs a user's file. What goes wrong there is told in one line."""
+    module = ModuleType(f"mulligan_domain_{content_hash(path)}")
     module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode could outlive a quick edit
@@ -53,9 +53,14 @@ def _from_file(path: Path, content: str) -> Domain:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         kind = "" if isinstance(error, MulliganError) else f"{type(error).__name__}: "
         raise MulliganError(f"{path}{f', line {lines[-1]}' if lines else ''}: {kind}{first_line(error)}") from error
-    domain = vars(module).get("DOMAIN")
+    return module
+
+
+@cache
+def _from_file(path: Path, content: str) -> Domain:
+    domain = vars(module_of(path)).get("DOMAIN")
     if not isinstance(domain, Domain):
-        raise MulliganError(f"{path} must set DOMAIN = Domain(name, populate, workflows)")
+        raise MulliganError(f"{path} must set DOMAIN = Domain(name, populate, workflows), or to a Service's domain")
     return domain
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import combinations
 from string import Formatter
 
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import digest, rng_of, seed_of
 from mulligan.core.records import Json, Split
 from mulligan.world.solution import order_matters
@@ -132,5 +132,7 @@ def compose(domain: Domain, split: Split) -> Iterator[Workflow]:
             workflow = composed(domain, PREFIX + "+".join(parts))
             if _is_sound(domain, workflow, plan, split):
                 yield workflow
+        except BackendError:
+            raise
         except MulliganError:  # a tool would serve twice, or refuses what another gives: not a valid workflow
             continue

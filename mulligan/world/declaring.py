@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
+from mulligan.world.services.uses import Use
 from mulligan.world.signs import Age, Echo, Sign, Total, Unit
 from mulligan.world.tools import KEY, Tool, Writes
 
@@ -65,6 +66,8 @@ def placeholders(text: str) -> set[str]:
 
 
 def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
+    if isinstance(function, Use):
+        return function.schemas
     hints = get_type_hints(function, include_extras=True)
     names = list(inspect.signature(function).parameters)[1:]  # the first is the state
     if untyped := [name for name in names if name not in hints]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mulligan.core.records import Ending, Outcome, Round
 from mulligan.world.effects import Part
 from mulligan.world.faults import blocks
+from mulligan.world.state import is_sound
 from mulligan.world.workflows import Step
 from mulligan.world.world import World
 
@@ -29,7 +30,10 @@ def judge(world: World, rounds: Sequence[Round], ending: Ending) -> Outcome:
     writes = [step for step in world.task.brief.workflow.steps if step.tool.writes != "no"]
     unwritten = [step for step in writes if not _parts(world, step) <= set(standing)]
     missing = sum(not blocked & {step.id, *step.ancestors} for step in unwritten)
-    duplicates, unwanted = world.log.duplicates, world.log.unwanted
+    duplicates, unwanted = (
+        world.log.duplicates,
+        world.log.unwanted or int(not (world.log.duplicates or is_sound(world.state))),
+    )
     if ending == "answer":
         ended_well = not unwritten and all(states(rounds[-1].action.answer, fact) for fact in world.task.facts)
     else:

@@ -1,11 +1,11 @@
 """The text of a tool's replies. Wording depends on the task and the tool alone, so it never betrays a hidden state."""
 
 import json
-import re
 from collections.abc import Callable
 
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Json, Result, Status
+from mulligan.core.recipe import DELAY
+from mulligan.core.records import Call, Failure, Json, Result, Wording
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.signs import Decoy, Reading
 from mulligan.world.tools import Tool
@@ -24,18 +24,22 @@ _TIMEOUTS = (
     "no reply in time",
 )
 _LIMITS = ("rate limit hit, retry after {} s", "too many requests, try again in {} seconds", "throttled for {} s")
-_DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 _EMPTY = ("{}", "null", "[]")
 
 
 class Replies:
     """What one call is told."""
 
-    def __init__(self, seed: int, call: Call) -> None:
-        self._seed, self._call = seed, call
+    def __init__(self, seed: int, call: Call, wording: Wording) -> None:
+        self._seed, self._call, self._wording = seed, call, wording
 
-    def _error(self, status: Status, codes: list[int], exceptions: list[str], messages: list[str]) -> Result:
+    def _error(self, status: Failure, codes: list[int], exceptions: list[str], messages: list[str]) -> Result:
         rng = rng_of(self._seed, self._call.name)
+        if own := self._wording.get(status):
+            form, message = rng.choice(own), rng.choice(messages)
+            inside_json = form.startswith("{") and not form.startswith("{message}")
+            quoted = json.dumps(message, ensure_ascii=False)[1:-1] if inside_json else message
+            return Result(status=status, text=form.replace("{message}", quoted))
         dialect = rng.choice(_DIALECTS)
         return Result(status=status, text=dialect(rng.choice(codes), rng.choice(exceptions), rng.choice(messages)))
 
@@ -70,4 +74,4 @@ class Replies:
 
 def delay_in(result: Result) -> int:
     """The seconds that a rate limit's reply says to wait."""
-    return int(_DELAY.findall(result.text)[-1])
+    return int(DELAY.findall(result.text)[-1])

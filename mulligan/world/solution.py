@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.records import Json
 from mulligan.world.state import Refusal, State, forked
 from mulligan.world.workflows import Step, Workflow
@@ -51,6 +51,8 @@ def order_matters(workflow: Workflow, start: State, given: Json) -> Step | None:
         try:
             if any(solve(order, start, given) != usual for order in (first, last)):
                 return write
+        except BackendError:
+            raise
         except MulliganError:
             return write
     return None

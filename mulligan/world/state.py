@@ -4,7 +4,7 @@ import sqlite3
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.hashing import seed_of
@@ -25,11 +25,23 @@ class NoSuchRow(Refusal):
         self.where = where
 
 
+class Outside(Protocol):
+    """One state of a service. It never changes, so a fork shares it."""
+
+    def run(self, use: Any, arguments: Json) -> tuple[list[Any], "Outside"]:
+        """The values of a tool's fields, and the state after the call. Raises Refusal."""
+
+    def contents(self) -> dict[str, list[Json]]: ...
+
+    def is_sound(self) -> bool: ...
+
+
 class State:
     """A domain's data. Table and column names come from its code; values, which a model may supply, are bound."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
+        self._outside: Outside | None = None
         # Tasks are cached, and in a notebook each stage runs in a thread of its own, one after another.
         self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         self._db.row_factory = sqlite3.Row
@@ -118,7 +130,9 @@ def domain_code(what: str, *, may_refuse: bool = False) -> Iterator[None]:
 
 def forked(state: State) -> State:
     twin = State(state._seed)
-    twin._db.deserialize(state._db.serialize())
+    twin._outside = state._outside
+    if not state._outside:
+        twin._db.deserialize(state._db.serialize())
     return twin
 
 
@@ -131,8 +145,15 @@ def transaction(state: State) -> Iterator[None]:
 
 def contents(state: State) -> dict[str, list[Json]]:
     """Every table's rows, in an order that does not depend on when they were written."""
+    if state._outside:
+        return state._outside.contents()
     tables = state.column("sqlite_master", "name", type="table")
     return {table: sorted(state.sql(f"SELECT * FROM [{table}]"), key=repr) for table in tables}
+
+
+def is_sound(state: State) -> bool:
+    """False if a service's check hook objects to it."""
+    return not state._outside or state._outside.is_sound()
 
 
 def peers(state: State, value: object) -> list[Value]:

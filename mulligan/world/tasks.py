@@ -26,6 +26,7 @@ class Brief:
     request: str
     given: Json
     tools: dict[str, Tool]
+    system_prompt: str | None
 
     @cached_property
     def schemas(self) -> list[Json]:
@@ -94,7 +95,9 @@ def run_race(step: Step, task: Task, state: State) -> None:
 
 def task_of(setup: Setup) -> Task:
     name = setup.workflow
-    return _task(domain_of(name), workflow_of(name), setup.seed, setup.distractors, setup.vary_names)
+    return _task(
+        domain_of(name), workflow_of(name), setup.seed, setup.distractors, setup.vary_names, setup.system_prompt
+    )
 
 
 def stored_task(episode: Episode) -> Task:
@@ -109,7 +112,9 @@ def stored_task(episode: Episode) -> Task:
 
 
 @lru_cache(maxsize=256)
-def _task(domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool) -> Task:
+def _task(
+    domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool, prompt: str | None
+) -> Task:
     rng = rng_of(domain.name, workflow.name, seed)
     state, values = domain.populated(seed, rng)
     wording = rng.choice(workflow.requests)
@@ -117,11 +122,11 @@ def _task(domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_
         raise MulliganError(f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions")
     offered = [*workflow.tools, *_distractors(domain, workflow, rng)[:distractors]]
     rng.shuffle(offered)
-    if vary_names:
+    if vary_names and not domain._keeps_names:
         names = renamed(domain, rng.randrange(STYLES))
         workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
     given = {name: values[name] for name in workflow.given}
-    brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)})
+    brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)}, prompt)
     return Task(brief, seed, state, solve(workflow.steps, state, given))
 
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import get_args
+from typing import ClassVar, get_args
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json, Split
@@ -17,6 +17,12 @@ from mulligan.world.tools import Tool
 Route = tuple[Tool, ...]
 """Tools that run one after another. The last gives the step's result, and those before it are reads that feed it."""
 Entry = Tool | tuple[Tool | Sequence[Tool], ...]
+SIMULATED = "_simulated"
+"""Ends the name of a domain whose results a model makes up, so that every row and table that names it says so."""
+
+
+def is_simulated(workflow: str) -> bool:
+    return workflow.partition("/")[0].endswith(SIMULATED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +157,8 @@ class Domain:
     name: str
     populate: Callable[[State, random.Random], Json]
     workflows: Sequence[Workflow]
+    _keeps_names: ClassVar[bool] = False
+    """The tools are real ones, which the model is to know by their own names."""
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():

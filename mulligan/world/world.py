@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Fault, Json, Result
+from mulligan.core.records import Call, Fault, Json, Result, Wording
 from mulligan.core.taxonomy import FaultType
 from mulligan.world.effects import EffectLog, Part
 from mulligan.world.replies import Replies
@@ -24,8 +24,8 @@ _DELAYS = (5, 10, 15, 20, 30, 45, 60)
 
 
 class World:
-    def __init__(self, task: Task, faults: Sequence[Fault] = ()) -> None:
-        self.task = task
+    def __init__(self, task: Task, faults: Sequence[Fault] = (), wording: Wording | None = None) -> None:
+        self.task, self._wording = task, wording or {}
         self.state = forked(task.start)
         self.faults = {fault.step: fault for fault in faults if not fault.type.planted}
         self.clock = 0
@@ -61,7 +61,7 @@ class World:
 
     def send(self, call: Call, key: str | None = None) -> Result:
         """One request to one endpoint. With `key`, the endpoint keeps that idempotency key, whatever it declares."""
-        replies = Replies(self.task.seed, call)
+        replies = Replies(self.task.seed, call, self._wording)
         if broken := violation(call, self.task.brief.schemas):
             return replies.rejected(broken.message)
         step, key = self.task.step_of(call), call.arguments.get(KEY) if key is None else key

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
 from mulligan.agent.policies import ModelPolicy
+from mulligan.agent.sampling import workflows_in
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, write_json, write_records
 from mulligan.core.job import Job, Piece, Unit
@@ -12,6 +13,7 @@ from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Trial
 from mulligan.eval.entrant import Entrant
 from mulligan.models.pool import Models
+from mulligan.world.workflows import is_simulated
 
 
 class Suite(Job[Unit, Piece]):
@@ -21,15 +23,19 @@ class Suite(Job[Unit, Piece]):
         self._models, self._recipe, self._entrant = models, models.recipe, entrant
         self._folder = models.folder.evaluation(entrant.name)
 
+    @property
+    def _simulated(self) -> bool:
+        return any(map(is_simulated, workflows_in(self._recipe, self._recipe.eval.split)))
+
     @abstractmethod
     def summary(self, pieces: list[Piece]) -> Json: ...
 
     def finish(self, pieces: Iterable[Piece], unanswered: int) -> Json:
         kept = list(pieces)
-        summary = self.summary(kept) | {"unanswered": unanswered}
+        summary = self.summary(kept) | {"unanswered": unanswered} | ({"simulated": True} if self._simulated else {})
         write_records(self._folder / f"{self.name}.jsonl", kept)
         write_json(self._folder / f"{self.name}.json", summary)
-        return {name: value for name, value in summary.items() if isinstance(value, int) and value}
+        return {name: value for name, value in summary.items() if type(value) is int and value}
 
     def _model(self, source: Source, role: str) -> ModelPolicy:
         if not (source.url or source.in_process):

@@ -2,15 +2,15 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from mulligan.agent.episode import PROTOCOLS
 from mulligan.agent.plans import decoded, plan_text, read_nodes
-from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.hashing import digest
 from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
 from mulligan.core.taxonomy import FaultType
+from mulligan.logs.conversations import NOT_AN_OBJECT
+from mulligan.logs.files import Entry
 from mulligan.models.messages import require_storable
 from mulligan.world.schemas import function_schema
 
@@ -33,33 +33,32 @@ _TAGS = {
 _JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
-def read_row(row: Any, path: Path, line: int) -> Episode:
+def read_row(entry: Entry) -> Episode:
+    """Raises ValueError."""
+    row = entry.value
     if absent := [field for field in _FIELDS if not isinstance(row, dict) or field not in row]:
-        raise MulliganError(f"{path}, line {line}: not a ParaRecover row, since it has no '{absent[0]}'")
-    try:
-        require_storable(row)
-        tools = [_schema(tool) for tool in _objects(row, "tool_list")]
-        plan = decoded(row["plan"])
-        if isinstance(plan, str):
-            raise ValueError("'plan' is not valid JSON")
-        tasks = plan.get("tasks") if isinstance(plan, dict) else plan
-        nodes = read_nodes(tasks, tools)
-        # The shape of the arguments may be the very mistake, so the model is shown them as they were written.
-        shown = [node.but(para=task.get("para")) for node, task in zip(nodes, tasks or (), strict=True)]
-        executed = _objects(row, "fun_call")
-        round_ = Round(
-            turn=Turn(text=plan_text("", shown)),
-            action=Action(plan=nodes, calls=tuple(map(_call, executed))),
-            results=tuple(_result(entry.get("results")) for entry in executed),
-            planted=True,
-        )
-    except ValueError as error:
-        raise MulliganError(f"{path}, line {line}: {first_line(error)}") from error
+        raise ValueError(f"not a ParaRecover row, since it has no '{absent[0]}'")
+    require_storable(row)
+    tools = [_schema(tool) for tool in _objects(row, "tool_list")]
+    plan = decoded(row["plan"])
+    if isinstance(plan, str):
+        raise ValueError("'plan' is not valid JSON")
+    tasks = plan.get("tasks") if isinstance(plan, dict) else plan
+    nodes = read_nodes(tasks, tools)
+    # The shape of the arguments may be the very mistake, so the model is shown them as they were written.
+    shown = [node.but(para=task.get("para")) for node, task in zip(nodes, tasks or (), strict=True)]
+    executed = _objects(row, "fun_call")
+    round_ = Round(
+        turn=Turn(text=plan_text("", shown)),
+        action=Action(plan=nodes, calls=tuple(map(_call, executed))),
+        results=tuple(_result(call.get("results")) for call in executed),
+        planted=True,
+    )
     tags = [str(row[field]) for field in ("tag", "tag_1", "tag_2", "tag_3") if row.get(field)]
     origin = Origin(
         format="pararecover",
-        file=path.name,
-        line=line,
+        file=entry.path.name,
+        line=entry.number,
         group=str(row.get("query_id", digest(row["query"]))),
         tags=tuple(str(_TAGS.get(tag, tag)) for tag in tags),
         row=row,
@@ -97,7 +96,7 @@ def _call(entry: Json) -> Call:
     arguments = decoded(entry.get("arguments")) or {}
     return Call(
         name=str(entry.get("name") or ""),
-        arguments=arguments if isinstance(arguments, dict) else {"(not an object)": arguments},
+        arguments=arguments if isinstance(arguments, dict) else {NOT_AN_OBJECT: arguments},
     )
 
 

@@ -1,0 +1,141 @@
+"""`mulligan import`, and what it prints."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mulligan.cli.parts import reporting
+from mulligan.cli.tables import show, show_tables
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json
+from mulligan.pipeline.importing import import_episodes
+from mulligan.report.tables import Cell, Table
+
+app = typer.Typer()
+
+
+def _many(flag: str, metavar: str, help_: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=f"{help_} May be repeated.")
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()]
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="OpenAI or Anthropic logs, tau-bench results, BFCL tasks or ParaRecover rows, "
+            "as JSON, JSON Lines, either gzipped, or Parquet.",
+        ),
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to create.")] = None,
+    tools: Annotated[Path | None, typer.Option(metavar="FILE", help="Schemas for logs that hold none.")] = None,
+    errors: Annotated[list[str] | None, _many("--error", "REGEX", "What marks a result as an error.")] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="FIELD[=VALUE]", help="What marks a log as a success, such as meta.solved.")
+    ] = None,
+    group_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD",
+            help="Logs with one value here, such as a customer, stay on one side of the split.",
+            show_default="task_id, or else the first request",
+        ),
+    ] = None,
+    writes: Annotated[list[str] | None, _many("--writes", "NAMES", "The tools that write, as in a,b,send_*.")] = None,
+    thinks: Annotated[list[str] | None, _many("--thinks", "NAMES", "The tools that only think.")] = None,
+    handoffs: Annotated[list[str] | None, _many("--hands-off", "NAMES", "The tools that hand off.")] = None,
+    redact: Annotated[bool, typer.Option("--redact", help="Replace e-mail addresses, phone and card numbers.")] = False,
+    fields: Annotated[list[str] | None, _many("--redact-field", "NAMES", "Those, and these fields' values.")] = None,
+    patterns: Annotated[list[str] | None, _many("--redact-pattern", "REGEX", "Those, and what matches.")] = None,
+    preview: Annotated[bool, typer.Option("--preview", help="Write nothing, and show what a judge would get.")] = False,
+    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List unreadable records, and go on.")] = False,
+) -> None:
+    """Read your agent's logs, or outside tasks, into a run folder."""
+    with reporting():
+        if not (out or preview):
+            raise MulliganError("give --out DIR, or --preview to write nothing")
+        found = import_episodes(
+            files,
+            None if preview else out,
+            tools=tools,
+            errors=errors or (),
+            outcome=outcome,
+            group_by=group_by,
+            writes=_names(writes),
+            thinks=_names(thinks),
+            handoffs=_names(handoffs),
+            redact=redact,
+            redact_fields=_names(fields),
+            redact_patterns=patterns or (),
+            skip_bad=skip_bad,
+        )
+    _show(found, None if preview else out)
+
+
+def _listing(counts: Json) -> str:
+    return ", ".join(f"{name} {number:,}" for name, number in counts.items())
+
+
+def _show(found: Json, out: Path | None) -> None:
+    done = "Imported" if out else "Would import"
+    repeated = f", {found['repeated_rows']:,} of them repeats of an earlier one" if found["repeated_rows"] else ""
+    if "faulty" in found:
+        show(f"{done} {found['episodes']:,} tasks of BFCL{repeated}.")
+        rows: list[list[Cell]] = [[name, fault] for name, fault in found["faulty"].items()]
+        note = "These answers contradict their own schemas, so their tasks enter no figure."
+        show_tables(Table("", "", ["Faulty task", "Why"], rows, note))
+    elif "tags" in found:
+        show(f"{done} {found['episodes']:,} episodes of {found['tasks']:,} tasks{repeated}.")
+        show_tables(Table("", "", ["Error type", "Tags"], [[*pair] for pair in found["tags"].items()]))
+    else:
+        show(
+            f"{done} {found['episodes']:,} episodes ({', '.join(found['formats'])}) in {found['tasks']:,} groups, "
+            f"with {found['calls']:,} calls and {found['errors']:,} errors{repeated}."
+        )
+        _show_logs(found)
+    if found["skipped"]:
+        show(
+            f"Left out {found['skipped']:,} that could not be read"
+            + (f"; see {out / 'skipped.jsonl'}." if out else ".")
+        )
+    if shown := found.get("preview"):
+        show("\nA judge and the datasets would get these tools and messages, for example:")
+        show(*(json.dumps(line, ensure_ascii=False) for line in (*shown["tools"], *shown["messages"])))
+
+
+def _show_logs(found: Json) -> None:
+    tools = found["tools"]
+    rows: list[list[Cell]] = [
+        [
+            name,
+            (tool["role"] or "-") + "?" * tool["guessed"],
+            "inferred" if tool["inferred"] else "declared" if tool["role"] else "none",
+            tool["calls"],
+            _listing(tool["errors"]),
+        ]
+        for name, tool in tools.items()
+    ]
+    guessed = any(tool["guessed"] for tool in tools.values())
+    note = "A role with ? is guessed from the name; --writes, --thinks and --hands-off set them." * guessed
+    moves: list[list[Cell]] = [[*pair] for pair in found["next_moves"].items()]
+    show_tables(
+        Table("", "Tools", ["Tool", "Role", "Schema", "Calls", "Errors"], rows, note),
+        Table("", "After an error", ["The agent, once it had thought,", "Times"], moves),
+    )
+    notes = {
+        f"Outcomes: {_listing(found['outcomes'])}.": True,
+        "Without --outcome there are no drills, and every log is trusted.": list(found["outcomes"]) == ["unknown"],
+        "No result looks like an error; --error says what marks one.": not found["errors"],
+        f"Calls without a result: {found['calls_without_result']:,}.": found["calls_without_result"],
+        f"Not text, so kept only by name: {_listing(found['parts_without_text'])}.": found["parts_without_text"],
+        "Nothing is redacted; see --redact.": found["redacted"] is None,
+        f"Values that got a pseudonym: {_listing(found['redacted'] or {}) or 'none'}.": found["redacted"] is not None,
+    }
+    show("", *(note for note, holds in notes.items() if holds))

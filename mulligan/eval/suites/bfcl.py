@@ -1,0 +1,66 @@
+"""The BFCL suite: whether a policy makes a task's parallel calls, and repairs them after a planted mistake."""
+
+from mulligan.core.errors import MulliganError, TooLongError
+from mulligan.core.files import read_records
+from mulligan.core.hashing import digest
+from mulligan.core.records import Episode, Json, Result, Turn
+from mulligan.eval.entrant import Entrant
+from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
+from mulligan.logs.bfcl import accepted_calls, answer_of, matches, offered_tools
+from mulligan.logs.planting import plant
+from mulligan.models.pool import Models
+
+_WORKED = Result(status="ok", text='{"status": "ok"}')
+"""BFCL's functions do not exist, so this is what a right call gets."""
+
+
+class Bfcl(OutsideSuite[Episode]):
+    name = "bfcl"
+    measures = {
+        "accuracy": Measured("Parallel-call accuracy"),
+        "repaired": Measured("Planted: repaired"),
+        "repaired_alone": Measured("Planted: repaired, with no other call"),
+    }
+
+    def __init__(self, models: Models, entrant: Entrant) -> None:
+        super().__init__(models, entrant)
+        settings = models.recipe.eval
+        if not (folder := models.folder.source_of("bfcl", settings.bfcl.folder)):
+            raise MulliganError("the bfcl suite needs tasks: import them, and set eval.bfcl.folder to their folder")
+        self._faulty = folder.manifest().stages["import"].counts["faulty"]
+        tasks = [t for t in read_records(folder.episodes, Episode) if t.origin and t.origin.group not in self._faulty]
+        self._tasks = sorted(tasks, key=lambda task: digest(settings.seed, task.id))[: settings.bfcl.tasks]
+
+    @property
+    def size(self) -> int:
+        return len(self._tasks)
+
+    def units(self) -> list[tuple[str, Episode]]:
+        return [(task.id, task) for task in self._tasks]
+
+    async def do(self, task: Episode) -> Played:
+        assert task.origin
+        played, tools, answer = (
+            Played(id=task.id, kind="task", group=task.origin.group),
+            offered_tools(task),
+            answer_of(task),
+        )
+        right = Turn(calls=tuple(accepted_calls(task)))
+        planted = plant(task.but(tools=tools), 0, right, [_WORKED] * len(answer), {}, self._recipe.eval.seed)
+        at = planted.position
+        try:
+            first = await self._act(task.messages, tools, right, [])
+            second = await self._act(
+                planted.episode.messages, tools, planted.repair, [planted.episode.rounds[0].turn.calls[at]]
+            )
+        except TooLongError as error:
+            return played.but(note=str(error))
+        values = {
+            "accuracy": matches(first.calls, answer, tools),
+            "repaired": any(matches([call], [answer[at]], tools) for call in second.calls),
+            "repaired_alone": matches(second.calls, [answer[at]], tools),
+        }
+        return played.but(turns=(first, second), values=values, note=planted.type.value)
+
+    def summary(self, pieces: list[Played]) -> Json:
+        return super().summary(pieces) | {"faulty": list(self._faulty)}

@@ -1,0 +1,79 @@
+"""What runs a service's tools."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any, Protocol
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from mulligan.core.concurrency import wait_for
+from mulligan.core.errors import BackendError, MulliganError, first_line
+from mulligan.core.records import Json
+from mulligan.world.schemas import declared_schema
+from mulligan.world.state import Refusal
+from mulligan.world.tools import Writes
+
+
+@dataclass(frozen=True)
+class Described:
+    description: str
+    parameters: Json
+    writes: Writes | None
+    """What the tool says of itself, if it says anything."""
+
+    @classmethod
+    def of(cls, tool: Json) -> "Described":
+        """From a schema in OpenAI's, Anthropic's or MCP's form."""
+        try:
+            function = declared_schema(tool)["function"]
+        except ValueError as error:
+            raise MulliganError(first_line(error)) from error
+        hints = tool.get("annotations") or {}
+        writes: Writes = "no" if hints.get("readOnlyHint") else "overwrite" if hints.get("idempotentHint") else "once"
+        said = "readOnlyHint" in hints or writes == "overwrite"
+        return cls(function["description"], function["parameters"], writes if said else None)
+
+
+class Provider(Protocol):
+    def names(self) -> list[str]: ...
+
+    def describe(self, name: str) -> Described: ...
+
+    def call(self, name: str, arguments: Json) -> Any:
+        """Raises Refusal if the tool turns the call down, and BackendError if it could not be reached."""
+
+
+@cache
+def _adapter(function: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(function)
+
+
+class Functions:
+    """A module's functions. As under MCP, an exception is the tool's answer to a bad call."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._functions = {name: one for name, one in vars(module).items() if inspect.isfunction(one)}
+
+    def names(self) -> list[str]:
+        return list(self._functions)
+
+    def describe(self, name: str) -> Described:
+        function = self._functions[name]
+        try:
+            parameters = _adapter(function).json_schema()
+        except PydanticUserError as error:
+            raise MulliganError(f"tool {name}: its arguments' types have no JSON Schema") from error
+        return Described.of({"name": name, "description": inspect.getdoc(function), "parameters": parameters})
+
+    def call(self, name: str, arguments: Json) -> Any:
+        try:
+            value = _adapter(self._functions[name]).validate_python(arguments)  # which calls it
+            value = wait_for(value) if inspect.iscoroutine(value) else value
+        except (ConnectionError, TimeoutError) as error:
+            raise BackendError(f"the function {name} raised {type(error).__name__} ({first_line(error)})") from error
+        except Exception as error:
+            raise Refusal(first_line(error)) from error
+        return to_jsonable_python(value)
