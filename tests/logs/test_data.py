@@ -1,0 +1,175 @@
+"""From logs to rows."""
+
+import json
+from collections import Counter
+
+import pytest
+from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TOOLS, calls, imported, log
+from support import FP32, cli, lines, scripted_server, verdict_for
+
+from mulligan import MulliganError, Run
+from mulligan.core.records import Call, Episode, Turn
+from mulligan.logs.history import History
+from mulligan.world.schemas import violation
+
+ERRORS_ONLY = [NO_WORLD, *ALL_TRAINED, "logs.planted=0", "logs.clean=0"]
+KEYED = ("refund", REFUND[1] | {"idempotency_key": "k"}, "ok")
+
+
+def turn(*made):
+    return Turn(calls=tuple(Call(name=name, arguments=arguments) for name, arguments, *_ in made))
+
+
+@pytest.mark.parametrize(
+    ("steps", "move", "flaws"),
+    [
+        ([REFUSED], turn(REFUND), []),
+        ([REFUSED], Turn(text="Which amount did you mean?"), []),
+        ([REFUSED], turn(("escalate", {"summary": "Stuck."})), []),
+        ([REFUSED], Turn(text=" "), ["says and does nothing"]),
+        ([REFUSED], Turn(text="<tool_call>", malformed="cut off"), ["cannot be run"]),
+        ([REFUSED], turn(("give_up", {})), ["calls an unknown tool"]),
+        ([REFUSED], turn(("refund", {"order": "O7", "amount": "9"})), ["breaks a schema"]),
+        ([REFUSED, LOOK], turn(REFUSED), ["repeats a rejected call"]),
+        ([REFUSED, REFUND], turn(REFUSED), []),
+        ([(*LOOK[:2], "Error: timed out")], turn(LOOK), []),
+        ([(*REFUND[:2], "Error: rate limit")], turn(REFUND), []),
+        ([LOOK, REFUND, REFUSED], turn(LOOK, REFUND), ["repeats a finished write"]),
+        ([REFUSED], turn(REFUND, REFUND), ["repeats a finished write"]),
+        ([LOST, THINK], turn(REFUND), ["repeats a write that timed out"]),  # pitfall 25
+        ([LOST, LOOK], turn(REFUND), []),
+        ([(*KEYED[:2], LOST[2]), KEYED], turn(KEYED), ["breaks a schema"]),
+    ],
+)
+def test_what_can_be_held_against_a_turn_without_running_it(tmp_path, steps, move, flaws):
+    _, (episode,) = imported(tmp_path, log(*steps))
+    assert History.of(Episode(**episode), len(steps)).flaws(move) == flaws
+
+
+def made(tmp_path, tiny, *overrides):
+    run = Run("logs", tmp_path / "run", [f"model={tiny}", *overrides])
+    counts = run.generate() | run.score() | run.build()
+    return run, counts, lines(run.path / "candidates.jsonl")
+
+
+def test_each_error_is_a_decision_and_only_good_logged_turns_are_learned(tmp_path, tiny):
+    worse = ("refund", {"order": "O7", "amount": 80}, REFUSED[2])
+    records = [
+        log(REFUSED, THINK, REFUSED, worse, "Which amount?", solved=True),
+        log(LOOK, REFUSED, REFUND, solved=False),
+        log(LOOK, LOOK, REFUSED, solved=True),
+    ]
+    imported(tmp_path, *records, outcome="solved")
+    before = (tmp_path / "run/episodes.jsonl").read_bytes()
+    run, counts, candidates = made(tmp_path, tiny, *ERRORS_ONLY)
+    logged = [(c["source"], c["veto"]) for c in candidates if c["source"].startswith("logged")]
+    vetoes = ["repeats a rejected call", "was refused in the log", None]
+    assert logged == [*(("logged", veto) for veto in vetoes), ("logged:failed", None)]
+    assert counts["logged_error"] == counts["decisions"] == 5
+    (row,), (pair,) = lines(run.path / "data/sft.jsonl"), lines(run.path / "data/dpo.jsonl")
+    assert row["completion"] == pair["chosen"] == [{"role": "assistant", "content": "Which amount?"}]
+    assert pair["rejected"][0]["tool_calls"][0]["function"]["arguments"] == worse[1]
+    assert (row["prompt"][0]["content"], json.loads(row["tools"])) == ("Be kind.", TOOLS)
+    assert (row["trace"]["executed"], row["trace"]["natural"]) == (False, "logged: refused")
+    assert counts["left_out_of_sft"]["needs an LLM judge: from a log that failed"] == 1
+    assert (tmp_path / "run/episodes.jsonl").read_bytes() == before
+
+
+def test_the_rules_score_only_what_needs_no_ground_truth_and_say_so(tmp_path, tiny):
+    imported(tmp_path, log(REFUSED, REFUND))
+    options = ["logs", "--out", tmp_path / "run", f"model={tiny}", "score.rubric=sde", *ERRORS_ONLY]
+    assert "no ground truth" in [cli(stage, *options) for stage in ("generate", "score", "build")][1].stderr
+    scores = lines(tmp_path / "run/scores.jsonl")
+    assert {score["judge"] for score in scores} == {"rules:structure-only"}
+    found = [{item: value for item, value in score["scores"].items() if value is not None} for score in scores]
+    assert found[:2] == [{"S3": 1, "S4": 1, "S5": 1}, {"S3": 1, "S4": 0.5, "S5": 1}]
+    assert "the rules score only legality" in (tmp_path / "run/data/README.md").read_text()
+
+
+def test_a_sample_is_learned_only_once_a_model_has_judged_it(tmp_path, tiny):
+    imported(tmp_path, log(REFUSED))
+
+    def reply(body):
+        return {"content": verdict_for(body)} if body["model"] == "judge" else calls(REFUND)
+
+    with scripted_server(reply) as (url, seen):
+        student = [*ERRORS_ONLY, "generate.student_samples=1", f"generate.teacher=teacher@{url}"]
+        run, _, candidates = made(tmp_path, tiny, *student, "agent.max_tokens=64", "generate.temperature=5")
+        assert [c["source"] for c in candidates] == ["teacher", "student", "degraded:repeats-rejected"]
+        assert seen[0]["tools"] == TOOLS and seen[0]["messages"][-1]["content"] == REFUSED[2]
+        prose = candidates[1] | {"turn": {"text": "Blah."}, "veto": None}
+        (run.path / "candidates.jsonl").write_text("".join(json.dumps(c) + "\n" for c in (candidates[0], prose)))
+        for judge, sources in (("rules", ["teacher"]), (f"judge@{url}", ["teacher", "student"])):
+            options = [f"model={tiny}", *student, "agent.max_tokens=64", "generate.temperature=5"]
+            run = Run("logs", run.path, [*options, f"score.judge={judge}"])
+            run.score()
+            run.build()
+            assert [row["trace"]["completion_source"] for row in lines(run.path / "data/sft.jsonl")] == sources
+    assert "hand off to a person are all legitimate" in seen[-1]["messages"][0]["content"]
+
+
+def test_a_log_of_every_request_gives_each_decision_once(tmp_path, tiny):
+    steps = [LOOK, REFUSED, REFUND, "Done."]
+    imported(tmp_path, *(log(*steps[:length]) for length in range(1, 5)))
+    _, counts, candidates = made(tmp_path, tiny, *ERRORS_ONLY)
+    assert counts["decisions"] == 1 and candidates[0]["turn"]["calls"][0]["arguments"] == REFUND[1]
+
+
+def test_a_planted_mistake_is_context_and_its_target_is_the_logged_call(tmp_path, tiny):  # pitfall 1
+    imported(tmp_path, *(log(THINK, [LOOK, REFUND], REFUSED, REFUSED, request=f"No. {n}") for n in range(40)))
+    run, counts, _ = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "logs.planted=30", "logs.clean=0")
+    rows = [row for row in lines(run.path / "data/sft.jsonl") if row["trace"]["faults"] != "none"]
+    assert counts["logged_planted"] == len(rows) == 30
+    kinds = {"Tool_name_Error", "Parameter_Error", "Parameter_Missing", "Type_Error"}
+    assert {row["trace"]["faults"] for row in rows} == kinds
+    for row in rows:
+        *_, spoilt, first, second = row["prompt"]
+        wrong = [bool(violation(Call(**call["function"]), TOOLS)) for call in spoilt["tool_calls"]]
+        assert sorted(wrong) == [False, True]
+        assert [result["content"].startswith("Error: ") for result in (first, second)] == wrong
+        (call,) = row["completion"][0]["tool_calls"]
+        assert tuple(call["function"].values()) == (LOOK, REFUND)[wrong.index(True)][:2]
+
+
+def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tiny):
+    slow = ("get_order", {"customer": "C1"}, json.dumps({"error": {"code": "E9", "why": "too many requests"}}))
+    imported(tmp_path, *(log(LOOK, slow, LOOK, "Done.", request=f"No. {n}") for n in range(6)))
+    world = "generate={episodes: 40, stop_episodes: 0, clean_episodes: 1, degradations: 1}"
+    options = [f"logs.folder={tmp_path / 'run'}", *ALL_TRAINED, world, "world={composed: 0, levels: [1]}", FP32]
+    run = Run("logs", tmp_path / "mixed", [f"model={tiny}", *options, "train.control=true", "build.max_pairs=20"])
+    run.generate()
+    run.score()
+    run.build()
+    rows = lines(run.path / "data/sft.jsonl")
+    assert {row["trace"]["executed"] for row in rows} == {True, False}
+    assert all(row["prompt"][0]["content"].startswith("Be kind.") for row in rows)
+    played = [episode for episode in lines(run.path / "episodes.jsonl") if episode["setup"]]
+    assert 15 < Counter(f["type"] for e in played for f in e["setup"]["faults"])["Rate_Limit"] < 25
+    limits = [r["text"] for e in played for one in e["rounds"] for r in one["results"] if r["status"] == "limited"]
+    assert {json.loads(text)["error"]["code"] for text in limits} == {"E9"}
+    assert all(episode["outcome"]["passed"] for episode in played)
+    assert "up to date" in cli("build", run.path / "recipe.yaml", "--out", run.path).stderr
+    shown = run.view_row("clean", 1)
+    assert shown["trace"]["episode"] in {episode["id"] for episode in lines(tmp_path / "run/episodes.jsonl")}
+
+
+def test_a_new_import_makes_the_data_due_again(tmp_path, tiny):
+    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"))
+    made(tmp_path, tiny, *ERRORS_ONLY)
+    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), redact=True)
+    with pytest.raises(MulliganError, match="before a change to the logs"):
+        Run("logs", tmp_path / "run", [f"model={tiny}", *ERRORS_ONLY]).build()
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("logs.folder=nowhere", "holds no imported logs"),
+        ("agent.protocol=plan", "agent.protocol must be tools"),
+        ("logs.test=0.9", "together they are more"),
+        ("world.wording={rejected: [Oops]}", "must hold {message} once"),
+    ],
+)
+def test_a_recipe_that_does_not_fit_the_logs_is_refused(tmp_path, override, cause):
+    imported(tmp_path, log(REFUSED))
+    assert cause in cli("generate", "logs", "--out", tmp_path / "run", override).stderr
