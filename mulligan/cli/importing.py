@@ -133,6 +133,8 @@ def _show_logs(found: Json) -> None:
         f"Outcomes: {_listing(found['outcomes'])}.": True,
         "Without --outcome there are no drills, and every log is trusted.": list(found["outcomes"]) == ["unknown"],
         "No result looks like an error; --error says what marks one.": not found["errors"],
+        f"Continued by another log, and so not counted or used: {found['continued']:,}.": found["continued"],
+        f"Cut down to their type, for pseudonyms to fit: {', '.join(found['loosened'])}.": found["loosened"],
         f"Calls without a result: {found['calls_without_result']:,}.": found["calls_without_result"],
         f"Not text, so kept only by name: {_listing(found['parts_without_text'])}.": found["parts_without_text"],
         "Nothing is redacted; see --redact.": found["redacted"] is None,

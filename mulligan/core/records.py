@@ -166,6 +166,10 @@ class Origin(Record):
     tags: tuple[str, ...] = ()
     row: Json = {}
     """ParaRecover's whole row, or BFCL's id and answers. Of a log nothing is kept here, since it is not redacted."""
+    draw: float = 0
+    """From 0 to 1, by its group. It decides a log's split."""
+    continued: bool = False
+    """Another log holds all of this one and goes on, as in a log of every request."""
     passed: bool | None = None
     roles: dict[str, Role] = {}
     """Of each tool that a log offers or calls."""

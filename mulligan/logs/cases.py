@@ -8,11 +8,13 @@ from typing import Literal, get_args
 from mulligan.agent.episode import context
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
-from mulligan.core.hashing import digest, rng_of
+from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import LogSettings
 from mulligan.core.records import Episode, Split
 from mulligan.logs.history import History, error_rounds
 
+COPY = "-"
+"""Comes between the id of a repeated record and its number."""
 Kind = Literal["error", "planted", "clean", "drill"]
 
 
@@ -32,12 +34,19 @@ class Case:
 def split_of(episode: Episode, settings: LogSettings) -> Split:
     """By its group alone, so that no task or customer changes sides when more logs are imported."""
     assert episode.origin
-    place = rng_of("split", episode.origin.group).random()
+    place = episode.origin.draw
     return "test" if place < settings.test else "validation" if place < settings.test + settings.validation else "train"
 
 
 def episodes_in(logs: RunFolder, settings: LogSettings, split: Split) -> Iterator[Episode]:
-    return (episode for episode in read_records(logs.episodes, Episode) if split_of(episode, settings) == split)
+    """Without the logs that another one repeats or continues."""
+    for episode in read_records(logs.episodes, Episode):
+        if (
+            episode.origin
+            and not (episode.origin.continued or COPY in episode.id)
+            and split_of(episode, settings) == split
+        ):
+            yield episode
 
 
 def clean_rounds(episode: Episode) -> list[int]:
@@ -72,18 +81,11 @@ class Cases:
     def __init__(self, logs: RunFolder, settings: LogSettings, split: Split, seed: int, **most: int | None) -> None:
         self._where = logs, settings, split
         drawn: dict[Kind, list[tuple[float, str, int]]] = {k: [] for k in get_args(Kind) if most.get(k, 0) != 0}
-        seen: set[str] = set()
         for episode in episodes_in(*self._where) if drawn else ():
             for kind, heap in drawn.items():
                 rng = rng_of(seed, kind, episode.id)
                 places = _places(episode, kind)
                 for turn, index in enumerate(rng.sample(places, len(places))):
-                    if kind in ("error", "drill"):
-                        # A log of every request holds each error again in every later request.
-                        key = digest(kind, episode.messages if kind == "drill" else context(episode, index))
-                        if key in seen:
-                            continue
-                        seen.add(key)
                     heapq.heappush(heap, (-turn - rng.random(), episode.id, index))  # no log twice before each once
                     if len(heap) > (most[kind] or len(heap)):
                         heapq.heappop(heap)

@@ -11,6 +11,8 @@ from mulligan.logs.files import parsed, unpacked
 NOT_AN_OBJECT = "(not an object)"
 """The name under which a call keeps arguments that are no JSON object."""
 _MESSAGES = ("messages", "traj")
+_READ = (*_MESSAGES, "request", "response", "choices", "tools", "functions", "system")
+_BLOCKS = ("text", "image", "document", "tool_use", "tool_result", "thinking")
 _ROLES = {"developer": "system", "function": "tool"}
 
 
@@ -38,6 +40,8 @@ class Conversation:
     tools: list[Any] | None = None
     unreadable: Counter[str] = field(default_factory=Counter)
     """Parts that are not text, by their type. Each is replaced by its type in brackets."""
+    beside: list[Json] = field(default_factory=list)
+    """The record's other fields. They are not kept, but may say which values are private."""
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -57,16 +61,19 @@ def read_conversation(record: Any) -> Conversation:
             raise ValueError('this is one message; put each conversation on a line, as {"messages": [...]}')
         has = f", only {', '.join(map(repr, list(record)[:6]))}" if isinstance(record, dict) and record else ""
         raise ValueError(f"not a log, a BFCL task or a ParaRecover row: it has no 'messages'{has}")
-    messages, tools = unpacked(request[key]), unpacked(request.get("tools") or request.get("functions") or None)
+    given = record | request
+    messages, tools = unpacked(given[key]), unpacked(given.get("tools") or given.get("functions") or None)
     if not isinstance(messages, list) or not messages:
-        raise ValueError(f"'{key}' is not a list of one or more messages")
+        columns = '; from pandas, save with orient="records"' * isinstance(messages, dict)
+        raise ValueError(f"'{key}' is not a list of one or more messages{columns}")
     if not isinstance(tools, list | None):
         raise ValueError("'tools' is not a list")
     reader = _Reader(Conversation(tools=tools))
-    if request.get("system"):
-        reader.add({"role": "system", "content": request["system"]})
+    reader.found.beside += [{k: v for k, v in part.items() if k not in _READ} for part in (record, request)]
+    if given.get("system"):
+        reader.add({"role": "system", "content": given["system"]})
         reader.found.format = "anthropic"
-    for number, message in enumerate([*messages, *_reply(unpacked(record.get("response", record)))], 1):
+    for number, message in enumerate([*messages, *_reply(record, unpacked(messages[-1]))], 1):
         try:
             reader.add(unpacked(message))
         except ValueError as error:
@@ -76,12 +83,22 @@ def read_conversation(record: Any) -> Conversation:
     return reader.found
 
 
-def _reply(response: Any) -> list[Any]:
-    if not isinstance(response, dict):
+def _reply(record: Json, last: Any) -> list[Any]:
+    """The message that answers a request, where the record has one beside it."""
+    response = unpacked(record.get("response", record))
+    if isinstance(response, str):
+        answered = isinstance(last, dict) and last.get("role") == "assistant"
+        return [{"role": "assistant", "content": response}] if response and not answered else []
+    response = unpacked(response.get("body", response)) if isinstance(response, dict) else response
+    if isinstance(response, dict):
+        if choices := _objects(unpacked(response.get("choices")), "choices"):
+            return [choices[0].get("message")]
+        message = response["message"] if isinstance(response.get("message"), dict) else response
+        if message.get("role") == "assistant":
+            return [message]
+    if not response or "response" not in record or (isinstance(response, dict) and response.get("error")):
         return []
-    if choices := _objects(unpacked(response.get("choices")), "choices"):
-        return [choices[0].get("message")]
-    return [response] if response.get("role") == "assistant" else []
+    raise ValueError("its 'response' is no chat completion or message; a stream must be joined first")
 
 
 def _objects(value: Any, name: str) -> list[Json]:
@@ -103,7 +120,11 @@ def _call(name: Any, arguments: Any) -> Call:
 
 
 def _is_parts(content: Any) -> bool:
-    return isinstance(content, list) and bool(content) and all(isinstance(p, dict) and "type" in p for p in content)
+    """A tool or a user may send a list of objects with a `type` of their own, which are no parts of a message."""
+    kinds = (
+        [part.get("type") if isinstance(part, dict) else None for part in content] if isinstance(content, list) else []
+    )
+    return bool(kinds) and all(kind in _BLOCKS for kind in kinds)
 
 
 class _Reader:
@@ -124,6 +145,8 @@ class _Reader:
             raise ValueError(f"the role '{message['role']}' is not system, developer, user, assistant or tool")
         thought = message.get("reasoning_content") or message.get("reasoning")
         said, texts, answers = Said(role, reasoning=thought if isinstance(thought, str) else ""), [], False
+        content = unpacked(content) if _is_parts(unpacked(content)) else content
+        self.found.beside += [{"name": message["name"]}] if role == "user" and "name" in message else []
         parts: list[Any] = content if isinstance(content, list) else [content]
         for part in parts:
             kind = part.get("type") if isinstance(part, dict) else None
@@ -157,6 +180,8 @@ class _Reader:
                 return text
             self.found.unreadable[kind] += 1
             return f"[{kind}]"
+        if isinstance(part, dict) and part.keys() & {"toolUse", "toolResult", "functionCall", "functionResponse"}:
+            raise ValueError("its tool calls are not in OpenAI's or Anthropic's form")
         return part if isinstance(part, str) else "" if part is None else json.dumps(part, ensure_ascii=False)
 
     def _answer(self, id_: object, name: object, content: Any, flagged: bool) -> None:
@@ -164,10 +189,8 @@ class _Reader:
         for turn in reversed(self._waiting):
             fitting = [one for one in turn if not (id_ and one.id) or one.id == id_]
             if found := [one for one in fitting if one.call.name == name] or fitting:
-                # A tool may return a list of objects with a `type` of their own, which are no parts of a message.
-                parts = _is_parts(content) and all(part["type"] in ("text", "image", "document") for part in content)
                 plain = content if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
-                found[0].result = "\n".join(map(self._text, content)) if parts else plain or ""
+                found[0].result = "\n".join(map(self._text, content)) if _is_parts(content) else plain or ""
                 found[0].flagged = flagged
                 turn[:] = [one for one in turn if one is not found[0]]
                 self._waiting = [turn for turn in self._waiting if turn]

@@ -15,6 +15,8 @@ from mulligan.world.replies import Replies
 from mulligan.world.schemas import violation
 
 Verdict = Literal["passed", "failed", "unknown"]
+CLOSING = Turn(text="That is all I can do.")
+"""What `reference` says where the log has no words."""
 _SPARE_ROUNDS = 4
 _MAY_STAND = ("ok", "timeout")
 
@@ -73,7 +75,8 @@ class Replay:
             round_.turn.but(calls=tuple(one.seen.call for one in self._recorded if one.seen.round == index))
             for index, round_ in enumerate(rounds)
         ]
-        return [turn for at, turn in enumerate(turns) if turn.calls or at in breaks or at == len(rounds) - 1]
+        kept = [turn for at, turn in enumerate(turns) if turn.calls or at in breaks or at == len(rounds) - 1]
+        return [turn if turn.calls or turn.text.strip() else CLOSING for turn in kept]
 
     def play(self, turn: Turn) -> None:
         index, self.failed = len(self.turns), []

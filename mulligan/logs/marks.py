@@ -16,10 +16,15 @@ from mulligan.world.naming import words_of
 
 _ERROR = re.compile(
     r"\s*(?:(?:\[|<\w*?)?(?:[\w.]*(?:Error|Exception)|(?i:(?:tool |mcp |api )?error))"
-    r"(?:[]>:]|\s*$| (?:-|\d|executing|calling|while))|Traceback \(most recent|HTTP [45]\d\d\b)"
+    r"(?:[]>:]|\s*$| (?:-|\d|executing|calling|while))|Traceback \(most recent|HTTP [45]\d\d\b"
+    r"|\{'error': ['\"{])"
 )
-_TIMEOUT = re.compile(r"timed? ?out|deadline exceeded|(?:HTTP|status|code)\W{1,4}(?:408|504)\b", re.IGNORECASE)
-_LIMITED = re.compile(r"rate.?limit|too many requests|throttl|(?:HTTP|status|code)\W{1,4}429\b", re.IGNORECASE)
+_TIMEOUT = re.compile(
+    r"timed? ?out(?! must| should|_)|deadline exceeded|(?:HTTP|status|code)\W{1,4}(?:408|504)\b", re.IGNORECASE
+)
+_LIMITED = re.compile(
+    r"(?<![a-z])rate.?limit|too many requests|throttl|(?:HTTP|status|code)\W{1,4}429\b", re.IGNORECASE
+)
 NO_SUCH_TOOL = re.compile(
     r"(?:unknown|no such|not a valid|invalid) (?:tool|function)\b(?! (?:call|arg|input|param))|no tool named"
     r"|\b(?:tool|function) \S+ (?:not found|does not exist)",
@@ -30,7 +35,23 @@ _READS = {
     *("get", "list", "search", "find", "read", "lookup", "look", "fetch", "query", "show", "view", "describe"),
     *("retrieve", "browse", "count", "grep", "glob"),
 }
-_WRITES = {"create", "add", "update", "set", "delete", "remove", "send", "mark", "save", "write", "replace", "edit"}
+_WRITES = {
+    "and",
+    "or",
+    "cancel",
+    "create",
+    "add",
+    "update",
+    "set",
+    "delete",
+    "remove",
+    "send",
+    "mark",
+    "save",
+    "write",
+    "replace",
+    "edit",
+}
 _THINKS = {"think", "thinking", "scratchpad", "calculate", "calculator"}
 _HANDS_OFF = re.compile(r"hand_?(?:off|over)|escalate|transfer_to_(?:human|agent|live)")
 
@@ -62,6 +83,9 @@ def _looks_failed(text: str) -> bool:
     if not isinstance(value := unpacked(text), dict):
         return bool(_ERROR.match(text))
     said = any(value.get(key) for key in ("error", "is_error", "isError")) or value.get("status") == "error"
+    said = said or bool(
+        value.get("errors") and isinstance(value["errors"], list) and value.keys() <= {"errors", "data"}
+    )
     return said or any(value.get(key) is False for key in ("success", "ok"))
 
 
@@ -109,7 +133,8 @@ class Roles:
         if not self._options["handoff"] and _HANDS_OFF.search("_".join(words)):
             return "handoff"
         # To take a write for a read would let a repeat through, so an unclear name is a write.
-        reads = not _READS.isdisjoint(words[:2]) and _WRITES.isdisjoint(words)
+        verb = words_of(re.split(r"__|[./]", name)[-1].replace("-", "_"))[0]
+        reads = (verb in _READS or words[-1] in ("get", "list", "search")) and _WRITES.isdisjoint(words)
         return "read" if reads or self._options["write"] else "write"
 
     def check_all_used(self, names: Sequence[str]) -> None:

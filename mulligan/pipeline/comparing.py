@@ -54,6 +54,8 @@ def _compare_in(suite: str, targets: tuple[_Path, _Path], method: str, margins: 
     if suite not in GATED or method != "clustered":
         raise MulliganError(f"only the suites {' and '.join(GATED)} can be compared, and only by the clustered method")
     (a, first), (b, second) = (_find(target, suite) for target in targets)
+    if absent := [path for path in (first, second) if not path.exists()]:
+        raise MulliganError(f"there is no {absent[0]}")
     if first == second:
         raise MulliganError(f"both sides are {first}; name two policies")
     names = (a, b) if a and b and a != b else tuple(map(str, targets))

@@ -11,11 +11,12 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import record_writer, write_json, write_records
+from mulligan.core.files import write_json, write_records
 from mulligan.core.folder import Imported, RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json
 from mulligan.logs import bfcl, pararecover
+from mulligan.logs.cases import COPY
 from mulligan.logs.episodes import LogOptions, LogReader
 from mulligan.logs.files import Entry, entries
 from mulligan.logs.history import error_rounds
@@ -60,19 +61,28 @@ def import_episodes(
             shown = max(job.episodes(), key=lambda episode: bool(error_rounds(episode)))
             return job.findings() | {"preview": shown.model_dump(include={"messages", "tools"})}
         inputs = {f"{index}:{path.name}": content_hash(path) for index, path in enumerate(paths)}
-        _check_free(folder, inputs)
+        _check_free(folder, inputs, options.redaction)
         with folder.locked():
-            _check_free(folder, inputs)
+            _check_free(folder, inputs, options.redaction)
             counts = job.write(folder)
-            folder.record("import", {"kind": job.kind}, inputs, round(time.monotonic() - started, 1), counts)
+            folder.record(
+                "import",
+                {"kind": job.kind, "redaction": options.redaction},
+                inputs,
+                round(time.monotonic() - started, 1),
+                counts,
+            )
     return counts
 
 
-def _check_free(folder: RunFolder, inputs: dict[str, str]) -> None:
+def _check_free(folder: RunFolder, inputs: dict[str, str], redaction: str | None) -> None:
     """The same files may be imported again, under other options."""
     earlier = folder.manifest().stages.get("import")
     if folder.episodes.exists() and not (earlier and earlier.inputs == inputs):
         raise MulliganError(f"{folder.root} already holds other episodes; choose another --out")
+    worked_on = len(folder.manifest().stages) > 1 or any(folder.cache().rglob("*.sqlite"))
+    if earlier and worked_on and redaction not in (None, earlier.settings.get("redaction")):
+        raise MulliganError(f"{folder.root} holds data made before this redaction; choose another --out")
     for path in () if earlier else (folder.tools, folder.profile, folder.skipped):
         if path.exists():
             raise MulliganError(f"an import would replace {path}; choose another --out")
@@ -108,7 +118,7 @@ class _Import:
             first = "{where}: {cause}".format(**self._skipped[0]) if self._skipped else "no file was given"
             raise MulliganError(f"there is nothing to import; {first}")
         if self.kind == "logs":
-            self._logs.settle()
+            self._logs.settle(self._spilled(), self._copies)
 
     def _read(self, entry: Entry) -> Episode:
         if entry.problem:
@@ -132,13 +142,15 @@ class _Import:
         if self.kind == "bfcl" and (fault := next(bfcl.faults(episode), None)):
             self._faulty[episode.origin.group] = fault
         if (copy := self._copies[episode.id]) > 1:
-            episode = episode.but(id=f"{episode.id}-{copy}")
+            episode = episode.but(id=f"{episode.id}{COPY}{copy}")
         self._spill.write(episode.model_dump_json().encode() + b"\n")
 
-    def episodes(self) -> Iterator[Episode]:
+    def _spilled(self) -> Iterator[Episode]:
         self._spill.seek(0)
-        read = map(Episode.model_validate_json, self._spill)
-        return map(self._logs.complete, read) if self.kind == "logs" else read
+        return map(Episode.model_validate_json, self._spill)
+
+    def episodes(self) -> Iterator[Episode]:
+        return map(self._logs.complete, self._spilled()) if self.kind == "logs" else self._spilled()
 
     def findings(self) -> Json:
         """Once `episodes` has been gone through."""
@@ -154,14 +166,11 @@ class _Import:
         return counts | ({"faulty": self._faulty} if self.kind == "bfcl" else {"tags": dict(self._tags.most_common())})
 
     def write(self, folder: RunFolder) -> Json:
-        with record_writer(folder.episodes) as write:
-            for episode in self.episodes():
-                write(episode)
-            counts = self.findings()
+        write_records(folder.episodes, self.episodes())
         if self.kind == "logs":
-            write_json(folder.tools, self._logs.tools_file())
+            write_json(folder.tools, self._logs.toolbox.as_file())
             write_json(folder.profile, self._logs.profile().model_dump())
         folder.skipped.unlink(missing_ok=True)
         if self._skipped:
             write_records(folder.skipped, self._skipped)
-        return counts
+        return self.findings()

@@ -17,7 +17,7 @@ from mulligan.report.episodes import PACK, TRIAL_COLUMNS
 from mulligan.report.findings import Findings, rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
 from mulligan.report.suite_tables import suite_tables
-from mulligan.report.tables import Cell, Figure, Table, text_of
+from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table, text_of
 
 _ASSETS = Path(__file__).with_name("assets")
 
@@ -74,6 +74,10 @@ def _for_sheets_only(found: Findings) -> list[Table]:
     ]
 
 
+def _with_mark(table: Table) -> Table:
+    return replace(table, header=[*table.header, "Tool results"], rows=[[*row, "simulated"] for row in table.rows])
+
+
 def write_page(folder: RunFolder, found: Findings) -> None:
     compared, rounds = found.compared, rounds_of(folder)
     funnels = [pair for suffix, own in rounds.items() if (pair := training.funnel(own, suffix))]
@@ -108,7 +112,9 @@ def write_page(folder: RunFolder, found: Findings) -> None:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     prose = [f"# {escaped(verdict[0])}", *map(escaped, [verdict[1], *found.notes])]
-    sheets = {f"{table.name}.csv": as_csv(table) for table in (*tables, *_for_sheets_only(found))}
+    # A sheet has no place for a note. Those of `_for_sheets_only` name the workflows, which say it.
+    marked = [_with_mark(table) if SIMULATED_NOTE in table.note else table for table in tables]
+    sheets = {f"{table.name}.csv": as_csv(table) for table in (*marked, *_for_sheets_only(found))}
     sheets["report.md"] = "\n\n".join([*prose, *(as_markdown(table) for table in tables if table.rows)]) + "\n"
     write_sheets(folder.tables, sheets)
     write_changed(folder.report, page)

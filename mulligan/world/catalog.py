@@ -47,6 +47,8 @@ def module_of(path: Path) -> ModuleType:
     """Runs a user's file. What goes wrong there is told in one line."""
     module = ModuleType(f"mulligan_domain_{content_hash(path)}")
     module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # as when it is run as a script, it may import the files beside it
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode could outlive a quick edit
     except Exception as error:

@@ -8,8 +8,11 @@ from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TO
 from support import FP32, cli, lines, scripted_server, verdict_for
 
 from mulligan import MulliganError, Run
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import load_recipe
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.logs.history import History
+from mulligan.train.arms import plan_arm
 from mulligan.world.schemas import violation
 
 ERRORS_ONLY = [NO_WORLD, *ALL_TRAINED, "logs.planted=0", "logs.clean=0"]
@@ -108,11 +111,15 @@ def test_a_sample_is_learned_only_once_a_model_has_judged_it(tmp_path, tiny):
     assert "hand off to a person are all legitimate" in seen[-1]["messages"][0]["content"]
 
 
-def test_a_log_of_every_request_gives_each_decision_once(tmp_path, tiny):
-    steps = [LOOK, REFUSED, REFUND, "Done."]
-    imported(tmp_path, *(log(*steps[:length]) for length in range(1, 5)))
-    _, counts, candidates = made(tmp_path, tiny, *ERRORS_ONLY)
-    assert counts["decisions"] == 1 and candidates[0]["turn"]["calls"][0]["arguments"] == REFUND[1]
+def test_a_log_of_every_request_gives_what_the_whole_logs_do(tmp_path, tiny):
+    whole = log(LOOK, REFUSED, REFUSED, REFUND, "Done.")
+    turns = [at for at, message in enumerate(whole["messages"]) if message["role"] == "assistant"]
+    requests = [whole | {"messages": whole["messages"][: at + 1]} for at in turns]
+    found, _ = imported(tmp_path / "each", *requests, whole)
+    imported(tmp_path / "whole", whole)
+    assert (found["episodes"], found["continued"], found["repeated_rows"]) == (6, 4, 1)
+    each, once = (made(tmp_path / name, tiny, NO_WORLD, *ALL_TRAINED)[2] for name in ("each", "whole"))
+    assert each == once
 
 
 def test_a_planted_mistake_is_context_and_its_target_is_the_logged_call(tmp_path, tiny):  # pitfall 1
@@ -149,14 +156,17 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
     assert {json.loads(text)["error"]["code"] for text in limits} == {"E9"}
     assert all(episode["outcome"]["passed"] for episode in played)
     assert "up to date" in cli("build", run.path / "recipe.yaml", "--out", run.path).stderr
-    shown = run.view_row("clean", 1)
-    assert shown["trace"]["episode"] in {episode["id"] for episode in lines(tmp_path / "run/episodes.jsonl")}
+    plan_arm("clean", load_recipe(run.path / "recipe.yaml"), RunFolder(run.path), write=True)
+    logs = {episode["id"] for episode in lines(tmp_path / "run/episodes.jsonl")}
+    assert {row["trace"]["episode"] in logs for row in lines(run.path / "data/clean.jsonl")} == {True, False}
 
 
-def test_a_new_import_makes_the_data_due_again(tmp_path, tiny):
+def test_a_new_import_makes_the_data_due_again_and_cannot_redact_what_was_made(tmp_path, tiny):
     imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"))
     made(tmp_path, tiny, *ERRORS_ONLY)
-    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), redact=True)
+    with pytest.raises(MulliganError, match="holds data made before this redaction"):
+        imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), redact=True)
+    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), writes=["get_order"])
     with pytest.raises(MulliganError, match="before a change to the logs"):
         Run("logs", tmp_path / "run", [f"model={tiny}", *ERRORS_ONLY]).build()
 

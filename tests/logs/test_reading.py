@@ -70,6 +70,8 @@ SAVED = {
     "text.parquet": as_parquet([{key: json.dumps(value) for key, value in record.items()} for record in LOGS]),
     "nested.parquet": as_parquet(LOGS),
     "anthropic.jsonl": as_lines(map(as_anthropic, LOGS)),
+    "batch.jsonl": as_lines(r | {"response": {"body": r["response"]}} for r in map(as_request, LOGS)),
+    "text-reply.jsonl": as_lines(r | {"response": "Done."} for r in map(as_request, LOGS)),
     "requests.jsonl": as_lines(map(as_request, LOGS)),
 }
 
@@ -129,6 +131,8 @@ def test_arguments_that_are_no_json_are_kept(tmp_path):
         ('{"error": {"message": "upstream timed out"}}', "timeout"),
         ('{"success": false, "detail": "no"}', "refused"),
         ('{"status": "error", "detail": "no"}', "refused"),
+        ("{'error': 'corporate limit exceeded'}", "refused"),
+        ('{"errors": [{"message": "timeout must be positive"}]}', "refused"),
         ('{"error": null, "order": "O7"}', None),
         ("Errors are listed in the manual", None),
         ("The ticket says Error: timeout", None),
@@ -188,6 +192,14 @@ def test_a_tools_file_gives_schemas_and_roles_and_options_come_first(tmp_path):
     }
 
 
+def test_an_unclear_name_is_a_write_and_a_providers_own_tool_is_inferred(tmp_path):
+    reads, writes = ["getOrder", "shop__find_user", "orders.list"], ["search_and_book", "cancel_query", "bash"]
+    steps = [(name, {"command": "ls"}, "ok") for name in reads + writes]
+    _, (episode,) = imported(tmp_path, log(*steps, tools=[{"type": "bash_20250124", "name": "bash"}]))
+    assert episode["origin"]["roles"] == dict.fromkeys(reads, "read") | dict.fromkeys(writes, "write")
+    assert "bash" in episode["origin"]["inferred"]
+
+
 def test_a_schema_may_refer_to_its_own_parts_and_allow_more_arguments():
     schema = tool("ship")
     schema["function"]["parameters"] |= {
@@ -226,12 +238,14 @@ REMOTE = {"name": "a", "parameters": {"properties": {"b": {"$ref": "other.json"}
         (json.dumps(log(request="\ud83d")), "half of a character"),
         (json.dumps(log(tools=[tool("a", b="text")])), "the schema of a is not valid at $.properties.b.type"),
         (json.dumps(log(tools=[REMOTE])), "refers to other.json, which is not inside it"),
+        (json.dumps(log(response=[{"choices": []}])), "a stream must be joined first"),
+        ('[{"role": "assistant", "content": [{"toolUse": {}}]}]', "not in OpenAI's or Anthropic's form"),
         (nested(102), "nested more than 100 levels"),
         (nested(200_000), "nested more than 100 levels"),
         (json.dumps(log(LOOK)).replace('\\"C1\\"', nested(5000)), "nested more than 100 levels"),
         (json.dumps(log(request="x" * files.MOST_RECORD)), "more than 32,000,000 characters"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_record_is_named_with_its_line_and_either_stops_all_or_is_listed(tmp_path, line, cause):
     path = tmp_path / "logs.jsonl"

@@ -2,7 +2,7 @@ import json
 import random
 
 import pytest
-from logged import ALL_TRAINED, NO_WORLD, REFUSED, exchanges, imported, log, write_logs
+from logged import ALL_TRAINED, LOOK, NO_WORLD, REFUSED, exchanges, imported, log, tool, write_logs
 from support import cli, scripted_server, verdict_for
 
 from mulligan import Run
@@ -21,7 +21,14 @@ def said(tmp_path, text, **options):
         ("(415) 555-0133, or +1 415.555.0133", "+15550000001, or +15550000001"),
         ("Call +44 20 7946 0958 or 020 7946 0018", "Call +15550000001 or +15550000002"),
         ("4242 4242 4242 4242 is 4242424242424242", "4000000000000001 is 4000000000000001"),
-        ("phone: 4155550133", "phone: +15550000001"),
+        ("Phone number: 4155550133 (home)", "Phone number: +15550000001 (home)"),
+        ("138-0013-8000, 98765 43210, 8 (495) 123-45-67", "+15550000001, +15550000002, +15550000003"),
+        ("+33\u00a06\u00a012\u00a034\u00a056\u00a078", "+15550000001"),
+        (
+            "sean.o'brien@b.org, 'ann%40b.org', 张三@例子.中国",
+            "person1@example.com, 'person2@example.com', person3@example.com",
+        ),
+        (r"{'a': 'x\nann@b.org\n415-555-0133'}", r"{'a': 'x\nperson1@example.com\n+15550000001'}"),
     ],
 )
 def test_the_default_patterns(tmp_path, text, redacted):
@@ -32,7 +39,47 @@ def test_dates_amounts_and_ids_stay(tmp_path):
     text = (
         "On 2024-05-15 at 15:00:00 +0100, 1,234.50 for 4242424242424241, 1715785200002, 10.0.0.1, HAT139, 03-04-2024."
     )
+    text += " react@18.2.0 logo@2x.png git@host.example:a/b +12345678.90 100 200 1000 mobile: yes"
     assert said(tmp_path, text) == text
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        "Error: " + json.dumps({"full_name": "José García"}),
+        "**Full name**: José García\nPlan: Gold",
+        "Found full_name=José García, plan=Gold",
+        repr({"fullName": "José García"}),
+    ],
+)
+def test_a_field_is_found_in_text_too(tmp_path, shown):
+    _, (episode,) = imported(tmp_path, log((*LOOK[:2], shown), "Hi, José García."), redact_fields=["full_name"])
+    assert "Garc" not in json.dumps(episode) and episode["messages"][-1]["content"] == "Hi, full_name_1."
+
+
+def test_a_field_is_found_in_a_request_and_as_a_messages_name(tmp_path):
+    record = log(request="Ann Lee, or ann_77.", metadata={"client": "Ann Lee"})
+    record["messages"][1]["name"] = "ann_77"
+    _, (episode,) = imported(tmp_path, {"request": record}, redact_fields=["client", "name"])
+    assert episode["messages"][1]["content"] == "client_1, or name_1."
+
+
+def test_a_pseudonym_breaks_no_call_that_was_valid(tmp_path):
+    dial = tool("dial", phone="string", line="string")
+    for schema in dial["function"]["parameters"]["properties"].values():
+        schema["pattern"] = "^[0-9]+$"
+    record = log(("dial", {"phone": "4155550133", "line": "2"}, "Error: busy"), tools=[dial])
+    found, (episode,) = imported(tmp_path, record, redact=True)
+    assert (found["tools"]["dial"]["errors"], found["loosened"]) == ({"refused": 1}, ["dial.phone"])
+    assert "pattern" in episode["tools"][0]["function"]["parameters"]["properties"]["line"]
+
+
+def test_neither_redaction_nor_a_tables_floats_move_a_group(tmp_path):
+    draws = [
+        imported(tmp_path / str(n), log(LOOK, user=user), group_by="user", redact=redact)[1][0]["origin"]["draw"]
+        for n, (user, redact) in enumerate([(17, False), (17.0, False), ("17", True), (18, False)])
+    ]
+    assert draws[0] == draws[1] == draws[2] != draws[3]
 
 
 def test_a_named_field_is_replaced_wherever_its_value_occurs_and_calls_still_match_results(tmp_path):

@@ -50,6 +50,13 @@ def test_a_drill_passes_fails_or_is_unknown(tmp_path, steps, script, verdict):
     assert [name for name, holds in case["values"].items() if holds] == [verdict]
 
 
+@pytest.mark.parametrize("end", ["", ("escalate", {"summary": "A"}, None), [LOOK, (*OTHER, None)], {"user": "Bye."}])
+def test_a_log_passes_its_own_drill_however_it_ends(tmp_path, end):
+    imported(tmp_path, log("One moment.", *TALK[:-1], end, solved=True), outcome="solved")
+    found = Run("logs", tmp_path / "run", ALL_HELD_OUT).evaluate_suite("logs", ["reference"])
+    assert found["reference"]["measures"]["write_drills_passed"]["value"] == 1
+
+
 def test_a_drill_gives_the_recorded_results_and_the_users_words(tmp_path):
     _, seen = replayed(tmp_path, TALK, [LOOK, "Shall I?", REFUND, "Done."], "drills")
     texts = [message["content"] for message in seen[-1]["messages"]]

@@ -13,8 +13,10 @@ from logged import tool
 from support import FP32, ROOT, cli, counts, lines, scripted_server
 
 from mulligan import MulliganError, Run, Service, check_domains, stats
+from mulligan.core.errors import BackendError
 from mulligan.core.hashing import seed_of
 from mulligan.train.launching import free_port
+from mulligan.world.services.providers import Described
 
 SMALL = [
     "model=tiny-random",
@@ -88,8 +90,8 @@ def test_an_mcp_server_on_loopback_goes_from_init_to_an_adapter(tmp_path):
 
 
 def breaking(folder, how):
-    """Changes to tools.py, after which a write for about a third of the seeds hangs or kills the server."""
-    broken = f'os.path.exists({str(folder / "broken")!r}) and DATA["customers"][0]["customer"][-1] in "012"'
+    """Changes to tools.py, after which a write for about half of the seeds hangs or kills the server."""
+    broken = f'os.path.exists({str(folder / "broken")!r}) and DATA["customers"][0]["customer"][-1] in "02468"'
     return [
         ("import random", "import os, time, random"),
         ("    made = f", f"    if {broken}:\n        {how}\n    made = f"),
@@ -164,6 +166,34 @@ def test_without_a_sandbox_nothing_that_may_write_is_ever_called(tmp_path):
             use()
     with pytest.raises(MulliganError, match="its server says that it may write"):
         live.tool("add_credit", "credit", writes="no")
+
+
+def test_a_destructive_hint_alone_is_the_servers_word_that_it_writes():
+    assert Described.of({"name": "wipe", "annotations": {"destructiveHint": True}}).writes == "once"
+
+
+OWN = """
+from functools import cache
+from urllib.error import URLError
+from shop_prices import PRICE
+
+@cache
+def price(item: str): return PRICE
+async def later(item: str): return [{"id": item}]
+def down(item: str): raise URLError("refused")
+def odd(item: str): return object()
+"""
+
+
+def test_functions_as_people_write_them(tmp_path):
+    (tmp_path / "shop_prices.py").write_text("PRICE = 3")
+    (tmp_path / "own.py").write_text(OWN)
+    own = Service("own", tmp_path / "own.py", sandbox=True)
+    assert (own.call("price", item="a"), own.call("later", item="a")) == (3, [{"id": "a"}])
+    with pytest.raises(BackendError, match="URLError"):
+        own.call("down", item="a")
+    with pytest.raises(MulliganError, match="odd must return what JSON can hold"):
+        own.call("odd", item="a")
 
 
 def test_two_processes_take_turns_at_one_sandbox(tmp_path):

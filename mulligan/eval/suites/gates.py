@@ -10,7 +10,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast, Pair
-from mulligan.eval.gate import NO_BASIS, Margins, improvement, no_loss, verdict_of
+from mulligan.eval.gate import MISSED, NO_BASIS, Margins, improvement, no_loss, verdict_of
 from mulligan.eval.suites.bfcl import Bfcl
 from mulligan.eval.suites.logs import Logs
 from mulligan.eval.suites.outside import OutsideSuite, Played, sample_of
@@ -49,6 +49,8 @@ def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Js
         check["label"] = known[check["check"]].label
         if check["check"] == "write_drills_failed" and not any(case.kind == "drill" for case in a):
             check["state"] = NO_BASIS  # the logs have no outcomes
+        if check["check"] == "recovered" and not found["repaired"].candidate:
+            check |= {"state": MISSED, "label": f"{check['label']}, with at least one repair"}
     return {
         "baseline": baseline,
         "candidate": candidate,

@@ -13,7 +13,7 @@ from mulligan.core.records import Episode, Json, Turn
 from mulligan.eval.entrant import Entrant
 from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
 from mulligan.logs.cases import Case, Cases
-from mulligan.logs.drills import Replay
+from mulligan.logs.drills import CLOSING, Replay
 from mulligan.logs.history import BLIND_REPEAT, INVALID, REPEAT, RETRY, History
 from mulligan.logs.planting import plant
 from mulligan.logs.profile import Profile, logs_of
@@ -21,7 +21,6 @@ from mulligan.models.messages import assistant_message
 from mulligan.models.pool import Models
 
 _MOST_THOUGHTS = 3
-_CLOSING = Turn(text="That is all I can do.")
 
 
 def held_out(recipe: Recipe, logs: RunFolder) -> Cases:
@@ -84,7 +83,7 @@ class Logs(OutsideSuite[Case]):
         history, messages = History.of(episode, index), context(episode, index)
         turns: list[Turn] = []
         while True:
-            expected = next(iter(recorded[len(turns) :]), _CLOSING)
+            expected = next(iter(recorded[len(turns) :]), CLOSING)
             turns.append(turn := await self._act(messages, episode.tools, expected, [e.call for e in history.errors]))
             at, logged = index + len(turns) - 1, episode.rounds[index + len(turns) - 1 :][:1]
             replies = [self._profile.replies[call.name] for call in turn.calls if call.name in self._profile.replies]
@@ -124,7 +123,7 @@ class Logs(OutsideSuite[Case]):
         replay = Replay(episode, self._profile, self._recipe.agent.max_malformed)
         recorded = iter(replay.logged_turns())
         while replay.verdict is None:
-            replay.play(await self._act(replay.messages, episode.tools, next(recorded, _CLOSING), replay.failed))
+            replay.play(await self._act(replay.messages, episode.tools, next(recorded, CLOSING), replay.failed))
         kind = "write" if replay.has_writes else "read"
         values = {f"{kind}_drills_{one}": replay.verdict == one for one in ("passed", "failed", "unknown")}
         return {"turns": tuple(replay.turns), "values": values, "note": replay.why}

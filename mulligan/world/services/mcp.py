@@ -93,17 +93,23 @@ class McpServer:
 
     def call(self, name: str, arguments: Json) -> Any:
         result = self._ask(name, lambda client: client.call_tool(name, arguments))
-        text = "\n".join(part.text for part in result.content if isinstance(part, TextContent))
+        texts = [part.text for part in result.content if isinstance(part, TextContent)]
+        text = "\n".join(texts)
         if result.is_error:
             raise Refusal(text.removeprefix(f"Error executing tool {name}: ") or "the call failed")
         if (value := result.structured_content) is not None:
             return (
                 value["result"] if isinstance(value, dict) and value.keys() == {"result"} else value
             )  # the SDK's wrapper
-        with suppress(ValueError):
-            if isinstance(value := json.loads(text), dict | list):
-                return value
-        return text if result.content else None
+        values = [_decoded(text) for text in texts]  # the SDK sends a list without a type as a part an item
+        return values if len(values) > 1 else next(iter(values), None)
+
+
+def _decoded(text: str) -> Any:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict | list):
+            return value
+    return text
 
 
 def _result(asked: Future[Any], holding: Future[None], seconds: float) -> Any:

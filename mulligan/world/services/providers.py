@@ -1,6 +1,7 @@
 """What runs a service's tools."""
 
 import inspect
+import re
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -15,6 +16,9 @@ from mulligan.core.records import Json
 from mulligan.world.schemas import declared_schema
 from mulligan.world.state import Refusal
 from mulligan.world.tools import Writes
+
+_UNREACHED = re.compile("Connect|Timeout|URLError")
+"""Each HTTP client has errors of its own. One with a status `code` is an answer."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Described:
             raise MulliganError(first_line(error)) from error
         hints = tool.get("annotations") or {}
         writes: Writes = "no" if hints.get("readOnlyHint") else "overwrite" if hints.get("idempotentHint") else "once"
-        said = "readOnlyHint" in hints or writes == "overwrite"
+        said = "readOnlyHint" in hints or writes == "overwrite" or hints.get("destructiveHint")
         return cls(function["description"], function["parameters"], writes if said else None)
 
 
@@ -56,6 +60,8 @@ class Functions:
 
     def __init__(self, module: ModuleType) -> None:
         self._functions = {name: one for name, one in vars(module).items() if inspect.isfunction(one)}
+        cached = {name: one for name, one in vars(module).items() if hasattr(type(one), "cache_clear")}
+        self._functions |= {name: one.__wrapped__ for name, one in cached.items()}  # a cache would outlive a reset
 
     def names(self) -> list[str]:
         return list(self._functions)
@@ -72,8 +78,13 @@ class Functions:
         try:
             value = _adapter(self._functions[name]).validate_python(arguments)  # which calls it
             value = wait_for(value) if inspect.iscoroutine(value) else value
-        except (ConnectionError, TimeoutError) as error:
-            raise BackendError(f"the function {name} raised {type(error).__name__} ({first_line(error)})") from error
         except Exception as error:
+            if any(_UNREACHED.search(kind.__name__) for kind in type(error).__mro__) and not hasattr(error, "code"):
+                raise BackendError(
+                    f"the function {name} raised {type(error).__name__} ({first_line(error)})"
+                ) from error
             raise Refusal(first_line(error)) from error
-        return to_jsonable_python(value)
+        try:
+            return to_jsonable_python(value)
+        except ValueError as error:
+            raise MulliganError(f"the function {name} must return what JSON can hold ({first_line(error)})") from error

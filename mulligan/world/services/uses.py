@@ -42,7 +42,7 @@ class Use:
                     value = next(iter(value[int(name) :]), None)
                 elif isinstance(value, dict) and name in value:
                     value = value[name]
-                elif value is not None:
+                elif value is not None and name != "0":  # over MCP, a list of one may come as its item
                     raise MulliganError(f"the tool {self.name} replied without '{path or field}': {str(reply)[:200]}")
             values.append(value)
         return values
