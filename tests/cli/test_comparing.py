@@ -198,7 +198,7 @@ def test_arms_of_counts_compare_and_the_gate_asks_for_what_they_lack(written, ru
         (["compare", "{run}:retry", "{run}:believe", "--margin", "recovery=off"], "cannot be switched off"),
         (["report", "{run}", "--baseline", "clean"], "no evaluation of 'clean'"),
         (["report", "{run}/cache"], "holds no evaluation"),
-        (["eval", "smoke", "--out", "{run}", "--suite", "recof"], "the suites are rubric"),
+        (["eval", "smoke", "--out", "{run}", "--suite", "recof"], "the suites are logs"),
     ],
 )
 def test_a_users_mistake_gives_one_line(run, arguments, cause):

@@ -42,6 +42,8 @@ def test_smoke_runs_outside_the_clone_and_a_second_time_redoes_nothing(tmp_path,
     before = snapshot(tmp_path / "runs/smoke")
     assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
     assert snapshot(tmp_path / "runs/smoke") == before
+    sh(site / "bin/mulligan", "init", "shop", **outside)
+    assert "shop is sound" in sh(site / "bin/mulligan", "check", "shop/domain.py", **outside)
 
 
 def test_the_python_example_runs(tmp_path):
@@ -66,3 +68,8 @@ def test_the_report_benchmark_runs():
     browser = ["--browser", path] if (path := os.environ.get("MULLIGAN_TEST_BROWSER")) else []
     result = json.loads(sh(sys.executable, ROOT / "benchmarks/report.py", "--trials", 20, *browser, "--json"))
     assert result["large"]["mb"] > result["small"]["mb"] > 0 and "ratio" in result
+
+
+def test_the_import_benchmark_runs():
+    result = json.loads(sh(sys.executable, ROOT / "benchmarks/importing.py", "--logs", 200, "--json"))
+    assert (result["tenth"]["episodes"], result["full"]["episodes"]) == (20, 200) and "ratio" in result
