@@ -86,7 +86,9 @@ def parse_yaml(text: str, where: object) -> Any:
         return yaml.load(text, _NoRepeatsLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise MulliganError(f"{where}{line}: not valid YAML: {error.problem}") from error
+        unseen = [number for number, one in enumerate(text.split("\n"), 1) if "\xa0" in one]
+        hint = f"; line {unseen[0]} has a no-break space, which YAML does not take for a space" if unseen else ""
+        raise MulliganError(f"{where}{line}: not valid YAML: {error.problem}{hint}") from error
     except RecursionError as error:
         raise MulliganError(f"{where} is nested too deeply to be read") from error
     except yaml.YAMLError as error:

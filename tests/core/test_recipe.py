@@ -34,6 +34,7 @@ def test_a_served_model_is_one_string_or_a_mapping(written):
         ("model: m\nprotocol: plan", "nearest known one is 'agent.protocol'"),
         ("model: m\ntrain: {}\ntrain: {}", "line 3: not valid YAML: the key 'train' appears twice"),
         ("model: m\n\tseed: 1", "line 2: not valid YAML"),
+        ("model:\xa0m\nseed: 1", "line 1 has a no-break space"),
         ("model: m\neval: {trials: many}", "eval.trials: Input should be a valid integer"),
         ("model: m\nworld: {faults: [Timeout]}", "'Timeout_Error'"),
         ("model: m\nscore: {judge: 'http://127.0.0.1:1/v1'}", "name the model too"),
