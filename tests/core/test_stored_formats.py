@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import lines
 
-from mulligan import MulliganError, Run
+from mulligan import MulliganError, Run, compare
 from mulligan.agent.episode import LiveEpisode
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
@@ -53,6 +53,18 @@ def test_a_stored_run_goes_on_from_where_it_was(tmp_path):
     assert all(
         (out / name).read_bytes() == (STORED / name).read_bytes() for name in ("episodes.jsonl", "candidates.jsonl")
     )
+
+
+def test_stored_logs_keep_their_split_their_rows_and_their_findings(tmp_path):
+    stored = STORED.with_name("logs-1")
+    out = shutil.copytree(stored, tmp_path / "run")
+    sound = compare(f"{out}:idle", f"{out}:reference", suite="logs")["measures"]["sound"]
+    assert (sound["baseline"], sound["candidate"]) == (0, 1)
+    run = Run(out / "recipe.yaml", out)
+    assert run.build()["sft_rows"] == 4
+    run.evaluate_suite("logs", ["retry"])
+    met = [{case["id"] for case in lines(out / "eval" / name / "logs.jsonl")} for name in ("retry", "idle")]
+    assert met[0] == met[1] and (out / "episodes.jsonl").read_bytes() == (stored / "episodes.jsonl").read_bytes()
 
 
 def test_stored_replies_are_found_and_stored_spending_counts_toward_the_cap(tmp_path):
