@@ -38,7 +38,7 @@ def test_the_log_passes_its_own_drills_and_idle_fails_them_all(airline, tmp_path
 
 @pytest.mark.slow
 def test_a_real_model_trains_on_the_three_shortest_decisions_and_is_evaluated(airline, tmp_path):  # pitfall 2
-    options = [NO_WORLD, "logs.planted=0", "logs.clean=0", FP32, "build.max_pairs=1", "agent.max_tokens=16"]
+    options = [NO_WORLD, "logs.planted=20", "logs.clean=0", FP32, "build.max_pairs=1", "agent.max_tokens=16"]
     options += ["train.sft.batch_size=1", "train.dpo.batch_size=1", "eval.logs={errors: 1, planted: 1, drills: 0}"]
     run = Run("logs", tmp_path, options)
     run.generate()
@@ -46,9 +46,10 @@ def test_a_real_model_trains_on_the_three_shortest_decisions_and_is_evaluated(ai
     run.build()
     chat = ChatFormat.load(SMOL)
     lengths = sorted(len(examples_of(SftRow(**row), chat)[0].input_ids) for row in lines(tmp_path / "data/sft.jsonl"))
-    run = Run("logs", tmp_path, [*options, f"build.max_length={lengths[2] + 200}"])
+    run = Run("logs", tmp_path, [*options, f"build.max_length={lengths[2]}"])
     built = run.build()
-    assert built["sft_rows"] == 3 and built["overlong"] > 0
+    assert (built["sft_rows"], built["left_out_of_sft"]["longer than build.max_length"]) == (3, len(lengths) - 3)
+    assert built["overlong"] >= len(lengths) - 3 == 20
     run.train()
     assert steps(tmp_path, "sft") and steps(tmp_path, "dpo")
     found = run.evaluate_suite("logs", ["dpo"])["dpo"]
