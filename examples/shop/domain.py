@@ -33,6 +33,19 @@ DOMAIN = shop.domain(
         Workflow("credit", "train", [customer, credit], "Give {email} a credit of {amount}."),
         Workflow("cancel", "train", [customer, order, cancel], "Cancel the order of {email}."),
         Workflow("receipt", "train", [customer, order, receipt], "Send {email} the receipt."),
+        # Held-out workflows ask for two writes, so these do too: trained on single writes, a model stops at one.
+        Workflow(
+            "goodwill",
+            "train",
+            [customer, order, card, refund, credit],
+            "Refund the order of {email}, and give a credit of {amount}.",
+        ),
+        Workflow(
+            "closing",
+            "train",
+            [customer, order, cancel, receipt],
+            "Cancel the order of {email}, and send the receipt.",
+        ),
         Workflow(
             "amends",
             "validation",
