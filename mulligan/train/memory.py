@@ -42,13 +42,16 @@ def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
 
 
-def _layer_bytes(text: Any, load: Load, width: int) -> float:
-    """What one layer keeps for the backward pass. Norms keep float32, and each LoRA keeps a copy of its input."""
+def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
+    """What one layer keeps for the backward pass. Norms keep float32. A LoRA keeps its input: a copy of its own where
+    that is cast or dropped out, and dropout's mask too, which is a byte on a GPU and a float32 on a CPU."""
     hidden, heads = text.hidden_size, text.num_attention_heads
     head = getattr(text, "head_dim", None) or hidden // heads
     queries, keys = heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
-    per_token = 4 * (2 * hidden + queries + keys) + width * (5 * hidden + 4 * inner + 4 * queries)
+    inputs = 5 * hidden + queries + inner if width == 2 or dropout else 2 * hidden + inner
+    mask = (1 if torch.cuda.is_available() else 4) if dropout else 0
+    per_token = 4 * (2 * hidden + queries + keys) + width * 3 * (inner + queries) + (width + mask) * inputs
     return float(load.tokens * per_token + load.attended * width * 2 * (queries + keys))
 
 
@@ -62,7 +65,7 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
         weights = min(weights, weights / launch.processes + 2 * head + 2 * linear * width / layers)
     optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
     adapter = trained * (4 + optimizer + (4 if arm == "dpo" else 0))
-    layer = _layer_bytes(text, load, width)
+    layer = _layer_bytes(text, load, width, lora_config(recipe).lora_dropout)
     tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
     logits = tile * (width if torch.cuda.is_available() else width + 12)
     if trainer_arguments(recipe, arm)["activation_checkpointing"]:
