@@ -65,7 +65,7 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
         weights = min(weights, weights / launch.processes + 2 * head + 2 * linear * width / layers)
     optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
     adapter = trained * (4 + optimizer + (4 if arm == "dpo" else 0))
-    layer = _layer_bytes(text, load, width, lora_config(recipe).lora_dropout)
+    layer = _layer_bytes(text, load, width, recipe.train.lora.dropout)
     tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
     logits = tile * (width if torch.cuda.is_available() else width + 12)
     if trainer_arguments(recipe, arm)["activation_checkpointing"]:
