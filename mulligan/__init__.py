@@ -8,6 +8,7 @@ from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.comparing import compare, stats, write_report
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
+from mulligan.pipeline.study import run_study
 from mulligan.world.declaring import tool
 from mulligan.world.services.service import Service
 from mulligan.world.state import Refusal, State
@@ -24,6 +25,7 @@ __all__ = [
     "check_domains",
     "compare",
     "import_episodes",
+    "run_study",
     "stats",
     "tool",
     "write_report",

@@ -15,7 +15,9 @@ from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import comparing
 from mulligan.pipeline.run import Run
+from mulligan.pipeline.study import run_study
 from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
+from mulligan.report.study import aim_lines, study_table
 from mulligan.report.suite_tables import SUITE_TABLES, suite_contrasts, suite_tables
 
 app = typer.Typer()
@@ -75,6 +77,28 @@ def evaluate(
             show_tables(*suite_tables(suite, found))
         else:
             show_metrics(job.evaluate(policy or ()))
+
+
+@app.command()
+def study(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this arm. May be repeated.")] = None,
+    seed: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this seed. May be repeated.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""
+    with reporting():
+        found = run_study(recipe, out, overrides or (), arms=arm or (), seeds=seed or ())
+    if as_json:
+        print(json.dumps(found))
+    else:
+        show_tables(study_table(found, ["pass_at_1", "control", "far"]))
+        show("", *aim_lines(found))
+    say(f"The whole table, the plot and the counts are in {RunFolder.of(recipe, out).root}")
+    if found["to_do"]:
+        say(f"Still to do: {', '.join(found['to_do'])}")
 
 
 @app.command()

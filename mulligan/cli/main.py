@@ -135,6 +135,9 @@ def train(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
+    arm: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only sft, dpo or clean. May be repeated.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show lengths, tokens, steps and memory, and load no weights.")
     ] = False,
@@ -143,9 +146,9 @@ def train(
     with reporting():
         job = Run(recipe, out, overrides or ())
         if dry_run:
-            show_plans(job.plan_training())
+            show_plans(job.plan_training(arm or ()))
         else:
-            job.train()
+            job.train(arm or ())
 
 
 @app.command()

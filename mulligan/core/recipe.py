@@ -349,6 +349,14 @@ class EvalSettings(Section):
     bfcl: BfclSettings = BfclSettings()
 
 
+class StudySettings(Section):
+    arms: dict[Literal["clean", "sft", "dpo", "veto-only", "rubric-only"], PositiveInt] = Field(
+        {"clean": 3, "sft": 1, "dpo": 3, "veto-only": 1}, min_length=1
+    )
+    baselines: tuple[str, ...] = ("base", "clean+prompt", "clean+B0", "reference")
+    baseline_trials: PositiveInt = 60
+
+
 class Recipe(Section):
     model: str
     template: Literal["auto", "compact"] = "auto"
@@ -365,6 +373,7 @@ class Recipe(Section):
     build: BuildSettings = BuildSettings()
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
+    study: StudySettings = StudySettings()
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:

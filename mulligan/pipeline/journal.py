@@ -1,13 +1,14 @@
 """A stage's finished units, kept until its files are written, and the shards' part in that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.job import Entry
-from mulligan.core.stages import Stage
+from mulligan.core.recipe import Recipe
+from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
 from mulligan.models.ledger import Books, used
 
@@ -33,9 +34,16 @@ def books_of(stage: Stage, shard: Shard | None) -> Books:
     return Books(replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1)
 
 
-def spent_in(folder: RunFolder) -> float:
+def _spent_in(folder: RunFolder) -> float:
     with Store(None, folder.cache() / SPENDING) as spending:
         return used(spending).cost
+
+
+def with_cap_left(recipe: Recipe, others: Sequence[RunFolder]) -> Recipe:
+    """For a run that shares its spending cap with those in other folders."""
+    cap = recipe.runtime.max_cost
+    left = cap and max(0.0, round(cap - sum(map(_spent_in, others)), 6))
+    return recipe.but(runtime=recipe.runtime.but(max_cost=left))
 
 
 def absorb_shards(folder: RunFolder) -> None:

@@ -11,6 +11,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import TINY_MODEL, Recipe, Source
 from mulligan.core.stages import eval_stage, stages
+from mulligan.eval.entrant import Entrant
 from mulligan.eval.evaluate import trial_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
@@ -46,6 +47,18 @@ def check_training(recipe: Recipe) -> None:
     check_launch(recipe)
 
 
+def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], entrants: Sequence[Entrant]) -> None:
+    """Fails now on what would stop the training of these arms, or the evaluation of these policies."""
+    if untrained:
+        check_training(recipe)
+        check_previous(recipe)
+    check_judge(recipe, folder)
+    trial_setups(recipe)
+    with folder.locked():
+        judge = recipe.score.judge if stages(folder, recipe)["score"].pending() else None
+        check_sources(recipe, folder, judge, *(e.source for e in entrants if e.source.name not in untrained))
+
+
 def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     """For a whole run. It also says how long the rest will take."""
     planned = stages(folder, recipe)
@@ -60,13 +73,6 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     folder.source_of("bfcl", recipe.eval.bfcl.folder)
     if not evaluations:
         return
-    if untrained:
-        check_training(recipe)
-        check_previous(recipe)
-    check_judge(recipe, folder)
-    trial_setups(recipe)
-    with folder.locked():
-        judge = recipe.score.judge if planned["score"].pending() else None
-        check_sources(recipe, folder, judge, *(e.source for e in entrants if e.source.name not in arms))
+    check_ahead(recipe, folder, untrained, entrants)
     if not (folder.imported or recipe.logs.folder):  # the estimate knows only the world's episodes
         say(time_estimate(recipe, folder, untrained, evaluations))

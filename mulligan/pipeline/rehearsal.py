@@ -11,7 +11,7 @@ from mulligan.core.job import Job
 from mulligan.core.progress import bar
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage
+from mulligan.core.stage import Stage
 from mulligan.models.backend import Backend, Reply, Request, Usage
 from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models

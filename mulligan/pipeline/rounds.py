@@ -1,14 +1,12 @@
 """Later rounds of training. Each is a run of its own, in `rounds/N`, that goes on from the one before."""
 
-from collections.abc import Sequence
-
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.asking import STUDENT
-from mulligan.pipeline.journal import spent_in
+from mulligan.pipeline.journal import with_cap_left
 
 _MASTERED = 0.25
 """The weight of a fault that is never failed, against 1 for one that always is. At 0 it would be forgotten."""
@@ -27,10 +25,6 @@ def _weights(recipe: Recipe, folder: RunFolder) -> dict[FaultType, float]:
     return {kind: round(weight * recipe.generate.weights.get(kind, 1), 6) for kind, weight in found.items()}
 
 
-def _cap_left(cap: float | None, others: Sequence[RunFolder]) -> float | None:
-    return cap and max(0.0, round(cap - sum(map(spent_in, others)), 6))
-
-
 def round_recipe(recipe: Recipe, first: RunFolder, number: int) -> Recipe:
     """The first round's recipe, as a later one runs it. All rounds share one spending cap."""
     others = [round_folder(first, n) for n in range(1, recipe.train.rounds + 1) if n != number]
@@ -39,10 +33,9 @@ def round_recipe(recipe: Recipe, first: RunFolder, number: int) -> Recipe:
         student_samples=recipe.generate.student_samples or _SAMPLES,
         weights=_weights(recipe, round_folder(first, number)),
     )
-    return recipe.but(
+    return with_cap_left(recipe, others).but(
         previous=str(round_folder(first, number - 1).root.resolve()),
         seed=seed_of(recipe.seed, "round", number),
-        runtime=recipe.runtime.but(max_cost=_cap_left(recipe.runtime.max_cost, others)),
         generate=generate,
         logs=recipe.logs.but(folder=str(first.root.resolve()))
         if first.imported == "logs" and not recipe.logs.folder

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from copy import copy
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -18,6 +17,7 @@ from mulligan.core.joining import with_candidates
 from mulligan.core.progress import say
 from mulligan.core.recipe import ARMS, Recipe, load_recipe
 from mulligan.core.records import Json
+from mulligan.core.stage import Stage
 from mulligan.core.stages import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
@@ -52,11 +52,11 @@ class Run:
     """
 
     def __init__(self, recipe: _Path, out: _Path | None = None, overrides: Sequence[str] = ()) -> None:
-        self.suites: dict[str, dict[str, Json]] = {}
-        """After `all`, the findings of the `logs` and `bfcl` suites, if the run has their cases."""
         self._set_up(load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None))
 
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
+        self.suites: dict[str, dict[str, Json]] = {}
+        """After `all`, the findings of the `logs` and `bfcl` suites, if the run has their cases."""
         recipe = with_borrowed(recipe, folder)
         self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
         self._arms = ["sft", "dpo", *(["clean"] if recipe.train.control else [])]
@@ -113,14 +113,15 @@ class Run:
             self._stages["build"].run(partial(build, self._recipe, self._folder))
         return self._counts("build")
 
-    def train(self) -> dict[str, Json]:
-        """Train `sft`, then `dpo` from it, and `clean` if the recipe asks. Returns each one's counts."""
-        train_arms([self._stages[arm] for arm in self._arms])
-        return {arm: self._counts(arm) for arm in self._arms}
+    def train(self, arms: Sequence[str] = ()) -> dict[str, Json]:
+        """Train `sft`, then `dpo` from it, and `clean` if the recipe asks; or only `arms`. Returns their counts."""
+        chosen = self._chosen(arms)
+        train_arms(chosen)
+        return {stage.name: self._counts(stage.name) for stage in chosen}
 
-    def plan_training(self) -> dict[str, Json]:
+    def plan_training(self, arms: Sequence[str] = ()) -> dict[str, Json]:
         """What `train` would do for each arm, with no weight loaded: rows, lengths, tokens, steps, memory and notes."""
-        return plan_arms([self._stages[arm] for arm in self._arms])
+        return plan_arms(self._chosen(arms))
 
     def view_row(self, data: str = "sft", line: int = 1) -> Json:
         """A row of `data/DATA.jsonl` as it is trained: its `trace`, and its `sides` in pieces `trained` or not."""
@@ -194,10 +195,14 @@ class Run:
         with self._folder.locked() if self._folder.cache().exists() else nullcontext():
             return wait_for(rehearse_all(plans[command]()))
 
+    def _chosen(self, arms: Sequence[str]) -> list[Stage]:
+        if unknown := [arm for arm in arms if arm not in self._arms]:
+            hint = "set train.control=true" if unknown[0] == "clean" else f"the arms are {', '.join(self._arms)}"
+            raise MulliganError(f"this run has no arm '{unknown[0]}'; {hint}")
+        return [self._stages[arm] for arm in self._arms if arm in arms or not arms]
+
     def _round(self, number: int) -> "Run":
-        later = copy(self)
-        later._set_up(round_recipe(self._recipe, self._folder, number), round_folder(self._folder, number))
-        return later
+        return run_in(round_recipe(self._recipe, self._folder, number), round_folder(self._folder, number))
 
     def _probe(self) -> None:
         with self._folder.locked():
@@ -263,3 +268,10 @@ class Run:
             counts = Runner(planned, make, shard).run_shard()
         say(f"{name}, shard {shard}: episodes {counts['episodes']:,}, unanswered {counts['unanswered']:,}")
         return counts
+
+
+def run_in(recipe: Recipe, folder: RunFolder) -> Run:
+    """For a recipe that is made from another, and so has no file."""
+    run = Run.__new__(Run)
+    run._set_up(recipe, folder)
+    return run

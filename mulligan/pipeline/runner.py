@@ -12,7 +12,7 @@ from mulligan.core.folder import Shard
 from mulligan.core.job import Job
 from mulligan.core.progress import bar, say
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage
+from mulligan.core.stage import Stage
 from mulligan.core.store import Store
 from mulligan.models.ledger import Books, Ledger, used
 from mulligan.models.pool import Models

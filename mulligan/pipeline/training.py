@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage
+from mulligan.core.stage import Stage
+from mulligan.core.stages import stages
 from mulligan.data_gen.build import OVERLONG
 from mulligan.pipeline.preflight import check_training, provide_tiny_model
 from mulligan.train.arms import plan_arm, train_arm
@@ -30,7 +31,7 @@ def plan_arms(arms: Sequence[Stage]) -> dict[str, Json]:
 
     recipe, folder = arms[0].recipe, arms[0].folder
     check_options(recipe)
-    arms[0].check_needs()
+    stages(folder, recipe)["build"].require(arms[0].name)
     left_out = folder.manifest().stages["build"].counts
     overlong = {
         "sft": left_out["left_out_of_sft"].get(OVERLONG, 0),

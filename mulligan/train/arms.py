@@ -7,7 +7,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.core.stages import Stage
+from mulligan.core.stage import Stage
 from mulligan.models.sources import check_adapter, student_format
 from mulligan.train.data import control_data, recovery_data
 from mulligan.train.plan import Plan

@@ -1,0 +1,178 @@
+"""A stage of a run: whether it is due, and the record of its having been done."""
+
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+from pydantic_core import to_jsonable_python
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_json, replacing, write_json, write_text
+from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.hashing import digest
+from mulligan.core.progress import say
+from mulligan.core.recipe import Recipe, Section, Source, load_recipe
+from mulligan.core.records import Json
+
+_LONGEST_VALUE = 200
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: RunFolder
+    recipe: Recipe
+    name: str
+    command: str
+    keys: tuple[str, ...]
+    """The recipe keys that its output depends on."""
+    inputs: dict[str, Path]
+    outputs: tuple[Path, ...]
+    needs: tuple["Stage", ...] = ()
+    source: Source | None = None
+
+    def _matters(self, path: str) -> bool:
+        return any(f"{path}.".startswith(f"{key}.") for key in self.keys)
+
+    def _settings(self) -> Json:
+        flat = _flatten(self.recipe) | (_flatten(self.source, "policy.") if self.source else {})
+        return {path: value for path, value in flat.items() if self._matters(path)}
+
+    def _hashes(self) -> dict[str, str]:
+        return {name: content_hash(path) for name, path in self.inputs.items()}
+
+    @property
+    def fingerprint(self) -> str:
+        """Work that was begun under one fingerprint can be finished under the same."""
+        return digest(self.name, self._settings(), self._hashes(), version("mulligan"))
+
+    @property
+    def _begun(self) -> Path:
+        """Holds the outputs' times from before the work, until the manifest has the work's entry."""
+        return self.folder.cache() / "begun" / f"{self.name}.json"
+
+    def _times(self) -> list[int | None]:
+        return [path.stat().st_mtime_ns if path.exists() else None for path in self.outputs]
+
+    def why_due(self) -> str | None:
+        """Why the stage has to run, or None if its output is up to date."""
+        entry = self.folder.manifest().stages.get(self.name)
+        if entry is None:
+            return "has not been run"
+        if gone := [path for path in self.outputs if not path.exists()]:
+            return f"has lost {gone[0]}"
+        if self._begun.exists() and read_json(self._begun) != self._times():
+            return "was stopped while it replaced its output"
+        if change := self.changed_since(entry.settings):
+            return change
+        hashes = self._hashes()
+        if changed := [name for name in hashes | entry.inputs if entry.inputs.get(name) != hashes.get(name)]:
+            return f"was run before a change to {changed[0]}"
+        return None
+
+    def changed_since(self, earlier: Json) -> str | None:
+        """How its settings differ from those of an earlier output, if they do."""
+        settings = self._settings()
+        for key in settings | {key: None for key in earlier if self._matters(key)}:
+            # A key that is newer than the stage's output leaves that output standing until a user sets the key.
+            then, now = earlier.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
+            if then != now:
+                return f"was run with {key}={_brief(then)}, not {_brief(now)}"
+        return None
+
+    def pending(self) -> bool:
+        """Whether this stage, or one before it, has to run."""
+        return any(need.pending() for need in self.needs) or self.why_due() is not None
+
+    def check_needs(self) -> None:
+        for need in self.needs:
+            need.require(self.name)
+
+    def require(self, user: str) -> None:
+        """Fails unless this stage and those before it are up to date."""
+        self.check_needs()
+        if reason := self.why_due():
+            sharded = (
+                " or `mulligan merge`" if self.name in ("generate", "score") and self.folder.shard_caches() else ""
+            )
+            raise MulliganError(
+                f"{user} needs {self.name}, which in {self.folder.root} {reason}; "
+                f"run `mulligan {self.command}`{sharded} first, with the same recipe and overrides"
+            )
+
+    @property
+    def unanswered(self) -> int:
+        """How many units of the stored output a server left unanswered."""
+        entry = self.folder.manifest().stages.get(self.name)
+        return int(entry.counts.get("unanswered", 0)) if entry else 0
+
+    def run(self, work: Callable[[], Json], *, main: bool = True, again: bool = False) -> bool:
+        """Do `work` if it is due or wanted `again`, and tell if it was. Only the main rank speaks and records."""
+        self.check_needs()
+        if self.why_due() is None and not again:
+            if main:
+                say(f"{self.name}: up to date")
+            return False
+        if not main:
+            work()
+            return True
+        hashes, started = self._hashes(), time.monotonic()
+        if not self._begun.exists():
+            write_json(self._begun, self._times())
+        try:
+            counts = work()
+            seconds = round(time.monotonic() - started, 1)
+            self._save_recipe()
+            self.folder.record(self.name, self._settings(), hashes, seconds, counts)
+        except BaseException:
+            if read_json(self._begun) == self._times():
+                self._begun.unlink()
+            raise
+        self._begun.unlink()
+        shown = {key.replace("_", " "): n for key, n in counts.items() if isinstance(n, int) or key == "cost"}
+        say(f"{self.name}: {', '.join(f'{name} {n:,}' for name, n in shown.items())} ({seconds:.0f} s)")
+        return True
+
+    def adopt(self, other: "Stage") -> None:
+        """Take over the output of a finished stage that has the same fingerprint, in another folder."""
+        pairs = list(zip(other.outputs, self.outputs, strict=True))
+
+        def copy() -> Json:
+            for theirs, mine in pairs:
+                with replacing(mine) as scratch:
+                    (shutil.copytree if theirs.is_dir() else shutil.copyfile)(theirs, scratch)
+            return other.folder.manifest().stages[other.name].counts
+
+        self.run(copy, again=any(content_hash(theirs) != content_hash(mine) for theirs, mine in pairs))
+
+    def _save_recipe(self) -> None:
+        """An evaluation or audit may run under other settings, which must not replace those of the data."""
+        recipe, path = self.recipe, self.folder.recipe
+        if self.command in ("eval", "audit") and path.exists():
+            recipe = load_recipe(path).but(**{self.command: getattr(recipe, self.command)})
+        write_text(path, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False))
+
+
+def _brief(value: object) -> str:
+    """A system prompt may run to pages."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
+def _flatten(values: Section | Json, prefix: str = "") -> Json:
+    if isinstance(values, Section):
+        values = values.identity if isinstance(values, Source) else dict(values)
+    flat: Json = {}
+    for key, value in values.items():
+        nested = isinstance(value, Section | dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": to_jsonable_python(value)}
+    return flat
+
+
+@cache
+def _defaults() -> Json:
+    return _flatten(Recipe(model="")) | _flatten(Source(name=""), "policy.")

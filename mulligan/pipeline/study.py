@@ -1,0 +1,183 @@
+"""A study: every arm and seed of a recipe, each made in an ordinary run folder and kept as a piece."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from filelock import FileLock
+
+from mulligan.agent.sampling import workflows_in
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_records, writing
+from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
+from mulligan.core.recipe import ARMS, Recipe, load_recipe
+from mulligan.core.records import Json, Trial
+from mulligan.core.stage import Stage
+from mulligan.core.stages import eval_stage, stages
+from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
+from mulligan.eval.study import findings
+from mulligan.logs.profile import with_borrowed
+from mulligan.pipeline.journal import with_cap_left
+from mulligan.pipeline.naming import read_policy
+from mulligan.pipeline.preflight import check_ahead
+from mulligan.pipeline.run import Run, run_in
+from mulligan.report.study import FILES, write_study
+
+_ABLATIONS = {"veto-only": {"use_rubric": False}, "rubric-only": {"use_veto": False}}
+_Path = str | PathLike[str]
+
+
+def _with_needs(stage: Stage) -> list[Stage]:
+    return [*(earlier for need in stage.needs for earlier in _with_needs(need)), stage]
+
+
+class _Cell:
+    """One arm with one seed. A seed's arms share a run folder, except the ablations, which build other rows."""
+
+    def __init__(self, root: Path, recipe: Recipe, arm: str, seed: int) -> None:
+        self.arm, self.seed, self._root, ablation = arm, seed, root, _ABLATIONS.get(arm, {})
+        self._policy = "dpo" if ablation else arm
+        self._full = _Cell(root, recipe, "dpo", seed) if ablation else None
+        self._folder = RunFolder(root / "-".join(["seed", str(seed), *[arm] * bool(ablation)]))
+        trials = (
+            recipe.eval.trials if arm in recipe.study.arms else min(recipe.eval.trials, recipe.study.baseline_trials)
+        )
+        self._recipe = recipe.but(
+            seed=seed,
+            build=recipe.build.but(**ablation),
+            train=recipe.train.but(control=True),
+            eval=recipe.eval.but(trials=trials, waste_trials=0, stop_trials=0),
+        )
+        self.entrant, recipe = read_policy(self._policy), with_borrowed(self._recipe, self._folder)
+        self._stages = stages(self._folder, recipe)
+        self._evaluation = eval_stage(
+            self._folder, recipe, self.entrant.name, self.entrant.source, self.entrant.prompted
+        )
+        self._adapter = self.entrant.source.name if self.entrant.source.name in ARMS else None
+        self._chain = [*(_with_needs(self._stages[self._adapter]) if self._adapter else ()), self._evaluation]
+        self.name = arm if ablation else self.entrant.name
+        self._file = root / "pieces" / f"{self.name}-{seed}.json"
+
+    def __str__(self) -> str:
+        return f"{self.name} of seed {self.seed}"
+
+    def stored(self) -> Piece | None:
+        """Its piece, unless that is out of date. One that was made elsewhere can be judged only by its settings."""
+        piece = read_piece(self._file) if self._file.exists() else None
+        if piece is None or any(stage.changed_since(piece.settings) for stage in self._chain):
+            return None
+        made_here = self._evaluation.outputs[0].exists()
+        return None if made_here and any(stage.pending() for stage in self._chain) else piece
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self._evaluation.unanswered)
+
+    def check(self) -> None:
+        trained = [stage.name for stage in self._chain if stage.name in ARMS]
+        check_ahead(self._recipe, self._folder, trained, [self.entrant])
+
+    def make(self) -> None:
+        if self._adapter:
+            self._build()
+            self._train()
+        self._run().evaluate([self._policy])
+        trained = {name.partition("/")[0] for name in workflows_in(self._recipe, "train")}
+        entries = {stage.name: self._folder.manifest().stages[stage.name] for stage in self._chain}
+        piece = Piece(
+            arm=self.name,
+            seed=self.seed,
+            settings={key: value for entry in entries.values() for key, value in entry.settings.items()},
+            stages={name: {"seconds": entry.seconds, **entry.counts} for name, entry in entries.items()},
+            libraries=entries[self._evaluation.name].libraries,
+            trials=dict(row_of(trial, trained) for trial in read_records(self._evaluation.outputs[0], Trial)),
+        )
+        write_piece(self._file, piece)
+
+    def _run(self) -> Run:
+        """All folders share one spending cap."""
+        others = [RunFolder(path) for path in self._root.glob("seed-*") if path != self._folder.root]
+        return run_in(with_cap_left(self._recipe, others), self._folder)
+
+    def _build(self) -> None:
+        """Built data is left alone: a server's late answer would change it, and void the arms trained on it."""
+        if self._full:
+            self._full._build()
+            self._adopt(self._full, "generate", "score")
+            self._run().build()
+        elif self._stages["build"].pending():
+            self._run().generate()
+            self._run().score()
+            self._run().build()
+
+    def _train(self) -> None:
+        if self._full and self._full._stages["sft"].fingerprint == self._stages["sft"].fingerprint:
+            self._full._run().train(["sft"])
+            self._adopt(self._full, "sft")
+        self._run().train([stage.name for stage in self._chain if stage.name in ARMS])
+
+    def _adopt(self, other: "_Cell", *names: str) -> None:
+        with self._folder.locked():
+            for name in names:
+                self._stages[name].adopt(other._stages[name])
+
+
+def _cells(recipe: Recipe, root: Path) -> list[_Cell]:
+    if recipe.train.rounds > 1 or recipe.previous:
+        raise MulliganError("a study trains each arm once from the base model; leave out train.rounds and previous")
+    if not (recipe.build.use_rubric and recipe.build.use_veto):
+        raise MulliganError("a study's dpo uses both the rubric and the veto; veto-only and rubric-only are its arms")
+    cells = [
+        _Cell(root, recipe, arm, recipe.seed + n) for arm, seeds in recipe.study.arms.items() for n in range(seeds)
+    ]
+    cells += [_Cell(root, recipe, policy, recipe.seed) for policy in recipe.study.baselines]
+    if twice := [cell for n, cell in enumerate(cells) if str(cell) in map(str, cells[:n])]:
+        raise MulliganError(f"study.baselines: {twice[0].name} is in the study already")
+    return cells
+
+
+def _summary(root: Path, recipe: Recipe, cells: Sequence[_Cell]) -> Json:
+    with writing(root), FileLock(root / ".lock"):  # the seeds may run side by side
+        stored = {cell: cell.stored() for cell in cells}
+        pieces = [piece for piece in stored.values() if piece]
+        found = findings(pieces) | {
+            "trained": list(recipe.study.arms),
+            "to_do": [str(cell) for cell, piece in stored.items() if not piece],
+        }
+        write_study(root, pieces, found)
+    return found
+
+
+def run_study(
+    recipe: _Path,
+    out: _Path | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    arms: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+) -> Json:
+    """Train and evaluate the arms and seeds of a recipe's `study`, or only those named, and return the findings.
+
+    `study.csv`, `study.md` and `study.svg` are written after each. What is finished is not done again.
+    """
+    loaded, root = load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None).root
+    cells = _cells(loaded, root)
+    for given, known in ((arms, [cell.arm for cell in cells]), (seeds, [cell.seed for cell in cells])):
+        if unknown := [one for one in given if one not in known]:
+            raise MulliganError(f"the study has no {unknown[0]!r}; it has {', '.join(map(str, dict.fromkeys(known)))}")
+    chosen = [cell for cell in cells if cell.arm in (arms or [cell.arm]) and cell.seed in (seeds or [cell.seed])]
+    if not chosen:
+        raise MulliganError(f"the study gives {', '.join(arms)} fewer seeds; raise them in study.arms")
+    if not (root / "pieces").is_dir() and (taken := [name for name in FILES if (root / name).exists()]):
+        raise MulliganError(
+            f"{root} is no study's folder, and a study would replace its {taken[0]}; choose another --out"
+        )
+    due = sorted((cell for cell in chosen if cell.incomplete or not cell.stored()), key=lambda cell: cell.seed)
+    for cell in due:
+        cell.check()
+    for number, cell in enumerate(due, 1):
+        say(f"Study: {cell} ({number} of {len(due)})")
+        cell.make()
+        _summary(root, loaded, cells)
+    return _summary(root, loaded, cells)

@@ -1,0 +1,81 @@
+"""A study's findings, from pieces whose answers are known."""
+
+import pytest
+
+from mulligan import MulliganError
+from mulligan.eval.pieces import Piece, Row
+from mulligan.eval.study import findings
+
+TRIALS = 200
+
+
+def piece(arm, seed, passes, control=lambda n: True, duplicates=lambda n: False, e5=1.0, trials=TRIALS, task="t"):
+    """Trial n is of workflow n // 10. Every tenth is a lost reply, and the last 50 are of an unseen domain."""
+    rows = {
+        f"{n}-{task}": Row(
+            workflow=f"domain/{n // 10}",
+            fault="Type_Error" if n % 10 else "Lost_Reply",
+            unseen_domain=n >= 150,
+            pass_at_1=passes(n),
+            control=control(n),
+            far=passes(n),
+            der=duplicates(n),
+            e5=e5 * passes(n),
+            call_efficiency=passes(n),
+        )
+        for n in range(trials)
+    }
+    return Piece(arm=arm, seed=seed, settings={}, stages={}, libraries={}, trials=rows)
+
+
+def tenths(k):
+    return lambda n: n % 10 < k
+
+
+def test_seeds_are_averaged_and_do_not_count_as_more_trials():
+    once = findings([piece("clean", 0, tenths(1)), piece("dpo", 0, tenths(5))])
+    thrice = findings([piece(arm, seed, tenths(k)) for arm, k in (("clean", 1), ("dpo", 5)) for seed in range(3)])
+    assert thrice["contrasts"]["clean"]["pass_at_1"] == once["contrasts"]["clean"]["pass_at_1"]
+    assert thrice["arms"]["dpo"]["all"] == once["arms"]["dpo"]["all"]
+    mixed = findings([piece("dpo", 0, tenths(2)), piece("dpo", 1, lambda n: n < 150)])["arms"]["dpo"]["all"]
+    shares = [mixed[name]["value"] for name in ("pass_at_1", "seen_domains", "unseen_domains")]
+    assert shares == pytest.approx([0.475, 0.6, 0.1])
+
+
+def test_a_contrast_uses_only_the_seeds_and_trials_that_both_arms_have():
+    dpo = [piece("dpo", 0, lambda n: n < 30), piece("dpo", 1, tenths(10))]
+    found = findings([*dpo, piece("base", 0, tenths(0), trials=60)])["contrasts"]["base"]
+    assert (found["seeds"], found["pass_at_1"]["n"], found["pass_at_1"]["value"]) == ([0], 60, 0.5)
+
+
+def test_efficiency_where_both_pass_leaves_out_the_gain_in_passing():
+    found = findings([piece("clean", 0, tenths(2), e5=0.75), piece("dpo", 0, tenths(8), e5=0.5)])["contrasts"]["clean"]
+    assert found["e5"]["value"] == pytest.approx(0.25)
+    assert (found["both_pass"]["e5"]["value"], found["both_pass"]["e5"]["n"]) == (-0.25, 40)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "aim", "state"),
+    [
+        (piece("dpo", 0, tenths(4)), "pass_at_1", "met"),
+        (piece("dpo", 0, tenths(3)), "far", "missed"),
+        (piece("dpo", 0, lambda n: n % 20 in (0, 1, 2, 3, 10, 11, 12)), "pass_at_1", "met"),  # exactly 25 points
+        (piece("dpo", 0, lambda n: n < 10, trials=20), "pass_at_1", "unsettled"),
+        (piece("dpo", 0, tenths(4)), "control", "met"),
+        (piece("dpo", 0, tenths(4), control=lambda n: n >= 10), "control", "unsettled"),
+        (piece("dpo", 0, tenths(4), control=tenths(8)), "control", "missed"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n == 0), "lost_replies", "met"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n in (0, 10)), "lost_replies", "missed"),
+        (piece("dpo", 0, tenths(0)), "lost_replies", "missed"),  # it duplicates nothing, by doing nothing
+        (piece("dpo", 0, tenths(4)), "sft", "unsettled"),
+        (piece("dpo", 0, tenths(2)), "sft", "missed"),
+        (piece("dpo", 1, tenths(4)), "sft", "not measured"),
+    ],
+)
+def test_an_aim_is_judged_by_its_rule(candidate, aim, state):
+    assert findings([piece("clean", 0, tenths(1)), piece("sft", 0, tenths(4)), candidate])["aims"][aim] == state
+
+
+def test_pieces_from_two_versions_of_a_domain_are_not_pooled():
+    with pytest.raises(MulliganError, match="different versions of domain/0"):
+        findings([piece("dpo", 0, tenths(4)), piece("dpo", 1, tenths(4), task="edited")])
