@@ -1,0 +1,153 @@
+"""The manual, held to the product. The tutorial, the domain example and the key table have tests beside their code."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from itertools import product
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import typer
+import yaml
+from support import ROOT, cli, lines, scripted_server, steady_reply
+
+import mulligan
+from mulligan.cli.main import app
+from mulligan.core.recipe import load_recipe, recipe_keys
+
+PAGES = {p.relative_to(ROOT).as_posix(): p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("docs/*.md"))}
+PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
+COMMANDS = typer.main.get_command(app).commands
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+MINE = """
+model: tiny-random
+runtime: {dtype: float32}
+world: {domains: [crm], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}
+agent: {max_rounds: 8, max_malformed: 1, max_tokens: 4}
+generate: {episodes: 4, stop_episodes: 0, clean_episodes: 1}
+logs: {planted: 2, clean: 2}
+audit: {pairs: 1, probes: 0, vetoed: 2}
+build: {max_pairs: 4}
+train: {control: true}
+eval:
+  trials: 4
+  waste_trials: 0
+  stop_trials: 0
+  reflection: {cases: 2}
+  memory: {drills: 1, distances: [1], proximities: [1]}
+  logs: {errors: 2, planted: 2, drills: 1}
+  bfcl: {tasks: 2}
+study: {arms: {clean: 2, dpo: 2}, baselines: []}
+"""
+
+
+def blocks(page, language=""):
+    return [text for named, text in FENCE.findall(PAGES[page]) if named == language]
+
+
+def anchors(text):
+    headings = re.findall(r"^#+ (.*)$", FENCE.sub("", text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", PAGES[page]):
+        name, _, anchor = target.partition("#")
+        path = (ROOT / page).parent / name if name else ROOT / page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path.read_text(encoding="utf-8")), target
+
+
+def test_the_readme_lists_every_page_and_the_reference_every_command_and_public_name():
+    assert set(re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", PAGES["README.md"], re.MULTILINE)) == PAGES.keys() - {
+        "README.md"
+    }
+    listed = re.findall(r"^mulligan ([\w|]+)", blocks("docs/recipes.md")[0], re.MULTILINE)
+    assert {name for names in listed for name in names.split("|")} == COMMANDS.keys()
+    assert [name for name in mulligan.__all__ if f"`{name}`" not in PAGES["docs/recipes.md"]] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_option_and_key_that_a_page_names_exists(page, tmp_path):
+    for names, rest in re.findall(r"(?:^|`)mulligan ([a-z|]+)([^`#\n]*)", PAGES[page], re.MULTILINE):
+        for name in names.split("|"):
+            assert set(re.findall(r"--[a-z-]+", rest)) <= {opt for param in COMMANDS[name].params for opt in param.opts}
+    keys = recipe_keys()
+    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    for key in re.findall(rf"[` ]((?:{sections})(?:\.[a-z_0-9]+)+)", PAGES[page]):
+        if not re.search(r"\.(py|jsonl?|md|csv|svg|yaml)$", key):
+            assert any(f"{known}.".startswith(f"{key}.") or key.startswith(f"{known}.") for known in keys), key
+    for text in blocks(page, "yaml"):
+        (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
+        load_recipe(tmp_path / "mine.yaml", ["model=any"])
+
+
+def commands(page):
+    """Each as a user would fill it in: without what is optional, and once for each of its alternatives."""
+    for line in (line for text in blocks(page) for line in text.splitlines() if line.startswith("mulligan ")):
+        words = shlex.split(re.sub(r" \[[^]]*\](\.\.\.)?", "", line.replace("RECIPE", "mine.yaml")), comments=True)
+        yield from product(*(word.split("|") for word in words[1:]))
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, outside_data):
+    """The files that the pages take a user to have, and a finished run of mine.yaml."""
+    desk = tmp_path_factory.mktemp("desk")
+    assert cli("init", desk / "example").exit_code == 0
+    logs = (desk / "example/logs.jsonl").read_text(encoding="utf-8").splitlines(keepends=True)
+    (desk / "logs.jsonl").write_text("".join(logs[:40]), encoding="utf-8")
+    pq.write_table(pa.Table.from_pylist(lines(desk / "example/logs.jsonl")[40:44]), desk / "more.parquet")
+    shutil.copytree(outside_data / "bfcl", desk, dirs_exist_ok=True)
+    for level, path in enumerate(sorted((outside_data / "pararecover").glob("*.jsonl"))[:2], 1):
+        (desk / f"level{level}.jsonl").write_bytes(path.read_bytes().partition(b"\n")[0])
+    (desk / "counts.csv").write_text(blocks("docs/comparing.md", "csv")[0])
+    mulligan.import_episodes([desk / "logs.jsonl"], desk / "runs/mine")
+    mulligan.import_episodes([desk / "BFCL_v4_parallel_multiple.json"], desk / "tasks")
+    for name in ("mine.yaml", "big.yaml"):
+        (desk / name).write_text(MINE.replace("{tasks: 2}", f"{{tasks: 2, folder: '{desk / 'tasks'}'}}"))
+    mulligan.Run(desk / "mine.yaml", desk / "runs/mine").all()
+    (desk / "checkpoint").symlink_to(desk / "runs/mine/adapters/sft")
+    return desk
+
+
+ELSEWHERE = ("quickstart", "runtime.ray", "runs/shop", "init shop")
+"""Run with a real model, on a Ray cluster, and with the tutorial."""
+FRESH = ("importing", "logs", "studies")
+SMALLER = {
+    "logs": [f"{key}={json.dumps(values)}" for key, values in yaml.safe_load(MINE).items() if key != "model"],
+    "replan": ["agent.max_tokens=4", "runtime.dtype=float32"],
+}
+
+
+def fill_in(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = [row | {"S1_human": "1"} for row in csv.DictReader(file)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["README", "audit", "comparing", "exports", "metrics", "scale", "suites", "training", *FRESH]
+)
+def test_a_pages_commands_run(name, desk, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    if name in FRESH:
+        shutil.rmtree("runs")
+    tiny, ran = str(desk / "runs/mine/tiny-random"), 0
+    with scripted_server(steady_reply) as (url, _):
+        filled = {"MODEL": tiny, "org/model": tiny, "http://127.0.0.1:8000/v1": url}
+        for words in commands("README.md" if name == "README" else f"docs/{name}.md"):
+            if any(sign in " ".join(words) for sign in ELSEWHERE):
+                continue
+            words = [re.sub("|".join(filled), lambda match: filled[match[0]], word) for word in words]
+            result, ran = cli(*words, *SMALLER.get(words[1], [])), ran + 1
+            assert result.exit_code == (3 if "--gate" in words else 0), (words, result.stderr)
+            if "--write-sheet" in words:
+                fill_in(Path(words[-1]))
+    assert ran
