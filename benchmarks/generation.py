@@ -17,7 +17,7 @@ import torch
 from mulligan.agent.episode import context
 from mulligan.agent.sampling import faulted_setups
 from mulligan.agent.staging import stage
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import load_weights, pack_for_cpu

@@ -17,7 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mulligan import Run
-from mulligan.core.recipe import GenerateSettings, load_recipe
+from mulligan.core.recipe import GenerateSettings
+from mulligan.core.recipe_file import load_recipe
 from mulligan.models.chat import ChatFormat
 
 _DECISIONS_AN_EPISODE = 3.25  # a little under what the default mix gives, so that the count is reached

@@ -17,7 +17,8 @@ from support import ROOT, cli, lines, scripted_server, steady_reply
 
 import mulligan
 from mulligan.cli.main import app
-from mulligan.core.recipe import load_recipe, recipe_keys
+from mulligan.core.recipe import recipe_keys
+from mulligan.core.recipe_file import load_recipe
 
 PAGES = {p.relative_to(ROOT).as_posix(): p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("docs/*.md"))}
 PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -26,7 +27,7 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MINE = """
 model: tiny-random
 runtime: {dtype: float32}
-world: {domains: [crm], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}
+world: {domains: [crm, payments, storage], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}
 agent: {max_rounds: 8, max_malformed: 1, max_tokens: 4}
 generate: {episodes: 4, stop_episodes: 0, clean_episodes: 1}
 logs: {planted: 2, clean: 2}
@@ -34,7 +35,7 @@ audit: {pairs: 1, probes: 0, vetoed: 2}
 build: {max_pairs: 4}
 train: {control: true}
 eval:
-  trials: 4
+  trials: 8
   waste_trials: 0
   stop_trials: 0
   reflection: {cases: 2}

@@ -1,8 +1,6 @@
-"""The recipe: every setting of a run, its default, and how a file and overrides become one."""
+"""The recipe: every setting of a run, with its default and its bounds."""
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -17,7 +15,7 @@ from pydantic import (
 )
 
 from mulligan.core.errors import MulliganError, nearest
-from mulligan.core.files import parse_yaml, read_text, shipped, validated
+from mulligan.core.files import parse_yaml, read_text, shipped
 from mulligan.core.records import Json, ProtocolName, Record, Wording
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
@@ -385,39 +383,3 @@ def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, 
         else:
             keys[prefix + name] = field.default
     return keys
-
-
-def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Read a YAML file, or the shipped recipe of that name, and apply `key=value` overrides."""
-    known = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
-    path = Path(name) if Path(name).is_file() else known.get(str(name))
-    if path is None:
-        raise MulliganError(f"no recipe '{name}': it is not a file, and the shipped recipes are {', '.join(known)}")
-    values = parse_yaml(read_text(path), path)
-    if not isinstance(values, dict):
-        raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
-    for override in overrides:
-        _apply(values, override)
-    recipe = validated(Recipe, values, f"recipe {name}")
-    domains = recipe.world.domains and tuple(_located(domain, path.parent) for domain in recipe.world.domains)
-    return recipe.but(world=recipe.world.but(domains=domains))
-
-
-def _located(domain: str, beside: Path) -> str:
-    """A domain's file is looked for in the working directory, and then beside the recipe."""
-    file = domain_file(domain)
-    return str(beside / file) if file and not file.exists() and (beside / file).exists() else domain
-
-
-def _apply(values: dict[str, Any], override: str) -> None:
-    key, equals, text = override.partition("=")
-    if not equals:
-        raise MulliganError(f"'{override}' is not an override; write key=value, such as train.sft.epochs=2")
-    *headings, leaf = key.split(".")
-    for heading, below in pairwise([*headings, leaf]):
-        inner = values.get(heading)
-        if isinstance(inner, str) and below in Source.model_fields:
-            inner = validated(Source, inner, key).model_dump()
-        values[heading] = dict(inner) if isinstance(inner, dict) else {}
-        values = values[heading]
-    values[leaf] = parse_yaml(text, override)

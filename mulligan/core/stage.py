@@ -16,7 +16,8 @@ from mulligan.core.files import read_json, replacing, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say
-from mulligan.core.recipe import Recipe, Section, Source, load_recipe
+from mulligan.core.recipe import Recipe, Section, Source
+from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
 
 _LONGEST_VALUE = 200

@@ -15,7 +15,8 @@ from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.joining import with_candidates
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, Recipe, load_recipe
+from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.stages import audit_stage, probe_stage, stages

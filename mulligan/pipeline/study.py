@@ -11,7 +11,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, writing
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, Recipe, load_recipe
+from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json, Trial
 from mulligan.core.stage import Stage
 from mulligan.core.stages import eval_stage, stages

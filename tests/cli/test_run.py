@@ -7,7 +7,7 @@ from support import FP32, ROOT, cli, free_port, lines, snapshot
 
 from mulligan import Run
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 
 
 def test_smoke_leaves_every_file_of_the_interface(smoke):

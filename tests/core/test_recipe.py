@@ -5,7 +5,8 @@ from support import ROOT
 
 from mulligan import MulliganError
 from mulligan.agent.policies import SCRIPTED
-from mulligan.core.recipe import Source, load_recipe, recipe_keys
+from mulligan.core.recipe import Source, recipe_keys
+from mulligan.core.recipe_file import load_recipe
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from support import PROTOCOLS, calling, case, cli, lines, scripted_server, trial
 
 from mulligan import Run
 from mulligan.agent.policies import SCRIPTED
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Turn
 from mulligan.eval.drills import Drill
 from mulligan.eval.evaluate import trial_setups

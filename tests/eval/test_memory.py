@@ -4,7 +4,7 @@ import pytest
 from support import FP32, case, cli, scripted_server
 
 from mulligan import Run
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.eval.suites.failures import failing_setups, failure_of
 from mulligan.eval.suites.memory import Cell, Drilled, Played, far_of
 

@@ -9,7 +9,7 @@ from support import FP32, cli, lines, scripted_server, verdict_for
 
 from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.logs.history import History
 from mulligan.train.arms import plan_arm

@@ -8,7 +8,7 @@ from support import FP32, cli, counts, lines, snapshot, steps
 
 from mulligan import Run
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.pipeline.rounds import round_recipe
 
 TWO = [FP32, "train.rounds=2", "train.round_trials=6"]

@@ -8,7 +8,8 @@ import pytest
 from support import FP32, ROOT, cli, counts, scripted_server, steady_reply, with_template
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from mulligan.core.recipe import load_recipe
+from mulligan import run_study
+from mulligan.core.recipe_file import load_recipe
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +41,18 @@ def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(re
         assert counts(tmp_path / "run", arm)["processes"] == (2 if "8gpu" in recipe else 1)
         assert any((tmp_path / "run/logs" / arm).iterdir())
     assert "--tool-call-parser hermes" in cli("export", *options).stdout
+
+
+@pytest.mark.parametrize("recipe", ["study", "study-8b"])
+def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path):
+    study = load_recipe(recipe).study
+    small = [f"model={with_template(tiny, 'qwen3', tmp_path / 'model')}", "runtime.backend=transformers", FP32]
+    small += ["generate.episodes=4", "generate.stop_episodes=0", "generate.clean_episodes=1", "world.composed=0"]
+    small += ["agent.max_tokens=8", "eval={trials: 2}", "build={min_score: 0.3, max_pairs: 4}"]
+    with scripted_server(steady_reply) as (url, _):
+        judge = [f"score.judge=judge@{url}"] if load_recipe(recipe).score.judge.in_process else []
+        found = run_study(recipe, tmp_path / "study", [*small, *judge], seeds=[0])
+    assert list(found["arms"]) == [*study.arms, *study.baselines]
 
 
 def test_the_gpu_check_runs_small_and_finds_the_memory_estimate_close():

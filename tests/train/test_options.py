@@ -10,7 +10,7 @@ from support import FP32, cli, counts, lines, snapshot, steps
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mulligan import MulliganError, Run
-from mulligan.core.recipe import load_recipe
+from mulligan.core.recipe_file import load_recipe
 from mulligan.train import fitting
 from mulligan.train.checkpoints import MarkWhole
 from mulligan.train.launching import Launch, launch_of
