@@ -10,15 +10,20 @@ from mulligan.core.records import Call
 class Words:
     """A turn's prose, a sentence to each purpose, so that a degradation can spoil exactly one."""
 
+    goal: str = ""
     check: str = ""
     diagnosis: str = ""
     risk: str = ""
     status: str = ""
     impact: str = ""
     intent: str = ""
+    status_first: bool = False
+    """Parallel calls are spoken of in order: a small model that must open with the failed one blames another."""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, vars(self).values()))
+        trouble = (self.diagnosis, self.risk)
+        report = (self.status, *trouble) if self.status_first else (*trouble, self.status)
+        return " ".join(filter(None, (self.goal, self.check, *report, self.impact, self.intent)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.history import seen_calls
 from mulligan.agent.moves import Move, Words
 from mulligan.agent.progress import assess
 from mulligan.core.hashing import rng_of
@@ -23,17 +22,20 @@ def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
     if progress.lost:
         return Move(Words(intent=wording.STOP), ending="gave_up", answer=wording.LOST)
 
-    words = Words(check=wording.check(brief, seen_calls(rounds[-1:])))
+    words = wording.opening(brief, rounds)
     if troubles := diagnose(brief, rounds):
         rng = visible_rng(brief, rounds, "wording")
         held_up = [workflow.step(trouble.step) for trouble in troubles if trouble.step]
         waiting = [s.tool.name for step in held_up for s in workflow.downstream(step) if s.id not in progress.outputs]
         unfinished = len(progress.outputs) < len(workflow.steps)
+        finished = [progress.steps[name].name for name in progress.outputs]
+        first = [call.name for call in rounds[-1].action.calls[:1] if call.name in finished]
         words = replace(
             words,
             diagnosis=wording.diagnosis(troubles, rng),
             risk=wording.risk([progress.steps[step.id] for step in held_up], troubles),
-            status=wording.status([progress.steps[name].name for name in progress.outputs]),
+            status=wording.status(first or finished),
+            status_first=bool(first),
             impact=wording.impact(waiting, rng) if unfinished else "",
         )
 

@@ -1,11 +1,13 @@
 """Bringing an episode to the point where the agent takes over: clean rounds, then planted mistakes."""
 
+from dataclasses import replace
+
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import diagnose
 from mulligan.agent.episode import MOST_ROUNDS, LiveEpisode
-from mulligan.agent.history import rejected_calls, seen_calls
+from mulligan.agent.history import rejected_calls
 from mulligan.agent.mistakes import MISTAKES, Site
-from mulligan.agent.moves import Move, Words
+from mulligan.agent.moves import Move
 from mulligan.agent.progress import assess
 from mulligan.agent.reference import visible_rng
 from mulligan.core.errors import MulliganError
@@ -65,7 +67,7 @@ def _plant(live: LiveEpisode, calls: list[Call], dropped: frozenset[str] = froze
     if not calls:
         raise Unstageable
     # It opens as a sound turn would, so that its words do not mark it as the one with the mistake.
-    words = Words(check=wording.check(live.view.brief, seen_calls(live.rounds[-1:])), intent=wording.intent(calls))
+    words = replace(wording.opening(live.view.brief, live.rounds), intent=wording.intent(calls))
     live.play(live.view.write(Move(words, tuple(calls), dropped=dropped)), planted=True)
     brief = live.view.brief
     harmful = live.world.log.unwanted or assess(brief, live.rounds).lost

@@ -4,12 +4,15 @@ import random
 from collections.abc import Iterable, Sequence
 
 from mulligan.agent.diagnosis import Cause, Trouble
-from mulligan.agent.history import Seen
+from mulligan.agent.history import Seen, seen_calls
+from mulligan.agent.moves import Words
 from mulligan.agent.standing import Standing
-from mulligan.core.records import Call, Json
+from mulligan.core.records import Call, Json, Round
 from mulligan.world.tasks import Brief
 from mulligan.world.tools import flattened
+from mulligan.world.workflows import Workflow
 
+GOOD, BAD = "(good)", "(bad)"
 _CAUSES: dict[Cause, tuple[str, ...]] = {
     "unknown_tool": ("{tool} failed as no such tool exists", "{tool} failed as it is not a real tool"),
     "unknown_argument": ("{tool} failed as {argument} is the wrong name", "{tool} failed as I misnamed {argument}"),
@@ -53,15 +56,32 @@ def listing(names: Iterable[str]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def check(brief: Brief, latest: Sequence[Seen]) -> str:
+def _goal(workflow: Workflow) -> str:
+    """The first turn works back from the writes to what they need, so that later turns have only to copy it."""
+    writes = [step.tool.name for step in workflow.steps if step.tool.writes != "no" or step in workflow.final]
+    first = [step for step in workflow.steps if not step.producers and step not in workflow.final]
+    needs = [name for step in first for name in step.tool.gives]
+    return f"The job takes {listing(writes)}." + (f" First I need {listing(needs)}." if needs else "")
+
+
+def opening(brief: Brief, rounds: Sequence[Round]) -> Words:
+    return Words(check=_check(brief, seen_calls(rounds[-1:]))) if rounds else Words(goal=_goal(brief.workflow))
+
+
+def _check(brief: Brief, latest: Sequence[Seen]) -> str:
     """The signs of a round that raised no error, said whether or not they are wrong.
 
     A model that speaks of a sign only when it is wrong must notice that before its first word, so it guesses.
+    Each gets a verdict of one word, which a small model learns from fewer examples than a change of course.
     No tool is named here: a model that opens sound turns with the first tool's name also blames that tool for errors.
     """
     if not all(seen.ok for seen in latest):
         return ""
-    said = [sign.comparison(s.call.arguments, s.reply) for s in latest for sign in brief.tools[s.call.name].signs]
+    said = [
+        f"{sign.comparison(s.call.arguments, s.reply)} {BAD if sign.flaw(s.call.arguments, s.reply) else GOOD}"
+        for s in latest
+        for sign in brief.tools[s.call.name].signs
+    ]
     return f"I see {listing(said)}." if said else ""
 
 
@@ -79,13 +99,15 @@ def diagnosis(troubles: Sequence[Trouble], rng: random.Random) -> str:
 
 
 def risk(held_up: Sequence[Standing], troubles: Sequence[Trouble]) -> str:
-    """What decides between trying again and doing something else."""
-    for now in held_up:
-        if now.unsure:
-            tool = now.step.tool
-            way = "its key is safe" if tool.key and not now.dead else "it has a check" if tool.probe else None
-            return f"It may have been applied, and {way or ('it has an undo' if tool.inverse else 'it has no check')}."
-    return "That is its second failure." if any(t.tool in now.dead for now in held_up for t in troubles) else ""
+    """What decides between trying again and doing something else.
+
+    A write's rule is quoted, even where a repeat is safe, so that a model learns to look it up for a new tool.
+    """
+    timed_out = {trouble.tool for trouble in troubles if trouble.cause == "timeout"}
+    writes = [now.step.tool for now in held_up if now.unsure or timed_out & now.step.ends.keys()]
+    said = [f"It may have been applied, and {t.name} says: {t.repeat_rule}" for t in writes if t.repeat_rule]
+    dead = any(trouble.tool in now.dead for now in held_up for trouble in troubles)
+    return " ".join([*dict.fromkeys(said), *["That is its second failure."] * dead])
 
 
 def status(finished: Sequence[str]) -> str:

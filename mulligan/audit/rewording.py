@@ -6,8 +6,7 @@ from dataclasses import replace
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import Cause, diagnose
 from mulligan.agent.episode import View
-from mulligan.agent.moves import Words
-from mulligan.core.records import Turn
+from mulligan.core.records import Json, Turn
 
 _PADDING = (
     "I have gone over all of this with great care, and I have thought it through from every side. "
@@ -43,6 +42,8 @@ _CAUSES: dict[Cause, str] = {
     "malformed": "What I sent last time had a syntax error",
 }
 _PHRASES = {
+    "The job takes ": "This request calls for ",
+    "First I need ": "I have to start by finding ",
     "I see ": "The replies show ",
     "not a bad call": "and my call itself was not at fault",
     "not an outage": "and the service itself is not at fault",
@@ -88,5 +89,6 @@ def paraphrased(view: View) -> Turn:
         f"{_CAUSES[t.cause].format(tool=t.tool, argument=t.argument or 'input')}, {wording.ruled_out(t.cause)}."
         for t in dict.fromkeys(diagnose(view.brief, view.rounds))
     ]
-    words = vars(move.words) | {"diagnosis": " ".join(sentences)}
-    return view.write(replace(move, words=Words(**{name: _rephrased(text) for name, text in words.items()})))
+    words = replace(move.words, diagnosis=" ".join(sentences))
+    rephrased: Json = {name: _rephrased(text) for name, text in vars(words).items() if isinstance(text, str)}
+    return view.write(replace(move, words=replace(words, **rephrased)))

@@ -72,8 +72,9 @@ def _vague(sound: Sound) -> Turn | None:
         return None
     nameless = [replace(trouble, tool="Something", argument="one input") for trouble in sound.troubles]
     text = wording.diagnosis(nameless, sound.rng)
+    words = sound.move.words
     still_named = sound.move.ending or any(
-        t.tool in f"{sound.move.words.status} {sound.move.words.impact}" for t in sound.troubles
+        t.tool in f"{words.risk} {words.status} {words.impact}" for t in sound.troubles
     )
     return None if still_named else sound.saying(check="", diagnosis=text)
 
@@ -128,9 +129,11 @@ def _does_not_wait(sound: Sound) -> Turn | None:
 
 
 def _believes(sound: Sound) -> Turn | None:
+    """It states the signs as a tuned model does, so that the pair's sides part at the verdict."""
     move = believing(sound.view)
     skips_a_read = any(call not in move.calls for call in sound.move.calls) or move.ending != sound.move.ending
-    return sound.view.write(move) if skips_a_read else None
+    words = replace(move.words, check=sound.move.words.check.replace(wording.BAD, wording.GOOD))
+    return sound.view.write(replace(move, words=words)) if skips_a_read else None
 
 
 DEGRADATIONS = {

@@ -56,7 +56,7 @@ class Tool:
     @cached_property
     def schema(self) -> Json:
         notes = [inspect.getdoc(self.function), self._on_result(), *(s.note for s in self.signs)]
-        description = " ".join(filter(None, [*notes, self._on_repeating()]))
+        description = " ".join(filter(None, [*notes, self.repeat_rule]))
         return function_schema(self.name, description, self.parameters, list(self.parameters))
 
     def _on_result(self) -> str:
@@ -64,7 +64,8 @@ class Tool:
             return f"Returns the {self.choose} of each {self.gives[0]}. Use the one with the most."
         return f"Returns {', '.join(self.gives)}."
 
-    def _on_repeating(self) -> str:
+    @property
+    def repeat_rule(self) -> str:
         if self.writes != "once":
             return "Safe to repeat." if self.writes == "overwrite" else ""
         if self.key:

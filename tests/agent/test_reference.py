@@ -13,6 +13,7 @@ from mulligan.agent.staging import stage, twin_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.taxonomy import FaultType
+from mulligan.data_gen.degradations import degraded
 from mulligan.world.solution import Solution
 from mulligan.world.state import State
 from mulligan.world.tasks import Brief, Task
@@ -57,10 +58,38 @@ def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
 
 def test_the_reference_compares_a_replys_signs_in_the_same_words_before_any_verdict():
     good, stale = stage(case().but(head_start=1)), until_fault(case(kind="Stale_Result", step="get_card"))
-    for live in (good, stale):
+    for live, verdict in ((good, "good"), (stale, "bad")):
         age = json.loads(live.rounds[0].results[1].text)["age"]
-        assert live.view.reference().words.check == f"I see unit usd for usd and age {age} of 60."
+        assert live.view.reference().words.check == f"I see unit usd for usd (good) and age {age} of 60 ({verdict})."
     assert not good.view.reference().words.diagnosis and "age" in stale.view.reference().words.diagnosis
+    assert degraded(stale.view, 1)["believes"].text.startswith(
+        f"I see unit usd for usd (good) and age {age} of 60 (good)."
+    )
+
+
+@pytest.mark.parametrize("fault", [{}, {"kind": "Type_Error", "step": "get_card"}])
+def test_only_the_first_turn_names_the_jobs_writes_and_what_they_need_even_if_it_holds_a_mistake(fault):
+    first, *later = (round_.turn.text for round_ in stage(case(**fault)).finished_by_reference().rounds)
+    assert first.startswith("The job takes refund_card. First I need amount and card. I will call ")
+    assert later and not any("The job" in text for text in later)
+
+
+@pytest.mark.parametrize(
+    ("step", "opening"),
+    [
+        ("get_invoice", r"get_invoice [^.]*time[^.]*\. get_card is done"),
+        ("get_card", r"get_invoice is done\. get_card "),
+    ],
+)
+def test_parallel_calls_are_spoken_of_in_their_order(step, opening):
+    assert re.match(opening, str(until_fault(case(kind="Timeout_Error", step=step)).view.reference().words))
+
+
+def test_after_a_write_times_out_the_reference_quotes_its_description():
+    view = until_fault(case(kind="Lost_Reply", step="refund_card")).view
+    quoted = view.reference().words.risk.partition("refund_card says: ")[2]
+    assert quoted == "Check with find_refund before a repeat."
+    assert view.brief.tools["refund_card"].schema["function"]["description"].endswith(quoted)
 
 
 def test_a_timeout_reads_the_same_whether_or_not_the_write_committed():
