@@ -3,9 +3,9 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 world: {levels: [1], max_steps: 3, composed: 0, distractors: 1}
 agent: {max_rounds: 9, max_malformed: 2, max_tokens: 128}
 runtime: {concurrency: 8, timeout: 3600}
-generate: {episodes: 6, stop_episodes: 0, clean_episodes: 1, degradations: 2}
+generate: {episodes: 8, stop_episodes: 0, clean_episodes: 1, degradations: 2}
 score:
-  judge: HuggingFaceTB/SmolLM2-1.7B-Instruct@http://127.0.0.1:8123/v1
+  judge: HuggingFaceTB/SmolLM2-360M-Instruct@http://127.0.0.1:8123/v1
   max_reason: 120
   max_tokens: 400
 build: {min_score: 0.5}
