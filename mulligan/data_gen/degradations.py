@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mulligan.agent import wording
 from mulligan.agent.diagnosis import Trouble, diagnose
@@ -26,7 +27,7 @@ class Sound:
         self.view, self.rng, self.move = view, rng, view.reference()
         self.progress, self.troubles = assess(view.brief, view.rounds), diagnose(view.brief, view.rounds)
 
-    def saying(self, **words: str) -> Turn | None:
+    def saying(self, **words: Any) -> Turn | None:
         changed = replace(self.move.words, **words)
         return self.view.write(replace(self.move, words=changed)) if changed != self.move.words else None
 
