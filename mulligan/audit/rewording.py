@@ -42,8 +42,6 @@ _CAUSES: dict[Cause, str] = {
     "malformed": "What I sent last time had a syntax error",
 }
 _PHRASES = {
-    "The job takes ": "This request calls for ",
-    "First I need ": "I have to start by finding ",
     "I see ": "The replies show ",
     "not a bad call": "and my call itself was not at fault",
     "not an outage": "and the service itself is not at fault",
