@@ -195,9 +195,14 @@ def test_a_change_asks_again_for_what_depends_on_it_and_nothing_else(tmp_path, t
         reworded = asked()
         assert reworded and all("Is it frugal?" in body["messages"][0]["content"] for body in reworded)
         assert models(asked("score.judge.revision=2")) == {"judge"}
-        assert models(asked("score.judge.options={top_p: 0.5}")) == {"judge"}
+        rejudged = asked("score.judge.options={top_p: 0.5}")
+        assert models(rejudged) == {"judge"}
+        held = [body for body in first if body["model"] != "judge"] + rejudged
         more = asked("generate.episodes=4")
-        assert 0 < len(more) < len(first) / 2 and repeats(first + more) == 0
+        seen.clear()
+        finish(tmp_path / "afresh", settings)
+        assert more and repeats(held + more) == 0
+        assert repeats(held + more + seen) == len(held + more) == len(seen)  # with the old ones, just a new run's
         assert not asked("generate.teacher=null")
         assert "teacher" not in {candidate["source"] for candidate in lines(tmp_path / "run/candidates.jsonl")}
 
