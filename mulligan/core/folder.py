@@ -135,7 +135,7 @@ class RunFolder:
         values = read_json(self._manifest)
         if isinstance(values, dict) and values.get("format_version") != FORMAT_VERSION:
             raise MulliganError(
-                f"{self.root} has format version {values.get('format_version')}, and this Mulligan reads "
+                f"{self.root} has format version {values.get('format_version')!r}, and this Mulligan reads "
                 f"version {FORMAT_VERSION}; upgrade Mulligan or choose another --out"
             )
         return validated(Manifest, values, self._manifest)

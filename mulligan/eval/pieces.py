@@ -54,7 +54,7 @@ def read_piece(path: Path) -> Piece:
     values = read_json(path)
     if isinstance(values, dict) and values.get("format_version") != _FORMAT_VERSION:
         raise MulliganError(
-            f"{path} has format version {values.get('format_version')}, and this Mulligan reads version "
+            f"{path} has format version {values.get('format_version')!r}, and this Mulligan reads version "
             f"{_FORMAT_VERSION}; upgrade Mulligan or choose another --out"
         )
     return validated(Piece, values, path)

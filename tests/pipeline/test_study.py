@@ -127,6 +127,8 @@ def test_a_users_mistake_gives_one_line_and_harms_nothing(study, arguments, caus
 def test_a_newer_piece_and_a_folder_of_the_users_own_are_refused(study, tmp_path):
     (study / "pieces/sft-0.json").write_text('{"format_version": 2}')
     assert "sft-0.json has format version 2" in cli("study", "smoke", "--out", study, *SMALL).stderr
+    (study / "pieces/sft-0.json").write_text('{"format_version": "1"}')
+    assert "sft-0.json has format version '1'" in cli("study", "smoke", "--out", study, *SMALL).stderr
     (tmp_path / "study.md").write_text("My notes")
     assert "would replace its study.md" in cli("study", "smoke", "--out", tmp_path, *SMALL).stderr
 
