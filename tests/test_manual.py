@@ -88,6 +88,16 @@ def test_every_command_option_and_key_that_a_page_names_exists(page, tmp_path):
         load_recipe(tmp_path / "mine.yaml", ["model=any"])
 
 
+def test_the_studys_page_shows_what_its_pieces_hold_and_they_are_of_todays_recipe(tmp_path):
+    pieces = shutil.copytree(ROOT / "docs/study/pieces", tmp_path / "pieces")
+    found = mulligan.run_study("study", tmp_path, arms=["reference"])  # the one arm that could cost nothing
+    assert sum(len(arm["seeds"]) for arm in found["arms"].values()) == len(list(pieces.iterdir()))
+    for name in ("study.csv", "study.svg"):
+        assert (tmp_path / name).read_text(encoding="utf-8") == (ROOT / "docs" / name).read_text(encoding="utf-8")
+    written = (tmp_path / "study.md").read_text(encoding="utf-8").partition("## Aims")[0]
+    assert [part for part in written.split("\n\n")[1:] if part not in PAGES["docs/study.md"]] == []
+
+
 def commands(page):
     """Each as a user would fill it in: without what is optional, and once for each of its alternatives."""
     for line in (line for text in blocks(page) for line in text.splitlines() if line.startswith("mulligan ")):
