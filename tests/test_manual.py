@@ -90,7 +90,7 @@ def test_every_command_option_and_key_that_a_page_names_exists(page, tmp_path):
 
 def test_the_studys_page_shows_what_its_pieces_hold_and_they_are_of_todays_recipe(tmp_path):
     pieces = shutil.copytree(ROOT / "docs/study/pieces", tmp_path / "pieces")
-    found = mulligan.run_study("study", tmp_path, arms=["reference"])  # the one arm that could cost nothing
+    found = mulligan.run_study("study", tmp_path, arms=["reference"])  # so that nothing is ever trained
     assert sum(len(arm["seeds"]) for arm in found["arms"].values()) == len(list(pieces.iterdir()))
     for name in ("study.csv", "study.svg"):
         assert (tmp_path / name).read_text(encoding="utf-8") == (ROOT / "docs" / name).read_text(encoding="utf-8")
