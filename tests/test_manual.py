@@ -35,7 +35,7 @@ audit: {pairs: 1, probes: 0, vetoed: 2}
 build: {max_pairs: 4}
 train: {control: true}
 eval:
-  trials: 8
+  trials: 10  # planted mistakes in four workflows, as a forecast needs
   waste_trials: 0
   stop_trials: 0
   reflection: {cases: 2}
