@@ -1,6 +1,6 @@
 # A real model, made better on a CPU. No GPU and no key: candidates come from the reference and are rule-scored.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
-# A corner of the world, since half an hour trains on only a few hundred episodes.
+# A corner of the world, since 20 minutes train on only a few hundred episodes.
 world:
   domains: [crm, payments, storage, ticketing]
   levels: [1]           # one fault an episode
@@ -19,6 +19,6 @@ generate: {episodes: 238, stop_episodes: 4, clean_episodes: 96}
 build: {max_pairs: 24, max_length: 1024}
 train:
   control: false  # true also trains and evaluates `clean`, which nearly doubles the time
-  sft: {learning_rate: 0.001, batch_size: 1, gradient_accumulation: 2}
+  sft: {learning_rate: 0.002, batch_size: 1, gradient_accumulation: 1}
   dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
 eval: {split: test, trials: 48, waste_trials: 2, stop_trials: 0}
