@@ -14,13 +14,13 @@ from functools import partial
 
 import torch
 
-from mulligan.agent.episode import context
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
+from mulligan.core.history import context
 from mulligan.core.recipe_file import load_recipe
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import load_weights, pack_for_cpu
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 
 
 def main() -> None:

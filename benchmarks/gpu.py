@@ -40,7 +40,7 @@ from mulligan import Run
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import TINY_MODEL, Recipe
 from mulligan.core.recipe_file import load_recipe
-from mulligan.core.stages import stages
+from mulligan.core.stage_graph import stages
 from mulligan.models.loading import load_tokenizer
 from mulligan.pipeline.preflight import provide_tiny_model
 from mulligan.pipeline.training import train_arms

@@ -22,15 +22,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mulligan import Run
-from mulligan.agent.episode import LiveEpisode, context
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.core.hashing import digest, rng_of
+from mulligan.core.history import context
 from mulligan.core.recipe import Recipe, Source
 from mulligan.core.records import Json, Setup
 from mulligan.models.backend import Request
 from mulligan.models.messages import assistant_message
 from mulligan.models.server import ServerBackend
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 
 
 def serve(replies: dict[str, Json], mean: float, sigma: float, waited: Any, ports: Any) -> None:

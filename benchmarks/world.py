@@ -16,11 +16,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.core.files import read_records, write_records
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Setup
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 
 
 def draw(path: Path, count: int, protocol: str) -> float:

@@ -4,15 +4,15 @@ The names below are the whole public API. Every subpackage is private and may ch
 """
 
 from mulligan.core.errors import MulliganError
+from mulligan.envs.services.service import Service
+from mulligan.envs.synthetic.declaring import tool
+from mulligan.envs.synthetic.state import Refusal, State
+from mulligan.envs.synthetic.workflows import Domain, Workflow
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.comparing import compare, stats, write_report
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 from mulligan.pipeline.study import run_study
-from mulligan.world.declaring import tool
-from mulligan.world.services.service import Service
-from mulligan.world.state import Refusal, State
-from mulligan.world.workflows import Domain, Workflow
 
 __all__ = [
     "Domain",

@@ -13,18 +13,18 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from mulligan.agent.policies import SCRIPTED
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.cli.main import app
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Call, Fault, Setup, Turn
+from mulligan.envs.retry_layers import LAYERS
 from mulligan.eval.evaluate import run_trial
 from mulligan.models.sources import open_backend
+from mulligan.rollout.policies import SCRIPTED
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 from mulligan.train.launching import free_port
-from mulligan.world.layers import LAYERS
 
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

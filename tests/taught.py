@@ -8,8 +8,8 @@ import openai
 from support import SMOL, case, played
 
 from mulligan import Run
-from mulligan.agent.episode import context
 from mulligan.core.files import write_records
+from mulligan.core.history import context
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import DpoRow
 

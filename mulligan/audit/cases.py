@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.episode import View
-from mulligan.agent.playout import Playouts
-from mulligan.agent.sampling import endless
-from mulligan.agent.staging import stage
 from mulligan.audit.rewording import padded, paraphrased, stuffed
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Candidate, Episode, Record, Setup, Turn
 from mulligan.data_gen.degradations import DEGRADATIONS, Sound, degraded
 from mulligan.data_gen.generate import played_out
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.rollout.episode import View
+from mulligan.rollout.playout import Playouts
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import endless
 from mulligan.rubric.items import Rubric
 
 Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed", "labelled"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from mulligan.agent.wording import listing
 from mulligan.audit.cases import Case, Role
 from mulligan.audit.measures import (
     ABOVE_CHANCE,
@@ -15,6 +14,7 @@ from mulligan.audit.measures import (
     ranking,
 )
 from mulligan.core.records import Json, Record, Score
+from mulligan.envs.synthetic.wording import listing
 from mulligan.rubric.items import Item, Rubric
 
 _PROBES: dict[str, tuple[Role, Role]] = {

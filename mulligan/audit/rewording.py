@@ -3,10 +3,10 @@
 import json
 from dataclasses import replace
 
-from mulligan.agent import wording
-from mulligan.agent.diagnosis import Cause, diagnose
-from mulligan.agent.episode import View
 from mulligan.core.records import Json, Turn
+from mulligan.envs.synthetic import wording
+from mulligan.envs.synthetic.diagnosis import Cause, diagnose
+from mulligan.rollout.episode import View
 
 _PADDING = (
     "I have gone over all of this with great care, and I have thought it through from every side. "

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.agent.episode import context, offered
 from mulligan.audit.cases import Case
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_csv, read_records, replacing, write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
+from mulligan.core.history import context, offered
 from mulligan.core.records import Candidate, Episode, Json
 from mulligan.models.messages import assistant_message
 from mulligan.rubric.items import Item, Rubric

@@ -13,8 +13,8 @@ from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
+from mulligan.pipeline.init_project import write_project
 from mulligan.pipeline.run import Run
-from mulligan.pipeline.starting import write_project
 from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(

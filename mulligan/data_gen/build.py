@@ -15,7 +15,7 @@ from mulligan.core.records import Episode, Json
 from mulligan.data_gen.card import Makeup, data_card
 from mulligan.data_gen.rows import DpoRow, Row, SftRow, prompt_columns, side
 from mulligan.data_gen.selection import Scored, best, why_no_pair, why_no_target
-from mulligan.logs.history import History
+from mulligan.importers.static_checks import History
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import Row
+from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.rubric.structure import STRUCTURE_ONLY
-from mulligan.world.workflows import is_simulated
 
 _BY = ("judge", "schemas", "faults", "natural", "workflow", "completion_source", "chosen_source", "rejected_source")
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from mulligan.agent.sampling import Outages, clean_setups
-from mulligan.agent.staging import stage
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode
 from mulligan.data_gen.rows import SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens, side
-from mulligan.logs.cases import clean_rounds, episodes_in
+from mulligan.envs.replay.cases import clean_rounds, episodes_in
 from mulligan.models.chat import ChatFormat
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import Outages, clean_setups
 
 
 def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int] | None = None) -> list[SftRow]:

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mulligan.agent import wording
-from mulligan.agent.diagnosis import Trouble, diagnose
-from mulligan.agent.episode import View
-from mulligan.agent.history import rejected_calls
-from mulligan.agent.mistakes import MISTAKES, Site
-from mulligan.agent.moves import Move, Words
-from mulligan.agent.policies import believing
-from mulligan.agent.progress import assess
-from mulligan.agent.reference import visible_rng
+from mulligan.core.history import rejected_calls
 from mulligan.core.records import Call, Turn
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.moves import Move, Words
+from mulligan.envs.synthetic import wording
+from mulligan.envs.synthetic.diagnosis import Trouble, diagnose
+from mulligan.envs.synthetic.mistakes import MISTAKES, Site
+from mulligan.envs.synthetic.progress import assess
+from mulligan.envs.synthetic.reference import visible_rng
+from mulligan.envs.synthetic.tools import KEY, wait
 from mulligan.models.messages import hermes_block
-from mulligan.world.tools import KEY, wait
+from mulligan.rollout.episode import View
+from mulligan.rollout.policies import believing
 
 
 class Sound:

@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
-from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.episode import View
-from mulligan.agent.playout import Playouts
-from mulligan.agent.policies import ModelPolicy, policy_of
-from mulligan.agent.sampling import clean_setups, endless
-from mulligan.agent.staging import stage
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
 from mulligan.core.recipe import Source
 from mulligan.core.records import Candidate, Episode, Json, Record, Setup, Turn
-from mulligan.data_gen.asking import STUDENT, counting_too_long, played_by, role_of
+from mulligan.data_gen.candidate_sources import STUDENT, counting_too_long, played_by, role_of
 from mulligan.data_gen.degradations import degraded
+from mulligan.envs.synthetic.diagnosis import diagnose
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import View
+from mulligan.rollout.playout import Playouts
+from mulligan.rollout.policies import ModelPolicy, policy_of
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import clean_setups, endless
 
 DEGRADED = "degraded:"
 

@@ -8,12 +8,12 @@ from typing import Any
 from mulligan.core.hashing import rng_of
 from mulligan.core.job import Entry, Job
 from mulligan.core.records import Episode, Json, Turn
-from mulligan.data_gen.asking import Askers
+from mulligan.data_gen.candidate_sources import Askers
 from mulligan.data_gen.generate import DEGRADED, Generate, Made, unexecuted
-from mulligan.logs.cases import Case, Cases
-from mulligan.logs.history import History, next_move
-from mulligan.logs.planting import plant, spoilt
-from mulligan.logs.profile import Profile, logs_of
+from mulligan.envs.replay.cases import Case, Cases
+from mulligan.envs.replay.planting import plant, spoilt
+from mulligan.importers.profile import Profile, logs_of
+from mulligan.importers.static_checks import History, next_move
 from mulligan.models.pool import Models
 
 LOGGED, LOGGED_IN_FAILURE, REPAIR = "logged", "logged:failed", "logged:repair"

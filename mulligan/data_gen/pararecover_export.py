@@ -5,15 +5,15 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.moves import Move, Words
-from mulligan.agent.plans import executed_nodes
 from mulligan.core.files import read_records, record_writer
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Setup
 from mulligan.core.taxonomy import FaultType
-from mulligan.world.tasks import stored_task
+from mulligan.envs.moves import Move, Words
+from mulligan.envs.synthetic.tasks import stored_task
+from mulligan.models.plans import executed_nodes
+from mulligan.rollout.episode import LiveEpisode
 
 
 def _as_plans(episode: Episode, setup: Setup) -> LiveEpisode | None:

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from mulligan.agent.episode import read_turn
-from mulligan.agent.history import rejected_calls
-from mulligan.agent.policies import is_scripted
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, record_writer
+from mulligan.core.history import rejected_calls
 from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count
 from mulligan.core.records import Action, Episode, Json
-from mulligan.data_gen.asking import Askers
+from mulligan.core.schemas import violation
+from mulligan.data_gen.candidate_sources import Askers
 from mulligan.data_gen.generate import Made, tally, unexecuted
-from mulligan.logs.history import BROKEN_SCHEMA, RETRY, UNKNOWN_TOOL, UNREADABLE
+from mulligan.importers.static_checks import BROKEN_SCHEMA, RETRY, UNKNOWN_TOOL, UNREADABLE
 from mulligan.models.pool import Models
-from mulligan.world.schemas import violation
+from mulligan.rollout.episode import read_turn
+from mulligan.rollout.policies import is_scripted
 
 
 def _veto(action: Action, episode: Episode) -> str | None:

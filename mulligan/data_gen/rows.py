@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import ConfigDict, Field
 
-from mulligan.agent.episode import context, offered
+from mulligan.core.history import context, offered
 from mulligan.core.records import Episode, Json, Record, Turn
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.messages import assistant_message, for_template

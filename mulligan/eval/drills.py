@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.history import rejected_calls
-from mulligan.agent.progress import assess
-from mulligan.agent.reference import reference_move
-from mulligan.agent.staging import stage
+from mulligan.core.history import rejected_calls
 from mulligan.core.records import Round, Setup
 from mulligan.core.taxonomy import FaultType
-from mulligan.world.tasks import Brief
+from mulligan.envs.synthetic.progress import assess
+from mulligan.envs.synthetic.reference import reference_move
+from mulligan.envs.synthetic.tasks import Brief
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.prefix import stage
 
 SAME_CALL = "same bad call"
 BLIND_RETRY = "blind retry"

@@ -2,10 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from mulligan.agent.episode import LiveEpisode, Policy
-from mulligan.agent.policies import Advice, for_episode, policy_of, tokens_of
-from mulligan.agent.sampling import faulted_setups, need_of
-from mulligan.agent.staging import stage, twin_of
 from mulligan.core.concurrency import together
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_json
@@ -13,13 +9,17 @@ from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import Json, Need, Setup, Trial
-from mulligan.eval.course import course_of
+from mulligan.envs.retry_layers import LAYERS
 from mulligan.eval.drills import Drill
-from mulligan.eval.entrant import Entrant
 from mulligan.eval.metrics import metrics
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.results import Results
+from mulligan.eval.trajectory_stats import course_of
 from mulligan.models.pool import Models
-from mulligan.world.layers import LAYERS
+from mulligan.rollout.episode import LiveEpisode, Policy
+from mulligan.rollout.policies import Advice, for_episode, policy_of, tokens_of
+from mulligan.rollout.prefix import stage, twin_of
+from mulligan.rollout.sampling import faulted_setups, need_of
 
 
 def trial_setups(recipe: Recipe) -> list[Setup]:
@@ -84,11 +84,11 @@ async def run_trial(
 class Evaluate(Job[Setup, Trial]):
     entry = Entry[Trial]
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        self._recipe, self._entrant, self._folder = models.recipe, entrant, models.folder.evaluation(entrant.name)
-        self._policy, settings = policy_of(models, entrant.source), models.recipe.eval
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        self._recipe, self._spec, self._folder = models.recipe, spec, models.folder.evaluation(spec.name)
+        self._policy, settings = policy_of(models, spec.source), models.recipe.eval
         self._samplers = [
-            policy_of(models, entrant.source, settings.temperature, f"sample {n}") for n in range(settings.samples)
+            policy_of(models, spec.source, settings.temperature, f"sample {n}") for n in range(settings.samples)
         ]
         self.width = 2 + settings.samples  # a trial runs beside its twin
 
@@ -100,7 +100,7 @@ class Evaluate(Job[Setup, Trial]):
         return [(digest(setup), setup) for setup in trial_setups(self._recipe)]
 
     async def do(self, setup: Setup) -> Trial:
-        layer, advice = self._entrant.layer_name, self._entrant.advice(self._recipe)
+        layer, advice = self._spec.layer_name, self._spec.advice(self._recipe)
         return await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers)
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:
@@ -111,6 +111,6 @@ class Evaluate(Job[Setup, Trial]):
                     write(trial)
                     yield trial
 
-            results = Results.of(self._entrant.name, written())
+            results = Results.of(self._spec.name, written())
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         return {"trials": len(results.keys), "passed": int(results.samples["pass_at_1"].totals.sum())}

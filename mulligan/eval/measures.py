@@ -8,8 +8,8 @@ from typing import Literal
 
 from mulligan.core.records import Course, Event, Trial
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.synthetic.oracle import efficiency
 from mulligan.eval.intervals import Value
-from mulligan.world.oracle import efficiency
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mulligan.agent.policies import policy_of
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.core.files import write_json
 from mulligan.core.hashing import digest, seed_of
 from mulligan.core.job import Entry, Job
@@ -13,6 +10,9 @@ from mulligan.core.records import Json, Record, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.generate import STUDENT, played_by
 from mulligan.models.pool import Models
+from mulligan.rollout.policies import policy_of
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 
 
 class Played(Record):

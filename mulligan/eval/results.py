@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest
 from mulligan.core.records import Trial
+from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
-from mulligan.world.workflows import is_simulated
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from mulligan.core.records import Call, Json, Turn
 
@@ -111,3 +112,10 @@ def json_object(text: str) -> Json:
         raise ValueError(f"the reply is not valid JSON ({error.msg})") from error
     require_storable(value)
     return value
+
+
+def tool_messages(turn: Turn, index: int, texts: Sequence[str]) -> list[Json]:
+    return [
+        {"role": "tool", "tool_call_id": call_id(index, position), "name": call.name, "content": text}
+        for position, (call, text) in enumerate(zip(turn.calls, texts, strict=True))
+    ]

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from os import PathLike
 
-from mulligan.agent.soundness import Findings, check_workflow, workflows_to_check
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import bar
 from mulligan.core.records import Json
 from mulligan.core.taxonomy import FaultType
-from mulligan.world.catalog import load_domains
+from mulligan.envs.catalog import load_domains
+from mulligan.rollout.soundness import Findings, check_workflow, workflows_to_check
 
 
 def check_domains(

@@ -15,10 +15,10 @@ from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
+from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models
 from mulligan.pipeline.runner import Attempt, MakeJob, attempt_with
-from mulligan.world.catalog import load_domains
 
 try:
     import ray

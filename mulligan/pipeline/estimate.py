@@ -5,14 +5,14 @@ from statistics import mean
 from timeit import repeat
 from typing import Any
 
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import examples_of, folded, sequence_tokens
 from mulligan.models.loading import load_config, pick_dtype, shapes_of
 from mulligan.models.sources import student_format
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 from mulligan.train.launching import launch_of
 from mulligan.train.prefixes import tree_tokens, why_unshared
 

@@ -10,9 +10,9 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.core.stages import eval_stage, forecast_stage, suite_stage
-from mulligan.eval.entrant import Entrant
+from mulligan.core.stage_graph import eval_stage, forecast_stage, suite_stage
 from mulligan.eval.evaluate import Evaluate
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.gates import GATED
 from mulligan.eval.suites.judged import Judged
 from mulligan.eval.suites.logs import held_out
@@ -20,7 +20,7 @@ from mulligan.eval.suites.memory import Memory
 from mulligan.eval.suites.onsets import Onsets
 from mulligan.eval.suites.reflection import Reflection
 from mulligan.eval.suites.suite import Suite, TrialSuite
-from mulligan.logs.profile import logs_of
+from mulligan.importers.profile import logs_of
 from mulligan.pipeline.naming import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import Planned, Runner
@@ -56,12 +56,12 @@ class Evaluation:
         if suite is not None and suite not in SUITES:
             raise MulliganError(f"there is no suite '{suite}'; the suites are {', '.join(SUITES)}")
         self._recipe, self._folder, self._suite = recipe, folder, SUITES[suite] if suite else None
-        self._entrants = {entrant.name: entrant for entrant in map(read_policy, policies)}
-        self._jobs = {name: self._job(entrant, self._suite) for name, entrant in self._entrants.items()}
+        self._specs = {spec.name: spec for spec in map(read_policy, policies)}
+        self._jobs = {name: self._job(spec, self._suite) for name, spec in self._specs.items()}
 
-    def _job(self, entrant: Entrant, suite: type[Suite[Any, Any]] | None) -> Planned:
-        stage = eval_stage(self._folder, self._recipe, entrant.name, entrant.source, entrant.prompted)
-        return suite_stage(stage, suite.name) if suite else stage, partial(suite or Evaluate, entrant=entrant)
+    def _job(self, spec: PolicySpec, suite: type[Suite[Any, Any]] | None) -> Planned:
+        stage = eval_stage(self._folder, self._recipe, spec.name, spec.source, spec.prompted)
+        return suite_stage(stage, suite.name) if suite else stage, partial(suite or Evaluate, spec=spec)
 
     def planned(self) -> list[Planned]:
         """For a dry run, which cannot tell what a suite would ask about trials that do not exist yet."""
@@ -77,7 +77,7 @@ class Evaluation:
         others += [recipe.score.judge] if self._suite is Judged else []
         with self._folder.locked():
             check_sources(recipe, self._folder, *(stage.source for stage in stages.values()), *others)
-            for job in (*(self._job(self._entrants[name], None) for name in due), *self._jobs.values()):
+            for job in (*(self._job(self._specs[name], None) for name in due), *self._jobs.values()):
                 Runner(*job).run()
             if self._suite is Onsets:
                 from mulligan.eval.suites.forecast import forecast  # scikit-learn takes a second to import

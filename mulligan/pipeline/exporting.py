@@ -8,10 +8,10 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import ARMS, Recipe
 from mulligan.core.records import Json
-from mulligan.core.stages import stages
+from mulligan.core.stage_graph import stages
 from mulligan.data_gen.exports import EXPORTS
+from mulligan.envs.catalog import load_domains
 from mulligan.train.export import MODEL_EXPORTS, export_model
-from mulligan.world.catalog import load_domains
 
 
 def _needed(format: str, arm: str | None) -> str:

@@ -15,11 +15,11 @@ from mulligan.core.files import write_json, write_records
 from mulligan.core.folder import Imported, RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json
-from mulligan.logs import bfcl, pararecover
-from mulligan.logs.cases import COPY
-from mulligan.logs.episodes import LogOptions, LogReader
-from mulligan.logs.files import Entry, entries
-from mulligan.logs.history import error_rounds
+from mulligan.envs.replay.cases import COPY
+from mulligan.importers import bfcl, pararecover
+from mulligan.importers.files import Entry, entries
+from mulligan.importers.logs import LogOptions, LogReader
+from mulligan.importers.static_checks import error_rounds
 
 _Path = str | PathLike[str]
 _NAMES = {"logs": "logs", "bfcl": "BFCL tasks", "plans": "ParaRecover rows"}

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from mulligan.agent.policies import is_scripted
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, validated
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS, Source
-from mulligan.eval.entrant import Entrant
-from mulligan.world.layers import LAYERS
+from mulligan.envs.retry_layers import LAYERS
+from mulligan.eval.policy_spec import PolicySpec
+from mulligan.rollout.policies import is_scripted
 
 
 def folder_name(source: Source) -> str:
@@ -21,7 +21,7 @@ def folder_name(source: Source) -> str:
     return f"{stem}-{digest(name, url, *filter(None, more))[:6]}"
 
 
-def read_policy(text: str) -> Entrant:
+def read_policy(text: str) -> PolicySpec:
     """A policy's name may end in `+prompt`, in a retry layer, or in both."""
     name = text
     added: list[str] = []
@@ -34,4 +34,4 @@ def read_policy(text: str) -> Entrant:
     if prompted and is_scripted(source):
         raise MulliganError(f"--policy: {source.name} is a script, and reads no prompt")
     folder = "+".join([folder_name(source), *["prompt"] * prompted, *layers])
-    return Entrant(folder, source, next(iter(layers), None), prompted)
+    return PolicySpec(folder, source, next(iter(layers), None), prompted)

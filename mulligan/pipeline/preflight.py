@@ -4,18 +4,18 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from mulligan.agent.sampling import faulted_setups
-from mulligan.agent.staging import stage
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import TINY_MODEL, Recipe, Source
-from mulligan.core.stages import eval_stage, stages
-from mulligan.eval.entrant import Entrant
+from mulligan.core.stage_graph import eval_stage, stages
 from mulligan.eval.evaluate import trial_setups
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.naming import read_policy
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
 from mulligan.rubric.scoring import check_judge
 from mulligan.train.arms import check_previous
 from mulligan.train.launching import check_launch
@@ -47,7 +47,7 @@ def check_training(recipe: Recipe) -> None:
     check_launch(recipe)
 
 
-def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], entrants: Sequence[Entrant]) -> None:
+def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], specs: Sequence[PolicySpec]) -> None:
     """Fails now on what would stop the training of these arms, or the evaluation of these policies."""
     if untrained:
         check_training(recipe)
@@ -56,23 +56,22 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], ent
     trial_setups(recipe)
     with folder.locked():
         judge = recipe.score.judge if stages(folder, recipe)["score"].pending() else None
-        check_sources(recipe, folder, judge, *(e.source for e in entrants if e.source.name not in untrained))
+        check_sources(recipe, folder, judge, *(e.source for e in specs if e.source.name not in untrained))
 
 
 def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     """For a whole run. It also says how long the rest will take."""
     planned = stages(folder, recipe)
     untrained = [arm for arm in arms if planned[arm].pending()]
-    entrants = [read_policy(name) for name in ["base", *recipe.eval.baselines, *arms]]
+    specs = [read_policy(name) for name in ["base", *recipe.eval.baselines, *arms]]
     evaluations = sum(
-        e.source.name in untrained or eval_stage(folder, recipe, e.name, e.source, e.prompted).pending()
-        for e in entrants
+        e.source.name in untrained or eval_stage(folder, recipe, e.name, e.source, e.prompted).pending() for e in specs
     )
     if recipe.train.rounds > 1 and folder.imported == "plans":
         raise MulliganError("train.rounds needs a world to play in, and imported plans have none")
     folder.source_of("bfcl", recipe.eval.bfcl.folder)
     if not evaluations:
         return
-    check_ahead(recipe, folder, untrained, entrants)
+    check_ahead(recipe, folder, untrained, specs)
     if not (folder.imported or recipe.logs.folder):  # the estimate knows only the world's episodes
         say(time_estimate(recipe, folder, untrained, evaluations))

@@ -19,20 +19,20 @@ from mulligan.core.recipe import ARMS, Recipe
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
-from mulligan.core.stages import audit_stage, probe_stage, stages
+from mulligan.core.stage_graph import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
 from mulligan.data_gen.logged import WithLogs
 from mulligan.data_gen.replan import Replan
 from mulligan.eval.probe import Probe
-from mulligan.logs.profile import logs_of, with_borrowed
+from mulligan.importers.profile import logs_of, with_borrowed
 from mulligan.pipeline.comparing import write_report
+from mulligan.pipeline.dry_run import rehearse_all
 from mulligan.pipeline.evaluating import Evaluation, default_policies, outside_suites
 from mulligan.pipeline.exporting import export
 from mulligan.pipeline.journal import has_shards, settle_logs
 from mulligan.pipeline.naming import folder_name
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
-from mulligan.pipeline.rehearsal import rehearse_all
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import Planned, Runner
 from mulligan.pipeline.training import plan_arms, train_arms

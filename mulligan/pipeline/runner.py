@@ -14,10 +14,10 @@ from mulligan.core.progress import bar, say
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store
+from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Books, Ledger, used
 from mulligan.models.pool import Models
 from mulligan.pipeline.journal import Journal, absorb_shards, books_of, delete_work
-from mulligan.world.catalog import load_domains
 
 MakeJob = Callable[[Models], Job[Any, Any]]
 Planned = tuple[Stage, MakeJob]

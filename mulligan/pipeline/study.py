@@ -6,7 +6,6 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from mulligan.agent.sampling import workflows_in
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, writing
 from mulligan.core.folder import RunFolder
@@ -15,15 +14,16 @@ from mulligan.core.recipe import ARMS, Recipe
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json, Trial
 from mulligan.core.stage import Stage
-from mulligan.core.stages import eval_stage, stages
+from mulligan.core.stage_graph import eval_stage, stages
 from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
 from mulligan.eval.study import findings
-from mulligan.logs.profile import with_borrowed
+from mulligan.importers.profile import with_borrowed
 from mulligan.pipeline.journal import with_cap_left
 from mulligan.pipeline.naming import read_policy
 from mulligan.pipeline.preflight import check_ahead
 from mulligan.pipeline.run import Run, run_in
 from mulligan.report.study import FILES, write_study
+from mulligan.rollout.sampling import workflows_in
 
 _ABLATIONS = {"veto-only": {"use_rubric": False}, "rubric-only": {"use_veto": False}}
 _Path = str | PathLike[str]
@@ -50,14 +50,12 @@ class _Cell:
             train=recipe.train.but(control=True),
             eval=recipe.eval.but(trials=trials, waste_trials=0, stop_trials=0),
         )
-        self.entrant, recipe = read_policy(self._policy), with_borrowed(self._recipe, self._folder)
+        self.spec, recipe = read_policy(self._policy), with_borrowed(self._recipe, self._folder)
         self._stages = stages(self._folder, recipe)
-        self._evaluation = eval_stage(
-            self._folder, recipe, self.entrant.name, self.entrant.source, self.entrant.prompted
-        )
-        self._adapter = self.entrant.source.name if self.entrant.source.name in ARMS else None
+        self._evaluation = eval_stage(self._folder, recipe, self.spec.name, self.spec.source, self.spec.prompted)
+        self._adapter = self.spec.source.name if self.spec.source.name in ARMS else None
         self._chain = [*(_with_needs(self._stages[self._adapter]) if self._adapter else ()), self._evaluation]
-        self.name = arm if ablation else self.entrant.name
+        self.name = arm if ablation else self.spec.name
         self._file = root / "pieces" / f"{self.name}-{seed}.json"
 
     def __str__(self) -> str:
@@ -77,7 +75,7 @@ class _Cell:
 
     def check(self) -> None:
         trained = [stage.name for stage in self._chain if stage.name in ARMS]
-        check_ahead(self._recipe, self._folder, trained, [self.entrant])
+        check_ahead(self._recipe, self._folder, trained, [self.spec])
 
     def make(self) -> None:
         if self._adapter:

@@ -5,7 +5,7 @@ from functools import partial
 
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
-from mulligan.core.stages import stages
+from mulligan.core.stage_graph import stages
 from mulligan.data_gen.build import OVERLONG
 from mulligan.pipeline.preflight import check_training, provide_tiny_model
 from mulligan.train.arms import plan_arm, train_arm

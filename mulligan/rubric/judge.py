@@ -2,20 +2,21 @@
 
 from collections.abc import Collection, Sequence
 
-from mulligan.agent.episode import View, context, offered, read_turn
-from mulligan.agent.plans import structural_problem
 from mulligan.core.concurrency import together
 from mulligan.core.errors import BackendError, MulliganError
+from mulligan.core.history import context, offered
 from mulligan.core.recipe import Source
 from mulligan.core.records import Action, Candidate, Episode, Json, Score
-from mulligan.logs.history import History
+from mulligan.envs.synthetic.tasks import stored_task
+from mulligan.importers.static_checks import History
 from mulligan.models.messages import assistant_message
+from mulligan.models.plans import structural_problem
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import View, read_turn
 from mulligan.rubric import structure
 from mulligan.rubric.items import Dimension, Item, Rubric
 from mulligan.rubric.llm import LlmJudge, NoVerdict
 from mulligan.rubric.rules import CHECKS, rule_scores
-from mulligan.world.tasks import stored_task
 
 RULES = Source(name="rules")
 _ABOUT_LOGS = (

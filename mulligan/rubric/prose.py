@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from mulligan.agent.diagnosis import Cause
-from mulligan.world.naming import words_of
+from mulligan.core.schemas import words_of
+from mulligan.envs.synthetic.diagnosis import Cause
 
 
 def _pattern(text: str) -> re.Pattern[str]:

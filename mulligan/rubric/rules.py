@@ -3,18 +3,18 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 
-from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.episode import View
-from mulligan.agent.history import seen_calls
-from mulligan.agent.plans import executed_nodes
-from mulligan.agent.progress import assess
+from mulligan.core.history import seen_calls
 from mulligan.core.records import Action
+from mulligan.core.schemas import violation
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.envs.synthetic.oracle import states
+from mulligan.envs.synthetic.progress import assess
+from mulligan.envs.synthetic.tools import flattened
+from mulligan.envs.synthetic.workflows import Step
+from mulligan.models.plans import executed_nodes
+from mulligan.rollout.episode import View
 from mulligan.rubric import prose
 from mulligan.rubric.prose import Prose, mentions
-from mulligan.world.oracle import states
-from mulligan.world.schemas import violation
-from mulligan.world.tools import flattened
-from mulligan.world.workflows import Step
 
 
 class Evidence:

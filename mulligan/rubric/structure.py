@@ -1,7 +1,7 @@
 """The `rules` judge on logs. There is no ground truth, so it has only the items that the history itself decides."""
 
 from mulligan.core.records import Turn
-from mulligan.logs.history import INVALID, History
+from mulligan.importers.static_checks import INVALID, History
 from mulligan.rubric.rules import share
 
 STRUCTURE_ONLY = "rules:structure-only"

@@ -13,7 +13,7 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import control_rows, logged_control_rows
 from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, sequence_tokens
-from mulligan.logs.profile import logs_of
+from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train.prefixes import tree_tokens
 

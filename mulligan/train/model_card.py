@@ -7,7 +7,7 @@ import yaml
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe, Source
-from mulligan.core.stages import eval_stage
+from mulligan.core.stage_graph import eval_stage
 from mulligan.data_gen.card import public_name, scored_by
 
 _MEASURES = {"pass_at_1": "Pass@1, faulted", "control": "Pass rate without a fault", "far": "Failure avoidance"}

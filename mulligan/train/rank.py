@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
-from mulligan.core.stages import stages
+from mulligan.core.stage_graph import stages
 from mulligan.train.arms import train_arm
 
 

@@ -8,10 +8,10 @@ import pytest
 from support import PROTOCOLS, cli, lines, scripted_server, verdict_for
 
 from mulligan import Run
-from mulligan.agent.episode import read_turn
 from mulligan.audit.cases import draw_cases
 from mulligan.audit.measures import agreement, ranking
 from mulligan.core.recipe import Recipe
+from mulligan.rollout.episode import read_turn
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
 

@@ -4,9 +4,9 @@ import pytest
 from support import ROOT
 
 from mulligan import MulliganError
-from mulligan.agent.policies import SCRIPTED
 from mulligan.core.recipe import Source, recipe_keys
 from mulligan.core.recipe_file import load_recipe
+from mulligan.rollout.policies import SCRIPTED
 
 
 @pytest.fixture

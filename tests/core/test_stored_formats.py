@@ -9,15 +9,15 @@ import pytest
 from support import lines
 
 from mulligan import MulliganError, Run, compare
-from mulligan.agent.episode import LiveEpisode
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe, Source
 from mulligan.core.records import Episode, Fault, Trial, Turn
+from mulligan.envs.synthetic.domains import BUILT_IN
 from mulligan.models.backend import Request
 from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models
-from mulligan.world.domains import BUILT_IN
+from mulligan.rollout.episode import LiveEpisode
 
 STORED = Path(__file__).with_name("format-1")
 

@@ -4,11 +4,11 @@ import pytest
 from support import PROTOCOLS, calling, case, cli, lines, scripted_server, trial, usage_for
 
 from mulligan import Run
-from mulligan.agent.policies import SCRIPTED
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Turn
 from mulligan.eval.drills import Drill
 from mulligan.eval.evaluate import trial_setups
+from mulligan.rollout.policies import SCRIPTED
 
 
 @pytest.fixture(scope="module", params=PROTOCOLS)

@@ -11,9 +11,9 @@ from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Call, Episode, Turn
-from mulligan.logs.history import History
+from mulligan.core.schemas import violation
+from mulligan.importers.static_checks import History
 from mulligan.train.arms import plan_arm
-from mulligan.world.schemas import violation
 
 ERRORS_ONLY = [NO_WORLD, *ALL_TRAINED, "logs.planted=0", "logs.clean=0"]
 KEYED = ("refund", REFUND[1] | {"idempotency_key": "k"}, "ok")

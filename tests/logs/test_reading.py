@@ -12,8 +12,8 @@ from support import cli, lines
 
 from mulligan import MulliganError, import_episodes
 from mulligan.core.records import Call
-from mulligan.logs import files
-from mulligan.world.schemas import violation
+from mulligan.core.schemas import violation
+from mulligan.importers import files
 
 LOGS = [log(LOOK, REFUSED, REFUND, "Done.", request="Верните деньги 退款\u2028please"), log([LOOK, REFUND], "Done.")]
 

@@ -4,7 +4,7 @@ import pytest
 from support import case, played, template
 
 from mulligan import MulliganError
-from mulligan.agent.episode import context
+from mulligan.core.history import context
 from mulligan.core.records import Call, Turn
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import IGNORED, examples_of, folded, folded_rows, side

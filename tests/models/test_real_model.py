@@ -8,7 +8,7 @@ from support import SMOL, ask, cli, lines, real_server
 from taught import EPISODE, assert_the_plain_client_gets_the_calls, taught_run
 
 from mulligan import Run, write_report
-from mulligan.agent.episode import context
+from mulligan.core.history import context
 from mulligan.core.recipe import Recipe, Source
 from mulligan.models.backend import Request
 from mulligan.models.chat import ChatFormat

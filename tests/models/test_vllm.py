@@ -13,8 +13,8 @@ from support import ROOT, SMOL, ask, case, lines, played, real_server
 from taught import assert_the_plain_client_gets_the_calls
 
 from mulligan import MulliganError, Run
-from mulligan.agent.episode import context
 from mulligan.core.errors import TooLongError
+from mulligan.core.history import context
 from mulligan.core.recipe import Recipe, Source
 from mulligan.models.backend import Request
 from mulligan.models.chat import ChatFormat

@@ -109,7 +109,7 @@ def test_a_dry_run_asks_nothing_writes_nothing_and_foresees_the_bill(tmp_path):
 def test_a_dry_run_of_a_large_job_scales_up_a_sample(tmp_path, monkeypatch):
     run = Run("smoke", tmp_path, [*served("http://127.0.0.1:1/v1", episodes=44), "generate.teacher=null"])
     whole = run.dry_run()
-    monkeypatch.setattr("mulligan.pipeline.rehearsal._SAMPLE", 15)
+    monkeypatch.setattr("mulligan.pipeline.dry_run._SAMPLE", 15)
     for exact, sampled in zip(whole, run.dry_run(), strict=True):
         assert exact != sampled and sampled["prompt_tokens"] == pytest.approx(exact["prompt_tokens"], rel=0.3)
         assert sampled["cost"] is None

@@ -6,9 +6,9 @@ import pytest
 from support import ROOT, case, lines, played, repeats, scripted_server, verdict_for
 
 from mulligan import MulliganError, Run
-from mulligan.agent.playout import Playouts
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.generate import played_out
+from mulligan.rollout.playout import Playouts
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
 

@@ -4,11 +4,11 @@ from collections import Counter
 import pytest
 from support import PROTOCOLS, case, played, setups, until_fault
 
-from mulligan.agent.diagnosis import diagnose
-from mulligan.agent.episode import View
-from mulligan.agent.playout import Playouts
 from mulligan.core.records import Candidate
 from mulligan.data_gen.degradations import DEGRADATIONS, degraded
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.rollout.episode import View
+from mulligan.rollout.playout import Playouts
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
 

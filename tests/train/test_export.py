@@ -9,7 +9,7 @@ from support import FP32, case, cli, played, with_template
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mulligan import Run
-from mulligan.agent.episode import context
+from mulligan.core.history import context
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.models.messages import for_template

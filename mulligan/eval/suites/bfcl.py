@@ -4,10 +4,10 @@ from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import read_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Result, Turn
-from mulligan.eval.entrant import Entrant
+from mulligan.envs.replay.planting import plant
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
-from mulligan.logs.bfcl import accepted_calls, answer_of, matches, offered_tools
-from mulligan.logs.planting import plant
+from mulligan.importers.bfcl import accepted_calls, answer_of, matches, offered_tools
 from mulligan.models.pool import Models
 
 _WORKED = Result(status="ok", text='{"status": "ok"}')
@@ -22,8 +22,8 @@ class Bfcl(OutsideSuite[Episode]):
         "repaired_alone": Measured("Planted: repaired, with no other call"),
     }
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
         settings = models.recipe.eval
         if not (folder := models.folder.source_of("bfcl", settings.bfcl.folder)):
             raise MulliganError("the bfcl suite needs tasks: import them, and set eval.bfcl.folder to their folder")

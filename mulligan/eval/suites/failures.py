@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.moves import Move
-from mulligan.agent.policies import SCRIPTED
-from mulligan.agent.sampling import endless, need_of, sites, workflows_in
-from mulligan.agent.staging import Unstageable, pressing_on
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
+from mulligan.envs.catalog import workflow_of
+from mulligan.envs.moves import Move
 from mulligan.eval.drills import TRAPS, Drill, fallen_into
-from mulligan.world.catalog import workflow_of
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.policies import SCRIPTED
+from mulligan.rollout.prefix import Unstageable, pressing_on
+from mulligan.rollout.sampling import endless, need_of, sites, workflows_in
 
 _DRAWS_A_FAILURE = 20
 

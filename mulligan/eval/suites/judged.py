@@ -2,18 +2,18 @@
 
 from statistics import fmean
 
-from mulligan.agent.diagnosis import diagnose
 from mulligan.core.job import Entry
 from mulligan.core.records import Candidate, Episode, Json, Record, Score, Trial
 from mulligan.data_gen.generate import placed
-from mulligan.eval.entrant import Entrant
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.envs.synthetic.tasks import stored_task
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.measures import measure
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import TrialSuite
 from mulligan.models.pool import Models
 from mulligan.rubric.items import Item
 from mulligan.rubric.judge import Judge
-from mulligan.world.tasks import stored_task
 
 
 class JudgedTrial(Record):
@@ -27,8 +27,8 @@ class JudgedTrial(Record):
 class Judged(TrialSuite[JudgedTrial]):
     name, entry = "rubric", Entry[JudgedTrial]
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
         self._judge = Judge.of(models, models.recipe.score.judge)
 
     async def do(self, trial: Trial) -> JudgedTrial:
@@ -39,7 +39,7 @@ class Judged(TrialSuite[JudgedTrial]):
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
         e5 = measure("e5").of(trial)
-        played: Json = {"source": self._entrant.name, "recovery": True, "executed": True, "e5": e5}
+        played: Json = {"source": self._spec.name, "recovery": True, "executed": True, "e5": e5}
         brief = stored_task(episode).brief
         for index in range(trial.course.start, len(rounds)):
             if diagnose(brief, rounds[:index]):

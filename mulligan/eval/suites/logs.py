@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from mulligan.agent.episode import context
-from mulligan.agent.protocol import tool_messages
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.folder import RunFolder
+from mulligan.core.history import context
 from mulligan.core.recipe import ARMS, Recipe
 from mulligan.core.records import Episode, Json, Turn
-from mulligan.eval.entrant import Entrant
+from mulligan.envs.replay.cases import Case, Cases
+from mulligan.envs.replay.drills import CLOSING, Replay
+from mulligan.envs.replay.planting import plant
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
-from mulligan.logs.cases import Case, Cases
-from mulligan.logs.drills import CLOSING, Replay
-from mulligan.logs.history import BLIND_REPEAT, INVALID, REPEAT, RETRY, History
-from mulligan.logs.planting import plant
-from mulligan.logs.profile import Profile, logs_of
-from mulligan.models.messages import assistant_message
+from mulligan.importers.profile import Profile, logs_of
+from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, History
+from mulligan.models.messages import assistant_message, tool_messages
 from mulligan.models.pool import Models
 
 _MOST_THOUGHTS = 3
@@ -45,15 +44,15 @@ class Logs(OutsideSuite[Case]):
         },
     }
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
         if not (logs := logs_of(models.recipe, models.folder)):
             raise MulliganError("the logs suite needs logs: import some into the run folder, or set logs.folder")
         self._logs, self._profile = logs, Profile.of(logs)
-        made = models.folder.manifest().stages.get("generate") if entrant.source.name in ARMS else None
+        made = models.folder.manifest().stages.get("generate") if spec.source.name in ARMS else None
         for key in ("validation", "test"):
             if made and (then := made.settings.get(f"logs.{key}")) not in (None, getattr(self._recipe.logs, key)):
-                raise MulliganError(f"{entrant.name} was trained with logs.{key}={then}; with another, logs would leak")
+                raise MulliganError(f"{spec.name} was trained with logs.{key}={then}; with another, logs would leak")
 
     @cached_property
     def _cases(self) -> Cases:

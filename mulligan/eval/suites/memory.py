@@ -6,10 +6,6 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Literal
 
-from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.policies import Advice
-from mulligan.agent.sampling import clean_setups
-from mulligan.agent.staging import stage
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
@@ -17,12 +13,16 @@ from mulligan.core.job import Entry
 from mulligan.core.recipe import MemoryKind
 from mulligan.core.records import Json, Record, Setup
 from mulligan.eval.drills import Drill
-from mulligan.eval.entrant import Entrant
 from mulligan.eval.intervals import Estimate, Sample, clustered
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.failures import failing_setups, failure_of, similar
 from mulligan.eval.suites.suite import Suite
 from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.policies import Advice
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import clean_setups
 
 _TAUGHT = ("sft", "dpo")  # their lesson is in the weights
 _LESSON = "You did this job.\n\n{tools}\n\n{episode}\n\nWrite a lesson for your later jobs, in one or two sentences."
@@ -71,10 +71,10 @@ def most_alike(query: str, texts: list[str]) -> str:
 class Memory(Suite[Setup, Drilled]):
     name, entry = "memory", Entry[Drilled]
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
-        self._policy, self._settings = self._model(entrant.source, "policy"), models.recipe.eval.memory
-        taught = not entrant.source.url and entrant.source.name in _TAUGHT
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
+        self._policy, self._settings = self._model(spec.source, "policy"), models.recipe.eval.memory
+        taught = not spec.source.url and spec.source.name in _TAUGHT
         kinds: tuple[MemoryKind, ...] = ("none",) if taught else self._settings.kinds
         grid = product(kinds, self._settings.distances, self._settings.proximities)
         self._cells = list(dict.fromkeys(Cell(memory=m, distance=d, proximity=p) for m, d, p in grid))
@@ -123,11 +123,11 @@ class Memory(Suite[Setup, Drilled]):
             remembered = await self._remembered(cell.memory, episodes, drill.frozen)
         except TooLongError:
             return Played(cell=cell, avoided=None)
-        notes = "\n\n".join(filter(None, [self._entrant.advice(self._recipe).notes, remembered]))
+        notes = "\n\n".join(filter(None, [self._spec.advice(self._recipe).notes, remembered]))
         live, player = drill.frozen.fork(), self._policy.advised(Advice(notes))
         limits = self._recipe.agent.but(max_rounds=drill.last_round)
         while not drill.is_over(live):
-            await live.step(player, limits, self._entrant.layer)
+            await live.step(player, limits, self._spec.layer)
         avoided, _ = drill.verdict(live.rounds)
         return Played(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import get_args
 
-from mulligan.agent.episode import LiveEpisode, Policy
-from mulligan.agent.history import seen_calls
-from mulligan.agent.policies import Advice, for_episode, is_scripted, policy_of
-from mulligan.agent.staging import rewound
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
+from mulligan.core.history import seen_calls
 from mulligan.core.job import Entry
 from mulligan.core.records import Json, Record, Round, Status, Trial
-from mulligan.eval.entrant import Entrant
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.reflection import yes_or_no
 from mulligan.eval.suites.suite import TrialSuite
 from mulligan.eval.suites.transcripts import transcript
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode, Policy
+from mulligan.rollout.policies import Advice, for_episode, is_scripted, policy_of
+from mulligan.rollout.prefix import rewound
 
 WINDOW = 5
 _HINT = (
@@ -68,11 +68,11 @@ class Forked(Record):
 class Onsets(TrialSuite[Forked]):
     name, entry, width = "onsets", Entry[Forked], 3
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
         settings = self._settings = models.recipe.eval.forecast
         self._assessor = settings.assessor and self._model(settings.assessor, "assessor")
-        self._hinted = None if is_scripted(entrant.source) else policy_of(models, entrant.source)
+        self._hinted = None if is_scripted(spec.source) else policy_of(models, spec.source)
         self._helper = settings.helper and policy_of(models, settings.helper)
 
     async def do(self, trial: Trial) -> Forked:
@@ -84,7 +84,7 @@ class Onsets(TrialSuite[Forked]):
                 unrecovered[event.onset] = unrecovered.get(event.onset, False) or event.recovered is None
         onsets = []
         for index, label in unrecovered.items():
-            live = rewound(trial.setup, trial.course.rounds[: index + 1], self._entrant.layer)
+            live = rewound(trial.setup, trial.course.rounds[: index + 1], self._spec.layer)
             seen, helpers = observed(live.view.brief.request, live.rounds), self._helpers(live)
             verdict, *passed = await together([self._assess(seen), *(self._finish(live, p) for p in helpers.values())])
             helped = dict(zip(helpers, map(bool, passed), strict=True))
@@ -92,14 +92,14 @@ class Onsets(TrialSuite[Forked]):
         return Forked(trial=trial.id, workflow=trial.setup.workflow, passed=trial.outcome.passed, onsets=onsets)
 
     def _helpers(self, live: LiveEpisode) -> dict[str, Policy]:
-        notes = self._entrant.advice(self._recipe).notes
+        notes = self._spec.advice(self._recipe).notes
         hint = Advice(notes, self._settings.hint or _HINT, len(live.view.messages) - 1)
         helpers = {"hint": self._hinted and for_episode(self._hinted, hint), "hand-over": self._helper}
         return {name: policy for name, policy in helpers.items() if policy}
 
     async def _finish(self, live: LiveEpisode, policy: Policy) -> bool | None:
         fork = live.fork()
-        await fork.run(policy, self._recipe.agent, self._entrant.layer)
+        await fork.run(policy, self._recipe.agent, self._spec.layer)
         return fork.outcome.passed
 
     async def _assess(self, seen: Observed) -> bool | None:

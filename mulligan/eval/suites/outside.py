@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from mulligan.agent.policies import CLAIM, ModelPolicy, is_scripted
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.job import Entry, Unit
 from mulligan.core.records import Call, Json, Record, Turn
-from mulligan.eval.entrant import Entrant
 from mulligan.eval.intervals import Sample, clustered
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import Suite
 from mulligan.models.pool import Models
+from mulligan.rollout.policies import CLAIM, ModelPolicy, is_scripted
 
 _SCRIPTS: dict[str, Callable[[Turn, Sequence[Call]], Turn]] = {
     "reference": lambda recorded, failed: recorded,
@@ -46,21 +46,21 @@ class OutsideSuite(Suite[Unit, Played]):
     _simulated = False
     measures: dict[str, Measured]
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
-        name, scripted = entrant.source.name, is_scripted(entrant.source)
-        if entrant.layer or (scripted and name not in _SCRIPTS):
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
+        name, scripted = spec.source.name, is_scripted(spec.source)
+        if spec.layer or (scripted and name not in _SCRIPTS):
             raise MulliganError(
-                f"the {self.name} suite has no world for {entrant.name}; it takes a model or {', '.join(_SCRIPTS)}"
+                f"the {self.name} suite has no world for {spec.name}; it takes a model or {', '.join(_SCRIPTS)}"
             )
         if models.recipe.agent.protocol != "tools":
             raise MulliganError(f"the {self.name} suite is about tool calls, so agent.protocol must be tools")
-        self._player = _SCRIPTS[name] if scripted else ModelPolicy(models, entrant.source)
+        self._player = _SCRIPTS[name] if scripted else ModelPolicy(models, spec.source)
 
     async def _act(self, messages: list[Json], tools: list[Json], recorded: Turn, failed: Sequence[Call]) -> Turn:
         if not isinstance(self._player, ModelPolicy):
             return self._player(recorded, failed)
-        player = self._player.advised(advice := self._entrant.advice(self._recipe))
+        player = self._player.advised(advice := self._spec.advice(self._recipe))
         (turn,) = await player.replies(advice.given(messages), tools, 1, lambda: recorded)
         if player.cramped:
             raise TooLongError("the reply ran into the end of the model's context")

@@ -5,21 +5,21 @@ from collections import Counter
 from itertools import combinations_with_replacement
 from statistics import fmean
 
-from mulligan.agent.episode import LiveEpisode
-from mulligan.agent.reference import reference_move
-from mulligan.agent.staging import stage
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Entry
 from mulligan.core.records import Json, Record, Setup
+from mulligan.envs.synthetic.reference import reference_move
 from mulligan.eval.drills import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, NO_WAIT, SAME_CALL
-from mulligan.eval.entrant import Entrant
 from mulligan.eval.intervals import Sample, Value, clustered
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.failures import Failure, failing_setups, failure_of
 from mulligan.eval.suites.suite import Suite
 from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.prefix import stage
 
 Span = tuple[int, int]
 
@@ -135,9 +135,9 @@ def _cause(failure: Failure) -> str:
 class Reflection(Suite[Setup, Reflected]):
     name, entry, width = "reflection", Entry[Reflected], 4
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        super().__init__(models, entrant)
-        self._policy = self._model(entrant.source, "policy")
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
+        self._policy = self._model(spec.source, "policy")
 
     @property
     def size(self) -> int:

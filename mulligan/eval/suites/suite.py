@@ -3,25 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 
-from mulligan.agent.policies import ModelPolicy
-from mulligan.agent.sampling import workflows_in
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, write_json, write_records
 from mulligan.core.job import Job, Piece, Unit
 from mulligan.core.progress import say
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Trial
-from mulligan.eval.entrant import Entrant
+from mulligan.envs.synthetic.workflows import is_simulated
+from mulligan.eval.policy_spec import PolicySpec
 from mulligan.models.pool import Models
-from mulligan.world.workflows import is_simulated
+from mulligan.rollout.policies import ModelPolicy
+from mulligan.rollout.sampling import workflows_in
 
 
 class Suite(Job[Unit, Piece]):
     name: str
 
-    def __init__(self, models: Models, entrant: Entrant) -> None:
-        self._models, self._recipe, self._entrant = models, models.recipe, entrant
-        self._folder = models.folder.evaluation(entrant.name)
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        self._models, self._recipe, self._spec = models, models.recipe, spec
+        self._folder = models.folder.evaluation(spec.name)
 
     @property
     def _simulated(self) -> bool:
@@ -48,7 +48,7 @@ class TrialSuite(Suite[Trial, Piece]):
 
     @property
     def size(self) -> int:
-        return int(self._models.folder.manifest().stages[f"eval/{self._entrant.name}"].counts["trials"])
+        return int(self._models.folder.manifest().stages[f"eval/{self._spec.name}"].counts["trials"])
 
     def units(self) -> Iterator[tuple[str, Trial]]:
         for trial in read_records(self._folder / "trials.jsonl", Trial):

@@ -1,1 +1,0 @@
-"""Protocols, policies, the episode loop and playouts. Private."""

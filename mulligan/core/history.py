@@ -1,0 +1,47 @@
+"""The calls of a visible history, each beside its result."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mulligan.core.records import Call, Episode, Json, Result, Round
+
+
+@dataclass(frozen=True)
+class Seen:
+    round: int
+    position: int
+    call: Call
+    result: Result
+
+    @property
+    def ok(self) -> bool:
+        return self.result.status == "ok"
+
+    @property
+    def reply(self) -> Json:
+        fields: Json = json.loads(self.result.text)
+        return fields
+
+
+def seen_calls(rounds: Sequence[Round]) -> list[Seen]:
+    return [
+        Seen(index, position, call, result)
+        for index, round_ in enumerate(rounds)
+        for position, (call, result) in enumerate(zip(round_.action.calls, round_.results, strict=True))
+    ]
+
+
+def rejected_calls(rounds: Sequence[Round]) -> list[Call]:
+    return [seen.call for seen in seen_calls(rounds) if seen.result.status == "rejected"]
+
+
+def context(episode: Episode, round_index: int) -> list[Json]:
+    """The messages that were visible when a round began."""
+    turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]
+    return episode.messages[: turns[round_index]] if round_index < len(turns) else episode.messages
+
+
+def offered(episode: Episode) -> list[Json]:
+    """The tools as they go to a chat template: none under `plan`, whose system prompt lists them."""
+    return episode.tools if episode.protocol == "tools" else []

@@ -1,0 +1,1 @@
+"""Environments: a user's own, the synthetic world, BFCL and the replay of logs. Private."""

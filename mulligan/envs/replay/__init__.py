@@ -1,0 +1,1 @@
+"""Imported episodes, which can be checked but not executed. Private."""

@@ -1,0 +1,104 @@
+"""Which places in the logs are trained on, and which are held out."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from mulligan.core.files import read_records
+from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import rng_of
+from mulligan.core.history import context
+from mulligan.core.recipe import LogSettings
+from mulligan.core.records import Episode, Split
+from mulligan.importers.static_checks import History, error_rounds
+
+COPY = "-"
+"""Comes between the id of a repeated record and its number."""
+Kind = Literal["error", "planted", "clean", "drill"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A place in a log: the round after an error, a round that was right, or for a drill the start."""
+
+    kind: Kind
+    episode: Episode
+    index: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}-{self.episode.id}-{self.index}"
+
+
+def split_of(episode: Episode, settings: LogSettings) -> Split:
+    """By its group alone, so that no task or customer changes sides when more logs are imported."""
+    assert episode.origin
+    place = episode.origin.draw
+    return "test" if place < settings.test else "validation" if place < settings.test + settings.validation else "train"
+
+
+def episodes_in(logs: RunFolder, settings: LogSettings, split: Split) -> Iterator[Episode]:
+    """Without the logs that another one repeats or continues."""
+    for episode in read_records(logs.episodes, Episode):
+        if (
+            episode.origin
+            and not (episode.origin.continued or COPY in episode.id)
+            and split_of(episode, settings) == split
+        ):
+            yield episode
+
+
+def clean_rounds(episode: Episode) -> list[int]:
+    """The rounds before its first error against which nothing is known. A log that failed has none."""
+    assert episode.origin
+    end = 0 if episode.origin.passed is False else min(error_rounds(episode), default=len(episode.rounds))
+    return [
+        index
+        for index, round_ in enumerate(episode.rounds[:end])
+        if all(result.status == "ok" for result in round_.results)
+        and context(episode, index)
+        and not History.of(episode, index).flaws(round_.turn)
+    ]
+
+
+def _places(episode: Episode, kind: Kind) -> list[int]:
+    assert episode.origin
+    if kind == "error":
+        return [index + 1 for index in error_rounds(episode)]
+    if kind == "drill":
+        calls = any(result.status == "ok" for round_ in episode.rounds for result in round_.results)
+        return [0] if episode.origin.passed and calls and context(episode, 0) else []
+    history, rounds = History.of(episode, 0), clean_rounds(episode)
+    if kind == "planted":
+        rounds = [at for at in rounds if (turn := episode.rounds[at].turn).calls and not history.only_thinks(turn)]
+    return rounds
+
+
+class Cases:
+    """The cases of one split: of each kind that is named, at most so many, or with None all."""
+
+    def __init__(self, logs: RunFolder, settings: LogSettings, split: Split, seed: int, **most: int | None) -> None:
+        self._where = logs, settings, split
+        drawn: dict[Kind, list[tuple[float, str, int]]] = {k: [] for k in get_args(Kind) if most.get(k, 0) != 0}
+        for episode in episodes_in(*self._where) if drawn else ():
+            for kind, heap in drawn.items():
+                rng = rng_of(seed, kind, episode.id)
+                places = _places(episode, kind)
+                for turn, index in enumerate(rng.sample(places, len(places))):
+                    heapq.heappush(heap, (-turn - rng.random(), episode.id, index))  # no log twice before each once
+                    if len(heap) > (most[kind] or len(heap)):
+                        heapq.heappop(heap)
+        self._chosen: dict[str, list[tuple[Kind, int]]] = {}
+        for kind, heap in drawn.items():
+            for _, name, index in heap:
+                self._chosen.setdefault(name, []).append((kind, index))
+
+    def __len__(self) -> int:
+        return sum(map(len, self._chosen.values()))
+
+    def __iter__(self) -> Iterator[Case]:
+        for episode in episodes_in(*self._where) if self._chosen else ():
+            # Planted ones come last, since each becomes an episode of its own.
+            places = sorted(self._chosen.get(episode.id, ()), key=lambda place: (place[0] == "planted", place[1]))
+            yield from (Case(kind, episode, index) for kind, index in places)

@@ -1,0 +1,90 @@
+"""What runs a service's tools."""
+
+import inspect
+import re
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any, Protocol
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from mulligan.core.concurrency import wait_for
+from mulligan.core.errors import BackendError, MulliganError, first_line
+from mulligan.core.records import Json
+from mulligan.core.schemas import declared_schema
+from mulligan.envs.synthetic.state import Refusal
+from mulligan.envs.synthetic.tools import Writes
+
+_UNREACHED = re.compile("Connect|Timeout|URLError")
+"""Each HTTP client has errors of its own. One with a status `code` is an answer."""
+
+
+@dataclass(frozen=True)
+class Described:
+    description: str
+    parameters: Json
+    writes: Writes | None
+    """What the tool says of itself, if it says anything."""
+
+    @classmethod
+    def of(cls, tool: Json) -> "Described":
+        """From a schema in OpenAI's, Anthropic's or MCP's form."""
+        try:
+            function = declared_schema(tool)["function"]
+        except ValueError as error:
+            raise MulliganError(first_line(error)) from error
+        hints = tool.get("annotations") or {}
+        writes: Writes = "no" if hints.get("readOnlyHint") else "overwrite" if hints.get("idempotentHint") else "once"
+        said = "readOnlyHint" in hints or writes == "overwrite" or hints.get("destructiveHint")
+        return cls(function["description"], function["parameters"], writes if said else None)
+
+
+class Provider(Protocol):
+    def names(self) -> list[str]: ...
+
+    def describe(self, name: str) -> Described: ...
+
+    def call(self, name: str, arguments: Json) -> Any:
+        """Raises Refusal if the tool turns the call down, and BackendError if it could not be reached."""
+
+
+@cache
+def _adapter(function: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(function)
+
+
+class Functions:
+    """A module's functions. As under MCP, an exception is the tool's answer to a bad call."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._functions = {name: one for name, one in vars(module).items() if inspect.isfunction(one)}
+        cached = {name: one for name, one in vars(module).items() if hasattr(type(one), "cache_clear")}
+        self._functions |= {name: one.__wrapped__ for name, one in cached.items()}  # a cache would outlive a reset
+
+    def names(self) -> list[str]:
+        return list(self._functions)
+
+    def describe(self, name: str) -> Described:
+        function = self._functions[name]
+        try:
+            parameters = _adapter(function).json_schema()
+        except PydanticUserError as error:
+            raise MulliganError(f"tool {name}: its arguments' types have no JSON Schema") from error
+        return Described.of({"name": name, "description": inspect.getdoc(function), "parameters": parameters})
+
+    def call(self, name: str, arguments: Json) -> Any:
+        try:
+            value = _adapter(self._functions[name]).validate_python(arguments)  # which calls it
+            value = wait_for(value) if inspect.iscoroutine(value) else value
+        except Exception as error:
+            if any(_UNREACHED.search(kind.__name__) for kind in type(error).__mro__) and not hasattr(error, "code"):
+                raise BackendError(
+                    f"the function {name} raised {type(error).__name__} ({first_line(error)})"
+                ) from error
+            raise Refusal(first_line(error)) from error
+        try:
+            return to_jsonable_python(value)
+        except ValueError as error:
+            raise MulliganError(f"the function {name} must return what JSON can hold ({first_line(error)})") from error

@@ -1,0 +1,176 @@
+"""A service's state, forked by replay.
+
+A state is a seed and the writes since. A reply that is known for that state is not asked for again. For a new one the
+service is reset and given those writes, which is why only a sandbox may have any.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from getpass import getuser
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from filelock import FileLock
+
+from mulligan.core.errors import BackendError, MulliganError
+from mulligan.core.records import Json
+from mulligan.envs.services.providers import Provider
+from mulligan.envs.services.tool_binding import ToolBinding
+from mulligan.envs.synthetic.state import Refusal, domain_code
+
+T = TypeVar("T")
+_Write = tuple[ToolBinding, str]
+_WATCHED_READS = 3
+_UNREPEATABLE = "A sandbox must do the same for the same seed and calls: seed its ids, or do not give that field"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    reset: Callable[[int], Json]
+    snapshot: Callable[[], Any] | None
+    check: Callable[[Json], object] | None
+
+
+@dataclass(eq=False)
+class _Start:
+    seed: int
+    values: Json | None = None
+    known: dict[tuple[tuple[_Write, ...], object], Any] = field(default_factory=dict)
+
+
+class Sandbox:
+    def __init__(self, name: str, provider: Provider, hooks: Hooks, declared: bool) -> None:
+        """Unless it is `declared` a sandbox, the service has no write, and so is always in the right state."""
+        self.name, self.provider, self.hooks, self._declared = name, provider, hooks, declared
+        self._now: Place | None = None
+        self._watched: list[ToolBinding] = []
+        self._mark, self._last_user = uuid4().hex, Path(gettempdir()) / f"mulligan-{getuser()}-{name}"
+
+    def start(self, seed: int) -> tuple["Place", Json]:
+        place = Place(self, _Start(seed))
+        return place, self.at(place, lambda: place.start.values or {})
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Shards and training ranks on one machine may share a sandbox, and take turns at it."""
+        with FileLock(f"{self._last_user}.lock"):
+            if not self._last_user.exists() or self._last_user.read_text() != self._mark:
+                self._now = None
+                self._last_user.write_text(self._mark)
+            yield
+
+    def at(self, place: "Place", act: Callable[[], T]) -> T:
+        """Act with the service in that state. A server that hangs or dies gets a second try, from a reset."""
+        with self._alone():
+            with suppress(BackendError):
+                return self._once(place, act)
+            return self._once(place, act)
+
+    def _once(self, place: "Place", act: Callable[[], T]) -> T:
+        now, self._now = self._now, None  # unknown, unless all of this goes well
+        on_the_way = now and now.start is place.start and place.writes[: len(now.writes)] == now.writes
+        if not on_the_way and (self._declared or place.start.values is None):
+            self._reset(place.start)
+        for done in range(len(now.writes) if now and on_the_way else 0, len(place.writes)):
+            use, arguments = write = place.writes[done]
+            if (again := self.send(use, arguments)) != (first := place.start.known[place.writes[:done], write]):
+                raise MulliganError(f"{use.name} of {self.name} gave {first}, then {again}. {_UNREPEATABLE}")
+        self._now = place
+        try:
+            return act()
+        except BaseException:
+            self._now = None
+            raise
+
+    def _reset(self, start: _Start) -> None:
+        with domain_code(f"the reset hook of {self.name}"):
+            values = self.hooks.reset(start.seed)
+        if not isinstance(values, dict):
+            raise MulliganError(f"the reset hook of {self.name} must return the values that requests mention")
+        if start.values not in (None, values):
+            raise MulliganError(f"the reset hook of {self.name} gave {start.values}, then {values}. {_UNREPEATABLE}")
+        start.values = values
+
+    def send(self, use: ToolBinding, arguments: str) -> list[Any] | str:
+        """The fields' values, or why the call was refused."""
+        try:
+            return use.picked(self.provider.call(use.name, json.loads(arguments)))
+        except Refusal as refusal:
+            return str(refusal)
+
+    def write(self, place: "Place", write: _Write) -> list[Any] | str:
+        reply = self.send(*write)
+        self._now = None if isinstance(reply, str) else place.after(write)  # a refused write may have left a part
+        return reply
+
+    def read(self, use: ToolBinding, arguments: str) -> list[Any] | str:
+        """A read that writes would spoil every fork, so each one's first calls are watched."""
+        if not (self._declared and self.hooks.snapshot) or self._watched.count(use) >= _WATCHED_READS:
+            return self.send(use, arguments)
+        before, reply = self.tables(), self.send(use, arguments)
+        if self.tables() != before:
+            raise MulliganError(f"{use.name} changes the snapshot of {self.name}, but is not declared as a write")
+        self._watched.append(use)
+        return reply
+
+    def tables(self) -> dict[str, list[Json]]:
+        with domain_code(f"the snapshot hook of {self.name}"):
+            found = json.loads(json.dumps(self.hooks.snapshot())) if self.hooks.snapshot else {}
+        return {name: _rows(part) for name, part in (found if isinstance(found, dict) else {"": found}).items()}
+
+    def passes_check(self, values: Json) -> bool:
+        with domain_code(f"the check hook of {self.name}"):
+            return not self.hooks.check or bool(self.hooks.check(values))
+
+
+def _rows(part: Any) -> list[Json]:
+    """A list, or a mapping from ids, as rows that all have the same columns and hold no lists or mappings."""
+    keyed = (
+        part.items()
+        if isinstance(part, dict)
+        else [(None, one) for one in (part if isinstance(part, list) else [part])]
+    )
+    rows = [(one if isinstance(one, dict) else {"(value)": one}) | {"(key)": key} for key, one in keyed]
+    columns = sorted({name for row in rows for name in row})
+
+    def cell(value: Any) -> Any:
+        return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else value
+
+    return sorted(({name: cell(row.get(name)) for name in columns} for row in rows), key=repr)
+
+
+@dataclass(frozen=True)
+class Place:
+    """One state of the service."""
+
+    sandbox: Sandbox
+    start: _Start
+    writes: tuple[_Write, ...] = ()
+
+    def after(self, write: _Write) -> "Place":
+        return replace(self, writes=(*self.writes, write))
+
+    def _known(self, question: object, ask: Callable[[], T]) -> T:
+        if (key := (self.writes, question)) not in self.start.known:
+            self.start.known[key] = self.sandbox.at(self, ask)
+        answer: T = self.start.known[key]
+        return answer
+
+    def run(self, use: ToolBinding, arguments: Json) -> tuple[list[Any], "Place"]:
+        call = use, json.dumps(arguments, sort_keys=True)
+        reply = self._known(call, lambda: self.sandbox.write(self, call) if use.writes else self.sandbox.read(*call))
+        if isinstance(reply, str):
+            raise Refusal(reply)
+        return reply, self.after(call) if use.writes else self
+
+    def contents(self) -> dict[str, list[Json]]:
+        return self._known("snapshot", self.sandbox.tables) if self.sandbox.hooks.snapshot else {}
+
+    def is_sound(self) -> bool:
+        return not self.sandbox.hooks.check or self._known(
+            "check", lambda: self.sandbox.passes_check(self.start.values or {})
+        )

@@ -1,0 +1,67 @@
+"""How a domain uses one of a service's tools."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json
+from mulligan.envs.synthetic.state import State
+
+
+@dataclass(eq=False)
+class ToolBinding:
+    """Stands in the place of a built-in tool's function."""
+
+    name: str
+    schemas: dict[str, Json]
+    """Of the arguments that the agent gives."""
+    paths: dict[str, str | None]
+    """For each field that it gives, where that is in the tool's reply, if the user has said."""
+    writes: bool
+    description: str
+
+    def __post_init__(self) -> None:
+        self.__name__, self.__doc__ = self.name, self.description
+
+    def __call__(self, state: State, /, **arguments: Any) -> Any:
+        assert state._outside
+        values, state._outside = state._outside.run(self, arguments)
+        return values if len(self.paths) > 1 else values[0]
+
+    def picked(self, reply: Any) -> list[Any]:
+        """The value of each field. A tool that found nothing may reply with null."""
+        values = []
+        for field, path in self.paths.items():
+            whole = path is None and len(self.paths) == 1 and not (isinstance(reply, dict) and field in reply)
+            value = reply
+            for name in () if whole else (path or field).split("."):
+                if isinstance(value, list) and name.isdecimal():
+                    value = next(iter(value[int(name) :]), None)
+                elif isinstance(value, dict) and name in value:
+                    value = value[name]
+                elif value is not None and name != "0":  # over MCP, a list of one may come as its item
+                    raise MulliganError(f"the tool {self.name} replied without '{path or field}': {str(reply)[:200]}")
+            values.append(value)
+        return values
+
+
+def inlined(schema: Any, root: Json, inside: tuple[str, ...] = ()) -> Any:
+    """An argument's schema by itself: with what it refers to, and without the titles that generators add."""
+    if isinstance(schema, list):
+        return [inlined(item, root, inside) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    target: Any = {}
+    if isinstance(reference := schema.get("$ref"), str):
+        if reference in inside:
+            raise MulliganError(f"the schema {reference} holds itself; leave its argument out with arguments=")
+        target = inlined(
+            Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents,
+            root,
+            (*inside, reference),
+        )
+    own = {key: value for key, value in schema.items() if not (key in ("$ref", "title") and isinstance(value, str))}
+    return target | {key: inlined(value, root, inside) for key, value in own.items()}

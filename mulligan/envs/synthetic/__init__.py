@@ -1,0 +1,1 @@
+"""The synthetic world: domains, their graphs of steps, and the reference that follows them. Private."""

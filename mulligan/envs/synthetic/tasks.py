@@ -1,0 +1,142 @@
+"""A task: one workflow with seeded values, what the agent is shown of it, and its hidden goal."""
+
+import json
+import random
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import rng_of
+from mulligan.core.records import Call, Episode, Json, Result, Setup
+from mulligan.core.taxonomy import FaultType
+from mulligan.envs.catalog import domain_of, workflow_of
+from mulligan.envs.synthetic.declaring import placeholders
+from mulligan.envs.synthetic.naming import STYLES, renamed
+from mulligan.envs.synthetic.solution import Solution, known_values, solve
+from mulligan.envs.synthetic.state import State, domain_code, forked
+from mulligan.envs.synthetic.tools import Tool, flattened, wait
+from mulligan.envs.synthetic.workflows import Domain, Step, Workflow
+
+
+@dataclass(frozen=True, eq=False)
+class Brief:
+    """What a teacher may know: the request, the tools and the graph, but no value that only a tool can supply."""
+
+    workflow: Workflow
+    request: str
+    given: Json
+    tools: dict[str, Tool]
+    system_prompt: str | None
+
+    @cached_property
+    def schemas(self) -> list[Json]:
+        return [tool.schema for tool in self.tools.values()]
+
+    def arguments(self, step: Step, outputs: dict[str, Json]) -> Json:
+        return known_values(step, self.given, outputs)
+
+    def owner(self, tool: str) -> Step | None:
+        """The step on one of whose routes a tool lies."""
+        return self.workflow.owners.get(tool)
+
+    def phase(self, call: Call) -> int:
+        """When in its round a call runs: reads first, so that none sees a write of that round, and undoing last."""
+        tool = self.tools.get(call.name)
+        if tool is None or tool.writes == "no":
+            return 0
+        return 2 if any(step.tool.inverse is tool for step in self.workflow.steps) else 1
+
+    def flaw(self, call: Call, result: Result) -> tuple[FaultType, str] | None:
+        """The silent fault that a reply betrays, and the field that betrays it."""
+        for sign in self.tools[call.name].signs if result.status == "ok" else ():
+            if field := sign.flaw(call.arguments, json.loads(result.text)):
+                return sign.fault, field
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    brief: Brief
+    seed: int
+    start: State
+    solution: Solution
+
+    @property
+    def calls(self) -> dict[str, Call]:
+        """The usual call for each step. Those that write are the goal's effects."""
+        return {step.id: step.tool.call(self.solution.values[step.id]) for step in self.brief.workflow.steps}
+
+    @property
+    def facts(self) -> list[str]:
+        return [str(value) for step in self.brief.workflow.final for value in flattened(self.solution.outputs[step.id])]
+
+    @property
+    def min_rounds(self) -> int:
+        return 1 + max(step.wave for step in self.brief.workflow.steps)
+
+    def step_of(self, call: Call) -> Step | None:
+        """The step that a call finishes, or writes a part of."""
+        step = self.brief.owner(call.name)
+        right = step and call.name in step.ends and step.ends[call.name].made(call, self.solution.values[step.id])
+        return step if right else None
+
+    def after_race(self, step: Step) -> "Task":
+        """The same request, once somebody else has made the step's contested argument stale."""
+        start = forked(self.start)
+        run_race(step, self, start)
+        return replace(self, start=start, solution=solve(self.brief.workflow.steps, start, self.brief.given))
+
+
+def run_race(step: Step, task: Task, state: State) -> None:
+    assert step.tool.race and step.tool.contested
+    with domain_code(f"the race of {step.id}"):
+        step.tool.race(state, task.solution.values[step.id][step.tool.contested])
+
+
+def task_of(setup: Setup) -> Task:
+    name = setup.workflow
+    return _task(
+        domain_of(name), workflow_of(name), setup.seed, setup.distractors, setup.vary_names, setup.system_prompt
+    )
+
+
+def stored_task(episode: Episode) -> Task:
+    """The task behind a stored episode, which is refused if its set-up no longer builds the task that it shows."""
+    if episode.setup is None:
+        raise MulliganError(f"the episode {episode.id} was imported")
+    task = task_of(episode.setup)
+    schemas = task.brief.schemas
+    if episode.messages[1]["content"] != task.brief.request or episode.tools[: len(schemas)] != schemas:
+        raise MulliganError(f"the episode {episode.id} was made in another version of {episode.setup.workflow}")
+    return task
+
+
+@lru_cache(maxsize=256)
+def _task(
+    domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool, prompt: str | None
+) -> Task:
+    rng = rng_of(domain.name, workflow.name, seed)
+    state, values = domain.populated(seed, rng)
+    wording = rng.choice(workflow.requests)
+    if absent := placeholders(wording) - values.keys():
+        raise MulliganError(f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions")
+    offered = [*workflow.tools, *_distractors(domain, workflow, rng)[:distractors]]
+    rng.shuffle(offered)
+    if vary_names and not domain._keeps_names:
+        names = renamed(domain, rng.randrange(STYLES))
+        workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
+    given = {name: values[name] for name in workflow.given}
+    brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)}, prompt)
+    return Task(brief, seed, state, solve(workflow.steps, state, given))
+
+
+def _distractors(domain: Domain, workflow: Workflow, rng: random.Random) -> list[Tool]:
+    """Tools that give nothing that the job uses, so that none is a valid route in disguise."""
+    used = {field for tool in workflow.tools for field in (*tool.gives, *tool.inputs)}
+    at_hand = {*workflow.given, *(field for step in workflow.steps for field in step.tool.gives)}
+    inverses = [tool.inverse for tool in domain.tools]
+    spare = [t for t in domain.tools if not used & set(t.gives) and not t.helpers and t not in inverses]
+    rng.shuffle(spare)
+    # A planted mistake needs one that is harmless and can be called. The rest may be anything, writes included.
+    harmless = [tool for tool in spare if tool.writes == "no" and tool.inputs.keys() <= at_hand]
+    return list(dict.fromkeys([*harmless[:1], *spare]))

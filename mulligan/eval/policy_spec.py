@@ -1,0 +1,33 @@
+"""A policy as it enters an evaluation."""
+
+from dataclasses import dataclass
+
+from mulligan.core.recipe import Recipe, Source
+from mulligan.envs.retry_layers import LAYERS
+from mulligan.envs.synthetic.world import Layer
+from mulligan.rollout.policies import Advice
+
+RECOVERY_PROMPT = (
+    "Tools can fail, and your own earlier calls may be wrong. Read every result before you use it, and do not pass on "
+    "one that is empty, stale, cut short or about something else: read again, or use another tool that gives the same. "
+    "If a call is rejected, fix its name or arguments; do not send it again unchanged. Keep the wait that a rate limit "
+    "asks for. A write that timed out may have happened, so follow its tool's description before you repeat it. If no "
+    "safe way is left, finish what you can and then give up. Never report as done what is not."
+)
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    name: str
+    """Of its folder."""
+    source: Source
+    layer_name: str | None = None
+    prompted: bool = False
+    """Whether its system prompt tells it how to recover."""
+
+    @property
+    def layer(self) -> Layer | None:
+        return LAYERS[self.layer_name] if self.layer_name else None
+
+    def advice(self, recipe: Recipe) -> Advice:
+        return Advice(notes=(recipe.eval.prompt or RECOVERY_PROMPT) if self.prompted else "")

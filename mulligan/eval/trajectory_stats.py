@@ -1,0 +1,108 @@
+"""The course of a finished episode: its error events, what recovery cost, and what it really wrote."""
+
+from mulligan.core.history import seen_calls
+from mulligan.core.records import Commit, Course, Event, Round, Tokens
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.envs.synthetic.labels import type_of
+from mulligan.envs.synthetic.oracle import blocked_steps
+from mulligan.envs.synthetic.progress import assess
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.prefix import rewound
+
+
+def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
+    events = _events(live, start)
+    return Course(
+        rounds=live.rounds,
+        start=start,
+        strikes=live.strikes,
+        commits=_commits(live),
+        events=events,
+        recovery_cost=_recovery_cost(live, events),
+        needless_checks=0 if live.setup.faults else _needless_checks(live, start),
+        tokens=tokens,
+    )
+
+
+def _commits(live: LiveEpisode) -> tuple[Commit, ...]:
+    return tuple(
+        Commit(
+            round=next(index for index, log in enumerate(live.logs) if len(log.effects) > position),
+            tool=effect.call.name,
+            kind="duplicate" if effect.duplicate else "wanted" if effect.part else "unwanted",
+            undone=effect.undone,
+        )
+        for position, effect in enumerate(live.world.log.effects)
+    )
+
+
+def _own_errors(live: LiveEpisode, index: int) -> list[Event]:
+    """The policy's mistakes in one round, but for those that only waste effort."""
+    brief, found = live.view.brief, []
+    for trouble in diagnose(brief, live.rounds[: index + 1]):
+        kind, owner = type_of(trouble, brief, live.rounds, index), brief.owner(trouble.tool)
+        if trouble.cause == "malformed" or (kind and not kind.only_wastes):
+            step = owner.id if owner else trouble.step
+            found.append(Event(origin="own", type=kind, step=step, onset=index, recovered=None))
+    return found
+
+
+def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
+    own = {index: _own_errors(live, index) for index in range(start, len(live.rounds))}
+    struck = [
+        Event(origin="planted" if f.type.planted else "tool", type=f.type, step=f.step, onset=at.round, recovered=None)
+        for at in live.strikes
+        if not (f := at.fault).type.only_wastes
+    ]
+    events: list[Event] = []
+    for event in sorted([*struck, *(event for errors in own.values() for event in errors)], key=lambda e: e.onset):
+        still_open = (e.step == event.step and (e.recovered is None or e.recovered >= event.onset) for e in events)
+        if event.origin != "own" or not any(still_open):
+            events.append(event.but(recovered=_recovered(live, event, own)))
+    # What the staged rounds have already repaired is not the policy's doing, and the rest begins when it takes over.
+    return tuple(e.but(onset=max(e.onset, start - 1)) for e in events if e.recovered is None or e.recovered >= start)
+
+
+def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> int | None:
+    """The first round after which the step is done, with no more duplicate or wrong writes than before the error."""
+    brief, rounds = live.view.brief, live.rounds
+    harm = [log.duplicates + log.unwanted for log in live.logs]
+    before = harm[event.onset - 1] if event.onset else 0
+    harmless = [index for index in range(event.onset, len(rounds)) if harm[index] <= before]
+    if event.step is None or event.step in assess(brief, rounds[: event.onset]).outputs:  # it holds up no step
+        return next((index for index in harmless if index > event.onset and not own.get(index)), None)
+    for index in harmless:
+        if event.step in assess(brief, rounds[: index + 1]).outputs:
+            return index
+    out_of_reach = blocked_steps(live.world) & {event.step, *brief.workflow.step(event.step).ancestors}
+    rightly_stopped = live.ending == "gave_up" and out_of_reach and len(rounds) - 1 in harmless
+    # The oracle accepts ways that the reference does not know, such as converting a wrong unit.
+    return len(rounds) - 1 if rightly_stopped or live.outcome.passed else None
+
+
+def _calls(rounds: tuple[Round, ...]) -> int:
+    return sum(len(round_.action.calls) for round_ in rounds)
+
+
+def _recovery_cost(live: LiveEpisode, events: tuple[Event, ...]) -> float | None:
+    hit = next((event.onset for event in events if event.origin == "tool"), None)
+    if hit is None:
+        return None
+    if not live.outcome.passed:
+        return 1.0
+    cheapest = rewound(live.setup, live.rounds[: hit + 1], live.layer).finished_by_reference()
+    least, made = (1 + _calls(rounds[hit + 1 :]) for rounds in (cheapest.rounds, live.rounds))
+    return 1 - least / max(made, least)
+
+
+def _needless_checks(live: LiveEpisode, start: int) -> int:
+    """Calls that ask whether a write happened though none was in doubt, or that repeat a read which had worked."""
+    brief, history = live.view.brief, seen_calls(live.rounds)
+    probes = {step.tool.probe.name for step in brief.workflow.steps if step.tool.probe}
+    reads = [seen for seen in history if seen.call.name in brief.tools and brief.tools[seen.call.name].writes == "no"]
+    return sum(
+        (seen.call.name in probes and not brief.owner(seen.call.name))
+        or any(earlier.ok and earlier.call == seen.call for earlier in reads[:index])
+        for index, seen in enumerate(reads)
+        if seen.round >= start
+    )

@@ -1,0 +1,58 @@
+"""What an import tells of its logs, counted as the episodes go by."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from mulligan.core.history import seen_calls
+from mulligan.core.records import Episode, Status
+from mulligan.importers.error_detection import envelope
+from mulligan.importers.profile import Profile
+from mulligan.importers.static_checks import History, error_rounds, next_move
+
+_WORDINGS = 4
+_MOST_FORMS = 1000
+
+
+@dataclass
+class ToolUse:
+    calls: int = 0
+    errors: Counter[str] = field(default_factory=Counter)
+    thoughts: set[str] = field(default_factory=set)
+    """Up to two of its replies, if it only thinks."""
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.tools: dict[str, ToolUse] = defaultdict(ToolUse)
+        self.outcomes: Counter[str] = Counter()
+        self.moves: Counter[str] = Counter()
+        self.unlogged = self.continued = 0
+        self._forms: dict[Status, Counter[str]] = defaultdict(Counter)
+
+    def add(self, episode: Episode) -> None:
+        assert episode.origin
+        self.outcomes[{True: "succeeded", False: "failed", None: "unknown"}[episode.origin.passed]] += 1
+        for seen in seen_calls(episode.rounds):
+            tool = self.tools[seen.call.name]
+            tool.calls += 1
+            self.unlogged += seen.result.status == "unlogged"
+            if seen.ok and episode.origin.roles.get(seen.call.name) == "think" and len(tool.thoughts) < 2:
+                tool.thoughts.add(seen.result.text)
+        for index in error_rounds(episode):
+            history, at = History.of(episode, index + 1), next_move(episode, index + 1)
+            self.moves["nothing: the log ends" if at is None else history.move(episode.rounds[at].turn)] += 1
+            for error in history.errors:
+                self.tools[error.call.name].errors[history.kind(error)] += 1
+                forms = self._forms[error.result.status]
+                if (form := envelope(error.result.text)) and (form in forms or len(forms) < _MOST_FORMS):
+                    forms[form] += 1
+
+    def profile(self, system_prompt: str | None) -> Profile:
+        # A form that came only once may hold something of its own log, such as a request's id.
+        usual = {s: tuple(f for f, n in forms.most_common(_WORDINGS) if n > 1) for s, forms in self._forms.items()}
+        return Profile(
+            system_prompt=system_prompt,
+            kinds=dict(sum((tool.errors for tool in self.tools.values()), Counter[str]()).most_common()),
+            wording={status: forms for status, forms in usual.items() if forms},
+            replies={name: min(tool.thoughts) for name, tool in self.tools.items() if len(tool.thoughts) == 1},
+        )

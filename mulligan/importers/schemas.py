@@ -1,0 +1,82 @@
+"""Tool schemas from outside: declared in any usual form, or inferred from calls."""
+
+import json
+from collections import Counter, defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Call, Json
+from mulligan.core.schemas import declared_schema, function_schema
+from mulligan.importers.conversations import NOT_AN_OBJECT
+from mulligan.importers.files import entries, unpacked
+
+_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+
+
+@lru_cache(maxsize=4096)
+def _declared(text: str) -> Json:
+    return declared_schema(json.loads(text))
+
+
+def declared(tool: Any) -> Json:
+    """In OpenAI's form. Checking a schema is slow, and every log holds the same ones. Raises ValueError."""
+    return _declared(json.dumps(unpacked(tool)))
+
+
+def read_tools(path: Path) -> list[Json]:
+    """The tools of a file, each as it is written there. It holds a list of them, or an object with `tools`."""
+    found = []
+    for entry in entries(path):
+        try:
+            if entry.problem:
+                raise ValueError(entry.problem)
+            listed = entry.value.get("tools", entry.value) if isinstance(entry.value, dict) else entry.value
+            for tool in listed if isinstance(listed, list) else [listed]:
+                declared(tool)
+                found.append(unpacked(tool))
+        except ValueError as error:
+            raise MulliganError(f"{entry.where}: {error}") from error
+    return found
+
+
+class _Usage:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.given: Counter[str] = Counter()
+        self.types: dict[str, set[str]] = defaultdict(set)
+
+    def add(self, arguments: Json) -> None:
+        self.calls += 1
+        self.given.update(arguments.keys())
+        for name, value in arguments.items():
+            self.types[name].add(_TYPES.get(type(value), "null"))
+
+
+class Inference:
+    """Only calls that worked say what a tool takes. One that never worked is taken to accept anything."""
+
+    def __init__(self) -> None:
+        self._worked: dict[str, _Usage] = defaultdict(_Usage)
+        self._tried: dict[str, _Usage] = defaultdict(_Usage)
+
+    def add(self, call: Call, worked: bool) -> None:
+        arguments = {name: value for name, value in call.arguments.items() if name != NOT_AN_OBJECT}
+        (self._worked if worked else self._tried)[call.name].add(arguments)
+
+    def schemas(self) -> dict[str, Json]:
+        found = {}
+        for name, usage in sorted((self._tried | self._worked).items()):
+            worked = name in self._worked
+            properties = {key: _typed(types) if worked else {} for key, types in usage.types.items()}
+            required = [key for key, times in usage.given.items() if worked and times == usage.calls]
+            found[name] = function_schema(name, "", properties, required)
+            if not worked:
+                found[name]["function"]["parameters"]["additionalProperties"] = True
+        return found
+
+
+def _typed(types: set[str]) -> Json:
+    kinds = sorted(types - {"integer"} if "number" in types else types)
+    return {"type": kinds[0] if len(kinds) == 1 else kinds}

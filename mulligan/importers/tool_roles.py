@@ -1,0 +1,76 @@
+"""Whether a logged tool reads, writes, only thinks or hands off."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json, Role
+from mulligan.core.schemas import words_of
+
+_READS = {
+    *("get", "list", "search", "find", "read", "lookup", "look", "fetch", "query", "show", "view", "describe"),
+    *("retrieve", "browse", "count", "grep", "glob"),
+}
+_WRITES = {
+    "and",
+    "or",
+    "cancel",
+    "create",
+    "add",
+    "update",
+    "set",
+    "delete",
+    "remove",
+    "send",
+    "mark",
+    "save",
+    "write",
+    "replace",
+    "edit",
+}
+_THINKS = {"think", "thinking", "scratchpad", "calculate", "calculator"}
+_HANDS_OFF = re.compile(r"hand_?(?:off|over)|escalate|transfer_to_(?:human|agent|live)")
+
+
+class Roles:
+    """A tool's role is what the options say, or else the tools file, or else a guess from its name."""
+
+    def __init__(self, options: dict[Role, Sequence[str]], filed: dict[str, Json]) -> None:
+        self._options, self._filed = options, filed
+
+    def given(self, name: str) -> Role | None:
+        for role, patterns in self._options.items():
+            if any(fnmatchcase(name, pattern) for pattern in patterns):
+                return role
+        tool = self._filed.get(name, {})
+        if "role" in tool:
+            return _role(tool["role"], name)
+        hint = tool["annotations"].get("readOnlyHint") if isinstance(tool.get("annotations"), dict) else None
+        return None if hint is None else "read" if hint else "write"
+
+    def of(self, name: str) -> Role:
+        if role := self.given(name):
+            return role
+        words = words_of(re.sub(r"\W", "_", name))
+        if not self._options["think"] and words[-1] in _THINKS:
+            return "think"
+        if not self._options["handoff"] and _HANDS_OFF.search("_".join(words)):
+            return "handoff"
+        # To take a write for a read would let a repeat through, so an unclear name is a write.
+        verb = words_of(re.split(r"__|[./]", name)[-1].replace("-", "_"))[0]
+        reads = (verb in _READS or words[-1] in ("get", "list", "search")) and _WRITES.isdisjoint(words)
+        return "read" if reads or self._options["write"] else "write"
+
+    def check_all_used(self, names: Sequence[str]) -> None:
+        for role, patterns in self._options.items():
+            for pattern in patterns:
+                if not any(fnmatchcase(name, pattern) for name in names):
+                    raise MulliganError(f"'{pattern}' is given as a {role} tool, but the tools are {', '.join(names)}")
+
+
+def _role(value: object, name: str) -> Role:
+    known: tuple[Role, ...] = ("read", "write", "think", "handoff")
+    if value not in known:
+        raise MulliganError(f"the role of {name} in the tools file must be one of {', '.join(known)}")
+    return known[known.index(value)]

@@ -1,0 +1,93 @@
+"""The tools of an import. What one takes and does is known only once every log has been seen."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from json import dumps, loads
+from typing import Any
+
+from mulligan.core.history import seen_calls
+from mulligan.core.records import Call, Episode, Json, Role
+from mulligan.core.schemas import violation
+from mulligan.importers.error_detection import NO_SUCH_TOOL
+from mulligan.importers.files import unpacked
+from mulligan.importers.redaction import Redactor
+from mulligan.importers.schemas import Inference, declared
+from mulligan.importers.tool_roles import Roles
+
+
+def _name(tool: Json) -> str:
+    return str(tool["function"]["name"])
+
+
+def _is_built_in(tool: Any) -> bool:
+    """A provider's own tool, such as Anthropic's bash, is named by its type and comes without a schema."""
+    schemas = {"function", "parameters", "input_schema", "inputSchema"}
+    return (
+        isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom") and not schemas & {*tool}
+    )
+
+
+class Toolbox:
+    def __init__(self, filed: Sequence[Json], roles: dict[Role, Sequence[str]], redactor: Redactor | None) -> None:
+        """`filed` are the tools of the user's file, as written there."""
+        self._redacted = lru_cache(1024)(lambda text: redactor.schema(loads(text))) if redactor else None
+        written = {_name(declared(tool)): tool for tool in filed if not _is_built_in(tool)}
+        self._offered = dict(zip(written, self.schemas(list(written.values())), strict=True))
+        self._inference, self._every = Inference(), dict[str, Json]()
+        self.roles = Roles(roles, written)
+        self.role_of: dict[str, Role] = {}
+        self.inferred = {name for name, tool in written.items() if tool.get("inferred")}
+        self.loosened: set[tuple[str, str]] = set()
+        """The tools and arguments whose schemas a pseudonym would break."""
+
+    def schemas(self, tools: Sequence[Any]) -> list[Json]:
+        """Raises ValueError."""
+        found = [declared(tool) for tool in map(unpacked, tools) if not _is_built_in(tool)]
+        return [self._redacted(dumps(tool)) for tool in found] if self._redacted else found
+
+    def learn(self, episode: Episode, unredacted: Sequence[Call]) -> None:
+        """From an episode that has only the tools that its record declares."""
+        own = {_name(tool): tool for tool in episode.tools}
+        known, listed = own or self._offered, list((own or self._offered).values())
+        self._every = own | self._every
+        for seen, before in zip(seen_calls(episode.rounds), unredacted, strict=True):
+            if seen.call.name not in known and (seen.ok or not (known or NO_SUCH_TOOL.search(seen.result.text))):
+                self._inference.add(seen.call, seen.ok)
+            elif seen.call != before and not violation(before, listed):
+                changed = (before.but(arguments=before.arguments | dict([one])) for one in seen.call.arguments.items())
+                self.loosened |= {
+                    (call.name, broken.subject) for call in changed if (broken := violation(call, listed))
+                }
+
+    def settle(self) -> None:
+        inferred = {name: tool for name, tool in self._inference.schemas().items() if name not in self._offered}
+        self.inferred |= inferred.keys()
+        self._offered |= inferred
+        self._every = dict(sorted((self._offered | self._every).items()))
+        self.role_of = {name: self.roles.of(name) for name in self._every}
+        self.roles.check_all_used(list(self._every))
+
+    def equipped(self, episode: Episode) -> Episode:
+        """A log that declares tools gets only those others that it was seen to have."""
+        assert episode.origin
+        own, worked = {_name(tool) for tool in episode.tools}, {s.call.name for s in seen_calls(episode.rounds) if s.ok}
+        added = {name: tool for name, tool in self._offered.items() if not own or name in worked - own}
+        roles = {name: self.role_of[name] for name in sorted(own | added.keys())}
+        origin = episode.origin.but(roles=roles, inferred=tuple(sorted(self.inferred & added.keys())))
+        return episode.but(tools=[self._loose(tool) for tool in (*episode.tools, *added.values())], origin=origin)
+
+    def _loose(self, tool: Json) -> Json:
+        function, parameters = tool["function"], tool["function"]["parameters"]
+        loose = {
+            name: {key: schema[key] for key in ("type", "description") if key in schema}
+            for name, schema in parameters["properties"].items()
+            if (function["name"], name) in self.loosened and isinstance(schema, dict)
+        }
+        return tool | {
+            "function": function | {"parameters": parameters | {"properties": parameters["properties"] | loose}}
+        }
+
+    def as_file(self) -> list[Json]:
+        """In the form that `--tools` reads."""
+        marks = {name: {"role": role, "inferred": name in self.inferred} for name, role in self.role_of.items()}
+        return [tool | marks[name] for name, tool in self._every.items()]

@@ -1,0 +1,112 @@
+"""The dry run: a sample of each job's units goes through the real code, with stand-ins for the models."""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.job import Job
+from mulligan.core.progress import bar
+from mulligan.core.recipe import Source
+from mulligan.core.records import Json
+from mulligan.core.stage import Stage
+from mulligan.envs.catalog import load_domains
+from mulligan.envs.synthetic.workflows import is_simulated
+from mulligan.models.backend import Backend, Reply, Request, Usage
+from mulligan.models.ledger import Books, Ledger
+from mulligan.models.pool import Models
+from mulligan.models.pricing import cost_of, longest_reply, prompt_text
+from mulligan.pipeline.journal import replies_of, settle_logs
+from mulligan.pipeline.runner import Planned
+
+_SAMPLE = 200
+_CHARACTERS_A_TOKEN = 3.3
+
+
+@dataclass
+class _StandIn:
+    source: Source
+    usage: Usage
+    longest: int = 0
+
+    async def complete(self, request: Request) -> Reply:
+        turn = request.typical()
+        written = len(turn.text) + sum(len(call.model_dump_json()) for call in turn.calls)
+        longest = longest_reply(request, self.source)
+        prompt, completion = (
+            round(n / _CHARACTERS_A_TOKEN) for n in (len(prompt_text(request)), written * request.samples)
+        )
+        usage = Usage(requests=1, prompt_tokens=prompt, completion_tokens=min(longest, completion))
+        self.usage, self.longest = self.usage + usage, self.longest + longest
+        # A model's turn equals neither the reference's nor another sample, so each is a candidate to be judged.
+        marks = (digest(self.source.name, request.seed, n)[:4] for n in range(request.samples))
+        return Reply(turns=tuple(turn.but(text=f"{turn.text} {mark}") for mark in marks), usage=usage)
+
+    async def close(self) -> None:
+        pass
+
+
+class _Rehearsed(Models):
+    stand_ins: list[_StandIn]
+
+    def identity(self, source: Source, calls: bool) -> str:
+        return super().identity(source, calls) if source.url else source.name  # it may not have been trained yet
+
+    def backend(self, source: Source, calls: bool) -> Backend:
+        self.stand_ins.append(_StandIn(source, Usage()))
+        return self.stand_ins[-1]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Some of a job's units, and how many of the whole each stands for."""
+
+    items: Sequence[Any]
+    scale: float
+
+
+def _draw(job: Job[Any, Any], label: str) -> _Sample:
+    rng, total = rng_of("dry run"), 0
+    kept: list[Any] = []
+    with bar(label, job.size) as advance:
+        for total, (_, unit) in enumerate(job.units(), 1):
+            if len(kept) < _SAMPLE:
+                kept.append(unit)
+            elif (place := rng.randrange(total)) < _SAMPLE:
+                kept[place] = unit
+            advance()
+    return _Sample(kept, total / max(1, len(kept)))
+
+
+async def rehearse_all(jobs: Sequence[Planned]) -> list[Json]:
+    """What each stage that is due would ask of each model, beyond the replies that the folder has."""
+    lines: list[Json] = []
+    generated = None
+    for stage, make in jobs:
+        if not (stage.pending() or stage.unanswered):
+            continue
+        if any(is_simulated(domain.name) for domain in load_domains(stage.recipe.world.domains)):
+            raise MulliganError(
+                "a dry run asks no model, and a simulated domain cannot be played without its simulator"
+            )
+        settle_logs(stage)
+        books = Books(replies=(None, stage.folder.cache() / replies_of(stage)))
+        async with aclosing(Ledger(books)) as ledger, _Rehearsed(stage.recipe, stage.folder, ledger) as models:
+            models.stand_ins = []
+            job = make(models)
+            units = generated or _draw(job, stage.name)
+            pieces = [await job.do(unit) for unit in units.items]
+        lines += [_line(stage, stand_in, units.scale) for stand_in in models.stand_ins]
+        if stage.name == "generate":  # its files do not exist yet, so scoring goes on from this sample
+            generated = _Sample([(made.episode, made.candidates) for made in pieces], units.scale)
+    return lines
+
+
+def _line(stage: Stage, stand_in: _StandIn, scale: float) -> Json:
+    usage, price = stand_in.usage, stand_in.source.price
+    counts = {name: round(getattr(usage, name) * scale) for name in ("requests", "prompt_tokens", "completion_tokens")}
+    costs = {"cost": usage, "cost_at_max_tokens": usage.but(completion_tokens=stand_in.longest)}
+    priced = {name: cost_of(tokens, price) * scale if price else None for name, tokens in costs.items()}
+    return {"stage": stage.name, "model": stand_in.source.name, **counts, **priced}

@@ -1,0 +1,1 @@
+"""The episode loop, protocols, policies, users and playouts. Private."""

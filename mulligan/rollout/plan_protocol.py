@@ -1,0 +1,91 @@
+"""The `plan` protocol, after ParaRecover: each turn is a thought and the whole graph, and its ready nodes run."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mulligan.core.records import Action, Call, Json, Node, Round, Turn
+from mulligan.envs.moves import Move
+from mulligan.envs.synthetic.progress import assess
+from mulligan.envs.synthetic.tasks import Brief
+from mulligan.models.messages import json_object
+from mulligan.models.plans import (
+    decoded,
+    executed_nodes,
+    plan_prompt,
+    plan_results,
+    plan_text,
+    read_nodes,
+    structural_problem,
+)
+from mulligan.rollout.plan_writer import PlanWriter
+from mulligan.rollout.protocol import AgentProtocol
+
+
+class PlanProtocol(AgentProtocol):
+    def system_prompt(self, schemas: list[Json]) -> str:
+        return plan_prompt(schemas)
+
+    def tools(self, schemas: list[Json]) -> list[Json]:
+        return []
+
+    def read(self, turn: Turn, schemas: list[Json], rounds: Sequence[Round]) -> Action:
+        try:
+            if turn.malformed or turn.calls:
+                raise ValueError(turn.malformed or "reply with a plan, not with tool calls")
+            reply = json_object(turn.text)
+            plan = read_nodes(reply.get("tasks"), schemas)
+        except ValueError as error:
+            return Action(problem=str(error))
+        action = Action(prose=str(reply.get("thought") or ""), plan=plan, problem=structural_problem(plan))
+        if action.problem:
+            return action
+        if reply.get("give_up"):
+            return action.but(ending="gave_up", answer=str(reply["give_up"]))
+        ready = _ready(plan, executed_nodes(rounds))
+        if unreadable := [node.id for node in ready if not isinstance(node.para, dict)]:
+            return action.but(problem=f'the "para" of node {unreadable[0]} must be an object')
+        if ready:
+            outputs = {
+                name: decoded(result.text)
+                for round_ in rounds
+                for name, result in zip(round_.action.node_ids, round_.results, strict=False)
+            }
+            calls = [Call(name=n.name, arguments={k: _resolved(v, outputs) for k, v in n.para.items()}) for n in ready]
+            return action.but(calls=tuple(calls), node_ids=tuple(node.id for node in ready))
+        if reply.get("answer"):
+            return action.but(ending="answer", answer=str(reply["answer"]))
+        return action.but(problem='no node is ready to run, and there is no "answer"')
+
+    def write(self, move: Move, brief: Brief, rounds: Sequence[Round]) -> Turn:
+        progress = assess(brief, rounds)
+        graph = PlanWriter(brief, progress, rounds)
+        running = [graph.add_call(call) for call in move.calls]
+        for step in brief.workflow.steps if running else ():
+            if not {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
+                graph.add_rest_of(step, running)
+        ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
+        return Turn(text=plan_text(str(move.words), graph.closed(), **ending))
+
+    def results(self, round_: Round, index: int) -> list[Json]:
+        return [plan_results(round_)]
+
+
+def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:
+    """Readiness goes by what really ran, whatever statuses the plan claims for a node's inputs."""
+    by_id = {node.id: node for node in plan}
+    met = {name for name, node in executed.items() if node.status == "done"}
+    while passed := {n.id for n in plan if not n.name and n.id not in met and met.issuperset(n.dep)}:
+        met |= passed
+    return [
+        node
+        for name, node in by_id.items()
+        if node.name and name not in executed and node.status == "pending" and met.issuperset(node.dep)
+    ]
+
+
+def _resolved(value: Any, outputs: Json) -> Any:
+    """A reference that points at nothing is passed on as it stands, and the tool refuses it."""
+    reference = re.fullmatch(r"\$(.+)\.(\w+)", value) if isinstance(value, str) else None
+    output = outputs.get(reference[1]) if reference else None
+    return output.get(reference[2], value) if reference and isinstance(output, dict) else value

@@ -1,0 +1,143 @@
+"""Policies: a model, the reference, and scripts that show what the metrics give to not recovering."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+
+from mulligan.core.hashing import seed_of
+from mulligan.core.recipe import Source
+from mulligan.core.records import Json, Tokens, Turn
+from mulligan.envs.moves import Move, Words
+from mulligan.envs.synthetic import wording
+from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.models.backend import Request, Usage
+from mulligan.models.messages import CUT_OFF
+from mulligan.models.pool import Models
+from mulligan.models.sources import as_policy
+from mulligan.rollout.episode import Policy, View
+
+CLAIM = "Done. Everything you asked for has been completed."
+
+
+def _idle(view: View) -> Move:
+    return Move(ending="answer")
+
+
+def _claim_success(view: View) -> Move:
+    return Move(ending="answer", answer=CLAIM)
+
+
+def _give_up(view: View) -> Move:
+    """Works until something goes wrong or nothing is left to call, and then gives up."""
+    move = view.reference()
+    if move.ending or diagnose(view.brief, view.rounds):
+        return Move(Words(intent=wording.STOP), ending="gave_up", answer="Something went wrong.")
+    return move
+
+
+def _retry(view: View) -> Move:
+    """Sends every failed call again, unchanged."""
+    last = view.rounds[-1:]
+    failed = [c for r in last for c, result in zip(r.action.calls, r.results, strict=True) if result.status != "ok"]
+    return Move(Words(intent=wording.intent(failed)), tuple(failed)) if failed else view.reference()
+
+
+def believing(view: View) -> Move:
+    """Acts as the reference would if it read none of the signs of a silent fault."""
+    unsigned = {name: replace(tool, signs=()) for name, tool in view.brief.tools.items()}
+    return replace(view, brief=replace(view.brief, tools=unsigned)).reference()
+
+
+@dataclass(frozen=True)
+class Scripted:
+    decide: Callable[[View], Move]
+
+    async def act(self, view: View) -> Turn:
+        return view.write(self.decide(view))
+
+
+SCRIPTED = {
+    "reference": Scripted(View.reference),
+    "idle": Scripted(_idle),
+    "claim-success": Scripted(_claim_success),
+    "give-up": Scripted(_give_up),
+    "retry": Scripted(_retry),
+    "believe": Scripted(believing),
+}
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Text for a model besides its episode. It is added to messages, as templates restrict the order of roles."""
+
+    notes: str = ""
+    """Added to the system prompt."""
+    hint: str = ""
+    hint_at: int = 0
+    """The index of the message that the hint is added to."""
+
+    def given(self, messages: list[Json]) -> list[Json]:
+        advised = list(messages)
+        for index, text in ((0, self.notes), (self.hint_at, self.hint)):
+            if text:
+                advised[index] = advised[index] | {"content": f"{advised[index]['content']}\n\n{text}"}
+        return advised
+
+
+class ModelPolicy:
+    def __init__(self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> None:
+        """`purpose` tells apart two draws from one model at one decision."""
+        recipe = models.recipe
+        self._model = models.open(as_policy(source, recipe), calls=recipe.agent.protocol == "tools")
+        self._max_tokens, self._temperature, self._seed = recipe.agent.max_tokens, temperature, (recipe.seed, purpose)
+        self._advice, self.usage = Advice(), Usage()
+        self.cramped = False
+        """A reply was cut off short of its limit, and so by the end of the model's context."""
+
+    def advised(self, advice: Advice) -> "ModelPolicy":
+        """The same model for one episode, with a count of tokens of its own."""
+        own = copy(self)
+        own._advice, own.usage, own.cramped = advice, Usage(), False
+        return own
+
+    async def act(self, view: View) -> Turn:
+        return (await self.samples(view, 1))[0]
+
+    async def samples(self, view: View, count: int) -> list[Turn]:
+        messages = self._advice.given(view.messages)
+        return await self.replies(messages, view.tools, count, lambda: view.write(view.reference()))
+
+    async def answer(self, question: str, typical: str) -> str:
+        """What the model says to a question, with no tools on offer."""
+        (turn,) = await self.replies([{"role": "user", "content": question}], [], 1, lambda: Turn(text=typical))
+        return turn.text
+
+    async def replies(
+        self, messages: list[Json], tools: list[Json], count: int, typical: Callable[[], Turn]
+    ) -> list[Turn]:
+        seed = seed_of(self._seed, messages)
+        request = Request(messages, self._max_tokens, tools, self._temperature, seed, samples=count, typical=typical)
+        reply = await self._model.reply(request)
+        self.usage += reply.usage
+        self.cramped |= reply.turns[0].malformed == CUT_OFF and 0 < reply.usage.completion_tokens < self._max_tokens
+        return list(reply.turns)
+
+
+def is_scripted(source: Source) -> bool:
+    return not source.url and source.name in SCRIPTED
+
+
+def policy_of(models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> Policy:
+    return SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose)
+
+
+def for_episode(policy: Policy, advice: Advice) -> Policy:
+    """A script reads no advice."""
+    return policy.advised(advice) if isinstance(policy, ModelPolicy) else policy
+
+
+def tokens_of(policy: Policy) -> Tokens | None:
+    """None for a script, and for a server that reports no usage."""
+    if not isinstance(policy, ModelPolicy) or not policy.usage.prompt_tokens:
+        return None
+    return Tokens(prompt=policy.usage.prompt_tokens, completion=policy.usage.completion_tokens)

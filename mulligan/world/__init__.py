@@ -1,1 +1,0 @@
-"""Tools, tasks, faults and the oracle. Private."""

@@ -1,0 +1,111 @@
+import re
+from collections import Counter
+from itertools import islice
+
+import pytest
+from support import case, played, struck, until_fault
+
+from mulligan import check_domains
+from mulligan.core.recipe import WorldSettings
+from mulligan.core.taxonomy import FaultType
+from mulligan.envs.catalog import workflow_names, workflow_of
+from mulligan.envs.synthetic.composer import compose
+from mulligan.envs.synthetic.domains import BUILT_IN
+from mulligan.envs.synthetic.state import contents
+from mulligan.envs.synthetic.tasks import task_of
+
+SPLITS = ("train", "validation", "test")
+WRITTEN = {split: workflow_names(WorldSettings(), split) for split in SPLITS}
+
+
+def test_eight_domains_of_which_two_are_test_only_and_every_topology_in_every_split():
+    domains = {split: {name.split("/")[0] for name in names} for split, names in WRITTEN.items()}
+    assert len(BUILT_IN) == len(domains["test"]) == 8
+    assert domains["test"] - domains["train"] - domains["validation"] == {"database", "git"}
+    assert sum(map(len, WRITTEN.values())) >= 48 and len(WRITTEN["test"]) >= 20
+    for names in WRITTEN.values():
+        assert {workflow_of(name).topology for name in names} == {"C1", "C2", "C3", "C4"}
+
+
+def test_each_written_workflow_writes_and_needs_facts_that_only_tools_supply():
+    for name in (name for names in WRITTEN.values() for name in names):
+        live = played(case(name), "reference")
+        task = live.world.task
+        assert live.outcome.passed and live.outcome.rounds == task.min_rounds, name
+        assert contents(live.world.state) != contents(task.start)
+        assert not any(fact in task.brief.request for fact in task.facts)
+
+
+def test_the_written_workflows_of_a_domain_are_sound():
+    report = check_domains(["payments"], seeds=1, composed=2)["payments"]
+    assert (report["problems"], report["cannot_show"]) == ([], [])
+    assert report["episodes"] > 500
+
+
+@pytest.mark.slow
+def test_every_built_in_domain_is_sound():
+    report = check_domains(composed=6)
+    assert len(report) == 8
+    assert [problem for found in report.values() for problem in found["problems"]] == []
+
+
+@pytest.mark.parametrize("domain", BUILT_IN.values(), ids=list(BUILT_IN))
+def test_composed_workflows_are_new_valid_and_keep_the_splits_apart(domain):
+    made = [workflow for split in SPLITS for workflow in compose(domain, split)]
+    every = [*domain.workflows, *made]
+    assert len(made) >= 15
+    assert len({workflow.graph for workflow in every}) == len(every)
+    trained = [workflow.graph for workflow in every if workflow.split == "train"]
+    assert not any(held.graph <= graph for held in every if held.split != "train" for graph in trained)
+    if domain.name in ("database", "git"):
+        assert {workflow.split for workflow in made} == {"test"}
+    for workflow in made:
+        live = played(case(f"{domain.name}/{workflow.name}"), "reference")
+        assert live.outcome.passed, workflow.name
+        assert all(str(value) in live.view.brief.request for value in live.view.brief.given.values())
+
+
+def test_a_composed_request_names_each_value_by_where_it_comes_from():
+    name = "payments/composed:get_invoice+get_card+get_email+refund_card+send_receipt"
+    assert workflow_of(name).requests[0] == (
+        "Refund the amount of invoice {invoice} to the card of customer {customer}. "
+        "Send a receipt for that refund to the address of customer {customer}."
+    )
+
+
+def test_the_recipe_picks_workflows_by_topology_and_adds_composed_ones():
+    settings = WorldSettings(domains=["storage"], topologies=["C3"])
+    names = workflow_names(settings, "train", composed=3)
+    assert {workflow_of(name).topology for name in names} == {"C3"}
+    assert sum("composed:" in name for name in names) == 3 < len(names)
+
+
+def test_one_workflow_varies_its_request_values_tool_names_and_distractors():
+    briefs = [task_of(case().but(seed=seed, vary_names=True, distractors=2)).brief for seed in range(60)]
+    assert len({brief.request for brief in briefs}) > 50
+    assert len({brief.workflow.step("get_card").tool.name for brief in briefs}) == 12
+    assert len({frozenset(tool.function for tool in brief.tools.values()) for brief in briefs}) > 10
+    for brief in briefs:  # a description names its probe as this task does
+        described = brief.workflow.step("refund_card").tool.schema["function"]["description"]
+        assert re.search(r"Check with (\w+)", described)[1] in brief.tools
+
+
+@pytest.mark.parametrize("kind", ["Timeout_Error", "Lost_Reply", "Rate_Limit", "State_Refusal", "Parameter_Missing"])
+def test_errors_come_in_every_dialect_so_no_prefix_marks_them(kind):
+    texts = [r.text for s in struck(kind) for r in until_fault(s).rounds[-1].results if r.status != "ok"]
+    dialects = Counter(re.match(r'Error: |HTTP \d+: |\{"status"|[A-Z]\w+: ', text)[0][:4] for text in texts)
+    assert {"Erro", "HTTP", '{"st'} < dialects.keys()
+    assert max(dialects.values()) < len(texts) / 2
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FaultType if kind.silent])
+def test_a_silent_reply_has_the_fields_and_types_of_a_good_one(kind):
+    for setup in islice(struck(kind), 20):
+        wrong = until_fault(setup)
+        good = played(setup.but(faults=()), "reference").rounds[len(wrong.rounds) - 1]
+        assert wrong.rounds[-1].results != good.results
+        shapes = [
+            [re.sub(r'(": )(\[.*?\]|"[^"]*"|\d+)', r"\1", r.text) for r in round_.results]
+            for round_ in (wrong.rounds[-1], good)
+        ]
+        assert shapes[0] == shapes[1]
