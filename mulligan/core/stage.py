@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 from pydantic_core import to_jsonable_python
 
+from mulligan.core.dependencies import Dependencies
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, replacing, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
@@ -21,39 +22,43 @@ from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
 
 _LONGEST_VALUE = 200
+POLICY = Dependencies(keys=frozenset({"policy"}))
+"""A dependency on the stage's `source`, which the manifest lists as if it were a recipe key."""
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of a run, such as `score` or `eval/dpo`. It is due when anything that it depends on has changed."""
+
     folder: RunFolder
     recipe: Recipe
     name: str
     command: str
-    keys: tuple[str, ...]
-    """The recipe keys that its output depends on."""
-    inputs: dict[str, Path]
+    """The `mulligan` command that runs it."""
+    depends_on: Dependencies
     outputs: tuple[Path, ...]
     needs: tuple["Stage", ...] = ()
     source: Source | None = None
+    """The policy that it evaluates, if any."""
 
     def _matters(self, path: str) -> bool:
-        return any(f"{path}.".startswith(f"{key}.") for key in self.keys)
+        return any(f"{path}.".startswith(f"{key}.") for key in self.depends_on.keys)
 
     def _settings(self) -> Json:
         flat = _flatten(self.recipe) | (_flatten(self.source, "policy.") if self.source else {})
         return {path: value for path, value in flat.items() if self._matters(path)}
 
     def _hashes(self) -> dict[str, str]:
-        return {name: content_hash(path) for name, path in self.inputs.items()}
+        return {name: content_hash(path) for name, path in self.depends_on.files.items()}
 
     @property
     def fingerprint(self) -> str:
-        """Work that was begun under one fingerprint can be finished under the same."""
+        """A hash of all that it depends on. Unfinished work is resumed only under the same fingerprint."""
         return digest(self.name, self._settings(), self._hashes(), version("mulligan"))
 
     @property
     def _begun(self) -> Path:
-        """Holds the outputs' times from before the work, until the manifest has the work's entry."""
+        """The file that holds the outputs' times from before the work, until the manifest has the work's entry."""
         return self.folder.cache() / "begun" / f"{self.name}.json"
 
     def _times(self) -> list[int | None]:

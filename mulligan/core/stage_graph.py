@@ -1,180 +1,178 @@
 """What each stage reads and writes, and so when it must be done again."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from mulligan.core.dependencies import KEY, NOTHING, Dependencies, files, keys
 from mulligan.core.folder import RunFolder, previous_adapter
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source, rubric_folders
-from mulligan.core.stage import Stage
+from mulligan.core.stage import POLICY, Stage
 
-_IN_THE_WORLD = "world agent eval.split eval.composed"
-
-
-def _engine(*sources: Source | None) -> str:
-    """The keys that change the replies of a model that is loaded in process, if one of these is."""
-    loaded = any(source and source.in_process for source in sources)
-    return f" runtime.dtype runtime.backend {' '.join(f'runtime.vllm.{key}' for key in VLLM_KEYS)}" if loaded else ""
+_ENGINE = keys(KEY.runtime.dtype, KEY.runtime.backend, *(KEY.runtime.vllm[option] for option in VLLM_KEYS))
+"""What changes the replies of a model that is loaded in process."""
+_TRAINING = keys(KEY.train.load_in_4bit, KEY.train.share_prefixes, KEY.train.validation, KEY.train.lora, KEY.train.sft)
+_ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
+_PROMPT = keys(KEY.eval.prompt)
 
 
-def _thinking(*sources: Source | None) -> str:
-    """The key, if one of these policies is a model."""
-    return " thinking" if any(source and (source.url or source.in_process) for source in sources) else ""
+def _weights(role: str, name: str) -> Dependencies:
+    """A model that is a folder can change under the same name, so its content counts."""
+    return files({role: Path(name)}).when(any(Path(name).glob("*config.json")))
 
 
-def _previous(recipe: Recipe, arm: str) -> dict[str, Path]:
-    adapter = previous_adapter(recipe, arm)
-    return {"the previous round's adapter": adapter} if adapter else {}
+def _model(role: str, source: Source | None) -> Dependencies:
+    return _weights(role, source.name) | _ENGINE.when(source.in_process) if source else NOTHING
 
 
-def _domain_files(recipe: Recipe) -> dict[str, Path]:
-    return {f"domain {path.name}": path for path in recipe.world.domain_files}
+def _player(role: str, source: Source | None) -> Dependencies:
+    """A model or script that takes turns. Unlike a judge, it is told whether to think."""
+    return _model(role, source) | keys(KEY.thinking).when(source and (source.url or source.in_process))
 
 
-def _logs(folder: RunFolder, recipe: Recipe) -> tuple[str, dict[str, Path]]:
-    """The keys and the file that a split of the logs depends on, if there are logs."""
+def _student(recipe: Recipe) -> Dependencies:
+    return keys(KEY.model, KEY.template, KEY.thinking) | _weights("model", recipe.model)
+
+
+def _previous(recipe: Recipe, arm: str) -> Dependencies:
+    return files({"the previous round's adapter": previous_adapter(recipe, arm)})
+
+
+def _world(recipe: Recipe) -> Dependencies:
+    return keys(KEY.world, KEY.agent) | files({f"domain {path.name}": path for path in recipe.world.domain_files})
+
+
+def _logs(folder: RunFolder, recipe: Recipe, *more: object) -> Dependencies:
+    """The logs, their split and any `more` keys, if there are logs."""
     logs = folder.source_of("logs", recipe.logs.folder)
-    return (" logs.validation logs.test", {"the logs": logs.episodes}) if logs else ("", {})
+    return keys(KEY.logs.validation, KEY.logs.test, *more) | files({"the logs": logs.episodes}) if logs else NOTHING
 
 
-def _rubric_files(recipe: Recipe) -> dict[str, Path]:
-    return dict(zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False))
+def _bfcl(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    tasks = folder.source_of("bfcl", recipe.eval.bfcl.folder)
+    return keys(KEY.eval.bfcl.tasks) | files({"the tasks": tasks.episodes if tasks else None})
 
 
-def _local(**sources: str | Source | None) -> dict[str, Path]:
-    """Models that are folders can change under the same name, so their content counts as an input."""
-    names = {role: s if isinstance(s, str) else s.name for role, s in sources.items() if s}
-    return {role: Path(name) for role, name in names.items() if any(Path(name).glob("*config.json"))}
+def _judge(recipe: Recipe) -> Dependencies:
+    judge, rubric = (
+        recipe.score.judge,
+        zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False),
+    )
+    return keys(KEY.score) | files(dict(rubric)) | _model("judge", judge) | keys(KEY.model).when(judge.name == "base")
+
+
+def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    wanted = recipe.generate
+    players = {"rollout": wanted.rollout, "teacher": wanted.teacher}
+    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0
+    found = keys(KEY.seed, KEY.generate) | files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
+    for role, source in players.items():
+        found |= _player(role, source)
+    if student_plays or any(source and source.name == "base" for source in players.values()):
+        found |= _student(recipe) | _ENGINE | _previous(recipe, "dpo")
+    return found | _world(recipe) | _logs(folder, recipe, KEY.logs.planted, KEY.logs.clean)
 
 
 def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     """Every stage up to the adapters, in order."""
-    found: dict[str, Stage] = {}
 
-    def add(name: str, keys: str, inputs: list[Path], outputs: list[Path], after: str = "", /, **more: Path) -> None:
-        named = {path.relative_to(folder.root).as_posix(): path for path in inputs} | more
-        command = "train" if name in ARMS else name
-        needs = (found[after],) if after else ()
-        found[name] = Stage(folder, recipe, name, command, tuple(keys.split()), named, tuple(outputs), needs)
+    def stage(name: str, reads: list[Path], more: Dependencies, writes: list[Path], *needs: Stage) -> Stage:
+        own = files({path.relative_to(folder.root).as_posix(): path for path in reads})
+        return Stage(folder, recipe, name, "train" if name in ARMS else name, own | more, tuple(writes), needs)
 
-    wanted, model, domains = recipe.generate, _local(model=recipe.model), _domain_files(recipe)
-    tuned = model | _previous(recipe, "dpo")
-    sources = [source.name for source in (wanted.rollout, wanted.teacher) if source]
-    student = wanted.student_samples > 0 or wanted.natural_episodes > 0 or "base" in sources
-    players = (wanted.rollout, wanted.teacher, Source(name="base") if student else None)
-    split, logs = _logs(folder, recipe)
-    keys = "seed world agent generate" + " model template" * student + split + " logs.planted logs.clean" * bool(logs)
-    made = [folder.generated, folder.candidates]
-    add(
-        "generate",
-        keys + _engine(*players) + _thinking(*players),
-        [folder.episodes] if folder.imported == "plans" else [],
-        made,
-        **_local(rollout=wanted.rollout, teacher=wanted.teacher) | (tuned if student else {}) | domains | logs,
-    )
-    add(
-        "score",
-        "score" + (" model" if recipe.score.judge.name == "base" else "") + _engine(recipe.score.judge),
-        made,
-        [folder.scores],
-        "generate",
-        **_rubric_files(recipe) | _local(judge=recipe.score.judge),
-    )
-    sft, dpo = folder.rows("sft"), folder.rows("dpo")
-    rendering = "model template thinking seed"
-    add("build", f"{rendering} build", [*made, folder.scores], [sft, dpo, folder.card], "score", **model)
-    training = (
-        f"{rendering} runtime.dtype train.load_in_4bit train.share_prefixes train.validation train.lora train.sft"
-    )
-    add("sft", training, [sft], [folder.adapter("sft")], "build", **tuned)
-    add("dpo", f"{training} train.dpo", [dpo, folder.adapter("sft")], [folder.adapter("dpo")], "sft", **model)
-    control = f"{training} train.dpo.epochs world agent{split}"
-    add(
-        "clean",
-        control,
-        [sft, dpo],
-        [folder.adapter("clean")],
-        "build",
-        **model | domains | logs | _previous(recipe, "clean"),
-    )
-    return found
+    made, rows, pairs = [folder.generated, folder.candidates], folder.rows("sft"), folder.rows("dpo")
+    rendering, adapter = _student(recipe) | keys(KEY.seed), folder.adapter
+    training = rendering | keys(KEY.runtime.dtype) | _TRAINING
+    control = training | keys(KEY.train.dpo.epochs) | _world(recipe) | _logs(folder, recipe)
+    generate = stage("generate", [], _generation(folder, recipe), made)
+    score = stage("score", made, _judge(recipe), [folder.scores], generate)
+    build = stage("build", [*made, folder.scores], rendering | keys(KEY.build), [rows, pairs, folder.card], score)
+    sft = stage("sft", [rows], training | _previous(recipe, "dpo"), [adapter("sft")], build)
+    dpo = stage("dpo", [pairs, adapter("sft")], training | keys(KEY.train.dpo), [adapter("dpo")], sft)
+    clean = stage("clean", [rows, pairs], control | _previous(recipe, "clean"), [adapter("clean")], build)
+    return {one.name: one for one in (generate, score, build, sft, dpo, clean)}
 
 
-def _players(folder: RunFolder, recipe: Recipe, **roles: Source | None) -> tuple[str, dict[str, Path]]:
-    """The keys and files that these policies' episodes in the evaluation's workflows depend on."""
-    own = {role: source.name for role, source in roles.items() if source and not source.url}
-    student = any(name in ("base", *ARMS) for name in own.values())
-    keys = f"{_IN_THE_WORLD} eval.seed policy" + (" model template" if student else "")
-    inputs = _local(**{role: source for role, source in roles.items() if own.get(role) not in ARMS})
-    for role, name in own.items():
-        if name in ARMS:
-            inputs["adapter" if role == "policy" else role] = folder.adapter(name)
-    inputs |= (_local(model=recipe.model) if student else {}) | _domain_files(recipe)
-    return keys + _engine(*roles.values()) + _thinking(*roles.values()), inputs
+def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | None) -> Dependencies:
+    """A player in an evaluation, where it may be the student with one of the run's adapters."""
+    name = source.name if source and not source.url else None
+    if name in ARMS:
+        return files({"adapter" if role == "policy" else role: folder.adapter(name)}) | _student(recipe) | _ENGINE
+    return _player(role, source) | _student(recipe).when(name == "base")
+
+
+def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    return _world(recipe) | keys(KEY.eval.split, KEY.eval.composed)
+
+
+def _policy(folder: RunFolder, recipe: Recipe, source: Source | None, prompted: bool) -> Dependencies:
+    return POLICY | keys(KEY.eval.seed) | _eval_player(folder, recipe, "policy", source) | _PROMPT.when(prompted)
 
 
 def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, prompted: bool = False) -> Stage:
-    keys, inputs = _players(folder, recipe, policy=source)
-    keys += " eval.trials eval.waste_trials eval.stop_trials eval.samples"
-    keys += " eval.temperature seed" * bool(recipe.eval.samples) + " eval.prompt" * prompted
+    """Plays the trials with one policy."""
+    found = _policy(folder, recipe, source, prompted) | _eval_world(folder, recipe)
+    found |= keys(KEY.eval.trials, KEY.eval.waste_trials, KEY.eval.stop_trials, KEY.eval.samples)
+    found |= keys(KEY.eval.temperature, KEY.seed).when(recipe.eval.samples)
     outputs = (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json")
-    return Stage(folder, recipe, f"eval/{name}", "eval", tuple(keys.split()), inputs, outputs, source=source)
+    return Stage(folder, recipe, f"eval/{name}", "eval", found, outputs, source=source)
 
 
-def suite_stage(evaluation: Stage, suite: str) -> Stage:
-    """A suite for the policy of that stage. `rubric` and `onsets` work on its trials."""
-    folder, recipe, trials = evaluation.folder, evaluation.recipe, evaluation.outputs[0]
-    judge, forecast = recipe.score.judge, recipe.eval.forecast
-    if suite == "rubric":
-        keys = "score" + " model" * (judge.name == "base") + _engine(judge)
-        inputs = _rubric_files(recipe) | _local(judge=judge)
-    elif suite in ("logs", "bfcl"):
-        keys, inputs = _players(folder, recipe, policy=evaluation.source)
-        tasks = folder.source_of("bfcl", recipe.eval.bfcl.folder) if suite == "bfcl" else None
-        more, files = _logs(folder, recipe) if suite == "logs" else ("", {"the tasks": tasks.episodes} if tasks else {})
-        keys = keys.replace(_IN_THE_WORLD, "agent.protocol agent.max_tokens") + more
-        keys += " eval.split eval.logs agent.max_malformed" if suite == "logs" else " eval.bfcl.tasks"
-        keys += " eval.prompt" * ("eval.prompt" in evaluation.keys)
-        inputs = {name: path for name, path in inputs.items() if name not in _domain_files(recipe)} | files
-    else:
-        others = {"assessor": forecast.assessor, "helper": forecast.helper} if suite == "onsets" else {}
-        keys, inputs = _players(folder, recipe, policy=evaluation.source, **others)
-        keys += f" eval.{'forecast' if others else suite}" + " eval.prompt" * ("eval.prompt" in evaluation.keys)
-    on_trials = suite in ("rubric", "onsets")
-    return replace(
-        evaluation,
-        name=f"{evaluation.name}/{suite}",
-        keys=tuple(keys.split()),
-        inputs=inputs | ({"trials": trials} if on_trials else {}),
-        outputs=(trials.with_name(f"{suite}.jsonl"), trials.with_name(f"{suite}.json")),
-        needs=(evaluation,) if on_trials else (),
-    )
+@dataclass(frozen=True)
+class _Suite:
+    """What a suite depends on: its `own` keys and files, and whether the policy plays and its trials are read."""
+
+    own: Callable[[RunFolder, Recipe], Dependencies]
+    plays: bool = True
+    reads_trials: bool = False
+
+
+def _onsets(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    assessor = _eval_player(folder, recipe, "assessor", recipe.eval.forecast.assessor)
+    helper = _eval_player(folder, recipe, "helper", recipe.eval.forecast.helper)
+    return assessor | helper | _eval_world(folder, recipe) | keys(KEY.eval.forecast)
+
+
+def _held_out_logs(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    return _logs(folder, recipe) | _ONE_TURN | keys(KEY.agent.max_malformed, KEY.eval.split, KEY.eval.logs)
+
+
+_SUITES = {
+    "logs": _Suite(_held_out_logs),
+    "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN),
+    "reflection": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.reflection)),
+    "memory": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.memory)),
+    "onsets": _Suite(_onsets, reads_trials=True),
+    "rubric": _Suite(lambda folder, recipe: _judge(recipe), plays=False, reads_trials=True),
+}
+
+
+def suite_stage(evaluation: Stage, name: str) -> Stage:
+    """Runs a suite for the policy of that stage."""
+    folder, recipe, trials, suite = evaluation.folder, evaluation.recipe, evaluation.outputs[0], _SUITES[name]
+    policy = _policy(folder, recipe, evaluation.source, prompted=_PROMPT.keys <= evaluation.depends_on.keys)
+    found = policy.when(suite.plays) | suite.own(folder, recipe) | files({"trials": trials}).when(suite.reads_trials)
+    outputs = (trials.with_name(f"{name}.jsonl"), trials.with_name(f"{name}.json"))
+    needs = (evaluation,) if suite.reads_trials else ()
+    return Stage(folder, recipe, f"{evaluation.name}/{name}", "eval", found, outputs, needs, evaluation.source)
 
 
 def forecast_stage(onsets: Sequence[Stage]) -> Stage:
     """Fits the forecaster on what those stages found."""
-    folder, inputs = onsets[0].folder, {stage.name: stage.outputs[0] for stage in onsets}
+    folder, found = onsets[0].folder, keys(KEY.eval.forecast) | files({one.name: one.outputs[0] for one in onsets})
     outputs = (folder.evaluation("forecast.jsonl"), folder.evaluation("forecast.json"))
-    return Stage(folder, onsets[0].recipe, "forecast", "eval", ("eval.forecast",), inputs, outputs, tuple(onsets))
+    return Stage(folder, onsets[0].recipe, "forecast", "eval", found, outputs, tuple(onsets))
 
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
     """Finds the faults that the previous round's model still fails."""
-    keys = "model template thinking seed world agent train.round_trials" + _engine(Source(name="base"))
-    inputs = _previous(recipe, "dpo") | _local(model=recipe.model) | _domain_files(recipe)
-    return Stage(folder, recipe, "probe", "run", tuple(keys.split()), inputs, (folder.failures,))
+    found = _previous(recipe, "dpo") | _student(recipe) | _ENGINE | _world(recipe)
+    return Stage(folder, recipe, "probe", "run", found | keys(KEY.seed, KEY.train.round_trials), (folder.failures,))
 
 
 def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | None) -> Stage:
-    judge, second = recipe.score.judge, recipe.audit.second_judge
-    keys = "model seed world agent score audit.pairs audit.probes audit.vetoed audit.second_judge"
-    inputs = _rubric_files(recipe) | _local(judge=judge, second=second) | _domain_files(recipe)
-    return Stage(
-        folder,
-        recipe,
-        f"audit/{name}",
-        "audit",
-        tuple((keys + _engine(judge, second)).split()),
-        inputs | ({"labels": labels} if labels else {}),
-        (folder.audit(name) / "cases.jsonl", folder.audit(name) / "audit.json"),
-    )
+    """Tests the judge on turns with known flaws, and against a sheet of `labels`."""
+    found = _judge(recipe) | _model("second", recipe.audit.second_judge) | _world(recipe) | files({"labels": labels})
+    found |= keys(KEY.model, KEY.seed, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge)
+    outputs = (folder.audit(name) / "cases.jsonl", folder.audit(name) / "audit.json")
+    return Stage(folder, recipe, f"audit/{name}", "audit", found, outputs)
