@@ -18,7 +18,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Books, Ledger
 from mulligan.models.pool import Models
-from mulligan.pipeline.runner import Attempt, MakeJob, attempt_with
+from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
 
 try:
     import ray

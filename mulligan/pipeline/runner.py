@@ -1,6 +1,6 @@
 """Working through a job's units, here or on Ray, so that a stop at any moment loses only what was under way."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
 from typing import Any
@@ -17,22 +17,12 @@ from mulligan.core.store import Store
 from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Books, Ledger, used
 from mulligan.models.pool import Models
+from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
 from mulligan.pipeline.journal import Journal, absorb_shards, books_of, delete_work
 
-MakeJob = Callable[[Models], Job[Any, Any]]
 Planned = tuple[Stage, MakeJob]
-Attempt = Callable[[str, Any], Awaitable[tuple[str, str | None]]]
-"""From a unit's id and the unit to its entry as text, and why it went unanswered if it did."""
 
 _FEWEST_FOR_AN_OUTAGE = 16
-
-
-def attempt_with(job: Job[Any, Any]) -> Attempt:
-    async def attempt(name: str, unit: Any) -> tuple[str, str | None]:
-        entry = await job.attempt(name, unit)
-        return entry.model_dump_json(), entry.unanswered
-
-    return attempt
 
 
 class Runner:
@@ -85,7 +75,7 @@ class Runner:
     async def _workers(self) -> AsyncIterator[Attempt]:
         recipe, folder, books = self._stage.recipe, self._stage.folder, books_of(self._stage, self._shard)
         if recipe.runtime.ray.address:
-            from mulligan.pipeline.cluster import ray_workers
+            from mulligan.pipeline.cluster import ray_workers  # Ray is an extra
 
             async with ray_workers(recipe, folder, books, self._make, self._lanes) as attempt:
                 yield attempt
