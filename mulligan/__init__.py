@@ -9,9 +9,9 @@ from mulligan.envs.synthetic.declaring import tool
 from mulligan.envs.synthetic.state import Refusal, State
 from mulligan.envs.synthetic.workflows import Domain, Workflow
 from mulligan.pipeline.checking import check_domains
-from mulligan.pipeline.comparing import compare, stats, write_report
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
+from mulligan.pipeline.stored_results import compare, stats, write_report
 from mulligan.pipeline.study import run_study
 
 __all__ = [

@@ -25,13 +25,18 @@ _PROBES: dict[str, tuple[Role, Role]] = {
 }
 
 
-class Judged(Record):
+class JudgedCase(Record):
+    """An audit case with each turn's score from the judge, and from the second judge if there is one."""
+
     case: Case
     scores: dict[Role, Score]
     second: dict[Role, Score]
 
     def lead(self, role: Role, over: Role, items: Sequence[Item], rubric: Rubric) -> float | None:
-        """On those of the items that the judge was asked about: a pair costs only its own dimension's calls."""
+        """By how much one turn outscores another, or None without a verdict.
+
+        Only the items that the judge was asked about count: a pair costs only its own dimension's calls.
+        """
         own = [d for d in rubric.dimensions if self.case.item in (None, *(item.id for item in d.items))]
         asked = [item.id for item in items if any(item in dimension.items for dimension in own)]
         one, other = ({name: self.scores[side].scores[name] for name in asked} for side in (role, over))
@@ -39,7 +44,7 @@ class Judged(Record):
 
 
 def _row(
-    items: Sequence[Item], judged: Sequence[Judged], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric
+    items: Sequence[Item], judged: Sequence[JudgedCase], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric
 ) -> Json:
     names = [item.id for item in items]
     about = [one for one in judged if one.case.item in (None, *names)]
@@ -62,8 +67,11 @@ def _row(
     }
 
 
-def findings(judged: Sequence[Judged], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric) -> Json:
-    """Items that a script or the playout scores get a row of their own, but earn the judge no credit in any other."""
+def findings(judged: Sequence[JudgedCase], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric) -> Json:
+    """The audit's figures and conclusions: overall, by dimension and by item.
+
+    Items that a script or the playout scores get a row of their own, but earn the judge no credit in any other.
+    """
     by_judge = {d.id: [item for item in d.items if item.by == "judge"] for d in rubric.dimensions}
     found = {
         "overall": _row([item for items in by_judge.values() for item in items], judged, labels, rubric),

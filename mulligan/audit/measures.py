@@ -24,7 +24,7 @@ def comparison(differences: Iterable[float | None]) -> Json:
 
 
 def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
-    """From each pair's workflow and the sound turn's lead. A pair without a verdict is one that the judge missed."""
+    """How well a judge ranks, from each pair's workflow and the sound turn's lead. No verdict counts as a miss."""
     from scipy.stats import binomtest
 
     found = comparison(lead for _, lead in leads)
@@ -41,7 +41,7 @@ def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
 
 
 def agreement(sheets: Iterable[tuple[ItemScores, ItemScores]], items: Sequence[str]) -> Json | None:
-    """Over the items that both sides have scored. Kappa is Cohen's with quadratic weights."""
+    """How well two scorers agree, on the items that both have scored. Kappa is Cohen's with quadratic weights."""
     pairs = [
         (a, b) for one, two in sheets for i in items if (a := one.get(i)) is not None and (b := two.get(i)) is not None
     ]

@@ -22,7 +22,9 @@ _ID = "turn-"  # a spreadsheet would take an id such as 12e45 for a number
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRow:
+    """A row of a label sheet in which a person has scored at least one item."""
+
     human: dict[str, float]
     model: dict[str, float]
     """Scores that the sheet itself holds. Without any, the judge is asked about `case`."""
@@ -36,7 +38,7 @@ def _shown(folder: RunFolder) -> dict[str, Case]:
 
 
 def _readable(message: Json) -> str:
-    """It starts with the role, so that no cell starts like a formula."""
+    """A message as text. It starts with the role, so that no cell starts like a formula."""
     calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", ())]
     speaker = " ".join(filter(None, [message["role"], message.get("name")]))
     return "\n".join([f"{speaker}: {message['content']}", *calls])
@@ -77,7 +79,7 @@ def _level(text: str, item: Item, where: str) -> float:
     return value
 
 
-def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[Labelled]:
+def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[LabelledRow]:
     (_, header), *rows = read_csv(path) or [(1, [])]
     names = [name.lower() for name in header]
     known = {f"{item.id}_{who}".lower(): (item, who) for item in rubric.items for who in ("human", "model")}
@@ -105,7 +107,7 @@ def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[Labelled]:
                 f"{path}, row {number}: it has no _model score, and its id is on no sheet written from {folder.root}"
             )
         if scores["human"]:
-            found.append(Labelled(scores["human"], scores["model"], case))
+            found.append(LabelledRow(scores["human"], scores["model"], case))
     if not found:
         raise MulliganError(f"{path} has no label in any _human column")
     return found

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.parts import DryRun, Out, Overrides, RecipeName, reporting
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
 from mulligan.cli.tables import show, show_dry_run, show_metrics, show_tables
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
-from mulligan.pipeline import comparing
+from mulligan.pipeline import stored_results
 from mulligan.pipeline.run import Run
 from mulligan.pipeline.study import run_study
 from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
@@ -68,7 +68,7 @@ def evaluate(
     dry_run: DryRun = False,
 ) -> None:
     """Evaluate policies on workflows that training never saw. Only the rubric suite needs a judge."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("eval", policies=policy or (), suite=suite))
@@ -89,7 +89,7 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""
-    with reporting():
+    with exit_on_error():
         found = run_study(recipe, out, overrides or (), arms=arm or (), seeds=seed or ())
     if as_json:
         print(json.dumps(found))
@@ -111,8 +111,8 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Every measure with its interval, from trials or from per-task counts."""
-    with reporting():
-        found = comparing.stats(results, method=method)
+    with exit_on_error():
+        found = stored_results.stats(results, method=method)
         if by and f"by_{by}" not in found:
             splits = [name.removeprefix("by_") for name in found if name.startswith("by_")]
             raise MulliganError(f"--by {by}: {results} can be split by {', '.join(splits)}")
@@ -135,8 +135,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Whether B recovers better than A, where, how sure that is, and what got worse."""
-    with reporting():
-        found = comparing.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
+    with exit_on_error():
+        found = stored_results.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
     if as_json:
         print(json.dumps(found))
     elif suite:
@@ -160,9 +160,11 @@ def report(
     margin: Margin = None,
 ) -> None:
     """Write report.html, which opens offline, and its tables as CSV and Markdown."""
-    with reporting():
+    with exit_on_error():
         given = Path(run).expanduser()
         beside = given.parent if (given.parent / "manifest.json").exists() and given.name == "recipe.yaml" else None
         folder = RunFolder.of(run, out or beside or (given if given.is_dir() else None))
-        page = comparing.write_report(folder.root, baseline=baseline, candidate=candidate, margins=_margins(margin))
+        page = stored_results.write_report(
+            folder.root, baseline=baseline, candidate=candidate, margins=_margins(margin)
+        )
         say(f"Wrote {page}, and its tables to {folder.tables}")

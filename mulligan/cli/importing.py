@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.parts import reporting
+from mulligan.cli.arguments import exit_on_error
 from mulligan.cli.tables import show, show_tables
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
@@ -58,7 +58,7 @@ def import_(
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List unreadable records, and go on.")] = False,
 ) -> None:
     """Read your agent's logs, or outside tasks, into a run folder."""
-    with reporting():
+    with exit_on_error():
         if not (out or preview):
             raise MulliganError("give --out DIR, or --preview to write nothing")
         found = import_episodes(

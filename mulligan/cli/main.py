@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from mulligan.cli import evaluation, importing
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
 from mulligan.cli.audit_tables import show_audit
-from mulligan.cli.parts import DryRun, Out, Overrides, RecipeName, reporting
 from mulligan.cli.tables import show_check, show_dry_run, show_export, show_means, show_metrics, show_tables
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
@@ -26,13 +26,15 @@ app = typer.Typer(
 app.add_typer(evaluation.app)
 app.add_typer(importing.app)
 
-Part = Annotated[str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")]
+ShardOption = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")
+]
 
 
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False) -> None:
     """Run every stage. The same command again carries on where it stopped."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run())
@@ -45,10 +47,10 @@ def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_ru
 
 @app.command()
 def generate(
-    recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: Part = None, dry_run: DryRun = False
+    recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: ShardOption = None, dry_run: DryRun = False
 ) -> None:
     """Roll out faulted episodes, and play out candidates for each decision."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("generate"))
@@ -58,10 +60,10 @@ def generate(
 
 @app.command()
 def score(
-    recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: Part = None, dry_run: DryRun = False
+    recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: ShardOption = None, dry_run: DryRun = False
 ) -> None:
     """Score every candidate against the rubric."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("score"))
@@ -72,7 +74,7 @@ def score(
 @app.command()
 def merge(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write the files of generate or score from its finished shards."""
-    with reporting():
+    with exit_on_error():
         show_means(Run(recipe, out, overrides or ()).merge())
 
 
@@ -88,7 +90,7 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Test the recipe's judge on turns with known flaws, before paying it to score a run."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if write_sheet and (labels or dry_run):
             raise MulliganError("--write-sheet only writes a sheet; give it without --labels and --dry-run")
@@ -119,14 +121,14 @@ def export(
     ] = None,
 ) -> None:
     """Write the model for serving, and print its vllm command. Or write the data in another format."""
-    with reporting():
+    with exit_on_error():
         show_export(Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm))
 
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write SFT rows, DPO pairs and their data card."""
-    with reporting():
+    with exit_on_error():
         Run(recipe, out, overrides or ()).build()
 
 
@@ -143,7 +145,7 @@ def train(
     ] = False,
 ) -> None:
     """Train the SFT and DPO adapters, and the control if the recipe asks for it."""
-    with reporting():
+    with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_plans(job.plan_training(arm or ()))
@@ -160,7 +162,7 @@ def view(
     line: Annotated[int, typer.Option(metavar="N", help="The row's line in data/NAME.jsonl.")] = 1,
 ) -> None:
     """Show a row as the trainer sees it, with its trained tokens marked."""
-    with reporting():
+    with exit_on_error():
         show_row(Run(recipe, out, overrides or ()).view_row(data, line))
 
 
@@ -170,7 +172,7 @@ def init(
     mcp: Annotated[str | None, typer.Option(metavar="stdio|URL", help="Reach the tools as an MCP server.")] = None,
 ) -> None:
     """Write a working project to start from: tools, an MCP server, a domain, a recipe and made-up logs."""
-    with reporting():
+    with exit_on_error():
         names = write_project(folder.expanduser(), mcp)
     say(f"Wrote {', '.join(names)} to {folder}. The README has the next commands.")
 
@@ -185,7 +187,7 @@ def check(
     composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
 ) -> None:
     """Prove domains sound: every task solvable or rightly a stop, every silent fault visible, no leak into training."""
-    with reporting():
+    with exit_on_error():
         report = check_domains(domains or (), seeds=seeds, composed=composed)
     show_check(report)
     raise typer.Exit(any(found["problems"] for found in report.values()))

@@ -49,7 +49,7 @@ def show_plans(plans: dict[str, Json]) -> None:
 
 
 def show_row(row: Json) -> None:
-    """The brackets mark the trained tokens where there is no colour. Control characters are shown, not obeyed."""
+    """Prints a row with its trained tokens in brackets and colour. Control characters are shown, not obeyed."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def visible(text: str) -> str:

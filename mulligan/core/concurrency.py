@@ -27,7 +27,10 @@ async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
 
 
 async def in_lanes(work: Callable[[T], Awaitable[None]], items: Iterable[T], lanes: int) -> None:
-    """Each lane takes the next item as soon as it is free, so a slow item holds up no other."""
+    """Does `work` on every item, `lanes` at a time.
+
+    Each lane takes the next item as soon as it is free, so a slow item holds up no other.
+    """
     queue = iter(items)
 
     async def lane() -> None:

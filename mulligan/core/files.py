@@ -29,6 +29,7 @@ def shipped(*parts: str) -> Path:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read `path` into an error that names it."""
     try:
         yield
     except OSError as error:
@@ -67,7 +68,10 @@ def read_csv(path: Path) -> list[tuple[int, list[str]]]:
 
 
 class _NoRepeatsLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would drop a whole section without a word."""
+    """A YAML loader that refuses a repeated key.
+
+    PyYAML keeps the last of two equal keys, which would drop a whole section without a word.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         names = [key.value for key, _ in node.value]
@@ -109,6 +113,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def validated(kind: type[M], value: object, where: object) -> M:
+    """The value as a `kind`, or else an error that says `where` it came from and names its first wrong field."""
     try:
         return kind.model_validate(value)
     except ValidationError as error:
@@ -144,6 +149,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write `path` into an error that names it."""
     try:
         yield
     except OSError as error:
@@ -162,7 +168,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_changed(path: Path, text: str) -> None:
-    """Leaves a file as it is if it holds this text already."""
+    """Writes the text, unless the file holds it already."""
     if not path.exists() or path.read_bytes() != text.encode():
         with replacing(path) as scratch:
             scratch.write_bytes(text.encode())

@@ -24,6 +24,8 @@ _LIBRARIES = ("mulligan", "torch", "transformers", "trl", "peft", "datasets", "a
 
 
 class StageEntry(Record):
+    """The manifest's record of a finished stage: the settings and file hashes it was made from, and its counts."""
+
     settings: Json
     inputs: dict[str, str]
     seconds: float
@@ -32,6 +34,8 @@ class StageEntry(Record):
 
 
 class Manifest(Record):
+    """A run folder's manifest.json: its format version and its finished stages."""
+
     format_version: int = FORMAT_VERSION
     stages: dict[str, StageEntry] = {}
 
@@ -55,6 +59,8 @@ class Shard:
 
 
 class RunFolder:
+    """The folder that holds all of one run's outputs. It knows their paths, the manifest and the locks."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.recipe = root / "recipe.yaml"
@@ -113,6 +119,7 @@ class RunFolder:
 
     @property
     def imported(self) -> Imported | None:
+        """What was imported into this folder, if anything."""
         entry = self.manifest().stages.get("import")
         return entry.settings.get("kind", "plans") if entry else None
 
@@ -146,8 +153,8 @@ class RunFolder:
         manifest = Manifest(stages=self.manifest().stages | {stage: entry})
         write_json(self._manifest, manifest.model_dump(mode="json"))
 
-    def gate(self) -> FileLock:
-        """Held for a moment by a job that is starting, so that many shards can start at once."""
+    def startup_lock(self) -> FileLock:
+        """A lock that a job holds for a moment as it starts, so that many shards can start at once."""
         return FileLock(self.cache() / ".lock")
 
     @contextmanager
@@ -162,7 +169,7 @@ class RunFolder:
             )
         own = self.cache(shard) if shard else self.root
         with ExitStack() as held:
-            with writing(self.root), self.gate():
+            with writing(self.root), self.startup_lock():
                 try:
                     for other in [self.root] if shard else self.shard_caches():
                         with FileLock(other / ".lock", blocking=False):
@@ -178,6 +185,7 @@ class RunFolder:
 
 
 def previous_adapter(recipe: Recipe, arm: str) -> Path | None:
+    """That arm's adapter in the run that this one goes on from, if there is one."""
     return RunFolder(Path(recipe.previous).expanduser()).adapter(arm) if recipe.previous else None
 
 
@@ -189,6 +197,6 @@ def content_hash(path: Path) -> str:
 
 @cache
 def _file_hash(file: Path, *unchanged_while: int) -> str:
-    """Cached, because every stage asks about a local model's gigabytes."""
+    """A file's SHA-256. It is cached, because every stage asks about a local model's gigabytes."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

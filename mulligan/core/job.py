@@ -12,7 +12,7 @@ Piece = TypeVar("Piece", bound=Record)
 
 
 class Entry(Record, Generic[Piece]):
-    """What came of a unit."""
+    """The result of one unit of a job, as the journal keeps it."""
 
     id: str
     piece: Piece | None
@@ -21,6 +21,12 @@ class Entry(Record, Generic[Piece]):
 
 
 class Job(ABC, Generic[Unit, Piece]):
+    """The work of a stage that asks models.
+
+    `units` lists the work, `do` turns one unit into one piece, and `finish` writes the stage's files from the pieces.
+    A job knows nothing of concurrency, resuming, shards or Ray, which are the runner's.
+    """
+
     entry: type[Entry[Piece]]
     width = 1
     """How many conversations a unit has under way. A local model remembers only `runtime.concurrency` of them."""

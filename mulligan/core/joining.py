@@ -10,7 +10,7 @@ from mulligan.core.records import Candidate, Episode, Score
 
 
 def with_candidates(folder: RunFolder) -> Iterator[tuple[Episode, list[Candidate]]]:
-    """Each episode that has candidates."""
+    """Each episode that has candidates, with them."""
     episodes = read_records(folder.generated, Episode)
     for name, group in groupby(read_records(folder.candidates, Candidate), lambda candidate: candidate.episode):
         episode = next((episode for episode in episodes if episode.id == name), None)
@@ -22,6 +22,7 @@ def with_candidates(folder: RunFolder) -> Iterator[tuple[Episode, list[Candidate
 
 
 def with_scores(folder: RunFolder) -> Iterator[tuple[Episode, list[tuple[Candidate, Score]]]]:
+    """Each episode that has candidates, with each candidate's score."""
     scores = read_records(folder.scores, Score)
 
     def score_of(candidate: Candidate) -> Score:

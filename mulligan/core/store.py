@@ -16,7 +16,10 @@ _VERSION = 1
 
 
 class Store:
-    """The file is made by the first `put`. Without a path, entries are kept in memory."""
+    """A persistent mapping of text to text.
+
+    The file is made by the first `put`. Without a path, entries are kept in memory.
+    """
 
     def __init__(self, path: Path | None, under: Path | None = None) -> None:
         """`under` is a store that nobody writes to meanwhile. Its entries show wherever this one has none."""

@@ -10,6 +10,8 @@ Topology = Literal["C1", "C2", "C3", "C4"]
 
 
 class FaultType(StrEnum):
+    """A kind of trouble in an episode: a way in which a tool fails, or a mistake of the agent's own."""
+
     PARAMETER_ERROR = "Parameter_Error"
     TYPE_ERROR = "Type_Error"
     PARAMETER_INVALID = "Parameter_Invalid"

@@ -15,13 +15,15 @@ from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
 
-class Played(Record):
+class ProbeResult(Record):
+    """Whether the model passed one trial with this type of fault."""
+
     fault: FaultType
     passed: bool
 
 
-class Probe(Job[Setup, Played]):
-    entry = Entry[Played]
+class Probe(Job[Setup, ProbeResult]):
+    entry = Entry[ProbeResult]
 
     def __init__(self, models: Models) -> None:
         self._recipe, self._folder = models.recipe, models.folder
@@ -35,15 +37,15 @@ class Probe(Job[Setup, Played]):
         seed = seed_of(self._recipe.seed, "probe")
         return [(digest(s), s) for s in faulted_setups(self._recipe, "train", seed, {("repair", "waste"): self.size})]
 
-    async def do(self, setup: Setup) -> Played:
+    async def do(self, setup: Setup) -> ProbeResult:
         live = stage(setup)
         await live.run(self._policy, self._recipe.agent)
-        return Played(fault=setup.faults[0].type, passed=live.outcome.passed)
+        return ProbeResult(fault=setup.faults[0].type, passed=live.outcome.passed)
 
-    def finish(self, pieces: Iterable[Played], unanswered: int) -> Json:
+    def finish(self, pieces: Iterable[ProbeResult], unanswered: int) -> Json:
         found: dict[str, Json] = defaultdict(lambda: {"trials": 0, "failed": 0})
-        for played in pieces:
-            found[played.fault.value]["trials"] += 1
-            found[played.fault.value]["failed"] += not played.passed
+        for result in pieces:
+            found[result.fault.value]["trials"] += 1
+            found[result.fault.value]["failed"] += not result.passed
         write_json(self._folder.failures, found)
         return {name: sum(counts[name] for counts in found.values()) for name in ("trials", "failed")}

@@ -21,7 +21,9 @@ class ToolUse:
     """Up to two of its replies, if it only thinks."""
 
 
-class Findings:
+class LogStatistics:
+    """Running counts of imported logs: each tool's calls and errors, the outcomes, and the moves after an error."""
+
     def __init__(self) -> None:
         self.tools: dict[str, ToolUse] = defaultdict(ToolUse)
         self.outcomes: Counter[str] = Counter()

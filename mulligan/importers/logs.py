@@ -14,7 +14,7 @@ from mulligan.core.records import Action, Episode, Json, Origin, Result, Role, R
 from mulligan.importers.conversations import Conversation, read_conversation
 from mulligan.importers.error_detection import ErrorMarks, compiled
 from mulligan.importers.files import Entry, unpacked
-from mulligan.importers.findings import Findings
+from mulligan.importers.findings import LogStatistics
 from mulligan.importers.profile import Profile
 from mulligan.importers.redaction import Redactor
 from mulligan.importers.schemas import read_tools
@@ -81,7 +81,7 @@ class LogReader:
             "write": options.writes,
         }
         self.toolbox = Toolbox(read_tools(options.tools) if options.tools else (), roles, self._redactor)
-        self._found, self._unreadable, self._prompts = Findings(), Counter[str](), Counter[str]()
+        self._found, self._unreadable, self._prompts = LogStatistics(), Counter[str](), Counter[str]()
         self._any_outcome = False
         self._continued: set[str] = set()
         self._prompt: str | None = None

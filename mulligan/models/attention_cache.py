@@ -12,7 +12,10 @@ _ROOM = 192
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
-    """Writes in place. The stock layer copies all it holds for every token, which is most of a step."""
+    """One layer's keys and values, written in place.
+
+    The stock layer copies all it holds for every token, which is most of a step.
+    """
 
     def __init__(self, keys: torch.Tensor, values: torch.Tensor) -> None:
         super().__init__()
@@ -31,7 +34,10 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 
 
 class RollingCache:
-    """All rows end in the same column, so to the model they are an ordinary batch padded on the left."""
+    """The keys and values of a running batch.
+
+    All rows end in the same column, so to the model they are an ordinary batch padded on the left.
+    """
 
     def __init__(self, most_rows: int) -> None:
         self._most_rows = most_rows
@@ -48,12 +54,12 @@ class RollingCache:
         self._write(row, states)
 
     def row(self, row: int) -> States:
-        """A view, which holds until a row is added or removed."""
+        """A view of one row's states, which holds until a row is added or removed."""
         place = (slice(row, row + 1), slice(None), slice(self._end - self._lengths[row], self._end))
         return [(layer.stores[0][place], layer.stores[1][place]) for layer in self._layers]
 
     def remove(self, row: int) -> None:
-        """The last row takes its place."""
+        """Removes a row. The last row takes its place."""
         if row < len(self._lengths) - 1:
             self._lengths[row] = self._lengths[-1]
             self._write(row, self.row(len(self._lengths) - 1))
@@ -76,7 +82,7 @@ class RollingCache:
                 place.copy_(source)
 
     def _make_room(self, rows: int, length: int) -> None:
-        """A layer at a time, so that the whole cache is never held twice."""
+        """Grows the cache a layer at a time, so that the whole of it is never held twice."""
         used, width = len(self._lengths), max(self._lengths, default=0)
         end = max(width, length) + _ROOM // 2
         for layer in self._layers:

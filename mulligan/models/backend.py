@@ -10,6 +10,8 @@ from mulligan.core.records import Json, Record, Turn
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a chat model: the messages, the tools on offer and how to sample."""
+
     messages: list[Json]
     max_tokens: int
     tools: list[Json] = field(default_factory=list)
@@ -29,6 +31,8 @@ class Request:
 
 
 class Usage(Record):
+    """The requests, tokens and money that one reply took, or the sum over many."""
+
     requests: int = 0
     prompt_tokens: int = 0
     reused_prompt_tokens: int = 0
@@ -43,12 +47,16 @@ class Usage(Record):
 
 
 class Reply(Record):
+    """A model's answer to a request: a turn for each sample, and what they took."""
+
     turns: tuple[Turn, ...]
     """At least one. A server may send fewer than were asked for."""
     usage: Usage
 
 
 class Backend(Protocol):
+    """A way to run a chat model: transformers or vLLM in process, or a server."""
+
     async def complete(self, request: Request) -> Reply: ...
 
     async def close(self) -> None: ...

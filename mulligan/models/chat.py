@@ -51,7 +51,7 @@ def _compact_response(end_token: str) -> Json:
 
 
 class ChatFormat:
-    """A tokenizer whose template has been shown to carry what Mulligan puts into it."""
+    """A model's way to render messages and parse replies: its tokenizer, with a template checked to lose nothing."""
 
     def __init__(self, tokenizer: Any, *, calls: bool = True, compact: bool = False, thinking: bool = False) -> None:
         """`calls` says whether tool calls will be rendered. A judge and the `plan` protocol make none."""

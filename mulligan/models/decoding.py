@@ -32,6 +32,8 @@ class Draft:
 
 
 class Decoder:
+    """Continuous batching for a transformers model: `add` drafts at any time, and `step` until they come back."""
+
     def __init__(self, model: Any, end_ids: frozenset[int], batch_size: int) -> None:
         self._end_ids, self._batch_size = end_ids, batch_size
         kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
@@ -57,7 +59,7 @@ class Decoder:
 
 
 def _choose(logits: torch.Tensor, drafts: list[Draft]) -> list[int]:
-    """Each draft draws from its own generator, so its sample does not depend on its neighbours."""
+    """Each draft's next token. Each draws from its own generator, so its sample does not depend on its neighbours."""
     tokens = logits.argmax(-1)
     if rows := [row for row, draft in enumerate(drafts) if draft.temperature]:
         draws = [[drafts[row].temperature, drafts[row].rng.random()] for row in rows]
@@ -68,6 +70,8 @@ def _choose(logits: torch.Tensor, drafts: list[Draft]) -> list[int]:
 
 
 class _Forward:
+    """A model's forward pass with a cache, whatever the model calls that argument."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
         plain = model.get_base_model() if hasattr(model, "peft_config") else model
@@ -85,7 +89,10 @@ class _Forward:
 
 
 class _OpenBatch:
-    """Reuses the states of an episode's earlier rounds, and those of running drafts that share a prompt's start."""
+    """A batch that drafts may join at any step.
+
+    Reuses the states of an episode's earlier rounds, and those of running drafts that share a prompt's start.
+    """
 
     open = True
 
@@ -101,7 +108,7 @@ class _OpenBatch:
         return torch.cat([*running, *map(self._prefill, joining)])
 
     def _prefill(self, draft: Draft) -> torch.Tensor:
-        """Each prompt alone, so that no time goes into padding."""
+        """Computes a prompt and adds it to the batch. Each goes alone, so that no time goes into padding."""
         prompt = np.array(draft.prompt)
         known = [*(self._prompts[other] for other in self.drafts), *(tokens for tokens, _ in self._finished)]
         draft.reused, best = max(((_shared(prompt[:-1], tokens), n) for n, tokens in enumerate(known)), default=(0, 0))
@@ -130,7 +137,7 @@ class _OpenBatch:
 
 
 class _ClosedBatch:
-    """For recurrent layers: nothing is reused, and nothing joins until every draft has finished."""
+    """A batch for models with recurrent layers: nothing is reused, and nothing joins until all have finished."""
 
     def __init__(self, forward: _Forward) -> None:
         self._forward = forward
@@ -161,6 +168,7 @@ class _ClosedBatch:
 
 
 def _shared(one: _Tokens, other: _Tokens) -> int:
+    """The length of the two sequences' common prefix."""
     length = min(len(one), len(other))
     differing = np.flatnonzero(one[:length] != other[:length])
     return int(differing[0]) if len(differing) else length

@@ -20,8 +20,8 @@ _RETRIES_BEFORE_CONTACT = 2  # a mistyped URL should not take minutes to show
 
 
 @dataclass
-class Setback(Exception):
-    """A failure that may pass."""
+class RetryableError(Exception):
+    """A request's failure that may pass: a timeout, a rate limit, or a server that is down or erring."""
 
     message: str
     kind: Literal["unreachable", "limited", "failed"] = "failed"
@@ -43,10 +43,12 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 class Endpoints:
+    """The servers of one model. A request goes to the least busy, and is retried with backoff."""
+
     def __init__(self, urls: Sequence[str], retries: int) -> None:
         self._retries = retries + len(urls) - 1
         self._busy = dict.fromkeys(urls, 0)
-        self._rests_until = dict.fromkeys(urls, 0.0)
+        self._paused_until = dict.fromkeys(urls, 0.0)
         self._answered, self._reached = 0, False
 
     async def send(self, request: Callable[[str], Awaitable[R]]) -> R:
@@ -57,37 +59,37 @@ class Endpoints:
             self._busy[url] += 1
             try:
                 reply = await request(url)
-            except Setback as setback:
-                self._reached |= setback.kind != "unreachable"
+            except RetryableError as error:
+                self._reached |= error.kind != "unreachable"
                 # While others get through, a rate limit only means that it was not this one's turn.
-                failures += setback.kind != "limited" or answered == self._answered
+                failures += error.kind != "limited" or answered == self._answered
                 answered = self._answered
                 if not self._reached and failures > min(self._retries, _RETRIES_BEFORE_CONTACT * len(self._busy)):
-                    raise MulliganError(setback.message) from setback
-                avoided[url] = self._rest(url, setback, failures)
+                    raise MulliganError(error.message) from error
+                avoided[url] = self._back_off(url, error, failures)
                 if failures > self._retries:
-                    raise BackendError(setback.message) from setback
+                    raise BackendError(error.message) from error
             else:
                 self._answered, self._reached = self._answered + 1, True
                 return reply
             finally:
                 self._busy[url] -= 1
 
-    def _rest(self, url: str, setback: Setback, failures: int) -> float:
+    def _back_off(self, url: str, error: RetryableError, failures: int) -> float:
         """When this request may go there again. Unless the trouble may be its own, all the others wait as well."""
-        now, seconds = time.monotonic(), setback.retry_after
+        now, seconds = time.monotonic(), error.retry_after
         if seconds is None:
             seconds = min(_LONGEST_WAIT, _FIRST_WAIT * 2 ** min(max(failures - 1, 0), 16)) * random.uniform(0.75, 1)
-        if seconds > _LONGEST_WAIT and self._rests_until[url] < now:
+        if seconds > _LONGEST_WAIT and self._paused_until[url] < now:
             say(f"note: the server at {url} asks for a pause of {seconds:.0f} s")
-        if setback.retry_after is not None or setback.kind != "failed":
-            self._rests_until[url] = max(self._rests_until[url], now + seconds)
+        if error.retry_after is not None or error.kind != "failed":
+            self._paused_until[url] = max(self._paused_until[url], now + seconds)
         return now + seconds
 
     async def _least_busy(self, avoided: dict[str, float]) -> str:
         while True:
             now = time.monotonic()
-            waits = {url: max(0, until - now, avoided.get(url, 0) - now) for url, until in self._rests_until.items()}
+            waits = {url: max(0, until - now, avoided.get(url, 0) - now) for url, until in self._paused_until.items()}
             url = min(waits, key=lambda url: (waits[url], url in avoided, self._busy[url]))
             if not waits[url]:
                 return url

@@ -12,43 +12,51 @@ from mulligan.models.backend import Usage
 
 
 @dataclass(frozen=True)
-class Books:
+class LedgerConfig:
     """Where a ledger keeps its entries, each as the arguments of a `Store`, and what it may spend."""
 
     replies: tuple[Path | None, Path | None] = (None, None)
     spending: tuple[Path | None, Path | None] = (None, None)
     account: str = ""
-    """Sums up what one stage has used, over all its starts and shards."""
+    """The name under which a stage's usage is summed, over all its starts and shards."""
     cap: float | None = None
     shares: int = 1
     """How many ledgers spend at once. Each may use an equal part of what the cap has left."""
 
 
-def used(spending: Store, account: str = "") -> Usage:
+def total_usage(spending: Store, account: str = "") -> Usage:
+    """What one account has used, or by default all of them."""
     return sum(map(Usage.model_validate_json, spending.items(account).values()), Usage())
 
 
 class Ledger:
-    """A request is charged at its worst before it goes out, so neither a crowd of them nor a kill can pass the cap."""
+    """The cache of replies and the record of spending, which enforces the cap.
 
-    def __init__(self, books: Books) -> None:
-        self._books, self._replies, self._spending = books, Store(*books.replies), Store(*books.spending)
-        self._entry, self._usage = f"{books.account}/{uuid.uuid4().hex}", Usage()
-        self._before = used(self._spending).cost
-        with Store(None, books.spending[1]) as merged:
-            self._common = used(merged).cost
+    A request is charged at its worst before it goes out, so neither a crowd of them nor a kill can pass the cap.
+    """
+
+    def __init__(self, config: LedgerConfig) -> None:
+        self._config, self._replies, self._spending = config, Store(*config.replies), Store(*config.spending)
+        self._entry, self._usage = f"{config.account}/{uuid.uuid4().hex}", Usage()
+        self._before = total_usage(self._spending).cost
+        with Store(None, config.spending[1]) as merged:
+            self._common = total_usage(merged).cost
         self._cached, self._stopped = 0, False
         self._in_flight: Counter[str] = Counter()
         self._settled = asyncio.Event()
 
     async def recall(self, key: str) -> str | None:
+        """The cached reply under this key, if there is one."""
         found = self._replies.get(key)
         self._cached += found is not None
         return found
 
     async def reserve(self, worker: str, worst: float) -> None:
-        """Near the cap this waits for the requests in flight, which mostly cost far less than their worst."""
-        cap, shares = self._books.cap, self._books.shares
+        """Charges a request's worst case, or fails if the cap does not allow it.
+
+        Near the cap this waits for the requests in flight, which mostly cost far less than their worst.
+        """
+        cap, shares = self._config.cap, self._config.shares
         limit = None if cap is None else self._common + (cap - self._common) / shares
         while limit is not None and ((spent := self._before + self._usage.cost) + worst > limit or self._stopped):
             if not self._in_flight.total():
@@ -74,7 +82,7 @@ class Ledger:
             self._charge(usage.but(cost=usage.cost - worst))
 
     async def forget(self, worker: str) -> None:
-        """A dead worker's requests will never be settled. They stay charged at their worst."""
+        """Stops waiting for a dead worker's requests. They stay charged at their worst."""
         del self._in_flight[worker]
         self._settled.set()
 

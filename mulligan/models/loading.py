@@ -14,7 +14,10 @@ _TYPICAL_ROWS = 16
 
 
 def pick_dtype(setting: str = "auto") -> str:
-    """A CPU without native bfloat16 emulates it some twenty times slower than it runs float32."""
+    """The dtype that `runtime.dtype` comes to on this hardware.
+
+    A CPU without native bfloat16 emulates it some twenty times slower than it runs float32.
+    """
     import torch
 
     if setting != "auto":
@@ -71,7 +74,7 @@ def release_models() -> None:
 
 
 def shapes_of(config: Any) -> Any:
-    """The model with no memory behind its weights."""
+    """The model on the meta device: its shapes, with no memory behind its weights."""
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -132,11 +135,11 @@ def with_adapter(model: Any, adapter: str) -> Any:
         except RuntimeError as error:
             raise MulliganError(f"the adapter {adapter} does not fit {model.name_or_path}") from error
         if torch.equal(before, tuned(probe).logits):
-            raise idle_adapter(adapter, model.name_or_path)
+            raise no_effect_error(adapter, model.name_or_path)
     return tuned
 
 
-def idle_adapter(adapter: str, model: str) -> MulliganError:
+def no_effect_error(adapter: str, model: str) -> MulliganError:
     return MulliganError(
         f"the adapter {adapter} changes no log-probability of {model}; it is untrained, or its weights did not load"
     )

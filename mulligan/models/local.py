@@ -16,6 +16,8 @@ _GATHER_SECONDS = 0.02
 
 
 class LocalBackend:
+    """A model that transformers runs in this process. Concurrent requests are decoded in one batch."""
+
     def __init__(self, model: str, adapter: str | None, chat: ChatFormat, runtime: RuntimeSettings) -> None:
         weights = load_weights(model, runtime.dtype).to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._context = getattr(weights.config.get_text_config(), "max_position_embeddings", None)

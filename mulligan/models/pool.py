@@ -19,7 +19,10 @@ from mulligan.models.sources import check_served, identity_of, open_backend
 
 
 class Models(AsyncExitStack):
-    """Opens each model once, however many roles it has, and closes them all at the end."""
+    """The only way from a job to its models, alive for as long as the job runs.
+
+    It opens each model once, however many roles it has, and closes them all at the end.
+    """
 
     def __init__(self, recipe: Recipe, folder: RunFolder, ledger: Ledger, worker: str = "") -> None:
         super().__init__()
@@ -38,7 +41,7 @@ class Models(AsyncExitStack):
         return bool(self._models) and all(source.url for source in self._models)
 
     async def let_replies_in(self) -> None:
-        """For long computations to call often. Sending or reading a request takes many turns of the event loop."""
+        """Yields to the event loop. Long computations call it often, since a request takes many of its turns."""
         if self.all_served:
             await asyncio.sleep(0.001)
 
@@ -53,7 +56,10 @@ class Models(AsyncExitStack):
 
 
 class Model:
-    """Its weights are loaded, or its server is first asked, only when a reply is not in the cache."""
+    """One model behind the reply cache and the spending cap.
+
+    Its weights are loaded, or its server is first asked, only when a reply is not in the cache.
+    """
 
     def __init__(self, models: Models, source: Source, calls: bool) -> None:
         self._models, self._source, self._calls = models, source, calls

@@ -19,12 +19,12 @@ def prompt_text(request: Request) -> str:
 
 
 def longest_reply(request: Request, source: Source) -> int:
-    """In tokens, over all its samples. The source's options may set a limit of their own."""
+    """The most tokens that a reply may have, over all its samples. The source's options may set their own limit."""
     limits = [(source.options or {}).get(name) for name in ("max_completion_tokens", "max_tokens")]
     return request.samples * next((limit for limit in limits if isinstance(limit, int)), request.max_tokens)
 
 
 def worst_usage(request: Request, source: Source) -> Usage:
-    """No tokenizer needs more than a token a byte."""
+    """An upper bound on a request's tokens: no tokenizer needs more than a token a byte."""
     prompt = len(prompt_text(request).encode()) + len(json.dumps(request.schema)) + _TEMPLATE_TOKENS
     return Usage(prompt_tokens=prompt, completion_tokens=longest_reply(request, source))

@@ -13,7 +13,7 @@ from mulligan.core.errors import BackendError, MulliganError, TooLongError
 from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Reply, Request, Usage
-from mulligan.models.endpoints import Endpoints, Setback, retry_after
+from mulligan.models.endpoints import Endpoints, RetryableError, retry_after
 from mulligan.models.messages import hermes_block, parse_reply, read_call
 
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
@@ -22,7 +22,10 @@ _NO_CREDIT = "insufficient_quota"  # comes as a 429, which no wait will end
 
 
 def api_key(source: Source) -> str | None:
-    """Only the variable that the recipe names is read, so one provider's key never goes to another's server."""
+    """The key for a served model, if it needs one.
+
+    Only the variable that the recipe names is read, so one provider's key never goes to another's server.
+    """
     key = os.environ.get(source.api_key_env, "").strip() if source.api_key_env else None
     if source.api_key_env and not key:
         raise MulliganError(f"the environment variable {source.api_key_env}, the key for {source.name}, is not set")
@@ -30,6 +33,8 @@ def api_key(source: Source) -> str | None:
 
 
 class ServerBackend:
+    """A model behind one or more OpenAI-compatible servers."""
+
     def __init__(self, source: Source, runtime: RuntimeSettings) -> None:
         self._source, self._key, self._timeout = source, api_key(source), runtime.timeout
         self._endpoints = Endpoints(source.urls, runtime.retries)
@@ -56,9 +61,9 @@ class ServerBackend:
                 response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
             turns = tuple(_turn(choice) for choice in response.choices)
         except (TimeoutError, openai.APITimeoutError) as error:
-            raise Setback(f"the server at {url} did not answer within runtime.timeout") from error
+            raise RetryableError(f"the server at {url} did not answer within runtime.timeout") from error
         except openai.APIConnectionError as error:
-            raise Setback(f"cannot reach the server at {url}; is it running?", "unreachable") from error
+            raise RetryableError(f"cannot reach the server at {url}; is it running?", "unreachable") from error
         except openai.APIStatusError as error:
             if error.status_code == 400 and _UNPARSED in str(error.body):
                 return Reply(turns=(Turn(malformed="the server could not parse a tool call"),), usage=Usage())
@@ -66,7 +71,7 @@ class ServerBackend:
         except (ValueError, TypeError, AttributeError):  # a gateway's page, half a body, or an error under status 200
             turns = ()
         if not turns:
-            raise Setback(f"the server at {url} sent no chat completion")
+            raise RetryableError(f"the server at {url} sent no chat completion")
         return Reply(turns=turns, usage=_usage(response.usage))
 
     def _refusal(self, error: openai.APIStatusError, url: str) -> Exception:
@@ -74,7 +79,9 @@ class ServerBackend:
         said = said.replace(self._key, "***") if self._key else said
         message = f"the server at {url} refused a request for '{self._source.name}': {status} {said}".strip()
         if (status in (408, 409, 429) or status >= 500) and _NO_CREDIT not in said:
-            return Setback(message, "limited" if status == 429 else "failed", retry_after(error.response.headers))
+            return RetryableError(
+                message, "limited" if status == 429 else "failed", retry_after(error.response.headers)
+            )
         if _TOO_LONG.search(said):
             return TooLongError(message)
         # These may be about this one request, as a content filter's are. The rest are about the key or the URL.

@@ -14,6 +14,7 @@ _TEMPLATE_FIELD = "chat_template_kwargs"
 
 
 def student_format(recipe: Recipe, folder: RunFolder) -> ChatFormat:
+    """How the recipe's model renders messages and parses replies."""
     calls, compact = recipe.agent.protocol == "tools", recipe.template == "compact"
     chat = ChatFormat.load(folder.base_model(recipe), calls=calls, compact=compact, thinking=recipe.thinking)
     if recipe.thinking and not chat.renders_reasoning:
@@ -77,7 +78,7 @@ def _chat_format(source: Source, recipe: Recipe, model: str, adapter: str | None
 
 
 def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool) -> str:
-    """Stands for all that a reply depends on besides its request. A local model is known by its content."""
+    """A hash of all that a reply depends on besides its request. A local model is known by its content."""
     if source.url:
         return digest(source.identity)
     (model, adapter), runtime = locate(source, recipe, folder), recipe.runtime
@@ -88,7 +89,7 @@ def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: boo
 
 
 def open_backend(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool, neighbours: int = 0) -> Backend:
-    """`neighbours` is how many other models the stage loads into the same memory."""
+    """The back end that runs a source. `neighbours` is how many other models the stage loads into the same memory."""
     if source.url:
         from mulligan.models.server import ServerBackend
 

@@ -10,7 +10,7 @@ from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.recipe import RuntimeSettings
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import adapter_rank, idle_adapter, pick_dtype, release_models
+from mulligan.models.loading import adapter_rank, no_effect_error, pick_dtype, release_models
 
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 try:
@@ -36,6 +36,8 @@ def _rank_limit(adapter: str) -> int:
 
 
 class VllmBackend:
+    """A model that vLLM runs in this process, with an adapter if one is given."""
+
     def __init__(
         self, model: str, adapter: str | None, chat: ChatFormat, runtime: RuntimeSettings, neighbours: int
     ) -> None:
@@ -72,7 +74,7 @@ class VllmBackend:
             options = {"max_tokens": 1, "temperature": 0.0, "prompt_logprobs": 0}
             bare, tuned = [await self._generate(list(range(1, 17)), lora, **options) for lora in (None, self._lora)]
             if list(bare.prompt_logprobs) == list(tuned.prompt_logprobs):
-                raise idle_adapter(self._lora.lora_path, self._model)
+                raise no_effect_error(self._lora.lora_path, self._model)
 
     async def complete(self, request: Request) -> Reply:
         await asyncio.shield(self._checked)

@@ -16,7 +16,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.envs.catalog import load_domains
-from mulligan.models.ledger import Books, Ledger
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
 
@@ -32,7 +32,7 @@ _UNBOUNDED = 100_000  # calls under way in one actor; the lanes are what bounds 
 
 
 async def _result(call: Awaitable[Any]) -> Any:
-    """An error of ours comes back as it was raised, without Ray's traceback in its message."""
+    """Awaits a remote call. An error of ours comes back as it was raised, without Ray's traceback in its message."""
     try:
         return await call
     except RayTaskError as error:
@@ -41,12 +41,12 @@ async def _result(call: Awaitable[Any]) -> Any:
         raise
 
 
-class _Keeper:
+class _LedgerActor:
     """The actor that holds the job's one ledger."""
 
-    async def open(self, directory: Path, books: Books) -> None:
+    async def open(self, directory: Path, config: LedgerConfig) -> None:
         os.chdir(directory)
-        self._ledger = Ledger(books)
+        self._ledger = Ledger(config)
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await getattr(self._ledger, method)(*arguments)
@@ -54,12 +54,14 @@ class _Keeper:
 
 @dataclass(frozen=True)
 class _RemoteLedger:
-    keeper: Any
+    """Stands in for a `Ledger`, and passes every call on to the actor that holds it."""
+
+    ledger_actor: Any
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         async def call(*arguments: Any) -> Any:
             try:
-                return await _result(self.keeper.call.remote(method, *arguments))
+                return await _result(self.ledger_actor.call.remote(method, *arguments))
             except RayActorError as error:
                 raise MulliganError(
                     "Ray lost the process that keeps the replies; run the same command again"
@@ -69,11 +71,15 @@ class _RemoteLedger:
 
 
 class _Worker:
-    async def open(self, directory: Path, recipe: Recipe, root: Path, keeper: Any, name: str, make: MakeJob) -> None:
+    """The actor that does units, with models of its own."""
+
+    async def open(
+        self, directory: Path, recipe: Recipe, root: Path, ledger_actor: Any, name: str, make: MakeJob
+    ) -> None:
         with suppress(FileNotFoundError):  # without a shared disk, a recipe that names no local file still works
             os.chdir(directory)
         load_domains(recipe.world.domains)
-        self._models = Models(recipe, RunFolder(root), cast(Ledger, _RemoteLedger(keeper)), name)
+        self._models = Models(recipe, RunFolder(root), cast(Ledger, _RemoteLedger(ledger_actor)), name)
         self._attempt = attempt_with(make(self._models))
 
     async def attempt(self, name: str, unit: Any) -> tuple[str, str | None]:
@@ -84,34 +90,36 @@ class _Worker:
 
 
 @dataclass
-class _Hired:
+class _WorkerHandle:
+    """The pool's hold on one worker: its actor, its name in the ledger, and whether it has died."""
+
     actor: Any
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
     dead: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class _Crew:
-    """A unit goes to whichever worker has a free lane, and to another if that one dies."""
+class _WorkerPool:
+    """The Ray workers of a job. A unit goes to whichever has a free lane, and to another if that one dies."""
 
-    def __init__(self, recipe: Recipe, folder: RunFolder, keeper: Any, make: MakeJob) -> None:
-        self._recipe, self._folder, self._keeper, self._make = recipe, folder, keeper, make
-        self._free: asyncio.Queue[_Hired | BaseException] = asyncio.Queue()
+    def __init__(self, recipe: Recipe, folder: RunFolder, ledger_actor: Any, make: MakeJob) -> None:
+        self._recipe, self._folder, self._ledger_actor, self._make = recipe, folder, ledger_actor, make
+        self._free: asyncio.Queue[_WorkerHandle | BaseException] = asyncio.Queue()
 
-    async def keep_one(self, slots: int, lanes: int) -> None:
+    async def supervise(self, slots: int, lanes: int) -> None:
         """Keeps one worker alive. The others carry on while the cluster has no room for it."""
         settings = self._recipe.runtime.ray
         recipe = self._recipe.but(runtime=self._recipe.runtime.but(concurrency=slots))
-        hire = ray.remote(num_cpus=settings.cpus, num_gpus=settings.gpus, max_concurrency=_UNBOUNDED)(_Worker)
-        stillborn = 0
-        while stillborn < _MOST_DEATHS:
-            worker = _Hired(hire.remote())
+        worker_class = ray.remote(num_cpus=settings.cpus, num_gpus=settings.gpus, max_concurrency=_UNBOUNDED)(_Worker)
+        failed_starts = 0
+        while failed_starts < _MOST_DEATHS:
+            worker = _WorkerHandle(worker_class.remote())
             try:
-                arguments = Path.cwd(), recipe, self._folder.root, self._keeper, worker.name, self._make
+                arguments = Path.cwd(), recipe, self._folder.root, self._ledger_actor, worker.name, self._make
                 await _result(worker.actor.open.remote(*arguments))
-                stillborn = 0
-                await self._employ(worker, lanes)
+                failed_starts = 0
+                await self._serve(worker, lanes)
             except RayActorError:
-                stillborn += 1
+                failed_starts += 1
             except (MulliganError, RayTaskError) as error:
                 self._free.put_nowait(error)
                 return
@@ -119,7 +127,7 @@ class _Crew:
                 ray.kill(worker.actor)
         self._free.put_nowait(MulliganError("Ray's workers die as they start; is Mulligan installed on every node?"))
 
-    async def _employ(self, worker: _Hired, lanes: int) -> None:
+    async def _serve(self, worker: _WorkerHandle, lanes: int) -> None:
         for _ in range(lanes):
             self._free.put_nowait(worker)
         try:
@@ -129,7 +137,7 @@ class _Crew:
                 await asyncio.wait_for(worker.actor.close.remote(), 30)  # vLLM has processes of its own to end
             raise
         say("note: a Ray worker died; its units go to the others, and a new one starts")
-        await _RemoteLedger(self._keeper).forget(worker.name)
+        await _RemoteLedger(self._ledger_actor).forget(worker.name)
 
     async def attempt(self, name: str, unit: Any) -> tuple[str, str | None]:
         deaths = 0
@@ -152,7 +160,7 @@ class _Crew:
 
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
-    """Never starts a cluster. A program that is connected already keeps its connection."""
+    """Joins a running cluster, and never starts one. A program that is connected already keeps its connection."""
     if ray.is_initialized():
         yield
         return
@@ -170,22 +178,24 @@ def _connected(address: str) -> Iterator[None]:
 
 @asynccontextmanager
 async def ray_workers(
-    recipe: Recipe, folder: RunFolder, books: Books, make: MakeJob, lanes: int
+    recipe: Recipe, folder: RunFolder, config: LedgerConfig, make: MakeJob, lanes: int
 ) -> AsyncIterator[Attempt]:
+    """Starts the job's workers on the cluster, and yields the function that has one of them attempt a unit."""
     settings, slots = recipe.runtime.ray, recipe.runtime.concurrency
     with _connected(settings.address or ""):
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        keeper: Any = ray.remote(num_cpus=0, max_concurrency=_UNBOUNDED, scheduling_strategy=here)(_Keeper).remote()
-        await _result(keeper.open.remote(Path.cwd(), books))
-        crew = _Crew(recipe, folder, keeper, make)
+        ledger_class = ray.remote(num_cpus=0, max_concurrency=_UNBOUNDED, scheduling_strategy=here)(_LedgerActor)
+        ledger_actor: Any = ledger_class.remote()
+        await _result(ledger_actor.open.remote(Path.cwd(), config))
+        pool = _WorkerPool(recipe, folder, ledger_actor, make)
         workers = min(settings.workers, slots, lanes)
         shares = [[len(range(index, total, workers)) for total in (slots, lanes)] for index in range(workers)]
-        keeping = [asyncio.create_task(crew.keep_one(*share)) for share in shares]
+        supervisors = [asyncio.create_task(pool.supervise(*share)) for share in shares]
         try:
-            yield crew.attempt
+            yield pool.attempt
         finally:
-            await cancel(keeping)
+            await cancel(supervisors)
             try:
-                await _RemoteLedger(keeper).aclose()
+                await _RemoteLedger(ledger_actor).aclose()
             finally:
-                ray.kill(keeper)
+                ray.kill(ledger_actor)

@@ -15,18 +15,20 @@ from mulligan.core.stage import Stage
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.models.backend import Backend, Reply, Request, Usage
-from mulligan.models.ledger import Books, Ledger
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of, longest_reply, prompt_text
-from mulligan.pipeline.journal import replies_of, settle_logs
-from mulligan.pipeline.runner import Planned
+from mulligan.pipeline.journal import recover_stores, replies_file
+from mulligan.pipeline.runner import PlannedJob
 
 _SAMPLE = 200
 _CHARACTERS_A_TOKEN = 3.3
 
 
 @dataclass
-class _StandIn:
+class _DryRunBackend:
+    """Stands in for a model: it gives each request's typical reply, and counts the tokens."""
+
     source: Source
     usage: Usage
     longest: int = 0
@@ -48,15 +50,17 @@ class _StandIn:
         pass
 
 
-class _Rehearsed(Models):
-    stand_ins: list[_StandIn]
+class _DryRunModels(Models):
+    """A job's models, each with a `_DryRunBackend` in place of the real one."""
+
+    backends: list[_DryRunBackend]
 
     def identity(self, source: Source, calls: bool) -> str:
         return super().identity(source, calls) if source.url else source.name  # it may not have been trained yet
 
     def backend(self, source: Source, calls: bool) -> Backend:
-        self.stand_ins.append(_StandIn(source, Usage()))
-        return self.stand_ins[-1]
+        self.backends.append(_DryRunBackend(source, Usage()))
+        return self.backends[-1]
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ def _draw(job: Job[Any, Any], label: str) -> _Sample:
     return _Sample(kept, total / max(1, len(kept)))
 
 
-async def rehearse_all(jobs: Sequence[Planned]) -> list[Json]:
+async def estimate_usage(jobs: Sequence[PlannedJob]) -> list[Json]:
     """What each stage that is due would ask of each model, beyond the replies that the folder has."""
     lines: list[Json] = []
     generated = None
@@ -91,22 +95,22 @@ async def rehearse_all(jobs: Sequence[Planned]) -> list[Json]:
             raise MulliganError(
                 "a dry run asks no model, and a simulated domain cannot be played without its simulator"
             )
-        settle_logs(stage)
-        books = Books(replies=(None, stage.folder.cache() / replies_of(stage)))
-        async with aclosing(Ledger(books)) as ledger, _Rehearsed(stage.recipe, stage.folder, ledger) as models:
-            models.stand_ins = []
+        recover_stores(stage)
+        config = LedgerConfig(replies=(None, stage.folder.cache() / replies_file(stage)))
+        async with aclosing(Ledger(config)) as ledger, _DryRunModels(stage.recipe, stage.folder, ledger) as models:
+            models.backends = []
             job = make(models)
             units = generated or _draw(job, stage.name)
             pieces = [await job.do(unit) for unit in units.items]
-        lines += [_line(stage, stand_in, units.scale) for stand_in in models.stand_ins]
+        lines += [_line(stage, backend, units.scale) for backend in models.backends]
         if stage.name == "generate":  # its files do not exist yet, so scoring goes on from this sample
             generated = _Sample([(made.episode, made.candidates) for made in pieces], units.scale)
     return lines
 
 
-def _line(stage: Stage, stand_in: _StandIn, scale: float) -> Json:
-    usage, price = stand_in.usage, stand_in.source.price
+def _line(stage: Stage, backend: _DryRunBackend, scale: float) -> Json:
+    usage, price = backend.usage, backend.source.price
     counts = {name: round(getattr(usage, name) * scale) for name in ("requests", "prompt_tokens", "completion_tokens")}
-    costs = {"cost": usage, "cost_at_max_tokens": usage.but(completion_tokens=stand_in.longest)}
+    costs = {"cost": usage, "cost_at_max_tokens": usage.but(completion_tokens=backend.longest)}
     priced = {name: cost_of(tokens, price) * scale if price else None for name, tokens in costs.items()}
-    return {"stage": stage.name, "model": stand_in.source.name, **counts, **priced}
+    return {"stage": stage.name, "model": backend.source.name, **counts, **priced}

@@ -76,7 +76,7 @@ def import_episodes(
 
 
 def _check_free(folder: RunFolder, inputs: dict[str, str], redaction: str | None) -> None:
-    """The same files may be imported again, under other options."""
+    """Fails if an import would replace other data. The same files may be imported again, under other options."""
     earlier = folder.manifest().stages.get("import")
     if folder.episodes.exists() and not (earlier and earlier.inputs == inputs):
         raise MulliganError(f"{folder.root} already holds other episodes; choose another --out")
@@ -94,7 +94,7 @@ def _kind_of(record: Any) -> Imported:
 
 
 class _Import:
-    """Reads every record before anything is written."""
+    """One import, which reads every record before anything is written."""
 
     def __init__(self, paths: list[Path], options: LogOptions, skip_bad: bool, spill: IO[bytes]) -> None:
         self.kind: Imported | None = None
@@ -153,7 +153,7 @@ class _Import:
         return map(self._logs.complete, self._spilled()) if self.kind == "logs" else self._spilled()
 
     def findings(self) -> Json:
-        """Once `episodes` has been gone through."""
+        """The import's counts, which are complete once `episodes` has been gone through."""
         counts = {
             "formats": dict(self._formats),
             "episodes": self._copies.total(),

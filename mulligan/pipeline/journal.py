@@ -10,37 +10,42 @@ from mulligan.core.job import Entry
 from mulligan.core.recipe import Recipe
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
-from mulligan.models.ledger import Books, used
+from mulligan.models.ledger import LedgerConfig, total_usage
 
 REPLIES, SPENDING = "replies.sqlite", "spending.sqlite"
 
 
-def _layers(folder: RunFolder, shard: Shard | None, name: str) -> tuple[Path, Path | None]:
-    """A shard writes to files of its own, and reads through them to the folder's."""
+def _store_paths(folder: RunFolder, shard: Shard | None, name: str) -> tuple[Path, Path | None]:
+    """The arguments of a `Store`. A shard writes to files of its own, and reads through them to the folder's."""
     return folder.cache(shard) / name, folder.cache() / name if shard else None
 
 
-def _work(stage: Stage, kind: str) -> str:
+def _work_file(stage: Stage, kind: str) -> str:
     return f"work/{stage.name}/{stage.fingerprint}-{kind}.sqlite"
 
 
-def replies_of(stage: Stage) -> str:
-    """An evaluation keeps its replies only until it is done: the next checkpoint may be served under the same name."""
-    return _work(stage, "replies") if stage.command == "eval" else REPLIES
+def replies_file(stage: Stage) -> str:
+    """The file in the cache that holds a stage's replies.
+
+    An evaluation keeps its replies only until it is done: the next checkpoint may be served under the same name.
+    """
+    return _work_file(stage, "replies") if stage.command == "eval" else REPLIES
 
 
-def books_of(stage: Stage, shard: Shard | None) -> Books:
-    replies, spending = (_layers(stage.folder, shard, name) for name in (replies_of(stage), SPENDING))
-    return Books(replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1)
+def ledger_config(stage: Stage, shard: Shard | None) -> LedgerConfig:
+    replies, spending = (_store_paths(stage.folder, shard, name) for name in (replies_file(stage), SPENDING))
+    return LedgerConfig(
+        replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1
+    )
 
 
 def _spent_in(folder: RunFolder) -> float:
     with Store(None, folder.cache() / SPENDING) as spending:
-        return used(spending).cost
+        return total_usage(spending).cost
 
 
 def with_cap_left(recipe: Recipe, others: Sequence[RunFolder]) -> Recipe:
-    """For a run that shares its spending cap with those in other folders."""
+    """The recipe with its spending cap lowered by what the runs in those other folders have spent."""
     cap = recipe.runtime.max_cost
     left = cap and max(0.0, round(cap - sum(map(_spent_in, others)), 6))
     return recipe.but(runtime=recipe.runtime.but(max_cost=left))
@@ -54,27 +59,29 @@ def absorb_shards(folder: RunFolder) -> None:
                 store.absorb(path)
 
 
-def settle_logs(stage: Stage) -> None:
-    """Opening a store completes what a killed job left in its log, which one that only reads could not see."""
-    for name in (replies_of(stage), SPENDING, _work(stage, "units")):
+def recover_stores(stage: Stage) -> None:
+    """Completes the writes that a killed job left in SQLite's log, which a store that only reads could not see."""
+    for name in (replies_file(stage), SPENDING, _work_file(stage, "units")):
         if (stage.folder.cache() / f"{name}-wal").exists():
             Store(stage.folder.cache() / name).close()
 
 
 def has_shards(stage: Stage) -> bool:
     caches = [stage.folder.cache(), *stage.folder.shard_caches()]
-    return any((cache / _work(stage, "units")).exists() for cache in caches)
+    return any((cache / _work_file(stage, "units")).exists() for cache in caches)
 
 
 def delete_work(stage: Stage) -> None:
-    """Also what the stage began under other settings. The replies that it paid for stay."""
+    """Deletes a stage's journals, also those begun under other settings. The replies that it paid for stay."""
     for path in stage.folder.cache().joinpath("work", stage.name).glob("*.sqlite"):
         delete_store(path)
 
 
 class Journal:
+    """The finished units of a stage, by position, from which a stopped run resumes."""
+
     def __init__(self, stage: Stage, shard: Shard | None, entry: type[Entry[Any]]) -> None:
-        self._store, self._entry = Store(*_layers(stage.folder, shard, _work(stage, "units"))), entry
+        self._store, self._entry = Store(*_store_paths(stage.folder, shard, _work_file(stage, "units"))), entry
 
     def get(self, position: int) -> Entry[Any] | None:
         text = self._store.get(str(position))

@@ -13,7 +13,7 @@ from mulligan.eval.evaluate import trial_setups
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
-from mulligan.pipeline.naming import read_policy
+from mulligan.pipeline.policy_names import read_policy
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 from mulligan.rubric.scoring import check_judge
@@ -22,6 +22,7 @@ from mulligan.train.launching import check_launch
 
 
 def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
+    """Makes the tiny random model in the run folder, if the recipe names it and it is not there yet."""
     path = Path(folder.base_model(recipe))
     if recipe.model == TINY_MODEL and not path.exists():
         from mulligan.models.tiny import make_tiny_model
@@ -32,6 +33,7 @@ def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
 
 
 def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) -> None:
+    """Fails if one of these models cannot be found, or lacks its key or price."""
     for source in filter(None, sources):
         if source.url:
             check_served(source, recipe)
@@ -60,7 +62,7 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spe
 
 
 def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
-    """For a whole run. It also says how long the rest will take."""
+    """Checks a whole run before it starts, and says how long the rest of it will take."""
     planned = stages(folder, recipe)
     untrained = [arm for arm in arms if planned[arm].pending()]
     specs = [read_policy(name) for name in ["base", *recipe.eval.baselines, *arms]]

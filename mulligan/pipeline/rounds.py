@@ -18,7 +18,7 @@ def round_folder(first: RunFolder, number: int) -> RunFolder:
 
 
 def _weights(recipe: Recipe, folder: RunFolder) -> dict[FaultType, float]:
-    """A type that the probe did not reach counts as failed."""
+    """Each fault type's weight, by how often the probe failed it. A type that it did not reach counts as failed."""
     failures = read_json(folder.failures) if folder.failures.exists() else {}
     rates = {FaultType(name): counts["failed"] / counts["trials"] for name, counts in failures.items()}
     found = {kind: _MASTERED + (1 - _MASTERED) * rates.get(kind, 1) for kind in FaultType}

@@ -6,8 +6,8 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from mulligan.audit.auditing import Audit
 from mulligan.audit.cases import draw_cases
+from mulligan.audit.job import Audit
 from mulligan.audit.sheet import read_sheet, write_sheet
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
@@ -26,15 +26,15 @@ from mulligan.data_gen.logged import WithLogs
 from mulligan.data_gen.replan import Replan
 from mulligan.eval.probe import Probe
 from mulligan.importers.profile import logs_of, with_borrowed
-from mulligan.pipeline.comparing import write_report
-from mulligan.pipeline.dry_run import rehearse_all
-from mulligan.pipeline.evaluating import Evaluation, default_policies, outside_suites
-from mulligan.pipeline.exporting import export
-from mulligan.pipeline.journal import has_shards, settle_logs
-from mulligan.pipeline.naming import folder_name
+from mulligan.pipeline.dry_run import estimate_usage
+from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_suites
+from mulligan.pipeline.export import export
+from mulligan.pipeline.journal import has_shards, recover_stores
+from mulligan.pipeline.policy_names import folder_name
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
 from mulligan.pipeline.rounds import round_folder, round_recipe
-from mulligan.pipeline.runner import Planned, Runner
+from mulligan.pipeline.runner import PlannedJob, Runner
+from mulligan.pipeline.stored_results import write_report
 from mulligan.pipeline.training import plan_arms, train_arms
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES
@@ -182,7 +182,7 @@ class Run:
         Returns, for each `stage` and `model`, the `requests`, `prompt_tokens` and `completion_tokens`, and where the
         model has a price, the `cost` and the `cost_at_max_tokens`.
         """
-        plans: dict[str, Callable[[], list[Planned]]] = {
+        plans: dict[str, Callable[[], list[PlannedJob]]] = {
             "run": lambda: [self._data_job("generate"), self._data_job("score")],
             "generate": lambda: [self._data_job("generate")],
             "score": lambda: [self._data_job("generate"), self._data_job("score")],
@@ -194,7 +194,7 @@ class Run:
         if self._recipe.train.rounds > 1 and command == "run":
             say(f"note: this is the first of {self._recipe.train.rounds} rounds, and each later one may cost more")
         with self._folder.locked() if self._folder.cache().exists() else nullcontext():
-            return wait_for(rehearse_all(plans[command]()))
+            return wait_for(estimate_usage(plans[command]()))
 
     def _chosen(self, arms: Sequence[str]) -> list[Stage]:
         if unknown := [arm for arm in arms if arm not in self._arms]:
@@ -221,7 +221,7 @@ class Run:
     def _trained(self) -> list[str]:
         return [arm for arm in ARMS if arm in self._arms and self._folder.adapter(arm).exists()]
 
-    def _data_job(self, name: str) -> Planned:
+    def _data_job(self, name: str) -> PlannedJob:
         if self._folder.imported == "bfcl":
             raise MulliganError(f"{self.path} holds BFCL tasks, which are only for `mulligan eval --suite bfcl`")
         if name == "score":
@@ -242,7 +242,7 @@ class Run:
                 results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
         return results
 
-    def _audit_job(self, labels: _Path | None) -> Planned:
+    def _audit_job(self, labels: _Path | None) -> PlannedJob:
         name, sheet = folder_name(self._recipe.score.judge), Path(labels).expanduser() if labels else None
         rows = read_sheet(sheet, self._folder, Rubric.load(self._recipe.score.rubric)) if sheet else []
         return audit_stage(self._folder, self._recipe, name, sheet), partial(Audit, name=name, labels=rows)
@@ -259,9 +259,9 @@ class Run:
     def _shard(self, name: str, shard: Shard) -> Json:
         planned, make = self._data_job(name)
         with self._folder.locked(shard):
-            with self._folder.gate():
+            with self._folder.startup_lock():
                 provide_tiny_model(self._recipe, self._folder)
-                settle_logs(planned)
+                recover_stores(planned)
             planned.check_needs()
             if planned.why_due() is None:
                 say(f"{name}: up to date")
@@ -272,7 +272,7 @@ class Run:
 
 
 def run_in(recipe: Recipe, folder: RunFolder) -> Run:
-    """For a recipe that is made from another, and so has no file."""
+    """A run of a recipe that is made from another, and so has no file."""
     run = Run.__new__(Run)
     run._set_up(recipe, folder)
     return run

@@ -15,39 +15,43 @@ from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store
 from mulligan.envs.catalog import load_domains
-from mulligan.models.ledger import Books, Ledger, used
+from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
 from mulligan.models.pool import Models
 from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
-from mulligan.pipeline.journal import Journal, absorb_shards, books_of, delete_work
+from mulligan.pipeline.journal import Journal, absorb_shards, delete_work, ledger_config
 
-Planned = tuple[Stage, MakeJob]
+PlannedJob = tuple[Stage, MakeJob]
 
 _FEWEST_FOR_AN_OUTAGE = 16
 
 
 class Runner:
+    """Brings one stage up to date by working through its job, or through one shard of it."""
+
     def __init__(self, stage: Stage, make: MakeJob, shard: Shard | None = None) -> None:
         self._stage, self._make, self._shard = stage, make, shard
-        self._total = self._in_a_row = 0
-        self._unasked = Models(stage.recipe, stage.folder, Ledger(Books()))
+        self._total = self._failures_in_a_row = 0
+        self._idle_models = Models(stage.recipe, stage.folder, Ledger(LedgerConfig()))
 
     @cached_property
     def _job(self) -> Job[Any, Any]:
-        """This one only lists the units and writes the files, so its models are never asked."""
+        """A copy of the job that only lists the units and writes the files, so its models are never asked."""
         load_domains(self._stage.recipe.world.domains)
-        return self._make(self._unasked)
+        return self._make(self._idle_models)
 
     @property
     def _lanes(self) -> int:
-        """Units under way. With servers there are spares, so that a request is ready whenever a slot comes free."""
+        """How many units run at once. Servers get spares, so that a request is ready whenever a slot comes free."""
         concurrency, width = self._stage.recipe.runtime.concurrency, self._job.width
-        return 2 * concurrency if self._unasked.all_served else max(1, concurrency // width)
+        return 2 * concurrency if self._idle_models.all_served else max(1, concurrency // width)
 
     def run(self, *, ask_again: bool = True) -> None:
         """Bring the stage up to date. `ask_again` is for the units that a server left unanswered last time."""
         self._complete(lambda journal: wait_for(self._work(journal)), again=ask_again and self._stage.unanswered > 0)
 
     def merge(self) -> None:
+        """Write the stage's files from its finished shards."""
+
         def count(journal: Journal) -> None:
             self._total = journal.total_of_shards()
 
@@ -73,18 +77,18 @@ class Runner:
 
     @asynccontextmanager
     async def _workers(self) -> AsyncIterator[Attempt]:
-        recipe, folder, books = self._stage.recipe, self._stage.folder, books_of(self._stage, self._shard)
+        recipe, folder, config = self._stage.recipe, self._stage.folder, ledger_config(self._stage, self._shard)
         if recipe.runtime.ray.address:
             from mulligan.pipeline.cluster import ray_workers  # Ray is an extra
 
-            async with ray_workers(recipe, folder, books, self._make, self._lanes) as attempt:
+            async with ray_workers(recipe, folder, config, self._make, self._lanes) as attempt:
                 yield attempt
         else:
-            async with aclosing(Ledger(books)) as ledger, Models(recipe, folder, ledger) as models:
+            async with aclosing(Ledger(config)) as ledger, Models(recipe, folder, ledger) as models:
                 yield attempt_with(self._make(models))
 
     async def _work(self, journal: Journal) -> int:
-        """Returns how many units stay unanswered."""
+        """Does the units that the journal lacks. Returns how many stay unanswered."""
         shard, lanes = self._shard or Shard(0, 1), self._lanes
         later: list[tuple[int, str, Any]] = []
         unanswered = 0
@@ -104,13 +108,13 @@ class Runner:
         async def first(item: tuple[int, str, Any]) -> None:
             if why := await do(item):
                 later.append(item)
-                self._in_a_row += 1
-                if self._in_a_row >= max(_FEWEST_FOR_AN_OUTAGE, 2 * self._stage.recipe.runtime.concurrency):
+                self._failures_in_a_row += 1
+                if self._failures_in_a_row >= max(_FEWEST_FOR_AN_OUTAGE, 2 * self._stage.recipe.runtime.concurrency):
                     raise MulliganError(
-                        f"{why}; stopped after {self._in_a_row} such failures in a row, nothing is lost"
+                        f"{why}; stopped after {self._failures_in_a_row} such failures in a row, nothing is lost"
                     )
             else:
-                self._in_a_row = 0
+                self._failures_in_a_row = 0
 
         async def second(item: tuple[int, str, Any]) -> None:
             nonlocal unanswered
@@ -144,7 +148,7 @@ class Runner:
             )
         else:
             listed.unlink(missing_ok=True)
-        with Store(*books_of(stage, None).spending) as spending:
-            usage = used(spending, stage.fingerprint)
+        with Store(*ledger_config(stage, None).spending) as spending:
+            usage = total_usage(spending, stage.fingerprint)
         extra = usage.but(cost=round(usage.cost, 6)).model_dump() | {"unanswered": len(gaps)}
         return counts | {name: value for name, value in extra.items() if value}

@@ -19,7 +19,7 @@ from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
 from mulligan.eval.study import findings
 from mulligan.importers.profile import with_borrowed
 from mulligan.pipeline.journal import with_cap_left
-from mulligan.pipeline.naming import read_policy
+from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_ahead
 from mulligan.pipeline.run import Run, run_in
 from mulligan.report.study import FILES, write_study
@@ -33,13 +33,13 @@ def _with_needs(stage: Stage) -> list[Stage]:
     return [*(earlier for need in stage.needs for earlier in _with_needs(need)), stage]
 
 
-class _Cell:
+class _StudyCell:
     """One arm with one seed. A seed's arms share a run folder, except the ablations, which build other rows."""
 
     def __init__(self, root: Path, recipe: Recipe, arm: str, seed: int) -> None:
         self.arm, self.seed, self._root, ablation = arm, seed, root, _ABLATIONS.get(arm, {})
         self._policy = "dpo" if ablation else arm
-        self._full = _Cell(root, recipe, "dpo", seed) if ablation else None
+        self._full = _StudyCell(root, recipe, "dpo", seed) if ablation else None
         self._folder = RunFolder(root / "-".join(["seed", str(seed), *[arm] * bool(ablation)]))
         trials = (
             recipe.eval.trials if arm in recipe.study.arms else min(recipe.eval.trials, recipe.study.baseline_trials)
@@ -95,12 +95,12 @@ class _Cell:
         write_piece(self._file, piece)
 
     def _run(self) -> Run:
-        """All folders share one spending cap."""
+        """Its run, under what the other folders have left of the study's spending cap."""
         others = [RunFolder(path) for path in self._root.glob("seed-*") if path != self._folder.root]
         return run_in(with_cap_left(self._recipe, others), self._folder)
 
     def _build(self) -> None:
-        """Built data is left alone: a server's late answer would change it, and void the arms trained on it."""
+        """Builds its data, unless that is built: a server's late answer would void the arms trained on it."""
         if self._full:
             self._full._build()
             self._adopt(self._full, "generate", "score")
@@ -116,27 +116,27 @@ class _Cell:
             self._adopt(self._full, "sft")
         self._run().train([stage.name for stage in self._chain if stage.name in ARMS])
 
-    def _adopt(self, other: "_Cell", *names: str) -> None:
+    def _adopt(self, other: "_StudyCell", *names: str) -> None:
         with self._folder.locked():
             for name in names:
                 self._stages[name].adopt(other._stages[name])
 
 
-def _cells(recipe: Recipe, root: Path) -> list[_Cell]:
+def _cells(recipe: Recipe, root: Path) -> list[_StudyCell]:
     if recipe.train.rounds > 1 or recipe.previous:
         raise MulliganError("a study trains each arm once from the base model; leave out train.rounds and previous")
     if not (recipe.build.use_rubric and recipe.build.use_veto):
         raise MulliganError("a study's dpo uses both the rubric and the veto; veto-only and rubric-only are its arms")
     cells = [
-        _Cell(root, recipe, arm, recipe.seed + n) for arm, seeds in recipe.study.arms.items() for n in range(seeds)
+        _StudyCell(root, recipe, arm, recipe.seed + n) for arm, seeds in recipe.study.arms.items() for n in range(seeds)
     ]
-    cells += [_Cell(root, recipe, policy, recipe.seed) for policy in recipe.study.baselines]
+    cells += [_StudyCell(root, recipe, policy, recipe.seed) for policy in recipe.study.baselines]
     if twice := [cell for n, cell in enumerate(cells) if str(cell) in map(str, cells[:n])]:
         raise MulliganError(f"study.baselines: {twice[0].name} is in the study already")
     return cells
 
 
-def _summary(root: Path, recipe: Recipe, cells: Sequence[_Cell]) -> Json:
+def _summary(root: Path, recipe: Recipe, cells: Sequence[_StudyCell]) -> Json:
     with writing(root), FileLock(root / ".lock"):  # the seeds may run side by side
         stored = {cell: cell.stored() for cell in cells}
         pieces = [piece for piece in stored.values() if piece]

@@ -85,7 +85,7 @@ def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Tabl
 
 
 def every_figure(results: dict[str, Json]) -> Table:
-    """One row a figure, to filter or pivot."""
+    """A long table with one row a figure, to filter or pivot."""
     rows: list[list[Cell]] = []
     for policy, found in results.items():
         groups = [(split, label, own) for split in GROUPS for label, own in found[f"by_{split}"].items()]
@@ -95,7 +95,7 @@ def every_figure(results: dict[str, Json]) -> Table:
 
 
 def verdict(compared: Json) -> tuple[str, str]:
-    """In a few words, and why."""
+    """The gate's verdict as a headline, and its reasons."""
     checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
     where = {"logs": " on your logs", "bfcl": " on BFCL"}.get(compared.get("suite", ""), "")
     if compared["gate"]["passed"]:
@@ -146,7 +146,7 @@ def _contrast(label: str, name: str, contrast: Json) -> list[Cell]:
 
 
 def contrasts(compared: Json) -> tuple[Table, Table, Table]:
-    """Of every measure, of Pass@1 in every group, and of those two that seem to have got worse."""
+    """Three tables of paired differences: every measure, Pass@1 in every group, and what seems to have got worse."""
     header = [compared["baseline"], compared["candidate"], "Change", "Holm's p", "Verdict"]
     overall = [
         _contrast(measure(name).label + suffix, name, contrast)

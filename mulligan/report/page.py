@@ -13,8 +13,8 @@ from mulligan.core.records import Json
 from mulligan.eval.counts import COUNTS, counts_of
 from mulligan.eval.measures import GROUPS, measure
 from mulligan.report import metric_tables, training
+from mulligan.report.contents import ReportContents, rounds_of
 from mulligan.report.episodes import PACK, TRIAL_COLUMNS
-from mulligan.report.findings import Findings, rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
 from mulligan.report.suite_tables import suite_tables
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table, text_of
@@ -22,7 +22,7 @@ from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table, text_of
 _ASSETS = Path(__file__).with_name("assets")
 
 
-def _page_data(found: Findings) -> Json:
+def _page_data(found: ReportContents) -> Json:
     """What the heat map and the episode viewer read. A trial is known by its place among the sorted keys."""
     name, first = next(iter(found.results.items()))
     listed = [found.episodes[name].rows[found.episodes[name].places[key]] for key in first.keys]
@@ -62,7 +62,7 @@ def _page_data(found: Findings) -> Json:
     }
 
 
-def _for_sheets_only(found: Findings) -> list[Table]:
+def _for_sheets_only(found: ReportContents) -> list[Table]:
     counts: list[list[Cell]] = [
         [name, workflow, *row] for name, own in found.results.items() for workflow, row in counts_of(own).items()
     ]
@@ -78,7 +78,7 @@ def _with_mark(table: Table) -> Table:
     return replace(table, header=[*table.header, "Tool results"], rows=[[*row, "simulated"] for row in table.rows])
 
 
-def write_page(folder: RunFolder, found: Findings) -> None:
+def write_page(folder: RunFolder, found: ReportContents) -> None:
     compared, rounds = found.compared, rounds_of(folder)
     funnels = [pair for suffix, own in rounds.items() if (pair := training.funnel(own, suffix))]
     suites = {suite: suite_tables(suite, own) for suite, own in found.suites.items()}

@@ -13,12 +13,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _inert(cell: Cell) -> Cell:
-    """A spreadsheet takes a cell that starts with an apostrophe for text."""
+    """The cell, with an apostrophe in front if a spreadsheet would take it for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell != "-" and _FORMULA.match(cell) else cell
 
 
 def as_csv(table: Table) -> str:
-    """A figure stays a fraction of 1, and its interval and count get columns of their own."""
+    """The table as CSV. A figure stays a fraction of 1, and its interval and count get columns of their own."""
     wide = [
         any(isinstance(cell := row[index], Figure) and cell.n is not None for row in table.rows)
         for index in range(len(table.header))
@@ -51,7 +51,7 @@ def as_markdown(table: Table) -> str:
 
 
 def write_sheets(folder: Path, sheets: dict[str, str]) -> None:
-    """The last report's other sheets go, as they would be taken for this one's. A user's own files stay."""
+    """Writes the sheets and deletes the last report's others, which would mislead. A user's own files stay."""
     listed = folder / ".sheets"
     stale = set(read_text(listed).split()) - sheets.keys() if listed.exists() else set()
     for path in folder.glob("*.csv"):

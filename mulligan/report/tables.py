@@ -1,4 +1,4 @@
-"""A table of findings, before it is given a form."""
+"""Tables and their cells, before they are rendered for the terminal, a sheet or the page."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ SIMULATED_NOTE = "Simulated: a model made up tool results behind these figures."
 
 @dataclass(frozen=True)
 class Figure:
+    """A value in a table, with its interval and count if it has them."""
+
     value: float | None
     low: float | None = None
     high: float | None = None
     n: int | None = None
     share: bool = True
-    """Shown in percent."""
+    """Whether it is a share of 1, which is shown in percent."""
     signed: bool = False
 
     @classmethod
@@ -48,14 +50,16 @@ def text_of(cell: Cell, digits: int = 0) -> str:
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table of findings, with a note to go under it."""
+
     name: str
-    """Of its CSV file."""
+    """The name of its CSV file, without the suffix."""
     title: str
     header: list[str]
     rows: list[list[Cell]]
     note: str = ""
     digits: int = 0
-    """Decimals of a percentage."""
+    """How many decimals a percentage has."""
 
     @property
     def textual(self) -> list[bool]:

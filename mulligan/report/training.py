@@ -23,6 +23,8 @@ _FUNNEL = [
 
 @dataclass(frozen=True)
 class Curve:
+    """One plot of a training log, such as an arm's loss, scaled for drawing."""
+
     title: str
     steps: int
     low: float

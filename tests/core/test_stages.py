@@ -4,7 +4,7 @@ from mulligan.core.dependencies import KEY, keys
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.stage_graph import audit_stage, eval_stage, stages, suite_stage
-from mulligan.pipeline.evaluating import SUITES
+from mulligan.pipeline.evaluation import SUITES
 
 
 def test_only_a_key_of_the_recipe_can_be_depended_on():

@@ -15,7 +15,7 @@ from mulligan.core.recipe import Recipe, Source
 from mulligan.core.records import Episode, Fault, Trial, Turn
 from mulligan.envs.synthetic.domains import BUILT_IN
 from mulligan.models.backend import Request
-from mulligan.models.ledger import Books, Ledger
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
 
@@ -72,7 +72,9 @@ def test_stored_replies_are_found_and_stored_spending_counts_toward_the_cap(tmp_
     source = Source(name="m", url="http://127.0.0.1:1/v1", revision="1", price={"input": 1e5, "output": 1e5})
 
     async def complete(text):
-        books = Books((tmp_path / "cache/replies.sqlite", None), (tmp_path / "cache/spending.sqlite", None), cap=30)
+        books = LedgerConfig(
+            (tmp_path / "cache/replies.sqlite", None), (tmp_path / "cache/spending.sqlite", None), cap=30
+        )
         async with aclosing(Ledger(books)) as ledger, Models(Recipe(model=""), RunFolder(tmp_path), ledger) as models:
             return await models.open(source, calls=False).complete(Request([{"role": "user", "content": text}], 8))
 

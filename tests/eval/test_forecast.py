@@ -14,9 +14,9 @@ from mulligan.core.records import Turn
 from mulligan.eval.suites.forecast import gain, highest, quality
 from mulligan.eval.suites.forecaster import Events, constant, forecasts, fusion_inputs, threshold
 from mulligan.eval.suites.onsets import Observed, Onsets, observed
-from mulligan.models.ledger import Books, Ledger
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
-from mulligan.pipeline.naming import read_policy
+from mulligan.pipeline.policy_names import read_policy
 
 
 def invented(seed, telling):
@@ -29,7 +29,7 @@ def invented(seed, telling):
 
 
 def onsets_of(one, tmp_path):
-    models = Models(Recipe(model=""), RunFolder(tmp_path), Ledger(Books()))
+    models = Models(Recipe(model=""), RunFolder(tmp_path), Ledger(LedgerConfig()))
     return asyncio.run(Onsets(models, read_policy("reference")).do(one)).onsets
 
 

@@ -11,7 +11,7 @@ from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Price, Recipe, Source
 from mulligan.models.backend import Request, Usage
-from mulligan.models.ledger import Books, Ledger
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of
 
@@ -61,7 +61,7 @@ def test_however_requests_overlap_and_die_the_ledger_stays_under_the_cap(seed):
                 await ledger.settle(worker, worst, Usage(cost=cost), "key", "reply")
 
     async def crowd():
-        ledger = Ledger(Books(cap=50))
+        ledger = Ledger(LedgerConfig(cap=50))
         return await asyncio.gather(*(spend(ledger, str(n)) for n in range(20)), return_exceptions=True)
 
     assert all("max_cost=50" in str(error) for error in asyncio.run(crowd()))
@@ -121,7 +121,7 @@ def test_samples_are_one_request_unless_the_server_ignores_n(tmp_path, honours_n
         return [{"content": f"{body['seed']} {n}"} for n in range(body.get("n", 1) if honours_n else 1)]
 
     async def sample(url):
-        async with Models(Recipe(model="unused"), RunFolder(tmp_path), Ledger(Books())) as models:
+        async with Models(Recipe(model="unused"), RunFolder(tmp_path), Ledger(LedgerConfig())) as models:
             request = Request([{"role": "user", "content": "Hi."}], 8, temperature=1, samples=3)
             return await models.open(Source(name="m", url=url), calls=False).complete(request)
 

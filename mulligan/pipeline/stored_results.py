@@ -16,7 +16,7 @@ from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
 from mulligan.eval.suites.gates import GATED, suite_comparison
-from mulligan.report.findings import evaluated, full_name, gather, latest
+from mulligan.report.contents import evaluated, full_name, gather, latest
 from mulligan.report.page import write_page
 
 _Path = str | PathLike[str]

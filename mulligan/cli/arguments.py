@@ -17,7 +17,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens 
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
+    """Ends the command with one line and status 1 on an error that the user can put right."""
     try:
         yield
     except (MulliganError, OSError) as error:

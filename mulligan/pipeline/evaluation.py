@@ -21,9 +21,9 @@ from mulligan.eval.suites.onsets import Onsets
 from mulligan.eval.suites.reflection import Reflection
 from mulligan.eval.suites.suite import Suite, TrialSuite
 from mulligan.importers.profile import logs_of
-from mulligan.pipeline.naming import read_policy
+from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_sources
-from mulligan.pipeline.runner import Planned, Runner
+from mulligan.pipeline.runner import PlannedJob, Runner
 
 SUITES: dict[str, type[Suite[Any, Any]]] = {
     **GATED,
@@ -35,13 +35,16 @@ SUITES: dict[str, type[Suite[Any, Any]]] = {
 
 
 def default_policies(recipe: Recipe, trained: Sequence[str], suite: str | None) -> list[str]:
-    """The baselines are left out of a suite that plays no trials, where a layer or a script has no part."""
+    """The policies to evaluate when none is named.
+
+    The baselines are left out of a suite that plays no trials, where a layer or a script has no part.
+    """
     on_trials = suite not in SUITES or issubclass(SUITES[suite], TrialSuite)
     return ["base", *(recipe.eval.baselines if on_trials else ()), *trained]
 
 
 def outside_suites(recipe: Recipe, folder: RunFolder) -> list[str]:
-    """Those that a whole run ends with, since it has their cases."""
+    """The suites on imported cases, `logs` and `bfcl`, for which this run has any. A whole run ends with them."""
     suites = ["bfcl"] if recipe.eval.bfcl.folder else []
     if not (logs := logs_of(recipe, folder)):
         return suites
@@ -52,6 +55,8 @@ def outside_suites(recipe: Recipe, folder: RunFolder) -> list[str]:
 
 
 class Evaluation:
+    """The evaluation of some policies, on the trials or in one suite."""
+
     def __init__(self, recipe: Recipe, folder: RunFolder, policies: Sequence[str], suite: str | None) -> None:
         if suite is not None and suite not in SUITES:
             raise MulliganError(f"there is no suite '{suite}'; the suites are {', '.join(SUITES)}")
@@ -59,12 +64,12 @@ class Evaluation:
         self._specs = {spec.name: spec for spec in map(read_policy, policies)}
         self._jobs = {name: self._job(spec, self._suite) for name, spec in self._specs.items()}
 
-    def _job(self, spec: PolicySpec, suite: type[Suite[Any, Any]] | None) -> Planned:
+    def _job(self, spec: PolicySpec, suite: type[Suite[Any, Any]] | None) -> PlannedJob:
         stage = eval_stage(self._folder, self._recipe, spec.name, spec.source, spec.prompted)
         return suite_stage(stage, suite.name) if suite else stage, partial(suite or Evaluate, spec=spec)
 
-    def planned(self) -> list[Planned]:
-        """For a dry run, which cannot tell what a suite would ask about trials that do not exist yet."""
+    def planned(self) -> list[PlannedJob]:
+        """The jobs for a dry run. Fails if a suite needs trials that do not exist yet."""
         for stage, _ in self._jobs.values():
             stage.check_needs()
         return list(self._jobs.values())

@@ -13,7 +13,10 @@ from mulligan.rollout.policies import is_scripted
 
 
 def folder_name(source: Source) -> str:
-    """A built-in name stays as it is. Any other gets a hash, since two paths or servers may end alike."""
+    """The name of the folder for a policy's or judge's results.
+
+    A built-in name stays as it is. Any other gets a hash, since two paths or servers may end alike.
+    """
     if not source.url and (not source.in_process or source.name in ("base", *ARMS)):
         return source.name
     stem = re.sub(r"[^\w.-]+", "-", Path(source.name).name).strip(".-")
@@ -22,7 +25,7 @@ def folder_name(source: Source) -> str:
 
 
 def read_policy(text: str) -> PolicySpec:
-    """A policy's name may end in `+prompt`, in a retry layer, or in both."""
+    """Parses a `--policy`, whose name may end in `+prompt`, in a retry layer, or in both."""
     name = text
     added: list[str] = []
     while (match := re.fullmatch(r"(.+)\+(prompt|[Bb]\d[\w-]*)", name)) and not Path(name).exists():

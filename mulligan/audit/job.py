@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from mulligan.audit.cases import Case, Role, audited_items, draw_cases
-from mulligan.audit.findings import Judged, findings
+from mulligan.audit.findings import JudgedCase, findings
 from mulligan.audit.measures import ItemScores
-from mulligan.audit.sheet import Labelled
+from mulligan.audit.sheet import LabelledRow
 from mulligan.core.files import write_json, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
@@ -15,10 +15,12 @@ from mulligan.models.pool import Models
 from mulligan.rubric.judge import Judge
 
 
-class Audit(Job[Case, Judged]):
-    entry = Entry[Judged]
+class Audit(Job[Case, JudgedCase]):
+    """The job that has the judges score every case, and writes the audit's findings."""
 
-    def __init__(self, models: Models, name: str, labels: list[Labelled]) -> None:
+    entry = Entry[JudgedCase]
+
+    def __init__(self, models: Models, name: str, labels: list[LabelledRow]) -> None:
         self._recipe, self._folder, self._labels = models.recipe, models.folder.audit(name), labels
         second = models.recipe.audit.second_judge
         self._judge = Judge.of(models, models.recipe.score.judge)
@@ -33,19 +35,21 @@ class Audit(Job[Case, Judged]):
         cases = chain(draw_cases(self._recipe, self._judge.rubric), (row.case for row in self._labels if row.case))
         return ((digest(case.turns), case) for case in cases)
 
-    async def do(self, case: Case) -> Judged:
+    async def do(self, case: Case) -> JudgedCase:
         async def by(judge: Judge) -> dict[Role, Score]:
             scores = await judge.score_all(list(case.turns.values()), case.episode, [case.item] if case.item else ())
             return dict(zip(case.turns, scores, strict=True))
 
-        return Judged(case=case, scores=await by(self._judge), second=await by(self._second) if self._second else {})
+        return JudgedCase(
+            case=case, scores=await by(self._judge), second=await by(self._second) if self._second else {}
+        )
 
-    def gap(self, piece: Judged) -> str | None:
+    def gap(self, piece: JudgedCase) -> str | None:
         return next(
             (score.error for score in [*piece.scores.values(), *piece.second.values()] if score.unanswered), None
         )
 
-    def finish(self, pieces: Iterable[Judged], unanswered: int) -> Json:
+    def finish(self, pieces: Iterable[JudgedCase], unanswered: int) -> Json:
         judged = list(pieces)
         asked = {score.candidate: score.scores for one in judged if (score := one.scores.get("labelled"))}
         labels: list[tuple[ItemScores, ItemScores]] = [

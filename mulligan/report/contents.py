@@ -24,8 +24,8 @@ _ORDER = ("base", *ARMS)
 
 
 @dataclass(frozen=True)
-class Evaluated:
-    """A policy's place in a run folder."""
+class EvaluatedPolicy:
+    """A policy that was evaluated in a run folder, and the way to its files there."""
 
     folder: RunFolder
     name: str
@@ -48,25 +48,26 @@ class Evaluated:
 
 
 def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
-    """By what is added to the names of a round's policies."""
+    """Each round's folder, by the suffix of its policies' names: none for the first, then `@2` and so on."""
     later = sorted((path for path in folder.root.glob("rounds/*") if path.name.isdecimal()), key=lambda p: int(p.name))
     return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
 
 
-def _holding(folder: RunFolder, file: str) -> dict[str, Evaluated]:
+def _policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
     """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
-    found: dict[str, Evaluated] = {}
+    found: dict[str, EvaluatedPolicy] = {}
     for suffix, own in rounds_of(folder).items():
         stages = (name for name in own.manifest().stages if name.startswith("eval/"))
         order = {name: place for place, name in enumerate([*_ORDER, *stages])}
         names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
         names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
-        found |= {name + suffix: Evaluated(own, name) for name in names}
+        found |= {name + suffix: EvaluatedPolicy(own, name) for name in names}
     return found
 
 
-def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, Evaluated]:
-    if places := _holding(folder, f"{suite or 'trials'}.jsonl"):
+def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, EvaluatedPolicy]:
+    """The policies that have trials in a run folder, or results of this suite. Fails if there are none."""
+    if places := _policies_with(folder, f"{suite or 'trials'}.jsonl"):
         return places
     raise MulliganError(
         f"{folder.root} holds no evaluation; run `mulligan eval{f' --suite {suite}' * bool(suite)}` first"
@@ -74,7 +75,7 @@ def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, Evaluate
 
 
 def full_name(given: str, names: Collection[str], folder: Path) -> str:
-    """The hash in a policy's name may be left out, unless it is what tells two apart."""
+    """The one of `names` that a user means. Its hash may be left out, unless that is what tells two apart."""
     fitting = [given] if given in names else [n for n in names if re.sub(r"-[0-9a-f]{6}(?=\+|$)", "", n) == given]
     if len(fitting) != 1:
         raise MulliganError(f"{folder} has no evaluation of '{given}', but of {', '.join(fitting or names)}")
@@ -87,7 +88,9 @@ def latest(names: list[str], *arms: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Findings:
+class ReportContents:
+    """All that a report shows: each policy's results, the comparison of two, the suites and the notes."""
+
     results: dict[str, Results]
     metrics: dict[str, Json]
     episodes: dict[str, Episodes]
@@ -97,7 +100,8 @@ class Findings:
     notes: list[str]
 
 
-def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> Findings:
+def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> ReportContents:
+    """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places = evaluated(folder)
     baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
     episodes = {name: Episodes(name) for name in places}
@@ -126,14 +130,14 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
             with suppress(MulliganError):  # they met other cases, which has its note
                 gated[suite] = suite_comparison(suite, files, margins)
                 notes.append(f"{verdict(gated[suite])[0]}.")
-    return Findings(results, figures, episodes, compared, suites, gated, notes)
+    return ReportContents(results, figures, episodes, compared, suites, gated, notes)
 
 
 def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
-    """Findings that newer trials or a newer adapter have outdated are left out, with a note."""
+    """Each suite's findings by policy. Those that newer trials or adapters have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
     for suite in (*GATED, "rubric", "reflection", "memory"):
-        places = _holding(folder, f"{suite}.json")
+        places = _policies_with(folder, f"{suite}.json")
         for name, at in places.items():
             if at.is_current(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
@@ -152,7 +156,7 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
             notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}
-        if not all(Evaluated(own, name).is_current("/onsets") for name in forecast):
+        if not all(EvaluatedPolicy(own, name).is_current("/onsets") for name in forecast):
             notes.append("The forecast suite is out of date, and left out.")
         elif forecast:
             found["forecast"] = found.get("forecast", {}) | {name + suffix: one for name, one in forecast.items()}
