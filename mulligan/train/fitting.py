@@ -59,6 +59,8 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
         loading = quantized | {"device_map": {"": config.device}} | loading
     release_models()
     model = load_weights(plan.base, recipe.runtime.dtype, **loading)
+    if getattr(model.config, "num_local_experts", None) == 0:
+        config.router_aux_loss_coef = 0.0  # Granite 4 declares one even so, and TRL fails on the loss that never comes
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             # Or validation would have bitsandbytes repack it into a form through which no gradient passes.

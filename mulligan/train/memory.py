@@ -49,6 +49,8 @@ def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
     head = getattr(text, "head_dim", None) or hidden // heads
     queries, keys = heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
+    if getattr(text, "num_local_experts", None) == 0:  # Granite 4 without experts has only the layer that they share
+        inner = getattr(text, "shared_intermediate_size", inner)
     inputs = 5 * hidden + queries + inner if width == 2 or dropout else 2 * hidden + inner
     mask = (1 if torch.cuda.is_available() else 4) if dropout else 0
     per_token = 4 * (2 * hidden + queries + keys) + width * 3 * (inner + queries) + (width + mask) * inputs

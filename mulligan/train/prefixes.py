@@ -9,9 +9,23 @@ from numpy.typing import NDArray
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import Example
 
-ARCHITECTURES = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+ARCHITECTURES = (
+    "gemma3_text",
+    "granite",
+    "granitemoehybrid",
+    "llama",
+    "mistral",
+    "olmo2",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "smollm3",
+)
 """Those in which tokens meet only in attention, each tested against stock TRL. A recurrent layer would carry one branch
-into the next, and a mixture of experts balances its load over tokens that stock TRL counts several times."""
+into the next, and a mixture of experts balances its load over tokens that stock TRL counts several times.
+Granite 4 has one name for models with and without those, so its config decides."""
+
+_ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 Ids = NDArray[np.integer[Any]]
 
@@ -25,6 +39,10 @@ def why_unshared(recipe: Recipe, arm: str, config: Any) -> str | None:
         return "train.share_prefixes is off"
     if config.model_type not in ARCHITECTURES:
         return f"sharing is not known to be exact for the {config.model_type} architecture"
+    if not set(getattr(config, "layer_types", None) or ()) <= _ATTENTION_LAYERS:
+        return "the model has recurrent layers"
+    if getattr(config, "num_local_experts", 0):
+        return "the model is a mixture of experts"
     if kinds & {"dynamic", "longrope"}:
         return "the model's position encoding changes with the length of a batch"
     if loading.get("attn_implementation", "sdpa") != "sdpa":

@@ -24,12 +24,16 @@ from mulligan.train.tree import Tree
 
 SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 SHAPE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 8192, "initializer_range": 0.2}
+GRANITE_4 = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
+GRANITE_4 |= {"shared_intermediate_size": 48, "logits_scaling": 2, "attention_multiplier": 0.3}
 PARTICULAR = {
     "mistral": {"sliding_window": 40},
     "gemma3_text": {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]},
     "qwen2": {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1},
     "phi3": {"sliding_window": 40},
     "granite": {"logits_scaling": 2.0, "attention_multiplier": 0.3},
+    "granitemoehybrid": GRANITE_4 | {"position_embedding_type": "rope"},
+    "granitemoehybrid/nope": GRANITE_4 | {"position_embedding_type": "nope"},
     "smollm3": {"no_rope_layer_interval": 2},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
@@ -74,7 +78,8 @@ def model_of(architecture, tiny, folder):
     ids = {f"{name}_token_id": tokenizer.eos_token_id for name in ("bos", "eos", "pad")}
     shape = SHAPE | PARTICULAR.get(architecture, {})
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, vocab_size=1500, **ids, **shape))
+    config = AutoConfig.for_model(architecture.partition("/")[0], vocab_size=1500, **ids, **shape)
+    model = AutoModelForCausalLM.from_config(config)
     model.save_pretrained(folder / "model")
     lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
     get_peft_model(model, lora).save_pretrained(folder / "start")
@@ -105,6 +110,7 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
         bf16=False,
         activation_checkpointing=False,
         report_to="none",
+        router_aux_loss_coef=0.0,
         **STEPS | (stock or {}),
     )
     data = Dataset.from_list([row.model_dump(exclude={"trace"}) for row in rows], on_mixed_types="use_json")
@@ -132,7 +138,7 @@ def assert_same(ours, stock, *metrics):
     assert stock.log[1]["loss"] != pytest.approx(stock.log[0]["loss"], rel=3e-4)
 
 
-CASES = [(name, False) for name in ARCHITECTURES] + [("llama", True), ("qwen3", True)]
+CASES = [(name, False) for name in (*ARCHITECTURES, "granitemoehybrid/nope")] + [("llama", True), ("qwen3", True)]
 
 
 @pytest.mark.parametrize(("architecture", "accumulate"), CASES)
@@ -189,6 +195,20 @@ def test_a_model_with_convolutions_takes_the_stock_path(arm, rows, tiny, tmp_pat
 def test_the_stock_path_comes_with_its_reason(config, train, reason):
     model = SimpleNamespace(**{"model_type": "llama"} | config)
     assert reason in why_unshared(Recipe(model="any", train=train), "sft", model)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({}, None),
+        ({"layer_types": ["mamba", "attention"]}, "the model has recurrent layers"),
+        ({"layer_types": None}, "the model has recurrent layers"),
+        ({"num_local_experts": 4, "num_experts_per_tok": 2}, "the model is a mixture of experts"),
+    ],
+)
+def test_granite_4_shares_only_without_mamba_layers_and_experts(change, reason):
+    config = AutoConfig.for_model("granitemoehybrid", **SHAPE | GRANITE_4 | change)
+    assert why_unshared(Recipe(model="any"), "sft", config) == reason
 
 
 @pytest.mark.parametrize("seed", range(100))
