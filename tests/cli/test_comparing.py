@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from support import ROOT, cli, lines
+from support import cli, lines
 
 from mulligan import MulliganError, Run, compare, stats
 
@@ -99,11 +99,6 @@ def test_stats_of_trials_are_their_metrics_however_they_are_named(run):
     for name in (run / "eval/retry/trials.jsonl", run / "eval/retry", f"{run}:retry"):
         assert json.loads(cli("stats", name, "--json").stdout) == stored
     assert "Lost_Reply" in cli("stats", f"{run}:retry", "--by", "fault").stdout
-
-
-def test_trials_stored_without_their_rounds_give_the_measures_that_need_none():
-    found = stats(ROOT / "tests/core/format-1")
-    assert (found["pass_at_1"]["value"], found["eor"]["value"], found["prr"]["n"]) == (1, 1, 0)
 
 
 def test_a_better_policy_passes_the_gate_and_the_comparison_says_where(run):

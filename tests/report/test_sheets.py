@@ -1,10 +1,9 @@
 import csv
 import io
-import json
 
 import pytest
 from markdown_it import MarkdownIt
-from support import ROOT, cli, lines, scripted_server
+from support import cli, scripted_server
 
 from mulligan import Run, compare, stats, write_report
 from mulligan.report.sheets import as_csv, as_markdown
@@ -59,19 +58,6 @@ def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(
     assert "idle is left out: 6 trials are only in idle" in text and "rubric suite of retry is out of date" in text
     assert "| Measure | retry | reference |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
     assert (tmp_path / "report-tables/mine.csv").read_text() == "kept"
-
-
-def test_a_run_stored_without_rounds_has_a_report(tmp_path):
-    stored = ROOT / "tests/core/format-1"
-    (tmp_path / "eval/reference").mkdir(parents=True)
-    for name in ("manifest.json", "eval/reference/trials.jsonl"):
-        (tmp_path / name).write_bytes((stored / name).read_bytes())
-    assert "No verdict" in write_report(tmp_path).read_text(encoding="utf-8")
-    (one,), (_, row) = (
-        lines(stored / "eval/reference/trials.jsonl"),
-        rows_of((tmp_path / "report-tables/trials.csv").read_text()),
-    )
-    assert row[-1] == one["messages"][-1]["content"] and json.loads(row[5]) == 1
 
 
 def test_of_two_checkpoints_the_later_named_is_the_candidate_and_neither_needs_its_hash(tmp_path):

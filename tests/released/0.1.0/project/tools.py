@@ -1,0 +1,84 @@
+"""A small shop that lives in memory. Put your own functions here, pointed at a copy of your system."""
+
+import random
+import zlib
+
+NAMES = ["ada", "ben", "cleo", "dev", "eli", "fay", "gus", "hana", "ivo", "jo"]
+DATA: dict[str, list[dict]] = {}
+
+
+def reset(seed: int) -> dict:
+    """Start again from this seed's data, and return what a request may mention."""
+    rng = random.Random(seed)
+    DATA.update(customers=[], refunds=[], credits=[], receipts=[])
+    for name, number in zip(rng.sample(NAMES, 3), rng.sample(range(10, 100), 3), strict=True):
+        ids = {"customer": f"C{number}", "order": f"O{number * 7 + 100}", "card": f"K{999 - number * 3}"}
+        DATA["customers"].append({"email": f"{name}{rng.randrange(100)}@example.org", **ids, "status": "open"})
+    return {"email": DATA["customers"][0]["email"], "amount": rng.randrange(5, 50)}
+
+
+def dump() -> dict:
+    """All the data."""
+    return DATA
+
+
+def _customer(field: str, value: str) -> dict:
+    for row in DATA["customers"]:
+        if row[field] == value:
+            return row
+    raise LookupError(f"unknown {field} {value}")
+
+
+def _add(table: str, prefix: str, **row: object) -> str:
+    """The id depends on the row alone, so that a replay gives the same one."""
+    made = f"{prefix}{100 + zlib.crc32(repr((row, len(DATA[table]))).encode()) % 900}"
+    DATA[table].append({"id": made, **row})
+    return made
+
+
+def find_customer(email: str) -> str:
+    """Find a customer."""
+    return _customer("email", email)["customer"]
+
+
+def get_order(customer: str) -> str:
+    """Get a customer's latest order."""
+    return _customer("customer", customer)["order"]
+
+
+def get_card(customer: str) -> str:
+    """Get a customer's card."""
+    return _customer("customer", customer)["card"]
+
+
+def find_refund(order: str) -> str | None:
+    """Show an order's refund."""
+    _customer("order", order)
+    return next((row["id"] for row in DATA["refunds"] if row["order"] == order), None)
+
+
+def refund_order(order: str, card: str) -> str:
+    """Refund an order to a card."""
+    if _customer("order", order) is not _customer("card", card):
+        raise ValueError(f"card {card} did not pay for {order}")
+    return _add("refunds", "R", order=order, card=card)
+
+
+def add_credit(customer: str, amount: int) -> str:
+    """Give store credit."""
+    _customer("customer", customer)
+    if amount < 1:
+        raise ValueError("amount must be positive")
+    return _add("credits", "G", customer=customer, amount=amount)
+
+
+def cancel_order(order: str) -> str:
+    """Cancel an order."""
+    _customer("order", order)["status"] = "cancelled"
+    return f"X{order[1:]}"
+
+
+def send_receipt(order: str) -> str:
+    """Send an order's receipt."""
+    _customer("order", order)
+    return _add("receipts", "M", order=order)

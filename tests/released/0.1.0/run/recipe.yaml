@@ -1,0 +1,214 @@
+model: tiny-random
+template: auto
+thinking: false
+previous: null
+seed: 0
+world:
+  domains: null
+  levels:
+  - 1
+  - 2
+  faults: null
+  modes:
+  - P0
+  - P1
+  - P2
+  - P3
+  - P4
+  topologies:
+  - C1
+  - C2
+  - C3
+  - C4
+  max_steps: null
+  composed: 2
+  distractors: 1
+  vary_names: true
+  wording:
+    rejected:
+    - 'Error: {message}'
+    timeout:
+    - 'Error: {message}'
+agent:
+  protocol: tools
+  max_rounds: 10
+  max_malformed: 1
+  max_tokens: 8
+  system_prompt: You are the support agent of a small shop. Use the tools, and tell
+    the customer what was done.
+logs:
+  folder: null
+  validation: 0.4
+  test: 0.1
+  planted: 2
+  clean: 2
+  borrow:
+  - system_prompt
+  - weights
+  - wording
+runtime:
+  backend: transformers
+  dtype: float32
+  vllm: {}
+  concurrency: 32
+  timeout: 600.0
+  retries: 8
+  max_cost: null
+  ray:
+    address: null
+    workers: 2
+    cpus: 1.0
+    gpus: 0.0
+generate:
+  episodes: 4
+  stop_episodes: 1
+  clean_episodes: 1
+  natural_episodes: 0
+  rollout:
+    name: reference
+    url: null
+    api_key_env: null
+    revision: null
+    price: null
+    options: null
+  teacher:
+    name: reference
+    url: null
+    api_key_env: null
+    revision: null
+    price: null
+    options: null
+  student_samples: 0
+  degradations: 2
+  temperature: 0.8
+  weights:
+    State_Refusal: 6.5
+    Parameter_Invalid: 6.5
+    Timeout_Error: 6.5
+    Lost_Reply: 6.5
+score:
+  judge:
+    name: judge
+    url: http://127.0.0.1:33547/v1
+    api_key_env: null
+    revision: '1'
+    price:
+      input: 2.0
+      output: 8.0
+      cached_input: null
+    options: null
+  rubric: sde
+  attempts: 3
+  max_tokens: 1024
+  max_reason: null
+audit:
+  pairs: 20
+  probes: 10
+  vetoed: 40
+  second_judge: null
+  sheet_rows: 60
+build:
+  use_rubric: true
+  use_veto: true
+  min_score: 0.8
+  min_margin: 0.05
+  pairs_per_decision: 2
+  max_pairs: 4
+  max_length: 8192
+train:
+  control: true
+  rounds: 1
+  round_trials: 220
+  launch: null
+  processes: null
+  load_in_4bit: false
+  share_prefixes: true
+  validation: 0.0
+  checkpoint_steps: 50
+  report_to: []
+  lora:
+    r: 4
+    alpha: 8
+    dropout: 0.0
+    target_modules: all-linear
+    options: {}
+  sft:
+    epochs: 1.0
+    learning_rate: 0.005
+    batch_size: 4
+    gradient_accumulation: 1
+    warmup: 0.05
+    options: {}
+    tree_tokens: 4096
+  dpo:
+    epochs: 1.0
+    learning_rate: 0.0005
+    batch_size: 2
+    gradient_accumulation: 1
+    warmup: 0.05
+    options: {}
+    beta: 0.1
+    loss: sigmoid
+    sft_weight: 0.0
+eval:
+  split: validation
+  trials: 5
+  waste_trials: 1
+  stop_trials: 1
+  composed: 0
+  seed: 0
+  samples: 0
+  temperature: 0.7
+  baselines:
+  - reference
+  - retry
+  - idle
+  prompt: null
+  reflection:
+    cases: 100
+  memory:
+    drills: 40
+    kinds:
+    - none
+    - concatenation
+    - lessons
+    - retrieval
+    distances:
+    - 1
+    - 2
+    - 3
+    - 5
+    - 10
+    proximities:
+    - 1
+    - 2
+    - 3
+  forecast:
+    assessor: null
+    helper:
+      name: reference
+      url: null
+      api_key_env: null
+      revision: null
+      price: null
+      options: null
+    hint: null
+  logs:
+    errors: 4
+    planted: 3
+    drills: 3
+  bfcl:
+    folder: null
+    tasks: null
+study:
+  arms:
+    clean: 3
+    sft: 1
+    dpo: 3
+    veto-only: 1
+  baselines:
+  - base
+  - clean+prompt
+  - clean+B0
+  - reference
+  baseline_trials: 60

@@ -1,0 +1,232 @@
+"""Run folders that 0.1.0 wrote, with make_fixture.py. Never remake them: a change that breaks one needs a migration.
+
+`run` has logs and the world's episodes, a served judge and adapters. `world` has the plan protocol and the rules judge.
+`pararecover` and `bfcl` were imported from `inputs`. `printed.jsonl` has what the release's own commands printed.
+"""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import cli, counts, lines, snapshot, steps
+
+from mulligan import MulliganError, Run, compare, import_episodes, stats, write_report
+
+pytestmark = pytest.mark.usefixtures("released")
+
+STORED = Path(__file__).with_name("0.1.0")
+PRINTED = {line["command"]: line["printed"] for line in lines(STORED / "printed.jsonl")}
+
+
+def stored_run(name, *overrides):
+    return Run(f"{name}/recipe.yaml", name, overrides)
+
+
+def assert_holds(now, then, where=""):
+    """Everything that the release wrote is still there. Keys may have been added."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), where
+        for key, value in then.items():
+            assert_holds(now[key], value, f"{where}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{where}/{index}")
+    else:
+        assert now == (pytest.approx(then, rel=1e-9, abs=1e-12) if isinstance(then, float) else then), where
+
+
+def assert_as_stored(*names):
+    for name in names:
+        assert_holds(lines(Path(name)), lines(STORED / name), name)
+
+
+def outputs(name):
+    """A stage that is done again replaces its files, so their times tell even where their bytes would not."""
+    return {file: state for file, state in snapshot(Path(name)).items() if not file.startswith(("report", "cache/"))}
+
+
+@pytest.mark.parametrize("command", PRINTED)
+def test_stats_and_compare_give_the_figures_that_they_gave(command):
+    result = cli(*command.split(), "--json")
+    assert result.exit_code == 0, result.output
+    assert_holds(json.loads(result.stdout), PRINTED[command])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "headline", "tables"),
+    [
+        ("run", {}, "dpo fails the gate against clean", ["logs", "funnel"]),
+        (
+            "world",
+            {"baseline": "believe", "candidate": "reference"},
+            "the gate against believe",
+            ["rubric", "reflection", "memory"],
+        ),
+    ],
+)
+def test_a_report_is_written_with_every_suite(name, options, headline, tables):
+    assert write_report(name, **options).stat().st_size > 0
+    text = Path(name, "report-tables/report.md").read_text(encoding="utf-8")
+    assert headline in text.partition("\n")[0] and "out of date" not in text
+    assert set(tables) <= {path.stem for path in Path(name, "report-tables").iterdir()}
+
+
+def test_a_report_of_one_policy_has_no_verdict_and_has_its_trials():
+    for other in ("believe", "retry+B6"):
+        shutil.rmtree(f"world/eval/{other}")
+    assert "No verdict" in write_report("world").read_text(encoding="utf-8")
+    with Path("world/report-tables/trials.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == len(lines(Path("world/eval/reference/trials.jsonl")))
+    assert all(row["passed"] == "1" and row["last words"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "file"),
+    [
+        ("run", "adapter", "adapter_model.safetensors"),
+        ("run", "merged", "model.safetensors"),
+        *((name, "parquet", "sft.parquet") for name in ("run", "world", "pararecover")),
+        *((name, "hub", "README.md") for name in ("run", "world", "pararecover")),
+        *((name, "openai", "sft.jsonl") for name in ("run", "world", "pararecover")),
+        *((name, "pararecover", "level1.jsonl") for name in ("run", "world", "pararecover")),
+    ],
+)
+def test_every_export_works(name, form, file):
+    stored_run(name).export(form)
+    exported = Path(name, "export", form, file)
+    assert exported.stat().st_size > 0
+    if form == "adapter":
+        assert exported.read_bytes() == (STORED / "run/adapters/dpo" / file).read_bytes()
+    if form == "openai":
+        assert len(lines(exported)) == counts(STORED / name, "build")["sft_rows"]
+    if name == form:
+        assert lines(exported) == lines(Path("inputs/pararecover.jsonl"))
+
+
+def test_a_whole_run_is_up_to_date(asked):
+    before, run = outputs("run"), stored_run("run")
+    assert list(run.all()) == ["base", "reference", "retry", "idle", "clean", "sft", "dpo"]
+    run.evaluate_suite("logs", ["reference", "retry", "idle"])
+    assert outputs("run") == before and not asked
+
+
+@pytest.mark.parametrize("name", ["world", "pararecover"])
+def test_the_data_stages_are_up_to_date(name, asked):
+    before, run = outputs(name), stored_run(name)
+    for stage in (run.generate, run.score, run.build):
+        stage()
+    assert outputs(name) == before and not asked
+
+
+@pytest.mark.parametrize(
+    ("name", "suite", "policies"),
+    [
+        ("world", None, ["reference", "believe", "retry+B6"]),
+        ("world", "rubric", ["reference"]),
+        ("world", "reflection", ["base"]),
+        ("world", "memory", ["base"]),
+        ("bfcl", "bfcl", ["reference", "retry", "idle"]),
+    ],
+)
+def test_evaluations_are_up_to_date(name, suite, policies):
+    before, run = outputs(name), stored_run(name)
+    assert list(run.evaluate_suite(suite, policies) if suite else run.evaluate(policies)) == policies
+    assert outputs(name) == before
+
+
+def test_the_rules_judge_gives_the_scores_that_it_gave():
+    Path("world/scores.jsonl").unlink()
+    stored_run("world").score()
+    assert_as_stored("world/scores.jsonl")
+    stored_run("run", "score.judge=rules").score()
+    assert_holds(lines(Path("run/scores.jsonl")), lines(STORED / "rule-scores.jsonl"))
+
+
+def test_the_rules_judge_refuses_episodes_of_a_world_that_has_changed():
+    episodes = lines(Path("world/episodes.jsonl"))
+    episodes[0]["messages"][1]["content"] += " As another version put it."
+    Path("world/episodes.jsonl").write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
+    with pytest.raises(MulliganError, match="was made in another version"):
+        stored_run("world").score()
+    assert Path("world/scores.jsonl").read_bytes() == (STORED / "world/scores.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["run", "world", "pararecover"])
+def test_the_same_rows_are_built_again(name):
+    shutil.rmtree(f"{name}/data")
+    stored_run(name).build()
+    assert_as_stored(f"{name}/data/sft.jsonl", f"{name}/data/dpo.jsonl")
+
+
+def test_its_rows_are_trained_on_again_and_dpo_goes_on_from_the_stored_adapter():
+    shutil.rmtree("run/adapters/dpo")
+    stored_run("run").train()
+    assert Path("run/adapters/sft/log.json").read_bytes() == (STORED / "run/adapters/sft/log.json").read_bytes()
+    now, then = (steps(folder, "dpo")[0] for folder in (Path("run"), STORED / "run"))
+    assert now["logps/chosen"] == pytest.approx(then["logps/chosen"], rel=1e-4)
+    found = stored_run("run", "train.sft.learning_rate=0.001").train()
+    assert found["sft"]["tokens"] == counts(STORED / "run", "sft")["tokens"] and list(found) == ["sft", "dpo", "clean"]
+    assert steps(Path("run"), "sft")[-1]["learning_rate"] == 0.001
+
+
+def test_its_adapter_is_evaluated_by_name_and_as_a_folder():
+    shutil.rmtree("run/eval/dpo")
+    found = stored_run("run").evaluate(["dpo", "run/adapters/dpo"])
+    assert [one["pass_at_1"] for one in found.values()] == [PRINTED["stats run:dpo"]["pass_at_1"]] * 2
+    by_name, as_folder = ([trial["messages"] for trial in lines(Path("run/eval", n, "trials.jsonl"))] for n in found)
+    assert by_name == as_folder
+
+
+def test_a_judges_cached_replies_are_found(asked):
+    Path("run/scores.jsonl").unlink()
+    assert stored_run("run").score()["cached_replies"] > 0 and not asked
+    assert_as_stored("run/scores.jsonl")
+
+
+def test_a_teachers_cached_replies_are_found(asked):
+    for name in ("candidates.jsonl", "scores.jsonl"):
+        Path("pararecover", name).unlink()
+    run = stored_run("pararecover")
+    assert run.generate()["cached_replies"] == 3 and run.score()["cached_replies"] > 0 and not asked
+    assert_as_stored("pararecover/candidates.jsonl", "pararecover/scores.jsonl")
+
+
+def test_stored_spending_counts_toward_the_cap(asked):
+    spent = counts(STORED / "run", "score")["cost"]
+    with pytest.raises(MulliganError, match=f"with {spent:.4g} spent"):
+        stored_run("run", "score.judge.revision=2", f"runtime.max_cost={spent}").score()
+    assert not asked
+
+
+@pytest.mark.parametrize(("name", "policy"), [("run", "retry"), ("world", "believe"), ("world", "retry+B6")])
+def test_trials_evaluated_now_are_the_stored_ones_and_compare_with_them(name, policy):
+    shutil.move(f"{name}/eval/{policy}", "then")
+    stored_run(name).evaluate([policy])
+    assert_holds(stats(f"{name}:{policy}"), PRINTED[f"stats {name}:{policy}"])
+    paired = compare("then", f"{name}:{policy}")["measures"]["pass_at_1"]
+    assert (paired["value"], paired["n"]) == (0, PRINTED[f"stats {name}:{policy}"]["pass_at_1"]["n"])
+
+
+@pytest.mark.parametrize(("name", "suite"), [("run", "logs"), ("bfcl", "bfcl")])
+def test_a_suite_run_now_meets_the_stored_cases(name, suite):
+    shutil.rmtree(f"{name}/eval/retry")
+    stored_run(name).evaluate_suite(suite, ["retry"])
+    found = compare(f"{name}:retry", f"{name}:reference", suite=suite)
+    assert_holds(found, PRINTED[f"compare {name}:retry {name}:reference --suite {suite}"])
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "options"),
+    [
+        ("run", "project/logs.jsonl", {"outcome": "solved", "group_by": "customer", "redact": True}),
+        ("pararecover", "inputs/pararecover.jsonl", {}),
+        ("bfcl", "inputs/bfcl.json", {}),
+    ],
+)
+def test_the_same_files_import_to_the_same_episodes(name, file, options):
+    import_episodes([file], "again", **options)
+    assert_holds(lines(Path("again/episodes.jsonl")), lines(STORED / name / "episodes.jsonl"))
