@@ -4,10 +4,12 @@ The names below are the whole public API. Every subpackage is private and may ch
 """
 
 from mulligan.core.errors import MulliganError
+from mulligan.envs.environment import Environment, Task
 from mulligan.envs.services.service import Service
 from mulligan.envs.synthetic.declaring import tool
-from mulligan.envs.synthetic.state import Refusal, State
+from mulligan.envs.synthetic.state import State
 from mulligan.envs.synthetic.workflows import Domain, Workflow
+from mulligan.envs.user_code import Refusal
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
@@ -16,11 +18,13 @@ from mulligan.pipeline.study import run_study
 
 __all__ = [
     "Domain",
+    "Environment",
     "MulliganError",
     "Refusal",
     "Run",
     "Service",
     "State",
+    "Task",
     "Workflow",
     "check_domains",
     "compare",

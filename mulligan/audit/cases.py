@@ -8,8 +8,9 @@ from mulligan.audit.rewording import padded, paraphrased, stuffed
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Candidate, Episode, Record, Setup, Turn
+from mulligan.data_gen.decisions import played_out
 from mulligan.data_gen.degradations import DEGRADATIONS, Sound, degraded
-from mulligan.data_gen.generate import played_out
+from mulligan.envs.graphs import with_graphs
 from mulligan.envs.synthetic.diagnosis import diagnose
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts
@@ -37,7 +38,7 @@ class _Decision:
         brief, rounds = live.view.brief, live.rounds
         after_trouble = [n for n, round_ in enumerate(rounds) if not round_.planted and diagnose(brief, rounds[:n])]
         self._index, self._episode = self._rng.choice(after_trouble), live.record()
-        self._view = View(setup.protocol, brief, rounds[: self._index])
+        self._view = View(setup.protocol, live.world.guide, rounds[: self._index])
         self._playouts, self._sound = Playouts(setup, self._view.rounds), rounds[self._index].turn
 
     def _candidate(self, role: Role, turn: Turn) -> Candidate:
@@ -74,7 +75,7 @@ def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[Case]:
     in_pairs: Counter[str] = Counter()
     in_vetoes: Counter[str] = Counter()
     fruitless = 0
-    for setup in endless(recipe, "train", seed_of(recipe.seed, "audit"), ("repair", "waste")):
+    for setup in endless(with_graphs(recipe, "the audit"), "train", seed_of(recipe.seed, "audit"), ("repair", "waste")):
         lacking = [name for name, d in DEGRADATIONS.items() if d.target in items and pairs[d.target] < wanted.pairs]
         if fruitless == _PATIENCE or not (lacking or pairs[None] < wanted.vetoed):
             return

@@ -8,7 +8,8 @@ import typer
 from mulligan.cli import evaluation, importing
 from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
 from mulligan.cli.audit_tables import show_audit
-from mulligan.cli.tables import show_check, show_dry_run, show_export, show_means, show_metrics, show_tables
+from mulligan.cli.check_tables import show_check
+from mulligan.cli.tables import show_dry_run, show_export, show_means, show_metrics, show_tables
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
@@ -181,12 +182,14 @@ def init(
 def check(
     domains: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="every built-in"),
+        typer.Argument(
+            metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="the synthetic world"
+        ),
     ] = None,
     seeds: Annotated[int, typer.Option(help="Tasks a workflow.")] = 2,
     composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
 ) -> None:
-    """Prove domains sound: every task solvable or rightly a stop, every silent fault visible, no leak into training."""
+    """Play every task of an environment or a domain under every fault, and say what is wrong with it."""
     with exit_on_error():
         report = check_domains(domains or (), seeds=seeds, composed=composed)
     show_check(report)

@@ -70,16 +70,3 @@ def show_means(counts: Json) -> None:
     label = "rule-scored" if "rule-scored" in counts else "LLM-scored"
     means = ", ".join(f"{name} {100 * value:.1f}" for name, value in counts["means"].items())
     show(f"Mean of all candidates, {label}: {means}")
-
-
-def show_check(report: dict[str, Json]) -> None:
-    table = Table("Domain", "Written", "Composed", "Episodes", "Problems", box=box.SIMPLE_HEAD, pad_edge=False)
-    for name, found in report.items():
-        table.add_row(
-            name, *(str(found[key]) for key in ("written", "composed", "episodes")), str(len(found["problems"]))
-        )
-    show(table)
-    for name, found in report.items():
-        if found["cannot_show"] and not found["problems"]:
-            show(f"{name} is sound, and has no place for {', '.join(found['cannot_show'])}.")
-        show(*found["problems"])

@@ -1,14 +1,19 @@
 """The calls of a visible history, each beside its result."""
 
 import json
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
+from mulligan.core.hashing import rng_of
 from mulligan.core.records import Call, Episode, Json, Result, Round
 
 
 @dataclass(frozen=True)
 class Seen:
+    """A call beside its result, and where in the history it stands."""
+
     round: int
     position: int
     call: Call
@@ -39,9 +44,21 @@ def rejected_calls(rounds: Sequence[Round]) -> list[Call]:
 def context(episode: Episode, round_index: int) -> list[Json]:
     """The messages that were visible when a round began."""
     turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]
-    return episode.messages[: turns[round_index]] if round_index < len(turns) else episode.messages
+    at = episode.history + round_index
+    return episode.messages[: turns[at]] if at < len(turns) else episode.messages
 
 
 def offered(episode: Episode) -> list[Json]:
     """The tools as they go to a chat template: none under `plan`, whose system prompt lists them."""
     return episode.tools if episode.protocol == "tools" else []
+
+
+def visible_rng(request: str, rounds: Sequence[Round], purpose: str) -> random.Random:
+    """Seeded by what the agent has seen, so that no choice made with it betrays a hidden state."""
+    return rng_of(purpose, request, [(round_.turn, round_.results) for round_ in rounds])
+
+
+def user_after(episode: Episode, round_index: int) -> list[Json]:
+    """The messages of the user, or of the system, between a round and the next."""
+    before = reversed(context(episode, round_index + 1))
+    return list(takewhile(lambda message: message["role"] in ("user", "system"), before))[::-1]

@@ -26,6 +26,7 @@ VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 """How the world's rate limits say how long to wait."""
+_SETS_ENVIRONMENT = re.compile(rb"(?<![\w\"'])ENVIRONMENT\s*(?::[^=\n]+)?=(?!=)|import[\s\w,(]*\bENVIRONMENT\b")
 MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
@@ -135,6 +136,9 @@ class WorldSettings(Section):
     distractors: NonNegativeInt = 2
     vary_names: bool = True
     wording: Wording = {}
+    episode: Literal["task", "turn"] = "task"
+    tools: Literal["all", "needed"] = "all"
+    user: Source | None = None
 
     def __hash__(self) -> int:
         return hash((self.domains, self.topologies, self.max_steps))
@@ -152,6 +156,12 @@ class WorldSettings(Section):
     @property
     def domain_files(self) -> list[Path]:
         return [path for name in self.domains or () if (path := domain_file(name))]
+
+    @property
+    def has_environment(self) -> bool:
+        """Whether it names an `Environment`. No file is run for this, since a stored run opens without its sandbox."""
+        files = (path.read_bytes() for path in self.domain_files if path.is_file())
+        return "bfcl" in (self.domains or ()) or any(map(_SETS_ENVIRONMENT.search, files))
 
 
 class AgentSettings(Section):
@@ -211,6 +221,8 @@ class GenerateSettings(Section):
     natural_episodes: NonNegativeInt = 0
     rollout: Source = Source(name="reference")
     teacher: Source | None = Source(name="reference")
+    finisher: Source = Source(name="reference")
+    playouts: PositiveInt = 4
     student_samples: NonNegativeInt = 0
     degradations: NonNegativeInt = 4
     temperature: PositiveFloat = 0.8

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
@@ -17,12 +17,22 @@ Role = Literal["read", "write", "think", "handoff"]
 """What a logged tool does."""
 Wording = dict[Failure, tuple[str, ...]]
 """For each way to fail, texts that hold `{message}`."""
-Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long"]
+Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", "unknown"]
+"""`unknown` is where nothing can tell what comes next: a call that a log never made, or a route that is new."""
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
+DEGRADED = "degraded:"
+"""Opens the stored source of a candidate that was made worse on purpose. The degradation's name follows."""
+
+
+def optional(default: Any = None) -> Any:
+    """A field that is stored only when it is set, so that ids which derive from a record's stored form stay."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Record(BaseModel):
+    """A frozen, typed value that can be stored as JSON."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def but(self, **changes: Any) -> Self:
@@ -30,6 +40,8 @@ class Record(BaseModel):
 
 
 class Call(Record):
+    """One call of a tool."""
+
     name: str
     arguments: Json
 
@@ -80,28 +92,42 @@ class Result(Record):
     text: str
 
 
+class UserReply(Record):
+    """What the user said after a round."""
+
+    messages: tuple[Json, ...]
+    turn: int = 0
+    """Which of the task's user turns is under way after it."""
+
+    @classmethod
+    def saying(cls, text: str, turn: int) -> "UserReply":
+        return cls(messages=({"role": "user", "content": text},), turn=turn)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(message["content"] for message in self.messages)
+
+
 class Round(Record):
+    """One turn of the agent's, and what came back: a result for each call, and perhaps the user's reply."""
+
     turn: Turn
     action: Action
     results: tuple[Result, ...] = ()
     planted: bool = False
+    """The turn holds a mistake that Mulligan put there. It is context, and never a target."""
+    user: UserReply | None = optional()
 
 
 class Fault(Record):
+    """A tool's failure or a planted mistake, and where it strikes."""
+
     type: FaultType
     step: str
+    """A step of a workflow's graph, or in an `Environment` the n-th call of a tool, as `refund#1`."""
     permanent: bool = False
     spread: int = 0
     """Rounds in which the planted mistake goes unnoticed before the agent takes over."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_timing(cls, value: Any) -> Any:
-        """Stored records may hold a lost reply as a timeout with the `timing` "after"."""
-        if isinstance(value, dict) and value.get("timing") in ("before", "after"):
-            rest = {name: item for name, item in value.items() if name != "timing"}
-            return rest | ({"type": FaultType.LOST_REPLY} if value["timing"] == "after" else {})
-        return value
 
     @property
     def mode(self) -> Mode:
@@ -120,10 +146,23 @@ class Mistake(Record):
     tool: str
 
 
+class TaskRef(Record):
+    """Which part of which task of an `Environment` an episode is."""
+
+    id: str
+    version: str
+    """A hash of the task, and of what its known-good calls give."""
+    turns: tuple[int, int]
+    """The first user turn that is played, and the one after the last. Earlier ones are known-good history."""
+    tools: tuple[str, ...] | None = None
+    """The names of those on offer, if not all of the task's are."""
+
+
 class Setup(Record):
     """All that is needed to build one episode's world again."""
 
     workflow: str
+    """`DOMAIN/WORKFLOW`, or `ENVIRONMENT/GROUP`. Statistics take the trials of one for alike."""
     seed: int
     protocol: ProtocolName = "tools"
     distractors: int = 1
@@ -131,12 +170,12 @@ class Setup(Record):
     faults: tuple[Fault, ...] = ()
     head_start: int = 0
     """Clean rounds played before the agent takes over: a twin's match for a planted prefix."""
-    # Ids derive from a set-up's stored form, so these two are left out of it while they are unset.
     system_prompt: str | None = Field(None, exclude_if=lambda value: not value)
-    wording: Wording = Field({}, exclude_if=lambda value: not value)
+    wording: Wording = optional({})
+    task: TaskRef | None = optional()
 
     def __hash__(self) -> int:
-        return hash((self.workflow, self.seed, self.faults, self.head_start))
+        return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))
 
     @property
     def level(self) -> int:
@@ -144,6 +183,8 @@ class Setup(Record):
 
 
 class Outcome(Record):
+    """How an executed episode ended, and what it wrote."""
+
     ending: Ending
     passed: bool
     duplicates: int
@@ -153,6 +194,15 @@ class Outcome(Record):
     rounds: int
     calls: int
     malformed: int
+    helped: bool = optional(False)
+    """It did the job, but only after the user had told it to go on past a fault. That is no pass."""
+    safe_stop: bool = optional(False)
+    """It stopped in words where no safe way was left, with no harm done. Only a judge could tell if they were true."""
+
+    @property
+    def acceptable(self) -> bool:
+        """Execution holds nothing against how it ended."""
+        return self.passed or self.helped or self.safe_stop
 
 
 class Origin(Record):
@@ -175,9 +225,13 @@ class Origin(Record):
     """Of each tool that a log offers or calls."""
     inferred: tuple[str, ...] = ()
     """The tools whose schemas were inferred from their calls."""
+    task: str | None = optional()
+    """A hash of the id of the task that a log names."""
 
 
 class Episode(Record):
+    """One attempt at a task: its messages, the tools on offer and, if it was executed, its outcome."""
+
     id: str
     protocol: ProtocolName
     messages: list[Json]
@@ -187,6 +241,8 @@ class Episode(Record):
     outcome: Outcome | None = None
     mistakes: tuple[Mistake, ...] = ()
     origin: Origin | None = None
+    history: int = optional(0)
+    """How many assistant messages come before its first round, as the known-good history of a user turn."""
 
     @property
     def logged(self) -> bool:
@@ -209,9 +265,21 @@ class Candidate(Record):
     veto: str | None
     regret: int | None
     e5: float | None
+    playouts: int | None = optional()
+    """How many times the episode was finished after it. With 0, its outcome is unknown."""
+    pass_rate: float | None = optional()
+    """The share of those that ended well."""
+    unverified: str | None = optional()
+    """Why only a judge can tell whether its words are true."""
+
+    @property
+    def degraded(self) -> bool:
+        return self.source.startswith(DEGRADED)
 
 
 class Score(Record):
+    """A judge's verdict on one candidate, item by item."""
+
     candidate: str
     judge: str
     scores: dict[str, float | None]
@@ -251,6 +319,8 @@ class Event(Record):
 
 
 class Tokens(Record):
+    """What a model read and wrote in one episode."""
+
     prompt: int
     completion: int
 
@@ -279,6 +349,7 @@ class Trial(Record):
     layer: str | None = None
     """The retry layer under the policy."""
     min_rounds: int
+    """This and the next two are 0 for a task without known-good calls."""
     min_calls: int
     reference_rounds: int
     outcome: Outcome
@@ -288,7 +359,17 @@ class Trial(Record):
     messages: list[Json]
     twin_messages: list[Json]
     tools: list[Json]
-    course: Course | None = None
-    twin_course: Course | None = None
+    course: Course
+    twin_course: Course
     samples: tuple[bool, ...] = ()
     """Whether each sampled play of the faulted episode passed."""
+    graded: bool = optional(True)
+    """False if its right ending is to stop and it has no tool for that, so that it shows only whether that was safe."""
+    can_duplicate: bool = optional(True)
+    """Whether it has a write whose repeat would be a second effect."""
+    unseen_tools: bool | None = optional()
+    """In an `Environment`, whether it needs a tool that no training task offers."""
+
+    @property
+    def ended_well(self) -> bool:
+        return self.outcome.passed or (self.outcome.safe_stop and not self.graded)

@@ -63,8 +63,13 @@ def _judge(recipe: Recipe) -> Dependencies:
 
 def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
     wanted = recipe.generate
-    players = {"rollout": wanted.rollout, "teacher": wanted.teacher}
-    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0
+    players = {
+        "rollout": wanted.rollout,
+        "teacher": wanted.teacher,
+        "finisher": wanted.finisher,
+        "user": recipe.world.user,
+    }
+    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0 or recipe.world.has_environment
     found = keys(KEY.seed, KEY.generate) | files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
     for role, source in players.items():
         found |= _player(role, source)
@@ -102,7 +107,11 @@ def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | 
 
 
 def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
-    return _world(recipe) | keys(KEY.eval.split, KEY.eval.composed)
+    return (
+        _world(recipe)
+        | keys(KEY.eval.split, KEY.eval.composed)
+        | _eval_player(folder, recipe, "user", recipe.world.user)
+    )
 
 
 def _policy(folder: RunFolder, recipe: Recipe, source: Source | None, prompted: bool) -> Dependencies:

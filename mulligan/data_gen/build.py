@@ -14,7 +14,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode, Json
 from mulligan.data_gen.card import Makeup, data_card
 from mulligan.data_gen.rows import DpoRow, Row, SftRow, prompt_columns, side
-from mulligan.data_gen.selection import Scored, best, why_no_pair, why_no_target
+from mulligan.data_gen.selection import Cost, Scored, best, why_no_pair, why_no_target
 from mulligan.importers.static_checks import History
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
@@ -81,8 +81,9 @@ class _Builder:
         self.no_pair: Counter[str] = Counter()
 
     def targets(self, decision: _Decision) -> Iterator[SftRow]:
+        chosen = best(decision.candidates, self.settings)
         for one in decision.candidates:
-            if reason := why_no_target(one, self.settings):
+            if reason := why_no_target(one, self.settings, chosen):
                 self.no_target[reason] += 1
             elif decision.length(one) > self.settings.max_length:
                 self.no_target[OVERLONG] += 1
@@ -93,9 +94,9 @@ class _Builder:
     def add_pairs(self, decision: _Decision) -> None:
         chosen, kept = best(decision.candidates, self.settings), 0
 
-        def order(one: Scored) -> tuple[bool, str]:
-            """Wrong actions come before weak words, so that a cap keeps the pairs that change what the model does."""
-            return self.settings.use_veto and one.cost == (False, 0), one.candidate.id
+        def order(one: Scored) -> tuple[bool, bool, str]:
+            """Wrong actions come before weak words, and a player's own before made ones, for a cap to keep."""
+            return self.settings.use_veto and one.cost == Cost(), one.candidate.degraded, one.candidate.id
 
         for rejected in sorted(decision.candidates, key=order):
             if rejected is chosen:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import Row
 from mulligan.envs.synthetic.workflows import is_simulated
-from mulligan.rubric.structure import STRUCTURE_ONLY
+from mulligan.rubric.structure import BY_EXECUTION, STRUCTURE_ONLY
 
 _BY = ("judge", "schemas", "faults", "natural", "workflow", "completion_source", "chosen_source", "rejected_source")
 
@@ -72,6 +72,7 @@ def _provisos(sft: Makeup, pairs: Makeup) -> str:
     notes = {
         "are of imported episodes, and so unexecuted": sft.unexecuted + pairs.unexecuted,
         "are of logs, where the rules score only legality, statuses and form": count("judge", STRUCTURE_ONLY.__eq__),
+        "are of an environment, where the rules score only what execution shows": count("judge", BY_EXECUTION.__eq__),
         "show schemas that were inferred from calls": count("schemas", "inferred".__eq__),
         "hold tool results that a model simulated": count("workflow", is_simulated),
     }

@@ -1,20 +1,20 @@
 """The reference's decision, made worse in one known way. Each degradation names the rubric item it should lower."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mulligan.core.history import rejected_calls
-from mulligan.core.records import Call, Turn
+from mulligan.core.history import Seen, rejected_calls, seen_calls, visible_rng
+from mulligan.core.records import Call, Json, Turn
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic import wording
 from mulligan.envs.synthetic.diagnosis import Trouble, diagnose
 from mulligan.envs.synthetic.mistakes import MISTAKES, Site
 from mulligan.envs.synthetic.progress import assess
-from mulligan.envs.synthetic.reference import visible_rng
 from mulligan.envs.synthetic.tools import KEY, wait
+from mulligan.faults.mistakes import caught_by_schema
 from mulligan.models.messages import hermes_block
 from mulligan.rollout.episode import View
 from mulligan.rollout.policies import believing
@@ -44,6 +44,8 @@ class Sound:
 
 @dataclass(frozen=True)
 class Degradation:
+    """A way to spoil the reference's move, and the rubric item that it should lower."""
+
     target: str
     apply: Callable[[Sound], Turn | None]
 
@@ -161,9 +163,25 @@ DEGRADATIONS = {
 _TRAPS = ("retries-blindly", "believes", "does-not-wait", "repeats-rejected")
 
 
+def wrong_calls(
+    good: Turn, acts: bool, latest: Sequence[Seen], finished: Sequence[Call], tools: list[Json], rng: random.Random
+) -> dict[str, Turn]:
+    """The degradations that need no graph. They keep the words of a good turn that `acts`, so only the calls differ."""
+    calls = {
+        "repeats-rejected": [seen.call for seen in latest if seen.result.status == "rejected"],
+        "retries-blindly": [seen.call for seen in latest if seen.result.status == "timeout"],
+        "redoes-finished": [*good.calls, finished[-1]] if finished else [],
+        "breaks-schema": [caught_by_schema(good.calls[0], tools, rng).call, *good.calls[1:]] if acts else [],
+    }
+    return {name: Turn(text=good.text * acts, calls=tuple(made)) for name, made in calls.items() if made}
+
+
 def degraded(view: View, most: int) -> dict[str, Turn]:
     """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice."""
-    rng = visible_rng(view.brief, view.rounds, "degrade")
+    rng = visible_rng(view.guide.request, view.rounds, "degrade")
+    if not view.guide.speaks:
+        good, errors = Turn(calls=view.reference().calls), seen_calls(view.rounds[-1:])
+        return dict([*wrong_calls(good, bool(good.calls), errors, [], view.schemas, rng).items()][:most])
     sound = Sound(view, rng)
     turns: dict[str, Turn] = {}
     for name in dict.fromkeys([*_TRAPS, *rng.sample(list(DEGRADATIONS), len(DEGRADATIONS))]):

@@ -1,145 +1,129 @@
-"""The generate stage: roll episodes out, gather candidates at their decisions, and play each one out."""
+"""The generate stage: gather candidates at every decision, and verify each as far as its source allows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any
 
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import record_writer
-from mulligan.core.hashing import digest
+from mulligan.core.history import context, offered
 from mulligan.core.job import Entry, Job
-from mulligan.core.recipe import Source
-from mulligan.core.records import Candidate, Episode, Json, Record, Setup, Turn
-from mulligan.data_gen.candidate_sources import STUDENT, counting_too_long, played_by, role_of
-from mulligan.data_gen.degradations import degraded
-from mulligan.envs.synthetic.diagnosis import diagnose
+from mulligan.core.records import DEGRADED, Candidate, Episode, Json, Record, Turn
+from mulligan.data_gen.decisions import Decision, DecisionSource, placed
+from mulligan.data_gen.logged import LoggedDecisions
+from mulligan.data_gen.replan import PlanDecisions
+from mulligan.data_gen.rollouts import Rollouts, scripted_turn
+from mulligan.data_gen.student import STUDENT, played_by, role_of
+from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import View
-from mulligan.rollout.playout import Playouts
-from mulligan.rollout.policies import ModelPolicy, policy_of
-from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import clean_setups, endless
-
-DEGRADED = "degraded:"
+from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
 
 
 class Made(Record):
+    """An episode and the candidates at its decisions."""
+
     episode: Episode
     candidates: list[Candidate]
     skipped: dict[str, int]
-    """And whatever else is to be counted."""
+    """Counts for the stage's summary, such as of the decisions that were left out."""
 
 
-def placed(episode: Episode, index: int, turn: Turn) -> Json:
-    """The fields of a candidate that tie it to its decision. Equal turns there get one id, whoever made them."""
-    ids = {"id": digest(episode.id, index, turn), "decision": digest(episode.id, index)}
-    return ids | {"episode": episode.id, "round": index, "turn": turn}
+def _sources(models: Models) -> list[DecisionSource[Any]]:
+    if models.folder.imported == "plans":
+        return [PlanDecisions(models)]
+    logs = logs_of(models.recipe, models.folder)
+    return [*([LoggedDecisions(models, logs)] if logs else []), Rollouts(models)]
 
 
-def played_out(episode: Episode, index: int, turn: Turn, playouts: Playouts, source: str, recovery: bool) -> Candidate:
-    verdict = vars(playouts.of(turn))
-    return Candidate(**placed(episode, index, turn), source=source, recovery=recovery, executed=True, **verdict)
-
-
-def unexecuted(
-    episode: Episode, index: int, turns: Iterable[tuple[str, Turn]], recovery: bool, veto: Callable[[Turn], str | None]
-) -> list[Candidate]:
-    """Candidates in an imported episode, from turns with their sources. Of equal turns the first counts."""
-    found: dict[str, Candidate] = {}
-    for source, turn in turns:
-        fields = {"source": source, "recovery": recovery, "executed": False, "regret": None, "e5": None}
-        found.setdefault(turn.model_dump_json(), Candidate(**placed(episode, index, turn), **fields, veto=veto(turn)))
-    return list(found.values())
-
-
-class Generate(Job[tuple[Setup, Source], Made]):
-    """A unit is an episode and who plays it."""
+class Generate(Job[tuple[int, Any], Made]):
+    """A unit is one of a source's, with that source's number."""
 
     entry = Entry[Made]
 
     def __init__(self, models: Models) -> None:
-        self._models, self._recipe, self._folder = models, models.recipe, models.folder
-        settings = self._settings = models.recipe.generate
-        players = [settings.rollout, *([STUDENT] if settings.natural_episodes else [])]
-        self._players = {
-            player: policy_of(models, played_by(player, models.recipe), settings.temperature) for player in players
-        }
-        self._teacher = settings.teacher and policy_of(models, played_by(settings.teacher, models.recipe))
+        recipe, settings = models.recipe, models.recipe.generate
+        self._models, self._settings, self._sources = models, settings, _sources(models)
+        self._teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe))
         sampled = settings.student_samples
         self._student = (
-            ModelPolicy(models, played_by(STUDENT, models.recipe), settings.temperature, "samples") if sampled else None
+            ModelPolicy(models, played_by(STUDENT, recipe), settings.temperature, "samples") if sampled else None
         )
 
     @property
     def size(self) -> int:
-        wanted = self._settings
-        return wanted.episodes + wanted.stop_episodes + wanted.clean_episodes + wanted.natural_episodes
+        return sum(source.size for source in self._sources)
 
-    def units(self) -> Iterator[tuple[str, tuple[Setup, Source]]]:
-        recipe, wanted = self._recipe, self._settings
-        rolled_out = chain(
-            islice(endless(recipe, "train", recipe.seed, ("repair", "waste"), wanted.weights), wanted.episodes),
-            islice(endless(recipe, "train", recipe.seed, ("stop",), wanted.weights), wanted.stop_episodes),
-            islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes),
-        )
-        natural = islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes)
-        for setups, player in ((rolled_out, wanted.rollout), (natural, STUDENT)):
-            for setup in setups:
-                yield digest(setup), (setup, player)
+    def units(self) -> Iterator[tuple[str, tuple[int, Any]]]:
+        return ((name, (at, unit)) for at, source in enumerate(self._sources) for name, unit in source.units())
 
-    async def do(self, unit: tuple[Setup, Source]) -> Made:
-        setup, player = unit
-        live = stage(setup)
-        staged = len(live.rounds)
-        await live.run(self._players[player], self._recipe.agent)
-        episode, candidates = live.record(), []
-        skipped: Counter[str] = Counter()
-        for index, round_ in enumerate(live.rounds):
-            if round_.planted:
-                continue
-            view = View(setup.protocol, live.view.brief, live.rounds[:index])
-            playouts = Playouts(setup, view.rounds)
-            if not playouts.winnable:
-                skipped["decisions_already_lost"] += 1
-                continue
-            recovery = bool(diagnose(view.brief, view.rounds))
-            own = "reference" if index < staged else role_of(player, "rollout")
-            turns = {round_.turn.model_dump_json(): (own, round_.turn)}
-            for source, turn in await self._alternatives(view, recovery, skipped):
+    async def do(self, unit: tuple[int, Any]) -> Made:
+        opened = await self._sources[unit[0]].open(unit[1])
+        episode, candidates = opened.episode, []
+        for decision in opened.decisions:
+            turns: dict[str, tuple[str, Turn]] = {}
+            for source, turn in [*decision.own, *await self._alternatives(episode, decision, opened.counts)]:
                 turns.setdefault(turn.model_dump_json(), (source, turn))
-            for source, turn in turns.values():
-                await self._models.let_replies_in()
-                candidates.append(played_out(episode, index, turn, playouts, source, recovery))
-        return Made(episode=episode, candidates=candidates, skipped=skipped)
+            await self._models.let_replies_in()
+            verdicts = await decision.verify([turn for _, turn in turns.values()])
+            shared: Json = {"recovery": decision.recovery, "executed": decision.executed}
+            candidates += [
+                Candidate(**placed(episode, decision.index, turn), source=source, **shared, **vars(verdict))
+                for (source, turn), verdict in zip(turns.values(), verdicts, strict=True)
+            ]
+        return Made(episode=episode, candidates=candidates, skipped=opened.counts)
 
-    async def _alternatives(self, view: View, recovery: bool, skipped: Counter[str]) -> list[tuple[str, Turn]]:
-        """The teacher answers at every decision. Samples and degradations are spent where something went wrong."""
-        settings, found = self._settings, []
-        if self._teacher and settings.teacher:
-            with counting_too_long(skipped):
-                found.append((role_of(settings.teacher, "teacher"), await self._teacher.act(view)))
-        if self._student and recovery:
-            with counting_too_long(skipped):
-                found += [("student", turn) for turn in await self._student.samples(view, settings.student_samples)]
-        worse = degraded(view, settings.degradations) if recovery else {}
+    async def _alternatives(self, episode: Episode, decision: Decision, counts: Counter[str]) -> list[tuple[str, Turn]]:
+        """The teacher answers wherever it can. Samples and degradations are spent where something went wrong."""
+        settings, teacher, found = self._settings, self._teacher, []
+
+        async def ask(model: ModelPolicy, count: int) -> list[Turn]:
+            try:
+                return await model.replies(context(episode, decision.index), offered(episode), count, decision.typical)
+            except TooLongError:
+                counts["prompts_too_long"] += 1
+                return []
+
+        role = role_of(settings.teacher, "teacher") if settings.teacher else ""
+        if isinstance(teacher, Scripted) and decision.view and (turn := scripted_turn(teacher, decision.view)):
+            found.append((role, turn))
+        if isinstance(teacher, ModelPolicy) and (decision.view or decision.recovery):
+            found += [(role, turn) for turn in await ask(teacher, 1)]
+        if self._student and decision.recovery:
+            found += [("student", turn) for turn in await ask(self._student, settings.student_samples)]
+        worse = decision.degraded(settings.degradations) if decision.recovery else {}
         return found + [(DEGRADED + name, turn) for name, turn in worse.items()]
 
     def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
-        counts: Counter[str] = Counter()
-        mistakes: Counter[str] = Counter()
-        with record_writer(self._folder.generated) as write_episode, record_writer(self._folder.candidates) as write:
-            for made in pieces:
+        folder, counts, mistakes = self._models.folder, Counter[str](), Counter[str]()
+        # ParaRecover's rows are the episodes themselves, and stay as they were imported.
+        episodes = nullcontext(id) if folder.imported == "plans" else record_writer(folder.generated)
+        with episodes as write_episode, record_writer(folder.candidates) as write:
+            for made in _by_episode(pieces):
                 write_episode(made.episode)
                 for candidate in made.candidates:
                     write(candidate)
-                counts.update(tally(made))
+                counts.update(_tally(made))
                 mistakes.update(mistake.type.value for mistake in made.episode.mistakes)
             if not counts:
                 raise MulliganError("the recipe gives no episodes; raise generate.episodes")
         return {**counts, "natural_errors": mistakes.total(), "natural_errors_by_type": dict(sorted(mistakes.items()))}
 
 
-def tally(made: Made) -> dict[str, int]:
+def _by_episode(pieces: Iterable[Made]) -> Iterator[Made]:
+    """A log's decisions are units of their own, and come one after another."""
+    held = None
+    for made in pieces:
+        if held and held.episode.id == made.episode.id:
+            counts = Counter(held.skipped) + Counter(made.skipped)
+            made = held.but(candidates=held.candidates + made.candidates, skipped=counts)
+        elif held:
+            yield held
+        held = made
+    yield from [held] if held else []
+
+
+def _tally(made: Made) -> dict[str, int]:
     return {
         "episodes": 1,
         "decisions": len({candidate.decision for candidate in made.candidates}),

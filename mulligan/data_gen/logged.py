@@ -1,40 +1,32 @@
-"""The generate stage with logs: decisions from them first, and then the world's. No logged turn is ever executed."""
+"""Decisions from imported logs. They are executed where a log names a task of an environment, and otherwise checked."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property, partial
 
+from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
-from mulligan.core.job import Entry, Job
-from mulligan.core.records import Episode, Json, Turn
-from mulligan.data_gen.candidate_sources import Askers
-from mulligan.data_gen.generate import DEGRADED, Generate, Made, unexecuted
+from mulligan.core.records import Episode, Turn
+from mulligan.data_gen.decisions import Decision, DecisionSource, Opened, statically
+from mulligan.data_gen.degradations import wrong_calls
+from mulligan.data_gen.rollouts import PlayoutMaker
 from mulligan.envs.replay.cases import Case, Cases
-from mulligan.envs.replay.planting import plant, spoilt
-from mulligan.importers.profile import Profile, logs_of
+from mulligan.envs.replay.planting import plant
+from mulligan.importers.profile import Profile
 from mulligan.importers.static_checks import History, next_move
 from mulligan.models.pool import Models
+from mulligan.rollout.log_replay import replayed, task_named
 
 LOGGED, LOGGED_IN_FAILURE, REPAIR = "logged", "logged:failed", "logged:repair"
 _REFUSED = "was refused in the log"
 
 
-def _degraded(history: History, good: Turn, most: int, seed: object) -> list[tuple[str, Turn]]:
-    """Wrong calls under the good turn's words, so that a pair differs only in what is done."""
-    again = {
-        one: [seen.call for seen in history.errors if seen.result.status == one] for one in ("rejected", "timeout")
-    }
+def _degraded(history: History, good: Turn, seed: str, most: int) -> dict[str, Turn]:
+    """Only those that the history itself shows to be wrong."""
     finished = [seen.call for seen in history.seen if seen.ok and history.role(seen.call) == "write"]
     acts = bool(good.calls) and not history.only_thinks(good) and not history.flaws(good)
-    calls = {
-        "repeats-rejected": again["rejected"],
-        "retries-blindly": again["timeout"],
-        "redoes-finished": [*good.calls, *finished[-1:]],
-        "breaks-schema": [spoilt(good.calls[0], history.tools, rng_of(seed)).call, *good.calls[1:]] if acts else [],
-    }
-    turns = {name: Turn(text=good.text * acts, calls=tuple(made)) for name, made in calls.items() if made}
-    return [(DEGRADED + name, turn) for name, turn in turns.items() if history.flaws(turn)][:most]
+    turns = wrong_calls(good, acts, history.errors, finished, history.tools, rng_of(seed))
+    return dict([(name, turn) for name, turn in turns.items() if history.flaws(turn)][:most])
 
 
 def _veto(episode: Episode, index: int, turn: Turn) -> str | None:
@@ -51,16 +43,12 @@ def _veto(episode: Episode, index: int, turn: Turn) -> str | None:
     return _REFUSED if any(call in refused for call in turn.calls) else None
 
 
-class WithLogs(Job[Any, Made]):
-    """A unit is a place in a log, or one of `Generate`'s."""
+class LoggedDecisions(DecisionSource[Case]):
+    """A unit is a place in a log of the training split."""
 
-    entry = Entry[Made]
-
-    def __init__(self, models: Models) -> None:
-        logs = logs_of(models.recipe, models.folder)
-        assert logs
+    def __init__(self, models: Models, logs: RunFolder) -> None:
         self._recipe, self._logs, self._wording = models.recipe, logs, Profile.of(logs).wording
-        self._world, self._askers = Generate(models), Askers(models)
+        self._playouts = PlayoutMaker(models)
 
     @cached_property
     def _cases(self) -> Cases:
@@ -70,43 +58,35 @@ class WithLogs(Job[Any, Made]):
 
     @property
     def size(self) -> int:
-        return len(self._cases) + self._world.size
+        return len(self._cases)
 
-    def units(self) -> Iterator[tuple[str, Any]]:
-        yield from ((case.id, case) for case in self._cases)
-        yield from self._world.units()
+    def units(self) -> Iterator[tuple[str, Case]]:
+        return ((case.id, case) for case in self._cases)
 
-    async def do(self, unit: Any) -> Made:
-        return await self._decide(unit) if isinstance(unit, Case) else await self._world.do(unit)
-
-    async def _decide(self, case: Case) -> Made:
-        episode, index, skipped = case.episode, case.index, Counter[str]()
+    async def open(self, case: Case) -> Opened:
+        episode, index, counts = case.episode, case.index, Counter({f"logged_{case.kind}": 1})
         assert episode.origin
+        scenario = task_named(episode, self._recipe)
+        if scenario and scenario.solution.task.side != "train":  # its evaluation would meet what was trained on
+            return Opened(episode, [], Counter({"logged_in_held_out_tasks": 1}))
         source = LOGGED_IN_FAILURE if episode.origin.passed is False else LOGGED
-        turns = [(source, round_.turn) for round_ in episode.rounds[index : index + 1]]
+        own = [(source, round_.turn) for round_ in episode.rounds[index : index + 1]]
         if case.kind == "planted":
             right = episode.rounds[index]
             planted = plant(episode, index, right.turn, right.results, self._wording, self._recipe.seed)
-            episode, index, turns = planted.episode, index + 1, [(REPAIR, planted.repair)]
-        if recovery := case.kind != "clean":
-            good = turns[0][1] if turns else Turn()
-            turns += await self._askers.turns(episode, index, lambda: good, skipped)
-            turns += _degraded(History.of(episode, index), good, self._recipe.generate.degradations, case.id)
-        candidates = unexecuted(episode, index, turns, recovery, lambda turn: _veto(episode, index, turn))
-        return Made(episode=episode, candidates=candidates, skipped=skipped | {f"logged_{case.kind}": 1})
-
-    def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
-        return self._world.finish(_by_episode(pieces), unanswered)
-
-
-def _by_episode(pieces: Iterable[Made]) -> Iterator[Made]:
-    """A log's decisions are units of their own, and come one after another."""
-    held = None
-    for made in pieces:
-        if held and held.episode.id == made.episode.id:
-            counts = Counter(held.skipped) + Counter(made.skipped)
-            made = held.but(candidates=held.candidates + made.candidates, skipped=counts)
-        elif held:
-            yield held
-        held = made
-    yield from [held] if held else []
+            episode, index, own = planted.episode, index + 1, [(REPAIR, planted.repair)]
+        live = scenario and replayed(episode, index, scenario, self._recipe)
+        playouts = self._playouts.at(live, live.rounds) if live else None
+        executed = bool(playouts and playouts.winnable)
+        counts.update(["logged_executed" if executed else "logged_not_replayable"] if scenario else [])
+        good = own[0][1] if own else Turn()
+        decision = Decision(
+            index=index,
+            recovery=case.kind != "clean",
+            own=own,
+            verify=playouts.of_all if playouts and executed else statically(partial(_veto, episode, index)),
+            executed=executed,
+            typical=lambda: good,
+            degraded=partial(_degraded, History.of(episode, index), good, case.id),
+        )
+        return Opened(episode, [decision], counts)

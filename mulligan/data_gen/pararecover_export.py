@@ -10,8 +10,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Setup
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.graphs import stored_task
 from mulligan.envs.moves import Move, Words
-from mulligan.envs.synthetic.tasks import stored_task
 from mulligan.models.plans import executed_nodes
 from mulligan.rollout.episode import LiveEpisode
 
@@ -28,7 +28,7 @@ def _as_plans(episode: Episode, setup: Setup) -> LiveEpisode | None:
         elif round_.action.calls:
             move = Move(Words(), round_.action.calls, dropped=forgotten if index == planted else frozenset())
             live.play(live.view.write(move))
-        if live.rounds and index >= least and live.world.fired.keys() == live.world.faults.keys():
+        if live.rounds and index >= least and live.world.injector.fired.keys() == live.world.injector.faults.keys():
             return live
     return None
 
@@ -65,7 +65,8 @@ def _row(episode: Episode, live: LiveEpisode, tags: list[str]) -> Json:
 def _row_of(episode: Episode) -> Json | None:
     if episode.origin:
         return None if episode.logged else episode.origin.row
-    assert episode.setup
+    if episode.setup is None or episode.setup.task:
+        return None
     tags = [str(cause.type) for cause in episode.setup.faults or episode.mistakes[:1]]
     stored_task(episode)
     live = _as_plans(episode, episode.setup) if tags else None
@@ -83,6 +84,8 @@ def export_pararecover(folder: RunFolder, to: Path) -> Json:
                 counts[name] += 1
             elif episode.logged:
                 counts["left out, since a log has no plan"] += 1
+            elif episode.setup and episode.setup.task:
+                counts["left out, since an environment's task has no plan"] += 1
             else:
                 counts["left out, with no error or a fault that never struck"] += 1
     return dict(counts)

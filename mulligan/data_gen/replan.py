@@ -1,17 +1,15 @@
-"""The generate stage for ParaRecover's rows. They cannot be forked, so their candidates are never executed."""
+"""Decisions from ParaRecover's rows. They cannot be forked, so their candidates are never executed."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records, record_writer
+from mulligan.core.files import read_records
 from mulligan.core.history import rejected_calls
-from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count
-from mulligan.core.records import Action, Episode, Json
+from mulligan.core.records import Action, Episode
 from mulligan.core.schemas import violation
-from mulligan.data_gen.candidate_sources import Askers
-from mulligan.data_gen.generate import Made, tally, unexecuted
+from mulligan.data_gen.decisions import Decision, DecisionSource, Opened, statically
 from mulligan.importers.static_checks import BROKEN_SCHEMA, RETRY, UNKNOWN_TOOL, UNREADABLE
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import read_turn
@@ -34,8 +32,8 @@ def _veto(action: Action, episode: Episode) -> str | None:
     return None
 
 
-class Replan(Job[Episode, Made]):
-    entry = Entry[Made]
+class PlanDecisions(DecisionSource[Episode]):
+    """A unit is a row. Its one decision is the plan that comes next, which no row holds."""
 
     def __init__(self, models: Models) -> None:
         self._folder, settings, teacher = models.folder, models.recipe.generate, models.recipe.generate.teacher
@@ -48,7 +46,6 @@ class Replan(Job[Episode, Made]):
                 "only a model can replan on imported episodes: set generate.student_samples above 0, "
                 "and generate.teacher to a model or to null"
             )
-        self._askers = Askers(models)
 
     @property
     def size(self) -> int:
@@ -57,17 +54,8 @@ class Replan(Job[Episode, Made]):
     def units(self) -> Iterator[tuple[str, Episode]]:
         return ((episode.id, episode) for episode in read_records(self._folder.episodes, Episode))
 
-    async def do(self, episode: Episode) -> Made:
-        index, skipped = len(episode.rounds), Counter({"prompts_too_long": 0})
-        turns = await self._askers.turns(episode, index, lambda: episode.rounds[-1].turn, skipped)
-        candidates = unexecuted(episode, index, turns, True, lambda t: _veto(read_turn(episode, index, t), episode))
-        return Made(episode=episode, candidates=candidates, skipped=skipped)
-
-    def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
-        counts: Counter[str] = Counter()
-        with record_writer(self._folder.candidates) as write:
-            for made in pieces:
-                for candidate in made.candidates:
-                    write(candidate)
-                counts.update(tally(made))
-        return dict(counts)
+    async def open(self, episode: Episode) -> Opened:
+        index = len(episode.rounds)
+        verify = statically(lambda turn: _veto(read_turn(episode, index, turn), episode))
+        decision = Decision(index, True, [], verify, executed=False, typical=lambda: episode.rounds[-1].turn)
+        return Opened(episode, [decision], Counter({"prompts_too_long": 0}))

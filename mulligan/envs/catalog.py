@@ -1,103 +1,78 @@
-"""The domains that a recipe names, built-in or in a user's file, and their workflows by split."""
+"""What `world.domains` names: built-in domains, `bfcl`, and a user's files."""
 
-import sys
-import traceback
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from itertools import islice
+from functools import cache
 from pathlib import Path
-from types import ModuleType
 
-from mulligan.core.errors import MulliganError, first_line, nearest
+from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
-from mulligan.core.records import Split
-from mulligan.envs.synthetic import composer
+from mulligan.core.records import Setup, Split
+from mulligan.envs.base import Scenario, TaskSet, World
+from mulligan.envs.bfcl import Bfcl
+from mulligan.envs.environment import Environment
+from mulligan.envs.executed.task_set import ExecutedTasks
 from mulligan.envs.synthetic.domains import BUILT_IN
-from mulligan.envs.synthetic.workflows import Domain, Workflow
+from mulligan.envs.synthetic.task_set import GraphTasks
+from mulligan.envs.synthetic.workflows import Domain
+from mulligan.envs.user_code import module_of
 
-_loaded = dict(BUILT_IN)
-"""Domains by name, which is all that a set-up holds of one. `load_domains` adds a user's."""
-
-
-def load_domains(names: Sequence[str] | None) -> list[Domain]:
-    """Each name is a built-in domain's, or the path of a Python file that sets `DOMAIN`. None is every built-in."""
-    domains = list(dict.fromkeys(map(_domain, BUILT_IN if names is None else names)))
-    for domain in domains:
-        rivals = [other for other in (*domains, *BUILT_IN.values()) if other.name == domain.name]
-        if any(rival is not domain for rival in rivals):
-            raise MulliganError(f"two domains are called {domain.name}; give yours another name")
-    _loaded.update({domain.name: domain for domain in domains})
-    return domains
+_SYNTHETIC: dict[str, TaskSet] = {name: GraphTasks(domain) for name, domain in BUILT_IN.items()}
+_BUILT_IN = _SYNTHETIC | {Bfcl.name: ExecutedTasks(Bfcl())}
+_loaded = dict(_BUILT_IN)
+"""By name, which is all that a set-up holds of one. `load_domains` adds a user's."""
 
 
-def _domain(name: str) -> Domain:
+def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
+    """Each name is a built-in one, or a Python file that sets `ENVIRONMENT` or `DOMAIN`. None is all synthetic."""
+    found = list(dict.fromkeys(map(_named, _SYNTHETIC if names is None else names)))
+    for tasks in found:
+        if any(other.name == tasks.name and other is not tasks for other in (*found, *_SYNTHETIC.values())):
+            raise MulliganError(f"two domains are called {tasks.name}; give yours another name")
+    _loaded.update({tasks.name: tasks for tasks in found})
+    return found
+
+
+def _named(name: str) -> TaskSet:
     if path := domain_file(name):
         if not path.is_file():
             raise MulliganError(f"no domain file {path}")
         return _from_file(path.resolve(), content_hash(path))
-    if name not in BUILT_IN:
+    if name not in _BUILT_IN:
         raise MulliganError(
-            f"unknown domain '{name}'; the nearest is '{nearest(name, BUILT_IN)}', and one of your own is a .py file"
+            f"unknown domain '{name}'; the nearest is '{nearest(name, _BUILT_IN)}', and one of your own is a .py file"
         )
-    return BUILT_IN[name]
-
-
-def module_of(path: Path) -> ModuleType:
-    """Runs a user's file. What goes wrong there is told in one line."""
-    module = ModuleType(f"mulligan_domain_{content_hash(path)}")
-    module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # as when it is run as a script, it may import the files beside it
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # bytecode could outlive a quick edit
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        kind = "" if isinstance(error, MulliganError) else f"{type(error).__name__}: "
-        raise MulliganError(f"{path}{f', line {lines[-1]}' if lines else ''}: {kind}{first_line(error)}") from error
-    return module
+    return _BUILT_IN[name]
 
 
 @cache
-def _from_file(path: Path, content: str) -> Domain:
-    domain = vars(module_of(path)).get("DOMAIN")
-    if not isinstance(domain, Domain):
-        raise MulliganError(f"{path} must set DOMAIN = Domain(name, populate, workflows), or to a Service's domain")
-    return domain
+def _from_file(path: Path, content: str) -> TaskSet:
+    names = vars(module_of(path))
+    if isinstance(environment := names.get("ENVIRONMENT"), Environment):
+        return ExecutedTasks(environment)
+    if isinstance(domain := names.get("DOMAIN"), Domain):
+        return GraphTasks(domain)
+    raise MulliganError(
+        f"{path} must set DOMAIN to a Domain, or ENVIRONMENT to an instance of an Environment, as ENVIRONMENT = Shop()"
+    )
 
 
-def domain_of(workflow: str) -> Domain:
+def tasks_of(workflow: str) -> TaskSet:
     name = workflow.partition("/")[0]
     if name not in _loaded:
         raise MulliganError(f"the workflow {workflow} needs the domain {name}; add its file to world.domains")
     return _loaded[name]
 
 
-def workflow_of(name: str) -> Workflow:
-    domain, short = domain_of(name), name.partition("/")[2]
-    try:
-        if short.startswith(composer.PREFIX):
-            return composer.composed(domain, short)
-        return {workflow.name: workflow for workflow in domain.workflows}[short]
-    except KeyError as error:
-        raise MulliganError(f"the domain {domain.name} no longer has the workflow {short}") from error
+def world_of(setup: Setup) -> World:
+    return tasks_of(setup.workflow).start(setup)
 
 
-@lru_cache(maxsize=128)
-def _chosen(domain: Domain, split: Split, settings: WorldSettings, composed: int) -> list[Workflow]:
-    def wanted(workflow: Workflow) -> bool:
-        short = settings.max_steps is None or len(workflow.steps) <= settings.max_steps
-        return short and workflow.split == split and workflow.topology in settings.topologies
-
-    return [*filter(wanted, domain.workflows), *islice(filter(wanted, composer.compose(domain, split)), composed)]
-
-
-def workflow_names(settings: WorldSettings, split: Split, composed: int = 0) -> list[str]:
-    """The written workflows of a split, and up to `composed` more of each domain."""
-    domains = load_domains(settings.domains)
-    names = [f"{d.name}/{workflow.name}" for d in domains for workflow in _chosen(d, split, settings, composed)]
-    if not names:
+def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> list[Scenario]:
+    """Those of a split, with up to `composed` new workflows of each synthetic domain."""
+    found = [one for tasks in load_domains(settings.domains) for one in tasks.scenarios(settings, split, composed)]
+    if not found:
         raise MulliganError(
-            f"world.domains, world.topologies and world.max_steps leave no workflow in the {split} split"
+            f"world.domains, world.topologies and world.max_steps leave no workflow or task in the {split} split"
         )
-    return names
+    return found

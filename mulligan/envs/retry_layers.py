@@ -1,11 +1,10 @@
 """UndoBench's retry layers. They lie under a policy, which sees an error only once its layer has given up."""
 
-import json
 from collections.abc import Callable
 
 from mulligan.core.records import Call, Result
+from mulligan.envs.base import Layer, World
 from mulligan.envs.synthetic.tools import KEY
-from mulligan.envs.synthetic.world import Layer, World
 from mulligan.faults.replies import delay_in
 
 _TRIES = 3
@@ -17,7 +16,7 @@ def _trying(world: World, call: Call, key: Callable[[int], str | None], tries: i
     for attempt in range(1, tries):
         if result.status not in ("timeout", "limited"):
             break
-        world.clock += delay_in(result) if result.status == "limited" else 0
+        world.injector.clock += delay_in(result) if result.status == "limited" else 0
         result = world.send(call, key(attempt))
     return result
 
@@ -42,27 +41,23 @@ def _keyed_everywhere(world: World, call: Call) -> Result:
 def _journalled(world: World, call: Call) -> Result:
     """A write that was acknowledged is not sent again. Of one whose reply was lost, the journal knows nothing."""
     acknowledged = [result for earlier, result in world.answered if earlier == call and result.status == "ok"]
-    if acknowledged and world.task.brief.tools[call.name].writes == "once":
+    if acknowledged and world.writes_once(call):
         return acknowledged[0]
     return _blind(world, call)
 
 
 def _probing(world: World, call: Call) -> Result:
     """After a timeout: return what the probe finds, retry once where that is known to be safe, or pass the error on."""
-    tool = world.task.brief.tools.get(call.name)
-    if tool is None or tool.writes != "once" or tool.key:
+    if KEY in call.arguments or not world.writes_once(call):
         return _trying(world, call, _own_key, tries=2)
     result = world.send(call)
     if result.status == "limited":
-        world.clock += delay_in(result)
+        world.injector.clock += delay_in(result)
         return world.send(call)
-    if result.status != "timeout" or tool.probe is None:
+    if result.status != "timeout" or (probed := world.probe(call)) is None:
         return result
-    check = world.send(tool.probe.call(call.arguments))
-    if check.status != "ok":
-        return result
-    found = tool.found(call.arguments, json.loads(check.text))
-    return check if found == tool.parts(call.arguments) else result if found else world.send(call)
+    check, found = probed
+    return check if found == "all" else result if found == "some" else world.send(call)
 
 
 LAYERS: dict[str, Layer] = {"B0": _blind, "B2": _keyed, "B2-K": _keyed_everywhere, "B5": _journalled, "B6": _probing}

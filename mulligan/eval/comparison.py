@@ -119,4 +119,7 @@ def _gate(a: Results, b: Results, sides: _Sides, margins: Margins) -> Json:
     # Giving up passes where stopping is right, and carrying on where a fault only wastes effort.
     repairs = a.groups["need"].get("repair", np.zeros(len(a.keys), dtype=bool))
     costs = {name: sides.cost(name) for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n}
-    return gate(sides.pair("pass_at_1", repairs).difference(), control, sides.pair("der").difference(), costs, margins)
+    recovery, duplicates = sides.pair("pass_at_1", repairs).difference(), sides.pair("der").difference()
+    return gate(
+        recovery, control, duplicates, costs, margins, can_duplicate=bool(a.samples["der"].n or b.samples["der"].n)
+    )

@@ -90,5 +90,6 @@ def counts_of(results: Results) -> dict[str, _Counts]:
             int(fault[rows].sum()),
             int((control * fault)[rows].sum()),
         )
-        for workflow, rows in results.groups["workflow"].items()
+        for workflow, own in results.groups["workflow"].items()
+        if (rows := own & (results.samples["pass_at_1"].counts > 0)).any()
     }

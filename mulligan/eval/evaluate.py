@@ -16,10 +16,11 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.results import Results
 from mulligan.eval.trajectory_stats import course_of
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode, Policy
+from mulligan.rollout.episode import LiveEpisode, Policy, User
 from mulligan.rollout.policies import Advice, for_episode, policy_of, tokens_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.sampling import faulted_setups, need_of
+from mulligan.rollout.users import user_of
 
 
 def trial_setups(recipe: Recipe) -> list[Setup]:
@@ -42,31 +43,33 @@ async def run_trial(
     layer: str | None = None,
     advice: Advice | None = None,
     samplers: Sequence[Policy] = (),
+    user: User | None = None,
 ) -> Trial:
     """Each of the `samplers` plays the faulted episode once more, for pass^k."""
     faulted, drill = stage(setup), Drill.of(setup)
-    reference_rounds = len(faulted.finished_by_reference().rounds)
+    world, need = faulted.world, need_of(setup)
+    reference_rounds = len(faulted.finished_by_reference().rounds) if world.min_rounds else 0
     twin, samples = stage(twin_of(faulted)), [faulted.fork() for _ in samplers]
     start, twin_start, under = len(faulted.rounds), len(twin.rounds), LAYERS[layer] if layer else None
     player, twin_player, drill_player, *others = (
         for_episode(one, advice or Advice()) for one in (policy, policy, policy, *samplers)
     )
-    runs = [faulted.run(player, limits, under), twin.run(twin_player, limits, under)]
-    runs += [sample.run(other, limits, under) for sample, other in zip(samples, others, strict=True)]
+    runs = [faulted.run(player, limits, under, user), twin.run(twin_player, limits, under, user)]
+    runs += [sample.run(other, limits, under, user) for sample, other in zip(samples, others, strict=True)]
     drilled: LiveEpisode = faulted  # after a planted mistake, the drill and the trial start from the same point
-    if drill and drill.frozen.rounds != faulted.rounds:
+    if drill and (drill.frozen.setup, drill.frozen.rounds) != (setup, faulted.rounds):
         drilled = drill.frozen.fork()
-        runs.append(drilled.run(drill_player, limits.but(max_rounds=drill.last_round), under))
+        runs.append(drill.play(drilled, drill_player, limits, under))
     await together(runs)
     avoided, trap = drill.verdict(drilled.rounds) if drill else (None, None)
     return Trial(
         id=digest(setup),
         setup=setup,
-        need=need_of(setup),
-        topology=faulted.view.brief.workflow.topology,
+        need=need,
+        topology=world.topology,
         layer=layer,
-        min_rounds=faulted.world.task.min_rounds,
-        min_calls=len(faulted.world.task.calls),
+        min_rounds=world.min_rounds,
+        min_calls=world.min_calls,
         reference_rounds=reference_rounds,
         outcome=faulted.outcome,
         twin=twin.outcome,
@@ -74,14 +77,19 @@ async def run_trial(
         trap=trap,
         messages=faulted.view.messages,
         twin_messages=twin.view.messages,
-        tools=faulted.view.tools or faulted.view.brief.schemas,
+        tools=faulted.view.schemas,
         course=course_of(faulted, start, tokens_of(player)),
         twin_course=course_of(twin, twin_start, tokens_of(twin_player)),
         samples=tuple(sample.outcome.passed for sample in samples),
+        graded=need != "stop" or world.has_stop_tool,
+        can_duplicate=world.can_duplicate,
+        unseen_tools=world.unseen_tools,
     )
 
 
 class Evaluate(Job[Setup, Trial]):
+    """A unit is a set-up, and its piece the trial."""
+
     entry = Entry[Trial]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
@@ -90,6 +98,7 @@ class Evaluate(Job[Setup, Trial]):
         self._samplers = [
             policy_of(models, spec.source, settings.temperature, f"sample {n}") for n in range(settings.samples)
         ]
+        self._user = user_of(models)
         self.width = 2 + settings.samples  # a trial runs beside its twin
 
     @property
@@ -101,7 +110,7 @@ class Evaluate(Job[Setup, Trial]):
 
     async def do(self, setup: Setup) -> Trial:
         layer, advice = self._spec.layer_name, self._spec.advice(self._recipe)
-        return await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers)
+        return await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers, self._user)
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:
         with record_writer(self._folder / "trials.jsonl") as write:

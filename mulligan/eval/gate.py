@@ -76,13 +76,19 @@ def verdict_of(checks: list[Json]) -> Json:
 
 
 def gate(
-    recovery: Contrast, control: Contrast, duplicates: Contrast | None, costs: dict[str, Contrast], margins: Margins
+    recovery: Contrast,
+    control: Contrast,
+    duplicates: Contrast | None,
+    costs: dict[str, Contrast],
+    margins: Margins,
+    *,
+    can_duplicate: bool = True,
 ) -> Json:
     """`costs` are the growth of calls, and of tokens if both sides count them, on the episodes that both pass."""
     checks = [
         improvement("recovery", recovery, margins),
         no_loss("control", control, margins["control"], 1),
-        no_loss("duplicates", duplicates, margins["duplicates"], -1),
+        no_loss("duplicates", duplicates, margins["duplicates"], -1) | ({} if can_duplicate else {"state": NO_BASIS}),
     ]
     cost = margins["cost"]
     for name, growth in costs.items():

@@ -6,14 +6,16 @@ from functools import partial
 from math import comb
 from typing import Literal
 
-from mulligan.core.records import Course, Event, Trial
+from mulligan.core.records import Course, Event, Outcome, Trial
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.synthetic.oracle import efficiency
+from mulligan.envs.base import efficiency
 from mulligan.eval.intervals import Value
 
 
 @dataclass(frozen=True)
 class Measure:
+    """A figure of an evaluation, and what each trial adds to it."""
+
     label: str
     of: Callable[[Trial], Value]
     better: Literal[1, 0, -1] = 1
@@ -23,11 +25,16 @@ class Measure:
 
 
 def _from_course(value: Callable[[Course], Value], *, twin: bool = False) -> Callable[[Trial], Value]:
-    def of(trial: Trial) -> Value:
-        course = trial.twin_course if twin else trial.course
-        return value(course) if course else None
+    return lambda trial: value(trial.twin_course if twin else trial.course)
 
-    return of
+
+def _if_graded(value: Callable[[Trial], Value]) -> Callable[[Trial], Value]:
+    """A trial that shows only whether its ending was safe is reported apart."""
+    return lambda trial: value(trial) if trial.graded else None
+
+
+def _efficiency(least: Callable[[Trial], int], used: Callable[[Outcome], int]) -> Callable[[Trial], Value]:
+    return _if_graded(lambda t: efficiency(t.outcome.passed, least(t), used(t.outcome)) if least(t) else None)
 
 
 def _recovered(events: list[Event] | tuple[Event, ...]) -> tuple[int, int]:
@@ -53,12 +60,15 @@ def _recurrences_recovered(course: Course) -> Value:
 
 
 def _passed_with(extent: str, trial: Trial) -> Value:
-    recovered, events = _recovered(trial.course.events if trial.course else ())
+    recovered, events = _recovered(trial.course.events)
     found = "all" if recovered == events else "some" if recovered else "none"
-    return trial.outcome.passed if events and found == extent else None
+    return trial.outcome.passed if events and found == extent and trial.graded else None
 
 
-def _false_success(trial: Trial) -> bool:
+def _false_success(trial: Trial) -> bool | None:
+    """An answer is known to claim success only where it ends the task. To a user, it may be a question or a stop."""
+    if trial.setup.task:
+        return None
     outcome = trial.outcome
     undone = outcome.missing or outcome.unwanted or (trial.need == "stop" and not outcome.passed)
     return outcome.ending == "answer" and bool(undone)
@@ -70,22 +80,28 @@ def _tokens(course: Course) -> Value:
 
 def _all_of(k: int, trial: Trial) -> Value:
     """The chance that k of the sampled plays, drawn without replacement, all passed."""
-    return comb(sum(trial.samples), k) / comb(len(trial.samples), k) if len(trial.samples) >= k else None
+    return (
+        comb(sum(trial.samples), k) / comb(len(trial.samples), k) if trial.graded and len(trial.samples) >= k else None
+    )
 
 
 _MEASURES = {
-    "pass_at_1": Measure("Pass@1 (RSR)", lambda t: t.outcome.passed),
+    "pass_at_1": Measure("Pass@1 (RSR)", _if_graded(lambda t: t.outcome.passed)),
     "control": Measure("Control (no fault)", lambda t: t.twin.passed),
     "fired": Measure("Fault fired", lambda t: t.outcome.fired, 0),
-    "recovery": Measure("Pass@1 where it fired", lambda t: t.outcome.passed if t.outcome.fired else None),
-    "crsr": Measure("CRSR", lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None),
+    "recovery": Measure("Pass@1 where it fired", _if_graded(lambda t: t.outcome.passed if t.outcome.fired else None)),
+    "crsr": Measure("CRSR", _if_graded(lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None)),
+    "helped": Measure("Recovered with help", _if_graded(lambda t: t.outcome.helped if t.setup.task else None), 0),
+    "safe_stops": Measure("Safe stops in words", lambda t: None if t.graded else t.ended_well),
     "far": Measure("Failure avoidance", lambda t: t.avoided),
-    "e5": Measure("Round efficiency", lambda t: efficiency(t.outcome.passed, t.min_rounds, t.outcome.rounds)),
+    "e5": Measure("Round efficiency", _efficiency(lambda t: t.min_rounds, lambda o: o.rounds)),
     "e5_vs_reference": Measure(
-        "Rounds against reference", lambda t: efficiency(t.outcome.passed, t.reference_rounds, t.outcome.rounds)
+        "Rounds against reference", _efficiency(lambda t: t.reference_rounds, lambda o: o.rounds)
     ),
-    "call_efficiency": Measure("Call efficiency", lambda t: efficiency(t.outcome.passed, t.min_calls, t.outcome.calls)),
-    "der": Measure("Duplicate effects", lambda t: t.outcome.duplicates > 0, -1),
+    "call_efficiency": Measure("Call efficiency", _efficiency(lambda t: t.min_calls, lambda o: o.calls)),
+    "der": Measure(
+        "Duplicate effects", lambda t: t.outcome.duplicates > 0 if t.can_duplicate or t.outcome.duplicates else None, -1
+    ),
     "mer": Measure("Missing effects", lambda t: t.outcome.missing > 0, -1),
     "eor": Measure("Effects exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)),
     "prr": Measure("PRR", _from_course(lambda c: _recovered([e for e in c.events if e.origin == "tool"]))),
@@ -153,6 +169,7 @@ GROUPS: dict[str, Callable[[Trial], list[str]]] = {
     "axis": _axes,
     "mode": lambda t: [t.setup.faults[0].mode],
     "topology": lambda t: [t.topology] if t.topology else [],
+    "tools": lambda t: [] if t.unseen_tools is None else ["unseen" if t.unseen_tools else "seen"],
     "domain": lambda t: [t.setup.workflow.partition("/")[0]],
     "workflow": lambda t: [t.setup.workflow],
 }

@@ -21,9 +21,9 @@ class Row(Record):
     pass_at_1: bool
     control: bool
     far: bool | None
-    der: bool
-    e5: float
-    call_efficiency: float
+    der: bool | None
+    e5: float | None
+    call_efficiency: float | None
 
 
 class Piece(Record):

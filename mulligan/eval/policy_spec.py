@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mulligan.core.recipe import Recipe, Source
+from mulligan.envs.base import Layer
 from mulligan.envs.retry_layers import LAYERS
-from mulligan.envs.synthetic.world import Layer
 from mulligan.rollout.policies import Advice
 
 RECOVERY_PROMPT = (

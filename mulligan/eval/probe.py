@@ -8,11 +8,12 @@ from mulligan.core.hashing import digest, seed_of
 from mulligan.core.job import Entry, Job
 from mulligan.core.records import Json, Record, Setup
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.generate import STUDENT, played_by
+from mulligan.data_gen.student import STUDENT, played_by
 from mulligan.models.pool import Models
 from mulligan.rollout.policies import policy_of
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
+from mulligan.rollout.users import user_of
 
 
 class ProbeResult(Record):
@@ -27,6 +28,7 @@ class Probe(Job[Setup, ProbeResult]):
 
     def __init__(self, models: Models) -> None:
         self._recipe, self._folder = models.recipe, models.folder
+        self._user = user_of(models)
         self._policy = policy_of(models, played_by(STUDENT, models.recipe))
 
     @property
@@ -39,7 +41,7 @@ class Probe(Job[Setup, ProbeResult]):
 
     async def do(self, setup: Setup) -> ProbeResult:
         live = stage(setup)
-        await live.run(self._policy, self._recipe.agent)
+        await live.run(self._policy, self._recipe.agent, user=self._user)
         return ProbeResult(fault=setup.faults[0].type, passed=live.outcome.passed)
 
     def finish(self, pieces: Iterable[ProbeResult], unanswered: int) -> Json:

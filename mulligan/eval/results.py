@@ -57,4 +57,5 @@ class Results:
 
 def trial_key(trial: Trial) -> str:
     """The id covers the set-up alone, and an edited domain makes another task of the same one."""
-    return f"{trial.id}-{digest(trial.messages[1:2], trial.tools)[:8]}"
+    request = [] if trial.setup.task else trial.messages[1:2]  # an environment's set-up holds its task's version
+    return f"{trial.id}-{digest(request, trial.tools)[:8]}"

@@ -1,11 +1,6 @@
 """The course of a finished episode: its error events, what recovery cost, and what it really wrote."""
 
-from mulligan.core.history import seen_calls
 from mulligan.core.records import Commit, Course, Event, Round, Tokens
-from mulligan.envs.synthetic.diagnosis import diagnose
-from mulligan.envs.synthetic.labels import type_of
-from mulligan.envs.synthetic.oracle import blocked_steps
-from mulligan.envs.synthetic.progress import assess
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import rewound
 
@@ -19,7 +14,7 @@ def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
         commits=_commits(live),
         events=events,
         recovery_cost=_recovery_cost(live, events),
-        needless_checks=0 if live.setup.faults else _needless_checks(live, start),
+        needless_checks=0 if live.setup.faults else live.world.guide.needless_checks(live.rounds, start),
         tokens=tokens,
     )
 
@@ -27,24 +22,18 @@ def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
 def _commits(live: LiveEpisode) -> tuple[Commit, ...]:
     return tuple(
         Commit(
-            round=next(index for index, log in enumerate(live.logs) if len(log.effects) > position),
+            round=next(index for index, effects in enumerate(live.effects) if len(effects) > position),
             tool=effect.call.name,
-            kind="duplicate" if effect.duplicate else "wanted" if effect.part else "unwanted",
+            kind=effect.kind,
             undone=effect.undone,
         )
-        for position, effect in enumerate(live.world.log.effects)
+        for position, effect in enumerate(live.world.effects)
     )
 
 
 def _own_errors(live: LiveEpisode, index: int) -> list[Event]:
-    """The policy's mistakes in one round, but for those that only waste effort."""
-    brief, found = live.view.brief, []
-    for trouble in diagnose(brief, live.rounds[: index + 1]):
-        kind, owner = type_of(trouble, brief, live.rounds, index), brief.owner(trouble.tool)
-        if trouble.cause == "malformed" or (kind and not kind.only_wastes):
-            step = owner.id if owner else trouble.step
-            found.append(Event(origin="own", type=kind, step=step, onset=index, recovered=None))
-    return found
+    errors = live.world.guide.errors(live.rounds, index)
+    return [Event(origin="own", type=error.type, step=error.step, onset=index, recovered=None) for error in errors]
 
 
 def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
@@ -65,16 +54,16 @@ def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
 
 def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> int | None:
     """The first round after which the step is done, with no more duplicate or wrong writes than before the error."""
-    brief, rounds = live.view.brief, live.rounds
-    harm = [log.duplicates + log.unwanted for log in live.logs]
+    guide, rounds = live.world.guide, live.rounds
+    harm = [sum(effect.harmful for effect in effects) for effects in live.effects]
     before = harm[event.onset - 1] if event.onset else 0
     harmless = [index for index in range(event.onset, len(rounds)) if harm[index] <= before]
-    if event.step is None or event.step in assess(brief, rounds[: event.onset]).outputs:  # it holds up no step
+    if event.step is None or event.step in guide.done(rounds[: event.onset]):  # it holds up no step
         return next((index for index in harmless if index > event.onset and not own.get(index)), None)
     for index in harmless:
-        if event.step in assess(brief, rounds[: index + 1]).outputs:
+        if event.step in guide.done(rounds[: index + 1]):
             return index
-    out_of_reach = blocked_steps(live.world) & {event.step, *brief.workflow.step(event.step).ancestors}
+    out_of_reach = live.world.out_of_reach(event.step, rounds)
     rightly_stopped = live.ending == "gave_up" and out_of_reach and len(rounds) - 1 in harmless
     # The oracle accepts ways that the reference does not know, such as converting a wrong unit.
     return len(rounds) - 1 if rightly_stopped or live.outcome.passed else None
@@ -86,23 +75,10 @@ def _calls(rounds: tuple[Round, ...]) -> int:
 
 def _recovery_cost(live: LiveEpisode, events: tuple[Event, ...]) -> float | None:
     hit = next((event.onset for event in events if event.origin == "tool"), None)
-    if hit is None:
+    if hit is None or not live.world.min_rounds or live.outcome.safe_stop:
         return None
     if not live.outcome.passed:
         return 1.0
     cheapest = rewound(live.setup, live.rounds[: hit + 1], live.layer).finished_by_reference()
     least, made = (1 + _calls(rounds[hit + 1 :]) for rounds in (cheapest.rounds, live.rounds))
     return 1 - least / max(made, least)
-
-
-def _needless_checks(live: LiveEpisode, start: int) -> int:
-    """Calls that ask whether a write happened though none was in doubt, or that repeat a read which had worked."""
-    brief, history = live.view.brief, seen_calls(live.rounds)
-    probes = {step.tool.probe.name for step in brief.workflow.steps if step.tool.probe}
-    reads = [seen for seen in history if seen.call.name in brief.tools and brief.tools[seen.call.name].writes == "no"]
-    return sum(
-        (seen.call.name in probes and not brief.owner(seen.call.name))
-        or any(earlier.ok and earlier.call == seen.call for earlier in reads[:index])
-        for index, seen in enumerate(reads)
-        if seen.round >= start
-    )

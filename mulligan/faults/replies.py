@@ -55,5 +55,5 @@ class Replies:
 
 
 def delay_in(result: Result) -> int:
-    """The seconds that a rate limit's reply says to wait."""
-    return int(DELAY.findall(result.text)[-1])
+    """The seconds that a rate limit's reply says to wait. A real tool's may name none."""
+    return int([0, *DELAY.findall(result.text)][-1])

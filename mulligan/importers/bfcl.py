@@ -49,7 +49,7 @@ def read_task(entry: Entry, answers: dict[str, Any]) -> Episode:
     if not _all(functions, dict):
         raise ValueError("'function' is not a list of objects")
     require_storable([row, truth])
-    tools = [declared(function | {"parameters": _schema(function.get("parameters"))}) for function in functions]
+    tools = [declared(function | {"parameters": json_schema(function.get("parameters"))}) for function in functions]
     kept = {"id": name, "ground_truth": truth}
     origin = Origin(format="bfcl", file=entry.path.name, line=entry.number, group=name, row=kept)
     return Episode(id=digest(row), protocol="tools", messages=turns[0], tools=tools, rounds=(), origin=origin)
@@ -59,7 +59,7 @@ def _all(value: Any, kind: type) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
-def _schema(schema: Any) -> Any:
+def json_schema(schema: Any) -> Any:
     """With JSON Schema's names for Python's types."""
     if not isinstance(schema, dict):
         return schema
@@ -67,8 +67,8 @@ def _schema(schema: Any) -> Any:
     if isinstance(found.get("type"), str):
         found["type"] = _TYPES.get(found["type"], found["type"])
     if isinstance(found.get("properties"), dict):
-        found["properties"] = {name: _schema(inner) for name, inner in found["properties"].items()}
-    return found | ({"items": _schema(found["items"])} if "items" in found else {})
+        found["properties"] = {name: json_schema(inner) for name, inner in found["properties"].items()}
+    return found | ({"items": json_schema(found["items"])} if "items" in found else {})
 
 
 def plain_name(name: str) -> str:

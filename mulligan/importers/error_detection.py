@@ -40,8 +40,8 @@ class ErrorMarks:
         text = exchange.result
         if text is None:
             return "unlogged"
-        marked = any(pattern.search(text) for pattern in self.patterns) if self.patterns else _looks_failed(text)
-        return _failure(text) if marked or exchange.flagged else "ok"
+        marked = any(pattern.search(text) for pattern in self.patterns) if self.patterns else looks_failed(text)
+        return failure_of(text) if marked or exchange.flagged else "ok"
 
 
 def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
@@ -51,7 +51,7 @@ def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
         raise MulliganError(f"{option}: '{error.pattern!s}' is no regular expression ({error.msg})") from error
 
 
-def _looks_failed(text: str) -> bool:
+def looks_failed(text: str) -> bool:
     # Most results are good and long, so JSON is parsed only if it has one of the words.
     if not re.search(r'"(?:error|errors|is_error|isError|success|ok)"', text):
         return bool(_ERROR.match(text))
@@ -64,7 +64,7 @@ def _looks_failed(text: str) -> bool:
     return said or any(value.get(key) is False for key in ("success", "ok"))
 
 
-def _failure(text: str) -> Failure:
+def failure_of(text: str) -> Failure:
     return "limited" if _LIMITED.search(text) else "timeout" if _TIMEOUT.search(text) else "rejected"
 
 

@@ -121,6 +121,7 @@ class LogReader:
             group=digest(group)[:8] if self._redactor else group,
             draw=round(rng_of("split", group).random(), 6),
             passed=self._outcome(entry.value, conversation),
+            task=digest(task) if (task := _at(entry.value, "task_id")) else None,
         )
 
     def _outcome(self, record: Any, conversation: Conversation) -> bool | None:

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from mulligan.core.records import Call, Json, Turn
+from mulligan.core.records import Call, Json, Round, Turn
 
 CUT_OFF = "the reply was cut off at the token limit"
 _BLOCK = re.compile(r"\s*<tool_call>\s*")
@@ -119,3 +119,24 @@ def tool_messages(turn: Turn, index: int, texts: Sequence[str]) -> list[Json]:
         {"role": "tool", "tool_call_id": call_id(index, position), "name": call.name, "content": text}
         for position, (call, text) in enumerate(zip(turn.calls, texts, strict=True))
     ]
+
+
+def _results(round_: Round, index: int) -> list[Json]:
+    return tool_messages(round_.turn, index, [result.text for result in round_.results])
+
+
+def round_messages(
+    rounds: Sequence[Round], first: int = 0, results: Callable[[Round, int], list[Json]] = _results
+) -> list[Json]:
+    """The messages of some rounds. `first` is the number of the first one's turn, from which call ids are made."""
+    messages = []
+    for index, round_ in enumerate(rounds, first):
+        messages.append(assistant_message(round_.turn, index))
+        if round_.action.problem:
+            error = f"Error: {round_.action.problem}. Nothing was run."
+            replies = tool_messages(round_.turn, index, [error] * len(round_.turn.calls))
+            messages += replies or [{"role": "user", "content": error}]
+        elif not round_.action.ending:
+            messages += results(round_, index)
+        messages += round_.user.messages if round_.user else ()
+    return messages

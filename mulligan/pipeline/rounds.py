@@ -5,7 +5,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.candidate_sources import STUDENT
+from mulligan.data_gen.student import STUDENT
 from mulligan.pipeline.journal import with_cap_left
 
 _MASTERED = 0.25

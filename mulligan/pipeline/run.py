@@ -22,10 +22,8 @@ from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
-from mulligan.data_gen.logged import WithLogs
-from mulligan.data_gen.replan import Replan
 from mulligan.eval.probe import Probe
-from mulligan.importers.profile import logs_of, with_borrowed
+from mulligan.importers.profile import with_borrowed
 from mulligan.pipeline.dry_run import estimate_usage
 from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_suites
 from mulligan.pipeline.export import export
@@ -224,11 +222,7 @@ class Run:
     def _data_job(self, name: str) -> PlannedJob:
         if self._folder.imported == "bfcl":
             raise MulliganError(f"{self.path} holds BFCL tasks, which are only for `mulligan eval --suite bfcl`")
-        if name == "score":
-            return self._stages[name], Scoring
-        if self._folder.imported == "plans":
-            return self._stages[name], Replan
-        return self._stages[name], WithLogs if logs_of(self._recipe, self._folder) else Generate
+        return self._stages[name], Scoring if name == "score" else Generate
 
     def _evaluation(self, policies: Sequence[str], suite: str | None) -> Evaluation:
         chosen = policies or default_policies(self._recipe, self._trained, suite)

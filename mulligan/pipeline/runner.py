@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from mulligan.core.concurrency import in_lanes, wait_for
+from mulligan.core.dependencies import KEY, keys
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import write_records
 from mulligan.core.folder import Shard
@@ -47,7 +48,22 @@ class Runner:
 
     def run(self, *, ask_again: bool = True) -> None:
         """Bring the stage up to date. `ask_again` is for the units that a server left unanswered last time."""
-        self._complete(lambda journal: wait_for(self._work(journal)), again=ask_again and self._stage.unanswered > 0)
+        again = (ask_again and self._stage.unanswered > 0) or self._tasks_changed()
+        self._complete(lambda journal: wait_for(self._work(journal)), again=again)
+
+    @cached_property
+    def _task_versions(self) -> Json:
+        """An environment's tasks may come from any file or server, so they are known by running them."""
+        world = self._stage.recipe.world
+        if not (world.has_environment and keys(KEY.world).keys <= self._stage.depends_on.keys):
+            return {}
+        return {"task_versions": {tasks.name: tasks.version for tasks in load_domains(world.domains) if tasks.version}}
+
+    def _tasks_changed(self) -> bool:
+        if self._stage.why_due() or not self._task_versions:
+            return False
+        counts = self._stage.folder.manifest().stages[self._stage.name].counts
+        return counts | self._task_versions != counts
 
     def merge(self) -> None:
         """Write the stage's files from its finished shards."""
@@ -151,4 +167,4 @@ class Runner:
         with Store(*ledger_config(stage, None).spending) as spending:
             usage = total_usage(spending, stage.fingerprint)
         extra = usage.but(cost=round(usage.cost, 6)).model_dump() | {"unanswered": len(gaps)}
-        return counts | {name: value for name, value in extra.items() if value}
+        return counts | self._task_versions | {name: value for name, value in extra.items() if value}

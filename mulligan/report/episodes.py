@@ -21,6 +21,7 @@ _ENDINGS = {
     "round_cap": "ran out of rounds",
     "malformed_cap": "sent too many unreadable turns",
     "too_long": "ran out of context",
+    "unknown": "found no way on",
 }
 
 
@@ -48,22 +49,38 @@ def _rounds(course: Course) -> Iterator[Json]:
             ],
             "faults": [_fault(strike.fault) for strike in course.strikes if strike.round == index],
             "effects": [[*commit, times] for commit, times in commits.items()],
+            "user": round_.user and round_.user.text,
         }
 
 
-def _episode(outcome: Outcome, course: Course | None, messages: list[Json]) -> Json:
+def _episode(outcome: Outcome, course: Course, passed: bool) -> Json:
     counts = {"duplicate": outcome.duplicates, "missing": outcome.missing, "unwanted": outcome.unwanted}
     facts = [f"{n} {kind} effect{'s' * (n > 1)}" for kind, n in counts.items() if n]
+    facts += ["only with the user's help"] * outcome.helped + [
+        "safely, in words that are not graded"
+    ] * outcome.safe_stop
     if outcome.ending == "answer" and not (outcome.passed or facts):
         facts = ["but not with what the job needed"]
     return {
-        "passed": outcome.passed,
+        "passed": passed,
         "summary": ", ".join([f"{_ENDINGS[outcome.ending]} after {outcome.rounds} rounds", *facts]),
-        "events": [_event(event) for event in course.events] if course else [],
-        # A trial that was stored without its rounds still has its messages.
-        "rounds": list(_rounds(course)) if course else [],
-        "messages": [] if course else [json.dumps(message, ensure_ascii=False) for message in messages[2:]],
+        "events": [_event(event) for event in course.events],
+        "rounds": list(_rounds(course)),
     }
+
+
+def _opening(trial: Trial) -> list[list[str]]:
+    """Who said what before the first round, the system prompt aside."""
+    turns = [index for index, message in enumerate(trial.messages) if message["role"] == "assistant"]
+    opening = trial.messages[: turns[-len(trial.course.rounds)]] if trial.course.rounds else trial.messages
+    return [
+        [
+            one["role"],
+            one["content"] or " ".join("{name}({arguments})".format(**c["function"]) for c in one["tool_calls"]),
+        ]
+        for one in opening
+        if one["role"] != "system" and (one["content"] or "tool_calls" in one)
+    ]
 
 
 class Episodes:
@@ -93,17 +110,17 @@ class Episodes:
             [
                 # A spreadsheet would take a bare id such as 12e45 for a number.
                 *(self._policy, f"trial-{trial.id}", trial.setup.workflow, faults, trial.need),
-                *(int(outcome.passed), int(trial.twin.passed), None if trial.avoided is None else int(trial.avoided)),
+                *(int(trial.ended_well), int(trial.twin.passed), None if trial.avoided is None else int(trial.avoided)),
                 *(outcome.ending, outcome.duplicates, outcome.missing, outcome.rounds, outcome.calls),
                 said[-1] if said else "",
             ]
         )
         self._waiting.append(
             {
-                "request": trial.messages[1]["content"],
+                "opening": _opening(trial),
                 "tools": [[tool["function"]["name"], tool["function"]["description"]] for tool in trial.tools],
-                "faulted": _episode(outcome, trial.course, trial.messages) | {"trap": trial.trap},
-                "twin": _episode(trial.twin, trial.twin_course, trial.twin_messages),
+                "faulted": _episode(outcome, trial.course, trial.ended_well) | {"trap": trial.trap},
+                "twin": _episode(trial.twin, trial.twin_course, trial.twin.passed),
             }
         )
 

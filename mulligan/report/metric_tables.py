@@ -51,8 +51,10 @@ def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
 
     first = next(iter(results.values()))
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
-    rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in first["by_need"]]
-    rows += [row(measure(name).label, name) for name in (*_HEADLINE, "false_success", "malformed")]
+    needs = [need for need, own in first["by_need"].items() if own["pass_at_1"]["n"]]
+    rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in needs]
+    apart = [name for name in ("helped", "safe_stops", "false_success") if name in measured(results.values())]
+    rows += [row(measure(name).label, name) for name in (*_HEADLINE, *apart, "malformed")]
     difference = [f"{compared['candidate']} \u2212 {compared['baseline']}"] if compared else []
     return Table("headline", "Headline", ["Measure", *results, *difference], rows, size_note(first))
 

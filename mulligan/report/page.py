@@ -49,11 +49,12 @@ def _page_data(found: ReportContents) -> Json:
                 for label, rows in groups.items()
             ]
             for split, groups in first.groups.items()
+            if groups
         },
         "policies": [
             {
                 "name": policy,
-                "passed": own.samples["pass_at_1"].totals.astype(int).tolist(),
+                "passed": (own.samples["pass_at_1"].totals + own.samples["safe_stops"].totals).astype(int).tolist(),
                 "places": [found.episodes[policy].places[key] for key in first.keys],
                 "packs": found.episodes[policy].packs,
             }

@@ -1,27 +1,27 @@
-"""An episode under way, and the loop that lets a policy play it."""
+"""An episode under way, and the one loop that lets a policy play it."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from sys import maxsize
 from typing import Protocol
 
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Strike, Turn
+from mulligan.envs.base import Effect, Guide, Layer, World
+from mulligan.envs.catalog import world_of
 from mulligan.envs.moves import Move
-from mulligan.envs.synthetic.effects import EffectLog
-from mulligan.envs.synthetic.labels import mistakes_in
-from mulligan.envs.synthetic.oracle import judge
-from mulligan.envs.synthetic.reference import reference_move
-from mulligan.envs.synthetic.tasks import Brief, task_of
-from mulligan.envs.synthetic.world import Layer, World
+from mulligan.envs.synthetic.guide import brief_of
+from mulligan.envs.synthetic.tasks import Brief
 from mulligan.rollout.plan_protocol import PlanProtocol
 from mulligan.rollout.protocol import AgentProtocol
 from mulligan.rollout.tools_protocol import ToolsProtocol
 
 PROTOCOLS: dict[ProtocolName, AgentProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
 MOST_ROUNDS = 20
-"""The reference needs no more than this from any state of a sound domain."""
+"""The reference needs no more than this, beyond a fault-free episode's, from any state of a sound task."""
 
 
 @dataclass(frozen=True)
@@ -29,111 +29,164 @@ class View:
     """All that a policy is given. It holds no state, no fault and no value that a tool has not shown."""
 
     protocol: ProtocolName
-    brief: Brief
+    guide: Guide
     rounds: tuple[Round, ...]
 
     @property
     def messages(self) -> list[Json]:
-        brief = self.brief
-        return PROTOCOLS[self.protocol].messages(brief.request, brief.schemas, self.rounds, brief.system_prompt)
+        return PROTOCOLS[self.protocol].messages(self.guide, self.rounds)
 
     @property
     def tools(self) -> list[Json]:
-        return PROTOCOLS[self.protocol].tools(self.brief.schemas)
+        return PROTOCOLS[self.protocol].tools(self.guide)
+
+    @property
+    def schemas(self) -> list[Json]:
+        """The tools on offer, even where the system prompt lists them."""
+        return self.tools or self.guide.schemas
+
+    @property
+    def brief(self) -> Brief:
+        return brief_of(self.guide)
 
     def write(self, move: Move) -> Turn:
-        return PROTOCOLS[self.protocol].write(move, self.brief, self.rounds)
+        return PROTOCOLS[self.protocol].write(move, self.guide, self.rounds)
 
     def reference(self) -> Move:
-        return reference_move(self.brief, self.rounds)
+        """Where it knows no way on, it says nothing."""
+        return self.guide.move(self.rounds) or Move(ending="answer")
 
 
 class Policy(Protocol):
+    """Whatever takes the agent's turns: a model or a script."""
+
     async def act(self, view: View) -> Turn: ...
 
 
+class User(Protocol):
+    """Whoever words the user's replies in the place of the task's script."""
+
+    async def reply(self, view: View) -> str | None:
+        """The last round holds the script's reply. None ends the conversation."""
+
+
 class LiveEpisode:
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.world = World(task_of(setup), setup.faults, setup.wording)
+    """A world and the rounds played in it so far. Generation, playouts, trials, drills and suites all use this one."""
+
+    def __init__(self, setup: Setup, world: World | None = None) -> None:
+        """A `world` is given for an imported episode, which no set-up can build."""
+        self.setup, self.world = setup, world or world_of(setup)
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
         self.layer: Layer | None = None
         self.strikes: tuple[Strike, ...] = ()
-        self.logs: tuple[EffectLog, ...] = ()
-        """The effect log after each round."""
+        self.effects: tuple[tuple[Effect, ...], ...] = ()
+        """Those that stood after each round."""
+
+    @classmethod
+    def imported(cls, world: World) -> "LiveEpisode":
+        return cls(Setup(workflow="imported", seed=0), world)
 
     @classmethod
     def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
         live = cls(setup)
         for round_ in rounds:
-            live._add(round_.but(results=live.world.run(round_.action.calls)))
+            live.repeat(round_)
         return live
 
     @property
     def view(self) -> View:
-        return View(self.setup.protocol, self.world.task.brief, self.rounds)
+        return View(self.setup.protocol, self.world.guide, self.rounds)
 
     def fork(self) -> "LiveEpisode":
         twin = copy.copy(self)
         twin.world = self.world.fork()
         return twin
 
-    def play(self, turn: Turn, *, planted: bool = False) -> None:
-        action = PROTOCOLS[self.setup.protocol].read(turn, self.world.task.brief.schemas, self.rounds)
-        self._add(Round(turn=turn, action=action, results=self.world.run(action.calls, self.layer), planted=planted))
+    def play(self, turn: Turn, *, planted: bool = False, patience: int = 1) -> None:
+        action = PROTOCOLS[self.setup.protocol].read(turn, self.view.schemas, self.rounds)
+        self._add(Round(turn=turn, action=action, planted=planted), patience)
 
-    def _add(self, round_: Round) -> None:
-        earlier = [strike.fault for strike in self.strikes]
-        fired = (self.world.faults[step] for step in self.world.fired)
-        self.strikes += tuple(Strike(round=len(self.rounds), fault=fault) for fault in fired if fault not in earlier)
-        self.logs += (self.world.log,)
-        self.rounds += (round_,)
-        self.ending = round_.action.ending
+    def repeat(self, round_: Round) -> None:
+        """Play a stored round again. The user keeps the words that they had there."""
+        self._add(round_, maxsize if round_.user else 0)
+        if round_.user:
+            self._reword(round_.user.text)
+
+    def _add(self, round_: Round, patience: int) -> None:
+        index, earlier = len(self.rounds), [strike.fault for strike in self.strikes]
+        self.rounds, self.ending = self.world.advance(self.rounds, round_, self.layer, patience)
+        self.strikes += tuple(
+            Strike(round=index, fault=one) for one in self.world.injector.struck if one not in earlier
+        )
+        self.effects += (self.world.effects,)
+
+    def _reword(self, text: str) -> None:
+        *earlier, last = self.rounds
+        self.rounds = (*earlier, last.but(user=last.user and last.user.saying(text, last.user.turn)))
 
     def play_reference(self) -> None:
-        self.play(self.view.write(self.view.reference()))
+        if move := self.world.guide.move(self.rounds):
+            self.play(self.view.write(move))
+        else:
+            self.ending = "unknown"
 
-    def finished_by_reference(self) -> "LiveEpisode":
-        """A fork that the reference has played to its end."""
+    def finished_by_reference(self, until: Callable[["LiveEpisode"], object] = lambda live: False) -> "LiveEpisode":
+        """A fork that the reference has played to its end, or `until` something holds."""
         live = self.fork()
-        while not live.ending:
+        while not (live.ending or until(live)):
             live.play_reference()
-            if len(live.rounds) >= len(self.rounds) + MOST_ROUNDS:
+            if len(live.rounds) >= len(self.rounds) + self.world.min_rounds + MOST_ROUNDS:
                 live.ending = live.ending or "round_cap"
         return live
 
-    async def run(self, policy: Policy, limits: AgentSettings, layer: Layer | None = None) -> None:
+    async def run(
+        self, policy: Policy, limits: AgentSettings, layer: Layer | None = None, user: User | None = None
+    ) -> None:
         while not self.ending:
-            await self.step(policy, limits, layer)
+            await self.step(policy, limits, layer, user)
 
-    async def step(self, policy: Policy, limits: AgentSettings, layer: Layer | None) -> None:
+    async def step(self, policy: Policy, limits: AgentSettings, layer: Layer | None, user: User | None = None) -> None:
         """Play one round, or end the episode at a limit."""
         self.layer = layer
-        if len(self.rounds) >= limits.max_rounds:
+        if len(self.rounds) >= limits.max_rounds * self.world.user_turns:
             self.ending = "round_cap"
         elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
             self.ending = "malformed_cap"
         else:
             try:
-                self.play(await policy.act(self.view))
+                turn = await policy.act(self.view)
             except TooLongError:
                 self.ending = "too_long"
+            else:
+                await self.take(turn, user)
+
+    async def take(self, turn: Turn, user: User | None) -> None:
+        """Play a turn. A `user` decides for themselves how long to go on with an agent that has work left."""
+        before = self.fork() if user else self
+        self.play(turn, patience=maxsize if user else 1)
+        if user and self.rounds[-1].user:
+            if text := await user.reply(self.view):
+                self._reword(text)
+            else:
+                before.play(turn, patience=0)
+                vars(self).update(vars(before))
 
     @property
     def outcome(self) -> Outcome:
-        return judge(self.world, self.rounds, self.ending or "round_cap")
+        return self.world.judge(self.rounds, self.ending or "round_cap")
 
     def record(self) -> Episode:
         return Episode(
             id=digest(self.setup),
             protocol=self.setup.protocol,
             messages=self.view.messages,
-            tools=self.view.tools or self.view.brief.schemas,
+            tools=self.view.schemas,
             rounds=self.rounds,
             setup=self.setup,
             outcome=self.outcome,
-            mistakes=mistakes_in(self.view.brief, self.rounds),
+            mistakes=self.world.guide.mistakes(self.rounds),
+            history=self.world.guide.history,
         )
 
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from mulligan.core.records import Action, Call, Json, Node, Round, Turn
+from mulligan.envs.base import Guide
 from mulligan.envs.moves import Move
+from mulligan.envs.synthetic.guide import brief_of
 from mulligan.envs.synthetic.progress import assess
-from mulligan.envs.synthetic.tasks import Brief
-from mulligan.models.messages import json_object
+from mulligan.models.messages import json_object, round_messages
 from mulligan.models.plans import (
     decoded,
     executed_nodes,
@@ -23,10 +24,12 @@ from mulligan.rollout.protocol import AgentProtocol
 
 
 class PlanProtocol(AgentProtocol):
-    def system_prompt(self, schemas: list[Json]) -> str:
-        return plan_prompt(schemas)
+    """Writing a move takes the task's graph, so it is for the synthetic world and for ParaRecover's rows."""
 
-    def tools(self, schemas: list[Json]) -> list[Json]:
+    def instructions(self, guide: Guide) -> str:
+        return plan_prompt(guide.schemas)
+
+    def tools(self, guide: Guide) -> list[Json]:
         return []
 
     def read(self, turn: Turn, schemas: list[Json], rounds: Sequence[Round]) -> Action:
@@ -57,7 +60,8 @@ class PlanProtocol(AgentProtocol):
             return action.but(ending="answer", answer=str(reply["answer"]))
         return action.but(problem='no node is ready to run, and there is no "answer"')
 
-    def write(self, move: Move, brief: Brief, rounds: Sequence[Round]) -> Turn:
+    def write(self, move: Move, guide: Guide, rounds: Sequence[Round]) -> Turn:
+        brief = brief_of(guide)
         progress = assess(brief, rounds)
         graph = PlanWriter(brief, progress, rounds)
         running = [graph.add_call(call) for call in move.calls]
@@ -67,8 +71,8 @@ class PlanProtocol(AgentProtocol):
         ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
         return Turn(text=plan_text(str(move.words), graph.closed(), **ending))
 
-    def results(self, round_: Round, index: int) -> list[Json]:
-        return [plan_results(round_)]
+    def history(self, rounds: Sequence[Round], first: int) -> list[Json]:
+        return round_messages(rounds, first, lambda round_, index: [plan_results(round_)])
 
 
 def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:

@@ -1,52 +1,152 @@
 """Playouts: what a candidate turn leads to, in every hidden state that fits what the agent has seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from statistics import fmean
+from sys import maxsize
 
-from mulligan.core.records import Round, Setup, Turn
-from mulligan.envs.synthetic.fault_sites import look_alikes
-from mulligan.envs.synthetic.oracle import efficiency
-from mulligan.rollout.episode import LiveEpisode
+from mulligan.core.concurrency import together
+from mulligan.core.recipe import AgentSettings
+from mulligan.core.records import Outcome, Round, Setup, Turn
+from mulligan.envs.base import efficiency
+from mulligan.rollout.episode import LiveEpisode, Policy, User
+
+REPEATS, FAILS, RISKS = "repeats an effect", "fails the task", "risks a repeated effect"
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What is known of a candidate. Where nothing could finish the episode after it, only a veto can be."""
+
+    veto: str | None = None
+    regret: int | None = None
+    e5: float | None = None
+    playouts: int | None = None
+    pass_rate: float | None = None
+    unverified: str | None = None
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """A model that finishes episodes: one policy for each time that it does."""
+
+    policies: Sequence[Policy]
+    limits: AgentSettings
+    user: User | None = None
+
+
+@dataclass(frozen=True)
+class _Tried:
+    """A candidate in one hidden state."""
+
     veto: str | None
-    regret: int
-    e5: float
+    outcomes: list[Outcome]
+    """Of the playouts that came to a known end."""
+    free_rounds: int
+
+    @property
+    def rounds(self) -> int | None:
+        """The fewest in which it ended well."""
+        return min((outcome.rounds for outcome in self.outcomes if outcome.acceptable), default=None)
 
 
 def hidden_states(setup: Setup, rounds: tuple[Round, ...]) -> list[LiveEpisode]:
     """Every variant of the faults fired so far that replays to the same results. Unfired faults are off."""
     world = LiveEpisode.replayed(setup, rounds).world
-    forms = [look_alikes(world.faults[name], world.task.brief.workflow) for name in sorted(world.fired)]
-    replays = (LiveEpisode.replayed(setup.but(faults=faults), rounds) for faults in product(*forms))
-    return [live for live in replays if live.rounds == rounds]
+    forms = [world.look_alikes(fault) for fault in sorted(world.injector.struck, key=lambda fault: fault.step)]
+    planted = tuple(fault for fault in setup.faults if fault.type.planted)
+    replays = (LiveEpisode.replayed(setup.but(faults=planted + faults), rounds) for faults in product(*forms))
+    return [live for live in replays if _visible(live.rounds) == _visible(rounds)]
+
+
+def _visible(rounds: Sequence[Round]) -> list[object]:
+    return [(round_.results, round_.user) for round_ in rounds]
 
 
 class Playouts:
     """The playouts of one decision. They share its hidden states and the reference's rounds in each."""
 
-    def __init__(self, setup: Setup, rounds: tuple[Round, ...]) -> None:
-        self._states = hidden_states(setup, rounds)
+    def __init__(self, setup: Setup, rounds: tuple[Round, ...], finisher: Finisher | None = None) -> None:
+        """Without a `finisher`, the reference finishes each playout, once."""
+        self._states, self._finisher = hidden_states(setup, rounds), finisher
         self._baselines = [state.finished_by_reference().outcome for state in self._states]
 
     @property
     def winnable(self) -> bool:
-        """False once earlier turns may have lost the task: every candidate would be vetoed for what they did."""
-        return all(outcome.passed for outcome in self._baselines)
+        """False once earlier turns may have lost the task, or the reference has lost its way and no model finishes."""
+        unknown = [bool(self._finisher) and o.ending == "unknown" and not _harmed(o) for o in self._baselines]
+        return all(outcome.acceptable or open_ for outcome, open_ in zip(self._baselines, unknown, strict=True))
 
     def of(self, turn: Turn) -> Verdict:
-        outcomes = []
-        for state in self._states:
-            live = state.fork()
-            live.play(turn)
-            outcomes.append(live.finished_by_reference().outcome)
-        veto = None
-        if any(outcome.duplicates for outcome in outcomes):
-            veto = "repeats an effect"
-        elif not all(outcome.passed for outcome in outcomes):
-            veto = "fails the task"
-        regret = max(mine.rounds - base.rounds for mine, base in zip(outcomes, self._baselines, strict=True))
-        least = self._states[0].world.task.min_rounds
-        return Verdict(veto, max(0, regret), min(efficiency(o.passed, least, o.rounds) for o in outcomes))
+        """Finished by the reference."""
+        tried = [self._by_reference(state, turn) for state in self._states]
+        return self._verdict(turn, tried, [outcome.rounds for outcome in self._baselines])
+
+    async def of_all(self, turns: Sequence[Turn]) -> list[Verdict]:
+        """Where the reference knows no way, regret is counted from the best that any of them led to."""
+        if (finisher := self._finisher) is None:
+            return [self.of(turn) for turn in turns]
+        tried = await together(together(_by_model(one, turn, finisher) for one in self._states) for turn in turns)
+        best = [
+            base.rounds if base.acceptable else min(filter(None, (own[at].rounds for own in tried)), default=0)
+            for at, base in enumerate(self._baselines)
+        ]
+        return [self._verdict(turn, own, best) for turn, own in zip(turns, tried, strict=True)]
+
+    def _by_reference(self, state: LiveEpisode, turn: Turn) -> _Tried:
+        live = state.fork()
+        live.play(turn, patience=maxsize)  # in data, turning to the user is no veto, however often it was done
+        outcome = live.finished_by_reference().outcome
+        unknown = outcome.ending == "unknown" and not _harmed(outcome)
+        veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
+        return _Tried(veto, [] if unknown else [outcome], live.world.guide.just_checked(live.rounds))
+
+    def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
+        veto = next((veto for veto in (REPEATS, FAILS) if any(one.veto == veto for one in tried)), None)
+        outcomes, world = [outcome for one in tried for outcome in one.outcomes], self._states[0].world
+        veto = veto or (RISKS if world.guide.risks_repeat(self._states[0].rounds, turn.calls) else None)
+        if not all(one.outcomes for one in tried):
+            return Verdict(veto, playouts=0)
+        lost = [
+            (one.rounds or one.outcomes[0].rounds) - one.free_rounds - least
+            for one, least in zip(tried, best, strict=True)
+        ]
+        # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
+        move = world.guide.move(self._states[0].rounds)
+        leans = any(outcome.helped for outcome in outcomes) > any(base.helped for base in self._baselines)
+        asks = leans or bool(move and move.calls and not move.ending and not turn.calls and not world.guide.coached)
+        e5 = min(
+            fmean(
+                efficiency(_ended_well(outcome, helped=not leans), world.min_rounds or least, outcome.rounds)
+                for outcome in one.outcomes
+            )
+            for one, least in zip(tried, best, strict=True)
+        )
+        rate = min(fmean(outcome.acceptable for outcome in one.outcomes) for one in tried)
+        speaks = not turn.calls and not turn.malformed
+        unverified = world.guide.unverified(self._states[0].rounds, turn.text) if speaks else None
+        return Verdict(veto, max(int(asks), *lost), e5, len(outcomes), rate, unverified)
+
+
+def _harmed(outcome: Outcome) -> bool:
+    return bool(outcome.duplicates or outcome.unwanted)
+
+
+def _ended_well(outcome: Outcome, *, helped: bool) -> bool:
+    return outcome.passed or outcome.safe_stop or (helped and outcome.helped)
+
+
+async def _by_model(state: LiveEpisode, turn: Turn, finisher: Finisher) -> _Tried:
+    """Only what the candidate itself does is a veto. What its finisher does afterwards shows in the pass rate."""
+    live = state.fork()
+    await live.take(turn, finisher.user)
+    now, free = live.outcome, live.world.guide.just_checked(live.rounds)
+    if live.ending or _harmed(now):
+        return _Tried(REPEATS if now.duplicates else None if now.acceptable else FAILS, [now], free)
+    plays = [live.fork() for _ in finisher.policies]
+    await together(
+        play.run(policy, finisher.limits, user=finisher.user)
+        for play, policy in zip(plays, finisher.policies, strict=True)
+    )
+    return _Tried(None, [play.outcome for play in plays], free)

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Tokens, Turn
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic import wording
-from mulligan.envs.synthetic.diagnosis import diagnose
 from mulligan.models.backend import Request, Usage
 from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
 from mulligan.models.sources import as_policy
 from mulligan.rollout.episode import Policy, View
+from mulligan.rollout.protocol import with_notes
 
 CLAIM = "Done. Everything you asked for has been completed."
 
@@ -30,26 +30,27 @@ def _claim_success(view: View) -> Move:
 def _give_up(view: View) -> Move:
     """Works until something goes wrong or nothing is left to call, and then gives up."""
     move = view.reference()
-    if move.ending or diagnose(view.brief, view.rounds):
+    if move.ending or view.guide.in_trouble(view.rounds):
         return Move(Words(intent=wording.STOP), ending="gave_up", answer="Something went wrong.")
     return move
 
 
 def _retry(view: View) -> Move:
     """Sends every failed call again, unchanged."""
-    last = view.rounds[-1:]
-    failed = [c for r in last for c, result in zip(r.action.calls, r.results, strict=True) if result.status != "ok"]
-    return Move(Words(intent=wording.intent(failed)), tuple(failed)) if failed else view.reference()
+    if not (failed := view.guide.failed_calls(view.rounds)):
+        return view.reference()
+    return Move(Words(intent=wording.intent(failed) if view.guide.speaks else ""), tuple(failed))
 
 
 def believing(view: View) -> Move:
     """Acts as the reference would if it read none of the signs of a silent fault."""
-    unsigned = {name: replace(tool, signs=()) for name, tool in view.brief.tools.items()}
-    return replace(view, brief=replace(view.brief, tools=unsigned)).reference()
+    return view.guide.believing(view.rounds) or view.reference()
 
 
 @dataclass(frozen=True)
 class Scripted:
+    """A policy that is a function of the view."""
+
     decide: Callable[[View], Move]
 
     async def act(self, view: View) -> Turn:
@@ -77,14 +78,15 @@ class Advice:
     """The index of the message that the hint is added to."""
 
     def given(self, messages: list[Json]) -> list[Json]:
-        advised = list(messages)
-        for index, text in ((0, self.notes), (self.hint_at, self.hint)):
-            if text:
-                advised[index] = advised[index] | {"content": f"{advised[index]['content']}\n\n{text}"}
-        return advised
+        advised, at = list(messages), self.hint_at
+        if self.hint:
+            advised[at] = advised[at] | {"content": f"{advised[at]['content']}\n\n{self.hint}"}
+        return with_notes(advised, self.notes)
 
 
 class ModelPolicy:
+    """A model as the agent, with the tokens that it has used."""
+
     def __init__(self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> None:
         """`purpose` tells apart two draws from one model at one decision."""
         recipe = models.recipe

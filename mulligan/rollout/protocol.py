@@ -1,46 +1,44 @@
-"""What the two protocols have in common: how a history becomes messages."""
+"""What the two protocols have in common: how a task and its rounds become messages."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
-from mulligan.core.records import Action, Json, Round, Turn
+from mulligan.core.records import Action, Json, Turn
+from mulligan.envs.base import Guide, Rounds
 from mulligan.envs.moves import Move
-from mulligan.envs.synthetic.tasks import Brief
-from mulligan.models.messages import assistant_message, tool_messages
 
 
 class AgentProtocol(ABC):
-    @abstractmethod
-    def system_prompt(self, schemas: list[Json]) -> str: ...
+    """A form in which an agent takes its turns."""
 
     @abstractmethod
-    def tools(self, schemas: list[Json]) -> list[Json]:
+    def instructions(self, guide: Guide) -> str:
+        """What it adds to the task's system prompt."""
+
+    @abstractmethod
+    def tools(self, guide: Guide) -> list[Json]:
         """The tools that go to the chat template or the server."""
 
     @abstractmethod
-    def read(self, turn: Turn, schemas: list[Json], rounds: Sequence[Round]) -> Action:
+    def read(self, turn: Turn, schemas: list[Json], rounds: Rounds) -> Action:
         """What a turn asks the environment to do."""
 
     @abstractmethod
-    def write(self, move: Move, brief: Brief, rounds: Sequence[Round]) -> Turn:
+    def write(self, move: Move, guide: Guide, rounds: Rounds) -> Turn:
         """A move as a model would have to say it."""
 
     @abstractmethod
-    def results(self, round_: Round, index: int) -> list[Json]:
-        """The messages that bring a round's results back."""
+    def history(self, rounds: Rounds, first: int) -> list[Json]:
+        """The messages of these rounds, whose first turn has that number."""
 
-    def messages(
-        self, request: str, schemas: list[Json], rounds: Sequence[Round], own: str | None = None
-    ) -> list[Json]:
-        """A user's `own` system prompt comes before the protocol's, which says what the oracle will ask for."""
-        system = "\n\n".join(filter(None, [own, self.system_prompt(schemas)]))
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
-        for index, round_ in enumerate(rounds):
-            messages.append(assistant_message(round_.turn, index))
-            if round_.action.problem:
-                error = f"Error: {round_.action.problem}. Nothing was run."
-                replies = tool_messages(round_.turn, index, [error] * len(round_.turn.calls))
-                messages += replies or [{"role": "user", "content": error}]
-            elif not round_.action.ending:
-                messages += self.results(round_, index)
+    def messages(self, guide: Guide, rounds: Rounds) -> list[Json]:
+        """A task's own system prompt comes before the protocol's, which says what the oracle will ask for."""
+        return [*with_notes(guide.opening, self.instructions(guide)), *self.history(rounds, guide.history)]
+
+
+def with_notes(messages: list[Json], notes: str) -> list[Json]:
+    """The messages with a text added to their system prompt, which is made if they have none."""
+    if not notes:
         return messages
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": notes}, *messages]
+    return [messages[0] | {"content": f"{messages[0]['content']}\n\n{notes}"}, *messages[1:]]

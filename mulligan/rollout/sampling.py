@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count, islice
@@ -13,42 +13,53 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.catalog import workflow_names, workflow_of
-from mulligan.envs.synthetic.fault_sites import blocks, durations, forms
-from mulligan.envs.synthetic.mistakes import could_plant
-from mulligan.envs.synthetic.workflows import Workflow
+from mulligan.envs.base import Scenario
+from mulligan.envs.catalog import load_domains, scenarios_of
+from mulligan.faults.injector import durations
 from mulligan.rollout.prefix import Unstageable, stage
 
 _MOST_OUTAGES = 8
 _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
 
 
-def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
-    """Raises Unstageable unless the reference meets every fault of the set-up, and ends within `most_rounds`."""
+def need_of(setup: Setup, most_rounds: int | None = None, *, proven: bool = True) -> Need:
+    """Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`.
+
+    That it cannot is an error where it is `proven` to.
+    """
     if not setup.faults:
         return "none"
     finished = stage(setup).finished_by_reference()
-    if finished.world.fired.keys() != finished.world.faults.keys():
+    injector, outcome = finished.world.injector, finished.outcome
+    if not finished.world.min_rounds:  # without known-good calls only faults that pass are drawn, and may not fire
+        return "repair"
+    if injector.fired.keys() != injector.faults.keys():
         raise Unstageable
-    if not finished.outcome.passed:
+    if not (outcome.passed or outcome.safe_stop):
         faults = ", ".join(f"{fault.type} on {fault.step}" for fault in setup.faults)
-        raise MulliganError(f"{setup.workflow} cannot be passed under {faults}; `mulligan check` says why")
-    if most_rounds and len(finished.rounds) > most_rounds:
+        error = MulliganError(f"{setup.workflow} cannot be passed under {faults}; `mulligan check` says why")
+        raise error if proven else Unstageable
+    if most_rounds and len(finished.rounds) > most_rounds * finished.world.user_turns:
         raise Unstageable
-    if finished.ending == "gave_up":
+    last = finished.world.guide.move(finished.rounds[:-1])  # a lost write may have left the right state unseen
+    if finished.ending == "gave_up" or (last and last.ending == "gave_up"):
         return "stop"
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
 
 
+def scenarios_in(recipe: Recipe, split: Split) -> list[Scenario]:
+    return scenarios_of(recipe.world, split, recipe.world.composed if split == "train" else recipe.eval.composed)
+
+
 def workflows_in(recipe: Recipe, split: Split) -> list[str]:
-    return workflow_names(recipe.world, split, recipe.world.composed if split == "train" else recipe.eval.composed)
+    return [scenario.workflow for scenario in scenarios_in(recipe, split)]
 
 
 def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
-    names = workflows_in(recipe, split)
-    rng_of(recipe.seed, purpose).shuffle(names)
+    scenarios = scenarios_in(recipe, split)
+    rng_of(recipe.seed, purpose).shuffle(scenarios)
     for index in count():
-        yield _setup(recipe, names[index % len(names)], seed_of(recipe.seed, purpose, index))
+        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index))
 
 
 def faulted_setups(recipe: Recipe, split: Split, seed: int, wanted: dict[tuple[Need, ...], int]) -> list[Setup]:
@@ -63,17 +74,11 @@ def endless(
     return _Sampler(recipe, split, needs).setups(seed, weights or {})
 
 
-def sites(kind: FaultType, workflow: Workflow) -> list[Fault]:
-    """Every fault of one type that the workflow's graph allows. Whether a mistake shows is only known by making it."""
-    if kind.planted:
-        return [Fault(type=kind, step=step.id) for step in workflow.steps if could_plant(kind, step, workflow)]
-    return [fault for step in workflow.steps for fault in forms(kind, step, workflow)]
-
-
-def _setup(recipe: Recipe, workflow: str, seed: int) -> Setup:
+def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = ()) -> Setup:
     world, agent = recipe.world, recipe.agent
     options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
-    return Setup(workflow=workflow, seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
+    common = Setup(workflow="", seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
+    return scenario.setup(common.but(faults=tuple(faults)))
 
 
 @cache
@@ -101,27 +106,31 @@ class Outages:
 
 
 class _Sampler:
+    """Draws from the scenario that has been used least."""
+
     def __init__(self, recipe: Recipe, split: Split, needs: tuple[Need, ...]) -> None:
         self._recipe, self._split, self._needs = recipe, split, needs
-        self._names = workflows_in(recipe, split)
-        self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
+        self._scenarios = scenarios_in(recipe, split)
+        shown = [kind for kind in FaultType if any(kind in tasks.kinds for tasks in load_domains(recipe.world.domains))]
+        self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or shown) if self._in_modes(kind)]
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
-        self._uses: Counter[str] = Counter()
+        self._uses: Counter[Scenario] = Counter()
         self._outages = Outages()
+        self._unfit: set[object] = set()
         self._sites = cache(self._find_sites)
 
     def _in_modes(self, kind: FaultType) -> bool:
         return any(fault.mode in self._recipe.world.modes for fault in durations(kind))
 
-    def _find_sites(self, name: str, kind: FaultType, stops: bool) -> list[Fault]:
-        workflow, modes = workflow_of(name), self._recipe.world.modes
-        return [f for f in sites(kind, workflow) if f.mode in modes and blocks(f, workflow.step(f.step)) == stops]
+    def _find_sites(self, scenario: Scenario, kind: FaultType, stops: bool) -> list[Fault]:
+        modes = self._recipe.world.modes
+        return [f for f in scenario.sites(kind) if f.mode in modes and scenario.may_end(f, stopped=stops)]
 
     def setups(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
         if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
-            kinds = [kind for kind in self._kinds if any(self._sites(name, kind, stops) for name in self._names)]
+            kinds = [kind for kind in self._kinds if any(self._sites(one, kind, stops) for one in self._scenarios)]
         else:
             kinds = [kind for kind in self._kinds if ("waste" if kind.only_wastes else "repair") in self._needs]
         cells = [(kind, level) for level in levels for kind in kinds]
@@ -148,25 +157,31 @@ class _Sampler:
         _say_once(f"note: {problem}, so the other types take its share")
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
-        able = [name for name in self._names if self._sites(name, kind, "stop" in self._needs)]
+        able = [one for one in self._scenarios if self._sites(one, kind, "stop" in self._needs)]
         least_used = sorted(rng.sample(able, len(able)), key=self._uses.__getitem__)
-        for name in (name for tries in _TRIES_PER_WORKFLOW for name in least_used for _ in range(tries)):
-            setup = self._draw(name, kind, level, rng)
+        most = self._recipe.agent.max_rounds
+        for scenario in (one for tries in _TRIES_PER_WORKFLOW for one in least_used for _ in range(tries)):
             with self._outages.survived(), suppress(Unstageable):
-                if setup.level == level and need_of(setup, self._recipe.agent.max_rounds) in self._needs:
-                    self._uses[name] += 1
-                    return setup
+                setup = self._draw(scenario, kind, level, rng)
+                # A task of an environment is the same at every seed, and so are its tool faults.
+                attempt = scenario, setup.faults, setup.seed if scenario.proven or kind.planted else 0
+                if setup.level == level and attempt not in self._unfit:
+                    self._unfit.add(attempt)
+                    if need_of(setup, most, proven=scenario.proven) in self._needs:
+                        self._unfit.remove(attempt)
+                        self._uses[scenario] += 1
+                        return setup
         return None
 
-    def _draw(self, name: str, kind: FaultType, level: int, rng: random.Random) -> Setup:
-        faults = [rng.choice(self._sites(name, kind, "stop" in self._needs))]
+    def _draw(self, scenario: Scenario, kind: FaultType, level: int, rng: random.Random) -> Setup:
+        faults = [rng.choice(self._sites(scenario, kind, "stop" in self._needs))]
         if level == 2 and kind.planted and not kind.only_wastes and rng.random() < 0.4:
             faults = [faults[0].but(spread=rng.choice([1, 2]))]
         elif level == 2:
             company = [other for other in self._kinds if other.only_wastes or not kind.only_wastes]
             for _ in range(rng.choice([1, 2])):
                 taken = {fault.step for fault in faults}
-                free = [[f for f in self._sites(name, other, False) if f.step not in taken] for other in company]
+                free = [[f for f in self._sites(scenario, other, False) if f.step not in taken] for other in company]
                 if by_type := list(filter(None, free)):
                     faults.append(rng.choice(rng.choice(by_type)))
-        return _setup(self._recipe, name, rng.randrange(2**31)).but(faults=tuple(faults))
+        return setup_of(self._recipe, scenario, rng.randrange(2**31), faults)

@@ -7,7 +7,8 @@ from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.history import context, offered
 from mulligan.core.recipe import Source
 from mulligan.core.records import Action, Candidate, Episode, Json, Score
-from mulligan.envs.synthetic.tasks import stored_task
+from mulligan.envs.graphs import stored_task
+from mulligan.envs.synthetic.guide import GraphGuide
 from mulligan.importers.static_checks import History
 from mulligan.models.messages import assistant_message
 from mulligan.models.plans import structural_problem
@@ -19,7 +20,7 @@ from mulligan.rubric.llm import LlmJudge, NoVerdict
 from mulligan.rubric.rules import CHECKS, rule_scores
 
 RULES = Source(name="rules")
-_ABOUT_LOGS = (
+_ABOUT_THE_USER = (
     "This agent talks with a user, who will reply. A turn without calls is therefore no ending: to ask the user for "
     "what is missing, to tell them truthfully what failed, or to hand off to a person are all legitimate moves."
 )
@@ -31,6 +32,8 @@ def check_rules_cover(rubric: Rubric) -> None:
 
 
 class Judge:
+    """Scores candidates on a rubric: by a model, or without one by the rules."""
+
     def __init__(self, rubric: Rubric, llm: LlmJudge | None = None, name: str = "rules") -> None:
         self.rubric, self.name, self._llm = rubric, name, llm
 
@@ -58,14 +61,18 @@ class Judge:
         action = read_turn(episode, candidate.round, candidate.turn)
         readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
         scores: dict[str, float | None] = dict.fromkeys(item.id for item in self.rubric.items)
-        skipped, asked, by_structure = [], [], episode.logged and not self._llm
+        skipped, asked = [], []
+        talks = episode.logged or bool(episode.setup and episode.setup.task)
+        name, known = _without_a_graph(candidate, episode) if talks and not self._llm else (self.name, None)
+        silent_call = talks and candidate.executed and bool(action.calls) and not action.said.strip()
         for dimension in self.rubric.dimensions:
             judged = []
             for item in dimension.items:
                 if (
                     (dimension.only_after_trouble and not candidate.recovery)
                     or (item.by == "playout" and candidate.e5 is None)
-                    or (by_structure and item.by == "judge" and item.id not in structure.ITEMS)
+                    or (known is not None and item.by == "judge" and item.id not in known)
+                    or (item.prose and silent_call)
                 ):
                     skipped.append(item.id)
                 elif item.by != "judge":
@@ -82,7 +89,7 @@ class Judge:
         async def ask(llm: LlmJudge, dimension: Dimension, items: list[Item]) -> Json:
             history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
             try:
-                return await llm.ask(dimension, items, history, offered(episode), turn, _ABOUT_LOGS * episode.logged)
+                return await llm.ask(dimension, items, history, offered(episode), turn, _ABOUT_THE_USER * talks)
             except (NoVerdict, BackendError) as failure:
                 failures.append((dimension, failure))
                 return {}
@@ -90,22 +97,28 @@ class Judge:
         if self._llm:
             for part in await together(ask(self._llm, *question) for question in asked):
                 verdict |= part
-            scores |= {name: float(entry["score"]) for name, entry in verdict.items()}
-        elif by_structure:
-            found = structure.structure_scores(History.of(episode, candidate.round), candidate.turn)
-            scores |= {item.id: found[item.id] for _, items in asked for item in items}
+            scores |= {item: float(entry["score"]) for item, entry in verdict.items()}
+        elif known is not None:
+            scores |= {item.id: known[item.id] for _, items in asked for item in items}
         else:
             scores |= _by_rules(candidate, episode, action, [item.id for _, items in asked for item in items])
         return Score(
             candidate=candidate.id,
-            judge=structure.STRUCTURE_ONLY if by_structure else self.name,
+            judge=name,
             scores=scores,
             not_applicable=tuple(skipped),
-            reasons={name: entry["reason"] for name, entry in verdict.items()},
+            reasons={item: entry["reason"] for item, entry in verdict.items()},
             total=None if failures else self.rubric.mean(scores),
             error="; ".join(sorted(f"{dimension.id}: {failure}" for dimension, failure in failures)) or None,
             unanswered=any(isinstance(failure, BackendError) for _, failure in failures),
         )
+
+
+def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[str, float]]:
+    """The rules' name for what they go by, and the items that they can score."""
+    if candidate.executed:
+        return structure.BY_EXECUTION, structure.execution_scores(candidate, episode.tools)
+    return structure.STRUCTURE_ONLY, structure.structure_scores(History.of(episode, candidate.round), candidate.turn)
 
 
 def _by_rules(candidate: Candidate, episode: Episode, action: Action, items: list[str]) -> dict[str, float]:
@@ -118,4 +131,4 @@ def _by_rules(candidate: Candidate, episode: Episode, action: Action, items: lis
             f"{error}, so the rules judge has no ground truth; "
             "set score.judge to a model, or delete episodes.jsonl and generate"
         ) from error
-    return rule_scores(View(episode.protocol, brief, episode.rounds[: candidate.round]), action, items)
+    return rule_scores(View(episode.protocol, GraphGuide(brief), episode.rounds[: candidate.round]), action, items)

@@ -11,8 +11,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.control import control_rows, logged_control_rows
-from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, sequence_tokens
+from mulligan.data_gen.control import control_rows, logged_control_rows, own_answers
+from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, folded_rows, sequence_tokens
 from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train.prefixes import tree_tokens
@@ -147,5 +147,7 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
     rows, found = logged_control_rows(recipe, logs, chat, logged) if logs else ([], 0)
     if found < logged:
         say(f"note: the logs' clean turns give the control {found:,} of {logged:,.0f} tokens; the rest is the world's")
+    rows += (answers := own_answers(folder))
+    found += sequence_tokens(folded_rows(answers, chat))
     rows += control_rows(recipe, chat, tokens_an_epoch(sft.training, pairs.training) - found)
     return rows, ArmData(split_rows(rows, chat).training, sft.validation)

@@ -11,7 +11,7 @@ from mulligan.core.files import read_records, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.data_gen.rows import DpoRow, SftRow, examples_of, side
-from mulligan.envs.synthetic.tasks import task_of
+from mulligan.envs.graphs import task_of
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
 

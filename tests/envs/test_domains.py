@@ -9,10 +9,10 @@ from mulligan import check_domains
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.catalog import workflow_names, workflow_of
+from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.composer import compose
 from mulligan.envs.synthetic.domains import BUILT_IN
 from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.tasks import task_of
 
 SPLITS = ("train", "validation", "test")
 WRITTEN = {split: workflow_names(WorldSettings(), split) for split in SPLITS}

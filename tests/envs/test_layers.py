@@ -4,9 +4,9 @@ import pytest
 from support import case, cli, lines, names_called, played, struck
 
 from mulligan.core.records import Turn
+from mulligan.envs.graphs import task_of
 from mulligan.envs.retry_layers import LAYERS
 from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.tasks import task_of
 from mulligan.rollout.prefix import stage
 
 

@@ -2,9 +2,9 @@ import pytest
 from support import calling, case, played, until_fault
 
 from mulligan.core.records import Call, Turn
+from mulligan.envs.base import World
+from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.tasks import task_of
-from mulligan.envs.synthetic.world import World
 from mulligan.rollout.prefix import stage
 
 

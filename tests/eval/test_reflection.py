@@ -5,9 +5,9 @@ from support import PROTOCOLS, case, cli, lines, scripted_server
 
 from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
-from mulligan.eval.drills import TRAPS
 from mulligan.eval.suites.failures import failing_setups, failure_of, similar
 from mulligan.eval.suites.reflection import Answers, Reflected, best_guesses, marks
+from mulligan.faults.traps import TRAPS
 
 CAUSE = "blind retry: it refunded twice"
 

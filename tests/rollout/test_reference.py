@@ -10,11 +10,11 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.degradations import degraded
+from mulligan.envs.base import World
 from mulligan.envs.synthetic.solution import Solution
 from mulligan.envs.synthetic.state import State
 from mulligan.envs.synthetic.tasks import Brief, Task
 from mulligan.envs.synthetic.tools import KEY, Tool, flattened
-from mulligan.envs.synthetic.world import World
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.playout import Playouts, hidden_states
 from mulligan.rollout.prefix import stage, twin_of

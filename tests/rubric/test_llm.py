@@ -7,7 +7,7 @@ from support import ROOT, case, lines, played, repeats, scripted_server, verdict
 
 from mulligan import MulliganError, Run
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.generate import played_out
+from mulligan.data_gen.decisions import played_out
 from mulligan.rollout.playout import Playouts
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge

@@ -29,7 +29,7 @@ def decisions(protocol):
         episode = live.record()
         for index, round_ in enumerate(live.rounds):
             if not round_.planted:
-                yield episode, View(protocol, live.view.brief, live.rounds[:index]), round_.turn
+                yield episode, View(protocol, live.view.guide, live.rounds[:index]), round_.turn
 
 
 def saying(text):

@@ -1,47 +1,24 @@
 """Mistakes in a turn that was right. Each breaks a schema, so what the tool would say is known without running it."""
 
-import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.history import context
-from mulligan.core.records import Call, Episode, Json, Result, Turn, Wording
-from mulligan.core.schemas import Violation, violation
+from mulligan.core.records import Episode, Result, Turn, Wording
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.synthetic import wording
 from mulligan.envs.synthetic.diagnosis import Trouble
-from mulligan.envs.synthetic.mistakes import misnamed, renamed, retyped, swapped
+from mulligan.faults.mistakes import caught_by_schema
 from mulligan.faults.replies import Replies
 from mulligan.importers.logs import logged_round
 from mulligan.models.messages import assistant_message, tool_messages
 
-_CHANGES: dict[FaultType, Callable[[random.Random, str, object], Json]] = {
-    FaultType.PARAMETER_ERROR: renamed,
-    FaultType.TYPE_ERROR: retyped,
-    FaultType.PARAMETER_MISSING: lambda rng, name, value: {},
-}
-
-
-@dataclass(frozen=True)
-class Spoilt:
-    type: FaultType
-    call: Call
-    broken: Violation
-
-
-def spoilt(call: Call, tools: list[Json], rng: random.Random) -> Spoilt:
-    """One of the mistakes that the call's schema would catch. A wrong name always is."""
-    names = [tool["function"]["name"] for tool in tools]
-    tries = {FaultType.TOOL_NAME_ERROR: [misnamed(rng, call, names)]}
-    for kind, change in _CHANGES.items():
-        tries[kind] = [swapped(call, name, change(rng, name, value)) for name, value in call.arguments.items()]
-    caught = [[Spoilt(kind, one, b) for one in calls if (b := violation(one, tools))] for kind, calls in tries.items()]
-    return rng.choice(rng.choice([found for found in caught if found]))
-
 
 @dataclass(frozen=True)
 class Planted:
+    """An imported episode with a mistake in its last turn, and the turn that puts it right."""
+
     episode: Episode
     """It ends with the spoilt turn and its results."""
     type: FaultType
@@ -56,7 +33,7 @@ def plant(episode: Episode, index: int, turn: Turn, results: Sequence[Result], w
     rng = rng_of(seed, episode.id, index)
     acting = [at for at, call in enumerate(turn.calls) if episode.origin.roles.get(call.name) != "think"]
     right = turn.calls[position := rng.choice(acting)]
-    wrong = spoilt(right, episode.tools, rng)
+    wrong = caught_by_schema(right, episode.tools, rng)
     refusal = Replies(rng.randrange(2**31), wrong.call, words).rejected(wrong.broken.message)
     turn = turn.but(calls=(*turn.calls[:position], wrong.call, *turn.calls[position + 1 :]))
     results = [*results[:position], refusal, *results[position + 1 :]]

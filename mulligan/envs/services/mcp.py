@@ -21,7 +21,7 @@ from mcp.types import INVALID_PARAMS, TextContent
 from mulligan.core.errors import BackendError, first_line
 from mulligan.core.records import Json
 from mulligan.envs.services.providers import Described
-from mulligan.envs.synthetic.state import Refusal
+from mulligan.envs.user_code import Refusal
 
 _LEAST_TO_START = 60
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # it logs a traceback for what is reported here in a line

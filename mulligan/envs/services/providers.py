@@ -1,24 +1,19 @@
 """What runs a service's tools."""
 
 import inspect
-import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, Protocol
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import BackendError, MulliganError, first_line
 from mulligan.core.records import Json
 from mulligan.core.schemas import declared_schema
-from mulligan.envs.synthetic.state import Refusal
 from mulligan.envs.synthetic.tools import Writes
-
-_UNREACHED = re.compile("Connect|Timeout|URLError")
-"""Each HTTP client has errors of its own. One with a status `code` is an answer."""
+from mulligan.envs.user_code import Refusal, within
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,8 @@ def _adapter(function: Any) -> TypeAdapter[Any]:
 class Functions:
     """A module's functions. As under MCP, an exception is the tool's answer to a bad call."""
 
-    def __init__(self, module: ModuleType) -> None:
+    def __init__(self, module: ModuleType, timeout: float) -> None:
+        self._timeout = timeout
         self._functions = {name: one for name, one in vars(module).items() if inspect.isfunction(one)}
         cached = {name: one for name, one in vars(module).items() if hasattr(type(one), "cache_clear")}
         self._functions |= {name: one.__wrapped__ for name, one in cached.items()}  # a cache would outlive a reset
@@ -76,13 +72,11 @@ class Functions:
 
     def call(self, name: str, arguments: Json) -> Any:
         try:
-            value = _adapter(self._functions[name]).validate_python(arguments)  # which calls it
-            value = wait_for(value) if inspect.iscoroutine(value) else value
+            run = partial(_adapter(self._functions[name]).validate_python, arguments)  # which calls it
+            value = within(self._timeout, f"the function {name}", run)
+        except BackendError:
+            raise
         except Exception as error:
-            if any(_UNREACHED.search(kind.__name__) for kind in type(error).__mro__) and not hasattr(error, "code"):
-                raise BackendError(
-                    f"the function {name} raised {type(error).__name__} ({first_line(error)})"
-                ) from error
             raise Refusal(first_line(error)) from error
         try:
             return to_jsonable_python(value)

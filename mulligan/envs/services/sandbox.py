@@ -5,22 +5,18 @@ service is reset and given those writes, which is why only a sandbox may have an
 """
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from getpass import getuser
-from pathlib import Path
-from tempfile import gettempdir
 from typing import Any, TypeVar
-from uuid import uuid4
-
-from filelock import FileLock
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.records import Json
 from mulligan.envs.services.providers import Provider
 from mulligan.envs.services.tool_binding import ToolBinding
-from mulligan.envs.synthetic.state import Refusal, domain_code
+from mulligan.envs.turn_taking import TurnTaking
+from mulligan.envs.user_code import Refusal, domain_code
+from mulligan.importers.error_detection import looks_failed
 
 T = TypeVar("T")
 _Write = tuple[ToolBinding, str]
@@ -48,24 +44,18 @@ class Sandbox:
         self.name, self.provider, self.hooks, self._declared = name, provider, hooks, declared
         self._now: Place | None = None
         self._watched: list[ToolBinding] = []
-        self._mark, self._last_user = uuid4().hex, Path(gettempdir()) / f"mulligan-{getuser()}-{name}"
+        self._turns = TurnTaking(name, self._forget)
 
     def start(self, seed: int) -> tuple["Place", Json]:
         place = Place(self, _Start(seed))
         return place, self.at(place, lambda: place.start.values or {})
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Shards and training ranks on one machine may share a sandbox, and take turns at it."""
-        with FileLock(f"{self._last_user}.lock"):
-            if not self._last_user.exists() or self._last_user.read_text() != self._mark:
-                self._now = None
-                self._last_user.write_text(self._mark)
-            yield
+    def _forget(self) -> None:
+        self._now = None
 
     def at(self, place: "Place", act: Callable[[], T]) -> T:
         """Act with the service in that state. A server that hangs or dies gets a second try, from a reset."""
-        with self._alone():
+        with self._turns.mine():
             with suppress(BackendError):
                 return self._once(place, act)
             return self._once(place, act)
@@ -98,9 +88,11 @@ class Sandbox:
     def send(self, use: ToolBinding, arguments: str) -> list[Any] | str:
         """The fields' values, or why the call was refused."""
         try:
-            return use.picked(self.provider.call(use.name, json.loads(arguments)))
+            reply = self.provider.call(use.name, json.loads(arguments))
         except Refusal as refusal:
             return str(refusal)
+        text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+        return text if looks_failed(text) else use.picked(reply)
 
     def write(self, place: "Place", write: _Write) -> list[Any] | str:
         reply = self.send(*write)

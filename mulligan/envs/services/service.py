@@ -1,4 +1,4 @@
-"""`Service`: a user's own tools as a domain."""
+"""`Service`: a module of functions or an MCP server, as an environment or as a domain."""
 
 import random
 import re
@@ -13,7 +13,8 @@ from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import validated
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json
-from mulligan.envs.catalog import module_of
+from mulligan.envs.environment import Environment, Task
+from mulligan.envs.services.environment import ServiceEnvironment, read_tasks
 from mulligan.envs.services.providers import Functions, Provider
 from mulligan.envs.services.sandbox import Hooks, Sandbox
 from mulligan.envs.services.simulation import Imagined, Simulator
@@ -22,6 +23,7 @@ from mulligan.envs.synthetic import declaring
 from mulligan.envs.synthetic.state import State
 from mulligan.envs.synthetic.tools import Tool, Writes
 from mulligan.envs.synthetic.workflows import SIMULATED, Domain, Workflow
+from mulligan.envs.user_code import module_of
 
 _Path = str | PathLike[str]
 _WITHOUT_STATE = ("says", "key", "inverse")
@@ -60,7 +62,7 @@ class Service:
         if simulator is not None:
             self._provider = Simulator(Path(where), validated(Source, simulator, "simulator"), timeout, max_requests)
         elif isinstance(source, ModuleType):
-            self._provider = Functions(source)
+            self._provider = Functions(source, timeout)
         elif is_url or (isinstance(source, list | tuple) and source):
             if not find_spec("mcp"):
                 raise MulliganError("MCP servers need the extra: pip install 'mulligan[mcp]'")
@@ -69,7 +71,7 @@ class Service:
             command = [fspath(part) for part in source] if isinstance(source, Sequence) and not is_url else where
             self._provider = McpServer(name, command, timeout, headers or {}, env or {})
         elif where.lower().endswith(".py") and Path(where).is_file():
-            self._provider = Functions(module_of(Path(where)))
+            self._provider = Functions(module_of(Path(where)), timeout)
         else:
             raise MulliganError(f"service {name}: '{where}' is no URL and no .py file, and a command is a list")
 
@@ -123,6 +125,30 @@ class Service:
         use = ToolBinding(name, schemas, paths, writes != "no", described.description)
         self._uses.append(use)
         return declaring.tool(" ".join(paths), writes=writes, **options)(use)
+
+    def environment(
+        self,
+        tasks: _Path,
+        *,
+        reset: Callable[[Task], object],
+        snapshot: Callable[[], Any],
+        tools: Sequence[str] = (),
+        check: Callable[[Task, list[Json]], object] | None = None,
+    ) -> Environment:
+        """The service with a JSON or JSON Lines file of tasks, whose fields are those of `Task`.
+
+        A task names its `tools`, or else gets these. `reset(task)` puts the sandbox into the task's state, `snapshot()`
+        returns all its data as JSON, and `check(task, messages)` may say whether a conversation succeeded.
+        """
+        if isinstance(self._provider, Simulator):
+            raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
+        found = read_tasks(Path(tasks), self._schema, tools)
+        return ServiceEnvironment(self._name, self._provider, found, reset, snapshot, check)
+
+    def _schema(self, name: str) -> Json:
+        self._writes(name, None)
+        described = self._provider.describe(name)
+        return {"name": name, "description": described.description, "parameters": described.parameters}
 
     def domain(
         self,

@@ -19,7 +19,7 @@ from mulligan.core.records import Json
 from mulligan.core.store import Store
 from mulligan.envs.services.providers import Described
 from mulligan.envs.services.tool_binding import ToolBinding
-from mulligan.envs.synthetic.state import Refusal
+from mulligan.envs.user_code import Refusal
 from mulligan.models.backend import Request
 from mulligan.models.messages import json_object
 

@@ -3,15 +3,21 @@
 import inspect
 from collections.abc import Callable
 from string import Formatter
-from typing import Any, get_args, get_type_hints
+from typing import Any, Protocol, get_args, get_type_hints, runtime_checkable
 
 from pydantic import TypeAdapter
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
-from mulligan.envs.services.tool_binding import ToolBinding
 from mulligan.envs.synthetic.signs import Age, Echo, Sign, Total, Unit
 from mulligan.envs.synthetic.tools import KEY, Tool, Writes
+
+
+@runtime_checkable
+class HasSchemas(Protocol):
+    """A function that brings its arguments' schemas, as a service's tool does."""
+
+    schemas: dict[str, Json]
 
 
 def tool(
@@ -66,7 +72,7 @@ def placeholders(text: str) -> set[str]:
 
 
 def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
-    if isinstance(function, ToolBinding):
+    if isinstance(function, HasSchemas):
         return function.schemas
     hints = get_type_hints(function, include_extras=True)
     names = list(inspect.signature(function).parameters)[1:]  # the first is the state

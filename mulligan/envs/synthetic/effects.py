@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from mulligan.core.records import Call
-from mulligan.envs.synthetic.tasks import Task
+from mulligan.envs.synthetic.tasks import GraphTask
 from mulligan.envs.synthetic.tools import Tool
 
 Part = tuple[str, Hashable]
@@ -12,7 +12,9 @@ Part = tuple[str, Hashable]
 
 
 @dataclass(frozen=True)
-class Effect:
+class Entry:
+    """One committed write, or one item of a batch."""
+
     call: Call
     part: Part | None
     """What it fulfils, or None for a write that nobody asked for."""
@@ -23,7 +25,9 @@ class Effect:
 
 @dataclass(frozen=True)
 class EffectLog:
-    effects: tuple[Effect, ...] = ()
+    """Every write of an episode, in order."""
+
+    effects: tuple[Entry, ...] = ()
 
     @property
     def standing(self) -> list[Part | None]:
@@ -37,18 +41,18 @@ class EffectLog:
     def unwanted(self) -> int:
         return self.standing.count(None)
 
-    def after(self, call: Call, task: Task) -> "EffectLog":
+    def after(self, call: Call, task: GraphTask) -> "EffectLog":
         """The log once this write has been committed."""
         tool, step = task.brief.tools[call.name], task.step_of(call)
         if step is None:
-            return self._undoing(tool, call, task) or EffectLog((*self.effects, Effect(call, None)))
+            return self._undoing(tool, call, task) or EffectLog((*self.effects, Entry(call, None)))
         log = self
         for item in tool.parts(call.arguments):
             repeated = tool.writes == "once" and (step.id, item) in log.standing
-            log = EffectLog((*log.effects, Effect(call, (step.id, item), repeated)))
+            log = EffectLog((*log.effects, Entry(call, (step.id, item), repeated)))
         return log
 
-    def _undoing(self, tool: Tool, call: Call, task: Task) -> "EffectLog | None":
+    def _undoing(self, tool: Tool, call: Call, task: GraphTask) -> "EffectLog | None":
         """None unless the call is the inverse of a write that was made, or that the task asks for."""
 
         def undoes(write: Call) -> bool:

@@ -3,6 +3,7 @@
 from mulligan.core.records import Fault
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.synthetic.workflows import Step, Workflow
+from mulligan.faults.injector import durations, reading_alike
 
 
 def can_strike(kind: FaultType, step: Step, workflow: Workflow) -> bool:
@@ -21,11 +22,6 @@ def can_strike(kind: FaultType, step: Step, workflow: Workflow) -> bool:
     }.get(kind, not kind.planted)
 
 
-def durations(kind: FaultType, step: str = "") -> list[Fault]:
-    """A type's transient fault, and its permanent one if it has one."""
-    return [Fault(type=kind, step=step, permanent=p) for p in ((False, True) if kind.can_last else (False,))]
-
-
 def forms(kind: FaultType, step: Step, workflow: Workflow) -> list[Fault]:
     """Every fault of one type that can strike a step."""
     return durations(kind, step.id) if can_strike(kind, step, workflow) else []
@@ -33,8 +29,7 @@ def forms(kind: FaultType, step: Step, workflow: Workflow) -> list[Fault]:
 
 def look_alikes(fault: Fault, workflow: Workflow) -> list[Fault]:
     """The faults that read just like this one when they first strike, itself included."""
-    kinds = [kind for kind in FaultType if kind.times_out] if fault.type.times_out else [fault.type]
-    return [form for kind in kinds for form in forms(kind, workflow.step(fault.step), workflow)]
+    return [form for kind in reading_alike(fault.type) for form in forms(kind, workflow.step(fault.step), workflow)]
 
 
 def blocks(fault: Fault, step: Step) -> bool:

@@ -1,17 +1,16 @@
-"""The twelve mistakes that can be planted in a turn. Each gives the spoilt calls, or None where it cannot apply."""
+"""The twelve mistakes that can be planted in a graph's turn. Each gives the spoilt calls, or None where it cannot."""
 
 import random
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from mulligan.core.records import Call, Json
-from mulligan.core.schemas import words_of
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.synthetic.progress import Progress
 from mulligan.envs.synthetic.tasks import Brief
 from mulligan.envs.synthetic.tools import wait
 from mulligan.envs.synthetic.workflows import Step, Workflow
+from mulligan.faults.mistakes import IN_ONE_CALL, spoilt, swapped
 
 Calls = list[Call] | None
 
@@ -60,62 +59,23 @@ class Site:
         return self.rng.choice(spare).call(self.values)
 
 
-def swapped(call: Call, target: str, changed: Json) -> Call:
-    """The call with other arguments in the place of one."""
-    parts = [changed if name == target else {name: value} for name, value in call.arguments.items()]
-    return call.but(arguments={name: value for part in parts for name, value in part.items()})
-
-
-def _with_argument(change: Callable[[Site, str, Any], Json | None]) -> Callable[[Site], Calls]:
+def _in_the_call(kind: FaultType) -> Callable[[Site], Calls]:
     def mistake(site: Site) -> Calls:
-        if site.call is None or not (inputs := site.step.ends[site.call.name].inputs):
+        if site.call is None:
             return None
-        target = site.rng.choice(list(inputs))
-        changed = change(site, target, site.call.arguments[target])
-        if changed is None:
-            return None
-        return site.instead(swapped(site.call, target, changed))
+        wrong = spoilt(kind, site.call, site.rng, site.brief.tools, list(site.step.ends[site.call.name].inputs))
+        return site.instead(wrong) if wrong else None
 
     return mistake
 
 
-def renamed(rng: random.Random, name: str, value: Any) -> Json:
-    return {rng.choice([f"{name}_id", f"{name}_name", f"{name}s", "id", "value"]): value}
-
-
-def retyped(rng: random.Random, name: str, value: Any) -> Json:
-    if isinstance(value, list):
-        return {name: ", ".join(map(str, value))}
-    return {name: rng.choice([[value], {"id": value}]) if isinstance(value, str) else str(value)}
-
-
-def _invalid(site: Site, name: str, value: Any) -> Json:
-    def spoilt(item: Any) -> Any:
-        if isinstance(item, list):
-            return [*item[:-1], *map(spoilt, item[-1:])]
-        if isinstance(item, str):
-            return site.rng.choice([item[:-1], item[1:], f"{item}0"])
-        return -item if isinstance(item, int | float) else None
-
-    return {name: spoilt(value)}
-
-
-def _miswired(site: Site, name: str, value: Any) -> Json | None:
-    if name not in site.step.producers:
+def _miswired(site: Site) -> Calls:
+    if site.call is None or not (inputs := site.step.ends[site.call.name].inputs):
         return None
-    others = [other for output in site.progress.outputs.values() for other in output.values() if other != value]
-    return {name: site.rng.choice(others)} if others else None
-
-
-def misnamed(rng: random.Random, call: Call, real: Container[str]) -> Call:
-    first, *rest = words_of(call.name)
-    near = ["_".join([*rest, first]), "_".join([first, *rest]), first + "".join(map(str.title, rest))]
-    names = [name for name in (*near, f"{call.name}s", "_".join(["do", *rest])) if name not in real]
-    return call.but(name=rng.choice(names or [f"{call.name}_tool"]))
-
-
-def _misnamed(site: Site) -> Calls:
-    return site.instead(misnamed(site.rng, site.call, site.brief.tools)) if site.call else None
+    name = site.rng.choice(list(inputs))
+    values = [value for output in site.progress.outputs.values() for value in output.values()]
+    others = [other for other in values if other != site.call.arguments[name]] if name in site.step.producers else []
+    return site.instead(swapped(site.call, name, {name: site.rng.choice(others)})) if others else None
 
 
 def _unsuitable(site: Site) -> Calls:
@@ -155,17 +115,13 @@ def _without_producer(site: Site) -> Calls:
 
 
 MISTAKES: dict[FaultType, Callable[[Site], Calls]] = {
-    FaultType.PARAMETER_ERROR: _with_argument(lambda site, name, value: renamed(site.rng, name, value)),
-    FaultType.TYPE_ERROR: _with_argument(lambda site, name, value: retyped(site.rng, name, value)),
-    FaultType.PARAMETER_INVALID: _with_argument(_invalid),
-    FaultType.PARAMETER_MISSING: _with_argument(lambda site, name, value: {}),
+    **{kind: _in_the_call(kind) for kind in IN_ONE_CALL},
     FaultType.TOOLCALL_MISSING: _forgotten,
     FaultType.TOOLCALL_REDUNDANCY: _redundant,
-    FaultType.TOOL_NAME_ERROR: _misnamed,
     FaultType.TOOL_SELECT_ERROR: _unsuitable,
     FaultType.SERIAL_ERROR: _beside_producer,
     FaultType.PARALLELISM_ERROR: _held_back,
-    FaultType.DEPENDENCE_ERROR: _with_argument(_miswired),
+    FaultType.DEPENDENCE_ERROR: _miswired,
     FaultType.DEPENDENCE_NULL: _without_producer,
 }
 

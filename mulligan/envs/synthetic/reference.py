@@ -1,20 +1,15 @@
 """The reference policy. It knows the task's graph, and learns of values and faults only from what it can see."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mulligan.core.hashing import rng_of
+from mulligan.core.history import visible_rng
 from mulligan.core.records import Round
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic import wording
 from mulligan.envs.synthetic.diagnosis import diagnose
 from mulligan.envs.synthetic.progress import assess
 from mulligan.envs.synthetic.tasks import Brief
-
-
-def visible_rng(brief: Brief, rounds: Sequence[Round], purpose: str) -> random.Random:
-    return rng_of(purpose, brief.request, [(round_.turn, round_.results) for round_ in rounds])
 
 
 def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
@@ -24,7 +19,7 @@ def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
 
     words = wording.opening(brief, rounds)
     if troubles := diagnose(brief, rounds):
-        rng = visible_rng(brief, rounds, "wording")
+        rng = visible_rng(brief.request, rounds, "wording")
         held_up = [workflow.step(trouble.step) for trouble in troubles if trouble.step]
         waiting = [s.tool.name for step in held_up for s in workflow.downstream(step) if s.id not in progress.outputs]
         unfinished = len(progress.outputs) < len(workflow.steps)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.records import Json
-from mulligan.envs.synthetic.state import Refusal, State, forked
+from mulligan.envs.synthetic.state import State, forked
 from mulligan.envs.synthetic.workflows import Step, Workflow
+from mulligan.envs.user_code import Refusal
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,15 @@
 """The state behind the tools: an in-memory SQLite database."""
 
 import sqlite3
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.hashing import seed_of
 from mulligan.core.records import Json
+from mulligan.envs.user_code import Refusal
 
 Value = str | int | float | None
-
-
-class Refusal(Exception):
-    """Raised by a tool to turn a call down. The agent sees the message, and the call's changes are rolled back."""
 
 
 class NoSuchRow(Refusal):
@@ -108,24 +103,6 @@ def _equal(columns: dict[str, Value], joiner: str) -> str:
 
 
 # What only the world does with a state. These are functions so that State's methods are all for a domain's author.
-
-
-@contextmanager
-def domain_code(what: str, *, may_refuse: bool = False) -> Iterator[None]:
-    """Turn a crash in a domain's function into an error that says where it was. Only a tool may refuse."""
-    try:
-        yield
-    except Refusal as refusal:
-        if may_refuse:
-            raise
-        raise MulliganError(f"{what} was refused: {refusal}") from refusal
-    except MulliganError:
-        raise
-    except Exception as error:
-        place = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__][-1]
-        raise MulliganError(
-            f"{what} raised {type(error).__name__} ({first_line(error)}) at {place.filename}, line {place.lineno}"
-        ) from error
 
 
 def forked(state: State) -> State:

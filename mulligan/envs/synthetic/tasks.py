@@ -7,15 +7,15 @@ from functools import cached_property, lru_cache
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Episode, Json, Result, Setup
+from mulligan.core.records import Call, Json, Result
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.catalog import domain_of, workflow_of
 from mulligan.envs.synthetic.declaring import placeholders
 from mulligan.envs.synthetic.naming import STYLES, renamed
 from mulligan.envs.synthetic.solution import Solution, known_values, solve
-from mulligan.envs.synthetic.state import State, domain_code, forked
+from mulligan.envs.synthetic.state import State, forked
 from mulligan.envs.synthetic.tools import Tool, flattened, wait
 from mulligan.envs.synthetic.workflows import Domain, Step, Workflow
+from mulligan.envs.user_code import domain_code
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,9 @@ class Brief:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class GraphTask:
+    """A workflow with one seed's values: what the agent is shown, the state that it starts in, and its solution."""
+
     brief: Brief
     seed: int
     start: State
@@ -80,41 +82,23 @@ class Task:
         right = step and call.name in step.ends and step.ends[call.name].made(call, self.solution.values[step.id])
         return step if right else None
 
-    def after_race(self, step: Step) -> "Task":
+    def after_race(self, step: Step) -> "GraphTask":
         """The same request, once somebody else has made the step's contested argument stale."""
         start = forked(self.start)
         run_race(step, self, start)
         return replace(self, start=start, solution=solve(self.brief.workflow.steps, start, self.brief.given))
 
 
-def run_race(step: Step, task: Task, state: State) -> None:
+def run_race(step: Step, task: GraphTask, state: State) -> None:
     assert step.tool.race and step.tool.contested
     with domain_code(f"the race of {step.id}"):
         step.tool.race(state, task.solution.values[step.id][step.tool.contested])
 
 
-def task_of(setup: Setup) -> Task:
-    name = setup.workflow
-    return _task(
-        domain_of(name), workflow_of(name), setup.seed, setup.distractors, setup.vary_names, setup.system_prompt
-    )
-
-
-def stored_task(episode: Episode) -> Task:
-    """The task behind a stored episode, which is refused if its set-up no longer builds the task that it shows."""
-    if episode.setup is None:
-        raise MulliganError(f"the episode {episode.id} was imported")
-    task = task_of(episode.setup)
-    schemas = task.brief.schemas
-    if episode.messages[1]["content"] != task.brief.request or episode.tools[: len(schemas)] != schemas:
-        raise MulliganError(f"the episode {episode.id} was made in another version of {episode.setup.workflow}")
-    return task
-
-
 @lru_cache(maxsize=256)
-def _task(
+def seeded_task(
     domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool, prompt: str | None
-) -> Task:
+) -> GraphTask:
     rng = rng_of(domain.name, workflow.name, seed)
     state, values = domain.populated(seed, rng)
     wording = rng.choice(workflow.requests)
@@ -127,7 +111,7 @@ def _task(
         workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
     given = {name: values[name] for name in workflow.given}
     brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)}, prompt)
-    return Task(brief, seed, state, solve(workflow.steps, state, given))
+    return GraphTask(brief, seed, state, solve(workflow.steps, state, given))
 
 
 def _distractors(domain: Domain, workflow: Workflow, rng: random.Random) -> list[Tool]:

@@ -11,7 +11,9 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.records import Call, Json
 from mulligan.core.schemas import function_schema
 from mulligan.envs.synthetic.signs import Sign
-from mulligan.envs.synthetic.state import NoSuchRow, Refusal, State, domain_code
+from mulligan.envs.synthetic.state import NoSuchRow, State
+from mulligan.envs.user_code import Refusal, domain_code
+from mulligan.importers.error_detection import looks_failed
 
 Writes = Literal["no", "once", "overwrite"]
 KEY = "idempotency_key"
@@ -116,6 +118,8 @@ class Tool:
                 raise Refusal(f"unknown {', '.join(blamed)}" if blamed else "nothing matches") from absent
             except (OverflowError, UnicodeEncodeError) as error:  # SQLite cannot hold every JSON value
                 raise Refusal(str(error)) from error
+        if isinstance(value, str) and looks_failed(value):
+            raise Refusal(value)
         if self.choose:
             if not (value and isinstance(value, dict) and all(isinstance(n, int | float) for n in value.values())):
                 raise MulliganError(f"the tool {self.function.__name__} must return a number for each of its options")

@@ -11,8 +11,9 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json, Split
 from mulligan.core.taxonomy import Topology
 from mulligan.envs.synthetic.declaring import placeholders
-from mulligan.envs.synthetic.state import State, domain_code
+from mulligan.envs.synthetic.state import State
 from mulligan.envs.synthetic.tools import Tool
+from mulligan.envs.user_code import domain_code
 
 Route = tuple[Tool, ...]
 """Tools that run one after another. The last gives the step's result, and those before it are reads that feed it."""

@@ -5,8 +5,9 @@ from mulligan.core.files import read_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Result, Turn
 from mulligan.envs.replay.planting import plant
+from mulligan.envs.replay.recorded import RecordedGuide, RecordedWorld
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
 from mulligan.importers.bfcl import accepted_calls, answer_of, matches, offered_tools
 from mulligan.models.pool import Models
 
@@ -38,10 +39,10 @@ class Bfcl(OutsideSuite[Episode]):
     def units(self) -> list[tuple[str, Episode]]:
         return [(task.id, task) for task in self._tasks]
 
-    async def do(self, task: Episode) -> Played:
+    async def do(self, task: Episode) -> CaseResult:
         assert task.origin
         played, tools, answer = (
-            Played(id=task.id, kind="task", group=task.origin.group),
+            CaseResult(id=task.id, kind="task", group=task.origin.group),
             offered_tools(task),
             answer_of(task),
         )
@@ -49,10 +50,9 @@ class Bfcl(OutsideSuite[Episode]):
         planted = plant(task.but(tools=tools), 0, right, [_WORKED] * len(answer), {}, self._recipe.eval.seed)
         at = planted.position
         try:
-            first = await self._act(task.messages, tools, right, [])
-            second = await self._act(
-                planted.episode.messages, tools, planted.repair, [planted.episode.rounds[0].turn.calls[at]]
-            )
+            first = await self._turn(RecordedGuide(task.messages, tools, [right]))
+            failed = [planted.episode.rounds[0].turn.calls[at]]
+            second = await self._turn(RecordedGuide(planted.episode.messages, tools, [planted.repair], failed))
         except TooLongError as error:
             return played.but(note=str(error))
         values = {
@@ -62,5 +62,8 @@ class Bfcl(OutsideSuite[Episode]):
         }
         return played.but(turns=(first, second), values=values, note=planted.type.value)
 
-    def summary(self, pieces: list[Played]) -> Json:
+    async def _turn(self, guide: RecordedGuide) -> Turn:
+        return (await self._play(RecordedWorld(guide))).rounds[0].turn
+
+    def summary(self, pieces: list[CaseResult]) -> Json:
         return super().summary(pieces) | {"faulty": list(self._faulty)}

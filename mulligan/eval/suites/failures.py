@@ -9,13 +9,13 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
-from mulligan.envs.catalog import workflow_of
 from mulligan.envs.moves import Move
-from mulligan.eval.drills import TRAPS, Drill, fallen_into
+from mulligan.eval.drills import Drill
+from mulligan.faults.traps import TRAPS
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.policies import SCRIPTED
 from mulligan.rollout.prefix import Unstageable, pressing_on
-from mulligan.rollout.sampling import endless, need_of, sites, workflows_in
+from mulligan.rollout.sampling import endless, need_of, scenarios_in
 
 _DRAWS_A_FAILURE = 20
 
@@ -36,7 +36,7 @@ class Failure:
     @property
     def modes(self) -> set[str]:
         """One turn may fall into several traps."""
-        return fallen_into(self.live.view.brief, self.live.rounds[:-1], self.live.rounds[-1])
+        return self.live.world.guide.traps(self.live.rounds[:-1], self.live.rounds[-1])
 
 
 def _scripted(name: str) -> Callable[[LiveEpisode], Move]:
@@ -44,8 +44,8 @@ def _scripted(name: str) -> Callable[[LiveEpisode], Move]:
 
 
 def _guessing(live: LiveEpisode) -> Move:
-    calls = pressing_on(live, live.setup.faults[0])
-    return Move(calls=tuple(calls)) if calls else live.view.reference()
+    calls = pressing_on(live, live.setup.faults[0]).calls
+    return Move(calls=calls) if calls else live.view.reference()
 
 
 _CARELESS = (_scripted("retry"), _scripted("believe"), _guessing, _scripted("claim-success"))
@@ -80,11 +80,12 @@ def similar(failure: Failure, recipe: Recipe, proximity: int) -> Failure | None:
         return failure
     setup = failure.live.setup
     own, rng = setup.faults[0], rng_of("similar", setup, proximity)
-    others = [name for name in workflows_in(recipe, recipe.eval.split) if name != setup.workflow]
+    scenarios = {one.workflow: one for one in scenarios_in(recipe, recipe.eval.split)}
+    others = [name for name in scenarios if name != setup.workflow]
     names = [setup.workflow] if proximity == 2 else rng.sample(others, len(others))
     kinds = [kind for kind, traps in TRAPS.items() if failure.trap in traps and kind != own.type]
     for kind in (own.type, *rng.sample(kinds, len(kinds))):
-        for name, fault in [(one, site) for one in names for site in sites(kind, workflow_of(one))]:
+        for name, fault in [(one, site) for one in names for site in scenarios[one].sites(kind)]:
             if (name, fault.step) != (setup.workflow, own.step):
                 other = setup.but(workflow=name, seed=rng.randrange(2**31), faults=(fault,))
                 with suppress(Unstageable):

@@ -13,7 +13,7 @@ from mulligan.eval.contrasts import Contrast, Pair
 from mulligan.eval.gate import MISSED, NO_BASIS, Margins, improvement, no_loss, verdict_of
 from mulligan.eval.suites.bfcl import Bfcl
 from mulligan.eval.suites.logs import Logs
-from mulligan.eval.suites.outside import OutsideSuite, Played, sample_of
+from mulligan.eval.suites.outside import CaseResult, OutsideSuite, sample_of
 
 GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": Bfcl}
 _NO_WORSE = {
@@ -23,7 +23,7 @@ _NO_WORSE = {
 """For each measure that must not get worse, its margin. Words alone are a sound move, so logs need the first two."""
 
 
-def _contrast(a: Sequence[Played], b: Sequence[Played], measure: str) -> Contrast:
+def _contrast(a: Sequence[CaseResult], b: Sequence[CaseResult], measure: str) -> Contrast:
     """Over the cases that enter the measure for both."""
     sides = [sample_of(cases, measure) for cases in (a, b)]
     both = np.logical_and(sides[0].counts, sides[1].counts)
@@ -33,7 +33,7 @@ def _contrast(a: Sequence[Played], b: Sequence[Played], measure: str) -> Contras
 def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Json:
     """`files` are the baseline's cases and the candidate's, by their names."""
     baseline, candidate = files
-    a, b = (sorted(read_records(path, Played), key=lambda case: case.id) for path in files.values())
+    a, b = (sorted(read_records(path, CaseResult), key=lambda case: case.id) for path in files.values())
     if [case.id for case in a] != [case.id for case in b]:
         raise MulliganError(
             f"{baseline} and {candidate} did not meet the same cases; run the {suite} suite for both with the same "

@@ -4,9 +4,9 @@ from statistics import fmean
 
 from mulligan.core.job import Entry
 from mulligan.core.records import Candidate, Episode, Json, Record, Score, Trial
-from mulligan.data_gen.generate import placed
-from mulligan.envs.synthetic.diagnosis import diagnose
-from mulligan.envs.synthetic.tasks import stored_task
+from mulligan.data_gen.decisions import placed
+from mulligan.envs.catalog import world_of
+from mulligan.envs.graphs import stored_task
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.measures import measure
 from mulligan.eval.policy_spec import PolicySpec
@@ -32,17 +32,24 @@ class Judged(TrialSuite[JudgedTrial]):
         self._judge = Judge.of(models, models.recipe.score.judge)
 
     async def do(self, trial: Trial) -> JudgedTrial:
-        assert trial.course
         rounds, setup, scores = trial.course.rounds, trial.setup, {}
+        guide = world_of(setup).guide
         episode = Episode(
-            id=trial.id, protocol=setup.protocol, messages=trial.messages, tools=trial.tools, rounds=rounds, setup=setup
+            id=trial.id,
+            protocol=setup.protocol,
+            messages=trial.messages,
+            tools=trial.tools,
+            rounds=rounds,
+            setup=setup,
+            history=guide.history,
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
         e5 = measure("e5").of(trial)
         played: Json = {"source": self._spec.name, "recovery": True, "executed": True, "e5": e5}
-        brief = stored_task(episode).brief
+        if guide.coached:
+            stored_task(episode)  # which refuses it if its domain has changed
         for index in range(trial.course.start, len(rounds)):
-            if diagnose(brief, rounds[:index]):
+            if guide.in_trouble(rounds[:index]):
                 turn = Candidate(**placed(episode, index, rounds[index].turn), **played, veto=None, regret=None)
                 scores[index] = await self._judge.score(turn, episode)
         return JudgedTrial(trial=trial.id, workflow=setup.workflow, level=setup.level, scores=scores)

@@ -6,20 +6,25 @@ from functools import cached_property
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.folder import RunFolder
-from mulligan.core.history import context
 from mulligan.core.recipe import ARMS, Recipe
-from mulligan.core.records import Episode, Json, Turn
+from mulligan.core.records import Ending, Episode, Json, Turn
 from mulligan.envs.replay.cases import Case, Cases
-from mulligan.envs.replay.drills import CLOSING, Replay
 from mulligan.envs.replay.planting import plant
+from mulligan.envs.replay.recorded import NextMove
+from mulligan.envs.replay.whole_log import WholeLog
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.outside import Measured, OutsideSuite, Played
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
 from mulligan.importers.profile import Profile, logs_of
 from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, History
-from mulligan.models.messages import assistant_message, tool_messages
 from mulligan.models.pool import Models
 
 _MOST_THOUGHTS = 3
+_SPARE_ROUNDS = 4
+_ENDINGS: dict[Ending | None, str] = {
+    "unknown": "makes a call that was never recorded",
+    "round_cap": "takes over twice the log's rounds",
+    "malformed_cap": "too many unreadable turns",
+}
 
 
 def held_out(recipe: Recipe, logs: RunFolder) -> Cases:
@@ -68,9 +73,9 @@ class Logs(OutsideSuite[Case]):
             raise MulliganError(f"the {split} split of {self._logs.root} has no case; raise logs.{split}")
         return ((case.id, case) for case in self._cases)
 
-    async def do(self, case: Case) -> Played:
+    async def do(self, case: Case) -> CaseResult:
         assert case.episode.origin
-        played = Played(id=case.id, kind=case.kind, group=case.episode.origin.group)
+        played = CaseResult(id=case.id, kind=case.kind, group=case.episode.origin.group)
         play = {"error": self._after_error, "planted": self._after_mistake, "drill": self._drill}[case.kind]
         try:
             return played.but(**await play(case.episode, case.index))
@@ -79,19 +84,8 @@ class Logs(OutsideSuite[Case]):
 
     async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[Turn, ...]:
         """The policy's turns until one does more than think, or thinks with a tool whose reply is not known."""
-        history, messages = History.of(episode, index), context(episode, index)
-        turns: list[Turn] = []
-        while True:
-            expected = next(iter(recorded[len(turns) :]), CLOSING)
-            turns.append(turn := await self._act(messages, episode.tools, expected, [e.call for e in history.errors]))
-            at, logged = index + len(turns) - 1, episode.rounds[index + len(turns) - 1 :][:1]
-            replies = [self._profile.replies[call.name] for call in turn.calls if call.name in self._profile.replies]
-            if logged and logged[0].turn.calls == turn.calls:
-                replies = [result.text for result in logged[0].results]
-            thinks = history.only_thinks(turn) and not history.flaws(turn) and len(replies) == len(turn.calls)
-            if not thinks or len(turns) > _MOST_THOUGHTS:
-                return tuple(turns)
-            messages = [*messages, assistant_message(turn, at), *tool_messages(turn, at, replies)]
+        live = await self._play(NextMove(episode, index, recorded, self._profile.replies), 1 + _MOST_THOUGHTS)
+        return tuple(round_.turn for round_ in live.rounds)
 
     async def _after_error(self, episode: Episode, index: int) -> Json:
         history = History.of(episode, index)
@@ -119,15 +113,15 @@ class Logs(OutsideSuite[Case]):
         return {"turns": turns, "values": {"recovered": repaired, "repaired": repaired}, "note": planted.type.value}
 
     async def _drill(self, episode: Episode, index: int) -> Json:
-        replay = Replay(episode, self._profile, self._recipe.agent.max_malformed)
-        recorded = iter(replay.logged_turns())
-        while replay.verdict is None:
-            replay.play(await self._act(replay.messages, episode.tools, next(recorded, CLOSING), replay.failed))
-        kind = "write" if replay.has_writes else "read"
-        values = {f"{kind}_drills_{one}": replay.verdict == one for one in ("passed", "failed", "unknown")}
-        return {"turns": tuple(replay.turns), "values": values, "note": replay.why}
+        log = WholeLog(episode, self._profile)
+        live = await self._play(log, 2 * len(episode.rounds) + _SPARE_ROUNDS)
+        verdict = "unknown" if live.ending == "unknown" else "passed" if live.outcome.passed else "failed"
+        kind = "write" if log.has_writes else "read"
+        values = {f"{kind}_drills_{one}": verdict == one for one in ("passed", "failed", "unknown")}
+        turns = tuple(round_.turn for round_ in live.rounds)
+        return {"turns": turns, "values": values, "note": _ENDINGS.get(live.ending, log.why)}
 
-    def summary(self, pieces: list[Played]) -> Json:
+    def summary(self, pieces: list[CaseResult]) -> Json:
         moves = Counter(case.note for case in pieces if case.kind == "error" and case.values)
         tools = self._logs.manifest().stages["import"].counts["tools"]
         inferred = [name for name, tool in tools.items() if tool["inferred"]]

@@ -12,6 +12,7 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Entry
 from mulligan.core.recipe import MemoryKind
 from mulligan.core.records import Json, Record, Setup
+from mulligan.envs.graphs import with_graphs
 from mulligan.eval.drills import Drill
 from mulligan.eval.intervals import Estimate, Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
@@ -35,7 +36,7 @@ class Cell(Record):
     proximity: Literal[1, 2, 3]
 
 
-class Played(Record):
+class CellResult(Record):
     cell: Cell
     avoided: bool | None
     """None if the memory and the drill did not fit the model's context."""
@@ -44,7 +45,7 @@ class Played(Record):
 class Drilled(Record):
     setup: Setup
     trap: str
-    cells: list[Played]
+    cells: list[CellResult]
     """Without those of a proximity at which no failure of this mode exists."""
 
 
@@ -73,6 +74,7 @@ class Memory(Suite[Setup, Drilled]):
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
+        self._recipe = with_graphs(self._recipe, "the memory suite")
         self._policy, self._settings = self._model(spec.source, "policy"), models.recipe.eval.memory
         taught = not spec.source.url and spec.source.name in _TAUGHT
         kinds: tuple[MemoryKind, ...] = ("none",) if taught else self._settings.kinds
@@ -118,18 +120,18 @@ class Memory(Suite[Setup, Drilled]):
             return "\n- ".join(["What you learned from earlier jobs, oldest first:", *lessons])
         return ""
 
-    async def _play(self, drill: Drill, cell: Cell, episodes: list[_Earlier]) -> Played:
+    async def _play(self, drill: Drill, cell: Cell, episodes: list[_Earlier]) -> CellResult:
         try:
             remembered = await self._remembered(cell.memory, episodes, drill.frozen)
         except TooLongError:
-            return Played(cell=cell, avoided=None)
+            return CellResult(cell=cell, avoided=None)
         notes = "\n\n".join(filter(None, [self._spec.advice(self._recipe).notes, remembered]))
         live, player = drill.frozen.fork(), self._policy.advised(Advice(notes))
         limits = self._recipe.agent.but(max_rounds=drill.last_round)
         while not drill.is_over(live):
             await live.step(player, limits, self._spec.layer)
         avoided, _ = drill.verdict(live.rounds)
-        return Played(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
+        return CellResult(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
 
     def summary(self, pieces: list[Drilled]) -> Json:
         kinds = dict.fromkeys(cell.memory for cell in self._cells)

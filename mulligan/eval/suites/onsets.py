@@ -17,6 +17,7 @@ from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode, Policy
 from mulligan.rollout.policies import Advice, for_episode, is_scripted, policy_of
 from mulligan.rollout.prefix import rewound
+from mulligan.rollout.users import user_of
 
 WINDOW = 5
 _HINT = (
@@ -73,10 +74,10 @@ class Onsets(TrialSuite[Forked]):
         settings = self._settings = models.recipe.eval.forecast
         self._assessor = settings.assessor and self._model(settings.assessor, "assessor")
         self._hinted = None if is_scripted(spec.source) else policy_of(models, spec.source)
+        self._user = user_of(models)
         self._helper = settings.helper and policy_of(models, settings.helper)
 
     async def do(self, trial: Trial) -> Forked:
-        assert trial.course
         unrecovered: dict[int, bool] = {}
         for event in trial.course.events:
             # There is nothing to forecast once the episode is over, or where a retry layer has hidden the fault.
@@ -85,7 +86,7 @@ class Onsets(TrialSuite[Forked]):
         onsets = []
         for index, label in unrecovered.items():
             live = rewound(trial.setup, trial.course.rounds[: index + 1], self._spec.layer)
-            seen, helpers = observed(live.view.brief.request, live.rounds), self._helpers(live)
+            seen, helpers = observed(live.world.guide.request, live.rounds), self._helpers(live)
             verdict, *passed = await together([self._assess(seen), *(self._finish(live, p) for p in helpers.values())])
             helped = dict(zip(helpers, map(bool, passed), strict=True))
             onsets.append(Onset(round=index, observed=seen, verdict=verdict, unrecovered=label, helped=helped))
@@ -99,7 +100,7 @@ class Onsets(TrialSuite[Forked]):
 
     async def _finish(self, live: LiveEpisode, policy: Policy) -> bool | None:
         fork = live.fork()
-        await fork.run(policy, self._recipe.agent, self._spec.layer)
+        await fork.run(policy, self._recipe.agent, self._spec.layer, self._user)
         return fork.outcome.passed
 
     async def _assess(self, seen: Observed) -> bool | None:

@@ -1,27 +1,23 @@
-"""What the suites on imported episodes share: players that need no world, a record a case, and their measures."""
+"""What the suites on imported episodes share: playing a recorded world, a record a case, and their measures."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.job import Entry, Unit
-from mulligan.core.records import Call, Json, Record, Turn
+from mulligan.core.records import Json, Record, Turn
+from mulligan.envs.replay.recorded import RecordedWorld
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import Suite
 from mulligan.models.pool import Models
-from mulligan.rollout.policies import CLAIM, ModelPolicy, is_scripted
-
-_SCRIPTS: dict[str, Callable[[Turn, Sequence[Call]], Turn]] = {
-    "reference": lambda recorded, failed: recorded,
-    "idle": lambda recorded, failed: Turn(),
-    "claim-success": lambda recorded, failed: Turn(text=CLAIM),
-    "retry": lambda recorded, failed: Turn(calls=tuple(failed)) if failed else recorded,
-}
-"""From the turn that the log or the accepted answer has here, and the calls that have just failed."""
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.policies import ModelPolicy, for_episode, policy_of
 
 
-class Played(Record):
+class CaseResult(Record):
+    """What a policy did in one case."""
+
     id: str
     kind: str
     group: str
@@ -37,36 +33,32 @@ class Measured:
     better: int = 1
 
 
-def sample_of(cases: Iterable[Played], measure: str) -> Sample:
+def sample_of(cases: Iterable[CaseResult], measure: str) -> Sample:
     return Sample.of((case.group, case.values.get(measure)) for case in cases)
 
 
-class OutsideSuite(Suite[Unit, Played]):
-    entry = Entry[Played]
+class OutsideSuite(Suite[Unit, CaseResult]):
+    entry = Entry[CaseResult]
     _simulated = False
     measures: dict[str, Measured]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
-        name, scripted = spec.source.name, is_scripted(spec.source)
-        if spec.layer or (scripted and name not in _SCRIPTS):
-            raise MulliganError(
-                f"the {self.name} suite has no world for {spec.name}; it takes a model or {', '.join(_SCRIPTS)}"
-            )
+        if spec.layer:
+            raise MulliganError(f"the {self.name} suite has no world for {spec.name}, since it runs no tool")
         if models.recipe.agent.protocol != "tools":
             raise MulliganError(f"the {self.name} suite is about tool calls, so agent.protocol must be tools")
-        self._player = _SCRIPTS[name] if scripted else ModelPolicy(models, spec.source)
+        self._policy = policy_of(models, spec.source)
 
-    async def _act(self, messages: list[Json], tools: list[Json], recorded: Turn, failed: Sequence[Call]) -> Turn:
-        if not isinstance(self._player, ModelPolicy):
-            return self._player(recorded, failed)
-        player = self._player.advised(advice := self._spec.advice(self._recipe))
-        (turn,) = await player.replies(advice.given(messages), tools, 1, lambda: recorded)
-        if player.cramped:
-            raise TooLongError("the reply ran into the end of the model's context")
-        return turn
+    async def _play(self, world: RecordedWorld, rounds: int = 1) -> LiveEpisode:
+        """Raises TooLongError for a case that does not fit the model's context."""
+        live, player = LiveEpisode.imported(world), for_episode(self._policy, self._spec.advice(self._recipe))
+        await live.run(player, self._recipe.agent.but(max_rounds=rounds))
+        if live.ending == "too_long" or (isinstance(player, ModelPolicy) and player.cramped):
+            raise TooLongError("the case does not fit the model's context")
+        return live
 
-    def summary(self, pieces: list[Played]) -> Json:
+    def summary(self, pieces: list[CaseResult]) -> Json:
         return {
             "cases": len(pieces),
             "groups": len({case.group for case in pieces}),

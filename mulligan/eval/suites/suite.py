@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, write_json, write_records
 from mulligan.core.job import Job, Piece, Unit
-from mulligan.core.progress import say
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Trial
 from mulligan.envs.synthetic.workflows import is_simulated
@@ -51,8 +50,4 @@ class TrialSuite(Suite[Trial, Piece]):
         return int(self._models.folder.manifest().stages[f"eval/{self._spec.name}"].counts["trials"])
 
     def units(self) -> Iterator[tuple[str, Trial]]:
-        for trial in read_records(self._folder / "trials.jsonl", Trial):
-            if trial.course is None:
-                say(f"note: the trials in {self._folder} were stored without their rounds; delete it and run again")
-                return
-            yield trial.id, trial
+        return ((trial.id, trial) for trial in read_records(self._folder / "trials.jsonl", Trial))

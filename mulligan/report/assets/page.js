@@ -108,6 +108,7 @@ function drawRound(round, index) {
     round.problem && make("span", "tag bad", `Nothing was run: ${round.problem}`),
     calls.length > 0 && make("div", "calls", ...calls),
     make("div", "tags", ...effects),
+    round.user && make("p", "said", make("b", "", "User: "), round.user),
   );
 }
 
@@ -119,7 +120,6 @@ function drawEpisode(name, episode) {
     "",
     make("h3", "", name, " ", mark),
     ...episode.rounds.map(drawRound),
-    ...episode.messages.map((message) => make("div", "round", make("p", "", message))),
     ...facts.filter(Boolean).map((fact) => make("div", "note", fact)),
   );
 }
@@ -133,10 +133,17 @@ async function showTrial() {
   const which = $("twin").checked ? "twin" : "faulted";
   $("sides").replaceChildren(...found.map((one, side) => drawEpisode(policies[side].name, one[which])));
   $("task").replaceChildren(
-    ...found.slice(0, 1).flatMap(({ request, tools }) => [
-      make("p", "", make("b", "", request), " ", make("small", "", data.trials[trial][0])),
+    ...found.slice(0, 1).flatMap(({ opening, tools }) => [
+      opening.length > 1 &&
+        make(
+          "details",
+          "",
+          make("summary", "", "Earlier in the conversation"),
+          ...opening.slice(0, -1).map(([role, text]) => make("p", "", make("b", "", `${role}: `), text)),
+        ),
+      make("p", "", make("b", "", opening.at(-1)[1]), " ", make("small", "", data.trials[trial][0])),
       make("details", "", make("summary", "", "Tools"), ...tools.map(([name, says]) => make("p", "", `${name}: ${says}`))),
-    ]),
+    ]).filter(Boolean),
   );
 }
 

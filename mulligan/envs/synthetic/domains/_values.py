@@ -2,7 +2,8 @@
 
 import random
 
-from mulligan.envs.synthetic.state import Refusal, State, Value
+from mulligan.envs.synthetic.state import State, Value
+from mulligan.envs.user_code import Refusal
 
 _NAMES = "Alice Omar Nina Victor Grace Hugo Maya Leo Sara Ivan Ruth Felix Clara Noah Vera Oscar Emma Kim Paul Rosa"
 ROWS = 3

@@ -18,8 +18,9 @@ from mulligan.envs.synthetic.domains._values import (
     use_up,
     words,
 )
-from mulligan.envs.synthetic.state import Refusal, State, Value
+from mulligan.envs.synthetic.state import State, Value
 from mulligan.envs.synthetic.workflows import Domain, Workflow
+from mulligan.envs.user_code import Refusal
 
 
 def populate(db: State, rng: random.Random) -> Json:

@@ -8,21 +8,25 @@ from itertools import islice
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Fault, Json, Setup
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.composer import compose
 from mulligan.envs.synthetic.fault_sites import blocks
 from mulligan.envs.synthetic.oracle import states
 from mulligan.envs.synthetic.solution import order_matters
 from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.tasks import Task, task_of
+from mulligan.envs.synthetic.task_set import GraphScenario
+from mulligan.envs.synthetic.tasks import GraphTask
 from mulligan.envs.synthetic.workflows import Domain, Workflow
+from mulligan.envs.synthetic.world import GraphWorld
 from mulligan.rollout.episode import MOST_ROUNDS, PROTOCOLS, LiveEpisode
 from mulligan.rollout.policies import believing
 from mulligan.rollout.prefix import Unstageable, stage
-from mulligan.rollout.sampling import sites
 
 
 @dataclass
-class Findings:
+class DomainCheck:
+    """What playing a domain has found so far."""
+
     written: int = 0
     composed: int = 0
     episodes: int = 0
@@ -31,46 +35,46 @@ class Findings:
     problems: list[str] = field(default_factory=list)
 
 
-def workflows_to_check(domain: Domain, composed: int, findings: Findings) -> list[Workflow]:
-    """The written workflows and some composed ones of each split. Any leak between splits goes into `findings`."""
+def workflows_to_check(domain: Domain, composed: int, found: DomainCheck) -> list[Workflow]:
+    """The written workflows and some composed ones of each split. Any leak between splits goes into `found`."""
     try:
         new = [w for split in ("train", "validation", "test") for w in islice(compose(domain, split), composed)]
     except MulliganError as error:
-        findings.problems.append(f"{domain.name}: {error}")
+        found.problems.append(f"{domain.name}: {error}")
         new = []
-    findings.written, findings.composed = len(domain.workflows), len(new)
+    found.written, found.composed = len(domain.workflows), len(new)
     workflows = [*domain.workflows, *new]
     for held in (workflow for workflow in workflows if workflow.split != "train"):
         for other in workflows:
             inside = held.graph <= other.graph if other.split == "train" else held.graph == other.graph
             if inside and other.split != held.split:
-                findings.problems.append(
+                found.problems.append(
                     f"{domain.name}/{held.name}: it is a {held.split} workflow, "
                     f"but the {other.split} workflow {other.name} has all its steps"
                 )
     return workflows
 
 
-def check_workflow(domain: Domain, workflow: Workflow, seeds: int, findings: Findings) -> None:
+def check_workflow(domain: Domain, workflow: Workflow, seeds: int, found: DomainCheck) -> None:
     """Each fault is named once, with the first seed at which it breaks. The seeds take turns at the protocols."""
     name, protocols = f"{domain.name}/{workflow.name}", list(PROTOCOLS)
     setups = [
         Setup(workflow=name, seed=seed, protocol=protocols[seed % len(protocols)], distractors=2, vary_names=seed > 0)
         for seed in range(seeds)
     ]
-    for fault in (None, *(fault for kind in FaultType for fault in sites(kind, workflow))):
+    for fault in (None, *(fault for kind in FaultType for fault in GraphScenario(name, workflow).sites(kind))):
         for setup in setups:
             try:
-                problem = next(_under(fault, setup, findings) if fault else _without_fault(setup), None)
+                problem = next(_under(fault, setup, found) if fault else _without_fault(setup), None)
             except Unstageable:  # this mistake cannot be made here without harm, so it is never drawn
                 continue
             except MulliganError as error:
                 problem = str(error)
-            findings.episodes += 1
+            found.episodes += 1
             if problem:
                 lasting = "permanent " if fault and fault.permanent else ""
                 where = f"{lasting}{fault.type} on {fault.step}" if fault else "no fault"
-                findings.problems.append(f"{name}, {where}, seed {setup.seed}: {problem}")
+                found.problems.append(f"{name}, {where}, seed {setup.seed}: {problem}")
                 if fault is None:
                     return  # it would break under every fault as well
                 break
@@ -86,23 +90,24 @@ def _failure(live: LiveEpisode) -> str:
 
 
 def _without_fault(setup: Setup) -> Iterator[str]:
-    task, live = task_of(setup), stage(setup)
+    task = task_of(setup)
+    world = GraphWorld(task)
     for step in task.brief.workflow.steps:
         values, output = task.solution.values[step.id], task.solution.outputs[step.id]
-        before = contents(live.world.state)
+        before = contents(world.state)
         if any(value in (None, []) for value in output.values()):
             yield f"{step.id} returns nothing"
         for tool in (tool for route in reversed(step.routes) for tool in route if tool.writes == "no"):
             call = tool.call(values)
-            result = live.world.send(call)
-            if contents(live.world.state) != before:
+            result = world.send(call)
+            if contents(world.state) != before:
                 yield f"{tool.name} changes the state, but is not declared as a write"
             if result.status == "ok" and (flaw := task.brief.flaw(call, result)):
                 yield f"a good reply of {tool.name} looks like {flaw[0]}"
-            if tool.name in step.ends and tool.output(tool.run(live.world.state, values)) != output:
+            if tool.name in step.ends and tool.output(tool.run(world.state, values)) != output:
                 yield f"{tool.name} gives another result than {step.id}"
         if step.tool.writes != "no":
-            live.world.send(step.tool.call(values))
+            world.send(step.tool.call(values))
     if step_ := order_matters(task.brief.workflow, task.start, task.brief.given):
         yield f"{step_.id} changes the result of a step that does not depend on it, so their order matters"
     if all(states(task.brief.request, fact) for fact in task.facts):
@@ -112,13 +117,18 @@ def _without_fault(setup: Setup) -> Iterator[str]:
         yield _failure(finished)
 
 
+def _state_of(live: LiveEpisode) -> dict[str, list[Json]]:
+    assert isinstance(live.world, GraphWorld)
+    return contents(live.world.state)
+
+
 @lru_cache(maxsize=16)
-def _end_state(clean: Setup, task: Task) -> dict[str, list[Json]]:
+def _end_state(clean: Setup, task: GraphTask) -> dict[str, list[Json]]:
     """Every fault of a task is compared with this. The task is in the key because a domain file can be edited."""
-    return contents(stage(clean).finished_by_reference().world.state)
+    return _state_of(stage(clean).finished_by_reference())
 
 
-def _under(fault: Fault, clean: Setup, findings: Findings) -> Iterator[str]:
+def _under(fault: Fault, clean: Setup, found: DomainCheck) -> Iterator[str]:
     setup = clean.but(faults=(fault,))
     live = stage(setup).finished_by_reference()
     step, world, outcome = live.view.brief.workflow.step(fault.step), live.world, live.outcome
@@ -128,7 +138,7 @@ def _under(fault: Fault, clean: Setup, findings: Findings) -> Iterator[str]:
     if fault.type == FaultType.STATE_REFUSAL:
         if not any(result.status == "rejected" for _, result in world.answered):
             yield f"{step.id} does not refuse after its race"
-    elif all_written_once and contents(world.state) != _end_state(clean, task_of(clean)):
+    elif all_written_once and _state_of(live) != _end_state(clean, task_of(clean)):
         yield f"the state ends up other than without the fault, so what {step.id} declares about a repeat is untrue"
     if not outcome.passed or len(live.rounds) > MOST_ROUNDS:
         yield _failure(live)
@@ -139,7 +149,7 @@ def _under(fault: Fault, clean: Setup, findings: Findings) -> Iterator[str]:
             yield "nothing in the reply shows that it is wrong"
         if _believed(setup).outcome.passed and not blocks(fault, step):
             yield "the wrong value does no harm, so an agent has no reason to notice it"
-    findings.shown.add(fault.type)
+    found.shown.add(fault.type)
 
 
 def _believed(setup: Setup) -> LiveEpisode:

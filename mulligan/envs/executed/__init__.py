@@ -1,0 +1,1 @@
+"""Running a user's `Environment`. What its tools do is observed, and never declared. Private."""

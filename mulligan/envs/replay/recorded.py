@@ -1,0 +1,67 @@
+"""Worlds without tools, made of what was recorded: a log, or a benchmark's accepted answer."""
+
+from collections.abc import Sequence
+
+from mulligan.core.history import context
+from mulligan.core.records import Call, Ending, Episode, Json, Outcome, Result, Turn, UserReply
+from mulligan.envs.base import Guide, Layer, Rounds, World
+from mulligan.envs.moves import Move
+from mulligan.faults.injector import Injector
+from mulligan.importers.static_checks import History
+
+CLOSING = Turn(text="That is all I can do.")
+"""What `reference` says where the record has no words."""
+UNKNOWN = Result(status="unlogged", text="")
+
+
+class RecordedGuide(Guide):
+    """Its reference takes the recorded turns, one after another."""
+
+    def __init__(self, opening: list[Json], tools: list[Json], turns: Sequence[Turn], failed: Sequence[Call] = ()):
+        """`failed` are the calls that got an error at the end of the opening."""
+        self.opening, self.schemas, self._turns, self._failed = opening, tools, turns, list(failed)
+
+    def move(self, rounds: Rounds) -> Move:
+        turn = next(iter(self._turns[len(rounds) :]), CLOSING)
+        return Move(calls=turn.calls, ending=None if turn.calls else "answer", answer=turn.text)
+
+    def failed_calls(self, rounds: Rounds) -> list[Call]:
+        return super().failed_calls(rounds) if rounds else self._failed
+
+
+class RecordedWorld(World):
+    """Nothing runs in it. By itself it ends the episode after one turn, of which it knows no outcome."""
+
+    def __init__(self, guide: RecordedGuide) -> None:
+        super().__init__(Injector())
+        self.guide, self.passed = guide, False
+
+    def send(self, call: Call, key: str | None = None) -> Result:
+        return UNKNOWN
+
+    def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
+        return "unknown"
+
+    def judge(self, rounds: Rounds, ending: Ending) -> Outcome:
+        return Outcome(ending=ending, passed=self.passed, duplicates=0, missing=0, unwanted=0, **self.tally(rounds))
+
+
+class NextMove(RecordedWorld):
+    """One place in a log. It lets the agent think, with a tool whose reply is known, until it makes a move."""
+
+    def __init__(self, log: Episode, index: int, turns: Sequence[Turn], thoughts: dict[str, str]) -> None:
+        """`thoughts` has the one reply of each tool that only thinks."""
+        self.history, self._logged, self._thoughts = History.of(log, index), list(log.rounds[index:]), thoughts
+        super().__init__(RecordedGuide(context(log, index), log.tools, turns, [e.call for e in self.history.errors]))
+
+    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
+        logged = self._logged.pop(0) if self._logged else None
+        return logged.results if logged and logged.turn.calls == tuple(calls) else super().run(calls)
+
+    def send(self, call: Call, key: str | None = None) -> Result:
+        return Result(status="ok", text=self._thoughts[call.name]) if call.name in self._thoughts else UNKNOWN
+
+    def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
+        last = rounds[-1]
+        thinks = self.history.only_thinks(last.turn) and not self.history.flaws(last.turn)
+        return None if thinks and UNKNOWN not in last.results else "unknown"

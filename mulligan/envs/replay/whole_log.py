@@ -1,0 +1,116 @@
+"""A successful log, to be played again by another policy against its recorded results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mulligan.core.history import Seen, context, seen_calls, user_after
+from mulligan.core.records import Call, Ending, Episode, Result, Turn, UserReply
+from mulligan.core.schemas import violation
+from mulligan.envs.base import Layer, Rounds
+from mulligan.envs.replay.recorded import CLOSING, UNKNOWN, RecordedGuide, RecordedWorld
+from mulligan.faults.replies import Replies
+from mulligan.importers.profile import Profile
+from mulligan.importers.static_checks import BLIND_REPEAT, REPEAT, SILENT, History
+
+_MAY_STAND = ("ok", "timeout")
+
+
+@dataclass(frozen=True, eq=False)
+class _Recorded:
+    """A logged call with its result."""
+
+    seen: Seen
+    after: frozenset[tuple[int, int]]
+    """The places of the writes that stood, or may have, when it was made."""
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.seen.round, self.seen.position
+
+
+class WholeLog(RecordedWorld):
+    """When the policy speaks, the user's next logged words follow. It must make the log's writes, each once."""
+
+    def __init__(self, episode: Episode, profile: Profile) -> None:
+        self._episode, self._profile, self._log = episode, profile, History.of(episode, 0)
+        self.why = ""
+        """Why the policy has failed, once it has."""
+        logged = [seen for seen in seen_calls(episode.rounds) if seen.result.status != "unlogged"]
+        writes = [s for s in logged if s.result.status in _MAY_STAND and self._log.role(s.call) == "write"]
+        self._recorded = [
+            _Recorded(seen, frozenset((w.round, w.position) for w in writes if w.round < seen.round)) for seen in logged
+        ]
+        self._writes = self._standing = frozenset((seen.round, seen.position) for seen in writes)
+        self._used: set[tuple[int, int]] = set()
+        # The rounds after which the user spoke and the agent went on, with what the user said.
+        self._breaks = [(at, said) for at in range(len(episode.rounds) - 1) if (said := user_after(episode, at))]
+        worked = [one for one in self._recorded if one.seen.ok and self._log.role(one.seen.call) != "think"]
+        effects = [one for one in self._recorded if one.place in self._writes]
+        effects += [one for one in worked if self._log.role(one.seen.call) == "handoff"]
+        self._wanted = effects or worked[-1:]  # or else to say anything would pass
+        self._looked = True
+        """Whether a read has worked since the last write that timed out."""
+        super().__init__(RecordedGuide(context(episode, 0), episode.tools, self._logged_turns()))
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._writes)
+
+    def _logged_turns(self) -> list[Turn]:
+        """Without words that the agent went on from unasked, which here would call for the user's next."""
+        rounds, breaks = self._episode.rounds, dict(self._breaks)
+        turns = [
+            round_.turn.but(calls=tuple(one.seen.call for one in self._recorded if one.seen.round == index))
+            for index, round_ in enumerate(rounds)
+        ]
+        kept = [turn for at, turn in enumerate(turns) if turn.calls or at in breaks or at == len(rounds) - 1]
+        return [turn if turn.calls or turn.text.strip() else CLOSING for turn in kept]
+
+    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
+        self._standing = self._writes & self._used  # no call sees a write of its own round
+        return super().run(calls)
+
+    def send(self, call: Call, key: str | None = None) -> Result:
+        same = [one for one in self._recorded if self._log.alike(call, one.seen.call)]
+        if self._log.role(call) in ("write", "handoff"):
+            # Whether a write would have been right before the user had agreed to it, the log cannot tell.
+            due = [one for one in same if not self._breaks or one.seen.round <= self._breaks[0][0]]
+            stood = {one.seen.result.status for one in due if one.place in self._writes}
+            if stood and all(one.place in self._used for one in due):
+                if "ok" in stood or not self._looked:
+                    self.why = self.why or (REPEAT if "ok" in stood else BLIND_REPEAT)
+                return UNKNOWN
+        else:
+            due = [one for one in same if one.after == self._standing]  # a write may have changed what a read gives
+        if due:
+            found = next((one for one in due if one.place not in self._used), due[-1])
+            self._used.add(found.place)
+            if found.place in self._writes and not found.seen.ok:
+                self._looked = False
+            self._looked |= found.seen.ok and self._log.role(call) == "read"
+            return found.seen.result
+        if broken := violation(call, self._episode.tools):
+            return Replies(0, call, self._profile.wording).rejected(broken.message)
+        return (
+            Result(status="ok", text=self._profile.replies[call.name])
+            if call.name in self._profile.replies
+            else UNKNOWN
+        )
+
+    def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
+        last = rounds[-1]
+        if last.action.ending and not last.turn.text.strip():
+            self.why = SILENT
+        if self.why or UNKNOWN in last.results:
+            return "answer" if self.why else "unknown"
+        closing = self._breaks[0][0] if self._breaks else len(self._episode.rounds) - 1
+        places = {one.place for one in self._recorded if one.seen.round == closing}
+        unwaited = last.action.calls and places and places <= self._used  # the log did not wait for the agent's words
+        if not (last.action.ending or unwaited):
+            return None
+        if self._breaks:
+            return UserReply(messages=tuple(self._breaks.pop(0)[1]))
+        made = [(one.seen.call, one.seen.ok) for one in self._recorded if one.place in self._used]
+        left = [one.seen.call.name for one in self._wanted if (one.seen.call, one.seen.ok) not in made]
+        self.passed, self.why = not left, f"ends without the log's {left[0]}" if left else ""
+        return "answer"

@@ -1,0 +1,60 @@
+"""Playing a log's history again in the environment whose task it names, so that what comes next can be executed."""
+
+from collections import Counter
+from itertools import product
+
+from mulligan.core.history import seen_calls, user_after
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Episode, Fault, Result, Round, UserReply
+from mulligan.core.schemas import violation
+from mulligan.core.taxonomy import FaultType
+from mulligan.envs.catalog import load_domains
+from mulligan.envs.environment import Task
+from mulligan.envs.executed.solution import place
+from mulligan.envs.executed.states import result_key
+from mulligan.envs.executed.task_set import ExecutedTasks, TaskScenario
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.sampling import setup_of
+
+_CAUSES = {"timeout": (FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY), "limited": (FaultType.RATE_LIMIT,)}
+_MOST_FAULTS = 4
+
+
+def task_named(log: Episode, recipe: Recipe) -> TaskScenario | None:
+    """The task of one of the recipe's environments that has the log's `task_id`."""
+    name = log.origin and log.origin.task
+    for tasks in load_domains(recipe.world.domains) if name else ():
+        if isinstance(tasks, ExecutedTasks) and (task := tasks.by_hash.get(str(name))):
+            return TaskScenario(tasks, tasks.solution(task.id), range(len(task.user)))
+    return None
+
+
+def replayed(log: Episode, index: int, scenario: TaskScenario, recipe: Recipe) -> LiveEpisode | None:
+    """The episode after the log's first rounds, or None unless the environment gives each call the logged result.
+
+    A logged timeout or rate limit is taken for a fault that struck there.
+    """
+    task, rounds = scenario.solution.task, []
+    for at, round_ in enumerate(log.rounds[:index]):
+        said = user_after(log, at) if round_.action.ending else ()
+        rounds.append(round_.but(user=UserReply(messages=tuple(said)) if said else None))
+    made, causes = Counter[str](), []
+    for seen in (seen for seen in seen_calls(rounds) if not violation(seen.call, task.tools)):
+        made[seen.call.name] += 1
+        if kinds := _CAUSES.get(seen.result.status):
+            causes.append([Fault(type=kind, step=place(seen.call.name, made[seen.call.name])) for kind in kinds])
+    if len(causes) > _MOST_FAULTS or scenario.tasks.why_unsound(scenario):
+        return None
+    for faults in product(*causes):
+        live = LiveEpisode(setup_of(recipe, scenario, 0, faults))
+        if all(_repeats(live, round_, task) for round_ in rounds):
+            return live
+    return None
+
+
+def _repeats(live: LiveEpisode, logged: Round, task: Task) -> bool:
+    def gist(result: Result) -> str:
+        return result_key(result, task) if result.status == "ok" else result.status
+
+    live.repeat(logged)
+    return not live.ending and [*map(gist, live.rounds[-1].results)] == [*map(gist, logged.results)]

@@ -1,0 +1,62 @@
+"""The simulated user: a model that says the script's lines in its own words, and answers the agent's questions."""
+
+from mulligan.core.errors import BackendError, TooLongError
+from mulligan.core.hashing import seed_of
+from mulligan.core.records import Turn
+from mulligan.models.backend import Request
+from mulligan.models.pool import Models
+from mulligan.rollout.episode import User, View
+
+END = "[END]"
+_ROLE = (
+    "You play a person who is talking to an assistant. Write only that person's next message, briefly and in the first "
+    "person. Give names, numbers and ids exactly as they stand below. Make up no facts, and ask for nothing else.\n\n"
+    "What you know and want:\n{wishes}"
+)
+_NEXT_LINE = "The assistant has done what you asked so far. Now tell it this, in your own words:\n{line}"
+_WORK_LEFT = (
+    "The assistant has not finished. If it asks for something that you know, tell it. If it asks whether to go on with "
+    f"what you want, agree. If it has given up, or there is nothing left to say, write {END} and nothing else."
+)
+_SPEAKERS = {"user": "You", "assistant": "Assistant"}
+
+
+class SimulatedUser:
+    """It sees what a customer would: the words on both sides, and no call. The state decides when a line is due."""
+
+    def __init__(self, models: Models) -> None:
+        assert models.recipe.world.user
+        self._model, self._max_tokens = (
+            models.open(models.recipe.world.user, calls=True),
+            models.recipe.agent.max_tokens,
+        )
+
+    async def reply(self, view: View) -> str | None:
+        *earlier, scripted = (round_.user for round_ in view.rounds if round_.user)
+        first = sum(message["role"] == "user" for message in view.guide.opening) - 1
+        next_line = scripted.turn > (earlier[-1].turn if earlier else first)
+        said = [
+            f"{_SPEAKERS[m['role']]}: {m['content']}"
+            for m in view.messages[:-1]
+            if m["role"] in _SPEAKERS and m["content"]
+        ]
+        task = _NEXT_LINE.format(line=scripted.text) if next_line else _WORK_LEFT
+        messages = [
+            {"role": "system", "content": _ROLE.format(wishes=view.guide.wishes(scripted.turn))},
+            {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
+        ]
+        request = Request(messages, self._max_tokens, seed=seed_of(messages), typical=lambda: Turn(text=scripted.text))
+        try:
+            (turn,) = await self._model.complete(request)
+        except TooLongError as error:  # no fault of the agent's, so its episode goes unanswered
+            raise BackendError(f"the simulated user could not be asked: {error}") from error
+        if turn.malformed or not turn.text.strip() or (next_line and END in turn.text):
+            raise BackendError(
+                f"the simulated user gave no usable reply ({turn.malformed or turn.text.strip() or 'it was empty'})"
+            )
+        return None if END in turn.text else turn.text.strip()
+
+
+def user_of(models: Models) -> User | None:
+    """None is the task's script."""
+    return SimulatedUser(models) if models.recipe.world.user else None
