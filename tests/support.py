@@ -74,7 +74,7 @@ def trial(setup, policy, layer=None):
     )
 
 
-def calling(name, **arguments):
+def calling(name, /, **arguments):
     return Turn(calls=(Call(name=name, arguments=arguments),))
 
 

@@ -23,6 +23,8 @@ _PATIENCE = 100  # episodes in a row that give no case, after which the world is
 
 
 class Case(Record):
+    """One decision's turns, of which it is known which is the better."""
+
     episode: Episode
     turns: dict[Role, Candidate]
     item: str | None = None

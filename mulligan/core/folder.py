@@ -121,7 +121,7 @@ class RunFolder:
     def imported(self) -> Imported | None:
         """What was imported into this folder, if anything."""
         entry = self.manifest().stages.get("import")
-        return entry.settings.get("kind", "plans") if entry else None
+        return entry.settings["kind"] if entry else None
 
     @property
     def generated(self) -> Path:

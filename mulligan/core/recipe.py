@@ -31,6 +31,8 @@ MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
 class Section(Record):
+    """A heading of the recipe. It refuses a key that it does not know, and names the nearest."""
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
@@ -126,6 +128,8 @@ def rubric_folders(name: str) -> list[Path]:
 
 
 class WorldSettings(Section):
+    """Which tasks episodes are drawn from, and which faults strike them."""
+
     domains: tuple[str, ...] | None = None
     levels: tuple[Literal[1, 2], ...] = Field((1, 2), min_length=1)
     faults: tuple[FaultType, ...] | None = Field(None, min_length=1)
@@ -165,6 +169,8 @@ class WorldSettings(Section):
 
 
 class AgentSettings(Section):
+    """How an agent takes its turns, and its limits."""
+
     protocol: ProtocolName = "tools"
     max_rounds: PositiveInt = 20
     max_malformed: PositiveInt = 3
@@ -173,6 +179,8 @@ class AgentSettings(Section):
 
 
 class LogSettings(Section):
+    """How imported logs are split and used."""
+
     folder: str | None = None
     validation: float = Field(0.15, ge=0, le=1)
     test: float = Field(0.15, ge=0, le=1)
@@ -188,6 +196,8 @@ class LogSettings(Section):
 
 
 class RaySettings(Section):
+    """The Ray cluster to join, if any."""
+
     address: str | None = None
     workers: PositiveInt = 2
     cpus: NonNegativeFloat = 1
@@ -204,6 +214,8 @@ class RaySettings(Section):
 
 
 class RuntimeSettings(Section):
+    """How models are run. Few of these change what a model replies."""
+
     backend: Literal["transformers", "vllm"] = "transformers"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     vllm: Json = {}
@@ -215,6 +227,8 @@ class RuntimeSettings(Section):
 
 
 class GenerateSettings(Section):
+    """How many episodes are rolled out, and who gives candidates."""
+
     episodes: NonNegativeInt = 1000
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
@@ -230,6 +244,8 @@ class GenerateSettings(Section):
 
 
 class ScoreSettings(Section):
+    """The judge and its rubric."""
+
     judge: Source = Source(name="rules")
     rubric: str = "sde"
     attempts: PositiveInt = 3
@@ -238,6 +254,8 @@ class ScoreSettings(Section):
 
 
 class AuditSettings(Section):
+    """How many cases an audit of the judge has."""
+
     pairs: NonNegativeInt = 20
     probes: NonNegativeInt = 10
     vetoed: NonNegativeInt = 40
@@ -246,6 +264,8 @@ class AuditSettings(Section):
 
 
 class BuildSettings(Section):
+    """Which candidates become rows and pairs."""
+
     use_rubric: bool = True
     use_veto: bool = True
     min_score: float = Field(0.8, ge=0, le=1)
@@ -262,6 +282,8 @@ class BuildSettings(Section):
 
 
 class LoraSettings(Section):
+    """The shape of the adapters."""
+
     r: PositiveInt = 16
     alpha: PositiveInt = 32
     dropout: float = Field(0.0, ge=0, lt=1)
@@ -270,6 +292,8 @@ class LoraSettings(Section):
 
 
 class TrainerSettings(Section):
+    """What SFT and DPO both have."""
+
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 2e-4
     batch_size: PositiveInt = 2
@@ -279,10 +303,14 @@ class TrainerSettings(Section):
 
 
 class SftSettings(TrainerSettings):
+    """The settings of SFT, which the control shares."""
+
     tree_tokens: PositiveInt = 4096
 
 
 class DpoSettings(TrainerSettings):
+    """The settings of DPO."""
+
     learning_rate: PositiveFloat = 1e-5
     beta: PositiveFloat = 0.1
     loss: str = "sigmoid"
@@ -290,6 +318,8 @@ class DpoSettings(TrainerSettings):
 
 
 class TrainSettings(Section):
+    """Which arms are trained, and how they are launched."""
+
     control: bool = False
     rounds: PositiveInt = 1
     round_trials: PositiveInt = 220
@@ -314,10 +344,14 @@ class TrainSettings(Section):
 
 
 class ReflectionSettings(Section):
+    """The reflection suite."""
+
     cases: PositiveInt = 100
 
 
 class MemorySettings(Section):
+    """The memory suite."""
+
     drills: PositiveInt = 40
     kinds: tuple[MemoryKind, ...] = Field(get_args(MemoryKind), min_length=1)
     distances: tuple[PositiveInt, ...] = Field((1, 2, 3, 5, 10), min_length=1)
@@ -325,23 +359,31 @@ class MemorySettings(Section):
 
 
 class ForecastSettings(Section):
+    """The forecast suite."""
+
     assessor: Source | None = None
     helper: Source | None = Source(name="reference")
     hint: str | None = Field(None, min_length=1)
 
 
 class LogSuiteSettings(Section):
+    """How many cases of each kind the logs suite has."""
+
     errors: NonNegativeInt = 300
     planted: NonNegativeInt = 200
     drills: NonNegativeInt = 100
 
 
 class BfclSettings(Section):
+    """The suite of single-turn BFCL tasks."""
+
     folder: str | None = None
     tasks: PositiveInt | None = None
 
 
 class EvalSettings(Section):
+    """The trials, and the suites."""
+
     split: Literal["validation", "test"] = "validation"
     trials: PositiveInt = 240
     waste_trials: NonNegativeInt = 24
@@ -360,6 +402,8 @@ class EvalSettings(Section):
 
 
 class StudySettings(Section):
+    """The arms and baselines of a study."""
+
     arms: dict[Literal["clean", "sft", "dpo", "veto-only", "rubric-only"], PositiveInt] = Field(
         {"clean": 3, "sft": 1, "dpo": 3, "veto-only": 1}, min_length=1
     )
@@ -368,6 +412,8 @@ class StudySettings(Section):
 
 
 class Recipe(Section):
+    """Every setting of one run. docs/recipes.md explains each key."""
+
     model: str
     template: Literal["auto", "compact"] = "auto"
     thinking: bool = False

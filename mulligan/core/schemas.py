@@ -23,6 +23,8 @@ def function_schema(name: str, description: str, properties: Json, required: lis
 
 @dataclass(frozen=True)
 class Violation:
+    """A way in which a call does not fit its schema."""
+
     kind: Literal["unknown_tool", "unknown_argument", "missing_argument", "wrong_type", "bad_value"]
     subject: str
     message: str

@@ -16,6 +16,8 @@ IGNORED = -100
 
 
 class Row(Record):
+    """A decision's prompt and tools, and where it came from."""
+
     model_config = ConfigDict(extra="ignore")  # a user may add columns of their own
 
     prompt: list[Json]
@@ -36,6 +38,8 @@ class Row(Record):
 
 
 class SftRow(Row):
+    """A decision and the turn to learn there."""
+
     completion: list[Json] = Field(min_length=1, max_length=1)
 
     @property
@@ -44,6 +48,8 @@ class SftRow(Row):
 
 
 class DpoRow(Row):
+    """A decision, a better turn and a worse one."""
+
     chosen: list[Json] = Field(min_length=1, max_length=1)
     rejected: list[Json] = Field(min_length=1, max_length=1)
 

@@ -28,6 +28,8 @@ class Words:
 
 @dataclass(frozen=True)
 class Move:
+    """A script's turn: its words, and its calls or its ending."""
+
     words: Words = field(default_factory=Words)
     calls: tuple[Call, ...] = ()
     ending: Literal["answer", "gave_up"] | None = None

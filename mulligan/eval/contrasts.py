@@ -23,6 +23,8 @@ class Contrast(Estimate):
 
 @dataclass(frozen=True)
 class Pair:
+    """One measure's samples for two policies."""
+
     baseline: Sample
     candidate: Sample
     matched: bool = True

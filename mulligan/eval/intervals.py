@@ -22,6 +22,8 @@ _NO_VARIANCE = 1e-12
 
 
 class Estimate(Record):
+    """A figure, its 95% interval, and how many things it is over."""
+
     value: float | None = None
     low: float | None = None
     high: float | None = None

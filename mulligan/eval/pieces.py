@@ -27,6 +27,8 @@ class Row(Record):
 
 
 class Piece(Record):
+    """One arm and seed of a study: its settings, its counts and a row for each trial."""
+
     format_version: int = _FORMAT_VERSION
     arm: str
     seed: int

@@ -18,8 +18,10 @@ RECOVERY_PROMPT = (
 
 @dataclass(frozen=True)
 class PolicySpec:
+    """A model or script to evaluate, with its recovery prompt and retry layer."""
+
     name: str
-    """Of its folder."""
+    """What its results are called, and their folder."""
     source: Source
     layer_name: str | None = None
     prompted: bool = False

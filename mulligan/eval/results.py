@@ -17,6 +17,8 @@ from mulligan.eval.measures import GROUPS, measure, measure_names
 
 @dataclass(frozen=True)
 class Results:
+    """One policy's value of every measure in every trial."""
+
     name: str
     keys: list[str]
     """What each row is. They are sorted, so two policies that met the same trials have the same."""

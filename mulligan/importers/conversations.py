@@ -18,6 +18,8 @@ _ROLES = {"developer": "system", "function": "tool"}
 
 @dataclass
 class Exchange:
+    """A logged call and its result."""
+
     id: object
     call: Call
     result: str | None = None
@@ -27,6 +29,8 @@ class Exchange:
 
 @dataclass
 class Said:
+    """One logged message."""
+
     role: str
     text: str = ""
     reasoning: str = ""
@@ -35,6 +39,8 @@ class Said:
 
 @dataclass
 class Conversation:
+    """One log, in whichever form it came."""
+
     format: str = "openai"
     said: list[Said] = field(default_factory=list)
     tools: list[Any] | None = None

@@ -33,6 +33,8 @@ _PREFIX = re.compile(r"\s*(?:\[\w+\]|[A-Za-z][\w.]*(?: [A-Za-z]+| \d{3})?:) ?")
 
 @dataclass(frozen=True)
 class ErrorMarks:
+    """The rule by which a logged result counts as an error."""
+
     patterns: Sequence[re.Pattern[str]]
     """If there are any, they take the place of the usual marks in a result's text."""
 

@@ -15,6 +15,8 @@ _MOST_FORMS = 1000
 
 @dataclass
 class ToolUse:
+    """How often one tool was called, and how it failed."""
+
     calls: int = 0
     errors: Counter[str] = field(default_factory=Counter)
     thoughts: set[str] = field(default_factory=set)

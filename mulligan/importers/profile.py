@@ -22,6 +22,8 @@ _TYPES = {
 
 
 class Profile(Record):
+    """What a folder's logs have in common: their prompt, and the kinds and wording of their errors."""
+
     system_prompt: str | None
     """The commonest."""
     kinds: dict[str, int]

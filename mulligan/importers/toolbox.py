@@ -28,6 +28,8 @@ def _is_built_in(tool: Any) -> bool:
 
 
 class Toolbox:
+    """Collects the schemas and roles of an import's tools."""
+
     def __init__(self, filed: Sequence[Json], roles: dict[Role, Sequence[str]], redactor: Redactor | None) -> None:
         """`filed` are the tools of the user's file, as written there."""
         self._redacted = lru_cache(1024)(lambda text: redactor.schema(loads(text))) if redactor else None

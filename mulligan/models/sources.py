@@ -39,7 +39,7 @@ def check_adapter(folder: RunFolder, arm: str, recipe: Recipe) -> None:
         raise MulliganError(f"there is no adapter in {adapter}; run `mulligan train` first")
     if entry and entry.settings["model"] != recipe.model:
         raise MulliganError(f"{adapter} was trained on {entry.settings['model']}, not on {recipe.model}")
-    if entry and entry.settings.get("thinking", False) != recipe.thinking:
+    if entry and entry.settings["thinking"] != recipe.thinking:
         raise MulliganError(
             f"{adapter} was trained with thinking={str(not recipe.thinking).lower()}; set that here too"
         )

@@ -81,7 +81,7 @@ def _check_free(folder: RunFolder, inputs: dict[str, str], redaction: str | None
     if folder.episodes.exists() and not (earlier and earlier.inputs == inputs):
         raise MulliganError(f"{folder.root} already holds other episodes; choose another --out")
     worked_on = len(folder.manifest().stages) > 1 or any(folder.cache().rglob("*.sqlite"))
-    if earlier and worked_on and redaction not in (None, earlier.settings.get("redaction")):
+    if earlier and worked_on and redaction not in (None, earlier.settings["redaction"]):
         raise MulliganError(f"{folder.root} holds data made before this redaction; choose another --out")
     for path in () if earlier else (folder.tools, folder.profile, folder.skipped):
         if path.exists():

@@ -15,7 +15,7 @@ from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import faulted_setups
+from mulligan.rollout.sampling import faulted_setups, scenarios_in
 from mulligan.rubric.scoring import check_judge
 from mulligan.train.arms import check_previous
 from mulligan.train.launching import check_launch
@@ -75,5 +75,6 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     if not evaluations:
         return
     check_ahead(recipe, folder, untrained, specs)
-    if not (folder.imported or recipe.logs.folder):  # the estimate knows only the world's episodes
+    # The estimate goes by the reference's episodes.
+    if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
         say(time_estimate(recipe, folder, untrained, evaluations))

@@ -84,6 +84,8 @@ def _opening(trial: Trial) -> list[list[str]]:
 
 
 class Episodes:
+    """One policy's trials, as rows of a sheet and as packs for the viewer."""
+
     def __init__(self, policy: str) -> None:
         self._policy = policy
         self._waiting: list[Json] = []

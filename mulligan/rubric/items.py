@@ -17,6 +17,8 @@ from mulligan.core.records import Record
 
 
 class Item(Record):
+    """One question of the rubric, with what each score means."""
+
     id: str
     name: str
     question: str
@@ -27,6 +29,8 @@ class Item(Record):
 
 
 class Dimension(Record):
+    """Items that a judge is asked about together."""
+
     id: str
     name: str
     only_after_trouble: bool = False
@@ -57,6 +61,8 @@ def _template(text: str) -> Template:
 
 @dataclass(frozen=True)
 class Rubric:
+    """The items by dimension, and the judge's prompts."""
+
     dimensions: tuple[Dimension, ...]
     prompts: dict[str, tuple[Path, str]]
 

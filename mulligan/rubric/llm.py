@@ -39,6 +39,8 @@ def _line(value: Json) -> str:
 
 @dataclass(frozen=True)
 class LlmJudge:
+    """A model that is asked for its verdict on one dimension at a time."""
+
     model: Model
     rubric: Rubric
     settings: ScoreSettings

@@ -8,13 +8,23 @@ from support import case, played, struck, until_fault
 from mulligan import check_domains
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.catalog import workflow_names, workflow_of
+from mulligan.envs.catalog import scenarios_of, tasks_of
 from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.composer import compose
 from mulligan.envs.synthetic.domains import BUILT_IN
 from mulligan.envs.synthetic.state import contents
 
 SPLITS = ("train", "validation", "test")
+
+
+def workflow_names(settings, split, composed=0):
+    return [scenario.workflow for scenario in scenarios_of(settings, split, composed)]
+
+
+def workflow_of(name):
+    return tasks_of(name).workflow(name)
+
+
 WRITTEN = {split: workflow_names(WorldSettings(), split) for split in SPLITS}
 
 

@@ -13,7 +13,7 @@ from mulligan.data_gen.degradations import degraded
 from mulligan.envs.base import World
 from mulligan.envs.synthetic.solution import Solution
 from mulligan.envs.synthetic.state import State
-from mulligan.envs.synthetic.tasks import Brief, Task
+from mulligan.envs.synthetic.tasks import Brief, GraphTask
 from mulligan.envs.synthetic.tools import KEY, Tool, flattened
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.playout import Playouts, hidden_states
@@ -167,4 +167,4 @@ def test_a_policys_view_holds_no_state_no_solution_and_no_fault():
             queue += gc.get_referents(thing)
     kinds = {type(thing) for thing in reachable.values()}
     assert {Brief, Round, Tool} <= kinds
-    assert kinds.isdisjoint({State, Task, Solution, World, Fault, Setup})
+    assert kinds.isdisjoint({State, GraphTask, Solution, World, Fault, Setup})

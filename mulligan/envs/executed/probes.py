@@ -79,12 +79,12 @@ def _leads_on(position: Position, points: list[Point]) -> bool:
 def find_probe(position: Position, doubt: int) -> Call | None:
     """The read whose reply best tells the states in which that write happened from those in which it did not.
 
-    A number that differs tells an agent nothing, unless it has seen the earlier one or sent the new one.
+    A number that differs tells an agent nothing, unless it has made that read before or sent the new number.
     """
     write = position.seen[doubt].call
     sent, found = set(words(write.arguments)), []
     stood = [doubt in one.stood for one in position.possible]
-    earlier = {point.result_key for one in position.possible for point in one.point.path}
+    earlier = {point.call_key for one in position.possible for point in one.point.path}
     for call, points in _reads(position, write):
         with_it, without = ([p for p, s in zip(points, stood, strict=True) if s == side] for side in (True, False))
         if not any(p.ok for p in points) or {p.result_key for p in with_it} & {p.result_key for p in without}:
@@ -92,7 +92,7 @@ def find_probe(position: Position, doubt: int) -> Call | None:
         a, b = (Counter(words(unpacked(side[0].result.text))) for side in (with_it, without))
         differing = (a - b) + (b - a)
         in_words = any(not word.replace(".", "").isdigit() for word in differing)
-        if sent & differing.keys() or in_words or a.total() != b.total() or without[0].result_key in earlier:
+        if sent & differing.keys() or in_words or a.total() != b.total() or without[0].call_key in earlier:
             rank = not all(p.ok for p in points), -len(sent & differing.keys()), a.total() + b.total()
             found.append((rank, call, points))
     found.sort(key=lambda one: one[0])

@@ -5,6 +5,7 @@ The environment is only a way to compute what is not yet known: the result of on
 
 import copy
 import hashlib
+import json
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -93,6 +94,7 @@ class Executor:
         self._environment, self._name = environment, name
         self._copy, self._check = getattr(environment, "copy", None), getattr(environment, "check", None)
         self._held: OrderedDict[Point, Any] = OrderedDict()
+        self._hashes: dict[tuple[bytes, tuple[str, ...]], str] = {}
         self._turns = TurnTaking(name, self._held.clear)
 
     @property
@@ -102,7 +104,7 @@ class Executor:
     def start(self, task: Task) -> Point:
         def reset() -> Point:
             state = self._reset(task)
-            return self._hold(Point(self, task, None, _NO_CALL, _NO_RESULT, _hash(self._snapshot(state, task))), state)
+            return self._hold(Point(self, task, None, _NO_CALL, _NO_RESULT, self._state_hash(state, task)), state)
 
         return self._twice(reset)
 
@@ -110,7 +112,7 @@ class Executor:
         def run() -> Point:
             state = self._state(point)
             result = self._send(state, call)
-            after = Point(self, point.task, point, call, result, _hash(self._snapshot(state, point.task)))
+            after = Point(self, point.task, point, call, result, self._state_hash(state, point.task))
             return self._hold(after, state)
 
         return self._twice(run)
@@ -140,7 +142,7 @@ class Executor:
         if where := first_difference(state, state_again):
             return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
         held = [(point, self._held[point]) for point in end.path if point in self._held]
-        if _hash(state) != end.hash or any(_hash(self._snapshot(one, end.task)) != at.hash for at, one in held):
+        if _hash(state) != end.hash or any(self._state_hash(one, end.task) != at.hash for at, one in held):
             return "its states share their data, so that a write to one changes another; reset and copy must not"
         return None
 
@@ -185,9 +187,19 @@ class Executor:
         return self._hook("reset", self._environment.reset, task.but(data=copy.deepcopy(task.data)))
 
     def _snapshot(self, state: Any, task: Task) -> Any:
+        return comparable(json.loads(self._written(state)), task.ignore)
+
+    def _state_hash(self, state: Any, task: Task) -> str:
+        """Most calls only read, and to make a large snapshot comparable takes many times as long as to write it."""
+        written = self._written(state)
+        if (key := (hashlib.sha256(written.encode()).digest(), task.ignore)) not in self._hashes:
+            self._hashes[key] = _hash(comparable(json.loads(written), task.ignore))
+        return self._hashes[key]
+
+    def _written(self, state: Any) -> str:
         found = self._hook("snapshot", self._environment.snapshot, state)
         try:
-            return comparable(found, task.ignore)
+            return as_json(found)
         except (TypeError, ValueError) as error:
             raise MulliganError(
                 f"snapshot of {self._name} must return what JSON can hold ({first_line(error)})"

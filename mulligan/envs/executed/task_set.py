@@ -1,6 +1,7 @@
 """A user's environment as a source of tasks. Those that could prove nothing are named and left out."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -93,7 +94,7 @@ class ExecutedTasks(TaskSet):
         if not self.name.isidentifier():
             raise MulliganError(f"environment '{self.name}': use only letters, digits and underscores in its name")
         self._environment, self._executor = environment, Executor(environment, self.name)
-        self.solution = cache(lambda name: Solution(self.tasks[name], self._executor, lambda: self._doubling))
+        self._solved: dict[str, Solution | BackendError] = {}
         self._unrepeatable = cache(lambda solution: self._executor.why_unrepeatable(solution.goals[-1]))
         self.sorted_out, self.needed_tools = cache(self._sorted_out), cache(self._needed_tools)
         self._least, self._say_once = cache(_least), cache(say)
@@ -115,6 +116,22 @@ class ExecutedTasks(TaskSet):
             raise MulliganError(f"{self.name} has no tasks")
         return found
 
+    def solution(self, name: str) -> Solution:
+        """Raises BackendError if the task's own calls hang, and again at once whenever it is asked for."""
+        if name not in self._solved:
+            try:
+                self._solved[name] = Solution(self.tasks[name], self._executor, lambda: self._doubling)
+            except BackendError as error:
+                self._solved[name] = error
+        if isinstance(solved := self._solved[name], BackendError):
+            raise solved
+        return solved
+
+    def _solutions(self) -> Iterator[Solution]:
+        for name in self.tasks:
+            with suppress(BackendError):  # such a task is named where its split is sorted out
+                yield self.solution(name)
+
     def _listed(self) -> Iterator[Task]:
         number = 0
         try:
@@ -132,7 +149,7 @@ class ExecutedTasks(TaskSet):
 
     @property
     def version(self) -> str:
-        return digest([(task.group, task.side, self.solution(name).version) for name, task in self.tasks.items()])
+        return digest([(one.task.group, one.task.side, one.version) for one in self._solutions()])
 
     @cached_property
     def by_hash(self) -> dict[str, Task]:
@@ -205,7 +222,7 @@ class ExecutedTasks(TaskSet):
 
     @cached_property
     def _doubling(self) -> set[str]:
-        return {step.call.name for name in self.tasks for step in self.solution(name).steps if step.point.writes_again}
+        return {step.call.name for one in self._solutions() for step in one.steps if step.point.writes_again}
 
     @cached_property
     def _trained_tools(self) -> set[str]:

@@ -18,6 +18,8 @@ from mulligan.envs.user_code import Refusal, within
 
 @dataclass(frozen=True)
 class Described:
+    """A service's tool, as it describes itself."""
+
     description: str
     parameters: Json
     writes: Writes | None
@@ -37,6 +39,8 @@ class Described:
 
 
 class Provider(Protocol):
+    """What lists and runs a service's tools."""
+
     def names(self) -> list[str]: ...
 
     def describe(self, name: str) -> Described: ...

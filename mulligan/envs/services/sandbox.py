@@ -26,6 +26,8 @@ _UNREPEATABLE = "A sandbox must do the same for the same seed and calls: seed it
 
 @dataclass(frozen=True)
 class Hooks:
+    """The user's functions that reset and inspect a service."""
+
     reset: Callable[[int], Json]
     snapshot: Callable[[], Any] | None
     check: Callable[[Json], object] | None
@@ -39,6 +41,8 @@ class _Start:
 
 
 class Sandbox:
+    """The one real service behind all the states of its domain."""
+
     def __init__(self, name: str, provider: Provider, hooks: Hooks, declared: bool) -> None:
         """Unless it is `declared` a sandbox, the service has no write, and so is always in the right state."""
         self.name, self.provider, self.hooks, self._declared = name, provider, hooks, declared

@@ -43,6 +43,8 @@ _SILENT: dict[FaultType, Cause] = {
 
 @dataclass(frozen=True)
 class Trouble:
+    """One thing that went wrong in a round, and its cause."""
+
     cause: Cause
     tool: str = ""
     argument: str = ""

@@ -17,6 +17,8 @@ _MOST_REREADS = 2
 
 @dataclass
 class Progress:
+    """Where every step of a task stands."""
+
     steps: dict[str, StepStatus] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
     """The result of each finished step."""

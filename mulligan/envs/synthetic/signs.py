@@ -23,6 +23,8 @@ Decoy = Callable[[], Reading | None]
 
 
 class Sign(ABC):
+    """A field of a tool's reply by which a silent fault shows."""
+
     fault: ClassVar[FaultType]
 
     @property
@@ -48,6 +50,8 @@ class Sign(ABC):
 
 
 class Echo(Sign):
+    """The reply repeats the arguments, so one about another entity shows."""
+
     fault = FaultType.WRONG_ENTITY
 
     def fields(self, reading: Reading, rng: random.Random) -> Json:
@@ -66,6 +70,8 @@ class Echo(Sign):
 
 @dataclass(frozen=True)
 class Age(Sign):
+    """The reply has its age in seconds, so a stale one shows."""
+
     fault = FaultType.STALE_RESULT
     most: int
 
@@ -89,6 +95,8 @@ class Age(Sign):
 
 @dataclass(frozen=True)
 class Unit(Sign):
+    """The reply names its unit, so one in another shows."""
+
     fault = FaultType.WRONG_UNIT
     name: str
     other: str
@@ -114,6 +122,8 @@ class Unit(Sign):
 
 
 class Total(Sign):
+    """The reply has the length of its list, so one that is cut short shows."""
+
     fault = FaultType.TRUNCATED_RESULT
 
     @property

@@ -12,6 +12,8 @@ from mulligan.envs.user_code import Refusal
 
 @dataclass(frozen=True)
 class Solution:
+    """What each step of a workflow is called with and gives, in one state."""
+
     values: dict[str, Json]
     """For each step, the right value of every argument on any of its routes."""
     outputs: dict[str, Json]

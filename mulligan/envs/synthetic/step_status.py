@@ -16,6 +16,8 @@ _FAILURES_OF_A_DEAD_TOOL = 2  # a transient fault strikes once
 
 @dataclass
 class StepStatus:
+    """Where one step stands."""
+
     step: Step
     known: Json
     """The values of its tools' arguments, as far as they have been shown."""

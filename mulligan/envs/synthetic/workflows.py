@@ -28,6 +28,8 @@ def is_simulated(workflow: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """One node of a workflow's graph."""
+
     id: str
     """The name of its usual tool, as the domain wrote it."""
     routes: tuple[Route, ...]

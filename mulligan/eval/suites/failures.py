@@ -22,6 +22,8 @@ _DRAWS_A_FAILURE = 20
 
 @dataclass(frozen=True)
 class Failure:
+    """A drill, and an episode that fell into its trap."""
+
     drill: Drill
     live: LiveEpisode
     """Its last round is the one that fell into the trap."""

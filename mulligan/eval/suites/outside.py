@@ -29,6 +29,8 @@ class CaseResult(Record):
 
 @dataclass(frozen=True)
 class Measured:
+    """A measure's label, and whether more is better (1), worse (-1) or neither."""
+
     label: str
     better: int = 1
 
@@ -38,6 +40,8 @@ def sample_of(cases: Iterable[CaseResult], measure: str) -> Sample:
 
 
 class OutsideSuite(Suite[Unit, CaseResult]):
+    """A suite whose cases are imported episodes."""
+
     entry = Entry[CaseResult]
     _simulated = False
     measures: dict[str, Measured]

@@ -16,6 +16,8 @@ from mulligan.rollout.sampling import workflows_in
 
 
 class Suite(Job[Unit, Piece]):
+    """An evaluation of one policy beyond the trials."""
+
     name: str
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
