@@ -3,7 +3,7 @@
 import pytest
 import torch
 from peft import get_peft_model
-from transformers import AutoModelForCausalLM, Qwen3Config
+from transformers import AutoModelForCausalLM, GraniteMoeHybridConfig, Qwen3Config
 
 from mulligan.core.recipe import Recipe
 from mulligan.train.launching import Launch
@@ -48,3 +48,13 @@ def test_one_more_layer_costs_what_the_estimate_says(dtype, dropout, monkeypatch
         return (size(recipe, 3, 16) - size(recipe, 2, 16) - size(recipe, 3, 8) + size(recipe, 2, 8)) / 8
 
     assert per_layer_and_token(estimated_bytes) == pytest.approx(per_layer_and_token(kept_bytes), rel=0.05)
+
+
+def test_granite_4_without_experts_is_sized_by_the_layer_that_it_has():
+    dense = SHAPE | {"num_hidden_layers": 1, "layer_types": ["attention"], "num_local_experts": 0}
+    configs = [
+        Qwen3Config(**SHAPE, num_hidden_layers=1),
+        GraniteMoeHybridConfig(**dense | {"shared_intermediate_size": 384, "intermediate_size": 8}),
+    ]
+    like, granite = (memory_estimate(Recipe(model="any"), "sft", c, Load(2**30, 0, 0), Launch()) for c in configs)
+    assert granite["activations"] == like["activations"]
