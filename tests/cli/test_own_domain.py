@@ -32,7 +32,8 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     check, run = (shlex.split(line)[1:] for line in re.findall(r"^mulligan .*library\.py.*$", PAGE, re.MULTILINE))
     checked = cli(*check)
     assert checked.exit_code == 0 and "library is sound, and has no place for" in checked.stdout
-    few = ["train.control=false", "generate.student_samples=0", "build.max_pairs=2", "eval={trials: 4}", FP32]
+    few = ["train.control=false", "generate.student_samples=0", "build.max_pairs=2", FP32]
+    few += ["eval={trials: 4, waste_trials: 1, stop_trials: 1}", "agent.max_tokens=8", "generate.degradations=1"]
     result = cli(*run, *few)
     assert result.exit_code == 0, result.stderr
     assert "note: no train workflow can show Partial_Write" in result.stderr

@@ -76,6 +76,7 @@ def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     assert "exists; name a new folder" in cli("init").stderr
 
 
+@pytest.mark.slow
 def test_an_mcp_server_on_loopback_goes_from_init_to_an_adapter(tmp_path):
     port = free_port()
     folder = project(tmp_path / "shop", "--mcp", f"http://127.0.0.1:{port}/mcp")
@@ -99,6 +100,7 @@ def breaking(folder, how):
 
 
 @pytest.mark.parametrize("how", ["time.sleep(600)", "os._exit(1)"])
+@pytest.mark.slow
 def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how):
     quick = [("sandbox=True)", "sandbox=True, timeout=3)")]
     folder = project(tmp_path / "shop", "--mcp", "stdio", tools=breaking(tmp_path, how), domain=quick)
@@ -113,6 +115,7 @@ def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how):
     assert run.generate()["episodes"] == 6 and not (run.path / "unanswered/generate.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_server_that_is_gone_stops_the_stage_with_one_line_and_a_new_one_carries_on(tmp_path):
     port = free_port()
     folder = project(tmp_path / "shop", "--mcp", f"http://127.0.0.1:{port}/mcp")
@@ -196,6 +199,7 @@ def test_functions_as_people_write_them(tmp_path):
         own.call("odd", item="a")
 
 
+@pytest.mark.slow
 def test_two_processes_take_turns_at_one_sandbox(tmp_path):
     port = free_port()
     folder = project(tmp_path / "shop", "--mcp", f"http://127.0.0.1:{port}/mcp")

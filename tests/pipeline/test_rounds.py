@@ -1,5 +1,4 @@
 import json
-import shutil
 from collections import Counter
 
 import pytest
@@ -11,20 +10,28 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.pipeline.rounds import round_recipe
 
-TWO = [FP32, "train.rounds=2", "train.round_trials=6"]
+ONE = [FP32, "generate={episodes: 6, stop_episodes: 0, clean_episodes: 1, student_samples: 1}", "build.max_pairs=2"]
+ONE += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}", "eval={trials: 4, waste_trials: 0, stop_trials: 0}"]
+ONE += ["train.sft.batch_size=1"]
+TWO = [*ONE, "train.rounds=2", "train.round_trials=6"]
 
 
 @pytest.fixture(scope="module")
-def two_rounds(smoke, tmp_path_factory):
-    folder = shutil.copytree(smoke, tmp_path_factory.mktemp("rounds") / "run")
-    return folder, Run("smoke", folder, TWO).all()
+def two_rounds(tmp_path_factory):
+    """The folder, its results, and its adapters as they were after one round."""
+    folder = tmp_path_factory.mktemp("rounds") / "run"
+    first = Run("smoke", folder, ONE)
+    for stage in (first.generate, first.score, first.build, first.train):
+        stage()
+    adapters = snapshot(folder / "adapters")
+    return folder, Run("smoke", folder, TWO).all(), adapters
 
 
-def test_a_second_round_goes_on_from_the_first_with_episodes_that_its_model_played(two_rounds, smoke):
-    folder, results = two_rounds
+def test_a_second_round_goes_on_from_the_first_with_episodes_that_its_model_played(two_rounds):
+    folder, results, adapters = two_rounds
     second = folder / "rounds/2"
     assert list(results) == ["base", "clean", "sft", "dpo", "clean@2", "dpo@2"]
-    assert snapshot(folder / "adapters") == snapshot(smoke / "adapters")
+    assert snapshot(folder / "adapters") == adapters
     assert counts(second, "probe")["trials"] == 6
     assert not {e["id"] for e in lines(folder / "episodes.jsonl")} & {e["id"] for e in lines(second / "episodes.jsonl")}
     assert "student" in {candidate["source"] for candidate in lines(second / "candidates.jsonl")}
@@ -35,7 +42,7 @@ def test_a_second_round_goes_on_from_the_first_with_episodes_that_its_model_play
 
 
 def test_the_same_command_redoes_no_round_and_exports_the_last(two_rounds):
-    folder, _ = two_rounds
+    folder, *_ = two_rounds
     before = snapshot(folder)
     assert "dpo@2" in cli("run", "smoke", "--out", folder, *TWO).stdout
     report = (folder / "report-tables/report.md").read_text()

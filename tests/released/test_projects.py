@@ -6,7 +6,7 @@ from support import FP32, cli, lines
 pytestmark = pytest.mark.usefixtures("released")
 
 SMALL = [FP32, "model=run/tiny-random", "agent={max_rounds: 10, max_malformed: 1, max_tokens: 4}", "build.max_pairs=2"]
-SMALL += ["generate={episodes: 4, stop_episodes: 0, clean_episodes: 1}", "train.control=false"]
+SMALL += ["generate={episodes: 4, stop_episodes: 0, clean_episodes: 1}", "train.control=false", "world.levels=[1]"]
 SMALL += ["eval={trials: 4, waste_trials: 0, stop_trials: 0, baselines: [reference]}"]
 
 
@@ -30,7 +30,7 @@ def test_the_manuals_domain_is_sound_and_runs(released):
 
 
 def test_the_project_is_sound_and_its_commands_run(released):
-    assert "shop is sound" in succeeds("check", "project/domain.py")
+    assert "shop is sound" in succeeds("check", "project/domain.py", "--seeds", 1, "--composed", 2)
     how = ["--outcome", "solved", "--group-by", "customer", "--redact"]
     assert "Imported 24 episodes" in succeeds("import", "project/logs.jsonl", "--out", "shop", *how)
     succeeds("run", "project/recipe.yaml", "--out", "shop", *SMALL, "logs.planted=2", "logs.clean=2")

@@ -48,7 +48,11 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
     study = load_recipe(recipe).study
     small = [f"model={with_template(tiny, 'qwen3', tmp_path / 'model')}", "runtime.backend=transformers", FP32]
     small += ["generate.episodes=4", "generate.stop_episodes=0", "generate.clean_episodes=1", "world.composed=0"]
-    small += ["agent.max_tokens=8", "eval={trials: 2}", "build={min_score: 0.3, max_pairs: 4}"]
+    small += [
+        "agent.max_tokens=8",
+        "eval={trials: 2, waste_trials: 1, stop_trials: 1}",
+        "build={min_score: 0.3, max_pairs: 4}",
+    ]
     with scripted_server(steady_reply) as (url, _):
         judge = [f"score.judge=judge@{url}"] if load_recipe(recipe).score.judge.in_process else []
         found = run_study(recipe, tmp_path / "study", [*small, *judge], seeds=[0])

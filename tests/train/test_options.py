@@ -16,16 +16,24 @@ from mulligan.train.checkpoints import MarkWhole
 from mulligan.train.launching import Launch, launch_of
 
 GPU = torch.cuda.is_available()
-FEW = [FP32, "train.control=false", "train.sft.options.max_steps=4", "train.dpo.options.max_steps=2"]
+FEW = [
+    FP32,
+    "train.control=false",
+    "train.sft.batch_size=1",
+    "train.sft.options.max_steps=4",
+    "train.dpo.options.max_steps=2",
+]
 
 
-def test_validation_holds_out_whole_episodes_and_its_loss_reaches_tensorboard(smoke_copy):
-    found = Run("smoke", smoke_copy, [FP32, "train.validation=0.3", "train.report_to=tensorboard"]).train()
-    assert found["sft"]["rows"] + found["sft"]["validation_rows"] == len(lines(smoke_copy / "data/sft.jsonl"))
-    assert found["dpo"]["pairs"] + found["dpo"]["validation_pairs"] == len(lines(smoke_copy / "data/dpo.jsonl"))
+def test_validation_holds_out_whole_episodes_and_its_loss_reaches_tensorboard(short_copy):
+    found = Run(
+        "smoke", short_copy, [FP32, "train.validation=0.3", "train.sft.batch_size=2", "train.report_to=tensorboard"]
+    ).train()
+    assert found["sft"]["rows"] + found["sft"]["validation_rows"] == len(lines(short_copy / "data/sft.jsonl"))
+    assert found["dpo"]["pairs"] + found["dpo"]["validation_pairs"] == len(lines(short_copy / "data/dpo.jsonl"))
     assert found["clean"]["validation_rows"] == found["sft"]["validation_rows"] > 0
     for arm in ("sft", "dpo", "clean"):
-        events = EventAccumulator(str(smoke_copy / "logs" / arm)).Reload()
+        events = EventAccumulator(str(short_copy / "logs" / arm)).Reload()
         assert len(events.Scalars("train/loss")) == found[arm]["steps"]
         first, *_, last = events.Scalars("eval/loss")
         assert (first.step, last.step) == (0, found[arm]["steps"])
@@ -33,14 +41,14 @@ def test_validation_holds_out_whole_episodes_and_its_loss_reaches_tensorboard(sm
         assert arm == "dpo" or last.value < first.value
 
 
-def test_options_reach_trl_and_peft(smoke_copy):
+def test_options_reach_trl_and_peft(short_copy):
     passed = ["train.lora.options={use_rslora: true, rank_pattern: {q_proj: 2}}"]
     passed += ["train.sft.options.lr_scheduler_type=constant", "train.dpo.loss=hinge"]
-    Run("smoke", smoke_copy, [*FEW, *passed, "train.sft.options.gradient_checkpointing=true"]).train()
-    config = json.loads((smoke_copy / "adapters/dpo/adapter_config.json").read_text())
+    Run("smoke", short_copy, [*FEW, *passed, "train.sft.options.gradient_checkpointing=true"]).train()
+    config = json.loads((short_copy / "adapters/dpo/adapter_config.json").read_text())
     assert config["use_rslora"] and config["rank_pattern"] == {"q_proj": 2}
-    assert [step["learning_rate"] for step in steps(smoke_copy, "sft")] == [0.005] * 4
-    assert steps(smoke_copy, "dpo")[0]["loss"] == pytest.approx(1, abs=1e-4)
+    assert [step["learning_rate"] for step in steps(short_copy, "sft")] == [0.005] * 4
+    assert steps(short_copy, "dpo")[0]["loss"] == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -95,18 +103,18 @@ def stopped_after(step, folder, overrides, monkeypatch):
         Run("smoke", folder, overrides).train()
 
 
-def test_a_checkpoint_is_taken_up_only_if_it_is_whole_and_of_the_same_settings(smoke_copy, monkeypatch):
+def test_a_checkpoint_is_taken_up_only_if_it_is_whole_and_of_the_same_settings(short_copy, monkeypatch):
     options = [*FEW, "train.checkpoint_steps=1"]
-    before = snapshot(smoke_copy / "adapters")
-    stopped_after(3, smoke_copy, options, monkeypatch)
-    assert snapshot(smoke_copy / "adapters") == before
-    next(smoke_copy.glob("checkpoints/sft/*/checkpoint-3/whole")).unlink()
-    assert "going on" not in cli("train", "smoke", "--out", smoke_copy, *options, "train.lora.alpha=4").stderr
-    assert "sft: going on from step 2 of 4" in cli("train", "smoke", "--out", smoke_copy, *options).stderr
-    assert counts(smoke_copy, "sft")["steps"] == len(steps(smoke_copy, "sft")) == 4
+    before = snapshot(short_copy / "adapters")
+    stopped_after(3, short_copy, options, monkeypatch)
+    assert snapshot(short_copy / "adapters") == before
+    next(short_copy.glob("checkpoints/sft/*/checkpoint-3/whole")).unlink()
+    assert "going on" not in cli("train", "smoke", "--out", short_copy, *options, "train.lora.alpha=4").stderr
+    assert "sft: going on from step 2 of 4" in cli("train", "smoke", "--out", short_copy, *options).stderr
+    assert counts(short_copy, "sft")["steps"] == len(steps(short_copy, "sft")) == 4
 
 
-def test_an_arms_model_is_gone_before_the_next_is_loaded(smoke_copy, monkeypatch):
+def test_an_arms_model_is_gone_before_the_next_is_loaded(short_copy, monkeypatch):
     load, loaded = fitting.load_weights, []
 
     def watched(*arguments, **options):
@@ -118,7 +126,7 @@ def test_an_arms_model_is_gone_before_the_next_is_loaded(smoke_copy, monkeypatch
     monkeypatch.setattr(fitting, "load_weights", watched)
     gc.disable()
     try:
-        Run("smoke", smoke_copy, [FP32, "train.sft.epochs=0.1", "train.dpo.epochs=0.1"]).train()
+        Run("smoke", short_copy, [FP32, "train.sft.epochs=0.1", "train.dpo.epochs=0.1"]).train()
     finally:
         gc.enable()
     assert len(loaded) == 3

@@ -1,5 +1,6 @@
 """Shared prefixes against stock TRL: the same rows through both trainers, in float32."""
 
+import json
 import random
 from types import SimpleNamespace
 
@@ -62,13 +63,14 @@ def trained(trainer):
 
 @pytest.fixture(scope="module")
 def rows(smoke):
-    """Of two episodes that branch, and one of them twice over."""
+    """Of two episodes that branch, and one of them twice over. One tool keeps them short, yet beyond a window."""
     sft, dpo = (list(read_records(smoke / f"data/{n}.jsonl", kind)) for n, kind in (("sft", SftRow), ("dpo", DpoRow)))
     pairs = sorted(dpo, key=lambda row: len(str(row.prompt)))[:3]
     pairs.append(pairs[0].but(rejected=pairs[1].rejected))
     turns = [row for row in sft if row.trace["episode"] == pairs[0].trace["episode"]][:3]
     others = [SftRow(**row.model_dump(), completion=side) for row in pairs[:2] for side in (row.chosen, row.rejected)]
-    return {"sft": [*turns, *others, turns[0]], "dpo": pairs}
+    found = {"sft": [*turns, *others, turns[0]], "dpo": pairs}
+    return {arm: [row.but(tools=json.dumps(json.loads(row.tools)[:1])) for row in found[arm]] for arm in found}
 
 
 def model_of(architecture, tiny, folder):

@@ -29,19 +29,19 @@ def test_dpo_starts_from_the_sft_model_and_holds_it_as_the_reference(smoke_copy,
     assert last["logps/chosen"] - last["rewards/chosen"] / 0.1 == pytest.approx(sft, abs=0.02)
 
 
-def test_a_row_longer_than_trls_default_limit_is_trained_whole(smoke_copy, tiny):  # pitfall 2
-    row = next(read_records(smoke_copy / "data/sft.jsonl", SftRow))
+def test_a_row_longer_than_trls_default_limit_is_trained_whole(short_copy, tiny):  # pitfall 2
+    row = next(read_records(short_copy / "data/sft.jsonl", SftRow))
     long = row.but(prompt=[*row.prompt[:-1], {"role": "user", "content": "Please do. " * 600}])
-    write_records(smoke_copy / "data/sft.jsonl", [long])
-    Run("smoke", smoke_copy, [FP32, "train.control=false"]).train()
+    write_records(short_copy / "data/sft.jsonl", [long])
+    Run("smoke", short_copy, [FP32, "train.control=false"]).train()
     length = len(examples_of(long, ChatFormat.load(tiny))[0].input_ids)
-    assert steps(smoke_copy, "sft")[-1]["num_tokens"] == length > 1024
+    assert steps(short_copy, "sft")[-1]["num_tokens"] == length > 1024
 
 
-def test_an_arm_of_one_step_learns(smoke_copy):
+def test_an_arm_of_one_step_learns(short_copy):
     whole = [f"train.{arm}.gradient_accumulation=100" for arm in ("sft", "dpo")]
-    Run("smoke", smoke_copy, [FP32, "train.control=false", *whole]).train()
-    assert [[step["learning_rate"] for step in steps(smoke_copy, arm)] for arm in ("sft", "dpo")] == [[0.005], [0.0005]]
+    Run("smoke", short_copy, [FP32, "train.control=false", *whole]).train()
+    assert [[step["learning_rate"] for step in steps(short_copy, arm)] for arm in ("sft", "dpo")] == [[0.005], [0.0005]]
 
 
 def test_the_trainer_sees_every_row_and_token_and_the_loss_falls(smoke):  # pitfall 2
