@@ -62,7 +62,7 @@ class Endpoints:
             except RetryableError as error:
                 self._reached |= error.kind != "unreachable"
                 # While others get through, a rate limit only means that it was not this one's turn.
-                failures += error.kind != "limited" or answered == self._answered
+                failures = 0 if error.kind == "limited" and answered != self._answered else failures + 1
                 answered = self._answered
                 if not self._reached and failures > min(self._retries, _RETRIES_BEFORE_CONTACT * len(self._busy)):
                     raise MulliganError(error.message) from error
