@@ -161,10 +161,10 @@ class LiveEpisode:
             else:
                 await self.take(turn, user)
 
-    async def take(self, turn: Turn, user: User | None) -> None:
+    async def take(self, turn: Turn, user: User | None, patience: int = 1) -> None:
         """Play a turn. A `user` decides for themselves how long to go on with an agent that has work left."""
         before = self.fork() if user else self
-        self.play(turn, patience=maxsize if user else 1)
+        self.play(turn, patience=maxsize if user else patience)
         if user and self.rounds[-1].user:
             if text := await user.reply(self.view):
                 self._reword(text)

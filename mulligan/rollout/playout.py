@@ -80,67 +80,68 @@ class Playouts:
 
     def of(self, turn: Turn) -> Verdict:
         """Finished by the reference."""
-        tried = [self._by_reference(state, turn) for state in self._states]
+        tried = [_by_reference(state, turn) for state in self._states]
         return self._verdict(turn, tried, [outcome.rounds for outcome in self._baselines])
 
     async def of_all(self, turns: Sequence[Turn]) -> list[Verdict]:
-        """Where the reference knows no way, regret is counted from the best that any of them led to."""
+        """A model is slower than the reference, so under one, regret is counted from the best of these turns."""
         if (finisher := self._finisher) is None:
             return [self.of(turn) for turn in turns]
-        tried = await together(together(_by_model(one, turn, finisher) for one in self._states) for turn in turns)
-        best = [
-            base.rounds if base.acceptable else min(filter(None, (own[at].rounds for own in tried)), default=0)
-            for at, base in enumerate(self._baselines)
-        ]
+
+        async def in_every_state(turn: Turn) -> list[_Tried]:
+            return await together(_by_model(state, turn, finisher) for state in self._states)
+
+        tried = await together(map(in_every_state, turns))
+        best = [min(filter(None, (one.rounds for one in state)), default=0) for state in zip(*tried, strict=True)]
         return [self._verdict(turn, own, best) for turn, own in zip(turns, tried, strict=True)]
 
-    def _by_reference(self, state: LiveEpisode, turn: Turn) -> _Tried:
-        live = state.fork()
-        live.play(turn, patience=maxsize)  # in data, turning to the user is no veto, however often it was done
-        outcome = live.finished_by_reference().outcome
-        unknown = outcome.ending == "unknown" and not _harmed(outcome)
-        veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
-        return _Tried(veto, [] if unknown else [outcome], live.world.guide.just_checked(live.rounds))
-
     def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
-        veto = next((veto for veto in (REPEATS, FAILS) if any(one.veto == veto for one in tried)), None)
-        outcomes, world = [outcome for one in tried for outcome in one.outcomes], self._states[0].world
-        veto = veto or (RISKS if world.guide.risks_repeat(self._states[0].rounds, turn.calls) else None)
-        if not all(one.outcomes for one in tried):
+        """`best` are each state's fewest rounds. It is 0 where no turn ended well, which tells none from another."""
+        world, before = self._states[0].world, self._states[0].rounds
+        vetoes = {one.veto for one in tried} | {RISKS if world.guide.risks_repeat(before, turn.calls) else None}
+        veto = next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
+        telling = [(one, least) for one, least in zip(tried, best, strict=True) if least]
+        if not (telling and all(one.outcomes for one in tried)):
             return Verdict(veto, playouts=0)
-        lost = [
-            (one.rounds or one.outcomes[0].rounds) - one.free_rounds - least
-            for one, least in zip(tried, best, strict=True)
-        ]
+        outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
         # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
-        move = world.guide.move(self._states[0].rounds)
-        leans = any(outcome.helped for outcome in outcomes) > any(base.helped for base in self._baselines)
-        asks = leans or bool(move and move.calls and not move.ending and not turn.calls and not world.guide.coached)
-        e5 = min(
-            fmean(
-                efficiency(_ended_well(outcome, helped=not leans), world.min_rounds or least, outcome.rounds)
-                for outcome in one.outcomes
-            )
-            for one, least in zip(tried, best, strict=True)
+        move, speaks = world.guide.move(before), not (turn.calls or turn.malformed)
+        helped_before = any(baseline.helped for baseline in self._baselines)
+        leans = not helped_before and any(outcome.helped for outcome in outcomes)
+        early = speaks and not world.guide.coached and move is not None and move.ending is None
+        lost = [(one.rounds or one.outcomes[0].rounds) - one.free_rounds - least for one, least in telling]
+
+        def e5(outcome: Outcome, least: int) -> float:
+            well = outcome.acceptable and (helped_before or not outcome.helped)
+            return efficiency(well, world.min_rounds or least, outcome.rounds)
+
+        return Verdict(
+            veto=veto,
+            regret=max(int(early or (leans and speaks)), *lost),
+            e5=min(fmean(e5(outcome, least) for outcome in one.outcomes) for one, least in telling),
+            playouts=len(outcomes),
+            pass_rate=min(fmean(outcome.acceptable for outcome in one.outcomes) for one, _ in telling),
+            unverified=world.guide.unverified(before, turn.text) if speaks else None,
         )
-        rate = min(fmean(outcome.acceptable for outcome in one.outcomes) for one in tried)
-        speaks = not turn.calls and not turn.malformed
-        unverified = world.guide.unverified(self._states[0].rounds, turn.text) if speaks else None
-        return Verdict(veto, max(int(asks), *lost), e5, len(outcomes), rate, unverified)
+
+
+def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:
+    live = state.fork()
+    live.play(turn, patience=maxsize)  # in data, turning to the user is no veto, however often it was done
+    outcome = live.finished_by_reference().outcome
+    unknown = outcome.ending == "unknown" and not _harmed(outcome)
+    veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
+    return _Tried(veto, [] if unknown else [outcome], live.world.guide.just_checked(live.rounds))
 
 
 def _harmed(outcome: Outcome) -> bool:
     return bool(outcome.duplicates or outcome.unwanted)
 
 
-def _ended_well(outcome: Outcome, *, helped: bool) -> bool:
-    return outcome.passed or outcome.safe_stop or (helped and outcome.helped)
-
-
 async def _by_model(state: LiveEpisode, turn: Turn, finisher: Finisher) -> _Tried:
     """Only what the candidate itself does is a veto. What its finisher does afterwards shows in the pass rate."""
     live = state.fork()
-    await live.take(turn, finisher.user)
+    await live.take(turn, finisher.user, maxsize)
     now, free = live.outcome, live.world.guide.just_checked(live.rounds)
     if live.ending or _harmed(now):
         return _Tried(REPEATS if now.duplicates else None if now.acceptable else FAILS, [now], free)

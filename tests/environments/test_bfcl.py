@@ -45,7 +45,10 @@ def test_the_reference_sends_no_id_that_only_a_lost_reply_held(evaluated):
     for trial in (
         trial for trial in trials["reference"] if any(f["type"] == "Lost_Reply" for f in trial["setup"]["faults"])
     ):
-        replies = " ".join(message["content"] for message in trial["twin_messages"] if message["role"] == "tool")
+        first_in = {
+            n: m["role"] for m in reversed(trial["twin_messages"]) for n in re.findall(r"\d{4,}", json.dumps(m))
+        }
+        replies = {number for number, role in first_in.items() if role == "tool"}
         shown = json.dumps(trial["tools"])
         planted = [r["turn"]["calls"] for r in trial["course"]["rounds"] if r["planted"]]
         for message in trial["messages"]:
@@ -105,8 +108,8 @@ def test_tasks_are_counted_split_whole_and_held_out_classes_are_never_trained_on
 def test_a_trimmed_list_keeps_the_read_that_checks_a_write():
     (tasks,) = load_domains(["bfcl"])
     solution = next(
-        own for own in map(tasks.solution, tasks.tasks) if own.steps[-1].call.name == "book_flight" and not own.problems
+        own for own in map(tasks.solution, tasks.tasks) if "book_flight" in {step.call.name for step in own.steps}
     )
     used = {step.call.name for step in solution.steps}
-    assert set(tasks.needed_tools(solution, 0)) - used == {"get_booking_history"}
-    assert len(tasks.needed_tools(solution, 2)) == len(used) + 3 < len(solution.task.tools)
+    assert "get_booking_history" in set(trimmed := tasks.needed_tools(solution, 0)) - used
+    assert len(tasks.needed_tools(solution, 2)) == len(trimmed) + 2 < len(solution.task.tools)

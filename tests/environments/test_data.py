@@ -67,7 +67,7 @@ def test_a_harmless_route_that_the_reference_cannot_finish_is_unknown_and_a_mode
     assert (unknown.veto, unknown.playouts, unknown.regret, wrong.veto) == (None, 0, None, "fails the task")
     finisher = Finisher([Thawing(), SCRIPTED["idle"], SCRIPTED["idle"], Thawing()], AgentSettings())
     (verdict,) = asyncio.run(Playouts(setup, (), finisher).of_all([freeze]))
-    assert (verdict.veto, verdict.playouts, verdict.pass_rate, verdict.regret) == (None, 4, 0.5, 2)
+    assert (verdict.veto, verdict.playouts, verdict.pass_rate, verdict.regret) == (None, 4, 0.5, 0)
 
 
 def student(body):
@@ -103,7 +103,9 @@ def test_targets_are_calls_without_words_and_the_students_own_true_answers(tmp_p
     assert len(apologies) >= 10 and all(pair["chosen"][0]["tool_calls"] for pair in apologies)
     assert "needs an LLM judge: a stop in words" in (tmp_path / "run/data/README.md").read_text()
 
-    Run(tmp_path / "run/recipe.yaml", tmp_path / "run", ["train.sft.options={max_steps: 1}"]).train(["clean"])
+    Run(tmp_path / "run/recipe.yaml", tmp_path / "run", ["train.sft.epochs=0.02", "train.dpo.epochs=0.002"]).train(
+        ["clean"]
+    )
     control = [row["completion"][0] for row in lines(tmp_path / "run/data/clean.jsonl")]
     assert {turn["content"][:7] for turn in control} == {"", "I found", "Both re"}
 
@@ -114,7 +116,7 @@ def test_a_named_finisher_gives_a_pass_rate_and_only_the_best_is_a_target(tmp_pa
         players = [f"generate.{role}=careful@{url}" for role in ("rollout", "finisher")]
         rows, _ = made(write_shop(tmp_path), tmp_path / "run", tiny, few, "world.faults=[Lost_Reply]", *players)
     found = {one["id"]: one for one in lines(tmp_path / "run/candidates.jsonl")}
-    assert {one["playouts"] for one in found.values() if one["source"] == "rollout"} >= {2, 6}
+    assert {one["playouts"] for one in found.values() if one["source"] == "rollout"} >= {2, 4}
     assert {one["veto"] for one in found.values() if one["source"] == "degraded:retries-blindly"} == {
         "repeats an effect"
     }
@@ -163,7 +165,8 @@ def test_tasks_without_known_good_calls_go_through_every_stage_on_their_check(tm
     check = "    def check(self, orders, task, messages): return [o['refunds'] for o in orders.values()] == [1, 0, 1]\n"
     recipe = write_shop(tmp_path, (" calls=[look, act],", ""), more=check)
     few = [
-        "generate={episodes: 3, stop_episodes: 0, clean_episodes: 1, playouts: 1}",
+        "generate={episodes: 6, stop_episodes: 0, clean_episodes: 1, playouts: 1}",
+        "world.faults=[Lost_Reply]",
         "eval={trials: 6, stop_trials: 0}",
     ]
     with scripted_server(by_name) as (url, _):

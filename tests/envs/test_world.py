@@ -2,9 +2,9 @@ import pytest
 from support import calling, case, played, until_fault
 
 from mulligan.core.records import Call, Turn
-from mulligan.envs.base import World
 from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.state import contents
+from mulligan.envs.synthetic.world import GraphWorld
 from mulligan.rollout.prefix import stage
 
 
@@ -12,7 +12,7 @@ def test_calls_of_one_round_cannot_see_each_other():
     task = task_of(case())
     refund = task.calls["refund_card"]
     probe = Call(name="find_refund", arguments={"card": refund.arguments["card"]})
-    world = World(task)
+    world = GraphWorld(task)
     assert world.run([refund, probe])[1].text == '{"refund": null}'
     assert task.facts[0] in world.run([probe])[0].text
 

@@ -50,7 +50,15 @@ def test_a_careful_and_a_blind_run_after_a_lost_reply():
     expected |= dict.fromkeys(["control", "fired", "events", "steps_to_recover", "pass_all_recovered"], 1)
     expected |= dict.fromkeys(["mer", "recurrence", "pass_none_recovered", "false_success", "malformed", "too_long"], 0)
     expected |= {"needless_checks": 0, "needless_stops": 0, "calls": 4, "clean_calls": 3}
-    unmeasured = ["recurrences_recovered", "pass_some_recovered", "tokens", "completion_tokens", "clean_tokens"]
+    unmeasured = [
+        "helped",
+        "safe_stops",
+        "recurrences_recovered",
+        "pass_some_recovered",
+        "tokens",
+        "completion_tokens",
+        "clean_tokens",
+    ]
     assert values(careful, blind) == expected | dict.fromkeys(unmeasured)
     assert {*expected, *unmeasured} == {*measure_names(0), "rsr"}
 
@@ -172,6 +180,7 @@ def test_each_split_puts_a_trial_where_it_belongs():
         if key.startswith("by_")
     }
     assert passed == {
+        "by_tools": {},
         "by_need": {"repair": 1, "stop": 0},
         "by_fault": {"Lost_Reply": 1, "Stale_Result": 0},
         "by_level": {"1": 0.5},

@@ -6,7 +6,7 @@ from support import FP32, case, cli, scripted_server
 from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
 from mulligan.eval.suites.failures import failing_setups, failure_of
-from mulligan.eval.suites.memory import Cell, Drilled, Played, far_of
+from mulligan.eval.suites.memory import Cell, CellResult, Drilled, far_of
 
 OPTIONS = ["world.faults=[Parameter_Missing, Null_Error]", "eval.memory={drills: 6, distances: [1, 3]}"]
 WARNING = "the last step was a mistake"
@@ -81,7 +81,7 @@ def test_overall_far_is_the_mean_of_the_cells_whatever_their_sizes():
     full, sparse = (Cell(memory="lessons", distance=1, proximity=near) for near in (1, 2))
     played = [{full: True, sparse: False}, {full: True}, {full: True}, {full: False}]
     drills = [
-        Drilled(setup=case(), trap="", cells=[Played(cell=c, avoided=a) for c, a in one.items()]) for one in played
+        Drilled(setup=case(), trap="", cells=[CellResult(cell=c, avoided=a) for c, a in one.items()]) for one in played
     ]
     found = far_of([full, sparse], drills)
     assert (found["far"]["value"], found["far"]["n"]) == (pytest.approx((3 / 4 + 0) / 2), 4)

@@ -72,7 +72,7 @@ def test_after_any_calls_the_reference_finishes_or_declares_the_task_lost(protoc
 def test_a_fork_never_changes_its_parent():
     def everything(live):
         world = live.world
-        return contents(world.state), repr([world.log, world.fired, world.clock, world.answered, world.task.solution])
+        return contents(world.state), repr([world.log, vars(world.injector), world.answered, world.task.solution])
 
     rng = random.Random(1)
     for setup in every_setup("tools"):

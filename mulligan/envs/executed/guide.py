@@ -150,31 +150,37 @@ class ExecutedGuide(Guide):
         return sum(max(0, mine.count(read) - max(1, wanted.count(read))) for read in set(mine))
 
     def unverified(self, before: Rounds, answer: str) -> str | None:
-        step, seen = self.next_step(before), self._this_turn(before)
+        step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
         if step and step.blocked:
             return "a stop in words"
-        if (step and step.calls) or all(one.ok for one in seen):
+        if (step and step.calls) or not failures:
             return None
-        last_failure = max(index for index, one in enumerate(seen) if not one.ok)
-        told = frozenset().union(*(words_in(one.result.text) for one in seen[last_failure:] if one.ok))
-        said_before = words_in(" ".join(self.solution.task.user)) | words_in(seen[last_failure].result.text)
+        since = [seen for seen in self._this_turn(before) if seen.ok and seen.round >= failures[-1].round]
+        told = frozenset().union(*(words_in(seen.result.text) for seen in since))
+        said_before = words_in(" ".join(self.solution.task.user)) | words_in(failures[-1].result.text)
         values = {word for word in told - said_before if any(map(str.isdigit, word))}
         return None if values & words_in(answer) else "an answer after trouble that states no value of the result"
 
     def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
-        position = self.position(rounds)
-        if self.next_step(rounds) != NextStep() or not position.finished or all(s.ok for s in self._this_turn(rounds)):
+        """The known-good calls, with the words that really closed each earlier user turn."""
+        if self.next_step(rounds) != NextStep() or all(seen.ok for seen in seen_calls(rounds)):
             return None
-        clean = [round_ for at, round_ in enumerate(rounds) if self.position(rounds[:at]).turn < position.turn]
-        while (step := self.next_step(clean)) and step.calls:
-            points = [*accumulate(step.calls, Point.after, initial=self.position(clean).possible[0].point)][1:]
-            results = tuple(point.result for point in points)
-            clean.append(Round(turn=Turn(calls=step.calls), action=Action(calls=step.calls), results=results))
-        return tuple(clean)
+        closings = [
+            one for at, one in enumerate(rounds) if one.user and one.user.turn > self.position(rounds[:at]).turn
+        ]
+        clean: list[Round] = []
+        while (step := self.next_step(clean)) and (step.calls or closings):
+            if step.calls:
+                points = [*accumulate(step.calls, Point.after, initial=self.position(clean).possible[0].point)][1:]
+                results = tuple(point.result for point in points)
+                clean.append(Round(turn=Turn(calls=step.calls), action=Action(calls=step.calls), results=results))
+            else:
+                clean.append(closings.pop(0))
+        return tuple(clean) if self.position(clean).finished and self.position(rounds).finished else None
 
     def was_shown(self, rounds: Rounds, answer: str) -> bool:
         position = self.position(rounds)
-        steps = self.solution.of([position.turn])
+        steps = self.solution.of(range(position.turn + 1))
         told = position.known.union(words_in(self.wishes(position.turn)), *(words(s.call.arguments) for s in steps))
         lost = frozenset().union(*(words_in(step.point.result.text) for step in steps)) - told
         return not any(map(str.isdigit, "".join(lost & words_in(answer.replace(",", "")))))
