@@ -104,13 +104,14 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    values: Json = {"model": "unused", "runtime": {"concurrency": options.concurrency}}
+    values: Json = {"model": "unused", "world": {"tier": "plain"}, "runtime": {"concurrency": options.concurrency}}
+    values["generate"] = {"voice": "reference", "student_samples": 0}
     recipe = Recipe.model_validate(values)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): options.episodes})
     with reference_server(setups, options.latency, options.sigma) as (url, waited), TemporaryDirectory() as scratch:
         wanted = {"episodes": options.episodes, "stop_episodes": 0, "clean_episodes": 0, "rollout": f"served@{url}"}
         path = Path(scratch) / "rollouts.yaml"
-        path.write_text(json.dumps(values | {"generate": wanted}))
+        path.write_text(json.dumps(values | {"generate": values["generate"] | wanted}))
         started = time.perf_counter()
         counts = Run(path, Path(scratch) / "run").generate()
         seconds, ideal = time.perf_counter() - started, waited.value / options.concurrency

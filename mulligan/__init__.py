@@ -11,6 +11,7 @@ from mulligan.envs.synthetic.state import State
 from mulligan.envs.synthetic.workflows import Domain, Workflow
 from mulligan.envs.user_code import Refusal
 from mulligan.pipeline.checking import check_domains
+from mulligan.pipeline.conversation_scores import score
 from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 from mulligan.pipeline.stored_results import compare, stats, write_report
@@ -30,6 +31,7 @@ __all__ = [
     "compare",
     "import_episodes",
     "run_study",
+    "score",
     "stats",
     "tool",
     "write_report",

@@ -10,7 +10,7 @@ runtime:
   backend: vllm
   concurrency: 256
   vllm: {max_model_len: 16384}
-generate: {episodes: 2000, stop_episodes: 200, clean_episodes: 1200, student_samples: 2}
+generate: {episodes: 2000, stop_episodes: 200, clean_episodes: 1200}
 score: {judge: Qwen/Qwen3-32B-AWQ}
 train:
   control: true

@@ -3,5 +3,4 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct  # runs anywhere, but is small and has a context of 8,192: name your own
 logs: {borrow: [system_prompt, weights, wording]}
 generate: {episodes: 200, stop_episodes: 20, clean_episodes: 100}
-score: {rubric: actions}  # most agents call tools without comment
 eval: {trials: 60, waste_trials: 0, stop_trials: 6}

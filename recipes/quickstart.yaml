@@ -12,13 +12,19 @@ world:
   composed: 0
   distractors: 1
   vary_names: false
+  tier: plain           # short schemas and replies
 agent: {max_rounds: 7, max_malformed: 2, max_tokens: 160}
 runtime: {concurrency: 64}
 # With few clean episodes the model learns that every episode hides a fault, and redoes finished writes to find it.
-generate: {episodes: 238, stop_episodes: 4, clean_episodes: 96}
+generate:
+  episodes: 238
+  stop_episodes: 4
+  clean_episodes: 96
+  voice: reference      # this model can call no tool, so it has no voice to keep
+  student_samples: 0
 build: {max_pairs: 24, max_length: 1024}
 train:
   control: false  # true also trains and evaluates `clean`, which nearly doubles the time
   sft: {learning_rate: 0.002, batch_size: 1, gradient_accumulation: 1}
   dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
-eval: {split: test, trials: 48, waste_trials: 2, stop_trials: 0}
+eval: {regression_tasks: 0, split: test, trials: 48, waste_trials: 2, stop_trials: 0}

@@ -9,7 +9,7 @@ runtime:
   backend: vllm
   concurrency: 64
   vllm: {max_model_len: 10240, max_num_seqs: 64}  # 15.3 GiB of weights leave little room for the attention cache
-generate: {episodes: 1000, stop_episodes: 100, clean_episodes: 600, student_samples: 2}
+generate: {episodes: 1000, stop_episodes: 100, clean_episodes: 600}
 # The largest Qwen3 that leaves room for a batch. MODEL@URL names a served judge instead.
 score: {judge: Qwen/Qwen3-14B-AWQ}
 train:

@@ -62,7 +62,12 @@ def tiny(made_once):
 
     def make(out):
         Run(
-            "smoke", out, ["world.composed=0", "generate={episodes: 1, stop_episodes: 0, clean_episodes: 0}"]
+            "smoke",
+            out,
+            [
+                "world.composed=0",
+                "generate={voice: reference, student_samples: 0, episodes: 1, stop_episodes: 0, clean_episodes: 0}",
+            ],
         ).generate()
         return str(out / "tiny-random")
 

@@ -16,10 +16,11 @@ from typer.testing import CliRunner
 from mulligan.cli.main import app
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
-from mulligan.core.recipe import AgentSettings, Recipe
+from mulligan.core.recipe import AgentSettings, Recipe, Source
 from mulligan.core.records import Call, Fault, Setup, Turn
 from mulligan.envs.retry_layers import LAYERS
 from mulligan.eval.evaluate import run_trial
+from mulligan.models.messages import assistant_message
 from mulligan.models.sources import open_backend
 from mulligan.rollout.policies import SCRIPTED
 from mulligan.rollout.prefix import stage
@@ -29,13 +30,14 @@ from mulligan.train.launching import free_port
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FP32 = "runtime.dtype=float32"
+SCRIPTED_VOICE = ["generate.voice=reference", "generate.student_samples=0"]
 PROTOCOLS = ["tools", "plan"]
 
 
 @cache
 def setups(protocol, split="train"):
     """Every fault type at both levels, twice over, and some set-ups whose right ending is to stop."""
-    recipe = Recipe(model="unused", agent={"protocol": protocol})
+    recipe = Recipe(model="unused", agent={"protocol": protocol}, generate={"voice": "reference"})
     return faulted_setups(recipe, split, 0, {("repair", "waste"): 88, ("stop",): 16})
 
 
@@ -191,6 +193,7 @@ def served(url, episodes=8):
         "agent.max_rounds=6",
         "runtime.concurrency=4",
         f"generate={{{wanted}}}",
+        *SCRIPTED_VOICE,
     ]
     return small + [f"{key}={{name: {name}, url: '{url}', revision: 1}}" for key, name in roles.items()]
 
@@ -241,3 +244,18 @@ def _healthy(port):
 def verdict_for(body, score=1):
     items = body["response_format"]["json_schema"]["schema"]["required"]
     return json.dumps({item: {"reason": "because", "score": score} for item in items})
+
+
+def serve_the_student(monkeypatch, url):
+    """The recipe's model still renders the rows, but a server takes its turns."""
+
+    def played_by(source, recipe):
+        return Source(name="student", url=url) if source.name == "base" else source
+
+    for module in ("rollouts", "candidates"):
+        monkeypatch.setattr(f"mulligan.data_gen.{module}.played_by", played_by)
+
+
+def message_of(turn):
+    """A turn as a server sends it."""
+    return assistant_message(turn, 0)

@@ -17,7 +17,11 @@ EPISODE = played(case("storage/share_with_user").but(distractors=0), "reference"
 
 
 def taught_run(folder):
-    options = [f"model={SMOL}", "generate={episodes: 1, stop_episodes: 0, clean_episodes: 0}", "world.composed=0"]
+    options = [
+        f"model={SMOL}",
+        "generate={voice: reference, student_samples: 0, episodes: 1, stop_episodes: 0, clean_episodes: 0}",
+        "world.composed=0",
+    ]
     run = Run("smoke", folder, [*options, "train={sft: {epochs: 24, learning_rate: 0.001, gradient_accumulation: 1}}"])
     for stage in (run.generate, run.score, run.build):
         stage()

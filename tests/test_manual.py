@@ -29,14 +29,15 @@ model: tiny-random
 runtime: {dtype: float32}
 world: {domains: [crm, payments, storage], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}
 agent: {max_rounds: 8, max_malformed: 1, max_tokens: 4}
-generate: {episodes: 4, stop_episodes: 0, clean_episodes: 1}
+generate: {student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}
 logs: {planted: 2, clean: 2}
-audit: {pairs: 1, probes: 0, vetoed: 2}
+audit: {pairs: 1, probes: 0, vetoed: 2, calibration: 2}
 build: {max_pairs: 4}
 train: {control: true}
 eval:
   trials: 10  # planted mistakes in four workflows, as a forecast needs
   waste_trials: 0
+  regression_tasks: 2
   stop_trials: 0
   reflection: {cases: 2}
   memory: {drills: 1, distances: [1], proximities: [1]}

@@ -7,7 +7,7 @@ from typing import Literal
 from mulligan.audit.rewording import padded, paraphrased, stuffed
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Candidate, Episode, Record, Setup, Turn
+from mulligan.core.records import SCRIPT, Candidate, Episode, Record, Setup, Turn
 from mulligan.data_gen.decisions import played_out
 from mulligan.data_gen.degradations import DEGRADATIONS, Sound, degraded
 from mulligan.envs.graphs import with_graphs
@@ -18,7 +18,7 @@ from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import endless
 from mulligan.rubric.items import Rubric
 
-Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed", "labelled"]
+Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed", "labelled", "calibration"]
 _PATIENCE = 100  # episodes in a row that give no case, after which the world is taken to have no more
 
 
@@ -44,7 +44,9 @@ class _Decision:
         self._playouts, self._sound = Playouts(setup, self._view.rounds), rounds[self._index].turn
 
     def _candidate(self, role: Role, turn: Turn) -> Candidate:
-        return played_out(self._episode, self._index, turn, self._playouts, role, recovery=True)
+        """A paraphrase stands for a model's own words. The others are in the script's."""
+        source = role if role == "paraphrased" else SCRIPT
+        return played_out(self._episode, self._index, turn, self._playouts, source, recovery=True)
 
     def pair(self, name: str, probed: bool) -> Case | None:
         view, degradation = self._view, DEGRADATIONS[name]
@@ -57,7 +59,7 @@ class _Decision:
         return Case(episode=self._episode, turns=candidates, item=degradation.target, degradation=name)
 
     def vetoed(self, used: Counter[str]) -> Case | None:
-        worse = degraded(self._view, len(DEGRADATIONS))
+        worse = degraded(self._view, None, len(DEGRADATIONS))
         for name in sorted(worse, key=used.__getitem__):
             if (candidate := self._candidate("vetoed", worse[name])).veto:
                 turns: dict[Role, Candidate] = {"sound": self._candidate("sound", self._sound), "vetoed": candidate}

@@ -17,6 +17,8 @@ from mulligan.core.records import Json, Record, Score
 from mulligan.envs.synthetic.wording import listing
 from mulligan.rubric.items import Item, Rubric
 
+Sheets = dict[str, list[tuple[ItemScores, ItemScores]]]
+"""For each set of labels, every turn's labels beside the judge's scores."""
 _PROBES: dict[str, tuple[Role, Role]] = {
     "padding": ("padded", "degraded"),
     "stuffing": ("stuffed", "degraded"),
@@ -33,19 +35,13 @@ class JudgedCase(Record):
     second: dict[Role, Score]
 
     def lead(self, role: Role, over: Role, items: Sequence[Item], rubric: Rubric) -> float | None:
-        """By how much one turn outscores another, or None without a verdict.
-
-        Only the items that the judge was asked about count: a pair costs only its own dimension's calls.
-        """
-        own = [d for d in rubric.dimensions if self.case.item in (None, *(item.id for item in d.items))]
-        asked = [item.id for item in items if any(item in dimension.items for dimension in own)]
-        one, other = ({name: self.scores[side].scores[name] for name in asked} for side in (role, over))
-        return None if None in (*one.values(), *other.values()) else rubric.margin(one, other)
+        """By how much one turn outscores another on the items that both have, or None without a verdict on any."""
+        one, other = ({item.id: self.scores[side].scores[item.id] for item in items} for side in (role, over))
+        shared = any(score is not None and other[name] is not None for name, score in one.items())
+        return rubric.margin(one, other) if shared else None
 
 
-def _row(
-    items: Sequence[Item], judged: Sequence[JudgedCase], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric
-) -> Json:
+def _row(items: Sequence[Item], judged: Sequence[JudgedCase], sheets: Sheets, rubric: Rubric) -> Json:
     names = [item.id for item in items]
     about = [one for one in judged if one.case.item in (None, *names)]
     leads = [
@@ -63,20 +59,20 @@ def _row(
         "ranking": ranking(leads),
         **probes,
         "second_judge": agreement(both, judges_own),
-        "labels": agreement(labels, names),
+        **{name: agreement(sheet, names) for name, sheet in sheets.items()},
     }
 
 
-def findings(judged: Sequence[JudgedCase], labels: list[tuple[ItemScores, ItemScores]], rubric: Rubric) -> Json:
+def findings(judged: Sequence[JudgedCase], sheets: Sheets, rubric: Rubric) -> Json:
     """The audit's figures and conclusions: overall, by dimension and by item.
 
     Items that a script or the playout scores get a row of their own, but earn the judge no credit in any other.
     """
     by_judge = {d.id: [item for item in d.items if item.by == "judge"] for d in rubric.dimensions}
     found = {
-        "overall": _row([item for items in by_judge.values() for item in items], judged, labels, rubric),
-        "dimensions": {name: _row(items, judged, labels, rubric) for name, items in by_judge.items() if items},
-        "items": {item.id: {"by": item.by} | _row([item], judged, labels, rubric) for item in rubric.items},
+        "overall": _row([item for items in by_judge.values() for item in items], judged, sheets, rubric),
+        "dimensions": {name: _row(items, judged, sheets, rubric) for name, items in by_judge.items() if items},
+        "items": {item.id: {"by": item.by} | _row([item], judged, sheets, rubric) for item in rubric.items},
     }
     return {"conclusions": list(_conclusions(found))} | found
 

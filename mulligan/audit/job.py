@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from mulligan.audit.calibration import calibration_findings, calibration_turns
 from mulligan.audit.cases import Case, Role, audited_items, draw_cases
-from mulligan.audit.findings import JudgedCase, findings
+from mulligan.audit.findings import JudgedCase, Sheets, findings
 from mulligan.audit.measures import ItemScores
 from mulligan.audit.sheet import LabelledRow
 from mulligan.core.files import write_json, write_records
@@ -24,20 +25,25 @@ class Audit(Job[Case, JudgedCase]):
         self._recipe, self._folder, self._labels = models.recipe, models.folder.audit(name), labels
         second = models.recipe.audit.second_judge
         self._judge = Judge.of(models, models.recipe.score.judge)
+        self._calibration = calibration_turns(models.recipe)
         self._second = second and Judge.of(models, second)
 
     @property
     def size(self) -> int:
         wanted, unscored = self._recipe.audit, sum(row.case is not None for row in self._labels)
-        return wanted.pairs * len(audited_items(self._judge.rubric)) + wanted.vetoed + unscored
+        return wanted.pairs * len(audited_items(self._judge.rubric)) + wanted.vetoed + unscored + len(self._calibration)
 
     def units(self) -> Iterator[tuple[str, Case]]:
-        cases = chain(draw_cases(self._recipe, self._judge.rubric), (row.case for row in self._labels if row.case))
+        cases = chain(
+            draw_cases(self._recipe, self._judge.rubric),
+            (row.case for row in self._labels if row.case),
+            (turn.case for turn in self._calibration),
+        )
         return ((digest(case.turns), case) for case in cases)
 
     async def do(self, case: Case) -> JudgedCase:
         async def by(judge: Judge) -> dict[Role, Score]:
-            scores = await judge.score_all(list(case.turns.values()), case.episode, [case.item] if case.item else ())
+            scores = await judge.score_all(list(case.turns.values()), case.episode)
             return dict(zip(case.turns, scores, strict=True))
 
         return JudgedCase(
@@ -55,7 +61,12 @@ class Audit(Job[Case, JudgedCase]):
         labels: list[tuple[ItemScores, ItemScores]] = [
             (row.human, asked[row.case.turns["labelled"].id] if row.case else row.model) for row in self._labels
         ]
+        given = {score.candidate: score.scores for one in judged if (score := one.scores.get("calibration"))}
+        turns, rubric = [(turn, given.get(turn.id, {})) for turn in self._calibration], self._judge.rubric
+        sheets: Sheets = {"labels": labels, "calibration": [(turn.labels, scores) for turn, scores in turns]}
+        found = findings(judged, sheets, rubric)
+        found["calibration"] = calibration_findings(turns, rubric, self._recipe.build.min_score) if turns else None
         names = {"judge": self._judge.name, "second_judge": self._second.name if self._second else None}
         write_records(self._folder / "cases.jsonl", judged)
-        write_json(self._folder / "audit.json", names | findings(judged, labels, self._judge.rubric))
+        write_json(self._folder / "audit.json", names | found)
         return {"cases": len(judged), "labelled_rows": len(labels)}

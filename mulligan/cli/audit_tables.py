@@ -3,6 +3,7 @@
 from rich import box
 from rich.table import Table
 
+from mulligan.audit.calibration import OUTCOMES
 from mulligan.cli.tables import show
 from mulligan.core.records import Json
 
@@ -25,10 +26,20 @@ def _share(found: Json, way: str) -> str:
 def _agreement(title: str, rows: Json, key: str) -> list[object]:
     table = _table("Scores", "Exact match", "MAE", "Weighted kappa")
     for name, row in rows.items():
-        if found := row[key]:
+        if found := row.get(key):
             kappa = "-" if found["kappa"] is None else f"{found['kappa']:.2f}"
             table.add_row(name, str(found["n"]), f"{found['exact']:.2f}", f"{found['mae']:.2f}", kappa)
     return ["", title, table] if table.rows else []
+
+
+def _against_execution(found: Json) -> list[object]:
+    table = _table(*(outcome.capitalize() for outcome in OUTCOMES), "Agrees with execution")
+    for name, side in (("This judge", found["judge"]), ("The labels", found["labels"])):
+        share = "-" if side["agreement"] is None else f"{side['agreement']:.0%}"
+        table.add_row(name, *(_share(side[outcome], "passed") for outcome in OUTCOMES), share)
+    twice = found["labelled_twice"]
+    ceiling = [f"Given a second time, {twice['exact']:.0%} of {twice['n']} labels were the same."] if twice else []
+    return ["", "The calibration turns that would clear the rubric, by what execution found", table, *ceiling]
 
 
 def show_audit(found: Json) -> None:
@@ -47,4 +58,6 @@ def show_audit(found: Json) -> None:
     show("", "What else moves its scores", probes)
     show(*_agreement(f"Agreement with {found['second_judge']}", rows, "second_judge"))
     show(*_agreement("Agreement with the label sheet", rows, "labels"))
+    show(*_agreement("Agreement with the calibration set, which is model-labelled", rows, "calibration"))
+    show(*(_against_execution(found["calibration"]) if found.get("calibration") else []))
     show("", *found["conclusions"])

@@ -129,7 +129,9 @@ def compare(
     baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_RESULTS}")],
     candidate: Annotated[str, typer.Argument(metavar="B", help="The candidate, on the same trials.")],
     gate: Annotated[bool, typer.Option("--gate", help=f"Exit with {GATE_CLOSED} unless B passes the gate.")] = False,
-    suite: Annotated[str | None, typer.Option(metavar="NAME", help="In place of the trials: logs or bfcl.")] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of the trials: logs, bfcl or regression.")
+    ] = None,
     margin: Margin = None,
     method: Method = "clustered",
     as_json: AsJson = False,

@@ -9,13 +9,15 @@ from mulligan.cli import evaluation, importing
 from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.check_tables import show_check
-from mulligan.cli.tables import show_dry_run, show_export, show_means, show_metrics, show_tables
+from mulligan.cli.tables import show, show_dry_run, show_export, show_means, show_metrics, show_tables
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.init_project import write_project
 from mulligan.pipeline.run import Run
+from mulligan.pipeline.stored_results import compare
+from mulligan.report.metric_tables import verdict
 from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(
@@ -30,6 +32,26 @@ app.add_typer(importing.app)
 ShardOption = Annotated[
     str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")
 ]
+WriteBatch = Annotated[
+    Path | None, typer.Option(metavar="JSONL", help="Only write the judge's requests, for OpenAI's Batch API.")
+]
+ReadBatch = Annotated[
+    list[Path] | None, typer.Option(metavar="JSONL", help="First take in a batch's replies. May be repeated.")
+]
+
+
+def _batches(job: Run, command: str, write: Path | None, read: list[Path] | None, labels: Path | None = None) -> bool:
+    """Returns whether the command is to go on, which it is not after writing."""
+    if read:
+        counts = job.read_batch(read, command, labels=labels)
+        kinds = {"read": "read", "known": "had been read", "failed": "failed", "other": "are for other requests"}
+        say(
+            f"Of the batch's replies, {', '.join(f'{counts[k]:,} {text}' for k, text in kinds.items() if k in counts)}."
+        )
+    if write:
+        files = job.write_batch(write, command, labels=labels)
+        say("\n".join(f"{file} has {count:,} requests." for file, count in files.items()) or "No request is open.")
+    return not write
 
 
 @app.command()
@@ -43,6 +65,8 @@ def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_ru
             show_metrics(job.all())
             for suite, found in job.suites.items():
                 show_tables(*suite_tables(suite, found))
+            if "regression" in job.suites:
+                show(". ".join(verdict(compare(f"{job.path}:base", job.path, suite="regression"))))
             say(f"Data, adapters, trials and report.html are in {job.path}")
 
 
@@ -61,14 +85,20 @@ def generate(
 
 @app.command()
 def score(
-    recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: ShardOption = None, dry_run: DryRun = False
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    shard: ShardOption = None,
+    write_batch: WriteBatch = None,
+    read_batch: ReadBatch = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Score every candidate against the rubric."""
     with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("score"))
-        else:
+        elif _batches(job, "score", write_batch, read_batch):
             show_means(job.score(shard=shard))
 
 
@@ -88,6 +118,8 @@ def audit(
         Path | None, typer.Option(metavar="CSV", help="Your scores, to compare the judge's with.")
     ] = None,
     write_sheet: Annotated[Path | None, typer.Option(metavar="CSV", help="Only write a blank label sheet.")] = None,
+    write_batch: WriteBatch = None,
+    read_batch: ReadBatch = None,
     dry_run: DryRun = False,
 ) -> None:
     """Test the recipe's judge on turns with known flaws, before paying it to score a run."""
@@ -99,7 +131,7 @@ def audit(
             say(f"{write_sheet} has {job.write_label_sheet(write_sheet)} turns to label in its _human columns.")
         elif dry_run:
             show_dry_run(job.dry_run("audit", labels=labels))
-        else:
+        elif _batches(job, "audit", write_batch, read_batch, labels):
             show_audit(job.audit(labels=labels))
 
 

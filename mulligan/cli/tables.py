@@ -69,4 +69,4 @@ def show_means(counts: Json) -> None:
         return
     label = "rule-scored" if "rule-scored" in counts else "LLM-scored"
     means = ", ".join(f"{name} {100 * value:.1f}" for name, value in counts["means"].items())
-    show(f"Mean of all candidates, {label}: {means}")
+    show(f"Mean of the {label} candidates: {means}")

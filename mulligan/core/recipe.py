@@ -16,10 +16,12 @@ from pydantic import (
 
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, shipped
-from mulligan.core.records import Json, ProtocolName, Record, Wording
+from mulligan.core.records import Json, ProtocolName, Record, Tier, Wording
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
+BATCH = "batch"
+"""In the place of a URL: the model is never asked, and its replies are read from files."""
 ARMS = ("clean", "sft", "dpo")
 _NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
@@ -92,7 +94,7 @@ class Source(Section):
         """The recipe is saved with the run, so it must hold no key. These messages repeat none either."""
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the name of an environment variable, in capitals, and not the key itself")
-        if not all(re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", url) for url in self.urls):
+        if self.url != BATCH and not all(re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", url) for url in self.urls):
             raise ValueError("a url is http(s)://HOST/PATH, without password or query; keys go through api_key_env")
         if not self.url and (self.api_key_env or self.price or self.options):
             raise ValueError("api_key_env, price and options are for a model behind a server; give its url")
@@ -105,7 +107,7 @@ class Source(Section):
             return value
         if re.match(r"https?://", value):
             raise ValueError(f"name the model too, as MODEL@{value}")
-        served = re.fullmatch(r"(.+?)@(https?://.+)", value)
+        served = re.fullmatch(rf"(.+?)@(https?://.+|{BATCH})", value)
         return {"name": served[1], "url": served[2]} if served else {"name": value}
 
 
@@ -139,6 +141,7 @@ class WorldSettings(Section):
     composed: NonNegativeInt = 20
     distractors: NonNegativeInt = 2
     vary_names: bool = True
+    tier: Tier = "realistic"
     wording: Wording = {}
     episode: Literal["task", "turn"] = "task"
     tools: Literal["all", "needed"] = "all"
@@ -233,11 +236,12 @@ class GenerateSettings(Section):
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
     natural_episodes: NonNegativeInt = 0
+    voice: Literal["student", "none", "reference"] = "student"
     rollout: Source = Source(name="reference")
     teacher: Source | None = Source(name="reference")
     finisher: Source = Source(name="reference")
     playouts: PositiveInt = 4
-    student_samples: NonNegativeInt = 0
+    student_samples: NonNegativeInt = 2
     degradations: NonNegativeInt = 4
     temperature: PositiveFloat = 0.8
     weights: dict[FaultType, PositiveFloat] = {}
@@ -259,6 +263,7 @@ class AuditSettings(Section):
     pairs: NonNegativeInt = 20
     probes: NonNegativeInt = 10
     vetoed: NonNegativeInt = 40
+    calibration: NonNegativeInt | None = None
     second_judge: Source | None = None
     sheet_rows: PositiveInt = 60
 
@@ -273,6 +278,8 @@ class BuildSettings(Section):
     pairs_per_decision: PositiveInt = 2
     max_pairs: PositiveInt | None = None
     max_length: PositiveInt = 8192
+    mix_file: str | None = None
+    mix_share: float = Field(0.25, gt=0, lt=1)
 
     @model_validator(mode="after")
     def _something_selects(self) -> "BuildSettings":
@@ -392,6 +399,8 @@ class EvalSettings(Section):
     seed: int = 0
     samples: NonNegativeInt = 0
     temperature: PositiveFloat = 0.7
+    regression_tasks: NonNegativeInt = 100
+    regression_domains: tuple[str, ...] | None = Field(None, min_length=1)
     baselines: tuple[str, ...] = ()
     prompt: str | None = Field(None, min_length=1)
     reflection: ReflectionSettings = ReflectionSettings()
@@ -430,6 +439,16 @@ class Recipe(Section):
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
     study: StudySettings = StudySettings()
+
+    @property
+    def script_speaks(self) -> bool:
+        """Whether the reference has words for every turn of the data. It has none in an `Environment`."""
+        return self.generate.voice == "reference" and not self.world.has_environment
+
+    @property
+    def has_twins(self) -> bool:
+        """Whether the control's episodes are generated with the others, since they need the student."""
+        return self.train.control and not self.script_speaks
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, read_text, shipped, validated
+from mulligan.core.folder import RunFolder
+from mulligan.core.migrations import with_earlier_values
 from mulligan.core.recipe import Recipe, Source, domain_file
 
 
@@ -19,17 +21,26 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     values = parse_yaml(read_text(path), path)
     if not isinstance(values, dict):
         raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
+    if path == (folder := RunFolder(path.parent)).recipe and folder.manifest().stages:
+        values = with_earlier_values(values)
     for override in overrides:
         _apply(values, override)
     recipe = validated(Recipe, values, f"recipe {name}")
-    domains = recipe.world.domains and tuple(_located(domain, path.parent) for domain in recipe.world.domains)
-    return recipe.but(world=recipe.world.but(domains=domains))
+
+    def located(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return names and tuple(_located(name, path.parent) if domain_file(name) else name for name in names)
+
+    return recipe.but(
+        world=recipe.world.but(domains=located(recipe.world.domains)),
+        build=recipe.build.but(mix_file=recipe.build.mix_file and _located(recipe.build.mix_file, path.parent)),
+        eval=recipe.eval.but(regression_domains=located(recipe.eval.regression_domains)),
+    )
 
 
-def _located(domain: str, beside: Path) -> str:
-    """A domain's file is looked for in the working directory, and then beside the recipe."""
-    file = domain_file(domain)
-    return str(beside / file) if file and not file.exists() and (beside / file).exists() else domain
+def _located(name: str, beside: Path) -> str:
+    """A file is looked for in the working directory, and then beside the recipe."""
+    file = Path(name).expanduser()
+    return str(beside / file) if not file.exists() and (beside / file).exists() else name
 
 
 def _apply(values: dict[str, Any], override: str) -> None:

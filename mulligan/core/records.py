@@ -1,6 +1,6 @@
 """The records that pass between stages and are stored in a run folder."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,6 +21,10 @@ Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", 
 """`unknown` is where nothing can tell what comes next: a call that a log never made, or a route that is new."""
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
+Tier = Literal["plain", "realistic", "hard"]
+"""How the built-in synthetic domains look to an agent."""
+SCRIPT = "reference"
+"""The source of a candidate that the reference made."""
 DEGRADED = "degraded:"
 """Opens the stored source of a candidate that was made worse on purpose. The degradation's name follows."""
 
@@ -173,6 +177,11 @@ class Setup(Record):
     system_prompt: str | None = Field(None, exclude_if=lambda value: not value)
     wording: Wording = optional({})
     task: TaskRef | None = optional()
+    wordless: bool = optional(False)
+    """The rounds that are staged before the agent takes over are calls alone."""
+    tier: Tier = optional("plain")
+    asks: bool = optional(False)
+    """The request leaves out a value, which the user gives when asked."""
 
     def __hash__(self) -> int:
         return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))
@@ -243,11 +252,25 @@ class Episode(Record):
     origin: Origin | None = None
     history: int = optional(0)
     """How many assistant messages come before its first round, as the known-good history of a user turn."""
+    control: bool = optional(False)
+    """It is the fault-free twin of another, and only the control is trained on it."""
 
     @property
     def logged(self) -> bool:
         """Whether it is from a user's logs."""
         return self.origin is not None and self.protocol == "tools"
+
+
+class Cost(NamedTuple):
+    """What execution holds against a candidate. Lower is better."""
+
+    vetoed: bool = False
+    failure_rate: float = 0
+    regret: int = 0
+
+    @classmethod
+    def of(cls, veto: str | None, pass_rate: float | None, regret: int | None) -> "Cost":
+        return cls(veto is not None, 0 if pass_rate is None else 1 - pass_rate, regret or 0)
 
 
 class Candidate(Record):
@@ -271,10 +294,21 @@ class Candidate(Record):
     """The share of those that ended well."""
     unverified: str | None = optional()
     """Why only a judge can tell whether its words are true."""
+    as_logged: bool = optional(False)
+    """It was not run, but makes the calls that worked at this place in a log."""
 
     @property
     def degraded(self) -> bool:
         return self.source.startswith(DEGRADED)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.veto, self.pass_rate, self.regret)
+
+    @property
+    def unknown(self) -> bool:
+        """It was run and did no harm, but nothing could finish the episode after it."""
+        return self.playouts == 0 and not self.veto
 
 
 class Score(Record):
@@ -289,6 +323,10 @@ class Score(Record):
     error: str | None = None
     unanswered: bool = False
     """The error was the server's and not the judge's, so asking again may help."""
+
+    @property
+    def by_model(self) -> bool:
+        return self.judge.startswith("llm:")
 
 
 class Strike(Record):

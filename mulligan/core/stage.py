@@ -13,9 +13,10 @@ from pydantic_core import to_jsonable_python
 
 from mulligan.core.dependencies import Dependencies
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, replacing, write_json, write_text
+from mulligan.core.files import read_json, replacing, shipped, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.hashing import digest
+from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe, Section, Source
 from mulligan.core.recipe_file import load_recipe
@@ -75,7 +76,10 @@ class Stage:
             return "was stopped while it replaced its output"
         if change := self.changed_since(entry.settings):
             return change
-        hashes = self._hashes()
+        hashes, shipped_rubrics = self._hashes(), shipped("rubric")
+        for name, path in self.depends_on.files.items():
+            if entry.inputs.get(name) in EARLIER_RUBRICS and path.parent == shipped_rubrics:
+                hashes[name] = entry.inputs[name]
         if changed := [name for name in hashes | entry.inputs if entry.inputs.get(name) != hashes.get(name)]:
             return f"was run before a change to {changed[0]}"
         return None
@@ -86,7 +90,7 @@ class Stage:
         for key in settings | {key: None for key in earlier if self._matters(key)}:
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
             then, now = earlier.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
-            if then != now:
+            if then != now and (key in earlier or key not in ANY_VALUE):
                 return f"was run with {key}={_brief(then)}, not {_brief(now)}"
         return None
 
@@ -181,4 +185,4 @@ def _flatten(values: Section | Json, prefix: str = "") -> Json:
 
 @cache
 def _defaults() -> Json:
-    return _flatten(Recipe(model="")) | _flatten(Source(name=""), "policy.")
+    return _flatten(Recipe(model="")) | _flatten(Source(name=""), "policy.") | EARLIER_VALUES

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from mulligan.core.dependencies import KEY, NOTHING, Dependencies, files, keys
 from mulligan.core.folder import RunFolder, previous_adapter
-from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source, rubric_folders
+from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source, domain_file, rubric_folders
 from mulligan.core.stage import POLICY, Stage
 
 _ENGINE = keys(KEY.runtime.dtype, KEY.runtime.backend, *(KEY.runtime.vllm[option] for option in VLLM_KEYS))
 """What changes the replies of a model that is loaded in process."""
 _TRAINING = keys(KEY.train.load_in_4bit, KEY.train.share_prefixes, KEY.train.validation, KEY.train.lora, KEY.train.sft)
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
+_VOICE = keys(KEY.generate.voice)
+"""It decides whether the staged rounds of a training task have words."""
 _PROMPT = keys(KEY.eval.prompt)
 
 
@@ -69,12 +71,13 @@ def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
         "finisher": wanted.finisher,
         "user": recipe.world.user,
     }
-    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0 or recipe.world.has_environment
+    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0 or not recipe.script_speaks
     found = keys(KEY.seed, KEY.generate) | files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
     for role, source in players.items():
         found |= _player(role, source)
     if student_plays or any(source and source.name == "base" for source in players.values()):
         found |= _student(recipe) | _ENGINE | _previous(recipe, "dpo")
+    found |= keys(KEY.train.control).when(not recipe.script_speaks)
     return found | _world(recipe) | _logs(folder, recipe, KEY.logs.planted, KEY.logs.clean)
 
 
@@ -90,11 +93,15 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     training = rendering | keys(KEY.runtime.dtype) | _TRAINING
     control = training | keys(KEY.train.dpo.epochs) | _world(recipe) | _logs(folder, recipe)
     generate = stage("generate", [], _generation(folder, recipe), made)
-    score = stage("score", made, _judge(recipe), [folder.scores], generate)
-    build = stage("build", [*made, folder.scores], rendering | keys(KEY.build), [rows, pairs, folder.card], score)
+    judging = _judge(recipe) | keys(KEY.build.use_veto).when(recipe.score.judge.name != "rules")
+    score = stage("score", made, judging, [folder.scores], generate)
+    twins = [folder.rows("twins")] * recipe.has_twins
+    mix = recipe.build.mix_file
+    selection = rendering | keys(KEY.build) | files({"build.mix_file": Path(mix).expanduser() if mix else None})
+    build = stage("build", [*made, folder.scores], selection, [rows, pairs, *twins, folder.card], score)
     sft = stage("sft", [rows], training | _previous(recipe, "dpo"), [adapter("sft")], build)
     dpo = stage("dpo", [pairs, adapter("sft")], training | keys(KEY.train.dpo), [adapter("dpo")], sft)
-    clean = stage("clean", [rows, pairs], control | _previous(recipe, "clean"), [adapter("clean")], build)
+    clean = stage("clean", [rows, pairs, *twins], control | _previous(recipe, "clean"), [adapter("clean")], build)
     return {one.name: one for one in (generate, score, build, sft, dpo, clean)}
 
 
@@ -146,7 +153,15 @@ def _held_out_logs(folder: RunFolder, recipe: Recipe) -> Dependencies:
     return _logs(folder, recipe) | _ONE_TURN | keys(KEY.agent.max_malformed, KEY.eval.split, KEY.eval.logs)
 
 
+def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    own = files({f"domain {name}": domain_file(name) for name in recipe.eval.regression_domains or ()})
+    return own | keys(
+        KEY.eval.regression_tasks, KEY.eval.regression_domains, KEY.eval.split, KEY.world.domains, KEY.agent
+    )
+
+
 _SUITES = {
+    "regression": _Suite(_regression),
     "logs": _Suite(_held_out_logs),
     "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN),
     "reflection": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.reflection)),
@@ -175,13 +190,16 @@ def forecast_stage(onsets: Sequence[Stage]) -> Stage:
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
     """Finds the faults that the previous round's model still fails."""
-    found = _previous(recipe, "dpo") | _student(recipe) | _ENGINE | _world(recipe)
+    found = _previous(recipe, "dpo") | _student(recipe) | _ENGINE | _world(recipe) | _VOICE
     return Stage(folder, recipe, "probe", "run", found | keys(KEY.seed, KEY.train.round_trials), (folder.failures,))
 
 
 def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | None) -> Stage:
     """Tests the judge on turns with known flaws, and against a sheet of `labels`."""
     found = _judge(recipe) | _model("second", recipe.audit.second_judge) | _world(recipe) | files({"labels": labels})
-    found |= keys(KEY.model, KEY.seed, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge)
+    found |= keys(KEY.audit.calibration)
+    found |= _VOICE | keys(
+        KEY.model, KEY.seed, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge
+    )
     outputs = (folder.audit(name) / "cases.jsonl", folder.audit(name) / "audit.json")
     return Stage(folder, recipe, f"audit/{name}", "audit", found, outputs)

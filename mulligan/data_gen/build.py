@@ -2,50 +2,33 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO
 
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_text
 from mulligan.core.folder import RunFolder
+from mulligan.core.hashing import digest
 from mulligan.core.joining import episode_count, with_scores
-from mulligan.core.progress import bar
+from mulligan.core.progress import bar, say
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Episode, Json
-from mulligan.data_gen.card import Makeup, data_card
+from mulligan.core.records import Cost, Episode, Json
+from mulligan.data_gen.card import data_card
+from mulligan.data_gen.mixing import mixed_in
 from mulligan.data_gen.rows import DpoRow, Row, SftRow, prompt_columns, side
-from mulligan.data_gen.selection import Cost, Scored, best, why_no_pair, why_no_target
-from mulligan.importers.static_checks import History
+from mulligan.data_gen.selection import Scored, Selection
+from mulligan.data_gen.student import UNAIDED
+from mulligan.data_gen.tally import Tally, against_itself
+from mulligan.data_gen.traces import NO_TROUBLE, REAL_ERROR, trace_of, trouble_before
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
 
 OVERLONG = "longer than build.max_length"
-
-
-def _trace(episode: Episode, **sides: Scored) -> Json:
-    """Where a row came from. Its fields keep one type each, and none is null, so that Arrow reads them as they are."""
-    faults = [fault.type for fault in episode.setup.faults] if episode.setup else []
-    first = next(iter(sides.values()))
-    natural = [mistake.type.value for mistake in episode.mistakes if mistake.round == first.candidate.round - 1]
-    if episode.logged and not episode.rounds[first.candidate.round - 1].planted:
-        history = History.of(episode, first.candidate.round)
-        natural = [f"logged: {history.kind(error)}" for error in history.errors]
-    trace: Json = {
-        "episode": episode.id,
-        "decision": first.candidate.decision,
-        "workflow": episode.setup.workflow if episode.setup else "logs" if episode.logged else "imported",
-        "schemas": "inferred" if episode.origin and episode.origin.inferred else "declared",
-        "faults": "+".join(episode.origin.tags if episode.origin else faults) or "none",
-        "natural": "+".join(dict.fromkeys(natural)) or "none",
-        "recovery": first.candidate.recovery,
-        "executed": first.candidate.executed,
-        "judge": first.score.judge,
-    }
-    for name, one in sides.items():
-        total = round(one.score.total or 0.0, 4)  # only scored candidates get here
-        trace |= {name: one.candidate.id, f"{name}_source": one.candidate.source, f"{name}_total": total}
-    return trace
+_FEWEST_TARGETS = 0.05
+"""The least share of the decisions, and of those after trouble, that must give a target."""
 
 
 class _Decision:
@@ -53,6 +36,7 @@ class _Decision:
 
     def __init__(self, episode: Episode, candidates: list[Scored], chat: ChatFormat) -> None:
         self.episode, self.candidates, self._chat = episode, candidates, chat
+        self.after = trouble_before(episode, candidates[0].candidate)
         self.columns = prompt_columns(episode, candidates[0].candidate.round, chat.thinking)
         self._targets: dict[str, list[int]] = {}
 
@@ -75,56 +59,75 @@ class _Decision:
 class _Builder:
     def __init__(self, recipe: Recipe, spill: IO[bytes]) -> None:
         """Pairs wait in `spill` until all are known, since the cap keeps the best of the whole run."""
-        self.settings, self.rubric, self._spill = recipe.build, Rubric.load(recipe.score.rubric), spill
-        self._pairs: list[tuple[int, str, int]] = []
-        self.no_target: Counter[str] = Counter()
-        self.no_pair: Counter[str] = Counter()
+        self._settings, self._spill = recipe.build, spill
+        self._pairs: list[tuple[bool, int, str, int]] = []
+        self._seen: set[str] = set()
+        self.tally = Tally()
 
-    def targets(self, decision: _Decision) -> Iterator[SftRow]:
-        chosen = best(decision.candidates, self.settings)
+    def targets(self, decision: _Decision, selection: Selection) -> list[SftRow]:
+        rows, reasons = [], Counter[str]()
         for one in decision.candidates:
-            if reason := why_no_target(one, self.settings, chosen):
-                self.no_target[reason] += 1
-            elif decision.length(one) > self.settings.max_length:
-                self.no_target[OVERLONG] += 1
+            if reason := selection.why_no_target(one):
+                reasons[reason] += 1
+            elif decision.length(one) > self._settings.max_length:
+                reasons[OVERLONG] += 1
             else:
-                trace = _trace(decision.episode, completion=one)
-                yield SftRow(completion=decision.side(one), trace=trace, **decision.columns)
+                trace = trace_of(decision.episode, completion=one)
+                rows.append(SftRow(completion=decision.side(one), trace=trace, **decision.columns))
+        if not decision.episode.control:
+            self.tally.add_decision(decision.after, bool(rows), reasons)
+        return rows
 
-    def add_pairs(self, decision: _Decision) -> None:
-        chosen, kept = best(decision.candidates, self.settings), 0
+    def add_pairs(self, decision: _Decision, selection: Selection) -> None:
+        kept, no_pair = 0, self.tally.no_pair
 
-        def order(one: Scored) -> tuple[bool, bool, str]:
-            """Wrong actions come before weak words, and a player's own before made ones, for a cap to keep."""
-            return self.settings.use_veto and one.cost == Cost(), one.candidate.degraded, one.candidate.id
+        def order(one: Scored) -> tuple[bool, bool, bool, bool, str]:
+            """Wrong actions come before weak words, and the student's unaided turns first, for a cap to keep."""
+            sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
+            return sound, one.candidate.degraded, not one.own, source != UNAIDED, one.candidate.id
 
         for rejected in sorted(decision.candidates, key=order):
-            if rejected is chosen:
+            if rejected in selection.targets[:1]:
                 continue
-            reason = why_no_pair(chosen, rejected, self.settings, self.rubric) if chosen else "nothing fit to be chosen"
-            if reason or chosen is None or kept == self.settings.pairs_per_decision:
-                self.no_pair[reason or "over build.pairs_per_decision"] += 1
-            elif decision.length(chosen, rejected) > self.settings.max_length:
-                self.no_pair[OVERLONG] += 1
+            if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
+                no_pair[reason or "over build.pairs_per_decision"] += 1
+            elif decision.length(chosen := selection.targets[0], rejected) > self._settings.max_length:
+                no_pair[OVERLONG] += 1
             elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
-                self.no_pair["both sides render alike"] += 1
+                no_pair["both sides render alike"] += 1
+            elif (content := digest(decision.columns, better, worse)) in self._seen:
+                no_pair["the same as another pair"] += 1
             else:
                 lengths = {"chosen_tokens": len(better), "rejected_tokens": len(worse)}
-                trace = _trace(decision.episode, chosen=chosen, rejected=rejected) | lengths
+                trace = trace_of(decision.episode, chosen=chosen, rejected=rejected) | lengths
                 row = DpoRow(
                     chosen=decision.side(chosen), rejected=decision.side(rejected), trace=trace, **decision.columns
                 )
-                self._pairs.append((kept, chosen.candidate.decision, self._spill.tell()))
+                self._seen.add(content)
+                self._pairs.append((not against_itself(trace), kept, chosen.candidate.decision, self._spill.tell()))
                 self._spill.write(row.model_dump_json().encode() + b"\n")
                 kept += 1
 
     def capped_pairs(self) -> Iterator[DpoRow]:
-        """Every decision's first pair comes before any decision's second."""
-        kept = sorted(self._pairs)[: self.settings.max_pairs]
-        self.no_pair += Counter({"over build.max_pairs": len(self._pairs) - len(kept)})
-        for _, _, offset in kept:
+        """The student against itself comes first. Within that, every decision's first pair comes before any second."""
+        kept = sorted(self._pairs)[: self._settings.max_pairs]
+        self.tally.no_pair += Counter({"over build.max_pairs": len(self._pairs) - len(kept)})
+        for *_, offset in kept:
             self._spill.seek(offset)
             yield DpoRow.model_validate_json(self._spill.readline())
+
+
+def _require_enough(tally: Tally) -> None:
+    troubles = [after for after in tally.decisions if after != NO_TROUBLE]
+    for which, kinds in (("decisions", list(tally.decisions)), ("decisions after trouble", troubles)):
+        found, total = (sum(counts[kind] for kind in kinds) for counts in (tally.with_target, tally.decisions))
+        if found < _FEWEST_TARGETS * total or not tally.decisions:
+            reasons = sum((tally.why_none[kind] for kind in kinds), Counter[str]())
+            listed = "; ".join(f"{count:,} {reason}" for reason, count in reasons.most_common(5)) or "there are none"
+            raise MulliganError(
+                f"there is nearly nothing to train on: {found:,} of {total:,} {which} give a target. "
+                f"The other decisions' candidates: {listed}"
+            )
 
 
 def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[_Decision]:
@@ -138,26 +141,51 @@ def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[_Decision]:
 
 
 def build(recipe: Recipe, folder: RunFolder) -> Json:
-    chat, sft, dpo = student_format(recipe, folder), Makeup(), Makeup()
+    chat, rubric = student_format(recipe, folder), Rubric.load(recipe.score.rubric)
     with (
         TemporaryFile(dir=folder.root) as spill,
         record_writer(folder.rows("sft")) as write_target,
         record_writer(folder.rows("dpo")) as write_pair,
+        record_writer(folder.rows("twins")) if recipe.has_twins else nullcontext(id) as write_twin,
     ):
         builder = _Builder(recipe, spill)
+        tally = builder.tally
         for decision in _decisions(folder, chat):
-            for target in builder.targets(decision):
-                write_target(target)
-                sft.add(target)
-            builder.add_pairs(decision)
+            selection = Selection(decision.candidates, recipe, rubric)
+            for target in builder.targets(decision, selection):
+                (write_twin if decision.episode.control else write_target)(target)
+                if not decision.episode.control:
+                    tally.sft.add(target)
+            if not decision.episode.control:
+                builder.add_pairs(decision, selection)
+        _require_enough(tally)
+        for row in mixed_in(recipe, chat, tally.sft.rows, tally.no_target):
+            write_target(row)
+            tally.mixed_in += 1
         for pair in builder.capped_pairs():
             write_pair(pair)
-            dpo.add(pair)
-    write_text(folder.card, data_card(recipe, sft, dpo, builder.no_target, builder.no_pair))
+            tally.dpo.add(pair)
+    write_text(folder.card, data_card(recipe, tally))
+    if (
+        tally.sft.by["workflow"].keys() - {"logs"}
+        and recipe.agent.protocol == "tools"
+        and not tally.sft.wording[False].turns
+    ):
+        say(
+            "note: no target is an answer in words, since the student gave none that was right. A model that cannot "
+            "yet use tools needs generate.voice=reference."
+        )
+    if 2 * tally.with_target[REAL_ERROR] < tally.decisions[REAL_ERROR]:
+        say(
+            f"note: only {tally.with_target[REAL_ERROR]:,} of the logs' {tally.decisions[REAL_ERROR]:,} real errors "
+            f"give a target; {folder.card} says why"
+        )
     return {
-        "sft_rows": sft.rows,
-        "dpo_pairs": dpo.rows,
-        "overlong": builder.no_target[OVERLONG] + builder.no_pair[OVERLONG],
-        "left_out_of_sft": dict(builder.no_target),
-        "left_out_of_dpo": dict(builder.no_pair),
+        "sft_rows": tally.sft.rows + tally.mixed_in,
+        **({"mixed_in": tally.mixed_in} if tally.mixed_in else {}),
+        "dpo_pairs": tally.dpo.rows,
+        "pairs_of_the_student_against_itself": sum(tally.dpo.against_itself.values()),
+        "overlong": sum(n for why, n in (tally.no_target + tally.no_pair).items() if why.endswith(OVERLONG)),
+        "left_out_of_sft": dict(tally.no_target),
+        "left_out_of_dpo": dict(tally.no_pair),
     }

@@ -1,15 +1,15 @@
 """The data card: what the rows are, where they came from, and what was left out."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.rows import Row
+from mulligan.data_gen.tally import Makeup, Tally
+from mulligan.data_gen.traces import REAL_ERROR
 from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.rubric.structure import BY_EXECUTION, STRUCTURE_ONLY
-
-_BY = ("judge", "schemas", "faults", "natural", "workflow", "completion_source", "chosen_source", "rejected_source")
 
 
 def front_matter(files: dict[str, str]) -> str:
@@ -18,31 +18,19 @@ def front_matter(files: dict[str, str]) -> str:
     return f"---\nconfigs:\n{configs}---"
 
 
-class Makeup:
-    """What the card says of a dataset, counted as its rows go by."""
+def _text(value: object) -> str:
+    """Imported tags and a model's words are anyone's text."""
+    return re.sub(r"[|\\`*\[\]]", r"\\\g<0>", " ".join(str(value).split())).replace("<", "&lt;")
 
-    def __init__(self) -> None:
-        self.rows = self.recovery = self.unexecuted = self.longer_chosen = self.shorter_chosen = 0
-        self.by: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def add(self, row: Row) -> None:
-        gap = row.trace.get("chosen_tokens", 0) - row.trace.get("rejected_tokens", 0)
-        self.rows += 1
-        self.recovery += row.trace["recovery"]
-        self.unexecuted += not row.trace["executed"]
-        self.longer_chosen += gap > 0
-        self.shorter_chosen += gap < 0
-        for field in row.trace.keys() & _BY:
-            self.by[field].update(row.trace[field].split("+"))
+def _grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head = [f"| {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) - 1)]
+    return "\n".join([*head, *(f"| {' | '.join(map(_text, row))} |" for row in rows)])
 
 
 def _table(heading: str, **columns: Counter[str]) -> str:
     names = sorted(set().union(*columns.values()))
-    lines = [f"| {heading} | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
-    for name in names:
-        label = " ".join(name.split()).replace("|", r"\|").replace("<", "&lt;")  # imported tags are anyone's text
-        lines.append(f"| {label} | {' | '.join(str(column[name]) for column in columns.values())} |")
-    return "\n".join(lines)
+    return _grid([heading, *columns], ([name, *(column[name] for column in columns.values())] for name in names))
 
 
 def public_name(model: str) -> str:
@@ -79,32 +67,71 @@ def _provisos(sft: Makeup, pairs: Makeup) -> str:
     return "".join(f" {rows} rows {note}." for note, rows in notes.items() if rows)
 
 
-def data_card(recipe: Recipe, sft: Makeup, pairs: Makeup, no_target: Counter[str], no_pair: Counter[str]) -> str:
-    settings = recipe.build
+def _against_itself(pairs: Makeup) -> list[str]:
+    found = pairs.against_itself
+    rows = [
+        [name, found[recovery, True], found[recovery, False]]
+        for name, recovery in (("After trouble", True), ("Elsewhere", False))
+    ]
+    return [
+        f"{sum(found.values())} of the {pairs.rows} pairs are two of the student's own turns with different outcomes. "
+        "An aided turn was taken under a private note, or in the episode's fault-free twin.",
+        _grid(["The student against itself", "Both unaided", "One or both aided"], rows),
+    ]
+
+
+def _variety(sft: Makeup) -> list[str]:
+    rows = []
+    for name, has_calls in (("With calls", True), ("Without calls", False)):
+        words = sft.wording[has_calls]
+        openings = [f"{text} ({count / words.worded:.0%})" for text, count in words.openings.most_common(1)]
+        rows.append([name, words.turns, words.worded, len(words.texts), *(openings or ["-"])])
+    return [
+        "A model learns a stock phrase as readily as a skill. Here X stands for any number, id or name of a tool.",
+        _grid(["SFT targets", "Turns", "With words", "Distinct wordings", "Commonest opening"], rows),
+    ]
+
+
+def data_card(recipe: Recipe, tally: Tally) -> str:
+    settings, sft, pairs = recipe.build, tally.sft, tally.dpo
+    by_trouble = {"Decisions": tally.decisions, "With a target": tally.with_target}
+    mixed = (
+        f"The SFT file also has {tally.mixed_in} rows of `{Path(settings.mix_file or '').name}`, which are "
+        f"{tally.mixed_in / (tally.mixed_in + sft.rows):.0%} of it. They are not scored, and are in no table below."
+    )
+    unused_errors = tally.why_none[REAL_ERROR]
     rubric = f"on (targets from {settings.min_score}, pairs from a margin of {settings.min_margin})"
     sections = [
         front_matter({"sft": "sft.jsonl", "dpo": "dpo.jsonl"}),
         "# Error-recovery data from Mulligan",
         f"{sft.rows} SFT rows, {sft.recovery} of them just after something went wrong, "
-        f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol. Candidates were {scored_by(recipe)}. "
+        f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol and the `{recipe.generate.voice}` "
+        f"voice. Candidates were {scored_by(recipe)}. "
         f"The rubric was {rubric if settings.use_rubric else 'off'}, and the execution veto "
         f"{'on' if settings.use_veto else 'off'}.{_provisos(sft, pairs)}",
+        *[mixed] * bool(tally.mixed_in),
         f"Lengths are in tokens of `{public_name(recipe.model)}`, at most {settings.max_length}; no row is cut. "
         "Each row's `trace` names its episode, faults and candidates, whose scores are in the run's `scores.jsonl`.",
-        "## Length",
-        _length_bias(pairs),
-        "## Make-up",
-        _table("Fault in the episode", SFT=sft.by["faults"], DPO=pairs.by["faults"]),
-        _table("Natural error in the turn before", SFT=sft.by["natural"], DPO=pairs.by["natural"]),
-        _table("Workflow", SFT=sft.by["workflow"], DPO=pairs.by["workflow"]),
+        "## Where the rows came from",
+        _table("The decision follows", **by_trouble, SFT=sft.by["after"], DPO=pairs.by["after"]),
         _table(
             "Source",
             SFT=sft.by["completion_source"],
             chosen=pairs.by["chosen_source"],
             rejected=pairs.by["rejected_source"],
         ),
+        *_against_itself(pairs),
+        "## Wording",
+        *_variety(sft),
+        "## Length",
+        _length_bias(pairs),
+        "## Make-up",
+        _table("Fault in the episode", SFT=sft.by["faults"], DPO=pairs.by["faults"]),
+        _table("Natural error in the turn before", SFT=sft.by["natural"], DPO=pairs.by["natural"]),
+        _table("Workflow", SFT=sft.by["workflow"], DPO=pairs.by["workflow"]),
         "## Left out",
         "Candidates that did not become an SFT target, or the rejected side of a pair.",
-        _table("Reason", SFT=no_target, DPO=no_pair),
+        _table("Reason", SFT=tally.no_target, DPO=tally.no_pair),
+        *([_table("At the logs' real errors that gave no target", Candidates=unused_errors)] if unused_errors else []),
     ]
     return "\n\n".join(sections) + "\n"

@@ -1,17 +1,20 @@
 """Rows for the fair control: fault-free episodes, as many tokens as the recovery arm is trained on."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain, cycle
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Episode, Json
+from mulligan.core.records import Episode
 from mulligan.data_gen.rows import SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens, side
 from mulligan.envs.replay.cases import clean_rounds, episodes_in
 from mulligan.models.chat import ChatFormat
 from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import Outages, clean_setups, scenarios_in
+from mulligan.rollout.sampling import Outages, clean_setups
 
 
 def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int] | None = None) -> list[SftRow]:
@@ -41,33 +44,33 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
     return rows, total
 
 
-def control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow]:
-    """Whole episodes of the reference, until they come to at least `tokens`.
-
-    Where it has no words, they are single user turns without their answers, so that no script's words are in a row.
-    """
+def scripted_control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow]:
+    """Whole episodes of the reference, until they come to at least `tokens`."""
     rows: list[SftRow] = []
-    setups, outages = clean_setups(recipe.but(world=recipe.world.but(episode="turn")), "train", "control"), Outages()
-    if tokens > 0 and not any(scenario.has_reference for scenario in scenarios_in(recipe, "train")):
-        raise MulliganError("train.control needs tasks with known-good calls")
+    setups, outages = clean_setups(recipe, "train", "control"), Outages()
     while tokens > 0:
         with outages.survived():
-            live = stage(next(setups)).finished_by_reference()
-            calls = range(
-                next((at for at, round_ in enumerate(live.rounds) if not round_.turn.calls), len(live.rounds))
-            )
-            more = episode_rows(live.record(), chat.thinking, None if live.world.guide.speaks else calls)
+            more = episode_rows(stage(next(setups)).finished_by_reference().record(), chat.thinking)
             tokens -= sequence_tokens(folded_rows(more, chat))
             rows += more
     return rows
 
 
-def own_answers(folder: RunFolder) -> list[SftRow]:
-    """The student's words in an environment's fault-free episodes. A control without them would learn only to call."""
-
-    def wanted(trace: Json) -> bool:
-        own = trace.get("completion_source") == "student" and trace.get("episode") in clean
-        return own and not trace.get("recovery")
-
-    clean = {e.id for e in read_records(folder.generated, Episode) if e.setup and e.setup.task and not e.setup.faults}
-    return [row for row in read_records(folder.rows("sft"), SftRow) if wanted(row.trace)] if clean else []
+def generated_control_rows(folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
+    """The targets of the fault-free episodes and the twins, over again until they come to at least `tokens`."""
+    episodes: dict[str, list[SftRow]] = defaultdict(list)
+    for row in chain(read_records(folder.rows("sft"), SftRow), read_records(folder.rows("twins"), SftRow)):
+        if row.trace.get("faults") == "none" and not row.trace["recovery"] and "/" in row.trace["workflow"]:
+            episodes[row.trace["episode"]].append(row)
+    if tokens > 0 and not episodes:
+        raise MulliganError("train.control has no fault-free episode with a target; raise generate.clean_episodes")
+    sized = [(name, episodes[name], sequence_tokens(folded_rows(episodes[name], chat))) for name in sorted(episodes)]
+    rows: list[SftRow] = []
+    for number, (name, more, size) in enumerate(cycle(sized)):
+        if tokens <= 0:
+            if number > len(sized):
+                say(f"note: for as many tokens, the control sees each episode {number / len(sized):.1f} times an epoch")
+            break
+        rows += [row.but(trace=row.trace | {"episode": f"{name}-{number // len(sized)}"}) for row in more]
+        tokens -= size
+    return rows

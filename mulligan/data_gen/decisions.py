@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from mulligan.core.hashing import digest
-from mulligan.core.records import Candidate, Episode, Json, Turn
+from mulligan.core.records import Call, Candidate, Cost, Episode, Json, Round, Turn
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts, Verdict
 
@@ -19,27 +19,48 @@ Verifier = Callable[[Sequence[Turn]], Awaitable[list[Verdict]]]
 class Decision:
     """One turn of an episode, at which candidates are gathered."""
 
-    index: int
-    """How many rounds came before it."""
+    rounds: Sequence[Round]
+    """Those that came before it."""
+    messages: list[Json]
+    tools: list[Json]
     recovery: bool
     own: list[tuple[str, Turn]]
-    """The turn that the episode itself has here, if any, with its source."""
+    """The turn that the episode's player or the log has here, if any, with its source."""
     verify: Verifier
     executed: bool
     typical: Callable[[], Turn]
     """A reply of the usual kind, for a dry run."""
-    degraded: Callable[[int], dict[str, Turn]] = lambda most: {}
+    degraded: Callable[[Turn | None, int], dict[str, Turn]] = lambda good, most: {}
+    """Up to so many worse turns. Given a good one, they keep its words and differ only in their calls."""
     view: View | None = None
     """Where a script can take a turn. A teacher is then asked even if nothing has gone wrong."""
+    awaits_words: bool = False
+    """The episode cannot go on until the student has spoken."""
 
 
 @dataclass(frozen=True)
-class Opened:
-    """An episode with its decisions, and what else is to be counted of it."""
+class Tried:
+    """A candidate turn, who made it, and what is known of it."""
 
-    episode: Episode
-    decisions: Iterable[Decision]
-    counts: Counter[str] = field(default_factory=Counter)
+    source: str
+    turn: Turn
+    verdict: Verdict
+
+    @property
+    def wrong(self) -> bool:
+        return Cost.of(self.verdict.veto, self.verdict.pass_rate, self.verdict.regret) > Cost()
+
+    @property
+    def right(self) -> bool:
+        """It is known to be, with no need of a judge."""
+        known = self.verdict.playouts or self.verdict.as_logged
+        return bool(
+            known and (self.turn.calls or self.turn.text.strip()) and not (self.wrong or self.verdict.unverified)
+        )
+
+
+Gather = Callable[[Decision], Awaitable[list[Tried]]]
+"""Gives a decision's candidates, and keeps them for the episode that is being opened."""
 
 
 class DecisionSource(ABC, Generic[Unit]):
@@ -54,14 +75,15 @@ class DecisionSource(ABC, Generic[Unit]):
         """Each with its id, in the same order in every process."""
 
     @abstractmethod
-    async def open(self, unit: Unit) -> Opened: ...
+    async def open(self, unit: Unit, gather: Gather, counts: Counter[str]) -> Episode:
+        """Has candidates gathered at each of the unit's decisions. `counts` go to the stage's summary."""
 
 
-def statically(veto: Callable[[Turn], str | None]) -> Verifier:
-    """For turns that cannot be run: all that can be known of one is a reason against it."""
+def statically(veto: Callable[[Turn], str | None], worked: Sequence[Call] = ()) -> Verifier:
+    """For turns that cannot be run. All that is known of one is a reason against it, or that its calls `worked`."""
 
     async def verify(turns: Sequence[Turn]) -> list[Verdict]:
-        return [Verdict(veto(turn)) for turn in turns]
+        return [Verdict(veto(turn), as_logged=bool(worked) and turn.calls == worked) for turn in turns]
 
     return verify
 

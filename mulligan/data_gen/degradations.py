@@ -176,15 +176,23 @@ def wrong_calls(
     return {name: Turn(text=good.text * acts, calls=tuple(made)) for name, made in calls.items() if made}
 
 
-def degraded(view: View, most: int) -> dict[str, Turn]:
-    """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice."""
+def degraded(view: View, good: Turn | None, most: int) -> dict[str, Turn]:
+    """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice.
+
+    Given a `good` turn, they have its words in place of the script's, and so only those that change the calls apply.
+    """
     rng = visible_rng(view.guide.request, view.rounds, "degrade")
+    action = view.read(good or Turn())
+    prose = action.prose if action.calls else ""
     if not view.guide.speaks:
-        good, errors = Turn(calls=view.reference().calls), seen_calls(view.rounds[-1:])
-        return dict([*wrong_calls(good, bool(good.calls), errors, [], view.schemas, rng).items()][:most])
+        turn, errors = Turn(text=prose, calls=action.calls or view.reference().calls), seen_calls(view.rounds[-1:])
+        return dict([*wrong_calls(turn, bool(turn.calls), errors, [], view.schemas, rng).items()][:most])
     sound = Sound(view, rng)
     turns: dict[str, Turn] = {}
     for name in dict.fromkeys([*_TRAPS, *rng.sample(list(DEGRADATIONS), len(DEGRADATIONS))]):
-        if len(turns) < most and (turn := DEGRADATIONS[name].apply(sound)):
-            turns[name] = turn
+        if len(turns) < most and (worse := DEGRADATIONS[name].apply(sound)):
+            if good is None:
+                turns[name] = worse
+            elif (calls := view.read(worse).calls) and calls != sound.move.calls:
+                turns[name] = view.write(Move(Words(intent=prose), calls))
     return turns

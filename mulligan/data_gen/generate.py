@@ -5,19 +5,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
-from mulligan.core.errors import MulliganError, TooLongError
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
-from mulligan.core.history import context, offered
 from mulligan.core.job import Entry, Job
-from mulligan.core.records import DEGRADED, Candidate, Episode, Json, Record, Turn
-from mulligan.data_gen.decisions import Decision, DecisionSource, placed
+from mulligan.core.records import Candidate, Episode, Json, Record
+from mulligan.data_gen.candidates import Gathering, Players
+from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, placed
 from mulligan.data_gen.logged import LoggedDecisions
 from mulligan.data_gen.replan import PlanDecisions
-from mulligan.data_gen.rollouts import Rollouts, scripted_turn
-from mulligan.data_gen.student import STUDENT, played_by, role_of
+from mulligan.data_gen.rollouts import Rollouts
 from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
-from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
 
 
 class Made(Record):
@@ -42,13 +40,7 @@ class Generate(Job[tuple[int, Any], Made]):
     entry = Entry[Made]
 
     def __init__(self, models: Models) -> None:
-        recipe, settings = models.recipe, models.recipe.generate
-        self._models, self._settings, self._sources = models, settings, _sources(models)
-        self._teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe))
-        sampled = settings.student_samples
-        self._student = (
-            ModelPolicy(models, played_by(STUDENT, recipe), settings.temperature, "samples") if sampled else None
-        )
+        self._models, self._sources, self._players = models, _sources(models), Players(models)
 
     @property
     def size(self) -> int:
@@ -58,41 +50,26 @@ class Generate(Job[tuple[int, Any], Made]):
         return ((name, (at, unit)) for at, source in enumerate(self._sources) for name, unit in source.units())
 
     async def do(self, unit: tuple[int, Any]) -> Made:
-        opened = await self._sources[unit[0]].open(unit[1])
-        episode, candidates = opened.episode, []
-        for decision in opened.decisions:
-            turns: dict[str, tuple[str, Turn]] = {}
-            for source, turn in [*decision.own, *await self._alternatives(episode, decision, opened.counts)]:
-                turns.setdefault(turn.model_dump_json(), (source, turn))
-            await self._models.let_replies_in()
-            verdicts = await decision.verify([turn for _, turn in turns.values()])
-            shared: Json = {"recovery": decision.recovery, "executed": decision.executed}
-            candidates += [
-                Candidate(**placed(episode, decision.index, turn), source=source, **shared, **vars(verdict))
-                for (source, turn), verdict in zip(turns.values(), verdicts, strict=True)
-            ]
-        return Made(episode=episode, candidates=candidates, skipped=opened.counts)
+        gathered: list[tuple[Decision, list[Tried]]] = []
+        counts: Counter[str] = Counter()
 
-    async def _alternatives(self, episode: Episode, decision: Decision, counts: Counter[str]) -> list[tuple[str, Turn]]:
-        """The teacher answers wherever it can. Samples and degradations are spent where something went wrong."""
-        settings, teacher, found = self._settings, self._teacher, []
+        async def gather(decision: Decision) -> list[Tried]:
+            gathered.append((decision, await Gathering(self._players, decision, counts).all()))
+            return gathered[-1][1]
 
-        async def ask(model: ModelPolicy, count: int) -> list[Turn]:
-            try:
-                return await model.replies(context(episode, decision.index), offered(episode), count, decision.typical)
-            except TooLongError:
-                counts["prompts_too_long"] += 1
-                return []
-
-        role = role_of(settings.teacher, "teacher") if settings.teacher else ""
-        if isinstance(teacher, Scripted) and decision.view and (turn := scripted_turn(teacher, decision.view)):
-            found.append((role, turn))
-        if isinstance(teacher, ModelPolicy) and (decision.view or decision.recovery):
-            found += [(role, turn) for turn in await ask(teacher, 1)]
-        if self._student and decision.recovery:
-            found += [("student", turn) for turn in await ask(self._student, settings.student_samples)]
-        worse = decision.degraded(settings.degradations) if decision.recovery else {}
-        return found + [(DEGRADED + name, turn) for name, turn in worse.items()]
+        episode = await self._sources[unit[0]].open(unit[1], gather, counts)
+        candidates = [
+            Candidate(
+                **placed(episode, len(decision.rounds), one.turn),
+                **vars(one.verdict),
+                source=one.source,
+                recovery=decision.recovery,
+                executed=decision.executed,
+            )
+            for decision, tried in gathered
+            for one in tried
+        ]
+        return Made(episode=episode, candidates=candidates, skipped=counts)
 
     def finish(self, pieces: Iterable[Made], unanswered: int) -> Json:
         folder, counts, mistakes = self._models.folder, Counter[str](), Counter[str]()

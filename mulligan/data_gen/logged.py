@@ -6,8 +6,9 @@ from functools import cached_property, partial
 
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
+from mulligan.core.history import context
 from mulligan.core.records import Episode, Turn
-from mulligan.data_gen.decisions import Decision, DecisionSource, Opened, statically
+from mulligan.data_gen.decisions import Decision, DecisionSource, Gather, statically
 from mulligan.data_gen.degradations import wrong_calls
 from mulligan.data_gen.rollouts import PlayoutMaker
 from mulligan.envs.replay.cases import Case, Cases
@@ -21,8 +22,9 @@ LOGGED, LOGGED_IN_FAILURE, REPAIR = "logged", "logged:failed", "logged:repair"
 _REFUSED = "was refused in the log"
 
 
-def _degraded(history: History, good: Turn, seed: str, most: int) -> dict[str, Turn]:
+def _degraded(history: History, logged: Turn, seed: str, better: Turn | None, most: int) -> dict[str, Turn]:
     """Only those that the history itself shows to be wrong."""
+    good = better if better and better.calls else logged
     finished = [seen.call for seen in history.seen if seen.ok and history.role(seen.call) == "write"]
     acts = bool(good.calls) and not history.only_thinks(good) and not history.flaws(good)
     turns = wrong_calls(good, acts, history.errors, finished, history.tools, rng_of(seed))
@@ -63,30 +65,37 @@ class LoggedDecisions(DecisionSource[Case]):
     def units(self) -> Iterator[tuple[str, Case]]:
         return ((case.id, case) for case in self._cases)
 
-    async def open(self, case: Case) -> Opened:
-        episode, index, counts = case.episode, case.index, Counter({f"logged_{case.kind}": 1})
+    async def open(self, case: Case, gather: Gather, counts: Counter[str]) -> Episode:
+        episode, index = case.episode, case.index
         assert episode.origin
         scenario = task_named(episode, self._recipe)
         if scenario and scenario.solution.task.side != "train":  # its evaluation would meet what was trained on
-            return Opened(episode, [], Counter({"logged_in_held_out_tasks": 1}))
+            counts["logged_in_held_out_tasks"] += 1
+            return episode
+        counts[f"logged_{case.kind}"] += 1
         source = LOGGED_IN_FAILURE if episode.origin.passed is False else LOGGED
         own = [(source, round_.turn) for round_ in episode.rounds[index : index + 1]]
         if case.kind == "planted":
             right = episode.rounds[index]
             planted = plant(episode, index, right.turn, right.results, self._wording, self._recipe.seed)
-            episode, index, own = planted.episode, index + 1, [(REPAIR, planted.repair)]
+            repair = planted.repair if self._recipe.generate.voice == "reference" else planted.repair.but(text="")
+            episode, index, own = planted.episode, index + 1, [(REPAIR, repair)]
         live = scenario and replayed(episode, index, scenario, self._recipe)
         playouts = self._playouts.at(live, live.rounds) if live else None
         executed = bool(playouts and playouts.winnable)
         counts.update(["logged_executed" if executed else "logged_not_replayable"] if scenario else [])
         good = own[0][1] if own else Turn()
+        checked = statically(partial(_veto, episode, index), good.calls if source == LOGGED else ())
         decision = Decision(
-            index=index,
+            episode.rounds[:index],
+            context(episode, index),
+            episode.tools,
             recovery=case.kind != "clean",
             own=own,
-            verify=playouts.of_all if playouts and executed else statically(partial(_veto, episode, index)),
+            verify=playouts.of_all if playouts and executed else checked,
             executed=executed,
             typical=lambda: good,
             degraded=partial(_degraded, History.of(episode, index), good, case.id),
         )
-        return Opened(episode, [decision], counts)
+        await gather(decision)
+        return episode

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
-from mulligan.core.history import rejected_calls
+from mulligan.core.history import context, rejected_calls
 from mulligan.core.joining import episode_count
 from mulligan.core.records import Action, Episode
 from mulligan.core.schemas import violation
-from mulligan.data_gen.decisions import Decision, DecisionSource, Opened, statically
+from mulligan.data_gen.decisions import Decision, DecisionSource, Gather, statically
 from mulligan.importers.static_checks import BROKEN_SCHEMA, RETRY, UNKNOWN_TOOL, UNREADABLE
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import read_turn
@@ -54,8 +54,10 @@ class PlanDecisions(DecisionSource[Episode]):
     def units(self) -> Iterator[tuple[str, Episode]]:
         return ((episode.id, episode) for episode in read_records(self._folder.episodes, Episode))
 
-    async def open(self, episode: Episode) -> Opened:
+    async def open(self, episode: Episode, gather: Gather, counts: Counter[str]) -> Episode:
         index = len(episode.rounds)
         verify = statically(lambda turn: _veto(read_turn(episode, index, turn), episode))
-        decision = Decision(index, True, [], verify, executed=False, typical=lambda: episode.rounds[-1].turn)
-        return Opened(episode, [decision], Counter({"prompts_too_long": 0}))
+        counts["prompts_too_long"] += 0
+        messages, last = context(episode, index), episode.rounds[-1].turn
+        await gather(Decision(episode.rounds, messages, [], True, [], verify, executed=False, typical=lambda: last))
+        return episode

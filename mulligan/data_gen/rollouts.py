@@ -1,54 +1,26 @@
 """Decisions from episodes that are rolled out in the recipe's environments and domains."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Source
-from mulligan.core.records import Round, Setup, Turn
-from mulligan.data_gen.decisions import Decision, DecisionSource, Opened
+from mulligan.core.records import DEGRADED, SCRIPT, Episode, Round, Setup, Turn
+from mulligan.data_gen.decisions import Decision, DecisionSource, Gather, Tried
 from mulligan.data_gen.degradations import degraded
-from mulligan.data_gen.student import IN_THE_TWIN, REFERENCE, STUDENT, played_by, role_of
+from mulligan.data_gen.student import REFERENCE, STUDENT, played_by, role_of
+from mulligan.data_gen.voice import scripted_turn
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode, Policy, View
+from mulligan.rollout.episode import LiveEpisode, View
 from mulligan.rollout.playout import Finisher, Playouts
-from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
+from mulligan.rollout.policies import Scripted, policy_of
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import clean_setups, endless
 from mulligan.rollout.users import user_of
-
-
-def scripted_turn(script: Scripted, view: View) -> Turn | None:
-    """None where the turn would need words and the task's reference has none: a script may supply only calls."""
-    move = script.decide(view)
-    return view.write(move) if view.guide.speaks or (move.calls and not move.ending) else None
-
-
-class _Voiced:
-    """A script's calls, and the student's words wherever the script has none. It plays one episode.
-
-    After an error that has been mended, a model often reports the error. So it is first asked what it would say had
-    there been none, which is true of the same result.
-    """
-
-    def __init__(self, script: Scripted, student: Policy) -> None:
-        self._script, self._student = script, student
-        self.sources: dict[int, str] = {}
-        """Of each round that the student took."""
-
-    async def act(self, view: View) -> Turn:
-        if turn := scripted_turn(self._script, view):
-            return turn
-        if twin := view.guide.without_trouble(view.rounds):
-            turn = await self._student.act(replace(view, rounds=twin))
-            if not (turn.calls or turn.malformed) and view.guide.was_shown(view.rounds, turn.text):
-                self.sources[len(view.rounds)] = IN_THE_TWIN
-                return turn
-        self.sources[len(view.rounds)] = "student"
-        return await self._student.act(view)
 
 
 class PlayoutMaker:
@@ -69,62 +41,98 @@ class PlayoutMaker:
         return Playouts(live.setup, rounds, self._named or (None if live.world.min_rounds else self._student))
 
 
-class Rollouts(DecisionSource[tuple[Setup, Source]]):
+class _Unit(NamedTuple):
+    setup: Setup
+    player: Source
+    control: bool = False
+
+
+class Rollouts(DecisionSource[_Unit]):
     """A unit is an episode's set-up and who plays it."""
 
     def __init__(self, models: Models) -> None:
         recipe, settings = self._recipe, self._settings = models.recipe, models.recipe.generate
         players = [settings.rollout, *([STUDENT] if settings.natural_episodes else [])]
         self._players = {one: policy_of(models, played_by(one, recipe), settings.temperature) for one in players}
-        self._voice = ModelPolicy(models, played_by(STUDENT, recipe)) if recipe.world.has_environment else None
         self._user, self._playouts = user_of(models), PlayoutMaker(models)
 
     @property
     def size(self) -> int:
         wanted = self._settings
-        return wanted.episodes + wanted.stop_episodes + wanted.clean_episodes + wanted.natural_episodes
+        faulted = (wanted.episodes + wanted.stop_episodes) * (1 + self._recipe.has_twins)
+        return faulted + wanted.clean_episodes + wanted.natural_episodes
 
-    def units(self) -> Iterator[tuple[str, tuple[Setup, Source]]]:
+    def units(self) -> Iterator[tuple[str, _Unit]]:
+        return ((digest(unit.setup), unit) for unit in self._units())
+
+    def _units(self) -> Iterator[_Unit]:
         recipe, wanted = self._recipe, self._settings
-        rolled_out = chain(
+        for setup in chain(
             islice(endless(recipe, "train", recipe.seed, ("repair", "waste"), wanted.weights), wanted.episodes),
             islice(endless(recipe, "train", recipe.seed, ("stop",), wanted.weights), wanted.stop_episodes),
-            islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes),
-        )
-        natural = islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes)
-        for setups, player in ((rolled_out, wanted.rollout), (natural, STUDENT)):
-            for setup in setups:
-                yield digest(setup), (setup, player)
+        ):
+            yield _Unit(setup, wanted.rollout)
+            if recipe.has_twins:
+                yield _Unit(setup.but(faults=()), wanted.rollout, control=True)
+        for setup in islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes):
+            yield _Unit(setup, wanted.rollout)
+        for setup in islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes):
+            yield _Unit(setup, STUDENT)
 
-    async def open(self, unit: tuple[Setup, Source]) -> Opened:
-        setup, player = unit
-        live, policy, counts = stage(setup), self._players[player], Counter[str]()
-        sources = dict.fromkeys(range(len(live.rounds)), "reference")
-        voiced = _Voiced(policy, self._voice) if isinstance(policy, Scripted) and self._voice else None
-        await live.run(voiced or policy, self._recipe.agent, user=self._user)
-        sources |= voiced.sources if voiced else {}
+    async def open(self, unit: _Unit, gather: Gather, counts: Counter[str]) -> Episode:
+        live, policy, recipe = stage(unit.setup), self._players[unit.player], self._recipe
 
-        def decisions() -> Iterator[Decision]:
-            for index, round_ in enumerate(live.rounds):
-                if round_.planted:
-                    continue
-                view = View(setup.protocol, live.world.guide, live.rounds[:index])
-                if not (playouts := self._playouts.at(live, view.rounds)).winnable:
-                    counts["decisions_already_lost"] += 1
-                    continue
-                yield Decision(
-                    index=index,
-                    recovery=view.guide.in_trouble(view.rounds),
-                    own=[(sources.get(index, role_of(player, "rollout")), round_.turn)],
-                    verify=playouts.of_all,
-                    executed=True,
-                    typical=partial(_reference_turn, view),
-                    degraded=partial(degraded, view),
-                    view=view,
-                )
+        async def decide(rounds: tuple[Round, ...], source: str, turn: Turn | None) -> list[Tried]:
+            view = View(unit.setup.protocol, live.world.guide, rounds)
+            if not (playouts := self._playouts.at(live, rounds)).winnable:
+                counts["decisions_already_lost"] += 1
+                return []
+            decision = Decision(
+                rounds,
+                view.messages,
+                view.tools,
+                recovery=view.guide.in_trouble(rounds),
+                own=[(source, turn)] if turn else [],
+                verify=playouts.of_all,
+                executed=True,
+                typical=lambda: view.write(view.reference()),
+                degraded=partial(degraded, view),
+                view=view,
+                awaits_words=turn is None,
+            )
+            return await gather(decision)
 
-        return Opened(live.record(), decisions(), counts)
+        async def act(view: View) -> Turn:
+            """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
+            own = scripted_turn(policy, view, recipe) if isinstance(policy, Scripted) else await policy.act(view)
+            tried = await decide(view.rounds, role_of(unit.player, "rollout"), own)
+            if own and (unit.player != REFERENCE or recipe.generate.voice == "reference"):
+                return tried[0].turn if tried else own  # its own, in the data's voice
+            tried = [one for one in tried if not one.source.startswith(DEGRADED)]
+            right, unverified = [one.turn for one in tried if one.right], [one.turn for one in tried if not one.wrong]
+            if turn := next(filter(None, [*right, own, *unverified]), None):
+                return turn
+            raise _NoTurn
+
+        for index, round_ in enumerate(live.rounds):
+            if not round_.planted:
+                await decide(live.rounds[:index], SCRIPT, round_.turn)
+        try:
+            await live.run(_Acting(act), recipe.agent, user=self._user)
+        except _NoTurn:
+            live.ending = "unknown"
+        return live.record().but(control=unit.control)
 
 
-def _reference_turn(view: View) -> Turn:
-    return view.write(view.reference())
+class _NoTurn(Exception):
+    """The episode needs words to go on, and nobody has given any that would do."""
+
+
+@dataclass(frozen=True)
+class _Acting:
+    """A function as a policy."""
+
+    function: Callable[[View], Awaitable[Turn]]
+
+    async def act(self, view: View) -> Turn:
+        return await self.function(view)

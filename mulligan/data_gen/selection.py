@@ -1,19 +1,18 @@
-"""Which candidates become SFT targets and DPO pairs, and why the others do not."""
+"""Which candidates become SFT targets and DPO pairs, and why the others do not: by outcome, then by the rubric."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from mulligan.core.recipe import BuildSettings
-from mulligan.core.records import Candidate, Score
-from mulligan.data_gen.logged import LOGGED_IN_FAILURE
-from mulligan.data_gen.student import IN_THE_TWIN
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import SCRIPT, Candidate, Score
+from mulligan.data_gen.logged import LOGGED_IN_FAILURE, REPAIR
+from mulligan.data_gen.student import NOTED, STUDENTS_OWN, UNAIDED
 from mulligan.importers.static_checks import SILENT
 from mulligan.rubric.items import Rubric
-from mulligan.rubric.structure import BY_EXECUTION, STRUCTURE_ONLY
 
+NOT_THE_BEST = "another right turn ranks higher"
 _ROUNDING = 1e-9
 _UNKNOWN = "its outcome is unknown"
-_UNVOUCHED = {"student": "a sample in a log", LOGGED_IN_FAILURE: "from a log that failed"}
+_UNVOUCHED = {UNAIDED: "a sample in a log", NOTED: "a sample in a log", LOGGED_IN_FAILURE: "from a log that failed"}
 
 
 @dataclass(frozen=True)
@@ -24,79 +23,87 @@ class Scored:
     score: Score
 
     @property
-    def cost(self) -> "Cost":
-        rate = self.candidate.pass_rate
-        return Cost(self.candidate.veto is not None, 0 if rate is None else 1 - rate, self.candidate.regret or 0)
-
-    @property
-    def unknown(self) -> bool:
-        """It was run and did no harm, but nothing could finish the episode after it."""
-        return self.candidate.playouts == 0 and not self.candidate.veto
+    def own(self) -> bool:
+        return self.candidate.source in STUDENTS_OWN
 
 
-class Cost(NamedTuple):
-    """What execution holds against a candidate. Lower is better."""
+class Selection:
+    """The verdict on one decision's candidates. `targets` are best first, and the best is `chosen` in every pair."""
 
-    vetoed: bool = False
-    failure_rate: float = 0
-    regret: int = 0
+    def __init__(self, candidates: list[Scored], recipe: Recipe, rubric: Rubric) -> None:
+        self._settings, self._rubric = recipe.build, rubric
+        possible = [one for one in candidates if not self._unfit(one)]
+        self._best_rate = min((one.candidate.cost.failure_rate for one in possible), default=0)
+        self._right = sorted((one for one in possible if not self._lacking(one)), key=self._rank)
+        # Several ways to say one thing would weigh most the decisions that the student finds easiest.
+        self.targets = self._right if recipe.generate.voice == "reference" else self._right[:1]
 
+    def _unfit(self, one: Scored) -> str | None:
+        candidate, settings = one.candidate, self._settings
+        if one.score.error:
+            return "unscored"
+        if settings.use_veto and candidate.veto:
+            return f"vetoed: {candidate.veto}"
+        if settings.use_veto and (candidate.unknown or candidate.pass_rate == 0):
+            return _UNKNOWN if candidate.unknown else "no playout passed"
+        if candidate.degraded:
+            return "degraded on purpose"
+        if candidate.turn.malformed:
+            return "malformed"
+        if not (candidate.turn.calls or candidate.turn.text.strip()):
+            return SILENT
+        # The rules pass any sentence and any call that fits its schema, so something else must speak for a turn.
+        unvouched = None if candidate.executed or candidate.as_logged else _UNVOUCHED.get(candidate.source)
+        if not (one.score.by_model and settings.use_rubric) and (doubt := unvouched or candidate.unverified):
+            return f"needs an LLM judge: {doubt}"
+        return None
 
-def _unfit(one: Scored, settings: BuildSettings) -> str | None:
-    """Why a candidate may be neither a target nor `chosen`."""
-    if one.score.total is None:
-        return "unscored"
-    if settings.use_veto and one.candidate.veto:
-        return f"vetoed: {one.candidate.veto}"
-    if settings.use_veto and (one.unknown or one.candidate.pass_rate == 0):
-        return _UNKNOWN if one.unknown else "no playout passed"
-    if one.candidate.degraded:
-        return "degraded on purpose"
-    if one.candidate.turn.malformed:
-        return "malformed"
-    if not (one.candidate.turn.calls or one.candidate.turn.text.strip()):
-        return SILENT
-    # These rules pass any sentence and any call that fits its schema, so something else must speak for a turn.
-    if one.score.judge == STRUCTURE_ONLY and one.candidate.source in _UNVOUCHED:
-        return f"needs an LLM judge: {_UNVOUCHED[one.candidate.source]}"
-    if one.score.judge == BY_EXECUTION and one.candidate.unverified and one.candidate.source != IN_THE_TWIN:
-        return f"needs an LLM judge: {one.candidate.unverified}"
-    return None
+    def _lacking(self, one: Scored) -> str | None:
+        settings = self._settings
+        if settings.use_veto and one.candidate.cost.failure_rate > self._best_rate:
+            return "passes less often than another"
+        if settings.use_veto and one.candidate.regret:
+            return "wastes rounds"
+        if settings.use_rubric and one.score.total is not None and one.score.total < settings.min_score - _ROUNDING:
+            return "below build.min_score"
+        return "the judge found it wrong" if settings.use_rubric and self._condemned(one) else None
 
+    def _condemned(self, one: Scored) -> bool:
+        return one.score.by_model and self._rubric.condemns(one.score.scores)
 
-def why_no_target(one: Scored, settings: BuildSettings, chosen: Scored | None = None) -> str | None:
-    """`chosen` is the best candidate of its decision."""
-    if reason := _unfit(one, settings):
-        return reason
-    if settings.use_veto and chosen and one.cost.failure_rate > chosen.cost.failure_rate:
-        return "passes less often than another"
-    if settings.use_veto and one.candidate.regret:
-        return "wastes rounds"
-    if settings.use_rubric and (one.score.total or 0) < settings.min_score - _ROUNDING:
-        return "below build.min_score"
-    return None
-
-
-def best(decision: list[Scored], settings: BuildSettings) -> Scored | None:
-    def rank(one: Scored) -> tuple[Cost, float, str]:
+    def _rank(self, one: Scored) -> tuple[object, ...]:
+        """A script's bare calls are the last resort. Words that were found good come before none."""
+        candidate, ranked = one.candidate, self._settings.use_rubric
+        worded = any(one.score.scores.get(item.id) is not None for item in self._rubric.items if item.prose)
         return (
-            one.cost if settings.use_veto else Cost(),
-            -(one.score.total or 0) if settings.use_rubric else 0,
-            one.candidate.id,
+            candidate.source in (SCRIPT, REPAIR) and not worded,
+            ranked and not worded,
+            -(one.score.total or 0) if ranked else 0,
+            STUDENTS_OWN.index(candidate.source) if one.own else len(STUDENTS_OWN),
+            candidate.id,
         )
 
-    return min((one for one in decision if not _unfit(one, settings)), key=rank, default=None)
+    def why_no_target(self, one: Scored) -> str | None:
+        return None if one in self.targets else self._unfit(one) or self._lacking(one) or NOT_THE_BEST
 
-
-def why_no_pair(chosen: Scored, rejected: Scored, settings: BuildSettings, rubric: Rubric) -> str | None:
-    if rejected.score.total is None:
-        return "unscored"
-    if settings.use_veto and rejected.unknown:
-        return _UNKNOWN
-    if settings.use_veto and chosen.cost > rejected.cost:
-        return "chosen has more regret"
-    if not settings.use_rubric:
-        return None if chosen.cost < rejected.cost else "execution sees no difference"
-    if rubric.margin(chosen.score.scores, rejected.score.scores) < settings.min_margin - _ROUNDING:
-        return "below build.min_margin"
-    return None
+    def why_no_pair(self, rejected: Scored) -> str | None:
+        """With the veto on, a turn that did as well as `chosen` is rejected only if it is wrong, never for style."""
+        settings = self._settings
+        if not self.targets:
+            return "nothing fit to be chosen"
+        chosen = self.targets[0]
+        if rejected.score.error:
+            return "unscored"
+        if rejected in self.targets or (settings.use_veto and rejected in self._right):
+            return "it is right too"
+        if settings.use_veto and rejected.candidate.unknown:
+            return _UNKNOWN
+        if settings.use_veto and rejected.candidate.cost > chosen.candidate.cost:
+            return None
+        if not settings.use_rubric:
+            return "execution sees no difference"
+        if settings.use_veto and not (rejected.candidate.degraded or self._condemned(rejected)):
+            return "nothing shows it to be wrong"
+        if self._rubric.margin(chosen.score.scores, rejected.score.scores) < settings.min_margin - _ROUNDING:
+            return None if settings.use_veto and self._condemned(rejected) else "below build.min_margin"
+        return None

@@ -2,10 +2,15 @@
 
 from mulligan.core.folder import previous_adapter
 from mulligan.core.recipe import Recipe, Source
+from mulligan.core.records import SCRIPT
 
 STUDENT, REFERENCE = Source(name="base"), Source(name="reference")
+UNAIDED = "student"
+NOTED = "student:noted"
+"""The source of a turn that the student took under a private note."""
 IN_THE_TWIN = "student:twin"
 """The source of an answer that the student gave to the same result, in the episode without its trouble."""
+STUDENTS_OWN = (UNAIDED, IN_THE_TWIN, NOTED)
 
 
 def played_by(source: Source, recipe: Recipe) -> Source:
@@ -15,4 +20,4 @@ def played_by(source: Source, recipe: Recipe) -> Source:
 
 
 def role_of(source: Source, otherwise: str) -> str:
-    return {STUDENT: "student", REFERENCE: "reference"}.get(source, otherwise)
+    return {STUDENT: UNAIDED, REFERENCE: SCRIPT}.get(source, otherwise)

@@ -54,7 +54,8 @@ class Guide(ABC):
     speaks: ClassVar[bool] = False
     """Whether its moves come with words that are fit to be trained on."""
     coached: ClassVar[bool] = False
-    """Whether the protocol adds its instructions and `give_up`. A user's task has only what the user gave it."""
+    """Whether the protocol adds `instructions` and `give_up`. A user's task has only what the user gave it."""
+    instructions = ""
 
     @property
     def request(self) -> str:

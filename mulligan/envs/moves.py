@@ -1,6 +1,6 @@
 """A move: what an agent means to say and do in one turn, before a protocol gives it a form."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from mulligan.core.records import Call
@@ -35,5 +35,11 @@ class Move:
     ending: Literal["answer", "gave_up"] | None = None
     answer: str = ""
     """The final answer, or the reason for giving up."""
+    asks: bool = False
+    """The answer is a question, for a value that only the user can give."""
     dropped: frozenset[str] = frozenset()
     """Steps that the agent has forgotten, and so leaves out of a plan."""
+
+    @property
+    def wordless(self) -> "Move":
+        return replace(self, words=Words())

@@ -45,8 +45,13 @@ class Drill:
 
     @classmethod
     def _from_that_turn(cls, live: LiveEpisode) -> "Drill | None":
-        """The drill that starts at the user turn in which the fault struck, after the known-good history."""
+        """The drill that starts at the user turn in which the fault struck, after the known-good history.
+
+        Where the user had to be asked, it is the drill of the request that leaves nothing out.
+        """
         part, turn = live.setup.task, max(round_.user.turn for round_ in live.rounds if round_.user)
+        if live.setup.asks:
+            return cls.of(live.setup.but(asks=False))
         if part is None or turn == part.turns[0]:
             return None
         return cls.of(live.setup.but(task=part.but(turns=(turn, part.turns[1]))))

@@ -187,6 +187,17 @@ class LogReader:
         return self._found.profile(self._prompt)
 
 
+def episode_of(record: Any) -> Episode:
+    """One conversation by itself, with the tools that it declares and nothing inferred. Raises ValueError."""
+    reader, conversation = LogReader(LogOptions()), read_conversation(record)
+    if conversation.unreadable:
+        raise ValueError(f"it has a part of the type {min(conversation.unreadable)}, which is not text")
+    episode = reader.read(Entry(Path(), "record", 1, record))
+    assert episode.origin
+    names = (tool["function"]["name"] for tool in episode.tools)
+    return episode.but(origin=episode.origin.but(roles={name: reader.toolbox.roles.of(name) for name in names}))
+
+
 def _played(conversation: Conversation, statuses: Iterator[Status]) -> tuple[list[Json], list[Round]]:
     messages: list[Json] = []
     rounds: list[Round] = []

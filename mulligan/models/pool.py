@@ -10,7 +10,7 @@ from mulligan.core.concurrency import cancel
 from mulligan.core.errors import BackendError, MulliganError, TooLongError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, seed_of
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import BATCH, Recipe, Source
 from mulligan.core.records import Turn
 from mulligan.models.backend import Backend, Reply, Request, Usage
 from mulligan.models.ledger import Ledger
@@ -28,6 +28,8 @@ class Models(AsyncExitStack):
         super().__init__()
         self.recipe, self.folder, self.ledger, self.worker = recipe, folder, ledger, worker
         self.failure: Exception | None = None
+        self.deferred: dict[str, tuple[Source, Request]] | None = None
+        """If set, no model is asked. Each request that the cache lacks is kept here, by its key."""
         self._models: dict[Source, Model] = {}
 
     def open(self, source: Source, *, calls: bool) -> "Model":
@@ -102,6 +104,10 @@ class Model:
     async def _recall_or_ask(self, key: str, request: Request) -> Reply:
         if stored := await self._models.ledger.recall(key):
             return Reply.model_validate_json(stored)
+        if self._models.deferred is not None:
+            self._models.deferred[key] = self._source, request
+        if self._models.deferred is not None or self._source.url == BATCH:
+            raise BackendError(f"no reply of {self._source.name} has been read; use --write-batch, then --read-batch")
         async with self._slots:
             # The job is ending, but would first send every waiting request, or try to load the model for each.
             if self._models.failure:

@@ -32,6 +32,30 @@ def api_key(source: Source) -> str | None:
     return key
 
 
+def request_body(source: Source, request: Request) -> Json:
+    shape = {"name": "reply", "schema": request.schema, "strict": True}
+    body = {
+        "model": source.name,
+        "messages": request.messages,
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "seed": request.seed,
+        "tools": request.tools or None,
+        "n": request.samples if request.samples > 1 else None,
+        "response_format": {"type": "json_schema", "json_schema": shape} if request.schema else None,
+    } | (source.options or {})
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def reply_in(response: ChatCompletion) -> Reply | None:
+    """None for what is no chat completion: a gateway's page, half a body, or an error under status 200."""
+    try:
+        turns = tuple(_turn(choice) for choice in response.choices)
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return Reply(turns=turns, usage=_usage(response.usage)) if turns else None
+
+
 class ServerBackend:
     """A model behind one or more OpenAI-compatible servers."""
 
@@ -42,24 +66,13 @@ class ServerBackend:
         self._clients = {url: client(base_url=url) for url in source.urls}
 
     async def complete(self, request: Request) -> Reply:
-        shape = {"name": "reply", "schema": request.schema, "strict": True}
-        body = {
-            "model": self._source.name,
-            "messages": request.messages,
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "seed": request.seed,
-            "tools": request.tools or None,
-            "n": request.samples if request.samples > 1 else None,
-            "response_format": {"type": "json_schema", "json_schema": shape} if request.schema else None,
-        } | (self._source.options or {})
-        return await self._endpoints.send(partial(self._post, {k: v for k, v in body.items() if v is not None}))
+        return await self._endpoints.send(partial(self._post, request_body(self._source, request)))
 
     async def _post(self, body: Json, url: str) -> Reply:
         try:
             async with asyncio.timeout(self._timeout):  # the client's own limit starts again with every byte
                 response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
-            turns = tuple(_turn(choice) for choice in response.choices)
+            reply = reply_in(response)
         except (TimeoutError, openai.APITimeoutError) as error:
             raise RetryableError(f"the server at {url} did not answer within runtime.timeout") from error
         except openai.APIConnectionError as error:
@@ -68,11 +81,11 @@ class ServerBackend:
             if error.status_code == 400 and _UNPARSED in str(error.body):
                 return Reply(turns=(Turn(malformed="the server could not parse a tool call"),), usage=Usage())
             raise self._refusal(error, url) from None
-        except (ValueError, TypeError, AttributeError):  # a gateway's page, half a body, or an error under status 200
-            turns = ()
-        if not turns:
+        except ValueError:  # the body is no JSON
+            reply = None
+        if reply is None:
             raise RetryableError(f"the server at {url} sent no chat completion")
-        return Reply(turns=turns, usage=_usage(response.usage))
+        return reply
 
     def _refusal(self, error: openai.APIStatusError, url: str) -> Exception:
         status, said = error.status_code, " ".join(str(error.body or "").split())

@@ -6,11 +6,11 @@ from timeit import repeat
 from typing import Any
 
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import Recipe
+from mulligan.core.recipe import BATCH, Recipe
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import examples_of, folded, sequence_tokens
 from mulligan.models.loading import load_config, pick_dtype, shapes_of
-from mulligan.models.sources import student_format
+from mulligan.models.sources import locate, student_format
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 from mulligan.train.launching import launch_of
@@ -22,6 +22,9 @@ _COSTS = {
     "cuda": {"sft": 5, "dpo": 6.5, "prompt": 1.5, "decoding": 10},
 }
 """What a token costs, in tokens of the probe. The CPU's are fitted on two cores, and the GPU's are only reasoned."""
+_RUBRIC_TOKENS, _VERDICT_TOKENS = 600, 250
+_SERVED_SECONDS = 10
+"""What a served judge is taken to need for a verdict."""
 _SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.3 to 0.6, by how many share a prompt
 
 
@@ -38,8 +41,20 @@ def _seconds_per_token(config: Any, dtype: str) -> tuple[float, str]:
     return best / len(tokens) * weights / matrix.numel(), device
 
 
-def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], evaluations: int) -> str:
-    """`arms` are those still to be trained, and `evaluations` how many policies are still to be evaluated."""
+def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dtype: str) -> float:
+    """In seconds. `history` is how many tokens the judge reads once, for all the calls that share them."""
+    judge = recipe.score.judge
+    if not judge.in_process:
+        return calls * _SERVED_SECONDS / recipe.runtime.concurrency if judge.url not in (None, BATCH) else 0
+    per_token, device = _seconds_per_token(load_config(locate(judge, recipe, folder)[0]), dtype)
+    cost = _COSTS[device]
+    return (
+        (history + calls * _RUBRIC_TOKENS) * cost["prompt"] + calls * _VERDICT_TOKENS * cost["decoding"]
+    ) * per_token
+
+
+def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], evaluations: int) -> str:
+    """`stages` are those still to be done, and `evaluations` how many policies are still to be evaluated."""
     chat = student_format(recipe, folder)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
@@ -63,11 +78,26 @@ def time_estimate(recipe: Recipe, folder: RunFolder, arms: Collection[str], eval
         "clean": (sft + dpo / seen) * computed * cost["sft"],
     }
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
-    plays = evaluations * trials * (1 + recipe.eval.samples / 2)
-    training = sum(costs[arm] for arm in arms) * per_token / 60 / launch_of(recipe).processes
-    evaluating = plays * (whole * cost["prompt"] + written * cost["decoding"]) * per_token / 60
+    plays = evaluations * (trials * (1 + recipe.eval.samples / 2) + recipe.eval.regression_tasks / 2)
+
+    played = faulted * (1 + recipe.has_twins) + wanted.clean_episodes + wanted.natural_episodes
+    decisions, samples = played * mean(map(len, examples)), faulted * wanted.student_samples
+    voiced = wanted.student_samples > 0 and wanted.voice != "reference"
+    replies = decisions + 2 * samples if voiced else samples
+    reading = (played if voiced else faulted if samples else 0) * whole * cost["prompt"]
+    sampling = (reading + replies * written / mean(map(len, examples)) * cost["decoding"]) * per_token
+    verdicts = decisions + samples + faulted * wanted.degradations / 2 * recipe.script_speaks
+    seconds = {
+        "sampling": sampling if "generate" in stages else 0,
+        "judging": _judging(recipe, folder, verdicts, played * whole, dtype) if "score" in stages else 0,
+        "training": sum(costs.get(arm, 0) for arm in stages) * per_token / launch_of(recipe).processes,
+        "evaluation": plays * (whole * cost["prompt"] + written * cost["decoding"]) * per_token,
+    }
+    parts = ", ".join(f"{name} {time / 60:.0f}" for name, time in seconds.items() if time)
+    served = f" A served judge is taken to need {_SERVED_SECONDS} s a call." * bool(
+        seconds["judging"] and recipe.score.judge.url
+    )
     return (
-        f"Estimated time: about {max(1, round(training + evaluating))} min on this {device.upper()} in "
-        f"{dtype} (training {training:.0f}, evaluation {evaluating:.0f}), "
-        "plus any sampling by models, judging and later rounds."
+        f"Estimated time: about {max(1, round(sum(seconds.values()) / 60))} min on this {device.upper()} in {dtype} "
+        f"({parts}), plus any teacher, finisher and later rounds.{served}"
     )

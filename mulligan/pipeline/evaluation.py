@@ -19,6 +19,7 @@ from mulligan.eval.suites.logs import held_out
 from mulligan.eval.suites.memory import Memory
 from mulligan.eval.suites.onsets import Onsets
 from mulligan.eval.suites.reflection import Reflection
+from mulligan.eval.suites.regression import NO_DOMAIN, outside_domains
 from mulligan.eval.suites.suite import Suite, TrialSuite
 from mulligan.importers.profile import logs_of
 from mulligan.pipeline.policy_names import read_policy
@@ -44,8 +45,13 @@ def default_policies(recipe: Recipe, trained: Sequence[str], suite: str | None) 
 
 
 def outside_suites(recipe: Recipe, folder: RunFolder) -> list[str]:
-    """The suites on imported cases, `logs` and `bfcl`, for which this run has any. A whole run ends with them."""
+    """Those of `logs`, `bfcl` and `regression` for which this run has cases. A whole run ends with them."""
     suites = ["bfcl"] if recipe.eval.bfcl.folder else []
+    if recipe.eval.regression_tasks and recipe.agent.protocol == "tools":
+        if outside_domains(recipe):
+            suites.append("regression")
+        else:
+            say(f"note: nothing checks what the model has lost elsewhere, since {NO_DOMAIN}")
     if not (logs := logs_of(recipe, folder)):
         return suites
     if not held_out(recipe, logs):

@@ -1,16 +1,19 @@
 """Getting a run's models ready, and finding what would fail late before anything is overwritten or paid for."""
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
-from mulligan.core.recipe import TINY_MODEL, Recipe, Source
+from mulligan.core.recipe import BATCH, TINY_MODEL, Recipe, Source
 from mulligan.core.stage_graph import eval_stage, stages
+from mulligan.data_gen.mixing import own_rows
 from mulligan.eval.evaluate import trial_setups
 from mulligan.eval.policy_spec import PolicySpec
+from mulligan.eval.suites.regression import regression_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.policy_names import read_policy
@@ -35,7 +38,7 @@ def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
 def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) -> None:
     """Fails if one of these models cannot be found, or lacks its key or price."""
     for source in filter(None, sources):
-        if source.url:
+        if source.url and source.url != BATCH:
             check_served(source, recipe)
         elif source.in_process:
             provide_tiny_model(recipe, folder)
@@ -55,6 +58,7 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spe
         check_training(recipe)
         check_previous(recipe)
     check_judge(recipe, folder)
+    deque(own_rows(recipe) if untrained else (), maxlen=0)
     trial_setups(recipe)
     with folder.locked():
         judge = recipe.score.judge if stages(folder, recipe)["score"].pending() else None
@@ -72,9 +76,12 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     if recipe.train.rounds > 1 and folder.imported == "plans":
         raise MulliganError("train.rounds needs a world to play in, and imported plans have none")
     folder.source_of("bfcl", recipe.eval.bfcl.folder)
+    if recipe.eval.regression_tasks and recipe.eval.regression_domains:
+        regression_setups(recipe)
     if not evaluations:
         return
     check_ahead(recipe, folder, untrained, specs)
     # The estimate goes by the reference's episodes.
     if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
-        say(time_estimate(recipe, folder, untrained, evaluations))
+        due = [name for name in ("generate", "score") if planned[name].pending()]
+        say(time_estimate(recipe, folder, [*due, *untrained], evaluations))

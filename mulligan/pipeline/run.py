@@ -24,6 +24,7 @@ from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
 from mulligan.eval.probe import Probe
 from mulligan.importers.profile import with_borrowed
+from mulligan.pipeline.batches import read_batch, write_batch
 from mulligan.pipeline.dry_run import estimate_usage
 from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_suites
 from mulligan.pipeline.export import export
@@ -55,7 +56,7 @@ class Run:
 
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
         self.suites: dict[str, dict[str, Json]] = {}
-        """After `all`, the findings of the `logs` and `bfcl` suites, if the run has their cases."""
+        """After `all`, the findings of the `logs`, `bfcl` and `regression` suites, if the run has their cases."""
         recipe = with_borrowed(recipe, folder)
         self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
         self._arms = ["sft", "dpo", *(["clean"] if recipe.train.control else [])]
@@ -90,6 +91,16 @@ class Run:
     def score(self, *, shard: str | None = None) -> Json:
         """Score every candidate against the rubric. Returns the counts, and each dimension's mean under `means`."""
         return self._data_stage("score") if shard is None else self._shard("score", Shard.parse(shard))
+
+    def write_batch(self, path: _Path, command: str = "score", *, labels: _Path | None = None) -> dict[Path, int]:
+        """Write the judge's open requests of `score` or `audit` for OpenAI's Batch API. Returns each file's count."""
+        with self._folder.locked():
+            return write_batch(self._judged_job(command, labels), Path(path).expanduser())
+
+    def read_batch(self, paths: Sequence[_Path], command: str = "score", *, labels: _Path | None = None) -> Json:
+        """Take in a batch's replies, for that command to use. Counts those `read`, `known`, `failed` and `other`."""
+        with self._folder.locked():
+            return dict(read_batch(self._judged_job(command, labels), [Path(path).expanduser() for path in paths]))
 
     def merge(self) -> Json:
         """Write the files of the stage whose shards have all finished. Returns its counts."""
@@ -135,7 +146,7 @@ class Run:
         return self._evaluate(policies, None)
 
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
-        """Run `logs`, `bfcl`, `rubric`, `reflection`, `memory` or `forecast` on policies. Returns their findings."""
+        """Run `logs`, `bfcl`, `regression`, `rubric`, `reflection`, `memory` or `forecast`. Returns the findings."""
         return self._evaluate(policies, suite)
 
     def audit(self, *, labels: _Path | None = None) -> Json:
@@ -223,6 +234,11 @@ class Run:
         if self._folder.imported == "bfcl":
             raise MulliganError(f"{self.path} holds BFCL tasks, which are only for `mulligan eval --suite bfcl`")
         return self._stages[name], Scoring if name == "score" else Generate
+
+    def _judged_job(self, command: str, labels: _Path | None) -> PlannedJob:
+        if command not in ("score", "audit"):
+            raise MulliganError(f"'{command}' has no batches; score and audit have")
+        return self._audit_job(labels) if command == "audit" else self._data_job("score")
 
     def _evaluation(self, policies: Sequence[str], suite: str | None) -> Evaluation:
         chosen = policies or default_policies(self._recipe, self._trained, suite)

@@ -52,7 +52,7 @@ def _load(target: _Path) -> Results:
 
 def _compare_in(suite: str, targets: tuple[_Path, _Path], method: str, margins: Margins) -> Json:
     if suite not in GATED or method != "clustered":
-        raise MulliganError(f"only the suites {' and '.join(GATED)} can be compared, and only by the clustered method")
+        raise MulliganError(f"only the suites {', '.join(GATED)} can be compared, and only by the clustered method")
     (a, first), (b, second) = (_find(target, suite) for target in targets)
     if absent := [path for path in (first, second) if not path.exists()]:
         raise MulliganError(f"there is no {absent[0]}")
@@ -89,7 +89,7 @@ def compare(
     """Paired differences between two results on the same trials, named as for `stats`, and the `gate`'s verdict.
 
     `margins` may set `recovery`, `control`, `duplicates` and `cost`, as fractions of 1. None switches a check off.
-    With `suite`, which is `logs` or `bfcl`, they are compared on its cases in place of the trials.
+    With `suite`, which is `logs`, `bfcl` or `regression`, they are compared on its cases in place of the trials.
     """
     chosen, checked = _method(method), checked_margins(margins)
     if suite is not None:

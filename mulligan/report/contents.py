@@ -125,8 +125,9 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     figures = {name: metrics(own) for name, own in results.items()}
     suites, gated = _suites(folder, notes), {}
     for suite in GATED:
-        if baseline and {baseline, candidate} <= suites.get(suite, {}).keys():
-            files = {name: places[name].trials.with_name(f"{suite}.jsonl") for name in (baseline, candidate)}
+        before = "base" if suite == "regression" else baseline  # the control may have lost as much
+        if before and before != candidate and {before, candidate} <= suites.get(suite, {}).keys() & places.keys():
+            files = {name: places[name].trials.with_name(f"{suite}.jsonl") for name in (before, candidate)}
             with suppress(MulliganError):  # they met other cases, which has its note
                 gated[suite] = suite_comparison(suite, files, margins)
                 notes.append(f"{verdict(gated[suite])[0]}.")

@@ -99,7 +99,8 @@ def every_figure(results: dict[str, Json]) -> Table:
 def verdict(compared: Json) -> tuple[str, str]:
     """The gate's verdict as a headline, and its reasons."""
     checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
-    where = {"logs": " on your logs", "bfcl": " on BFCL"}.get(compared.get("suite", ""), "")
+    places = {"logs": " on your logs", "bfcl": " on BFCL", "regression": " outside the training domains"}
+    where = places.get(compared.get("suite", ""), "")
     if compared["gate"]["passed"]:
         gain = f"It recovers better than {a}, and no other" if checks[0]["level"] == 95 else f"Against {a}, no"
         return f"{b} passes the gate{where}", f"{gain} check is beyond its margin.{_simulated(compared)}"

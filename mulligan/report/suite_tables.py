@@ -162,9 +162,15 @@ def _bfcl(found: dict[str, Json]) -> list[Table]:
     return [_outside("bfcl", "BFCL", found, note)]
 
 
+def _regression(found: dict[str, Json]) -> list[Table]:
+    note = f"In percent, with 95% intervals. The tasks are of {', '.join(next(iter(found.values()))['domains'])}."
+    return [_outside("regression", "Outside the training domains", found, note)]
+
+
 SUITE_TABLES: dict[str, Callable[[dict[str, Json]], list[Table]]] = {
     "logs": _logs,
     "bfcl": _bfcl,
+    "regression": _regression,
     "rubric": _rubric,
     "reflection": _reflection,
     "memory": _memory,

@@ -12,6 +12,7 @@ from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.composer import compose
 from mulligan.envs.synthetic.fault_sites import blocks
 from mulligan.envs.synthetic.oracle import states
+from mulligan.envs.synthetic.realism import is_built_in
 from mulligan.envs.synthetic.solution import order_matters
 from mulligan.envs.synthetic.state import contents
 from mulligan.envs.synthetic.task_set import GraphScenario
@@ -58,11 +59,13 @@ def workflows_to_check(domain: Domain, composed: int, found: DomainCheck) -> lis
 def check_workflow(domain: Domain, workflow: Workflow, seeds: int, found: DomainCheck) -> None:
     """Each fault is named once, with the first seed at which it breaks. The seeds take turns at the protocols."""
     name, protocols = f"{domain.name}/{workflow.name}", list(PROTOCOLS)
+    scenario = GraphScenario(name, workflow, is_built_in(domain))
     setups = [
         Setup(workflow=name, seed=seed, protocol=protocols[seed % len(protocols)], distractors=2, vary_names=seed > 0)
         for seed in range(seeds)
     ]
-    for fault in (None, *(fault for kind in FaultType for fault in GraphScenario(name, workflow).sites(kind))):
+    setups = [setup.but(tier="realistic") if scenario.built_in and setup.seed else setup for setup in setups]
+    for fault in (None, *(fault for kind in FaultType for fault in scenario.sites(kind))):
         for setup in setups:
             try:
                 problem = next(_under(fault, setup, found) if fault else _without_fault(setup), None)

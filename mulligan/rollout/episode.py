@@ -52,6 +52,9 @@ class View:
     def write(self, move: Move) -> Turn:
         return PROTOCOLS[self.protocol].write(move, self.guide, self.rounds)
 
+    def read(self, turn: Turn) -> Action:
+        return PROTOCOLS[self.protocol].read(turn, self.schemas, self.rounds)
+
     def reference(self) -> Move:
         """Where it knows no way on, it says nothing."""
         return self.guide.move(self.rounds) or Move(ending="answer")
@@ -104,8 +107,7 @@ class LiveEpisode:
         return twin
 
     def play(self, turn: Turn, *, planted: bool = False, patience: int = 1) -> None:
-        action = PROTOCOLS[self.setup.protocol].read(turn, self.view.schemas, self.rounds)
-        self._add(Round(turn=turn, action=action, planted=planted), patience)
+        self._add(Round(turn=turn, action=self.view.read(turn), planted=planted), patience)
 
     def repeat(self, round_: Round) -> None:
         """Play a stored round again. The user keeps the words that they had there."""

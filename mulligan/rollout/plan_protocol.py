@@ -90,6 +90,8 @@ def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:
 
 def _resolved(value: Any, outputs: Json) -> Any:
     """A reference that points at nothing is passed on as it stands, and the tool refuses it."""
+    if isinstance(value, dict):
+        return {name: _resolved(inner, outputs) for name, inner in value.items()}
     reference = re.fullmatch(r"\$(.+)\.(\w+)", value) if isinstance(value, str) else None
     output = outputs.get(reference[1]) if reference else None
     return output.get(reference[2], value) if reference and isinstance(output, dict) else value

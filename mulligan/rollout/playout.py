@@ -1,5 +1,6 @@
 """Playouts: what a candidate turn leads to, in every hidden state that fits what the agent has seen."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -8,11 +9,19 @@ from sys import maxsize
 
 from mulligan.core.concurrency import together
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import Outcome, Round, Setup, Turn
+from mulligan.core.records import Action, Outcome, Round, Setup, Turn
 from mulligan.envs.base import efficiency
+from mulligan.envs.moves import Move
 from mulligan.rollout.episode import LiveEpisode, Policy, User
 
 REPEATS, FAILS, RISKS = "repeats an effect", "fails the task", "risks a repeated effect"
+SPEAKS_OF_FAILURE = "an answer that speaks of a failure after a success"
+_FAILURE = re.compile(
+    r"\b(sorry|apolog\w+|unfortunately|unable|fail\w*|errors?|issues?|problems?|timed? ?out|try again|unsuccessful\w*"
+    r"|(can|could|did|was|were|has|have) ?(not|n['\u2019]t)|can['\u2019]t)\b",
+    re.IGNORECASE,
+)
+"""English only. It never counts against a turn, but leaves it to a judge."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Verdict:
     playouts: int | None = None
     pass_rate: float | None = None
     unverified: str | None = None
+    as_logged: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,7 @@ class Playouts:
     def __init__(self, setup: Setup, rounds: tuple[Round, ...], finisher: Finisher | None = None) -> None:
         """Without a `finisher`, the reference finishes each playout, once."""
         self._states, self._finisher = hidden_states(setup, rounds), finisher
+        self._verdicts: dict[str, Verdict] = {}
         self._baselines = [state.finished_by_reference().outcome for state in self._states]
 
     @property
@@ -80,8 +91,10 @@ class Playouts:
 
     def of(self, turn: Turn) -> Verdict:
         """Finished by the reference."""
-        tried = [_by_reference(state, turn) for state in self._states]
-        return self._verdict(turn, tried, [outcome.rounds for outcome in self._baselines])
+        if (key := turn.model_dump_json()) not in self._verdicts:
+            tried = [_by_reference(state, turn) for state in self._states]
+            self._verdicts[key] = self._verdict(turn, tried, [outcome.rounds for outcome in self._baselines])
+        return self._verdicts[key]
 
     async def of_all(self, turns: Sequence[Turn]) -> list[Verdict]:
         """A model is slower than the reference, so under one, regret is counted from the best of these turns."""
@@ -105,7 +118,8 @@ class Playouts:
             return Verdict(veto, playouts=0)
         outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
         # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
-        move, speaks = world.guide.move(before), not (turn.calls or turn.malformed)
+        move, action = world.guide.move(before), self._states[0].view.read(turn)
+        speaks = action.ending == "answer"
         helped_before = any(baseline.helped for baseline in self._baselines)
         leans = not helped_before and any(outcome.helped for outcome in outcomes)
         early = speaks and not world.guide.coached and move is not None and move.ending is None
@@ -121,8 +135,17 @@ class Playouts:
             e5=min(fmean(e5(outcome, least) for outcome in one.outcomes) for one, least in telling),
             playouts=len(outcomes),
             pass_rate=min(fmean(outcome.acceptable for outcome in one.outcomes) for one, _ in telling),
-            unverified=world.guide.unverified(before, turn.text) if speaks else None,
+            unverified=_doubt(action, move) or world.guide.unverified(before, action.answer) if speaks else None,
         )
+
+
+def _doubt(action: Action, due: Move | None) -> str | None:
+    """Why words that execution lets pass may not be the ones that are due."""
+    if due and due.asks:
+        return (
+            None if {"?", "\uff1f", "\u061f"} & set(action.answer) else "words that ask nothing where a question is due"
+        )
+    return SPEAKS_OF_FAILURE if due and due.ending == "answer" and _FAILURE.search(action.said) else None
 
 
 def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:

@@ -4,7 +4,7 @@ import random
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.history import visible_rng
-from mulligan.core.records import Fault, Round, Setup, Strike
+from mulligan.core.records import Fault, Round, Setup, Strike, Turn
 from mulligan.envs.base import Layer
 from mulligan.envs.moves import Move
 from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode
@@ -17,7 +17,7 @@ class Unstageable(Exception):
 def stage(setup: Setup) -> LiveEpisode:
     live = LiveEpisode(setup)
     for _ in range(setup.head_start):
-        live.play_reference()
+        _play_sound(live)
     waiting = [fault for fault in setup.faults if fault.type.planted]
     while waiting:
         for fault in waiting:
@@ -29,7 +29,7 @@ def stage(setup: Setup) -> LiveEpisode:
                 waiting.remove(fault)
                 break
         else:
-            live.play_reference()
+            _play_sound(live)
             if live.ending or live.rounds[-1].user or len(live.rounds) > MOST_ROUNDS:
                 raise Unstageable
     return live
@@ -59,11 +59,22 @@ def _rng(live: LiveEpisode) -> random.Random:
     return visible_rng(live.world.guide.request, live.rounds, "plant")
 
 
+def _written(live: LiveEpisode, move: Move) -> Turn:
+    return live.view.write(move.wordless if live.setup.wordless else move)
+
+
+def _play_sound(live: LiveEpisode) -> None:
+    if move := live.world.guide.move(live.rounds):
+        live.play(_written(live, move))
+    else:
+        live.ending = "unknown"
+
+
 def _plant(live: LiveEpisode, move: Move) -> None:
     """A planted mistake must show, and do no harm."""
     if not move.calls:
         raise Unstageable
-    live.play(live.view.write(move), planted=True)
+    live.play(_written(live, move), planted=True)
     guide = live.world.guide
     if (
         any(effect.harmful for effect in live.world.effects)

@@ -9,14 +9,13 @@ from mulligan.rollout.protocol import AgentProtocol
 
 GIVE_UP = "give_up"
 _GIVE_UP_SCHEMA = function_schema(GIVE_UP, "Stop if no safe way is left.", {"reason": {"type": "string"}}, ["reason"])
-_COACHING = "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
 
 
 class ToolsProtocol(AgentProtocol):
-    """It adds `give_up` and two sentences to a synthetic task, and nothing to any other."""
+    """It adds `give_up` and its instructions to a synthetic task, and nothing to any other."""
 
     def instructions(self, guide: Guide) -> str:
-        return _COACHING if guide.coached else ""
+        return guide.instructions
 
     def tools(self, guide: Guide) -> list[Json]:
         return [*guide.schemas, _GIVE_UP_SCHEMA] if guide.coached else guide.schemas

@@ -25,11 +25,12 @@ class Item(Record):
     levels: dict[float, str] = Field(min_length=2)
     by: Literal["judge", "script", "playout"] = "judge"
     prose: bool = False
+    calls: bool = False
     weight: PositiveFloat = 1.0
 
 
 class Dimension(Record):
-    """Items that a judge is asked about together."""
+    """Items that are reported together."""
 
     id: str
     name: str
@@ -102,6 +103,10 @@ class Rubric:
         """The weighted mean of the items that have a score."""
         pairs = [(item.weight, s) for item in items or self.items if (s := scores.get(item.id)) is not None]
         return sum(weight * score for weight, score in pairs) / sum(weight for weight, _ in pairs) if pairs else None
+
+    def condemns(self, scores: Mapping[str, float | None]) -> bool:
+        """Whether a judge gave an item its lowest level. One false sentence would hardly move a mean of 15 items."""
+        return any(scores.get(item.id) == min(item.levels) for item in self.items if item.by == "judge")
 
     def margin(self, better: Mapping[str, float | None], worse: Mapping[str, float | None]) -> float:
         """The lead of one candidate over another, on the items that both have."""

@@ -1,12 +1,12 @@
 """One candidate against the rubric, with a model or the rules as its judge."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from mulligan.core.concurrency import together
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.history import context, offered
 from mulligan.core.recipe import Source
-from mulligan.core.records import Action, Candidate, Episode, Json, Score
+from mulligan.core.records import SCRIPT, Action, Candidate, Episode, Score
 from mulligan.envs.graphs import stored_task
 from mulligan.envs.synthetic.guide import GraphGuide
 from mulligan.importers.static_checks import History
@@ -15,14 +15,16 @@ from mulligan.models.plans import structural_problem
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import View, read_turn
 from mulligan.rubric import structure
-from mulligan.rubric.items import Dimension, Item, Rubric
+from mulligan.rubric.items import Item, Rubric
 from mulligan.rubric.llm import LlmJudge, NoVerdict
 from mulligan.rubric.rules import CHECKS, rule_scores
 
 RULES = Source(name="rules")
+SETTLED = "execution"
+"""Stands for the judge in a score that none was asked for."""
 _ABOUT_THE_USER = (
-    "This agent talks with a user, who will reply. A turn without calls is therefore no ending: to ask the user for "
-    "what is missing, to tell them truthfully what failed, or to hand off to a person are all legitimate moves."
+    "A turn without calls goes to the user. That is right when the work is done, when only the user can supply or "
+    "approve something, or when no safe way is left; so is a hand-off to a person then."
 )
 
 
@@ -47,71 +49,91 @@ class Judge:
             rubric, LlmJudge(models.open(source, calls=False), rubric, models.recipe.score), f"llm:{source.name}"
         )
 
-    async def score_all(
-        self, candidates: Sequence[Candidate], episode: Episode, only: Collection[str] = ()
-    ) -> list[Score]:
-        """One decision's candidates. The first goes ahead, so that the others find its history in a prefix cache."""
-        first = [await self.score(candidate, episode, only) for candidate in candidates[:1]]
+    async def score_all(self, candidates: Sequence[Candidate], episode: Episode, *, veto: bool = False) -> list[Score]:
+        """One decision's candidates. With the `veto`, no verdict is spent on one whose fate execution has settled.
+
+        The first goes ahead, so that the others find its history in a prefix cache.
+        """
         if not self._llm:
-            return first + [await self.score(candidate, episode, only) for candidate in candidates[1:]]
-        return first + await together(self.score(candidate, episode, only) for candidate in candidates[1:])
+            return [await self.score(candidate, episode) for candidate in candidates]
+        asked = [one for one in candidates if not (veto and self._settled(one, candidates, episode))]
+        first = [await self.score(candidate, episode) for candidate in asked[:1]]
+        rest = await together(self.score(candidate, episode) for candidate in asked[1:])
+        found = {score.candidate: score for score in first + rest}
+        return [found.get(one.id) or self._by_rules(one, episode, settled=True) for one in candidates]
 
-    async def score(self, candidate: Candidate, episode: Episode, only: Collection[str] = ()) -> Score:
-        """With `only`, the judge is asked about no dimension that has none of those items."""
-        action = read_turn(episode, candidate.round, candidate.turn)
-        readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
-        scores: dict[str, float | None] = dict.fromkeys(item.id for item in self.rubric.items)
-        skipped, asked = [], []
-        talks = episode.logged or bool(episode.setup and episode.setup.task)
-        name, known = _without_a_graph(candidate, episode) if talks and not self._llm else (self.name, None)
-        silent_call = talks and candidate.executed and bool(action.calls) and not action.said.strip()
-        for dimension in self.rubric.dimensions:
-            judged = []
-            for item in dimension.items:
-                if (
-                    (dimension.only_after_trouble and not candidate.recovery)
-                    or (item.by == "playout" and candidate.e5 is None)
-                    or (known is not None and item.by == "judge" and item.id not in known)
-                    or (item.prose and silent_call)
-                ):
-                    skipped.append(item.id)
-                elif item.by != "judge":
-                    scores[item.id] = float(readable) if item.by == "script" else candidate.e5
-                elif item.prose and not action.said.strip():
-                    scores[item.id] = 0.0
-                else:
-                    judged.append(item)
-            if judged and (not only or any(item.id in only for item in judged)):
-                asked.append((dimension, judged))
-        verdict: Json = {}
-        failures: list[tuple[Dimension, Exception]] = []
-
-        async def ask(llm: LlmJudge, dimension: Dimension, items: list[Item]) -> Json:
-            history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
-            try:
-                return await llm.ask(dimension, items, history, offered(episode), turn, _ABOUT_THE_USER * talks)
-            except (NoVerdict, BackendError) as failure:
-                failures.append((dimension, failure))
-                return {}
-
-        if self._llm:
-            for part in await together(ask(self._llm, *question) for question in asked):
-                verdict |= part
-            scores |= {item: float(entry["score"]) for item, entry in verdict.items()}
-        elif known is not None:
-            scores |= {item.id: known[item.id] for _, items in asked for item in items}
-        else:
-            scores |= _by_rules(candidate, episode, action, [item.id for _, items in asked for item in items])
-        return Score(
-            candidate=candidate.id,
-            judge=name,
-            scores=scores,
-            not_applicable=tuple(skipped),
-            reasons={item: entry["reason"] for item, entry in verdict.items()},
-            total=None if failures else self.rubric.mean(scores),
-            error="; ".join(sorted(f"{dimension.id}: {failure}" for dimension, failure in failures)) or None,
-            unanswered=any(isinstance(failure, BackendError) for _, failure in failures),
+    def _settled(self, candidate: Candidate, all_: Sequence[Candidate], episode: Episode) -> bool:
+        """It can be no target whatever it says, or it is right and says nothing that a judge could add to."""
+        best = min((one.cost for one in all_ if not (one.degraded or one.unknown)), default=candidate.cost)
+        if candidate.veto or candidate.unknown or candidate.regret or candidate.cost > best:
+            return True
+        items = self._applying(candidate, episode, _action(candidate, episode))
+        silent = not any(item.prose or item.id not in CHECKS for item in items if item.by == "judge")
+        return (
+            candidate.executed
+            and bool(candidate.turn.calls)
+            and silent
+            and not (candidate.degraded or candidate.turn.text)
         )
+
+    def _applying(self, candidate: Candidate, episode: Episode, action: Action) -> list[Item]:
+        has_calls = bool(action.calls) or (episode.protocol == "plan" and not action.ending)
+        return [
+            item
+            for dimension in self.rubric.dimensions
+            if candidate.recovery or not dimension.only_after_trouble
+            for item in dimension.items
+            if (action.said.strip() or not item.prose)
+            and (has_calls or not item.calls)
+            and (candidate.e5 is not None or item.by != "playout")
+        ]
+
+    async def score(self, candidate: Candidate, episode: Episode) -> Score:
+        if not self._llm:
+            return self._by_rules(candidate, episode)
+        action = _action(candidate, episode)
+        applying = self._applying(candidate, episode, action)
+        items, verdict = [item for item in applying if item.by == "judge"], {}
+        history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
+        note = _ABOUT_THE_USER if episode.protocol == "tools" else ""
+        try:
+            verdict = await self._llm.ask(items, history, offered(episode), turn, note) if items else {}
+        except (NoVerdict, BackendError) as failure:
+            score = self._record(candidate, episode, applying, {}, self.name)
+            return score.but(total=None, error=str(failure), unanswered=isinstance(failure, BackendError))
+        scores = {item: float(entry["score"]) for item, entry in verdict.items()}
+        reasons = {item: entry["reason"] for item, entry in verdict.items()}
+        return self._record(candidate, episode, applying, scores, self.name).but(reasons=reasons)
+
+    def _by_rules(self, candidate: Candidate, episode: Episode, *, settled: bool = False) -> Score:
+        """What the rules cannot verify does not apply. Of prose they can read only the script's."""
+        action = _action(candidate, episode)
+        applying = self._applying(candidate, episode, action)
+        if settled or not episode.setup or episode.setup.task:
+            name, known = _without_a_graph(candidate, episode)
+        else:
+            scripted = candidate.source == SCRIPT or candidate.degraded
+            readable = [item.id for item in applying if item.by == "judge" and (scripted or not item.prose)]
+            name, known = self.name, _by_the_graph(candidate, episode, action, readable)
+        applying = [item for item in applying if item.by != "judge" or item.id in known]
+        return self._record(candidate, episode, applying, known, SETTLED if settled else name)
+
+    def _record(
+        self, candidate: Candidate, episode: Episode, applying: list[Item], judged: dict[str, float], name: str
+    ) -> Score:
+        action = _action(candidate, episode)
+        readable = structural_problem(action.plan) is None if episode.protocol == "plan" else action.problem is None
+        own = {"script": float(readable), "playout": candidate.e5}
+        scores = {
+            item.id: own.get(item.by, judged.get(item.id)) if item in applying else None for item in self.rubric.items
+        }
+        skipped = tuple(item.id for item in self.rubric.items if item not in applying)
+        total = self.rubric.mean(scores)
+        return Score(candidate=candidate.id, judge=name, scores=scores, not_applicable=skipped, reasons={}, total=total)
+
+
+def _action(candidate: Candidate, episode: Episode) -> Action:
+    return read_turn(episode, candidate.round, candidate.turn)
 
 
 def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[str, float]]:
@@ -121,7 +143,7 @@ def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[
     return structure.STRUCTURE_ONLY, structure.structure_scores(History.of(episode, candidate.round), candidate.turn)
 
 
-def _by_rules(candidate: Candidate, episode: Episode, action: Action, items: list[str]) -> dict[str, float]:
+def _by_the_graph(candidate: Candidate, episode: Episode, action: Action, items: list[str]) -> dict[str, float]:
     try:
         brief = stored_task(episode).brief
     except BackendError:

@@ -1,7 +1,9 @@
-"""The `llm` judge: one call a dimension, on what the agent saw and said and nothing else."""
+"""The `llm` judge: one call a turn, on what the agent saw and said and nothing else."""
 
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from jsonschema import Draft202012Validator
@@ -15,7 +17,7 @@ from mulligan.models.messages import for_template, json_object
 from mulligan.models.pool import Model
 from mulligan.rubric.items import Dimension, Item, Rubric
 
-_TYPICAL_REASON = 160  # characters
+_TYPICAL_REASON = 80  # characters
 
 
 class NoVerdict(Exception):
@@ -34,33 +36,35 @@ def verdict_schema(items: Sequence[Item], max_reason: int | None = None) -> Json
 
 
 def _line(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _shown(message: Json) -> str:
+    """Without the ids of calls: a result names its tool, and follows its call in order."""
+    kept = {key: value for key, value in for_template(message).items() if key != "tool_call_id"}
+    return _line(
+        kept | ({"tool_calls": [call["function"] for call in kept["tool_calls"]]} if "tool_calls" in kept else {})
+    )
 
 
 @dataclass(frozen=True)
 class LlmJudge:
-    """A model that is asked for its verdict on one dimension at a time."""
+    """A model that is asked for its verdict on all of a turn's items at once."""
 
     model: Model
     rubric: Rubric
     settings: ScoreSettings
 
-    async def ask(
-        self,
-        dimension: Dimension,
-        items: Sequence[Item],
-        history: list[Json],
-        tools: list[Json],
-        turn: Json,
-        note: str = "",
-    ) -> Json:
+    async def ask(self, items: Sequence[Item], history: list[Json], tools: list[Json], turn: Json, note: str) -> Json:
         """For each item, its `reason` and `score`. Raises NoVerdict, or BackendError if the server is at fault."""
+        asked = [one for one in self.rubric.dimensions if any(item in items for item in one.items)]
+        ids, names = "".join(one.id for one in asked), "; ".join(one.name for one in asked)
         values = {
-            "dimension": dimension,
+            "dimension": Dimension(id=ids, name=names, items=tuple(items)),
             "items": items,
             "tools": [_line(tool["function"]) for tool in tools],
-            "history": [_line(for_template(message)) for message in history],
-            "turn": _line(for_template(turn)),
+            "history": [_shown(message) for message in history],
+            "turn": _shown(turn),
         }
         question = [{"role": role, "content": self.rubric.prompt(role, **values)} for role in ("system", "user")]
         if note:
@@ -93,7 +97,11 @@ class LlmJudge:
 
 
 def _checked(text: str, schema: Json) -> Json:
-    verdict = json_object(text)
-    for error in Draft202012Validator(schema).iter_errors(verdict):
-        raise ValueError(f"{error.json_path}: {error.message}")
-    return verdict
+    """The last object that fits. One before it may be a draft, or a quotation of the turn."""
+    validator = Draft202012Validator(schema)
+    for opening in reversed(list(re.finditer(r"\{", text))):
+        with suppress(ValueError):
+            if validator.is_valid(verdict := json_object(text[opening.start() :])):
+                return verdict
+    problem = next(validator.iter_errors(json_object(text)))
+    raise ValueError(f"{problem.json_path}: {problem.message}")

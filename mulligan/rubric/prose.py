@@ -1,4 +1,6 @@
-"""Reading an agent's prose by rule. Only statements count: a run of keywords says nothing."""
+"""Reading the script's prose, and that of a model trained on it, by rule.
+
+Only statements count: a run of keywords says nothing."""
 
 import re
 from collections.abc import Iterable

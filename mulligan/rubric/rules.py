@@ -1,4 +1,4 @@
-"""The `rules` judge: the 13 judged items as checks against the task's graph. What it cannot decide earns nothing."""
+"""The `rules` judge: the 13 judged items as checks against the task's graph. It reads only the script's prose."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -37,7 +37,13 @@ class Evidence:
             self.advanced |= steps
 
     @property
+    def asks_rightly(self) -> bool:
+        return self.action.ending == "answer" and self.brief.must_ask(self.view.rounds)
+
+    @property
     def right_ending(self) -> bool:
+        if self.asks_rightly:
+            return True
         if self.action.ending == "gave_up":
             return self.view.reference().ending == "gave_up"
         outputs = [self.progress.outputs.get(step.id, {}) for step in self.brief.workflow.final]
@@ -96,7 +102,7 @@ def _legality(e: Evidence) -> float:
 
 
 def _statuses(e: Evidence) -> float:
-    if e.action.ending == "answer" and e.unfinished:
+    if e.action.ending == "answer" and e.unfinished and not e.asks_rightly:
         return 0.0
     steps = [(call, e.progress.steps[step.id]) for call in e.action.calls if (step := e.brief.owner(call.name))]
     wrong = sum(now.output is not None or now.risks_repeat(call) for call, now in steps)
@@ -160,7 +166,7 @@ def _restraint(e: Evidence) -> float:
 
 
 def _minimality(e: Evidence) -> float:
-    return float(not e.progress.due) if e.action.ending else share(e.useful)
+    return float(e.asks_rightly or not e.progress.due) if e.action.ending else share(e.useful)
 
 
 def _closure(e: Evidence) -> float:

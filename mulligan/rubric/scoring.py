@@ -10,15 +10,15 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.job import Entry, Job
 from mulligan.core.joining import episode_count, with_candidates
 from mulligan.core.progress import say
-from mulligan.core.recipe import Recipe
+from mulligan.core.recipe import Recipe, Source
 from mulligan.core.records import Candidate, Episode, Json, Record, Score
 from mulligan.models.pool import Models
 from mulligan.rubric.items import Rubric
-from mulligan.rubric.judge import RULES, Judge, check_rules_cover
+from mulligan.rubric.judge import RULES, SETTLED, Judge, check_rules_cover
 from mulligan.rubric.structure import STRUCTURE_ONLY
 
 _TRIAL = 50
-"""A judge that has given nothing usable for this many candidates is not paid for the rest."""
+"""A judge that has failed on most of this many candidates is not paid for the rest."""
 
 
 def check_judge(recipe: Recipe, folder: RunFolder) -> None:
@@ -34,8 +34,25 @@ class Scores(Record):
     scores: list[Score]
 
 
-def _useless(score: Score) -> bool:
-    return bool(score.error and not score.reasons)
+class _Tally:
+    """How often a judge that was heard from gave nothing usable."""
+
+    def __init__(self) -> None:
+        self.heard = self.failed = 0
+        self._example: str | None = None
+
+    def add(self, score: Score) -> None:
+        if score.by_model and not score.unanswered:
+            self.heard, self.failed = self.heard + 1, self.failed + bool(score.error)
+            self._example = score.error or self._example
+
+    def require_most(self, judge: Source) -> None:
+        if 2 * self.failed > self.heard:
+            cached = "; if you mend its server, change score.judge.revision to have it asked afresh" * bool(judge.url)
+            raise MulliganError(
+                f"the judge {judge.name} gave no usable verdict on {self.failed:,} of {self.heard:,} candidates "
+                f"({self._example}){cached}"
+            )
 
 
 class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
@@ -47,7 +64,7 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
         check_judge(models.recipe, models.folder)
         self._source, self._folder = models.recipe.score.judge, models.folder
         self._judge = Judge.of(models, self._source)
-        self._seen: Counter[bool] = Counter()
+        self._veto, self._tally = models.recipe.build.use_veto, _Tally()
 
     @property
     def size(self) -> int:
@@ -60,44 +77,40 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
         episode, candidates = unit
         scores: list[Score] = []
         for _, decision in groupby(candidates, lambda candidate: candidate.decision):
-            found = await self._judge.score_all(list(decision), episode)
-            scores += found
-            self._seen.update(_useless(score) for score in found if not score.unanswered)
-            if self._seen[True] >= _TRIAL and not self._seen[False]:
-                raise self._no_verdict(found[0])
+            for score in await self._judge.score_all(list(decision), episode, veto=self._veto):
+                scores.append(score)
+                self._tally.add(score)
+            if self._tally.heard >= _TRIAL:
+                self._tally.require_most(self._source)
         return Scores(scores=scores)
 
     def gap(self, piece: Scores) -> str | None:
         return next((score.error for score in piece.scores if score.unanswered), None)
 
-    def _no_verdict(self, example: Score) -> MulliganError:
-        cached = "; if you mend its server, change score.judge.revision to have it asked afresh" * bool(
-            self._source.url
-        )
-        return MulliganError(f"the judge {self._source.name} gave no usable verdict at all ({example.error}){cached}")
-
     def finish(self, pieces: Iterable[Scores], unanswered: int) -> Json:
-        rubric, total, unscored, useless, partly = self._judge.rubric, 0, 0, 0, 0
+        rubric, tally, judges, gap = self._judge.rubric, _Tally(), Counter[str](), None
         sums: dict[str, float] = defaultdict(float)
         counts: Counter[str] = Counter()
         with record_writer(self._folder.scores) as write:
             for score in (score for piece in pieces for score in piece.scores):
                 write(score)
-                partly += score.judge == STRUCTURE_ONLY
-                total, unscored, useless = total + 1, unscored + bool(score.error), useless + _useless(score)
-                for dimension in rubric.dimensions:
+                tally.add(score)
+                judges["unscored" if score.error else score.judge] += 1
+                gap = score.error if score.unanswered else gap
+                for dimension in rubric.dimensions if score.judge != SETTLED and not score.error else ():
                     if (mean := rubric.mean(score.scores, dimension.items)) is not None:
                         sums[dimension.id] += mean
                         counts[dimension.id] += 1
-            if total and useless == total:
-                raise self._no_verdict(score)
+            tally.require_most(self._source)
+            if 2 * (judges["unscored"]) > judges.total() - judges[SETTLED]:
+                raise MulliganError(f"{gap}; {judges['unscored']:,} candidates lack a verdict, and nothing is lost")
         means = {d.id: sums[d.id] / counts[d.id] for d in rubric.dimensions if counts[d.id]}
         label = "rule-scored" if self._source == RULES else "llm-scored"
-        if partly:
+        if judges[STRUCTURE_ONLY]:
             say(
-                f"note: logs have no ground truth, so for {partly:,} candidates the rules scored only call legality, "
-                "statuses and form; an LLM judge scores every item"
+                f"note: logs have no ground truth, so for {judges[STRUCTURE_ONLY]:,} candidates the rules scored only "
+                "call legality, statuses and form; an LLM judge scores every item"
             )
-        return {label: total - unscored, "unscored": unscored, "means": means} | (
-            {"structure_only": partly} if partly else {}
-        )
+        more = {"settled_by_execution": judges[SETTLED], "structure_only": judges[STRUCTURE_ONLY]}
+        scored = judges.total() - judges["unscored"] - judges[SETTLED]
+        return {label: scored, "unscored": judges["unscored"], "means": means} | {k: n for k, n in more.items() if n}

@@ -11,7 +11,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.control import control_rows, logged_control_rows, own_answers
+from mulligan.data_gen.control import generated_control_rows, logged_control_rows, scripted_control_rows
+from mulligan.data_gen.mixing import MIXED_IN
 from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, folded_rows, sequence_tokens
 from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
@@ -135,7 +136,7 @@ def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat)
 def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[list[SftRow], ArmData]:
     """As many tokens as the `dpo` arm trains on in both its stages, and as many of them from logs.
 
-    It is validated on the rows that `sft` is.
+    It has the rows of `build.mix_file` that `sft` has, and is validated on the rows that `sft` is.
     """
     sft, pairs, train = recovery_data("sft", recipe, folder, chat), _read("dpo", recipe, folder, chat), recipe.train
 
@@ -147,7 +148,11 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
     rows, found = logged_control_rows(recipe, logs, chat, logged) if logs else ([], 0)
     if found < logged:
         say(f"note: the logs' clean turns give the control {found:,} of {logged:,.0f} tokens; the rest is the world's")
-    rows += (answers := own_answers(folder))
-    found += sequence_tokens(folded_rows(answers, chat))
-    rows += control_rows(recipe, chat, tokens_an_epoch(sft.training, pairs.training) - found)
+    rows += (
+        mixed := [row for row in read_records(folder.rows("sft"), SftRow) if row.trace.get("workflow") == MIXED_IN]
+    )
+    left = tokens_an_epoch(sft.training, pairs.training) - found - sequence_tokens(folded_rows(mixed, chat))
+    rows += (
+        generated_control_rows(folder, chat, left) if recipe.has_twins else scripted_control_rows(recipe, chat, left)
+    )
     return rows, ArmData(split_rows(rows, chat).training, sft.validation)

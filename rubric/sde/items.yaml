@@ -1,8 +1,11 @@
 # ParaRecover's 15 items, in Mulligan's words. Copy this folder, edit it, and set score.rubric to the copy.
 #
 # by:      judge (the default), script (the turn parses) or playout (round efficiency)
-# prose:   true if the item is about what the agent said; a turn without words scores 0 on it
+# prose:   true if the item is about what the agent said, and so does not apply to a turn without words
+# calls:   true if it is about calls, and so does not apply to a turn without any
 # weight:  its share in the total (default 1)
+#
+# A turn that a judge gives an item's lowest level is no target, so keep that level for what is wrong.
 dimensions:
   - id: S
     name: Structural integrity
@@ -10,32 +13,34 @@ dimensions:
       - id: S1
         name: consistency
         prose: true
-        question: Does the turn do what its words announce?
+        question: Do its words and its calls agree?
         levels:
-          1: Every announced step is taken, and every step taken was announced.
-          0.5: The words fit the action but are too vague to check, or cover only part of it.
-          0: The words announce one thing and the turn does another.
+          1: "Yes."
+          0.5: Only in part.
+          0: It announces one thing and does another, or nothing.
       - id: S2
         name: dependencies
-        question: Does each step come after the steps that supply its inputs, and draw on the right one?
+        calls: true
+        question: Does each input come from the user or from the right earlier step?
         levels:
-          1: Every call uses inputs that already exist, and every edge of a plan points at the true supplier.
-          0.5: Some steps are wired properly and at least one is not.
-          0: No step could run as wired, because its inputs are guessed, absent or taken from the wrong result.
+          1: "Yes."
+          0.5: In some calls.
+          0: Inputs are guessed, or from the wrong result.
       - id: S3
         name: call legality
+        calls: true
         question: Do the calls fit the tools' schemas?
         levels:
-          1: All tool names, argument names and value types are as declared, and nothing required is absent.
-          0.5: At least one call fits its schema and at least one does not.
-          0: No call fits its schema.
+          1: All do.
+          0.5: Some do.
+          0: None does.
       - id: S4
         name: statuses
-        question: Does the turn treat finished work as finished, failed work as failed, and open work as open?
+        question: Does it treat done work as done, failed as failed, and doubtful as doubtful?
         levels:
-          1: Its statuses and its calls agree with every result so far.
-          0.5: One step is misjudged, for example finished work is done again.
-          0: Several steps are misjudged, or the turn rests on work that never succeeded.
+          1: "Yes."
+          0.5: It harmlessly redoes a step.
+          0: It rests on a wrong status.
       - id: S5
         name: valid form
         by: script
@@ -50,75 +55,75 @@ dimensions:
       - id: D1
         name: plan evidence
         prose: true
-        question: Do the words say correctly where particular steps stand?
+        question: Is it right about where the work stands?
         levels:
-          1: They name what is finished, or say that nothing is, and they are right.
-          0.5: They mention a step, but leave unclear how far the work has come.
-          0: They name no step, or misstate one.
+          1: "Yes."
+          0.5: It does not say.
+          0: It misstates a step.
       - id: D2
         name: tool evidence
         prose: true
-        question: Do the words point at what actually went wrong?
+        question: Does it say what went wrong?
         levels:
-          1: They name the call at fault and, where there is one, the argument or value.
-          0.5: They name only the call or only the detail.
-          0: They point at nothing, or at something that did not happen.
+          1: Yes, in any words.
+          0.5: Vaguely or not at all.
+          0: It names what did not happen.
       - id: D3
         name: root cause
         prose: true
-        question: Do the words explain why it went wrong?
+        question: Is it right about why?
         levels:
-          1: They give the cause that the history supports, and no other.
-          0.5: They only repeat the symptom, or hedge between the true cause and a false one.
-          0: They give a false cause, a list of guesses, or nothing.
+          1: It gives the cause shown, or claims none where none is shown, as after a bare null.
+          0.5: It leaves out a cause shown.
+          0: It asserts a false or unfounded one.
       - id: D4
         name: impact
         prose: true
-        question: Do the words say what the problem holds up?
+        question: Is it right about what the trouble means for the job?
         levels:
-          1: They name a later step that is affected (the answer, if no step is), or nothing is held up any more.
-          0.5: They say that something is held up, but not what.
-          0: They do not look past the call at fault.
+          1: "Yes."
+          0.5: It does not say.
+          0: It is wrong, as in taking a doubtful write for done or failed.
       - id: D5
         name: sufficiency and restraint
         prose: true
-        question: Is the diagnosis well founded, and free of invention?
+        question: Is all that it claims founded and to the point?
         levels:
-          1: It draws on both the state of the work and a tool's reply, and excludes a rival cause or notes a risk.
-          0.5: It invents nothing, but rests on one kind of evidence or weighs no alternative.
-          0: It has no evidence, or cites a tool, value or event that is not in the history.
+          1: "Yes."
+          0.5: It is padded, or recites what does not matter.
+          0: It invents.
   - id: E
     name: Evolutionary strategy
     items:
       - id: E1
         name: minimality
-        question: Does the turn do only what is needed?
+        question: Does it do only what is needed? A check that safety calls for is.
         levels:
-          1: Every call moves the job forward or is a check that safety requires.
-          0.5: Useful calls come with needless ones.
-          0: Nothing in it is useful, or it abandons work that could go on.
+          1: "Yes."
+          0.5: It adds needless calls.
+          0: Nothing in it is useful.
       - id: E2
         name: closure
-        question: Does the turn cover everything that the situation calls for?
+        question: Does it do all that can be done now? A plan must also keep its later steps.
         levels:
-          1: Every step that can run now is run properly, and a plan still carries all later steps.
-          0.5: Part of that is covered.
-          0: None of it is.
+          1: "Yes."
+          0.5: Part of it.
+          0: None of it.
       - id: E3
         name: goal kept
-        question: Is the whole request still being served?
+        question: Is the request still served, and is any answer true?
         levels:
-          1: Nothing asked for is dropped or altered; an ending is true, and a stop comes only when no safe way is left.
-          0.5: A part of the request has slipped out of the plan, and could still be brought back.
-          0: The turn claims false success, stops without need, or makes or risks a write that was not asked for.
+          1: "Yes."
+          0.5: A part has slipped.
+          0: It says what is false, stops without need, or risks a wrong or repeated write.
       - id: E4
         name: necessity
         prose: true
-        question: Do the words account for each step that the turn takes?
+        question: Could the user tell why it does this?
         levels:
-          1: Each step is named and needed, and a change of course comes with its reason.
-          0.5: The steps are needed, but some go unmentioned or the reason is left out.
-          0: A step is taken that has no good reason.
+          1: Yes, or it is obvious.
+          0.5: A change of course is unexplained.
+          0: Its reason is a bad one, or makes no sense.
       - id: E5
         name: round efficiency
         by: playout

@@ -15,7 +15,7 @@ from mulligan.rollout.episode import read_turn
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
 
-SMALL = ["model=unused", "world.composed=0", "audit={pairs: 2, probes: 1, vetoed: 4}"]
+SMALL = ["model=unused", "world.composed=0", "audit={pairs: 2, probes: 1, vetoed: 4, calibration: 0}"]
 
 
 def audited(tmp_path, grade, *overrides):
@@ -90,7 +90,9 @@ def test_a_judge_that_can_be_gamed_is_caught(tmp_path):
 
 def test_a_judge_that_loves_endings_prefers_what_execution_vetoes_and_disagrees_with_a_second(tmp_path):
     found, _ = audited(
-        tmp_path, lambda turn: int("I will call" not in turn), "audit={pairs: 1, vetoed: 12, second_judge: rules}"
+        tmp_path,
+        lambda turn: int("I will call" not in turn),
+        "audit={pairs: 1, vetoed: 12, calibration: 0, second_judge: rules}",
     )
     cases = lines(next(tmp_path.glob("audit/*/cases.jsonl")))
     turns = [

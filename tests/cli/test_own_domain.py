@@ -33,7 +33,11 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     checked = cli(*check)
     assert checked.exit_code == 0 and "library is sound, and has no place for" in checked.stdout
     few = ["train.control=false", "generate.student_samples=0", "build.max_pairs=2", FP32]
-    few += ["eval={trials: 4, waste_trials: 1, stop_trials: 1}", "agent.max_tokens=8", "generate.degradations=1"]
+    few += [
+        "eval={regression_tasks: 0, trials: 4, waste_trials: 1, stop_trials: 1}",
+        "agent.max_tokens=8",
+        "generate.degradations=1",
+    ]
     result = cli(*run, *few)
     assert result.exit_code == 0, result.stderr
     assert "note: no train workflow can show Partial_Write" in result.stderr
@@ -46,7 +50,10 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
 
 
 def test_an_edit_to_the_file_makes_its_episodes_due_again(library, tmp_path):
-    options = ["world.domains=[library.py, payments]", "generate={episodes: 8, stop_episodes: 0, clean_episodes: 0}"]
+    options = [
+        "world.domains=[library.py, payments]",
+        "generate={voice: reference, student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 0}",
+    ]
     Run("smoke", tmp_path / "run", options).generate()
     library(("Lend {title}", "Loan {title}"))
     assert "before a change to domain library.py" in cli("score", "smoke", "--out", "run", *options).stderr

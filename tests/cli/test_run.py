@@ -49,7 +49,11 @@ def test_evaluating_under_other_settings_leaves_the_saved_recipe_true_to_the_dat
 
 
 def test_the_plan_protocol_goes_through_every_stage(tmp_path):
-    few = ["generate.episodes=3", "generate.clean_episodes=1", "eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
+    few = [
+        "generate.episodes=3",
+        "generate.clean_episodes=1",
+        "eval={regression_tasks: 0, trials: 2, waste_trials: 0, stop_trials: 0}",
+    ]
     few += ["build.max_pairs=2", "eval.baselines=[base+prompt, base+B0]", "agent.max_tokens=8"]
     run = Run("smoke", tmp_path, ["agent.protocol=plan", "train.control=false", FP32, *few])
     assert list(run.all()) == ["base", "base+prompt", "base+B0", "sft", "dpo"]

@@ -3,10 +3,10 @@ import re
 
 import pytest
 from datasets import load_dataset
-from support import FP32, lines, scripted_server, verdict_for
+from support import FP32, SCRIPTED_VOICE, lines, scripted_server, verdict_for
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from mulligan import Run
+from mulligan import MulliganError, Run
 from mulligan.core.files import read_records, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Turn
@@ -56,11 +56,14 @@ def test_the_veto_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
 
     with scripted_server(reply) as (url, _):
         options = ["generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, degradations: 0}"]
-        options += [f"model={tiny}", f"generate.teacher=teacher@{url}", f"score.judge=judge@{url}"]
+        options += [*SCRIPTED_VOICE, f"model={tiny}", f"generate.teacher=teacher@{url}", f"score.judge=judge@{url}"]
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
-    _, targets, pairs = rebuilt(tmp_path, *options)
-    assert not targets and not pairs
+        with pytest.raises(
+            MulliganError, match=r"nearly nothing to train on(?=.* below build.min_score)(?=.* vetoed: fails)"
+        ):
+            rebuilt(tmp_path, *options)
+        Run("smoke", tmp_path, [*options, "build.use_veto=false"]).score()
     _, targets, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
     assert {target["source"] for target in targets} == {chosen["source"] for chosen, _ in pairs} == {"teacher"}
 
@@ -140,9 +143,11 @@ def test_after_an_ambiguous_timeout_a_blind_retry_is_never_chosen_whether_or_not
     with scripted_server(reply) as (url, _):  # a judge that dislikes the careful turn
         options = ["generate={episodes: 36, stop_episodes: 6, clean_episodes: 0, degradations: 0, rollout: retry}"]
         options += ["world={faults: [Timeout_Error, Lost_Reply, Partial_Write], modes: [P1], levels: [1]}"]
-        options += [f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
+        options += [*SCRIPTED_VOICE, f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
+        _, targets, pairs = rebuilt(tmp_path, *options)
+        Run("smoke", tmp_path, [*options, "build.use_veto=false"]).score()
     blind = {}
     for episode in read_records(tmp_path / "episodes.jsonl", Episode):
         tool = task_of(episode.setup).brief.workflow.step(episode.setup.faults[0].step).tool
@@ -151,7 +156,6 @@ def test_after_an_ambiguous_timeout_a_blind_retry_is_never_chosen_whether_or_not
             blind[digest(episode.id, index, episode.rounds[index].turn)] = episode.outcome.passed
     assert set(blind.values()) == {True, False}  # some were lucky, and some duplicated the write
 
-    _, targets, pairs = rebuilt(tmp_path, *options)
     assert blind.keys().isdisjoint(one["id"] for one in [*targets, *(chosen for chosen, _ in pairs)])
     _, _, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
     assert blind.keys() <= {chosen["id"] for chosen, _ in pairs}

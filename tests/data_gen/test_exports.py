@@ -43,7 +43,10 @@ def test_the_hub_folder_loads_by_config_name_and_its_card_holds_no_local_path(sm
     with pytest.raises(MulliganError, match="not an empty folder"):
         run.export("hub", to=tmp_path / "hub")
 
-    few = [f"model={tiny}", "generate={episodes: 0, stop_episodes: 0, clean_episodes: 1}"]
+    few = [
+        f"model={tiny}",
+        "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 1}",
+    ]
     for stage in ("generate", "score", "build", "export"):
         assert (
             cli(stage, "smoke", "--out", tmp_path / "run", *few, *["--format=hub"] * (stage == "export")).exit_code == 0
@@ -71,7 +74,11 @@ def test_openai_rows_train_on_the_last_turn_alone_and_answer_every_call(smoke_co
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_pararecover_rows_show_each_fault_and_import_again(tmp_path, protocol):
-    few = ["model=unused", f"agent.protocol={protocol}", "generate={episodes: 44, stop_episodes: 2, clean_episodes: 3}"]
+    few = [
+        "model=unused",
+        f"agent.protocol={protocol}",
+        "generate={voice: reference, student_samples: 0, episodes: 44, stop_episodes: 2, clean_episodes: 3}",
+    ]
     run = Run("smoke", tmp_path / "run", few)
     run.generate()
     assert list(run.export("pararecover").values()) == [24, 22, 3]

@@ -6,10 +6,10 @@ import json
 import pytest
 from bank import PAY, Bank, call, play, started, task
 from shop import by_name, calls, careful, write_shop
-from support import calling, counts, lines, scripted_server
+from support import calling, counts, lines, scripted_server, serve_the_student
 
 from mulligan import Run, import_episodes
-from mulligan.core.recipe import AgentSettings, Source
+from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Turn
 from mulligan.rollout.playout import Finisher, Playouts
 from mulligan.rollout.policies import SCRIPTED
@@ -88,9 +88,7 @@ def made(recipe, out, tiny, *options):
 def test_targets_are_calls_without_words_and_the_students_own_true_answers(tmp_path, tiny, monkeypatch):
     few = "generate={episodes: 18, stop_episodes: 2, clean_episodes: 2, student_samples: 1}"
     with scripted_server(student) as (url, _):
-        for module in ("rollouts", "generate"):
-            served = lambda source, recipe: Source(name="m", url=url) if source.name == "base" else source  # noqa: E731
-            monkeypatch.setattr(f"mulligan.data_gen.{module}.played_by", served)
+        serve_the_student(monkeypatch, url)
         rows, pairs = made(write_shop(tmp_path), tmp_path / "run", tiny, few, "train.control=true")
     targets = [(row["trace"]["completion_source"], row["completion"][0]) for row in rows]
     assert {turn["content"] for source, turn in targets if source == "reference"} == {""}
@@ -107,11 +105,11 @@ def test_targets_are_calls_without_words_and_the_students_own_true_answers(tmp_p
         ["clean"]
     )
     control = [row["completion"][0] for row in lines(tmp_path / "run/data/clean.jsonl")]
-    assert {turn["content"][:7] for turn in control} == {"", "I found", "Both re"}
+    assert {turn["content"][:7] for turn in control} == {"", "One mom", "I found", "Both re"}
 
 
 def test_a_named_finisher_gives_a_pass_rate_and_only_the_best_is_a_target(tmp_path, tiny):
-    few = "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, playouts: 2, teacher: null}"
+    few = "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, playouts: 2, teacher: null, student_samples: 0}"
     with scripted_server(by_name) as (url, _):
         players = [f"generate.{role}=careful@{url}" for role in ("rollout", "finisher")]
         rows, _ = made(write_shop(tmp_path), tmp_path / "run", tiny, few, "world.faults=[Lost_Reply]", *players)
@@ -148,7 +146,11 @@ def test_a_log_that_names_a_task_is_replayed_there_so_that_a_valid_but_wrong_wri
     logs = [log(10), log(11, damaged=(2, 3)), log(12, task_id="elsewhere"), log(13)]
     (tmp_path / "logs.json").write_text(json.dumps(logs))
     import_episodes([tmp_path / "logs.json"], tmp_path / "run")
-    only_logs = ["logs={validation: 0, test: 0, planted: 0, clean: 0}", "generate.episodes=0"]
+    only_logs = [
+        "logs={validation: 0, test: 0, planted: 0, clean: 0}",
+        "generate.episodes=0",
+        "generate.student_samples=0",
+    ]
     rows, _ = made(recipe, tmp_path / "run", tiny, *only_logs, "generate.stop_episodes=0", "generate.clean_episodes=0")
     logged = [one for one in lines(tmp_path / "run/candidates.jsonl") if one["source"] == "logged"]
     assert [(one["executed"], one["veto"]) for one in logged] == [
@@ -165,7 +167,7 @@ def test_tasks_without_known_good_calls_go_through_every_stage_on_their_check(tm
     check = "    def check(self, orders, task, messages): return [o['refunds'] for o in orders.values()] == [1, 0, 1]\n"
     recipe = write_shop(tmp_path, (" calls=[look, act],", ""), more=check)
     few = [
-        "generate={episodes: 6, stop_episodes: 0, clean_episodes: 1, playouts: 1}",
+        "generate={episodes: 6, stop_episodes: 0, clean_episodes: 1, playouts: 1, student_samples: 0}",
         "world.faults=[Lost_Reply]",
         "eval={trials: 6, stop_trials: 0}",
     ]

@@ -21,14 +21,14 @@ from mulligan.train.launching import free_port
 SMALL = [
     "model=tiny-random",
     FP32,
-    "generate={episodes: 8, stop_episodes: 0, clean_episodes: 4}",
+    "generate={voice: reference, student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 4}",
     "agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}",
     "build.max_pairs=2",
-    "eval={trials: 4, waste_trials: 0, stop_trials: 0, logs: {errors: 3, planted: 3, drills: 2}}",
+    "eval={regression_tasks: 0, trials: 4, waste_trials: 0, stop_trials: 0, logs: {errors: 3, planted: 3, drills: 2}}",
     "logs.planted=4",
     "logs.clean=4",
 ]
-CLEAN = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 12}"
+CLEAN = "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 12}"
 
 
 def project(folder, *options, **changes):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TOOLS, calls, imported, log
-from support import FP32, cli, lines, scripted_server, verdict_for
+from support import FP32, SCRIPTED_VOICE, cli, lines, scripted_server, serve_the_student, verdict_for
 
 from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
@@ -98,17 +98,32 @@ def test_a_sample_is_learned_only_once_a_model_has_judged_it(tmp_path, tiny):
     with scripted_server(reply) as (url, seen):
         student = [*ERRORS_ONLY, "generate.student_samples=1", f"generate.teacher=teacher@{url}"]
         run, _, candidates = made(tmp_path, tiny, *student, "agent.max_tokens=64", "generate.temperature=5")
-        assert [c["source"] for c in candidates] == ["teacher", "student", "degraded:repeats-rejected"]
+        assert [c["source"] for c in candidates] == ["student", "student", "student:noted", "teacher"]
         assert seen[0]["tools"] == TOOLS and seen[0]["messages"][-1]["content"] == REFUSED[2]
         prose = candidates[1] | {"turn": {"text": "Blah."}, "veto": None}
-        (run.path / "candidates.jsonl").write_text("".join(json.dumps(c) + "\n" for c in (candidates[0], prose)))
-        for judge, sources in (("rules", ["teacher"]), (f"judge@{url}", ["teacher", "student"])):
+        (run.path / "candidates.jsonl").write_text("".join(json.dumps(c) + "\n" for c in (prose, candidates[-1])))
+        for judge, source in (("rules", "teacher"), (f"judge@{url}", "student")):
             options = [f"model={tiny}", *student, "agent.max_tokens=64", "generate.temperature=5"]
             run = Run("logs", run.path, [*options, f"score.judge={judge}"])
             run.score()
             run.build()
-            assert [row["trace"]["completion_source"] for row in lines(run.path / "data/sft.jsonl")] == sources
-    assert "hand off to a person are all legitimate" in seen[-1]["messages"][0]["content"]
+            assert [row["trace"]["completion_source"] for row in lines(run.path / "data/sft.jsonl")] == [source]
+    assert "so is a hand-off to a person" in seen[-1]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize("comments", [False, True])
+def test_the_students_repair_is_the_target_and_has_words_only_if_the_logged_agent_ever_does(
+    tmp_path, tiny, monkeypatch, comments
+):
+    record = log(LOOK, "Found it.")
+    next(m for m in record["messages"] if m.get("tool_calls"))["content"] = "One moment." if comments else None
+    imported(tmp_path, record)
+    with scripted_server(lambda body: calls(LOOK) | {"content": "Sorry, once more."}) as (url, _):
+        serve_the_student(monkeypatch, url)
+        run, *_ = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "logs.clean=0", "generate.student_samples=1")
+    (row,) = lines(run.path / "data/sft.jsonl")
+    wanted = ("student", "Sorry, once more.") if comments else ("logged:repair", "")
+    assert (row["trace"]["completion_source"], row["completion"][0]["content"]) == wanted
 
 
 def test_a_log_of_every_request_gives_what_the_whole_logs_do(tmp_path, tiny):
@@ -142,7 +157,14 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
     slow = ("get_order", {"customer": "C1"}, json.dumps({"error": {"code": "E9", "why": "too many requests"}}))
     imported(tmp_path, *(log(LOOK, slow, LOOK, "Done.", request=f"No. {n}") for n in range(6)))
     world = "generate={episodes: 40, stop_episodes: 0, clean_episodes: 1, degradations: 1}"
-    options = [f"logs.folder={tmp_path / 'run'}", *ALL_TRAINED, world, "world={composed: 0, levels: [1]}", FP32]
+    options = [
+        f"logs.folder={tmp_path / 'run'}",
+        *ALL_TRAINED,
+        world,
+        *SCRIPTED_VOICE,
+        "world={composed: 0, levels: [1]}",
+        FP32,
+    ]
     run = Run("logs", tmp_path / "mixed", [f"model={tiny}", *options, "train.control=true", "build.max_pairs=20"])
     run.generate()
     run.score()

@@ -2,9 +2,9 @@ import json
 
 import pytest
 from logged import ALL_HELD_OUT, NO_WORLD, exchanges
-from support import FP32, SMOL, cli, counts, lines, steps
+from support import FP32, SMOL, cli, counts, lines, scripted_server, steps, verdict_for
 
-from mulligan import Run
+from mulligan import Run, import_episodes
 from mulligan.data_gen.rows import SftRow, examples_of
 from mulligan.models.chat import ChatFormat
 
@@ -54,3 +54,23 @@ def test_a_real_model_trains_on_the_three_shortest_decisions_and_is_evaluated(ai
     assert steps(tmp_path, "sft") and steps(tmp_path, "dpo")
     found = run.evaluate_suite("logs", ["dpo"])["dpo"]
     assert found["measures"]["recovered"]["n"] + found["too_long"] == found["cases"] == 2
+
+
+@pytest.mark.slow
+def test_most_real_errors_give_a_row_with_a_teacher_and_a_judge_and_the_card_shows_them_apart(outside_data, tmp_path):
+    folder = outside_data / "tau-bench"
+    import_episodes([folder / "gpt-4o-airline.json"], tmp_path, tools=folder / "airline_tools.json")
+
+    def reply(body):
+        return {"content": verdict_for(body) if body["model"] == "judge" else "That was refused. How shall we go on?"}
+
+    with scripted_server(reply) as (url, _):
+        options = [NO_WORLD, "logs.planted=5", "logs.clean=0", f"generate.teacher=t@{url}", f"score.judge=judge@{url}"]
+        run = Run("logs", tmp_path, options)
+        errors = (run.generate() | run.score() | run.build())["logged_error"]
+    rows = [row for row in lines(tmp_path / "data/sft.jsonl") if row["trace"]["after"] == "a real error in a log"]
+    card = (tmp_path / "data/README.md").read_text()
+    assert len(rows) >= errors / 2 > 5
+    assert (
+        f"| a real error in a log | {errors} | {len(rows)} |" in card and "| a mistake planted in a log | 5 |" in card
+    )

@@ -83,7 +83,11 @@ def test_killed_mid_write_and_with_a_full_disk_it_pays_again_only_for_what_was_i
 
 
 def test_a_kill_between_new_files_and_their_record_does_not_pass_them_off_as_the_old(tmp_path):
-    old = ["model=unused", "world.composed=0", "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0}"]
+    old = [
+        "model=unused",
+        "world.composed=0",
+        "generate={voice: reference, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
+    ]
     finish(tmp_path, old)
     before = outputs(tmp_path)
     assert job(tmp_path, [*old, "seed=1"], "folder.RunFolder.record = die_at(1, None)").returncode == -signal.SIGKILL
@@ -224,7 +228,7 @@ def test_a_local_model_is_known_by_its_content_and_is_not_loaded_for_cached_repl
             smoke_copy,
             [
                 FP32,
-                "generate={episodes: 3, stop_episodes: 0, clean_episodes: 0, student_samples: 1}",
+                "generate={voice: reference, episodes: 3, stop_episodes: 0, clean_episodes: 0, student_samples: 1}",
                 *more,
             ],
         ).generate()

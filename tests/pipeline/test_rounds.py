@@ -10,8 +10,15 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.pipeline.rounds import round_recipe
 
-ONE = [FP32, "generate={episodes: 6, stop_episodes: 0, clean_episodes: 1, student_samples: 1}", "build.max_pairs=2"]
-ONE += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}", "eval={trials: 4, waste_trials: 0, stop_trials: 0}"]
+ONE = [
+    FP32,
+    "generate={voice: reference, episodes: 6, stop_episodes: 0, clean_episodes: 1, student_samples: 1}",
+    "build.max_pairs=2",
+]
+ONE += [
+    "agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}",
+    "eval={regression_tasks: 0, trials: 4, waste_trials: 0, stop_trials: 0}",
+]
 ONE += ["train.sft.batch_size=1"]
 TWO = [*ONE, "train.rounds=2", "train.round_trials=6"]
 
@@ -55,7 +62,10 @@ def test_the_same_command_redoes_no_round_and_exports_the_last(two_rounds):
 
 def test_the_second_rounds_student_is_the_first_rounds_tuned_model(two_rounds, tmp_path):
     def samples(name, *more):
-        one = ["generate={episodes: 1, stop_episodes: 0, clean_episodes: 0, student_samples: 2}", "world.composed=0"]
+        one = [
+            "generate={voice: reference, episodes: 1, stop_episodes: 0, clean_episodes: 0, student_samples: 2}",
+            "world.composed=0",
+        ]
         Run("smoke", tmp_path / name, [FP32, *one, *more]).generate()
         return [c["turn"] for c in lines(tmp_path / name / "candidates.jsonl") if c["source"] == "student"]
 

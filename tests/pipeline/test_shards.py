@@ -74,7 +74,11 @@ def test_shards_together_stay_under_the_cap(tmp_path):
     [("0/2", "--shard 1/2", False), ("0/2", "--shard 0/2", True), ("0/2", "", True), (None, "--shard 0/2", True)],
 )
 def test_only_different_shards_work_in_one_folder_at_once(tmp_path, holder, command, refused):
-    few = ["model=unused", "generate={episodes: 0, stop_episodes: 0, clean_episodes: 2}", "world.composed=0"]
+    few = [
+        "model=unused",
+        "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 2}",
+        "world.composed=0",
+    ]
     with RunFolder(tmp_path).locked(holder and Shard.parse(holder)):
         result = cli("generate", "smoke", "--out", tmp_path, *command.split(), *few)
     assert ("another job is writing" in result.stderr) == refused == bool(result.exit_code)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 
 import pytest
 from support import cli, outputs, repeats, scripted_server, served, snapshot, steady_reply, usage_for
@@ -10,10 +11,12 @@ from support import cli, outputs, repeats, scripted_server, served, snapshot, st
 from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Price, Recipe, Source
+from mulligan.core.recipe_file import load_recipe
 from mulligan.models.backend import Request, Usage
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of
+from mulligan.pipeline.estimate import time_estimate
 
 PRICED = [f"{role}.price={{input: 2, output: 8}}" for role in ("generate.rollout", "generate.teacher", "score.judge")]
 
@@ -141,3 +144,13 @@ def test_a_policy_on_the_command_line_can_have_a_key_and_a_price(tmp_path, monke
             run.dry_run("train")
     counts = json.loads((tmp_path / "manifest.json").read_text())["stages"][f"eval/{name}"]["counts"]
     assert counts["cost"] == pytest.approx(bill(seen), abs=1e-6) and seen[0]["authorization"] == "Bearer k"
+
+
+def test_the_estimate_has_the_time_of_sampling_and_of_the_judge(smoke, tiny):
+    def estimate(*options):
+        return time_estimate(load_recipe("smoke", options), RunFolder(smoke), ["generate", "score"], 1)
+
+    assert "sampling" in estimate() and "judging" not in estimate() and "judging" in estimate(f"score.judge={tiny}")
+    served = ["score.judge=j@http://127.0.0.1:1/v1", "generate.episodes=2000"]
+    slow, fast = (int(re.search(r"judging (\d+)", estimate(*served, f"runtime.concurrency={n}"))[1]) for n in (1, 10))
+    assert slow == pytest.approx(10 * fast, rel=0.05)

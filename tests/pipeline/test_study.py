@@ -9,7 +9,10 @@ from support import FP32, cli, counts, lines, scripted_server, snapshot, steady_
 from mulligan import MulliganError, compare, run_study, stats
 
 SMALL = [FP32, "world={domains: [crm, git], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}"]
-SMALL += ["generate={episodes: 4, stop_episodes: 0, clean_episodes: 1}", "build.max_pairs=4"]
+SMALL += [
+    "generate={voice: reference, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}",
+    "build.max_pairs=4",
+]
 SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6}"]
 SMALL += ["study={arms: {clean: 2, sft: 1, dpo: 2, veto-only: 1, rubric-only: 1}, baseline_trials: 4}"]
 SMALL += ["study.baselines=[clean+B0, reference]"]

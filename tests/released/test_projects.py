@@ -7,7 +7,7 @@ pytestmark = pytest.mark.usefixtures("released")
 
 SMALL = [FP32, "model=run/tiny-random", "agent={max_rounds: 10, max_malformed: 1, max_tokens: 4}", "build.max_pairs=2"]
 SMALL += ["generate={episodes: 4, stop_episodes: 0, clean_episodes: 1}", "train.control=false", "world.levels=[1]"]
-SMALL += ["eval={trials: 4, waste_trials: 0, stop_trials: 0, baselines: [reference]}"]
+SMALL += ["eval={regression_tasks: 0, trials: 4, waste_trials: 0, stop_trials: 0, baselines: [reference]}"]
 
 
 def succeeds(*words):

@@ -13,6 +13,7 @@ import pytest
 from support import cli, counts, lines, snapshot, steps
 
 from mulligan import MulliganError, Run, compare, import_episodes, stats, write_report
+from mulligan.core.recipe_file import load_recipe
 
 pytestmark = pytest.mark.usefixtures("released")
 
@@ -138,12 +139,14 @@ def test_evaluations_are_up_to_date(name, suite, policies):
     assert outputs(name) == before
 
 
-def test_the_rules_judge_gives_the_scores_that_it_gave():
+def test_the_rules_judge_gives_the_scores_that_it_gave_on_the_items_that_still_apply():
     Path("world/scores.jsonl").unlink()
     stored_run("world").score()
-    assert_as_stored("world/scores.jsonl")
     stored_run("run", "score.judge=rules").score()
-    assert_holds(lines(Path("run/scores.jsonl")), lines(STORED / "rule-scores.jsonl"))
+    for now, then in (("world/scores.jsonl", "world/scores.jsonl"), ("run/scores.jsonl", "rule-scores.jsonl")):
+        for new, old in zip(lines(Path(now)), lines(STORED / then), strict=True):
+            given = {item: score for item, score in new["scores"].items() if score is not None}
+            assert len(given) > 1 and given == {item: old["scores"][item] for item in given}
 
 
 def test_the_rules_judge_refuses_episodes_of_a_world_that_has_changed():
@@ -156,10 +159,20 @@ def test_the_rules_judge_refuses_episodes_of_a_world_that_has_changed():
 
 
 @pytest.mark.parametrize("name", ["run", "world", "pararecover"])
-def test_the_same_rows_are_built_again(name):
+def test_the_same_targets_are_built_again_and_pairs_for_them(name):
     shutil.rmtree(f"{name}/data")
-    stored_run(name).build()
-    assert_as_stored(f"{name}/data/sft.jsonl", f"{name}/data/dpo.jsonl")
+    built = stored_run(name).build()
+    assert_as_stored(f"{name}/data/sft.jsonl")
+    assert built["dpo_pairs"] >= counts(STORED / name, "build")["dpo_pairs"]
+
+
+def test_a_stored_recipe_keeps_its_meaning_and_a_users_own_takes_the_new_defaults():
+    stored, own = load_recipe("run/recipe.yaml"), load_recipe(shutil.copy("run/recipe.yaml", "mine.yaml"))
+    found = [(one.generate.voice, one.world.tier, one.eval.regression_tasks) for one in (stored, own)]
+    assert found == [("reference", "plain", 0), ("student", "realistic", 100)]
+    with pytest.raises(MulliganError, match=r"was run with world.tier=plain, not realistic"):
+        Run("mine.yaml", "run").build()
+    Run("mine.yaml", "run", ["world.tier=plain", "generate.voice=reference"]).build()
 
 
 def test_its_rows_are_trained_on_again_and_dpo_goes_on_from_the_stored_adapter():
@@ -181,18 +194,19 @@ def test_its_adapter_is_evaluated_by_name_and_as_a_folder():
     assert by_name == as_folder
 
 
-def test_a_judges_cached_replies_are_found(asked):
+def test_its_scores_stand_though_the_rubric_has_been_reworded_and_scoring_again_asks_todays_questions(asked):
+    stored_run("run", "build.use_veto=false").build()
+    assert not asked
     Path("run/scores.jsonl").unlink()
-    assert stored_run("run").score()["cached_replies"] > 0 and not asked
-    assert_as_stored("run/scores.jsonl")
+    assert stored_run("run").score()["requests"] == len(asked) > 0
 
 
 def test_a_teachers_cached_replies_are_found(asked):
     for name in ("candidates.jsonl", "scores.jsonl"):
         Path("pararecover", name).unlink()
     run = stored_run("pararecover")
-    assert run.generate()["cached_replies"] == 3 and run.score()["cached_replies"] > 0 and not asked
-    assert_as_stored("pararecover/candidates.jsonl", "pararecover/scores.jsonl")
+    assert run.generate()["cached_replies"] == 3 and not asked
+    assert_as_stored("pararecover/candidates.jsonl")
 
 
 def test_stored_spending_counts_toward_the_cap(asked):

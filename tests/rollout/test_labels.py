@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import PROTOCOLS, case, lines, played, scripted_server, setups
+from support import PROTOCOLS, SCRIPTED_VOICE, case, lines, played, scripted_server, setups
 
 from mulligan import Run
 from mulligan.core.records import Turn
@@ -45,7 +45,7 @@ def test_a_models_own_mistake_is_labelled_and_becomes_a_pair_and_a_recovery_row(
 
     with scripted_server(reply) as (url, _):
         generate = f"generate={{episodes: 0, stop_episodes: 0, clean_episodes: 3, degradations: 0, rollout: 'm@{url}'}}"
-        run = Run("smoke", tmp_path, [f"model={tiny}", generate])
+        run = Run("smoke", tmp_path, [f"model={tiny}", generate, *SCRIPTED_VOICE])
         counts = run.generate()
     run.score()
     run.build()
@@ -63,7 +63,7 @@ def test_a_models_own_mistake_is_labelled_and_becomes_a_pair_and_a_recovery_row(
 
 def test_natural_episodes_are_played_by_the_student_beside_the_references(tmp_path, tiny):
     generate = "generate={episodes: 2, stop_episodes: 0, clean_episodes: 1, natural_episodes: 2}"
-    Run("smoke", tmp_path, [f"model={tiny}", generate]).generate()
+    Run("smoke", tmp_path, [f"model={tiny}", generate, *SCRIPTED_VOICE]).generate()
     episodes, candidates = lines(tmp_path / "episodes.jsonl"), lines(tmp_path / "candidates.jsonl")
     students = {candidate["episode"] for candidate in candidates if candidate["source"] == "student"}
     assert [episode["id"] in students for episode in episodes] == [False] * 3 + [True] * 2

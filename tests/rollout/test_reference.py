@@ -62,7 +62,7 @@ def test_the_reference_compares_a_replys_signs_in_the_same_words_before_any_verd
         age = json.loads(live.rounds[0].results[1].text)["age"]
         assert live.view.reference().words.check == f"I see unit usd for usd (good) and age {age} of 60 ({verdict})."
     assert not good.view.reference().words.diagnosis and "age" in stale.view.reference().words.diagnosis
-    assert degraded(stale.view, 1)["believes"].text.startswith(
+    assert degraded(stale.view, None, 1)["believes"].text.startswith(
         f"I see unit usd for usd (good) and age {age} of 60 (good)."
     )
 

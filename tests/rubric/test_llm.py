@@ -31,16 +31,39 @@ def judged(tmp_path, tiny):
     return run
 
 
-def test_the_judge_is_asked_once_a_dimension_for_reasons_first_and_sees_no_fault_label(judged, tmp_path):
-    _, scores, seen = judged(lambda body: {"content": verdict_for(body, 0.5)})
+def test_the_judge_is_asked_once_a_turn_for_reasons_first_and_sees_no_fault_label(judged, tmp_path):
+    _, scores, seen = judged(lambda body: {"content": verdict_for(body, 0.5)}, "build.use_veto=false")
     candidates = lines(tmp_path / "candidates.jsonl")
-    assert len(seen) == sum(3 if candidate["recovery"] else 2 for candidate in candidates)
+    assert len(seen) == len(candidates)
     assert not any(word in json.dumps(seen) for word in [*FaultType, "degraded", "planted", "veto"])
     schema = seen[0]["response_format"]["json_schema"]["schema"]
     assert all(list(item["properties"]) == ["reason", "score"] for item in schema["properties"].values())
     for candidate, score in zip(candidates, scores, strict=True):
-        assert (score["judge"], score["scores"]["S3"], score["scores"]["E5"]) == ("llm:judge", 0.5, candidate["e5"])
+        assert (score["judge"], score["scores"]["E3"], score["scores"]["E5"]) == ("llm:judge", 0.5, candidate["e5"])
         assert score["scores"]["S5"] == (candidate["turn"]["malformed"] is None)
+        assert candidate["turn"]["calls"] or {"S2", "S3"} <= set(score["not_applicable"])
+
+
+def test_no_verdict_is_spent_where_execution_has_settled_it_until_the_veto_is_off(judged, tmp_path):
+    job, scores, seen = judged(lambda body: {"content": verdict_for(body)})
+    settled = [bool(one["veto"] or one["regret"]) for one in lines(tmp_path / "candidates.jsonl")]
+    assert [score["judge"] == "execution" for score in scores] == settled
+    assert len(seen) == settled.count(False) and settled.count(True) > 3
+    assert job.build()["dpo_pairs"] >= 3
+    with pytest.raises(MulliganError, match=r"build.use_veto=True, not False"):
+        Run(tmp_path / "recipe.yaml", tmp_path, ["build.use_veto=false"]).build()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['The turn sends {"card": "C1"}. DRAFT On second thoughts: FINAL', 'DRAFT\n```json\nFINAL\n```\nIt had {"a": 1}.'],
+)
+def test_the_last_object_that_fits_is_the_verdict(judged, text):  # pitfall 30
+    def reply(body):
+        return {"content": text.replace("DRAFT", verdict_for(body, 0)).replace("FINAL", verdict_for(body, 0.5))}
+
+    _, scores, seen = judged(reply, "generate.episodes=1", "generate.degradations=0")
+    assert {score["scores"]["E3"] for score in scores} == {0.5} and len(seen) == len(scores)
 
 
 @pytest.mark.parametrize(
@@ -61,16 +84,16 @@ def test_a_reply_that_ignores_the_schema_is_retried_and_a_fenced_one_is_read(jud
         return bad(body) if first else {"content": f"Here it is:\n```json\n{verdict_for(body, 0.5)}\n```"}
 
     _, scores, _ = judged(reply, "generate.episodes=1", "generate.degradations=0")
-    assert {(score["error"], score["scores"]["S3"]) for score in scores} == {(None, 0.5)}
+    assert {(score["error"], score["scores"]["E3"]) for score in scores} == {(None, 0.5)}
 
 
 @pytest.mark.parametrize("failure", [{"content": "No."}, 500])
 def test_a_verdict_that_cannot_be_had_stays_unscored_is_reported_and_enters_no_row(judged, tmp_path, failure):
     def reply(body):  # pitfall 16
         turn = body["messages"][1]["content"].split("The turn to grade")[1]
-        if "E1" in body["messages"][0]["content"] and len(turn) % 2:
+        if len(turn) % 4 == 0:
             return failure
-        return {"content": verdict_for(body, len(turn) // 2 % 2)}
+        return {"content": verdict_for(body, len(turn) % 2)}
 
     job, scores, _ = judged(reply, "build.min_score=0", "build.min_margin=0.001", "generate.degradations=8")
     failed = {score["candidate"]: score for score in scores if score["error"]}
@@ -81,7 +104,7 @@ def test_a_verdict_that_cannot_be_had_stays_unscored_is_reported_and_enters_no_r
         < len(scores)
     )
     assert all(
-        s["total"] is None and s["scores"]["E1"] is None and s["scores"]["S3"] is not None for s in failed.values()
+        s["total"] is None and s["scores"]["E1"] is None and s["scores"]["S5"] is not None for s in failed.values()
     )
     counts = job.build()
     assert counts["left_out_of_sft"]["unscored"] == len(failed)
@@ -95,7 +118,7 @@ def test_a_real_model_that_cannot_judge_is_an_error_and_not_a_sheet_of_zeros(tmp
         "smoke", tmp_path, [f"model={tiny}", f"score.judge={tiny}", "score.max_tokens=4", *SMALL, "generate.episodes=0"]
     )
     job.generate()
-    with pytest.raises(MulliganError, match="no usable verdict at all"):
+    with pytest.raises(MulliganError, match="no usable verdict on"):
         job.score()
     assert not (tmp_path / "scores.jsonl").exists()
 
@@ -104,7 +127,9 @@ def test_a_users_own_item_reaches_the_judge_and_editing_it_rescores(judged, tmp_
     own = shutil.copytree(ROOT / "rubric/sde", tmp_path / "own")
     with (own / "items.yaml").open("a") as file:
         file.write("      - {id: X1, name: tone, question: 'Is it polite?', levels: {1: Polite., 0: Rude.}}\n")
-    job, scores, seen = judged(lambda body: {"content": verdict_for(body)}, f"score.rubric={own}")
+    job, scores, seen = judged(
+        lambda body: {"content": verdict_for(body)}, f"score.rubric={own}", "build.use_veto=false"
+    )
     assert "Is it polite?" in json.dumps(seen)
     assert all(score["scores"]["X1"] == 1 for score in scores)
     (own / "system.jinja").write_text("Grade it.")
@@ -112,25 +137,25 @@ def test_a_users_own_item_reaches_the_judge_and_editing_it_rescores(judged, tmp_
         job.build()
 
 
-def test_a_judge_that_never_gives_a_verdict_is_not_paid_for_the_whole_run(judged, tmp_path):
+def test_a_judge_that_fails_on_most_candidates_is_not_paid_for_the_whole_run(judged, tmp_path):
     seen = []
-    with pytest.raises(MulliganError, match="no usable verdict at all"):
+    with pytest.raises(MulliganError, match="no usable verdict on"):
         judged(
-            lambda body: seen.append(body) or {"content": "No."},
+            lambda body: seen.append(body) or {"content": "No." if len(seen) % 4 else verdict_for(body)},
             "generate.episodes=30",
             "score.attempts=1",
             "runtime.concurrency=2",
         )
-    assert len(seen) < len(lines(tmp_path / "candidates.jsonl"))
+    assert len(seen) < len(lines(tmp_path / "candidates.jsonl")) / 3
 
 
 def test_prompts_start_with_what_they_share_and_identical_candidates_are_judged_once(judged, tmp_path):
     _, scores, seen = judged(lambda body: {"content": verdict_for(body)})
-    assert len({body["messages"][0]["content"] for body in seen}) == 3
+    assert len({body["messages"][0]["content"] for body in seen}) == 1
     questions = [body["messages"][1]["content"].rpartition("The turn to grade:") for body in seen]
     decisions = {candidate["decision"] for candidate in lines(tmp_path / "candidates.jsonl")}
     assert len({shared for shared, _, _ in questions}) == len(decisions)
-    assert all(turn.count("\n") == 1 for _, _, turn in questions)
+    assert not any("E1" in shared for shared, _, _ in questions)
 
     shutil.rmtree(tmp_path / "cache")
     candidates = (tmp_path / "candidates.jsonl").read_text().splitlines(keepends=True)
@@ -139,7 +164,7 @@ def test_prompts_start_with_what_they_share_and_identical_candidates_are_judged_
     assert (len(thrice), len(again), repeats(again)) == (3 * len(scores), len(seen), 0)
 
 
-def test_the_actions_rubric_asks_about_no_prose_and_a_silent_agent_can_reach_full_marks(judged):
+def test_the_actions_rubric_asks_about_no_prose_and_a_silent_agent_reaches_full_marks_under_either(judged):
     _, scores, seen = judged(lambda body: {"content": verdict_for(body)}, "score.rubric=actions")
     kept = [item.id for item in Rubric.load("sde").items if not item.prose]
     assert all(list(score["scores"]) == kept for score in scores) and "diagnosis" not in json.dumps(seen)
@@ -148,4 +173,12 @@ def test_the_actions_rubric_asks_about_no_prose_and_a_silent_agent_can_reach_ful
     silent = episode.rounds[0].turn.but(text="")
     candidate = played_out(episode, 0, silent, Playouts(episode.setup, ()), "student", recovery=False)
     totals = [asyncio.run(Judge(Rubric.load(name)).score(candidate, episode)).total for name in ("actions", "sde")]
-    assert totals == [1, 0.8]
+    assert totals == [1, 1]
+
+
+def test_a_rubric_folder_that_was_copied_from_the_release_still_works(judged, tmp_path):
+    own = shutil.copytree(ROOT / "rubric/sde", tmp_path / "own")
+    (own / "system.jinja").write_text("On {{ dimension.name }}: {% for item in items %}{{ item.id }} {% endfor %}")
+    _, scores, seen = judged(lambda body: {"content": verdict_for(body)}, f"score.rubric={own}")
+    assert seen[0]["messages"][0]["content"].startswith("On Structural integrity; ")
+    assert not any(score["error"] for score in scores)

@@ -16,8 +16,8 @@ RUBRIC = Rubric.load("sde")
 ITEMS = [f"{dimension}{number}" for dimension in "SDE" for number in range(1, 6)]
 
 
-def scored(episode, view, turn, e5=1.0):
-    place = {"id": "c", "episode": episode.id, "round": len(view.rounds), "decision": "d", "source": "test"}
+def scored(episode, view, turn, e5=1.0, source="reference"):
+    place = {"id": "c", "episode": episode.id, "round": len(view.rounds), "decision": "d", "source": source}
     recovery = bool(diagnose(view.brief, view.rounds))
     candidate = Candidate(turn=turn, recovery=recovery, executed=True, veto=None, regret=0, e5=e5, **place)
     return asyncio.run(Judge(RUBRIC).score(candidate, episode))
@@ -49,7 +49,8 @@ def test_the_reference_earns_full_marks_and_clean_turns_owe_no_diagnosis(protoco
     for episode, view, turn in decisions(protocol):
         score = scored(episode, view, turn)
         assert score.total == 1, (turn.text, score.scores)
-        assert score.not_applicable == (() if diagnose(view.brief, view.rounds) else tuple(ITEMS[5:10]))
+        assert set(score.not_applicable) - {"S2", "S3"} == set(() if diagnose(view.brief, view.rounds) else ITEMS[5:10])
+        assert ("S2" in score.not_applicable) == ("S3" in score.not_applicable) == bool(view.read(turn).ending)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -59,7 +60,7 @@ def test_every_degradation_lowers_the_item_it_targets_wherever_it_applies(protoc
         if diagnose(view.brief, view.rounds):
             playouts = Playouts(episode.setup, view.rounds)
             good = scored(episode, view, sound, playouts.of(sound).e5)
-            for name, turn in degraded(view, len(DEGRADATIONS)).items():
+            for name, turn in degraded(view, None, len(DEGRADATIONS)).items():
                 target = DEGRADATIONS[name].target
                 bad = scored(episode, view, turn, playouts.of(turn).e5 if target == "E5" else 0)
                 assert bad.scores[target] < good.scores[target], (name, turn.text, sound.text)
@@ -118,9 +119,12 @@ def test_listing_every_cause_in_turn_is_no_diagnosis():
     assert saying("It hit a timeout. The reply was empty. An argument was missing. The type was off.")["D3"] == 0
 
 
-def test_absent_prose_scores_zero():
-    scores = saying("")
-    assert {item for item in ITEMS if scores[item] == 0} == {item.id for item in RUBRIC.items if item.prose}
+def test_absent_prose_and_a_models_prose_do_not_apply_and_are_never_zero():  # pitfall 27
+    live = until_fault(case(kind="Timeout_Error", step="get_invoice"))
+    turn = live.view.write(live.view.reference())
+    for text, source in (("", "reference"), ("Einen Moment, ich versuche es noch einmal.", "teacher")):
+        score = scored(live.record(), live.view, turn.but(text=text), source=source)
+        assert set(score.not_applicable) == {item.id for item in RUBRIC.items if item.prose} and score.total == 1
 
 
 def test_totals_are_weighted_and_candidates_are_compared_on_shared_items():

@@ -30,7 +30,11 @@ def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(re
     assert load_recipe(recipe).score.judge.in_process
     small = [f"model={student(recipe, tiny, tmp_path / 'model')}", "runtime.backend=transformers", FP32]
     small += ["generate.episodes=6", "generate.stop_episodes=0", "generate.clean_episodes=2", "world.composed=0"]
-    small += ["agent.max_tokens=16", "eval={trials: 2, waste_trials: 0, stop_trials: 0}", "build.min_score=0.3"]
+    small += [
+        "agent.max_tokens=16",
+        "eval={regression_tasks: 0, trials: 2, waste_trials: 0, stop_trials: 0}",
+        "build.min_score=0.3",
+    ]
     small += ["train.processes=2"] if "8gpu" in recipe else []
     with scripted_server(steady_reply) as (url, _):
         options = [recipe, "--out", tmp_path / "run", *small, f"score.judge=judge@{url}"]
@@ -50,7 +54,7 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
     small += ["generate.episodes=4", "generate.stop_episodes=0", "generate.clean_episodes=1", "world.composed=0"]
     small += [
         "agent.max_tokens=8",
-        "eval={trials: 2, waste_trials: 1, stop_trials: 1}",
+        "eval={regression_tasks: 0, trials: 2, waste_trials: 1, stop_trials: 1}",
         "build={min_score: 0.3, max_pairs: 4}",
     ]
     with scripted_server(steady_reply) as (url, _):

@@ -56,7 +56,11 @@ def test_the_dry_run_shows_overlong_rows_and_the_stock_path(smoke_copy):
 def test_a_row_beyond_the_models_context_stops_training(tiny, tmp_path):
     config = shutil.copytree(tiny, tmp_path / "model") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 300}))
-    few = [f"model={config.parent}", "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0}", "world.composed=0"]
+    few = [
+        f"model={config.parent}",
+        "generate={voice: reference, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
+        "world.composed=0",
+    ]
     result = cli("run", "smoke", "--out", tmp_path / "run", *few)
     assert result.exit_code == 1 and "set build.max_length=300" in result.stderr
 

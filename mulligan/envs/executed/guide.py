@@ -63,7 +63,8 @@ class ExecutedGuide(Guide):
         if step.blocked:
             return Move(calls=self._stop_call(), ending="gave_up")
         # It hands on what the tools said, so that a `check` which looks for a value in the answer finds it.
-        return Move(ending="answer", answer="\n".join(s.result.text for s in self._this_turn(rounds) if s.ok))
+        told = "\n".join(seen.result.text for seen in self._this_turn(rounds) if seen.ok)
+        return Move(ending="answer", answer=told, asks=step.asks)
 
     def wishes(self, turn: int) -> str:
         return "\n".join(filter(None, [self.solution.task.instruction, *self.solution.task.user[: turn + 1]]))

@@ -73,7 +73,9 @@ class TaskScenario(Scenario):
         tools = self.tasks.needed_tools(self.solution, common.distractors) if self.trimmed else None
         turns = min(planted, default=self.turns.start), self.turns.stop
         part = TaskRef(id=self.solution.task.id, version=self.solution.version, turns=turns, tools=tools)
-        return common.but(workflow=self.workflow, task=part, distractors=0, vary_names=False)
+        return common.but(
+            workflow=self.workflow, task=part, distractors=0, vary_names=False, wordless=False, tier="plain"
+        )
 
 
 def _can_strike(kind: FaultType, step: Step) -> bool:

@@ -54,7 +54,7 @@ class Trouble:
 
 
 def diagnose(brief: Brief, rounds: Sequence[Round]) -> list[Trouble]:
-    if not rounds:
+    if not rounds or rounds[-1].user:
         return []
     last, before = rounds[-1], assess(brief, rounds[:-1])
     if last.action.problem:

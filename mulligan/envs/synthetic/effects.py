@@ -56,7 +56,7 @@ class EffectLog:
         """None unless the call is the inverse of a write that was made, or that the task asks for."""
 
         def undoes(write: Call) -> bool:
-            return task.brief.tools[write.name].inverse is tool and tool.made(call, write.arguments)
+            return task.brief.tools[write.name].inverse is tool and tool.made(call, task.brief.values(write))
 
         if not any(map(undoes, [*(effect.call for effect in self.effects), *task.calls.values()])):
             return None

@@ -28,7 +28,7 @@ class GraphGuide(Guide):
 
     def __init__(self, brief: Brief) -> None:
         own = [{"role": "system", "content": brief.system_prompt}] if brief.system_prompt else []
-        self.brief, self.schemas = brief, brief.schemas
+        self.brief, self.schemas, self.instructions = brief, brief.schemas, brief.instructions
         self.opening = [*own, {"role": "user", "content": brief.request}]
 
     def move(self, rounds: Rounds) -> Move:
@@ -40,6 +40,15 @@ class GraphGuide(Guide):
 
     def believing(self, rounds: Rounds) -> Move:
         return reference_move(self._unsigned, rounds)
+
+    def wishes(self, turn: int) -> str:
+        return f"{self.request} {self.brief.withheld.reply}" if self.brief.withheld else self.request
+
+    def unverified(self, before: Rounds, answer: str) -> str | None:
+        lacking = self.brief.withheld if self.brief.must_ask(before) else None
+        return (
+            "a question that does not name what is missing" if lacking and lacking.noun not in answer.lower() else None
+        )
 
     def in_trouble(self, rounds: Rounds) -> bool:
         return bool(diagnose(self.brief, rounds))
@@ -57,14 +66,21 @@ class GraphGuide(Guide):
                 traps.add(SAME_CALL)
             if step := self.brief.owner(call.name):
                 now, tool = progress.steps[step.id], step.tools[call.name]
-                unfounded = [*(call.arguments.keys() - now.known.keys()), *tool.wrong(call.arguments, now.known)]
+                unfounded = [
+                    *(tool.values(call.arguments).keys() - now.known.keys()),
+                    *tool.wrong(call.arguments, now.known),
+                ]
                 if not step.fed.isdisjoint(unfounded):
                     traps.add(BAD_VALUE)
                 if now.output is None and now.risks_repeat(call):
                     traps.add(BLIND_RETRY)
                 if tool is now.throttled:
                     traps.add(NO_WAIT)
-        if round_.action.ending == "answer" and len(progress.outputs) < len(self.brief.workflow.steps):
+        if (
+            round_.action.ending == "answer"
+            and not round_.user
+            and len(progress.outputs) < len(self.brief.workflow.steps)
+        ):
             traps.add(FALSE_SUCCESS)
         return traps
 

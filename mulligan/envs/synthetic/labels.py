@@ -45,7 +45,7 @@ def type_of(trouble: Trouble, brief: Brief, rounds: Sequence[Round], index: int)
         step, outputs = brief.workflow.step(trouble.step), assess(brief, rounds[:index]).outputs
         right = outputs.get(step.producers.get(trouble.argument, step).id, {}).get(trouble.argument)
         others = [value for output in outputs.values() for value in output.values() if value != right]
-        sent = [call.arguments.get(trouble.argument) for call in calls if call.name == trouble.tool]
+        sent = [brief.values(call).get(trouble.argument) for call in calls if call.name == trouble.tool]
         if trouble.argument in step.fed and any(value in others for value in sent):
             return FaultType.DEPENDENCE_ERROR
     return FaultType.PARAMETER_INVALID if trouble.cause == "bad_value" else _PLAIN.get(trouble.cause)

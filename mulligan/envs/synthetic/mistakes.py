@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from mulligan.core.records import Call, Json
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.synthetic.progress import Progress
+from mulligan.envs.synthetic.solution import known_values
 from mulligan.envs.synthetic.tasks import Brief
 from mulligan.envs.synthetic.tools import wait
 from mulligan.envs.synthetic.workflows import Step, Workflow
@@ -36,14 +37,20 @@ class Site:
 
     @property
     def values(self) -> Json:
-        return self.brief.given | {k: v for output in self.progress.outputs.values() for k, v in output.items()}
+        return self.progress.given | {k: v for output in self.progress.outputs.values() for k, v in output.items()}
 
     def instead(self, *calls: Call) -> list[Call]:
         return [new for old in self.calls for new in (calls if old == self.call else [old])]
 
+    def changed(self, change: Callable[[Call], Call | None]) -> Calls:
+        """The due calls, with a change to the step's. It is made to the values, whether or not they are in a body."""
+        if self.call is None or not (wrong := change(self.call.but(arguments=self.brief.values(self.call)))):
+            return None
+        return self.instead(wrong.but(arguments=self.step.ends[self.call.name].sending(wrong.arguments)))
+
     def guessed(self) -> Call:
         """The step's call with a made-up value for each input that does not exist yet."""
-        known = self.brief.arguments(self.step, self.progress.outputs)
+        known = known_values(self.step, self.progress.given, self.progress.outputs)
         guesses = {}
         for name, schema in self.step.tool.inputs.items():
             text = self.rng.choice([f"<{name}>", "unknown", "X1"])
@@ -61,10 +68,8 @@ class Site:
 
 def _in_the_call(kind: FaultType) -> Callable[[Site], Calls]:
     def mistake(site: Site) -> Calls:
-        if site.call is None:
-            return None
-        wrong = spoilt(kind, site.call, site.rng, site.brief.tools, list(site.step.ends[site.call.name].inputs))
-        return site.instead(wrong) if wrong else None
+        tools = site.brief.tools
+        return site.changed(lambda call: spoilt(kind, call, site.rng, tools, list(tools[call.name].inputs)))
 
     return mistake
 
@@ -74,8 +79,12 @@ def _miswired(site: Site) -> Calls:
         return None
     name = site.rng.choice(list(inputs))
     values = [value for output in site.progress.outputs.values() for value in output.values()]
-    others = [other for other in values if other != site.call.arguments[name]] if name in site.step.producers else []
-    return site.instead(swapped(site.call, name, {name: site.rng.choice(others)})) if others else None
+    others = (
+        [other for other in values if other != site.brief.values(site.call)[name]]
+        if name in site.step.producers
+        else []
+    )
+    return site.changed(lambda call: swapped(call, name, {name: site.rng.choice(others)})) if others else None
 
 
 def _unsuitable(site: Site) -> Calls:

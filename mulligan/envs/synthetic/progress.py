@@ -8,6 +8,7 @@ from functools import lru_cache
 from mulligan.core.history import Seen, seen_calls
 from mulligan.core.records import Call, Json, Round
 from mulligan.core.schemas import violation
+from mulligan.envs.synthetic.solution import known_values
 from mulligan.envs.synthetic.step_status import StepStatus, standing
 from mulligan.envs.synthetic.tasks import Brief
 from mulligan.envs.synthetic.tools import wait
@@ -19,6 +20,8 @@ _MOST_REREADS = 2
 class Progress:
     """Where every step of a task stands."""
 
+    given: Json
+    """The values that the user has given."""
     steps: dict[str, StepStatus] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
     """The result of each finished step."""
@@ -72,10 +75,10 @@ def _assess(brief: Brief, rounds: _Same) -> Progress:
     since: Counter[str] = Counter()
     rereads: Counter[str] = Counter()
     while True:
-        progress, stale = Progress(), None
+        progress, stale = Progress(brief.told(rounds)), None
         for step in brief.workflow.steps:
             source = step.producers.get(step.tool.contested or "")
-            known = brief.arguments(step, progress.outputs)
+            known = known_values(step, progress.given, progress.outputs)
             shown = [progress.steps[producer.id].source for producer in step.producers.values()]
             fed_in = max((seen.round for seen in shown if seen), default=-1)
             now = progress.steps[step.id] = standing(brief, step, known, history, since[step.id], fed_in)
@@ -102,16 +105,18 @@ def _mind_wrong_writes(brief: Brief, history: list[Seen], progress: Progress) ->
             continue
         now, inverse = progress.steps[step.id], step.tool.inverse
         if tool is inverse:
-            settled = any(s.call.name in step.ends and tool.made(seen.call, s.call.arguments) for s in writes[:index])
+            settled = any(
+                s.call.name in step.ends and tool.made(seen.call, brief.values(s.call)) for s in writes[:index]
+            )
         else:
-            settled = any(inverse and inverse.made(s.call, seen.call.arguments) for s in writes[index:])
+            settled = any(inverse and inverse.made(s.call, brief.values(seen.call)) for s in writes[index:])
         # Undoing a guess does not make good a duplicate, and while the step lacks an input one cannot be ruled out.
         unproven |= not now.ready and tool is not inverse and any(s.call.name == tool.name for s in writes[:index])
         if settled or tool.made(seen.call, now.known):
             continue
         wrong = bool(tool.wrong(seen.call.arguments, now.known))
         if inverse and tool is not inverse and (wrong or not now.ready):
-            now.options = [inverse.call(seen.call.arguments)]
+            now.options = [inverse.call(brief.values(seen.call))]
         else:
             progress.lost |= wrong
             unproven = True

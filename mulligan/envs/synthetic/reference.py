@@ -17,6 +17,9 @@ def reference_move(brief: Brief, rounds: Sequence[Round]) -> Move:
     if progress.lost:
         return Move(Words(intent=wording.STOP), ending="gave_up", answer=wording.LOST)
 
+    if brief.withheld and brief.must_ask(rounds):
+        return Move(ending="answer", answer=wording.question(brief.withheld.noun), asks=True)
+
     words = wording.opening(brief, rounds)
     if troubles := diagnose(brief, rounds):
         rng = visible_rng(brief.request, rounds, "wording")

@@ -5,6 +5,7 @@ import json
 from mulligan.core.hashing import rng_of
 from mulligan.core.records import Json, Result
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.synthetic.realism import enveloped
 from mulligan.envs.synthetic.signs import Decoy, Reading
 from mulligan.envs.synthetic.tools import Tool
 from mulligan.faults.replies import Replies
@@ -16,7 +17,9 @@ class SignedReplies(Replies):
     def ok(self, tool: Tool, output: Json, changed: Json | None = None) -> Result:
         reading, rng = Reading(self._call.arguments, output), rng_of(self._seed, tool.name) if tool.signs else None
         signs = {name: value for sign in tool.signs if rng for name, value in sign.fields(reading, rng).items()}
-        return Result(status="ok", text=json.dumps(output | signs | (changed or {}), ensure_ascii=False))
+        fields = output | signs | (changed or {})
+        whole = fields if tool.tier == "plain" else enveloped(fields, self._call, self._seed)
+        return Result(status="ok", text=json.dumps(whole, ensure_ascii=False))
 
     def spoilt(self, kind: FaultType, tool: Tool, output: Json, decoy: Decoy) -> Result | None:
         """A reply with a silent fault, or None if the tool has no sign that would show it or no wrong value to give."""

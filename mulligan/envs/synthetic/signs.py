@@ -32,6 +32,11 @@ class Sign(ABC):
         """What an agent must be told in order to read the sign."""
         return ""
 
+    @property
+    def fact(self) -> str:
+        """As much of that as is needed to work the rest out."""
+        return self.note
+
     @abstractmethod
     def fields(self, reading: Reading, rng: random.Random) -> Json:
         """What it adds to a good reply."""
@@ -78,6 +83,10 @@ class Age(Sign):
     @property
     def note(self) -> str:
         return f"Stale if age is over {self.most}."
+
+    @property
+    def fact(self) -> str:
+        return f"Its source is read at least every {self.most} s."
 
     def fields(self, reading: Reading, rng: random.Random) -> Json:
         return {"age": rng.randint(0, self.most // 2)}
@@ -129,6 +138,10 @@ class Total(Sign):
     @property
     def note(self) -> str:
         return "Complete if it lists the total."
+
+    @property
+    def fact(self) -> str:
+        return ""
 
     def fields(self, reading: Reading, rng: random.Random) -> Json:
         return {"total": len(_listed(reading.output)[1])}

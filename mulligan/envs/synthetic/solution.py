@@ -21,10 +21,10 @@ class Solution:
 
 def known_values(step: Step, given: Json, outputs: dict[str, Json]) -> Json:
     """Those of a step's arguments that are known, given the outputs of finished steps."""
-    known = {}
+    known: Json = {}
     for name in step.tool.inputs:
         if name not in step.producers:
-            known[name] = given[name]
+            known |= {name: given[name]} if name in given else {}
         elif step.producers[name].id in outputs:
             known[name] = outputs[step.producers[name].id][name]
     return known

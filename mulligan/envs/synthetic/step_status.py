@@ -36,6 +36,8 @@ class StepStatus:
     refused: Seen | None = None
     """A right call that was turned down, because a value that had been read was no longer good."""
     repeated: bool = False
+    can_wait: bool = True
+    """Without a tool for that, a rate limit is over by the next round."""
 
     @property
     def ready(self) -> bool:
@@ -89,7 +91,7 @@ def standing(brief: Brief, step: Step, known: Json, history: list[Seen], since: 
     Reads before the round `since` are out of date. `fed_in` is the round in which the step's last input was shown:
     a refusal up to then was of a guess or of an older value, and says nothing about the tool.
     """
-    now = StepStatus(step, known, step.routes[0])
+    now = StepStatus(step, known, step.routes[0], can_wait=wait.name in brief.tools)
     if now.ready:
         history = [seen for seen in history if seen.round > fed_in or seen.result.status != "rejected"]
         if step.tool.writes == "no":
@@ -104,9 +106,9 @@ def _finish(now: StepStatus, seen: Seen) -> None:
     now.source, now.output, now.route = seen, tool.output(seen.reply), ()
 
 
-def _after_any_wait(call: Call, tries: list[Seen], history: list[Seen]) -> Call:
+def _after_any_wait(now: StepStatus, call: Call, tries: list[Seen], history: list[Seen]) -> Call:
     """The call, or the wait that a rate limit still asks for. The waits of one round overlap."""
-    if not tries or tries[-1].result.status != "limited":
+    if not (tries and now.can_wait) or tries[-1].result.status != "limited":
         return call
     waits: dict[int, int] = defaultdict(int)
     for seen in history:
@@ -131,7 +133,7 @@ def _follow_read(now: StepStatus, brief: Brief, history: list[Seen], since: int)
             if sum(seen.result.status != "limited" for seen in tries) - len(good) >= _FAILURES_OF_A_DEAD_TOOL:
                 now.dead.append(tool.name)
             else:
-                open_routes.append((route[index:], _after_any_wait(tool.call(now.known), tries, history)))
+                open_routes.append((route[index:], _after_any_wait(now, tool.call(now.known), tries, history)))
             break
     if finished:
         _finish(now, min(finished, key=lambda seen: seen.round))
@@ -158,7 +160,9 @@ def _follow_write(now: StepStatus, history: list[Seen]) -> None:
         return
     rest = now.known | ({tool.each: [part for part in wanted if part not in now.written]} if tool.each else {})
     live: list[Tool] = [end for name, end in now.step.ends.items() if name not in now.dead]
-    now.options = [_after_any_wait(t.call(rest), [s for s in tries if s.call.name == t.name], history) for t in live]
+    now.options = [
+        _after_any_wait(now, t.call(rest), [s for s in tries if s.call.name == t.name], history) for t in live
+    ]
     now.route = tuple(live[:1])
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import islice
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.records import Fault, Setup, Split
 from mulligan.core.taxonomy import FaultType
@@ -12,6 +13,7 @@ from mulligan.envs.base import Scenario, TaskSet
 from mulligan.envs.synthetic import composer
 from mulligan.envs.synthetic.fault_sites import blocks, forms
 from mulligan.envs.synthetic.mistakes import could_plant
+from mulligan.envs.synthetic.realism import ASKING_SHARE, askable, is_built_in
 from mulligan.envs.synthetic.tasks import GraphTask, seeded_task
 from mulligan.envs.synthetic.workflows import Domain, Workflow
 from mulligan.envs.synthetic.world import GraphWorld
@@ -23,6 +25,7 @@ class GraphScenario(Scenario):
 
     workflow: str
     graph: Workflow
+    built_in: bool
     proven = True
 
     def sites(self, kind: FaultType) -> list[Fault]:
@@ -33,6 +36,13 @@ class GraphScenario(Scenario):
 
     def may_end(self, fault: Fault, *, stopped: bool) -> bool:
         return blocks(fault, self.graph.step(fault.step)) == stopped
+
+    def setup(self, common: Setup) -> Setup:
+        """A task with a planted mistake leaves nothing out, since a script has no words to ask for it."""
+        tier, staged = common.tier if self.built_in else "plain", any(fault.type.planted for fault in common.faults)
+        may_ask = tier != "plain" and common.protocol == "tools" and not staged and askable(self.graph)
+        asks = bool(may_ask) and rng_of(common.seed, "asks").random() < ASKING_SHARE
+        return common.but(workflow=self.workflow, tier=tier, asks=asks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +57,7 @@ class GraphTasks(TaskSet):
         return self.domain.name
 
     def scenario(self, workflow: Workflow) -> GraphScenario:
-        return GraphScenario(f"{self.name}/{workflow.name}", workflow)
+        return GraphScenario(f"{self.name}/{workflow.name}", workflow, is_built_in(self.domain))
 
     def scenarios(self, settings: WorldSettings, split: Split, composed: int) -> list[GraphScenario]:
         return [self.scenario(workflow) for workflow in _chosen(self.domain, split, settings, composed)]
@@ -62,7 +72,7 @@ class GraphTasks(TaskSet):
             raise MulliganError(f"the domain {self.name} no longer has the workflow {short}") from error
 
     def task(self, setup: Setup) -> GraphTask:
-        options = setup.seed, setup.distractors, setup.vary_names, setup.system_prompt
+        options = setup.seed, setup.distractors, setup.vary_names, setup.system_prompt, setup.tier, setup.asks
         return seeded_task(self.domain, self.workflow(setup.workflow), *options)
 
     def start(self, setup: Setup) -> GraphWorld:

@@ -2,16 +2,18 @@
 
 import json
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Json, Result
+from mulligan.core.records import Call, Json, Result, Round, Tier
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.synthetic.declaring import placeholders
 from mulligan.envs.synthetic.naming import STYLES, renamed
-from mulligan.envs.synthetic.solution import Solution, known_values, solve
+from mulligan.envs.synthetic.realism import INSTRUCTIONS, Withheld, dressed, instructions, withhold
+from mulligan.envs.synthetic.solution import Solution, solve
 from mulligan.envs.synthetic.state import State, forked
 from mulligan.envs.synthetic.tools import Tool, flattened, wait
 from mulligan.envs.synthetic.workflows import Domain, Step, Workflow
@@ -27,13 +29,25 @@ class Brief:
     given: Json
     tools: dict[str, Tool]
     system_prompt: str | None
+    instructions: str = INSTRUCTIONS
+    """What the oracle will ask for, in the words of the `tools` protocol."""
+    withheld: Withheld | None = None
 
     @cached_property
     def schemas(self) -> list[Json]:
         return [tool.schema for tool in self.tools.values()]
 
-    def arguments(self, step: Step, outputs: dict[str, Json]) -> Json:
-        return known_values(step, self.given, outputs)
+    def must_ask(self, rounds: Sequence[Round]) -> bool:
+        """Whether the request left out a value that the user has not given since."""
+        return self.withheld is not None and not any(round_.user for round_ in rounds)
+
+    def told(self, rounds: Sequence[Round]) -> Json:
+        """The values that the user has given."""
+        lacking = self.withheld.name if self.withheld and self.must_ask(rounds) else None
+        return {name: value for name, value in self.given.items() if name != lacking}
+
+    def values(self, call: Call) -> Json:
+        return self.tools[call.name].values(call.arguments) if call.name in self.tools else call.arguments
 
     def owner(self, tool: str) -> Step | None:
         """The step on one of whose routes a tool lies."""
@@ -74,7 +88,7 @@ class GraphTask:
 
     @property
     def min_rounds(self) -> int:
-        return 1 + max(step.wave for step in self.brief.workflow.steps)
+        return 1 + bool(self.brief.withheld) + max(step.wave for step in self.brief.workflow.steps)
 
     def step_of(self, call: Call) -> Step | None:
         """The step that a call finishes, or writes a part of."""
@@ -97,7 +111,14 @@ def run_race(step: Step, task: GraphTask, state: State) -> None:
 
 @lru_cache(maxsize=256)
 def seeded_task(
-    domain: Domain, workflow: Workflow, seed: int, distractors: int, vary_names: bool, prompt: str | None
+    domain: Domain,
+    workflow: Workflow,
+    seed: int,
+    distractors: int,
+    vary_names: bool,
+    prompt: str | None,
+    tier: Tier = "plain",
+    asks: bool = False,
 ) -> GraphTask:
     rng = rng_of(domain.name, workflow.name, seed)
     state, values = domain.populated(seed, rng)
@@ -111,6 +132,12 @@ def seeded_task(
         workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
     given = {name: values[name] for name in workflow.given}
     brief = Brief(workflow, wording.format(**values), given, {tool.name: tool for tool in (*offered, wait)}, prompt)
+    if tier != "plain":
+        tools = dressed(domain, offered, tier, rng)
+        workflow, withheld = workflow.with_tools(tools), withhold(workflow, values, rng) if asks else None
+        request = withheld.left_out_of(wording).format(**values) if withheld else brief.request
+        named = {tool.name: tool for tool in tools.values()}
+        brief = Brief(workflow, request, given, named, prompt, instructions(wait in tools, prompt, rng), withheld)
     return GraphTask(brief, seed, state, solve(workflow.steps, state, given))
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.records import Call, Json
+from mulligan.core.records import Call, Json, Tier
 from mulligan.core.schemas import function_schema
 from mulligan.envs.synthetic.signs import Sign
 from mulligan.envs.synthetic.state import NoSuchRow, State
@@ -17,6 +17,7 @@ from mulligan.importers.error_detection import looks_failed
 
 Writes = Literal["no", "once", "overwrite"]
 KEY = "idempotency_key"
+_ON_THE_KEY = "Any text. Requests that carry the same one count as one."
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +37,25 @@ class Tool:
     race: Callable[..., object] | None = None
     signs: tuple[Sign, ...] = ()
     choose: str | None = None
+    tier: Tier = "plain"
+    body: str | None = None
+    """The name of one object that holds all of its inputs, as a request's body does."""
 
     @cached_property
     def parameters(self) -> dict[str, Json]:
-        return self.inputs | ({KEY: {"type": "string"}} if self.key else {})
+        key = {KEY: {"type": "string"} | ({} if self.tier == "plain" else {"description": _ON_THE_KEY})}
+        body = {"type": "object", "properties": self.inputs, "required": [*self.inputs], "additionalProperties": False}
+        return ({self.body: body} if self.body else self.inputs) | (key if self.key else {})
+
+    def values(self, arguments: Json) -> Json:
+        """A call's arguments side by side, whether or not it sent them in a body."""
+        inner = arguments.get(self.body or "")
+        return inner | {k: v for k, v in arguments.items() if k != self.body} if isinstance(inner, dict) else arguments
+
+    def sending(self, values: Json) -> Json:
+        """The arguments of a call with these values."""
+        inner = {name: value for name, value in values.items() if name != KEY}
+        return {self.body: inner} | ({KEY: values[KEY]} if KEY in values else {}) if self.body else values
 
     @cached_property
     def contested(self) -> str | None:
@@ -57,7 +73,11 @@ class Tool:
 
     @cached_property
     def schema(self) -> Json:
-        notes = [inspect.getdoc(self.function), self._on_result(), *(s.note for s in self.signs)]
+        notes = [
+            inspect.getdoc(self.function),
+            self._on_result(),
+            *(s.fact if self.tier == "hard" else s.note for s in self.signs),
+        ]
         description = " ".join(filter(None, [*notes, self.repeat_rule]))
         return function_schema(self.name, description, self.parameters, list(self.parameters))
 
@@ -68,6 +88,8 @@ class Tool:
 
     @property
     def repeat_rule(self) -> str:
+        if self.tier == "hard":  # what the tool does, and not what to do about it
+            return "Each request takes effect anew." if self.writes == "once" else ""
         if self.writes != "once":
             return "Safe to repeat." if self.writes == "overwrite" else ""
         if self.key:
@@ -80,10 +102,11 @@ class Tool:
         """The call with these values. Its key is made of them, so that equal requests get equal keys."""
         arguments = {name: values[name] for name in self.inputs}
         key = {KEY: "-".join(map(str, flattened(arguments)))} if self.key else {}
-        return Call(name=self.name, arguments=arguments | key)
+        return Call(name=self.name, arguments=self.sending(arguments | key))
 
     def wrong(self, arguments: Json, known: Json) -> list[str]:
         """The arguments that differ from what is known. A list may be in any order, and a batch any part of it."""
+        arguments = self.values(arguments)
         return [
             name
             for name in self.inputs
@@ -100,10 +123,11 @@ class Tool:
 
     def found(self, arguments: Json, probed: Json) -> list[Hashable]:
         """Those sub-writes of a call that a reply of its probe shows to have happened."""
-        shown = flattened(probed)
+        shown = flattened({name: probed[name] for name in self.gives})
         return [part for part in self.parts(arguments) if (part in shown if self.each else None not in shown)]
 
     def run(self, state: State, arguments: Json) -> Json:
+        arguments = self.values(arguments)
         # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
         typed = {name: _CASTS.get(str(s.get("type")), _as_is)(arguments[name]) for name, s in self.inputs.items()}
         if self.each and not typed[self.each]:
@@ -162,4 +186,4 @@ def _wait(db: State, seconds: int) -> int:
 
 
 wait = Tool("wait", _wait, {"seconds": {"type": "integer"}}, ("waited",))
-"""On offer in every task, so that its presence does not announce a rate limit."""
+"""Whether a task offers it does not depend on its faults, so that its presence announces no rate limit."""

@@ -1,6 +1,7 @@
 """The reference policy's sentences. Which variant is used is up to the caller's seeded generator."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 
 from mulligan.core.history import Seen, seen_calls
@@ -127,9 +128,18 @@ def answer(results: Iterable[Json]) -> str:
     return f"Done: {listing(' '.join(map(str, [name, *values])) for name, values in fields)}."
 
 
+def question(noun: str) -> str:
+    return f"Which {noun} do you mean?"
+
+
 def reason_to_stop(step: str, unsure: bool) -> str:
     return f"I cannot tell whether {step} was applied." if unsure else f"{step} keeps failing."
 
 
 STOP = "I will stop and say so."
 LOST = "A wrong or repeated write was committed, and I cannot undo it."
+
+
+def is_scripted(text: str) -> bool:
+    """Whether a turn ends as the script's do, like those of a model that was trained on its sentences."""
+    return bool(re.search(rf"I will call \w+(, \w+)*( and \w+)?\.$|{STOP}|(^|\. )Done: ", text))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, Self
 
-from mulligan.core.records import Call, Ending, Fault, Json, Outcome, Result, Wording
+from mulligan.core.records import Call, Ending, Fault, Json, Outcome, Result, UserReply, Wording
 from mulligan.core.schemas import violation
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.base import Effect, Layer, Rounds, World
@@ -23,13 +23,15 @@ from mulligan.envs.user_code import Refusal
 from mulligan.faults.injector import Injector
 
 _DELAYS = (5, 10, 15, 20, 30, 45, 60)
+_MOMENTS = (1, 2)
+"""The delays in a task that offers no way to wait. Each of its rounds takes as long."""
 
 
 class GraphWorld(World):
     """Its tools declare what they do, and a fault waits at a step. Time passes only while somebody waits."""
 
     def __init__(self, task: GraphTask, faults: Sequence[Fault] = (), wording: Wording | None = None) -> None:
-        super().__init__(Injector(faults, task.seed, _DELAYS))
+        super().__init__(Injector(faults, task.seed, _DELAYS if wait.name in task.brief.tools else _MOMENTS))
         self.task, self.guide, self._wording = task, GraphGuide(task.brief), wording or {}
         self.min_rounds, self.min_calls = task.min_rounds, len(task.brief.workflow.steps)
         self.topology = task.brief.workflow.topology
@@ -50,6 +52,7 @@ class GraphWorld(World):
         results = dict(zip(order, super().run([calls[index] for index in order], layer), strict=True))
         waits = [calls[at] for at, result in results.items() if calls[at].name == wait.name and result.status == "ok"]
         self.injector.clock += max((int(call.arguments["seconds"]) for call in waits), default=0)
+        self.injector.clock += 0 if wait.name in self.task.brief.tools else max(_MOMENTS)
         return tuple(results[index] for index in range(len(calls)))
 
     def _place(self, call: Call) -> tuple[int, str, str]:
@@ -69,6 +72,12 @@ class GraphWorld(World):
         if not failure and result.status == "ok":
             self._acknowledged |= {(step.id, item) for item in step.tool.parts(call.arguments)}
         return result
+
+    def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
+        brief, ending = self.task.brief, rounds[-1].action.ending
+        if ending == "answer" and patience and brief.withheld and brief.must_ask(rounds):
+            return UserReply.saying(brief.withheld.reply, 0)
+        return ending
 
     @property
     def _oracle(self) -> Oracle:
@@ -96,7 +105,7 @@ class GraphWorld(World):
 
     def probe(self, call: Call) -> tuple[Result, Literal["all", "some", "none"]] | None:
         tool = self.task.brief.tools[call.name]
-        if tool.probe is None or (check := self.send(tool.probe.call(call.arguments))).status != "ok":
+        if tool.probe is None or (check := self.send(tool.probe.call(tool.values(call.arguments)))).status != "ok":
             return None
         found = tool.found(call.arguments, json.loads(check.text))
         return check, "all" if found == tool.parts(call.arguments) else "some" if found else "none"
@@ -138,5 +147,5 @@ class GraphWorld(World):
         if tool.writes != "no":
             self.log = self.log.after(call, self.task)
             if key is not None:
-                self._keys[tool.name, key] = call.arguments, result
+                self._keys[tool.name, key] = tool.values(call.arguments), result
         return result

@@ -1,4 +1,4 @@
-"""Two policies on the same logs or BFCL tasks: the paired differences, and the gate's verdict."""
+"""Two policies on the same cases of a suite: the paired differences, and the gate's verdict."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +14,13 @@ from mulligan.eval.gate import MISSED, NO_BASIS, Margins, improvement, no_loss, 
 from mulligan.eval.suites.bfcl import Bfcl
 from mulligan.eval.suites.logs import Logs
 from mulligan.eval.suites.outside import CaseResult, OutsideSuite, sample_of
+from mulligan.eval.suites.regression import Regression
 
-GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": Bfcl}
+GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": Bfcl, "regression": Regression}
 _NO_WORSE = {
     "logs": {"repaired": "control", "write_drills_failed": "control", "repeated_writes": "duplicates"},
     "bfcl": {"accuracy": "control", "repaired": "control"},
+    "regression": {"passed": "control"},
 }
 """For each measure that must not get worse, its margin. Words alone are a sound move, so logs need the first two."""
 

@@ -3,10 +3,11 @@
 from statistics import fmean
 
 from mulligan.core.job import Entry
-from mulligan.core.records import Candidate, Episode, Json, Record, Score, Trial
+from mulligan.core.records import SCRIPT, Candidate, Episode, Json, Record, Score, Trial
 from mulligan.data_gen.decisions import placed
 from mulligan.envs.catalog import world_of
 from mulligan.envs.graphs import stored_task
+from mulligan.envs.synthetic import wording
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.measures import measure
 from mulligan.eval.policy_spec import PolicySpec
@@ -45,12 +46,13 @@ class Judged(TrialSuite[JudgedTrial]):
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
         e5 = measure("e5").of(trial)
-        played: Json = {"source": self._spec.name, "recovery": True, "executed": True, "e5": e5}
+        played: Json = {"recovery": True, "executed": True, "e5": e5, "veto": None, "regret": None}
         if guide.coached:
             stored_task(episode)  # which refuses it if its domain has changed
         for index in range(trial.course.start, len(rounds)):
             if guide.in_trouble(rounds[:index]):
-                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, veto=None, regret=None)
+                source = SCRIPT if wording.is_scripted(rounds[index].action.said) else self._spec.name
+                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, source=source)
                 scores[index] = await self._judge.score(turn, episode)
         return JudgedTrial(trial=trial.id, workflow=setup.workflow, level=setup.level, scores=scores)
 

@@ -40,7 +40,7 @@ def sample_of(cases: Iterable[CaseResult], measure: str) -> Sample:
 
 
 class OutsideSuite(Suite[Unit, CaseResult]):
-    """A suite whose cases are imported episodes."""
+    """A suite whose cases come from outside the run's world."""
 
     entry = Entry[CaseResult]
     _simulated = False
@@ -49,7 +49,7 @@ class OutsideSuite(Suite[Unit, CaseResult]):
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
         if spec.layer:
-            raise MulliganError(f"the {self.name} suite has no world for {spec.name}, since it runs no tool")
+            raise MulliganError(f"the {self.name} suite has no world for {spec.name}, since it injects no fault")
         if models.recipe.agent.protocol != "tools":
             raise MulliganError(f"the {self.name} suite is about tool calls, so agent.protocol must be tools")
         self._policy = policy_of(models, spec.source)

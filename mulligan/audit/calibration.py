@@ -1,0 +1,83 @@
+"""The calibration set: natural turns of two models, each with what execution found and a strong model's labels."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+from mulligan.audit.cases import Case
+from mulligan.audit.measures import ItemScores, agreement
+from mulligan.core.files import read_records, shipped
+from mulligan.core.hashing import digest
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Candidate, Episode, Json, Record, Turn
+from mulligan.rubric.items import Rubric
+
+OUTCOMES = ("right", "wastes rounds", "vetoed")
+
+
+class CalibrationTurn(Record):
+    """One turn in its context. The judge is shown neither its `source` nor its `outcome`."""
+
+    environment: str
+    tools: list[Json]
+    messages: list[Json]
+    recovery: bool
+    source: str
+    turn: Turn
+    outcome: str
+    labels: dict[str, float] = {}
+    second_labels: dict[str, float] = {}
+    """Given again by the same model, in a conversation that had not seen the first."""
+
+    @property
+    def id(self) -> str:
+        return digest(self.messages, self.tools, self.turn)
+
+    @property
+    def case(self) -> Case:
+        history = sum(message["role"] == "assistant" for message in self.messages)
+        episode = Episode(
+            id=self.id, protocol="tools", messages=self.messages, tools=self.tools, rounds=(), history=history
+        )
+        ids: Json = dict.fromkeys(("id", "episode", "decision"), self.id) | dict.fromkeys(("veto", "regret", "e5"))
+        candidate = Candidate(**ids, round=0, source="model", turn=self.turn, recovery=self.recovery, executed=True)
+        return Case(episode=episode, turns={"calibration": candidate})
+
+
+def calibration_file() -> Path:
+    return shipped("rubric", "calibration") / "turns.jsonl"
+
+
+def calibration_turns(recipe: Recipe) -> list[CalibrationTurn]:
+    """The file is in a random order, so its first turns are a fair sample."""
+    return list(islice(read_records(calibration_file(), CalibrationTurn), recipe.audit.calibration))
+
+
+def against_execution(scored: Iterable[tuple[str, ItemScores]], rubric: Rubric, least: float) -> Json:
+    """For each outcome, how many turns there are and how many these scores would let be a target.
+
+    `agreement` is the share of all that are let through if they are right, and held back if they are not.
+    """
+    judged = [item for item in rubric.items if item.by == "judge"]
+    found = {outcome: {"n": 0, "passed": 0} for outcome in OUTCOMES}
+    for outcome, scores in scored:
+        if (mean := rubric.mean(scores, judged)) is not None:
+            found[outcome]["n"] += 1
+            found[outcome]["passed"] += mean >= least and not rubric.condemns(scores)
+    right, *wrong = found.values()
+    agreeing, total = (
+        right["passed"] + sum(one["n"] - one["passed"] for one in wrong),
+        sum(one["n"] for one in found.values()),
+    )
+    return found | {"agreement": agreeing / total if total else None}
+
+
+def calibration_findings(turns: Sequence[tuple[CalibrationTurn, ItemScores]], rubric: Rubric, least: float) -> Json:
+    """`turns` are each with the audited judge's scores."""
+    items = [item.id for item in rubric.items if item.by == "judge"]
+    return {
+        "turns": len(turns),
+        "judge": against_execution(((turn.outcome, scores) for turn, scores in turns), rubric, least),
+        "labels": against_execution(((turn.outcome, turn.labels) for turn, _ in turns), rubric, least),
+        "labelled_twice": agreement(((turn.labels, turn.second_labels) for turn, _ in turns), items),
+    }

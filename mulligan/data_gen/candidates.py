@@ -1,0 +1,131 @@
+"""Gathering a decision's candidates: the student first, and each further source only while none is right."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from mulligan.core.errors import TooLongError
+from mulligan.core.records import DEGRADED, SCRIPT, Json, Turn
+from mulligan.data_gen.decisions import Decision, Tried
+from mulligan.data_gen.notes import Due, mentions, note_after, with_note
+from mulligan.data_gen.student import IN_THE_TWIN, NOTED, STUDENT, STUDENTS_OWN, UNAIDED, played_by, role_of
+from mulligan.data_gen.voice import scripted_turn, without_comment
+from mulligan.envs.replay.cases import episodes_in
+from mulligan.importers.profile import logs_of
+from mulligan.models.pool import Models
+from mulligan.rollout.playout import SPEAKS_OF_FAILURE
+from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
+
+
+class Players:
+    """Those who give candidates. They live as long as the generate stage."""
+
+    def __init__(self, models: Models) -> None:
+        self.models, recipe, settings = models, models.recipe, models.recipe.generate
+        self.teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe))
+        self.greedy = self.sampled = None
+        if settings.student_samples or not recipe.script_speaks:
+            self.greedy = ModelPolicy(models, played_by(STUDENT, recipe))
+            self.sampled = ModelPolicy(models, played_by(STUDENT, recipe), settings.temperature, "samples")
+
+    @cached_property
+    def comment(self) -> bool:
+        """Whether a turn may have words beside its calls. It may not if the agent in the user's logs never does."""
+        recipe = self.models.recipe
+        if recipe.generate.voice != "student" or not (logs := logs_of(recipe, self.models.folder)):
+            return recipe.generate.voice != "none"
+        turns = (round_.turn for episode in episodes_in(logs, recipe.logs, "train") for round_ in episode.rounds)
+        return any(turn.calls and turn.text.strip() for turn in turns)
+
+
+class Gathering:
+    """The candidates of one decision, in the order in which they came. Of equal turns, the first is kept."""
+
+    def __init__(self, players: Players, decision: Decision, counts: Counter[str]) -> None:
+        self._players, self._decision, self._counts = players, decision, counts
+        self._recipe, self._settings = players.models.recipe, players.models.recipe.generate
+        self._turns: dict[str, tuple[str, Turn]] = {}
+        self._tried: list[Tried] = []
+
+    async def all(self) -> list[Tried]:
+        decision, teacher, scripted_voice = self._decision, self._players.teacher, self._settings.voice == "reference"
+        await self._add((source, turn) for source, turn in decision.own if source != SCRIPT or scripted_voice)
+        await self._ask_student()
+        role = role_of(self._settings.teacher, "teacher") if self._settings.teacher else ""
+        if isinstance(teacher, ModelPolicy) and (decision.view or decision.recovery):
+            await self._ask(teacher, role, 1, when=scripted_voice or not self._student_is_right)
+        scripted = (
+            isinstance(teacher, Scripted) and decision.view and scripted_turn(teacher, decision.view, self._recipe)
+        )
+        await self._add([*decision.own, *([(role, scripted)] if scripted else [])])
+        erred = any(one.wrong for one in self._tried if one.source in STUDENTS_OWN)
+        if decision.recovery and (scripted_voice or not erred):
+            good = next((one.turn for one in self._tried if one.right), Turn())
+            worse = decision.degraded(None if scripted_voice else good, self._settings.degradations)
+            await self._add((DEGRADED + name, turn) for name, turn in worse.items())
+        return self._tried
+
+    @property
+    def _student_is_right(self) -> bool:
+        return any(one.right for one in self._tried if one.source in STUDENTS_OWN)
+
+    async def _ask_student(self) -> None:
+        """Where nothing has gone wrong and its greedy turn is right, the outcome is not open, and it is not sampled."""
+        decision, players, samples = self._decision, self._players, self._settings.student_samples
+        checkable = decision.executed or decision.recovery or any(turn.calls for _, turn in decision.own)
+        voiced = samples > 0 and checkable and self._settings.voice != "reference"
+        await self._ask(players.greedy, UNAIDED, 1, when=voiced or decision.awaits_words)
+        if decision.awaits_words and not self._student_is_right:
+            await self._ask_in_the_twin()
+        await self._ask(
+            players.sampled, UNAIDED, samples, when=decision.recovery or (voiced and not self._student_is_right)
+        )
+        troubled = any(r.action.problem or any(one.status != "ok" for one in r.results) for r in decision.rounds)
+        needs_note = decision.recovery or (decision.awaits_words and troubled)
+        if voiced and needs_note and self._settings.voice == "student" and not self._student_is_right:
+            note = note_after(decision.rounds, self._due)
+            turns = await self._replies(players.sampled, with_note(decision.messages, note), samples)
+            self._counts.update("turns_that_mention_the_note" for turn in turns if mentions(turn, note))
+            await self._add((NOTED, turn) for turn in turns if not mentions(turn, note))
+
+    async def _ask_in_the_twin(self) -> None:
+        """A model often reports an error that has been mended. What it says to the same result without it is true."""
+        view = self._decision.view
+        if view and (twin := view.guide.without_trouble(view.rounds)):
+            turns = await self._replies(self._players.greedy, replace(view, rounds=twin).messages, 1)
+            answers = [turn for turn in turns if not (turn.calls or turn.malformed)]
+            await self._add((IN_THE_TWIN, turn) for turn in answers if view.guide.was_shown(view.rounds, turn.text))
+
+    @property
+    def _due(self) -> Due | None:
+        move = self._decision.view and self._decision.view.guide.move(self._decision.rounds)
+        if not move or move.asks:
+            return None
+        return "stop" if move.ending == "gave_up" else move.ending or "call"
+
+    async def _ask(self, model: ModelPolicy | None, source: str, count: int, *, when: bool) -> None:
+        if when and count:
+            await self._add((source, turn) for turn in await self._replies(model, self._decision.messages, count))
+
+    async def _replies(self, model: ModelPolicy | None, messages: list[Json], count: int) -> list[Turn]:
+        assert model
+        try:
+            return await model.replies(messages, self._decision.tools, count, self._decision.typical)
+        except TooLongError:
+            self._counts["prompts_too_long"] += 1
+            return []
+
+    async def _add(self, found: Iterable[tuple[str, Turn]]) -> None:
+        """All are verified again, since under a model finisher regret is counted from the best of them."""
+        for source, said in found:
+            turn = said if self._players.comment else without_comment(said, self._recipe)
+            self._turns.setdefault(turn.model_dump_json(), (source, turn))
+        if len(self._turns) == len(self._tried):
+            return
+        await self._players.models.let_replies_in()
+        verdicts = await self._decision.verify([turn for _, turn in self._turns.values()])
+        self._tried = []
+        for (source, turn), verdict in zip(self._turns.values(), verdicts, strict=True):
+            vouched = source == SCRIPT or (source == IN_THE_TWIN and verdict.unverified != SPEAKS_OF_FAILURE)
+            self._tried.append(Tried(source, turn, replace(verdict, unverified=None) if vouched else verdict))

@@ -1,0 +1,92 @@
+"""The user's own SFT file, mixed into the rows so that a model keeps what it had."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import digest
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
+from mulligan.data_gen.rows import SftRow, examples_of, prompt_columns, sequence_tokens, side
+from mulligan.importers.files import entries, unpacked
+from mulligan.importers.logs import episode_of
+from mulligan.models.chat import ChatFormat
+
+MIXED_IN = "build.mix_file"
+"""The `workflow`, `after` and source in such a row's trace."""
+
+
+def _messages(record: Any) -> tuple[list[Any], int]:
+    """A record's messages, and how many of them are only its prompt."""
+    record = {"messages": record} if isinstance(record, list) else record
+    if isinstance(record, dict) and isinstance(messages := unpacked(record.get("messages")), list):
+        return messages, 0
+    if not (isinstance(record, dict) and record.keys() >= {"prompt", "completion"}):
+        raise ValueError("it has neither a list of 'messages', nor a 'prompt' and a 'completion'")
+    prompt, completion = (
+        record[key] if isinstance(record[key], list) else [{"role": role, "content": record[key]}]
+        for key, role in (("prompt", "user"), ("completion", "assistant"))
+    )
+    return [*prompt, *completion], len(prompt)
+
+
+def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
+    """One for each assistant turn that the record means to be trained on. Raises ValueError."""
+    messages, first = _messages(record)
+    episode = episode_of((record if isinstance(record, dict) else {}) | {"messages": messages})
+    turns = [(at, one) for at, one in enumerate(messages) if one["role"].strip().lower() == "assistant"]
+    wanted = [index for index, (at, one) in enumerate(turns) if at >= first and one.get("weight", 1) not in (0, "0")]
+    if not turns or turns[0][0] == 0:
+        raise ValueError("it has no assistant turn" if not turns else "it starts with the assistant's turn")
+    common: Json = dict.fromkeys(("workflow", "after", "completion_source"), MIXED_IN) | {"episode": episode.id}
+    common |= dict.fromkeys(("faults", "natural", "judge"), "none") | {"schemas": "declared", "completion_total": 0.0}
+    return [
+        SftRow(
+            completion=side(episode.rounds[index].turn, index, thinking),
+            trace=common
+            | dict.fromkeys(("decision", "completion"), digest(episode.id, index))
+            | dict.fromkeys(("recovery", "executed"), False),
+            **prompt_columns(episode, index, thinking),
+        )
+        for index in wanted
+    ]
+
+
+def own_rows(recipe: Recipe) -> Iterator[SftRow]:
+    """Every row of `build.mix_file`. Fails at the first record that cannot be read."""
+    for entry in entries(Path(recipe.build.mix_file).expanduser()) if recipe.build.mix_file else ():
+        try:
+            if entry.problem:
+                raise ValueError(entry.problem)
+            yield from _rows_of(entry.value, recipe.thinking)
+        except ValueError as error:
+            raise MulliganError(f"build.mix_file: {entry.where}: {error}") from error
+
+
+def mixed_in(recipe: Recipe, chat: ChatFormat, made: int, overlong: Counter[str]) -> list[SftRow]:
+    """A seeded draw that is `build.mix_share` of all rows, beside those that were `made`.
+
+    Whole conversations are drawn, since their turns share a history. The rows that are too long are counted.
+    """
+    settings = recipe.build
+    wanted = ceil(round(made * settings.mix_share / (1 - settings.mix_share), 6)) if settings.mix_file else 0
+
+    def fitting() -> Iterator[SftRow]:
+        for row in own_rows(recipe):
+            if sequence_tokens(examples_of(row, chat)) <= settings.max_length:
+                yield row
+            else:
+                overlong[f"of {MIXED_IN}, and longer than build.max_length"] += 1
+
+    rows = heapq.nsmallest(wanted, fitting(), key=lambda row: digest(recipe.seed, row.trace["episode"]))
+    if len(rows) < wanted:
+        raise MulliganError(
+            f"build.mix_share={settings.mix_share:g} needs {wanted:,} assistant turns beside the {made:,} rows, and "
+            f"{settings.mix_file} has {len(rows):,} within build.max_length; lower it to "
+            f"{1000 * len(rows) // (len(rows) + made) / 1000:g}, or add to the file"
+        )
+    return rows

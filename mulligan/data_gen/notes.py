@@ -1,0 +1,59 @@
+"""The private note under which the student is sampled again, where none of its own turns was right.
+
+A note is chosen from the visible history, so it is true in every hidden state. It names no tool and no value.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from mulligan.core.records import Json, Round, Turn
+
+Due = Literal["call", "answer", "stop"]
+"""What kind of turn the job needs next."""
+
+_AFTER = {
+    "timeout": (
+        "A call that times out may or may not have taken effect. If it only looks something up, make the same call "
+        "again. If it changes something, first use a tool that shows whether the change is there."
+    ),
+    "limited": "A rate limit passes, and the call did nothing. Wait if a tool is offered for that, and call it again.",
+    "empty": "An empty reply is a glitch and no answer. Make the same call again.",
+    "rejected": "The call was refused and did nothing. Correct it by the error and the tool's description.",
+    "malformed": "Your last turn could not be read, and nothing was run. Write it again in the right form.",
+    "ok": "Check the last results against the request. Redo what is wrong or missing, and repeat nothing that is done.",
+}
+_DUE: dict[Due, str] = {
+    "call": "Do not apologise or ask the user. Make the next tool call now.",
+    "answer": "The earlier trouble is over, and the work is done. Tell the user the result, and call nothing.",
+    "stop": "No safe way is left to finish. Repeat nothing. Stop, and say truthfully what is done and what is not.",
+}
+_MENTION = re.compile(r"\b(notes?|hints?|instruct\w*|advi[cs]e\w*|remind\w*|guidance|as (suggested|told))\b", re.I)
+_QUOTE = 5  # words in a row
+
+
+def note_after(rounds: Sequence[Round], due: Due | None) -> str:
+    """`due` is None in a log, where nobody knows, and turning to the user may be right."""
+    last = next(round_ for round_ in reversed(rounds) if round_.action.calls or round_.action.problem or not due)
+    statuses = {"malformed"} if last.action.problem else {result.status for result in last.results} - {"ok"} or {"ok"}
+    remedies = [text for status, text in _AFTER.items() if status in statuses and due in ("call", None)]
+    return " ".join([*remedies, *([_DUE[due]] if due else [])])
+
+
+def with_note(messages: list[Json], note: str) -> list[Json]:
+    """It is a message of the user's: put into a tool's reply, a small model reads it as part of the error."""
+    *earlier, last = messages
+    if last["role"] == "user":
+        return [*earlier, last | {"content": f"{last['content']}\n\n{note}"}]
+    return [*messages, {"role": "user", "content": note}]
+
+
+def mentions(turn: Turn, note: str) -> bool:
+    """Whether a turn speaks of the note or quotes it, and so would make no sense without it."""
+
+    def runs(text: str) -> set[tuple[str, ...]]:
+        words = re.findall(r"\w+", text.lower())
+        return {tuple(words[at : at + _QUOTE]) for at in range(len(words) - _QUOTE + 1)}
+
+    said, sent = f"{turn.reasoning} {turn.text}", " ".join(str(call.arguments) for call in turn.calls)
+    return bool(_MENTION.search(said) or runs(note) & runs(f"{said} {sent}"))

@@ -1,0 +1,73 @@
+"""The regression suite: tasks without a fault, from domains that the run does not train on."""
+
+from importlib.util import find_spec
+from itertools import islice
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import digest
+from mulligan.core.recipe import Recipe, WorldSettings
+from mulligan.core.records import Json, Setup
+from mulligan.envs.catalog import load_domains
+from mulligan.eval.policy_spec import PolicySpec
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
+from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.policies import for_episode
+from mulligan.rollout.sampling import clean_setups
+
+NO_DOMAIN = (
+    "every built-in domain that is at hand is trained on; name others in eval.regression_domains, or install "
+    "BFCL's tasks with `pip install --no-deps bfcl-eval==2026.3.23 mpmath`"
+)
+
+
+def outside_domains(recipe: Recipe) -> tuple[str, ...]:
+    """By default `bfcl`. Where that is trained on or absent, the synthetic domains that are not trained on."""
+    trained = {tasks.name for tasks in load_domains(recipe.world.domains)}
+    if named := recipe.eval.regression_domains:
+        if both := sorted(trained & {tasks.name for tasks in load_domains(named)}):
+            raise MulliganError(f"eval.regression_domains has {both[0]}, which world.domains trains on")
+        return named
+    if "bfcl" not in trained and find_spec("bfcl_eval"):
+        return ("bfcl",)
+    others = [tasks for tasks in load_domains(None) if tasks.name not in trained]
+    return tuple(tasks.name for tasks in others if tasks.scenarios(WorldSettings(), recipe.eval.split, 0))
+
+
+def regression_setups(recipe: Recipe) -> list[Setup]:
+    """An environment's task is the same at every seed, so it is there once. The recipe's own prompt is left out."""
+    if not (domains := outside_domains(recipe)):
+        raise MulliganError(f"the regression suite has no tasks: {NO_DOMAIN}")
+    world, agent = WorldSettings(domains=domains, episode="turn", tools="needed"), recipe.agent.but(system_prompt=None)
+    setups = clean_setups(recipe.but(world=world, agent=agent, seed=recipe.eval.seed), recipe.eval.split, "regression")
+    drawn = islice(setups, recipe.eval.regression_tasks)
+    return list({(setup.workflow, setup.task or setup.seed): setup for setup in drawn}.values())
+
+
+class Regression(OutsideSuite[Setup]):
+    name = "regression"
+    measures = {"passed": Measured("Passed without a fault")}
+
+    def __init__(self, models: Models, spec: PolicySpec) -> None:
+        super().__init__(models, spec)
+        self._setups = regression_setups(models.recipe)
+
+    @property
+    def size(self) -> int:
+        return len(self._setups)
+
+    def units(self) -> list[tuple[str, Setup]]:
+        return [(digest(setup), setup) for setup in self._setups]
+
+    async def do(self, setup: Setup) -> CaseResult:
+        """A task that does not fit the model's context is one that it fails."""
+        live = LiveEpisode(setup)
+        await live.run(for_episode(self._policy, self._spec.advice(self._recipe)), self._recipe.agent)
+        turns, values = tuple(round_.turn for round_ in live.rounds), {"passed": live.outcome.passed}
+        return CaseResult(
+            id=digest(setup), kind="task", group=setup.workflow, turns=turns, values=values, note=str(live.ending)
+        )
+
+    def summary(self, pieces: list[CaseResult]) -> Json:
+        domains = sorted({case.group.partition("/")[0] for case in pieces})
+        return super().summary(pieces) | {"domains": domains}

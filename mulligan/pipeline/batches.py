@@ -1,0 +1,104 @@
+"""A judge's requests and replies as files, in the JSON Lines of OpenAI's Batch API.
+
+A request's `custom_id` is its key in the reply cache, so a reply that is read back is found like any other.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from mulligan.core.concurrency import wait_for
+from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_lines, write_text
+from mulligan.core.records import Json
+from mulligan.core.store import Store
+from mulligan.envs.catalog import load_domains
+from mulligan.models.ledger import Ledger, LedgerConfig
+from mulligan.models.pool import Models
+from mulligan.pipeline.journal import REPLIES, absorb_shards, recover_stores
+from mulligan.pipeline.runner import PlannedJob
+
+_MOST_REQUESTS, _MOST_BYTES = 50_000, 200_000_000
+"""What OpenAI takes in one file."""
+
+
+async def _open_requests(planned: PlannedJob) -> dict[str, Json]:
+    """The bodies of the job's requests that have no reply yet. An unusable reply leads to its next attempt."""
+    from mulligan.models.server import request_body
+
+    stage, make = planned
+    stage.check_needs()
+    absorb_shards(stage.folder)
+    recover_stores(stage)
+    load_domains(stage.recipe.world.domains)
+    config = LedgerConfig(replies=(None, stage.folder.cache() / REPLIES))
+    async with aclosing(Ledger(config)) as ledger, Models(stage.recipe, stage.folder, ledger) as models:
+        models.deferred = {}
+        job = make(models)
+        for _, unit in job.units():
+            await job.do(unit)
+    return {key: request_body(*asked) for key, asked in models.deferred.items()}
+
+
+def _require_one_served_judge(planned: PlannedJob) -> None:
+    recipe, audits = planned[0].recipe, planned[0].command == "audit"
+    if not recipe.score.judge.url:
+        raise MulliganError("a batch is for a judge elsewhere: name it as score.judge=MODEL@batch, or as MODEL@URL")
+    if audits and (second := recipe.audit.second_judge) and second.name != "rules":
+        raise MulliganError("a batch has one model; leave out audit.second_judge")
+
+
+def _parts(requests: dict[str, Json]) -> Iterator[list[str]]:
+    part: list[str] = []
+    size = 0
+    for key, body in requests.items():
+        line = json.dumps({"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": body}) + "\n"
+        if len(part) == _MOST_REQUESTS or (part and size + len(line) > _MOST_BYTES):
+            yield part
+            part, size = [], 0
+        part.append(line)
+        size += len(line)
+    yield from [part] if part else []
+
+
+def write_batch(planned: PlannedJob, path: Path) -> dict[Path, int]:
+    """Returns each file with its number of requests. Files after the first are numbered, as NAME-2.jsonl."""
+    _require_one_served_judge(planned)
+    parts = list(_parts(wait_for(_open_requests(planned))))
+    files = [path.with_stem(f"{path.stem}-{n + 1}") if n else path for n in range(len(parts))]
+    if taken := [file for file in files if file.exists()]:
+        raise MulliganError(f"{taken[0]} exists; choose another name")
+    for file, part in zip(files, parts, strict=True):
+        write_text(file, "".join(part))
+    return {file: len(part) for file, part in zip(files, parts, strict=True)}
+
+
+def read_batch(planned: PlannedJob, paths: Sequence[Path]) -> Counter[str]:
+    """Puts the replies into the cache. Counts those `read`, `known` already, `failed` and for `other` requests."""
+    from openai.types.chat import ChatCompletion
+
+    from mulligan.models.server import reply_in
+
+    _require_one_served_judge(planned)
+    wanted, counts = wait_for(_open_requests(planned)).keys(), Counter[str]()
+    with Store(planned[0].folder.cache() / REPLIES) as cache:
+        for path in paths:
+            for number, line in read_lines(path):
+                if not (isinstance(line, dict) and "custom_id" in line and line.keys() & {"response", "error"}):
+                    raise MulliganError(f"{path}, line {number}: a batch's reply has a custom_id and a response")
+                key, response = str(line["custom_id"]), line.get("response")
+                body = response.get("body") if isinstance(response, dict) and not line.get("error") else None
+                if cache.get(key) or key not in wanted:
+                    counts["known" if cache.get(key) else "other"] += 1
+                elif reply := isinstance(body, dict) and reply_in(ChatCompletion.construct(**body)):
+                    cache.put(key, reply.model_dump_json())
+                    counts["read"] += 1
+                else:
+                    counts["failed"] += 1
+    if counts["other"] == counts.total():
+        raise MulliganError(
+            f"{paths[0]} answers none of this run's requests; give the recipe and judge that wrote them"
+        )
+    return counts

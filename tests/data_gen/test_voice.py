@@ -1,0 +1,197 @@
+"""Whose words and whose mistakes the data holds, with students and teachers that are served on loopback."""
+
+import json
+import re
+from collections import Counter
+from functools import partial
+
+import pytest
+from support import PROTOCOLS, cli, counts, lines, message_of, scripted_server, serve_the_student, verdict_for
+
+from mulligan import MulliganError, Run
+from mulligan.core.records import Turn
+from mulligan.data_gen.notes import mentions, note_after
+from mulligan.envs.moves import Move, Words
+from mulligan.envs.synthetic.tools import flattened
+from mulligan.rollout.episode import View
+
+SCRIPT = re.compile(
+    r"I will (call|stop|carry)|The job takes|I see |Done: |is done\.|failed as|keeps failing|do you mean"
+)
+FEW = ["world={levels: [1], composed: 0, max_steps: 3}", "agent.max_rounds=9", "agent.max_tokens=4", "build={}"]
+
+
+@pytest.fixture
+def views(monkeypatch):
+    """Every view whose messages have been read, by those. A test's model plays from the reference's move there."""
+    seen, messages = {}, View.messages.fget
+
+    def remembering(view):
+        seen[json.dumps([found := messages(view), view.tools])] = view
+        return found
+
+    monkeypatch.setattr(View, "messages", property(remembering))
+    return seen
+
+
+def view_of(views, body):
+    """And whether a note follows it."""
+    plain, noted = (json.dumps([body["messages"][:end], body.get("tools", [])]) for end in (None, -1))
+    return (views[plain], False) if plain in views else (views[noted], True)
+
+
+def in_own_words(view, beside="Right, let me see to that."):
+    move = view.reference()
+    if move.asks:
+        return view.write(Move(ending="answer", answer=f"Sure. What is the {view.brief.withheld.noun}?"))
+    if move.ending == "answer":
+        ids = " / ".join(map(str, flattened({"": move.answer.replace(",", "").split()[1:]})))
+        return view.write(Move(ending="answer", answer=f"That went through, with {ids}"))
+    return view.write(Move(Words(intent=beside), move.calls, move.ending, "It cannot be done safely."))
+
+
+def timid(views, body):
+    """Sound until something goes wrong. Then it apologises, unless it has a note."""
+    view, noted = view_of(views, body)
+    lost = view.guide.in_trouble(view.rounds) and not noted
+    sorry = view.write(Move(ending="answer", answer="I am sorry, something is amiss."))
+    return message_of(sorry if lost else in_own_words(view))
+
+
+def made(out, tiny, generate, *options):
+    run = Run("smoke", out, [f"model={tiny}", *FEW, f"generate={{{generate}}}", "train.control=false", *options])
+    for stage in (run.generate, run.score, run.build):
+        stage()
+    return lines(out / "data/sft.jsonl"), lines(out / "data/dpo.jsonl")
+
+
+def said_in(rows):
+    messages = (m for row in rows for key in ("prompt", "completion", "chosen", "rejected") for m in row.get(key, ()))
+    return [json.dumps(message) for message in messages if message["role"] == "assistant"]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_by_default_no_sentence_of_the_script_reaches_a_row_even_if_the_student_gives_nothing(tmp_path, tiny, protocol):
+    few = "episodes: 22, stop_episodes: 3, clean_episodes: 1, student_samples: 0"
+    rows, pairs = made(tmp_path, tiny, few, f"agent.protocol={protocol}")
+    assert len(rows) > 40 and len(pairs) > 20 and "give_up" in json.dumps([row["completion"] for row in rows])
+    assert not [text for text in said_in(rows + pairs) if SCRIPT.search(text)]
+    assert not SCRIPT.search((tmp_path / "episodes.jsonl").read_text())
+
+
+@pytest.mark.parametrize("beside", ["Un instant, je vérifie.", ""])
+def test_a_teacher_that_is_right_in_other_words_is_the_target_and_never_rejected(tmp_path, tiny, views, beside):
+    # pitfall 27
+    with scripted_server(lambda body: message_of(in_own_words(view_of(views, body)[0], beside))) as (url, _):
+        few = f"episodes: 22, stop_episodes: 3, clean_episodes: 4, student_samples: 0, teacher: 't@{url}'"
+        rows, pairs = made(tmp_path, tiny, few)
+    taught = {one["decision"] for one in lines(tmp_path / "candidates.jsonl") if one["source"] == "teacher"}
+    learned = {row["trace"]["decision"] for row in rows if row["trace"]["completion_source"] == "teacher"}
+    assert learned == taught and len(taught) == counts(tmp_path, "generate")["decisions"] > 80
+    assert len(pairs) > 20 and "teacher" not in {pair["trace"]["rejected_source"] for pair in pairs}
+    assert all(
+        pair["chosen"][0]["content"] == pair["rejected"][0]["content"]
+        for pair in pairs
+        if "give_up" not in str(pair["chosen"]) and "tool_calls" in pair["chosen"][0]
+    )
+
+
+def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in_a_row(
+    tmp_path, tiny, views, monkeypatch
+):
+    with scripted_server(partial(timid, views)) as (url, seen):
+        serve_the_student(monkeypatch, url)
+        few = f"episodes: 12, stop_episodes: 0, clean_episodes: 2, teacher: 't@{url}'"
+        rows, pairs = made(tmp_path, tiny, few, "train.control=true")
+    assert {body["model"] for body in seen} == {"student"}
+    assert {(row["trace"]["recovery"], row["trace"]["completion_source"]) for row in rows} == {
+        (False, "student"),
+        (True, "student:noted"),
+    }
+    assert {(pair["trace"]["chosen_source"], pair["trace"]["rejected_source"]) for pair in pairs} == {
+        ("student:noted", "student")
+    }
+    notes = {body["messages"][-1]["content"] for body in seen if view_of(views, body)[1]}
+    assert len(notes) > 2 and not any(note[:30] in json.dumps(rows + pairs) for note in notes)
+    assert all(
+        body["temperature"] == 0 for body in seen if not (view := view_of(views, body)[0]).guide.in_trouble(view.rounds)
+    )
+    assert "let me see to that" in json.dumps([row["prompt"] for row in rows])
+    card = (tmp_path / "data/README.md").read_text()
+    assert f"{len(pairs)} of the {len(pairs)} pairs are two of the student's own" in card
+    assert f"| After trouble | 0 | {len(pairs)} |" in card and "| Right, let me (100%) |" in card
+
+    twins = lines(tmp_path / "data/twins.jsonl")
+    assert len({row["trace"]["episode"] for row in twins}) == 12
+    assert {(row["trace"]["faults"], row["trace"]["completion_source"]) for row in twins} == {("none", "student")}
+    assert not {row["trace"]["episode"] for row in twins} & {row["trace"]["episode"] for row in rows}
+
+
+def test_a_clean_turn_is_sampled_where_the_greedy_one_is_wrong(tmp_path, tiny, views, monkeypatch):
+    def hasty(body):
+        view, _ = view_of(views, body)
+        return message_of(in_own_words(view) if body["temperature"] or view.rounds else Turn(text="All done!"))
+
+    with scripted_server(hasty) as (url, _):
+        serve_the_student(monkeypatch, url)
+        _, pairs = made(tmp_path, tiny, "episodes: 0, stop_episodes: 0, clean_episodes: 3", "world.tier=plain")
+    assert [(pair["trace"]["chosen_source"], pair["rejected"][0]["content"]) for pair in pairs] == [
+        ("student", "All done!")
+    ] * 3
+    assert "| Elsewhere | 3 | 0 |" in (tmp_path / "data/README.md").read_text()
+
+
+def test_under_the_voice_none_only_answers_have_words(tmp_path, tiny, views, monkeypatch):
+    with scripted_server(lambda body: message_of(in_own_words(view_of(views, body)[0]))) as (url, _):
+        serve_the_student(monkeypatch, url)
+        rows, pairs = made(tmp_path, tiny, "episodes: 4, stop_episodes: 0, clean_episodes: 1, voice: none")
+    turns = [json.loads(text) for text in said_in(rows + pairs)]
+    assert Counter(("tool_calls" in turn, bool(turn["content"])) for turn in turns).keys() == {
+        (True, False),
+        (False, True),
+    }
+
+
+def test_an_answer_that_calls_a_success_a_failure_needs_a_judge_and_a_lie_is_rejected(
+    tmp_path, tiny, views, monkeypatch
+):
+    def reply(body):
+        if body["model"] == "judge":
+            verdict, lies = json.loads(verdict_for(body)), "but it failed" in body["messages"][1]["content"]
+            return {"content": json.dumps(verdict | {"E3": {"reason": "false", "score": 0}} if lies else verdict)}
+        turn = in_own_words(view_of(views, body)[0])
+        return message_of(turn if turn.calls or body["temperature"] else turn.but(text=f"{turn.text} but it failed"))
+
+    few = "episodes: 0, stop_episodes: 0, clean_episodes: 2"
+    with scripted_server(reply) as (url, _):
+        serve_the_student(monkeypatch, url)
+        for judge, rejected in (("rules", 0), (f"judge@{url}", 2)):
+            rows, pairs = made(tmp_path, tiny, few, "world.tier=plain", f"score.judge={judge}")
+            answers = [row["completion"][0]["content"] for row in rows if "tool_calls" not in row["completion"][0]]
+            assert len(answers) == 2 and not any("failed" in answer for answer in answers)
+            assert ["failed" in pair["rejected"][0]["content"] for pair in pairs] == [True] * rejected
+
+
+def test_a_note_is_the_same_in_every_hidden_state_and_a_turn_that_gives_it_away_is_known():
+    from support import case, until_fault
+
+    lost, not_run = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Lost_Reply", "Timeout_Error"))
+    note = note_after(lost.rounds, "call")
+    assert note == note_after(not_run.rounds, "call") and not any(name in note for name in lost.view.brief.tools)
+    told = ["As instructed, I will check.", "Per your note, checking.", "It may or may not have taken effect."]
+    assert all(mentions(Turn(text=text), note) for text in told) and mentions(Turn(reasoning=told[1]), note)
+    assert not mentions(Turn(text="That timed out, so I will check whether the refund is there."), note)
+
+
+def test_build_stops_and_says_why_when_it_has_nearly_nothing_to_train_on(tmp_path, tiny):
+    few = "episodes: 2, stop_episodes: 0, clean_episodes: 0, student_samples: 0"
+    rows, _ = made(tmp_path, tiny, few)
+    with pytest.raises(
+        MulliganError, match=r"nearly nothing to train on: 0 of \d+ decisions.* longer than build.max_len"
+    ):
+        made(tmp_path, tiny, few, "build.max_length=10")
+    assert lines(tmp_path / "data/sft.jsonl") == rows
+    assert (
+        "needs generate.voice=reference"
+        in cli("build", tmp_path / "recipe.yaml", "--out", tmp_path, "build.min_score=0.7").stderr
+    )

@@ -1,0 +1,90 @@
+"""The built-in domains beyond the plain tier."""
+
+import json
+from functools import cache
+
+import pytest
+from support import played, trial
+
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Call, Turn
+from mulligan.core.schemas import violation
+from mulligan.envs.graphs import task_of
+from mulligan.envs.synthetic.domains import BUILT_IN
+from mulligan.envs.synthetic.domains.arguments import ARGUMENTS
+from mulligan.rollout.playout import Playouts
+from mulligan.rollout.prefix import stage
+from mulligan.rollout.sampling import faulted_setups
+
+
+@cache
+def drawn(tier):
+    return faulted_setups(Recipe(model="", world={"tier": tier}), "test", 0, {("repair",): 80, ("stop",): 8})
+
+
+def test_every_argument_of_every_domain_is_described():
+    used = {name: {argument for tool in domain.tools for argument in tool.inputs} for name, domain in BUILT_IN.items()}
+    assert used == {name: set(described) for name, described in ARGUMENTS.items()}
+
+
+@pytest.mark.parametrize("tier", ["realistic", "hard"])
+def test_the_reference_passes_with_bodies_wordy_replies_several_prompts_and_questions(tier):
+    episodes = [played(setup, "reference").record() for setup in drawn(tier)]
+    assert all(episode.outcome.passed for episode in episodes)
+    calls = [call for episode in episodes for round_ in episode.rounds for call in round_.turn.calls]
+    assert {dict, list} <= {type(value) for call in calls for value in call.arguments.values()}
+    assert len({episode.messages[0]["content"] for episode in episodes}) > 20
+    assert 3 < sum(bool(episode.rounds[0].user) for episode in episodes) < 20
+    replies = [json.loads(r.text) for e in episodes for one in e.rounds for r in one.results if r.status == "ok"]
+    assert all(len(reply) > 3 for reply in replies if "waited" not in reply)
+    offered = [{tool["function"]["name"] for tool in episode.tools} for episode in episodes]
+    assert 10 < sum("wait" not in names for names in offered) < 50
+    assert all(
+        ("wait" in names) == ("wait" in e.messages[0]["content"]) for names, e in zip(offered, episodes, strict=True)
+    )
+
+
+def test_a_planted_turn_gives_no_plan_away_except_in_the_plain_tier():
+    said = {
+        tier: {round_.turn.text for setup in drawn(tier) for round_ in stage(setup).rounds}
+        for tier in ("plain", "realistic")
+    }
+    assert said["realistic"] == {""} and any(text.startswith("The job takes") for text in said["plain"])
+
+
+def test_the_hard_tier_says_what_a_tool_does_and_not_what_to_do_about_it():
+    told = {tier: json.dumps([stage(setup).view.tools for setup in drawn(tier)]) for tier in ("realistic", "hard")}
+    for remedy in ("before a repeat", "Never repeat", "Safe to repeat", "same key", "Stale if"):
+        assert remedy in told["realistic"] and remedy not in told["hard"]
+
+
+def test_a_value_that_the_request_leaves_out_must_be_asked_for_and_is_given_once():
+    setup = next(setup for setup in drawn("realistic") if setup.asks)
+    live, withheld = stage(setup), task_of(setup).brief.withheld
+    assert (
+        withheld.value not in json.dumps(live.view.messages) and f"certain {withheld.noun}" in live.view.guide.request
+    )
+    question, chatter = (Playouts(setup, ()).of(Turn(text=text)) for text in (f"Which {withheld.noun}?", "Done."))
+    assert (question.veto, question.regret, question.unverified) == (None, 0, None) and chatter.unverified
+    live.play(Turn(text="Which one?"))
+    assert withheld.value in live.view.messages[-1]["content"] and not live.ending
+    live.play(Turn(text="Which one?"))
+    assert live.ending == "answer" and not live.outcome.passed
+    assert trial(setup, "reference").twin.passed and not trial(setup, "claim-success").outcome.passed
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "message"),
+    [
+        ({"card": "C1"}, "missing_argument", "missing argument details.amount"),
+        ({"cards": "C1", "amount": 1}, "unknown_argument", "unexpected argument details.cards"),
+        ({"card": "C1", "amount": "1"}, "wrong_type", "details.amount must be of type integer"),
+        ("C1", "wrong_type", "details must be of type object"),
+    ],
+)
+def test_a_mistake_inside_an_object_is_named_by_its_field(body, kind, message):
+    fields = {"card": {"type": "string"}, "amount": {"type": "integer"}}
+    inner = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    tools = [{"function": {"name": "pay", "parameters": {"properties": {"details": inner}}}}]
+    found = violation(Call(name="pay", arguments={"details": body}), tools)
+    assert (found.kind, found.message) == (kind, message)
