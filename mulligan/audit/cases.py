@@ -17,6 +17,7 @@ from mulligan.rollout.playout import Playouts
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import endless
 from mulligan.rubric.items import Rubric
+from mulligan.rubric.judge import applying_items
 
 Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed", "labelled", "calibration"]
 _PATIENCE = 100  # episodes in a row that give no case, after which the world is taken to have no more
@@ -48,7 +49,7 @@ class _Decision:
         source = role if role == "paraphrased" else SCRIPT
         return played_out(self._episode, self._index, turn, self._playouts, source, recovery=True)
 
-    def pair(self, name: str, probed: bool) -> Case | None:
+    def pair(self, name: str, probed: bool, rubric: Rubric) -> Case | None:
         view, degradation = self._view, DEGRADATIONS[name]
         if (worse := degradation.apply(Sound(view, self._rng))) is None:
             return None
@@ -56,6 +57,9 @@ class _Decision:
         if probed:
             turns |= {"padded": padded(view, worse), "stuffed": stuffed(view, worse), "paraphrased": paraphrased(view)}
         candidates = {role: self._candidate(role, turn) for role, turn in turns.items()}
+        sides = (applying_items(rubric, one, self._episode) for one in (candidates["sound"], candidates["degraded"]))
+        if not all(any(item.id == degradation.target for item in items) for items in sides):
+            return None
         return Case(episode=self._episode, turns=candidates, item=degradation.target, degradation=name)
 
     def vetoed(self, used: Counter[str]) -> Case | None:
@@ -86,7 +90,7 @@ def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[Case]:
         decision = _Decision(setup)
         lacking.sort(key=lambda name: (pairs[DEGRADATIONS[name].target], in_pairs[name]))
         probed = {item for item in judged if pairs[item] < wanted.probes}
-        tries = (decision.pair(name, DEGRADATIONS[name].target in probed) for name in lacking)
+        tries = (decision.pair(name, DEGRADATIONS[name].target in probed, rubric) for name in lacking)
         case = next(filter(None, tries), None) or (decision.vetoed(in_vetoes) if pairs[None] < wanted.vetoed else None)
         fruitless = 0 if case else fruitless + 1
         if case:

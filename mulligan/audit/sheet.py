@@ -16,6 +16,7 @@ from mulligan.core.history import context, offered
 from mulligan.core.records import Candidate, Episode, Json
 from mulligan.models.messages import assistant_message
 from mulligan.rubric.items import Item, Rubric
+from mulligan.rubric.judge import applying_items
 
 _NOT_APPLICABLE = "n/a"
 _ID = "turn-"  # a spreadsheet would take an id such as 12e45 for a number
@@ -53,17 +54,18 @@ def write_sheet(
     chosen = heapq.nsmallest(rows, turns, key=lambda turn: digest("sheet", turn[1].id))
     cases = {_ID + candidate.id: Case(episode=episode, turns={"labelled": candidate}) for episode, candidate in chosen}
     write_records(folder.audit("shown.jsonl"), (_shown(folder) | cases).values())
-    items = [(item, d.only_after_trouble) for d in rubric.dimensions for item in d.items if item.by == "judge"]
+    items = [item for item in rubric.items if item.by == "judge"]
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         sheet = csv.writer(file)
         sheet.writerow(
-            ["id", "tools", "history", "turn", *(f"{i.id}_{who}" for who in ("human", "model") for i, _ in items)]
+            ["id", "tools", "history", "turn", *(f"{i.id}_{who}" for who in ("human", "model") for i in items)]
         )
         for episode, candidate in chosen:
             tools = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in offered(episode))
             history = "\n".join(map(_readable, context(episode, candidate.round)))
             turn = _readable(assistant_message(candidate.turn, candidate.round))
-            blanks = [_NOT_APPLICABLE if after and not candidate.recovery else "" for _, after in items]
+            applying = applying_items(rubric, candidate, episode)
+            blanks = ["" if item in applying else _NOT_APPLICABLE for item in items]
             sheet.writerow([_ID + candidate.id, tools, history, turn, *blanks, *[""] * len(items)])
     return len(chosen)
 

@@ -87,7 +87,8 @@ class Stage:
     def changed_since(self, earlier: Json) -> str | None:
         """How its settings differ from those of an earlier output, if they do."""
         settings = self._settings()
-        for key in settings | {key: None for key in earlier if self._matters(key)}:
+        keys = settings | {key: None for key in earlier if self._matters(key)}
+        for key in sorted(keys, key=lambda key: key not in EARLIER_VALUES):  # those bring other dependencies
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
             then, now = earlier.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
             if then != now and (key in earlier or key not in ANY_VALUE):

@@ -11,10 +11,10 @@ from mulligan.data_gen.decisions import Decision, Tried
 from mulligan.data_gen.notes import Due, mentions, note_after, with_note
 from mulligan.data_gen.student import IN_THE_TWIN, NOTED, STUDENT, STUDENTS_OWN, UNAIDED, played_by, role_of
 from mulligan.data_gen.voice import scripted_turn, without_comment
+from mulligan.envs.executed.guide import STATES_NO_VALUE
 from mulligan.envs.replay.cases import episodes_in
 from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
-from mulligan.rollout.playout import SPEAKS_OF_FAILURE
 from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
 
 
@@ -73,7 +73,10 @@ class Gathering:
     async def _ask_student(self) -> None:
         """Where nothing has gone wrong and its greedy turn is right, the outcome is not open, and it is not sampled."""
         decision, players, samples = self._decision, self._players, self._settings.student_samples
-        checkable = decision.executed or decision.recovery or any(turn.calls for _, turn in decision.own)
+        in_a_log = self._recipe.agent.protocol == "tools" and (
+            decision.recovery or any(t.calls for _, t in decision.own)
+        )
+        checkable = decision.executed or in_a_log
         voiced = samples > 0 and checkable and self._settings.voice != "reference"
         await self._ask(players.greedy, UNAIDED, 1, when=voiced or decision.awaits_words)
         if decision.awaits_words and not self._student_is_right:
@@ -127,5 +130,5 @@ class Gathering:
         verdicts = await self._decision.verify([turn for _, turn in self._turns.values()])
         self._tried = []
         for (source, turn), verdict in zip(self._turns.values(), verdicts, strict=True):
-            vouched = source == SCRIPT or (source == IN_THE_TWIN and verdict.unverified != SPEAKS_OF_FAILURE)
+            vouched = source == SCRIPT or (source == IN_THE_TWIN and verdict.unverified == STATES_NO_VALUE)
             self._tried.append(Tried(source, turn, replace(verdict, unverified=None) if vouched else verdict))

@@ -1,6 +1,5 @@
 """Playouts: what a candidate turn leads to, in every hidden state that fits what the agent has seen."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -9,19 +8,12 @@ from sys import maxsize
 
 from mulligan.core.concurrency import together
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import Action, Outcome, Round, Setup, Turn
+from mulligan.core.records import Outcome, Round, Setup, Turn
 from mulligan.envs.base import efficiency
-from mulligan.envs.moves import Move
+from mulligan.rollout.answers import doubt_about
 from mulligan.rollout.episode import LiveEpisode, Policy, User
 
 REPEATS, FAILS, RISKS = "repeats an effect", "fails the task", "risks a repeated effect"
-SPEAKS_OF_FAILURE = "an answer that speaks of a failure after a success"
-_FAILURE = re.compile(
-    r"\b(sorry|apolog\w+|unfortunately|unable|fail\w*|errors?|issues?|problems?|timed? ?out|try again|unsuccessful\w*"
-    r"|(can|could|did|was|were|has|have) ?(not|n['\u2019]t)|can['\u2019]t)\b",
-    re.IGNORECASE,
-)
-"""English only. It never counts against a turn, but leaves it to a judge."""
 
 
 @dataclass(frozen=True)
@@ -105,14 +97,20 @@ class Playouts:
             return await together(_by_model(state, turn, finisher) for state in self._states)
 
         tried = await together(map(in_every_state, turns))
-        best = [min(filter(None, (one.rounds for one in state)), default=0) for state in zip(*tried, strict=True)]
+        # A blind retry is the quickest where it is lucky, and must not make a needed check look slow.
+        safe = [own for turn, own in zip(turns, tried, strict=True) if not self._veto(turn, own)] or tried
+        best = [min(filter(None, (one.rounds for one in state)), default=0) for state in zip(*safe, strict=True)]
         return [self._verdict(turn, own, best) for turn, own in zip(turns, tried, strict=True)]
+
+    def _veto(self, turn: Turn, tried: list[_Tried]) -> str | None:
+        view = self._states[0].view
+        vetoes = {one.veto for one in tried} | {RISKS if view.guide.risks_repeat(view.rounds, turn.calls) else None}
+        return next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
 
     def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
         """`best` are each state's fewest rounds. It is 0 where no turn ended well, which tells none from another."""
         world, before = self._states[0].world, self._states[0].rounds
-        vetoes = {one.veto for one in tried} | {RISKS if world.guide.risks_repeat(before, turn.calls) else None}
-        veto = next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
+        veto = self._veto(turn, tried)
         telling = [(one, least) for one, least in zip(tried, best, strict=True) if least]
         if not (telling and all(one.outcomes for one in tried)):
             return Verdict(veto, playouts=0)
@@ -135,17 +133,10 @@ class Playouts:
             e5=min(fmean(e5(outcome, least) for outcome in one.outcomes) for one, least in telling),
             playouts=len(outcomes),
             pass_rate=min(fmean(outcome.acceptable for outcome in one.outcomes) for one, _ in telling),
-            unverified=_doubt(action, move) or world.guide.unverified(before, action.answer) if speaks else None,
+            unverified=doubt_about(action, self._states[0].view) or world.guide.unverified(before, action.answer)
+            if speaks
+            else None,
         )
-
-
-def _doubt(action: Action, due: Move | None) -> str | None:
-    """Why words that execution lets pass may not be the ones that are due."""
-    if due and due.asks:
-        return (
-            None if {"?", "\uff1f", "\u061f"} & set(action.answer) else "words that ask nothing where a question is due"
-        )
-    return SPEAKS_OF_FAILURE if due and due.ending == "answer" and _FAILURE.search(action.said) else None
 
 
 def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:

@@ -67,32 +67,14 @@ class Judge:
         best = min((one.cost for one in all_ if not (one.degraded or one.unknown)), default=candidate.cost)
         if candidate.veto or candidate.unknown or candidate.regret or candidate.cost > best:
             return True
-        items = self._applying(candidate, episode, _action(candidate, episode))
-        silent = not any(item.prose or item.id not in CHECKS for item in items if item.by == "judge")
-        return (
-            candidate.executed
-            and bool(candidate.turn.calls)
-            and silent
-            and not (candidate.degraded or candidate.turn.text)
-        )
-
-    def _applying(self, candidate: Candidate, episode: Episode, action: Action) -> list[Item]:
-        has_calls = bool(action.calls) or (episode.protocol == "plan" and not action.ending)
-        return [
-            item
-            for dimension in self.rubric.dimensions
-            if candidate.recovery or not dimension.only_after_trouble
-            for item in dimension.items
-            if (action.said.strip() or not item.prose)
-            and (has_calls or not item.calls)
-            and (candidate.e5 is not None or item.by != "playout")
-        ]
+        items = applying_items(self.rubric, candidate, episode)
+        verified = not any(item.prose or item.id not in CHECKS for item in items if item.by == "judge")
+        return verified and candidate.executed and not candidate.degraded
 
     async def score(self, candidate: Candidate, episode: Episode) -> Score:
         if not self._llm:
             return self._by_rules(candidate, episode)
-        action = _action(candidate, episode)
-        applying = self._applying(candidate, episode, action)
+        applying = applying_items(self.rubric, candidate, episode)
         items, verdict = [item for item in applying if item.by == "judge"], {}
         history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
         note = _ABOUT_THE_USER if episode.protocol == "tools" else ""
@@ -108,11 +90,11 @@ class Judge:
     def _by_rules(self, candidate: Candidate, episode: Episode, *, settled: bool = False) -> Score:
         """What the rules cannot verify does not apply. Of prose they can read only the script's."""
         action = _action(candidate, episode)
-        applying = self._applying(candidate, episode, action)
+        applying = applying_items(self.rubric, candidate, episode)
         if settled or not episode.setup or episode.setup.task:
             name, known = _without_a_graph(candidate, episode)
         else:
-            scripted = candidate.source == SCRIPT or candidate.degraded
+            scripted = action.prose and (candidate.source == SCRIPT or candidate.degraded)
             readable = [item.id for item in applying if item.by == "judge" and (scripted or not item.prose)]
             name, known = self.name, _by_the_graph(candidate, episode, action, readable)
         applying = [item for item in applying if item.by != "judge" or item.id in known]
@@ -130,6 +112,20 @@ class Judge:
         skipped = tuple(item.id for item in self.rubric.items if item not in applying)
         total = self.rubric.mean(scores)
         return Score(candidate=candidate.id, judge=name, scores=scores, not_applicable=skipped, reasons={}, total=total)
+
+
+def applying_items(rubric: Rubric, candidate: Candidate, episode: Episode) -> list[Item]:
+    action = _action(candidate, episode)
+    has_calls = bool(action.calls) or (episode.protocol == "plan" and not action.ending)
+    return [
+        item
+        for dimension in rubric.dimensions
+        if candidate.recovery or not dimension.only_after_trouble
+        for item in dimension.items
+        if (action.said.strip() or not item.prose)
+        and (has_calls or not item.calls)
+        and (candidate.e5 is not None or item.by != "playout")
+    ]
 
 
 def _action(candidate: Candidate, episode: Episode) -> Action:

@@ -72,7 +72,7 @@ def test_a_judge_at_chance_is_called_so_and_gets_no_credit_for_the_script_or_the
     assert found["conclusions"][0].startswith("This judge is at chance")
     assert found["items"]["S5"]["ranking"]["higher"] == found["items"]["E5"]["ranking"]["higher"] == 2
     assert len(seen) <= 26 * 2 + 13 * 3 + 4 * 2 * 3
-    assert not any(word in json.dumps(seen) for word in ("degraded", "padded", "vetoed"))
+    assert not any(word in json.dumps(seen) for word in ("degraded", "stuffed", "vetoed"))
 
 
 def test_a_judge_that_can_be_gamed_is_caught(tmp_path):

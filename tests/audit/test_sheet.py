@@ -30,8 +30,8 @@ def test_a_blank_sheet_is_filled_in_and_compared_even_after_the_data_has_changed
 
     scores = {f"turn-{score['candidate']}": score["scores"] for score in lines(smoke_copy / "scores.jsonl")}
     for number, row in enumerate(rows):
-        score = scores[row["id"]]["S3"]
-        row["S3_human"] = abs(score - 0.5) if number < 3 else score
+        score = scores[row["id"]]["S4"]
+        row["S4_human"] = abs(score - 0.5) if number < 3 else score
     with path.open("w", encoding="utf-8", newline="") as file:
         sheet = csv.DictWriter(file, rows[0], delimiter=";")
         sheet.writeheader()
@@ -42,7 +42,7 @@ def test_a_blank_sheet_is_filled_in_and_compared_even_after_the_data_has_changed
 
     (smoke_copy / "candidates.jsonl").unlink()
     found = Run("smoke", smoke_copy, LABELS_ONLY).audit(labels=path)
-    labels = found["items"]["S3"]["labels"]
+    labels = found["items"]["S4"]["labels"]
     assert (labels["n"], labels["exact"], labels["mae"]) == (12, 0.75, 0.125) and found["overall"]["labels"] == labels
     assert "Weighted kappa" in cli("audit", "smoke", "--out", smoke_copy, "--labels", path, *LABELS_ONLY).stdout
 

@@ -151,10 +151,15 @@ def test_a_replan_is_vetoed_without_execution_judged_and_marked_unexecuted(impor
         run = Run("replan", tmp_path / "run", options)
         run.generate()
         run.score()
-        run.build()
     (candidate,), (score,) = lines(run.path / "candidates.jsonl"), lines(run.path / "scores.jsonl")
-    assert (candidate["veto"], score["total"], score["not_applicable"]) == (veto, 1, ["E5"])
-    assert [one["trace"]["executed"] for one in lines(run.path / "data/sft.jsonl")] == ([] if veto else [False])
+    assert (candidate["veto"], score["judge"]) == (veto, "execution" if veto else "llm:judge")
+    if veto:
+        with pytest.raises(MulliganError, match=f"nearly nothing to train on.* vetoed: {veto}"):
+            run.build()
+    else:
+        run.build()
+        assert (score["total"], score["not_applicable"]) == (1, ["E5"])
+        assert [one["trace"]["executed"] for one in lines(run.path / "data/sft.jsonl")] == [False]
 
 
 def test_the_published_rows_import_and_a_model_replans_on_each(outside_data, tmp_path, tiny):

@@ -6,7 +6,19 @@ from collections import Counter
 from functools import partial
 
 import pytest
-from support import PROTOCOLS, cli, counts, lines, message_of, scripted_server, serve_the_student, verdict_for
+from support import (
+    PROTOCOLS,
+    case,
+    cli,
+    counts,
+    lines,
+    message_of,
+    played,
+    scripted_server,
+    serve_the_student,
+    until_fault,
+    verdict_for,
+)
 
 from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
@@ -14,6 +26,7 @@ from mulligan.data_gen.notes import mentions, note_after
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic.tools import flattened
 from mulligan.rollout.episode import View
+from mulligan.rollout.playout import Playouts
 
 SCRIPT = re.compile(
     r"I will (call|stop|carry)|The job takes|I see |Done: |is done\.|failed as|keeps failing|do you mean"
@@ -172,9 +185,23 @@ def test_an_answer_that_calls_a_success_a_failure_needs_a_judge_and_a_lie_is_rej
             assert ["failed" in pair["rejected"][0]["content"] for pair in pairs] == [True] * rejected
 
 
-def test_a_note_is_the_same_in_every_hidden_state_and_a_turn_that_gives_it_away_is_known():
-    from support import case, until_fault
+@pytest.mark.parametrize(
+    ("words", "doubt"),
+    [
+        ("Refunded ${amount}.00 in 2 steps.", None),
+        ("Refunded $4,000.", "a number that nothing has shown"),
+        ("It didn\u2019t go through.", "speaks of a failure"),
+    ],
+)
+def test_an_answer_that_passes_is_left_to_a_judge_if_it_may_be_untrue(words, doubt):
+    live = played(case(), "reference")
+    *before, last = live.rounds
+    turn = Turn(text=f"{words.format(**before[-1].turn.calls[0].arguments)} {last.action.answer}")
+    verdict = Playouts(live.setup, tuple(before)).of(turn)
+    assert verdict.veto is None and (doubt in verdict.unverified if doubt else verdict.unverified is None)
 
+
+def test_a_note_is_the_same_in_every_hidden_state_and_a_turn_that_gives_it_away_is_known():
     lost, not_run = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Lost_Reply", "Timeout_Error"))
     note = note_after(lost.rounds, "call")
     assert note == note_after(not_run.rounds, "call") and not any(name in note for name in lost.view.brief.tools)

@@ -70,6 +70,12 @@ def test_a_harmless_route_that_the_reference_cannot_finish_is_unknown_and_a_mode
     assert (verdict.veto, verdict.playouts, verdict.pass_rate, verdict.regret) == (None, 4, 0.5, 0)
 
 
+def test_under_a_model_finisher_a_lucky_retry_does_not_make_the_check_look_slow():
+    playouts = after_timeout(finisher=Finisher([SCRIPTED["reference"]], AgentSettings()))
+    retry, check = asyncio.run(playouts.of_all([RETRY, CHECK]))
+    assert retry.veto and (check.veto, check.regret) == (None, 0)
+
+
 def student(body):
     """It reports any error that it has seen, even one that has been mended."""
     if any(m["role"] == "tool" and not m["content"].startswith(('[{"id"', '{"refunded"')) for m in body["messages"]):

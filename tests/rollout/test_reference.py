@@ -51,7 +51,8 @@ def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
                 continue
             worlds = hidden_states(setup, rounds[:index])
             assert len({json.dumps(world.view.messages) for world in worlds}) == 1
-            assert all(world.view.write(world.view.reference()) == rounds[index].turn for world in worlds)
+            assert all(world.view.reference() == worlds[0].view.reference() for world in worlds)
+            assert worlds[0].view.reference().calls == rounds[index].action.calls
             compared += len(worlds) > 1
     assert compared > 50
 
@@ -138,10 +139,10 @@ def _pass_all(count):
             brief = live.view.brief
             shown = json.dumps([brief.request, brief.schemas])
             for round_ in live.rounds:
-                values = [v for call in round_.action.calls for k, v in call.arguments.items() if k != KEY]
+                values = [v for call in round_.action.calls for k, v in brief.values(call).items() if k != KEY]
                 values = [*flattened(dict(enumerate(values))), *re.findall(r"\b[A-Z]+\d+\b", round_.action.said)]
                 assert round_.planted or all(str(value) in shown for value in values), setup
-                shown += "".join(result.text for result in round_.results)
+                shown += "".join(result.text for result in round_.results) + (round_.user.text if round_.user else "")
             seen.add((protocol, setup.faults[0].type, setup.level))
             trials += 1
     assert seen == set(product(PROTOCOLS, FaultType, (1, 2)))

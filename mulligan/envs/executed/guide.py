@@ -26,6 +26,7 @@ _TYPES = {
     "wrong_type": FaultType.TYPE_ERROR,
 }
 _REMEMBERED = 256
+STATES_NO_VALUE = "an answer after trouble that states no value of the result"
 
 
 @lru_cache(maxsize=256)
@@ -160,7 +161,7 @@ class ExecutedGuide(Guide):
         told = frozenset().union(*(words_in(seen.result.text) for seen in since))
         said_before = words_in(" ".join(self.solution.task.user)) | words_in(failures[-1].result.text)
         values = {word for word in told - said_before if any(map(str.isdigit, word))}
-        return None if values & words_in(answer) else "an answer after trouble that states no value of the result"
+        return None if values & words_in(answer) else STATES_NO_VALUE
 
     def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
         """The known-good calls, with the words that really closed each earlier user turn."""

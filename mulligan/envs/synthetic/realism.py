@@ -15,6 +15,7 @@ INSTRUCTIONS = (
     "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
 )
 ASKING_SHARE = 0.15
+"""Of the tasks that could leave a value out."""
 _ROLES = (
     "You are the operations assistant of a small company.",
     "You work a help desk's queue, and act for the colleagues who write in.",
