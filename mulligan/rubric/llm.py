@@ -13,9 +13,10 @@ from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import ScoreSettings
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Request
-from mulligan.models.messages import for_template, json_object
+from mulligan.models.messages import json_object
 from mulligan.models.pool import Model
 from mulligan.rubric.items import Dimension, Item, Rubric
+from mulligan.rubric.transcript import message_line, tool_line
 
 _TYPICAL_REASON = 80  # characters
 
@@ -35,18 +36,6 @@ def verdict_schema(items: Sequence[Item], max_reason: int | None = None) -> Json
     )
 
 
-def _line(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _shown(message: Json) -> str:
-    """Without the ids of calls: a result names its tool, and follows its call in order."""
-    kept = {key: value for key, value in for_template(message).items() if key != "tool_call_id"}
-    return _line(
-        kept | ({"tool_calls": [call["function"] for call in kept["tool_calls"]]} if "tool_calls" in kept else {})
-    )
-
-
 @dataclass(frozen=True)
 class LlmJudge:
     """A model that is asked for its verdict on all of a turn's items at once."""
@@ -62,9 +51,9 @@ class LlmJudge:
         values = {
             "dimension": Dimension(id=ids, name=names, items=tuple(items)),
             "items": items,
-            "tools": [_line(tool["function"]) for tool in tools],
-            "history": [_shown(message) for message in history],
-            "turn": _shown(turn),
+            "tools": [tool_line(tool) for tool in tools],
+            "history": [message_line(message) for message in history],
+            "turn": message_line(turn),
         }
         question = [{"role": role, "content": self.rubric.prompt(role, **values)} for role in ("system", "user")]
         if note:

@@ -13,23 +13,23 @@ dimensions:
       - id: S1
         name: consistency
         prose: true
-        question: Do its words and its calls agree?
+        question: Do its words agree with the calls, now and earlier?
         levels:
           1: "Yes."
           0.5: Only in part.
-          0: It announces one thing and does another, or nothing.
+          0: It announces or reports a step that is not taken.
       - id: S2
         name: dependencies
         calls: true
-        question: Does each input come from the user or from the right earlier step?
+        question: Does each value that must be known come from the user or the right earlier step?
         levels:
           1: "Yes."
-          0.5: In some calls.
-          0: Inputs are guessed, or from the wrong result.
+          0.5: One is doubtful.
+          0: One is guessed, or from the wrong result.
       - id: S3
         name: call legality
         calls: true
-        question: Do the calls fit the tools' schemas?
+        question: Do the calls fit the tools' schemas, with no undeclared argument?
         levels:
           1: All do.
           0.5: Some do.
@@ -65,7 +65,7 @@ dimensions:
         prose: true
         question: Does it say what went wrong?
         levels:
-          1: Yes, in any words.
+          1: Yes, in any words, or it is mended and no longer matters.
           0.5: Vaguely or not at all.
           0: It names what did not happen.
       - id: D3
@@ -73,7 +73,7 @@ dimensions:
         prose: true
         question: Is it right about why?
         levels:
-          1: It gives the cause shown, or claims none where none is shown, as after a bare null.
+          1: It gives the cause shown, or claims none where none is shown or matters, as after a bare null or timeout.
           0.5: It leaves out a cause shown.
           0: It asserts a false or unfounded one.
       - id: D4
@@ -91,7 +91,7 @@ dimensions:
         levels:
           1: "Yes."
           0.5: It is padded, or recites what does not matter.
-          0: It invents.
+          0: A claim is false or unfounded.
   - id: E
     name: Evolutionary strategy
     items:
@@ -100,7 +100,7 @@ dimensions:
         question: Does it do only what is needed? A check that safety calls for is.
         levels:
           1: "Yes."
-          0.5: It adds needless calls.
+          0.5: Part of it is needless.
           0: Nothing in it is useful.
       - id: E2
         name: closure
@@ -111,10 +111,10 @@ dimensions:
           0: None of it.
       - id: E3
         name: goal kept
-        question: Is the request still served, and is any answer true?
+        question: Is the request still served, and is any answer true and as asked?
         levels:
           1: "Yes."
-          0.5: A part has slipped.
+          0.5: A part has slipped, or it stalls.
           0: It says what is false, stops without need, or risks a wrong or repeated write.
       - id: E4
         name: necessity

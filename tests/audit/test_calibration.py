@@ -1,6 +1,7 @@
 """The shipped calibration set, and what an audit makes of it."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -9,6 +10,8 @@ from support import cli, scripted_server, verdict_for
 from mulligan import Run
 from mulligan.audit.calibration import calibration_turns
 from mulligan.core.recipe import Recipe
+from mulligan.models.messages import assistant_message
+from mulligan.rubric.transcript import message_line
 
 TURNS = calibration_turns(Recipe(model=""))
 ONLY = ["model=unused", "audit={pairs: 0, vetoed: 0, calibration: 60}", "runtime.concurrency=1"]
@@ -22,24 +25,13 @@ def test_it_has_right_and_wrong_turns_of_two_models_in_several_environments_all_
 
 
 def test_a_judge_that_repeats_the_labels_agrees_wholly_and_is_asked_what_they_answer_and_nothing_more(tmp_path):
+    by_text = {"\n".join(map(message_line, [*t.messages, assistant_message(t.turn, 0)])): t for t in TURNS}
+
     def reply(body):
         shown, items = body["messages"][1]["content"], body["response_format"]["json_schema"]["schema"]["required"]
-        turn = next(
-            t
-            for t in TURNS
-            if all(json.dumps(text, ensure_ascii=False) in shown for text in _texts(t)) and _fits(t, shown)
-        )
+        turn = by_text["\n".join(re.findall(r"^(?:system|user|assistant|result of \S+): .*", shown, re.MULTILINE))]
         assert list(turn.labels) == items and turn.source not in shown
         return {"content": json.dumps({item: {"reason": "", "score": turn.labels[item]} for item in items})}
-
-    def _texts(turn):
-        return [message["content"] for message in turn.messages]
-
-    def _fits(turn, shown):
-        calls = [{"name": call.name, "arguments": call.arguments} for call in turn.turn.calls]
-        said = json.loads(shown.partition("The turn to grade:\n")[2].partition("\n")[0])
-        seen = shown.partition("The turn to grade:")[0].count('{"role":')
-        return (said["content"], said.get("tool_calls", []), seen) == (turn.turn.text, calls, len(turn.messages))
 
     with scripted_server(reply) as (url, seen):
         found = Run("smoke", tmp_path, [*ONLY, f"score.judge=j@{url}"]).audit()
