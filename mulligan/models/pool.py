@@ -51,6 +51,8 @@ class Models(AsyncExitStack):
         return identity_of(source, self.recipe, self.folder, calls=calls)
 
     def backend(self, source: Source, calls: bool) -> Backend:
+        if source.url == BATCH:
+            raise BackendError(f"no reply of {source.name} has been read; use --write-batch, then --read-batch")
         if source.url:
             check_served(source, self.recipe)
         loaded = sum(not other.url for other in self._models)
@@ -106,8 +108,7 @@ class Model:
             return Reply.model_validate_json(stored)
         if self._models.deferred is not None:
             self._models.deferred[key] = self._source, request
-        if self._models.deferred is not None or self._source.url == BATCH:
-            raise BackendError(f"no reply of {self._source.name} has been read; use --write-batch, then --read-batch")
+            raise BackendError("it was put off")
         async with self._slots:
             # The job is ending, but would first send every waiting request, or try to load the model for each.
             if self._models.failure:

@@ -19,7 +19,7 @@ def _one_line(text: str) -> str:
 def _fields(schema: Json) -> str:
     required, fields = schema.get("required", ()), schema["properties"].items()
     return ", ".join(
-        f"{name}{'?' * (name not in required)}: {_type(one)}" for name, one in schema["properties"].items()
+        f"{name}{'?' * (name not in required)}: {_type(one)}" for name, one in fields
     )
 
 

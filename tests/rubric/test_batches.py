@@ -30,6 +30,7 @@ def run(tmp_path, monkeypatch):
 
 def test_replies_in_any_order_give_the_scores_of_a_served_judge_and_what_failed_is_asked_again(run, tmp_path):
     assert "--write-batch" in run("score").stderr
+    assert "Tokens in" in run("score", "--dry-run").stdout
     assert run("score", "--write-batch", "first.jsonl").exit_code == 0
     failed, unusable, *rest = requests = lines(tmp_path / "first.jsonl")
     assert {(r["method"], r["url"], r["body"]["model"]) for r in requests} == {("POST", "/v1/chat/completions", "j")}
