@@ -194,6 +194,7 @@ def served(url, episodes=8):
         "runtime.concurrency=4",
         f"generate={{{wanted}}}",
         *SCRIPTED_VOICE,
+        "build.use_veto=false",  # so that every candidate is judged
     ]
     return small + [f"{key}={{name: {name}, url: '{url}', revision: 1}}" for key, name in roles.items()]
 

@@ -127,8 +127,8 @@ def desk(tmp_path_factory, outside_data):
     return desk
 
 
-ELSEWHERE = ("quickstart", "runtime.ray", "runs/shop", "init shop")
-"""Run with a real model, on a Ray cluster, and with the tutorial."""
+ELSEWHERE = ("quickstart", "@batch", "runtime.ray", "runs/shop", "init shop")
+"""Run with a real model, beside the batches' own tests, on a Ray cluster, and with the tutorial."""
 FRESH = ("importing", "logs", "studies")
 SMALLER = {
     "logs": [f"{key}={json.dumps(values)}" for key, values in yaml.safe_load(MINE).items() if key != "model"],

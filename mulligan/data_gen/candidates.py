@@ -15,7 +15,7 @@ from mulligan.envs.executed.guide import STATES_NO_VALUE
 from mulligan.envs.replay.cases import episodes_in
 from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
-from mulligan.rollout.policies import ModelPolicy, Scripted, policy_of
+from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
 
 
 class Players:
@@ -55,10 +55,11 @@ class Gathering:
         role = role_of(self._settings.teacher, "teacher") if self._settings.teacher else ""
         if isinstance(teacher, ModelPolicy) and (decision.view or decision.recovery):
             await self._ask(teacher, role, 1, when=scripted_voice or not self._student_is_right)
-        scripted = (
-            isinstance(teacher, Scripted) and decision.view and scripted_turn(teacher, decision.view, self._recipe)
-        )
-        await self._add([*decision.own, *([(role, scripted)] if scripted else [])])
+        script = teacher
+        if isinstance(teacher, ModelPolicy) and not scripted_voice:  # the verified calls still come last
+            script, role = SCRIPTED[SCRIPT], SCRIPT
+        last = isinstance(script, Scripted) and decision.view and scripted_turn(script, decision.view, self._recipe)
+        await self._add([*decision.own, *([(role, last)] if last else [])])
         erred = any(one.wrong for one in self._tried if one.source in STUDENTS_OWN)
         if decision.recovery and (scripted_voice or not erred):
             good = next((one.turn for one in self._tried if one.right), Turn())

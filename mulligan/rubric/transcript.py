@@ -18,9 +18,7 @@ def _one_line(text: str) -> str:
 
 def _fields(schema: Json) -> str:
     required, fields = schema.get("required", ()), schema["properties"].items()
-    return ", ".join(
-        f"{name}{'?' * (name not in required)}: {_type(one)}" for name, one in fields
-    )
+    return ", ".join(f"{name}{'?' * (name not in required)}: {_type(one)}" for name, one in fields)
 
 
 def _rest(schema: Json, *shown: str) -> list[str]:

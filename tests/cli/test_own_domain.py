@@ -27,6 +27,7 @@ def library(tmp_path, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_path):
     assert EXAMPLE.count("\n") < 100
     check, run = (shlex.split(line)[1:] for line in re.findall(r"^mulligan .*library\.py.*$", PAGE, re.MULTILINE))

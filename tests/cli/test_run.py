@@ -48,6 +48,7 @@ def test_evaluating_under_other_settings_leaves_the_saved_recipe_true_to_the_dat
     assert (saved.world.levels, saved.runtime.dtype, saved.eval.trials) == ((1, 2), "float32", 2)
 
 
+@pytest.mark.slow
 def test_the_plan_protocol_goes_through_every_stage(tmp_path):
     few = [
         "generate.episodes=3",
@@ -94,9 +95,10 @@ def test_a_users_mistake_gives_one_line_and_harms_nothing(smoke_copy, arguments,
     before, words = snapshot(smoke_copy), arguments.format(url=f"http://127.0.0.1:{free_port()}/v1").split()
     result = cli(*words, "--out", smoke_copy, *([] if words[0] == "import" else [FP32, "runtime.retries=0"]))
     assert (result.exit_code, type(result.exception)) == (1, SystemExit)
-    (line,) = [line for line in result.stderr.splitlines() if not line.endswith(("up to date", "later rounds."))]
+    (line,) = [line for line in result.stderr.splitlines() if "up to date" not in line and "Estimated time" not in line]
     assert line.startswith("error: ") and cause in line
-    assert snapshot(smoke_copy) == before
+    counted = {"cache/spending.sqlite": None}  # it also counts the replies that came from the cache
+    assert snapshot(smoke_copy) | counted == before | counted
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def serving(folder, port):
             server.kill()
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/tutorial.md").read_text().split("```")
@@ -224,6 +225,7 @@ DOMAIN = crm.domain(workflows, reset=lambda seed: {{"client": f"client {{seed % 
 """
 
 
+@pytest.mark.slow
 def test_simulated_results_are_cached_and_every_figure_says_so(tmp_path, tiny):
     def simulate(body):
         fields = body["response_format"]["json_schema"]["schema"]["required"]

@@ -60,6 +60,7 @@ def test_only_the_goal_and_the_last_five_steps_are_observed():
     assert observed("Goal", rounds).text.startswith("Request: Goal\nStep 3:")
 
 
+@pytest.mark.slow
 def test_the_forecaster_learns_each_policys_own_weakness_and_nothing_from_noise():
     for telling, least, most in ((True, 0.95, 1), (False, 0.3, 0.62)):
         events = invented(0, telling)
@@ -67,6 +68,7 @@ def test_the_forecaster_learns_each_policys_own_weakness_and_nothing_from_noise(
         assert 0.5 <= np.mean(constant(events).flags == events.unrecovered) < 0.62
 
 
+@pytest.mark.slow
 def test_a_good_assessor_carries_the_forecast_where_the_text_tells_nothing():
     events = invented(1, telling=False)
     events = replace(events, verdicts=events.unrecovered.astype(float))
@@ -74,6 +76,7 @@ def test_a_good_assessor_carries_the_forecast_where_the_text_tells_nothing():
     assert fusion_inputs(events, np.ones((160, 6))).shape[1] == 2 * 6 + 2 + 1
 
 
+@pytest.mark.slow
 def test_a_workflows_forecasts_do_not_depend_on_its_own_outcomes():
     events = invented(2, telling=True)
     own = events.workflows == 3
@@ -108,6 +111,7 @@ def test_guided_help_against_random_help_on_a_worked_case():
     assert gain(np.arange(4), alone, helped, highest(np.full(4, 0.7), 0.25))["value"] == 0
 
 
+@pytest.mark.slow
 def test_help_that_follows_the_forecast_beats_random_help_for_a_script_with_a_known_weakness(tmp_path):
     run = Run("smoke", tmp_path, ["world.levels=[1]", "eval={trials: 100, waste_trials: 0, stop_trials: 0}"])
     found = run.evaluate_suite("forecast", ["retry"])["retry"]

@@ -33,7 +33,7 @@ def test_a_judges_scores_stay_apart_and_a_missing_verdict_is_no_zero(tmp_path): 
         assert not seen
         found = run.evaluate_suite("rubric", ["reference"])["reference"]
         shown = cli("eval", "smoke", "--out", tmp_path, "--suite", "rubric", "--policy", "reference", *options)
-    assert estimate["requests"] == len(seen) == 3 * found["turns"] and "llm:j" in shown.stdout
+    assert estimate["requests"] == len(seen) == found["turns"] and "llm:j" in shown.stdout
     assert found["unscored"] and (found["dimensions"]["D"]["value"], found["dimensions"]["D"]["n"]) == (0.5, 9)
     assert found["by_level"]["1"]["S"]["value"] == pytest.approx((4 * 0.5 + 1) / 5)
     assert (tmp_path / "eval/reference/metrics.json").read_bytes() == metrics

@@ -87,6 +87,7 @@ def test_overall_far_is_the_mean_of_the_cells_whatever_their_sizes():
     assert (found["far"]["value"], found["far"]["n"]) == (pytest.approx((3 / 4 + 0) / 2), 4)
 
 
+@pytest.mark.slow
 def test_a_local_model_is_drilled_with_memories_and_a_taught_one_without(smoke_copy):
     options = [FP32, "eval.memory={drills: 2, distances: [2, 400], proximities: [3], kinds: [none, concatenation]}"]
     result = cli(

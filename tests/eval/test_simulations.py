@@ -8,6 +8,8 @@ from mulligan.eval.contrasts import Pair
 from mulligan.eval.intervals import Sample, clustered, percentile
 from mulligan.eval.results import Results
 
+pytestmark = pytest.mark.slow
+
 WORKFLOWS = np.repeat(np.arange(20), 10)
 UNDOBENCH_CONTROL = [1] * 8 + [0.925, 0.6, 0.5, 0]
 RATES = {

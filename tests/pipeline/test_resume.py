@@ -195,9 +195,9 @@ def test_a_change_asks_again_for_what_depends_on_it_and_nothing_else(tmp_path, t
         assert not asked("build.min_score=0.5", "score.judge.price={input: 1, output: 1}", "runtime.concurrency=2")
         change("name: minimality", "name: minimality\n        weight: 3")
         assert not asked()
-        change("Does the turn do only what is needed?", "Is it frugal?")
+        change("Does it do only what is needed?", "Is it frugal?")
         reworded = asked()
-        assert reworded and all("Is it frugal?" in body["messages"][0]["content"] for body in reworded)
+        assert reworded and all("Is it frugal?" in body["messages"][1]["content"] for body in reworded)
         assert models(asked("score.judge.revision=2")) == {"judge"}
         rejudged = asked("score.judge.options={top_p: 0.5}")
         assert models(rejudged) == {"judge"}

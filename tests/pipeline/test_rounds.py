@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 import yaml
-from support import FP32, cli, counts, lines, snapshot, steps
+from support import FP32, SCRIPTED_VOICE, cli, counts, lines, snapshot, steps
 
 from mulligan import Run
 from mulligan.core.folder import RunFolder
@@ -81,7 +81,7 @@ def test_faults_that_still_fail_get_more_of_the_next_rounds_episodes(tmp_path):
     world = [f"world.faults=[{', '.join(failures)}]", "world.levels=[1]", "world.composed=0"]
     weights = round_recipe(load_recipe("smoke", [*TWO, *world]), RunFolder(tmp_path), 2).generate.weights
     wanted = {"episodes": 28, "stop_episodes": 0, "clean_episodes": 0, "degradations": 0, "weights": weights}
-    Run("smoke", tmp_path / "next", [*world, f"generate={json.dumps(wanted)}"]).generate()
+    Run("smoke", tmp_path / "next", [*world, f"generate={json.dumps(wanted)}", *SCRIPTED_VOICE]).generate()
     drawn = Counter(episode["setup"]["faults"][0]["type"] for episode in lines(tmp_path / "next/episodes.jsonl"))
     assert drawn == {"Timeout_Error": 16, "Null_Error": 8, "Type_Error": 4}
 

@@ -10,6 +10,7 @@ from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder, Shard
 
 
+@pytest.mark.slow
 def test_an_array_of_the_slurm_script_and_a_merge_give_the_rows_of_one_process(tmp_path, unbroken):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with scripted_server(steady_reply) as (url, seen):

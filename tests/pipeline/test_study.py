@@ -8,6 +8,8 @@ from support import FP32, cli, counts, lines, scripted_server, snapshot, steady_
 
 from mulligan import MulliganError, compare, run_study, stats
 
+pytestmark = pytest.mark.slow
+
 SMALL = [FP32, "world={domains: [crm, git], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}"]
 SMALL += [
     "generate={voice: reference, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}",

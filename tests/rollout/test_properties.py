@@ -104,6 +104,7 @@ def test_independent_calls_made_one_by_one_in_any_order_pass():
         assert live.finished_by_reference().outcome.passed, setup
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bytes_in_another_process():
     code = "from support import *; from mulligan.core.hashing import digest; "
     code += "print(digest([played(s, 'reference').record().model_dump_json() for s in setups('plan')]))"
