@@ -39,6 +39,8 @@ def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
     messages, first = _messages(record)
     episode = episode_of((record if isinstance(record, dict) else {}) | {"messages": messages})
     turns = [(at, one) for at, one in enumerate(messages) if one["role"].strip().lower() == "assistant"]
+    if odd := [one["weight"] for _, one in turns if one.get("weight") not in (None, 0, 1, "0", "1")]:
+        raise ValueError(f"a turn has the weight {odd[0]!r}, which is neither 0 nor 1")
     wanted = [index for index, (at, one) in enumerate(turns) if at >= first and one.get("weight", 1) not in (0, "0")]
     if not turns or turns[0][0] == 0:
         raise ValueError("it has no assistant turn" if not turns else "it starts with the assistant's turn")

@@ -18,10 +18,11 @@ from mulligan.train.prefixes import tree_tokens, why_unshared
 
 _PROBE_TOKENS = {"cpu": 384, "cuda": 4096}
 _COSTS = {
+    "cpu in float32": {"sft": 3.5, "dpo": 5, "prompt": 1.2, "decoding": 15},
     "cpu": {"sft": 8, "dpo": 11.5, "prompt": 2.5, "decoding": 60},
     "cuda": {"sft": 5, "dpo": 6.5, "prompt": 1.5, "decoding": 10},
 }
-"""What a token costs, in tokens of the probe. The CPU's are fitted on two cores, and the GPU's are only reasoned."""
+"""What a token costs, in tokens of the probe. The CPU's are fitted to runs, and the GPU's are only reasoned."""
 _RUBRIC_TOKENS, _VERDICT_TOKENS = 600, 250
 _SERVED_SECONDS = 10
 """What a served judge is taken to need for a verdict."""
@@ -47,7 +48,7 @@ def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dt
     if not judge.in_process:
         return calls * _SERVED_SECONDS / recipe.runtime.concurrency if judge.url not in (None, BATCH) else 0
     per_token, device = _seconds_per_token(load_config(locate(judge, recipe, folder)[0]), dtype)
-    cost = _COSTS[device]
+    cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
     return (
         (history + calls * _RUBRIC_TOKENS) * cost["prompt"] + calls * _VERDICT_TOKENS * cost["decoding"]
     ) * per_token
@@ -71,7 +72,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], ev
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
     sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
     per_token, device = _seconds_per_token(config, dtype)
-    cost = _COSTS[device]
+    cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
     costs = {
         "sft": sft * computed * cost["sft"],
         "dpo": dpo * (_SHARED_DPO if shared else 1) * cost["dpo"],
