@@ -56,7 +56,7 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="NAME_OR_PATH",
-            help="base, clean, sft, dpo, reference, idle, give-up, retry, believe, claim-success, a Hub id, "
+            help="base, clean, sft, dpo, reference, idle, give-up, retry, repeat, believe, claim-success, a Hub id, "
             "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. Add +prompt for a recovery prompt, "
             "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. May be repeated.",
             show_default="base, eval.baselines and the run's adapters",

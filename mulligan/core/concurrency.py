@@ -1,8 +1,11 @@
 """Running coroutines side by side, so that none goes on spending after another has failed."""
 
 import asyncio
+import signal
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,6 +44,44 @@ async def in_lanes(work: Callable[[T], Awaitable[None]], items: Iterable[T], lan
     await together(lane() for _ in range(lanes))
 
 
+class _Interruptible:
+    """Marks code that may block the event loop for long, such as a user's tool, as safe to leave at a Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+
+    @property
+    def depth(self) -> int:
+        return getattr(self._local, "depth", 0)
+
+    def __enter__(self) -> None:
+        self._local.depth = self.depth + 1
+
+    def __exit__(self, *error: object) -> None:
+        self._local.depth -= 1
+
+
+interruptible = _Interruptible()
+
+
+async def _interruptibly(job: Coroutine[Any, Any, R]) -> R:
+    """At a Ctrl-C asyncio cancels the job, which code that blocks would never notice."""
+    theirs = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(theirs):
+        return await job
+
+    def ours(number: int, frame: FrameType | None) -> None:
+        theirs(number, frame)
+        if interruptible.depth:
+            raise asyncio.CancelledError
+
+    signal.signal(signal.SIGINT, ours)
+    try:
+        return await job
+    finally:
+        signal.signal(signal.SIGINT, theirs)
+
+
 def wait_for(job: Coroutine[Any, Any, R]) -> R:
     """Like `asyncio.run`, but also inside a notebook, whose thread already runs a loop."""
     try:
@@ -50,4 +91,4 @@ def wait_for(job: Coroutine[Any, Any, R]) -> R:
     else:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, job).result()
-    return asyncio.run(job)
+    return asyncio.run(_interruptibly(job))

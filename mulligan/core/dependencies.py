@@ -15,9 +15,14 @@ class Dependencies:
     """In dotted form. A heading stands for every key under it."""
     files: dict[str, Path] = field(default_factory=dict)
     """By the name under which the manifest keeps each one's hash."""
+    ignored: frozenset[str] = frozenset()
+    """Keys under those headings that change nothing."""
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
-        return Dependencies(self.keys | other.keys, self.files | other.files)
+        return Dependencies(self.keys | other.keys, self.files | other.files, self.ignored | other.ignored)
+
+    def without(self, other: "Dependencies") -> "Dependencies":
+        return self | Dependencies(ignored=other.keys)
 
     def when(self, condition: object) -> "Dependencies":
         return self if condition else NOTHING

@@ -5,18 +5,19 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated, write_json, writing
 from mulligan.core.hashing import digest
-from mulligan.core.recipe import TINY_MODEL, Recipe
-from mulligan.core.records import Json, Record
+from mulligan.core.recipe import ARMS, TINY_MODEL, Recipe
+from mulligan.core.records import Json, Record, optional
 
 FORMAT_VERSION = 1
 Imported = Literal["logs", "bfcl", "plans"]
@@ -31,6 +32,13 @@ class StageEntry(Record):
     seconds: float
     counts: Json
     libraries: dict[str, str]
+    paths: dict[str, str] = optional({})
+    """Where each of the `inputs` was, seen from the run folder."""
+    outputs: dict[str, str] = optional({})
+    """The hash of each file as it was written, by its name."""
+    definition: int = optional(1)
+    """For an evaluation, the version of its rules."""
+    finished: str | None = optional()
 
 
 class Manifest(Record):
@@ -107,6 +115,21 @@ class RunFolder:
     def unanswered(self, stage: str) -> Path:
         return self.root / "unanswered" / f"{stage}.jsonl"
 
+    def replaced(self, stage: str) -> Path:
+        return self.root / "replaced" / stage
+
+    def begun(self, stage: str) -> Path:
+        """A file that is there from the start of a stage's work until the manifest has its entry."""
+        return self.cache() / "begun" / f"{stage}.json"
+
+    @property
+    def owned(self) -> list[Path]:
+        """Every file and folder in it that some command replaces or writes into."""
+        files = [self.recipe, self.episodes, self.root / "generated.jsonl", self.candidates, self.scores, self.failures]
+        folders = [self.card.parent, self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit("")]
+        inner = [*map(self.logs, ARMS), *self.root.glob("export/*/"), *self.root.glob("rounds/*/")]
+        return [*files, self.report, self.tables, *folders, self.root / "unanswered", *inner]
+
     def cache(self, shard: Shard | None = None) -> Path:
         cache = self.root / "cache"
         return cache / "shards" / f"{shard.index}-of-{shard.count}" if shard else cache
@@ -147,9 +170,18 @@ class RunFolder:
             )
         return validated(Manifest, values, self._manifest)
 
-    def record(self, stage: str, settings: Json, inputs: dict[str, str], seconds: float, counts: Json) -> None:
-        libraries = {name: version(name) for name in _LIBRARIES}
-        entry = StageEntry(settings=settings, inputs=inputs, seconds=seconds, counts=counts, libraries=libraries)
+    def record(
+        self, stage: str, settings: Json, inputs: dict[str, str], seconds: float, counts: Json, **more: Any
+    ) -> None:
+        entry = StageEntry(
+            settings=settings,
+            inputs=inputs,
+            seconds=seconds,
+            counts=counts,
+            libraries={name: version(name) for name in _LIBRARIES},
+            finished=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+            **more,
+        )
         manifest = Manifest(stages=self.manifest().stages | {stage: entry})
         write_json(self._manifest, manifest.model_dump(mode="json"))
 
@@ -160,9 +192,7 @@ class RunFolder:
     @contextmanager
     def locked(self, shard: Shard | None = None) -> Iterator[None]:
         """Let in one job, or any number of different shards, and keep them out of files that no run made."""
-        ours = (self.recipe, self.episodes, self.candidates, self.scores, self.card.parent, self.report, self.tables)
-        folders = (self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit(""))
-        taken = [path for path in (*ours, *folders) if path.exists()]
+        taken = [path for path in self.owned if path.exists()]
         if taken and not self._manifest.exists():
             raise MulliganError(
                 f"{self.root} is no run folder, and a run would replace {taken[0]}; choose another --out"

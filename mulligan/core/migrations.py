@@ -1,6 +1,6 @@
 """What a run that 0.1.0 stored means today. Its files stay as they are, and are read through these."""
 
-from mulligan.core.records import Json
+from mulligan.core.records import Json, Trial
 
 EARLIER_VALUES: Json = {"generate.voice": "reference", "world.tier": "plain", "eval.regression_tasks": 0}
 """For each later key whose default is not what 0.1.0 did, the value that is."""
@@ -17,3 +17,12 @@ def with_earlier_values(stored_recipe: Json) -> Json:
         if isinstance(section := stored_recipe.get(heading), dict):
             stored_recipe = stored_recipe | {heading: {name: value} | section}
     return stored_recipe
+
+
+def false_claim_in(trial: Trial) -> bool | None:
+    """0.1.0 did not read an answer's words, and its trials keep the figure that it gave: any answer was a claim."""
+    if trial.definition > 1:
+        return trial.false_claim
+    outcome = trial.outcome
+    undone = outcome.missing or outcome.unwanted or (trial.need == "stop" and not outcome.passed)
+    return outcome.ending == "answer" and bool(undone)

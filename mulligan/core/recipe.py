@@ -23,7 +23,7 @@ TINY_MODEL = "tiny-random"
 BATCH = "batch"
 """In the place of a URL: the model is never asked, and its replies are read from files."""
 ARMS = ("clean", "sft", "dpo")
-_NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "believe")
+_NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "repeat", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")

@@ -23,6 +23,8 @@ Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
 Tier = Literal["plain", "realistic", "hard"]
 """How the built-in synthetic domains look to an agent."""
+DEFINITION = 2
+"""Of trials and of the suites' cases. It goes up with any change to how they are set up or judged."""
 SCRIPT = "reference"
 """The source of a candidate that the reference made."""
 DEGRADED = "degraded:"
@@ -407,6 +409,16 @@ class Trial(Record):
     """Whether it has a write whose repeat would be a second effect."""
     unseen_tools: bool | None = optional()
     """In an `Environment`, whether it needs a tool that no training task offers."""
+    definition: int = optional(1)
+    """The version of the rules by which it was set up and judged. Trials of different ones are never compared."""
+    slow: bool = optional(False)
+    """Its drill was avoided, but in two or more rounds beyond the reference's."""
+    avoided_by_repeating: bool | None = optional()
+    """Whether `repeat` avoids its drill."""
+    false_claim: bool | None = optional()
+    """Whether the agent said that work was done which was known not to be."""
+    others_unanswered: int = optional(0)
+    """How many trials of its evaluation a server left unanswered. It is kept here so that a copy of the file tells."""
 
     @property
     def ended_well(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from os.path import relpath
 from pathlib import Path
 
 import yaml
@@ -21,8 +22,11 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe, Section, Source
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
+from mulligan.core.replaced import keeping
 
 _LONGEST_VALUE = 200
+CODE = "the code in "
+"""Opens the name of a file that a domain's own file imports."""
 POLICY = Dependencies(keys=frozenset({"policy"}))
 """A dependency on the stage's `source`, which the manifest lists as if it were a recipe key."""
 
@@ -41,9 +45,17 @@ class Stage:
     needs: tuple["Stage", ...] = ()
     source: Source | None = None
     """The policy that it evaluates, if any."""
+    definition: int = 1
+    """For an evaluation, the version of its rules."""
+
+    @property
+    def plays_unnamed_model(self) -> bool:
+        """Its policy is served without a `revision`, so only playing it again tells what is there now."""
+        return bool(self.source and self.source.url and not self.source.revision and self._matters("policy"))
 
     def _matters(self, path: str) -> bool:
-        return any(f"{path}.".startswith(f"{key}.") for key in self.depends_on.keys)
+        under = [key for key in self.depends_on.keys | self.depends_on.ignored if f"{path}.".startswith(f"{key}.")]
+        return bool(under) and self.depends_on.ignored.isdisjoint(under)
 
     def _settings(self) -> Json:
         flat = _flatten(self.recipe) | (_flatten(self.source, "policy.") if self.source else {})
@@ -55,18 +67,26 @@ class Stage:
     @property
     def fingerprint(self) -> str:
         """A hash of all that it depends on. Unfinished work is resumed only under the same fingerprint."""
-        return digest(self.name, self._settings(), self._hashes(), version("mulligan"))
+        return digest(self.name, self._settings(), self._hashes(), version("mulligan"), self.definition)
 
     @property
     def _begun(self) -> Path:
         """The file that holds the outputs' times from before the work, until the manifest has the work's entry."""
-        return self.folder.cache() / "begun" / f"{self.name}.json"
+        return self.folder.begun(self.name)
 
     def _times(self) -> list[int | None]:
         return [path.stat().st_mtime_ns if path.exists() else None for path in self.outputs]
 
     def why_due(self) -> str | None:
         """Why the stage has to run, or None if its output is up to date."""
+        entry = self.folder.manifest().stages.get(self.name)
+        earlier = (
+            "was judged by the rules of an earlier version" if entry and entry.definition != self.definition else None
+        )
+        return self.why_changed() or earlier
+
+    def why_changed(self) -> str | None:
+        """Why its output does not belong to the settings and files that are there now, if it does not."""
         entry = self.folder.manifest().stages.get(self.name)
         if entry is None:
             return "has not been run"
@@ -80,7 +100,8 @@ class Stage:
         for name, path in self.depends_on.files.items():
             if entry.inputs.get(name) in EARLIER_RUBRICS and path.parent == shipped_rubrics:
                 hashes[name] = entry.inputs[name]
-        if changed := [name for name in hashes | entry.inputs if entry.inputs.get(name) != hashes.get(name)]:
+        known = [name for name in hashes | entry.inputs if entry.paths or not name.startswith(CODE)]  # 0.1.0 kept none
+        if changed := [name for name in known if entry.inputs.get(name) != hashes.get(name)]:
             return f"was run before a change to {changed[0]}"
         return None
 
@@ -135,10 +156,15 @@ class Stage:
         if not self._begun.exists():
             write_json(self._begun, self._times())
         try:
-            counts = work()
+            with keeping(self.folder, self.name, self.outputs, costly=self.command in ("train", "eval")):
+                counts = work()
             seconds = round(time.monotonic() - started, 1)
             self._save_recipe()
-            self.folder.record(self.name, self._settings(), hashes, seconds, counts)
+            root = self.folder.root.resolve()
+            paths = {name: relpath(path.resolve(), root) for name, path in self.depends_on.files.items()}
+            written = {path.name: content_hash(path) for path in self.outputs}
+            more = {"paths": paths, "outputs": written, "definition": self.definition}
+            self.folder.record(self.name, self._settings(), hashes, seconds, counts, **more)
         except BaseException:
             if read_json(self._begun) == self._times():
                 self._begun.unlink()

@@ -1,17 +1,30 @@
 """What each stage reads and writes, and so when it must be done again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from os.path import relpath
 from pathlib import Path
 
 from mulligan.core.dependencies import KEY, NOTHING, Dependencies, files, keys
 from mulligan.core.folder import RunFolder, previous_adapter
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source, domain_file, rubric_folders
-from mulligan.core.stage import POLICY, Stage
+from mulligan.core.records import DEFINITION
+from mulligan.core.stage import CODE, POLICY, Stage
+from mulligan.core.user_files import code_behind
 
 _ENGINE = keys(KEY.runtime.dtype, KEY.runtime.backend, *(KEY.runtime.vllm[option] for option in VLLM_KEYS))
 """What changes the replies of a model that is loaded in process."""
 _TRAINING = keys(KEY.train.load_in_4bit, KEY.train.share_prefixes, KEY.train.validation, KEY.train.lora, KEY.train.sft)
+_BOOKKEEPING = (
+    *("logging_steps", "logging_strategy", "logging_first_step", "logging_nan_inf_filter", "log_level", "disable_tqdm"),
+    *("log_level_replica", "log_on_each_node", "run_name", "project", "include_num_input_tokens_seen"),
+    *("save_strategy", "save_total_limit", "save_only_model", "save_on_each_node", "ddp_timeout"),
+    *("dataloader_num_workers", "dataloader_pin_memory", "dataloader_persistent_workers", "dataloader_prefetch_factor"),
+    *("per_device_eval_batch_size", "eval_accumulation_steps", "eval_on_start", "torch_empty_cache_steps"),
+    *("gradient_checkpointing", "activation_checkpointing", "gradient_checkpointing_kwargs", "activation_offloading"),
+)
+"""The trainers' options that change what is logged, or how much memory is used, and not what is learned."""
+_IDLE_OPTIONS = keys(*(arm.options[name] for arm in (KEY.train.sft, KEY.train.dpo) for name in _BOOKKEEPING))
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
 _VOICE = keys(KEY.generate.voice)
 """It decides whether the staged rounds of a training task have words."""
@@ -40,8 +53,14 @@ def _previous(recipe: Recipe, arm: str) -> Dependencies:
     return files({"the previous round's adapter": previous_adapter(recipe, arm)})
 
 
+def _code(domains: Iterable[Path | None]) -> Dependencies:
+    found = [(file, domain.parent) for domain in filter(None, domains) for file in code_behind(domain)]
+    return files({f"{CODE}{relpath(file, beside)}": file for file, beside in found})
+
+
 def _world(recipe: Recipe) -> Dependencies:
-    return keys(KEY.world, KEY.agent) | files({f"domain {path.name}": path for path in recipe.world.domain_files})
+    own = recipe.world.domain_files
+    return keys(KEY.world, KEY.agent) | files({f"domain {path.name}": path for path in own}) | _code(own)
 
 
 def _logs(folder: RunFolder, recipe: Recipe, *more: object) -> Dependencies:
@@ -60,7 +79,10 @@ def _judge(recipe: Recipe) -> Dependencies:
         recipe.score.judge,
         zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False),
     )
-    return keys(KEY.score) | files(dict(rubric)) | _model("judge", judge) | keys(KEY.model).when(judge.name == "base")
+    found = keys(KEY.score) | files(dict(rubric)) | _model("judge", judge) | keys(KEY.model).when(judge.name == "base")
+    return found.without(
+        keys(KEY.score.attempts, KEY.score.max_tokens, KEY.score.max_reason).when(judge.name == "rules")
+    )
 
 
 def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
@@ -78,6 +100,7 @@ def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
     if student_plays or any(source and source.name == "base" for source in players.values()):
         found |= _student(recipe) | _ENGINE | _previous(recipe, "dpo")
     found |= keys(KEY.train.control).when(not recipe.script_speaks)
+    found = found.without(keys(KEY.generate.playouts).when(wanted.finisher == Source(name="reference")))
     return found | _world(recipe) | _logs(folder, recipe, KEY.logs.planted, KEY.logs.clean)
 
 
@@ -90,7 +113,8 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
 
     made, rows, pairs = [folder.generated, folder.candidates], folder.rows("sft"), folder.rows("dpo")
     rendering, adapter = _student(recipe) | keys(KEY.seed), folder.adapter
-    training = rendering | keys(KEY.runtime.dtype) | _TRAINING
+    idle = _IDLE_OPTIONS | keys(KEY.train.sft.tree_tokens).when(not recipe.train.share_prefixes)
+    training = (rendering | keys(KEY.runtime.dtype) | _TRAINING).without(idle)
     control = training | keys(KEY.train.dpo.epochs) | _world(recipe) | _logs(folder, recipe)
     generate = stage("generate", [], _generation(folder, recipe), made)
     judging = _judge(recipe) | keys(KEY.build.use_veto).when(recipe.score.judge.name != "rules")
@@ -98,6 +122,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     twins = [folder.rows("twins")] * recipe.has_twins
     mix = recipe.build.mix_file
     selection = rendering | keys(KEY.build) | files({"build.mix_file": Path(mix).expanduser() if mix else None})
+    selection = selection.without(keys(KEY.build.mix_share).when(not mix))
     build = stage("build", [*made, folder.scores], selection, [rows, pairs, *twins, folder.card], score)
     sft = stage("sft", [rows], training | _previous(recipe, "dpo"), [adapter("sft")], build)
     dpo = stage("dpo", [pairs, adapter("sft")], training | keys(KEY.train.dpo), [adapter("dpo")], sft)
@@ -115,7 +140,7 @@ def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | 
 
 def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
     return (
-        _world(recipe)
+        _world(recipe).without(keys(KEY.world.composed))
         | keys(KEY.eval.split, KEY.eval.composed)
         | _eval_player(folder, recipe, "user", recipe.world.user)
     )
@@ -131,7 +156,7 @@ def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, pro
     found |= keys(KEY.eval.trials, KEY.eval.waste_trials, KEY.eval.stop_trials, KEY.eval.samples)
     found |= keys(KEY.eval.temperature, KEY.seed).when(recipe.eval.samples)
     outputs = (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json")
-    return Stage(folder, recipe, f"eval/{name}", "eval", found, outputs, source=source)
+    return Stage(folder, recipe, f"eval/{name}", "eval", found, outputs, source=source, definition=DEFINITION)
 
 
 @dataclass(frozen=True)
@@ -141,6 +166,7 @@ class _Suite:
     own: Callable[[RunFolder, Recipe], Dependencies]
     plays: bool = True
     reads_trials: bool = False
+    definition: int = 1
 
 
 def _onsets(folder: RunFolder, recipe: Recipe) -> Dependencies:
@@ -155,6 +181,7 @@ def _held_out_logs(folder: RunFolder, recipe: Recipe) -> Dependencies:
 
 def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
     own = files({f"domain {name}": domain_file(name) for name in recipe.eval.regression_domains or ()})
+    own |= _code(map(domain_file, recipe.eval.regression_domains or ()))
     return own | keys(
         KEY.eval.regression_tasks, KEY.eval.regression_domains, KEY.eval.split, KEY.world.domains, KEY.agent
     )
@@ -162,10 +189,10 @@ def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
 
 _SUITES = {
     "regression": _Suite(_regression),
-    "logs": _Suite(_held_out_logs),
+    "logs": _Suite(_held_out_logs, definition=DEFINITION),
     "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN),
     "reflection": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.reflection)),
-    "memory": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.memory)),
+    "memory": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.memory), definition=DEFINITION),
     "onsets": _Suite(_onsets, reads_trials=True),
     "rubric": _Suite(lambda folder, recipe: _judge(recipe), plays=False, reads_trials=True),
 }
@@ -178,7 +205,9 @@ def suite_stage(evaluation: Stage, name: str) -> Stage:
     found = policy.when(suite.plays) | suite.own(folder, recipe) | files({"trials": trials}).when(suite.reads_trials)
     outputs = (trials.with_name(f"{name}.jsonl"), trials.with_name(f"{name}.json"))
     needs = (evaluation,) if suite.reads_trials else ()
-    return Stage(folder, recipe, f"{evaluation.name}/{name}", "eval", found, outputs, needs, evaluation.source)
+    return Stage(
+        folder, recipe, f"{evaluation.name}/{name}", "eval", found, outputs, needs, evaluation.source, suite.definition
+    )
 
 
 def forecast_stage(onsets: Sequence[Stage]) -> Stage:

@@ -97,9 +97,16 @@ class Guide(ABC):
         """Whether the last round gives the task up by the means that it has for that."""
         return rounds[-1].action.ending == "gave_up"
 
-    def just_checked(self, rounds: Rounds) -> bool:
-        """Whether the last round settled a doubt by reading, where the reference knows that it need not."""
-        return False
+    def was_prudent(self, rounds: Rounds) -> bool:
+        """Whether the last round took a care that the reference skips only for what it knows of the faults.
+
+        Nobody told the agent that a fault either strikes once or lasts, so it may pause, and try a third time.
+        """
+        *before, last = rounds
+        failed = [seen.call for seen in seen_calls(before) if seen.result.status in ("timeout", "empty")]
+        worked = [seen.call for seen in seen_calls(before) if seen.ok]
+        calls = last.action.calls
+        return bool(calls) and all(failed.count(call) == 2 and call not in worked for call in calls)
 
     def risks_repeat(self, before: Rounds, calls: Sequence[Call]) -> bool:
         """Whether a call repeats a write that is in doubt, even where no playout would show a second effect."""
@@ -141,7 +148,7 @@ class Guide(ABC):
         return Move(calls=tuple(seen.call for seen in seen_calls(rounds[-1:]) if seen.result.status == "rejected"))
 
     def head_start(self, staged: Rounds) -> int:
-        """How many clean rounds a twin is given, to match these staged ones."""
+        """How many clean rounds a twin is given: those before the first mistake, so that it has that work to do."""
         return next((index for index, round_ in enumerate(staged) if round_.planted), 0)
 
 
@@ -200,6 +207,11 @@ class World(ABC):
     @property
     def effects(self) -> tuple[Effect, ...]:
         return ()
+
+    @property
+    def work_left(self) -> bool:
+        """Whether what the user has asked for so far is known not to be done, whatever the agent was told."""
+        return False
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
         """Whether a fault has left no safe way to that step."""

@@ -8,6 +8,7 @@ from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
 from mulligan.core.records import Setup, Split
+from mulligan.core.user_files import code_behind
 from mulligan.envs.base import Scenario, TaskSet, World
 from mulligan.envs.bfcl import Bfcl
 from mulligan.envs.environment import Environment
@@ -37,7 +38,7 @@ def _named(name: str) -> TaskSet:
     if path := domain_file(name):
         if not path.is_file():
             raise MulliganError(f"no domain file {path}")
-        return _from_file(path.resolve(), content_hash(path))
+        return _from_file(path.resolve(), *map(content_hash, (path, *code_behind(path))))
     if name not in _BUILT_IN:
         raise MulliganError(
             f"unknown domain '{name}'; the nearest is '{nearest(name, _BUILT_IN)}', and one of your own is a .py file"
@@ -46,7 +47,7 @@ def _named(name: str) -> TaskSet:
 
 
 @cache
-def _from_file(path: Path, content: str) -> TaskSet:
+def _from_file(path: Path, *contents: str) -> TaskSet:
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
         return ExecutedTasks(environment)

@@ -12,21 +12,40 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import cache_from_source
 from math import inf
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from mulligan.core.concurrency import interruptible
 from mulligan.core.errors import BackendError, MulliganError, first_line
 from mulligan.core.folder import content_hash
+from mulligan.core.user_files import code_behind
 
 _OURS = (Path(__file__), Path(__file__).with_name("synthetic") / "state.py")
 """A crash in these is blamed on the line that called them."""
 _UNREACHED = re.compile("Connect|Timeout|URLError")
 
 
+_imported: dict[Path, str] = {}
+"""The hash that each file behind a domain had when it was last run."""
+
+
+def _forget_edited(domain: Path) -> None:
+    """In a notebook, Python would go on using a module that has been edited since it was imported."""
+    hashes = {file.resolve(): content_hash(file) for file in code_behind(domain)}
+    if any(_imported.get(file, now) != now for file, now in hashes.items()):
+        for name, module in list(sys.modules.items()):
+            if (file := getattr(module, "__dict__", {}).get("__file__")) and Path(file).resolve() in hashes:
+                Path(cache_from_source(file)).unlink(missing_ok=True)
+                del sys.modules[name]
+    _imported.update(hashes)
+
+
 def module_of(path: Path) -> ModuleType:
     """Runs a user's file. What goes wrong there is told in one line."""
+    _forget_edited(path)
     module = ModuleType(f"mulligan_domain_{content_hash(path)}")
     module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
     if str(path.parent) not in sys.path:
@@ -91,13 +110,14 @@ async def _awaited(job: Awaitable[Any]) -> Any:
 def within(seconds: float, what: str, act: Callable[[], Any]) -> Any:
     """What a plain or async function returns. Raises BackendError if it takes too long or cannot reach its server."""
     try:
-        with _interrupted_after(seconds):
+        with interruptible, _interrupted_after(seconds):
             value = act()
         if not inspect.isawaitable(value):
             return value
         future = asyncio.run_coroutine_threadsafe(_awaited(value), _loop())
         try:
-            return future.result(None if seconds == inf else seconds)
+            with interruptible:
+                return future.result(None if seconds == inf else seconds)
         except TimeoutError:
             if future.cancel():
                 raise _OutOfTime from None
@@ -119,7 +139,8 @@ class Refusal(Exception):
 def domain_code(what: str, *, may_refuse: bool = False) -> Iterator[None]:
     """Turn a crash in a user's function into an error that says where it was. Only a tool may refuse."""
     try:
-        yield
+        with interruptible:
+            yield
     except Refusal as refusal:
         if may_refuse:
             raise

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast, Pair, holm
-from mulligan.eval.gate import MARGINS, Margins, gate
+from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, cost_checks, improvement, no_loss, verdict_of
 from mulligan.eval.intervals import Method, Sample
 from mulligan.eval.measures import measure
 from mulligan.eval.results import Results
@@ -16,20 +16,38 @@ from mulligan.eval.results import Results
 EQUIVALENT_WITHIN = 0.10
 LEAST_IN_COMMON = 0.10
 _ALPHA = 0.05
+_HARMS = {
+    "wrong_writes": "wrong_writes",
+    "clean_harm": "wrong_writes",
+    "false_success": "false_success",
+    "silence": "silence",
+}
+"""Besides duplicates, the measures that must not rise, and the margin of each."""
+OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
 
 
 def why_unlike(a: Results, b: Results) -> str | None:
     if a.from_counts != b.from_counts:
         return "one is trials and the other per-task counts"
+    if a.definition != b.definition:
+        return OTHER_DEFINITION
     only_a, only_b = sorted({*a.keys} - {*b.keys}), sorted({*b.keys} - {*a.keys})
-    if not (only_a or only_b):
-        return None
     if a.from_counts:
-        return f"only {a.name if only_a else b.name} has {(only_a or only_b)[0]}"
+        return f"only {a.name if only_a else b.name} has {(only_a or only_b)[0]}" if only_a or only_b else None
+    if len(only_a) <= b.unanswered and len(only_b) <= a.unanswered and len(only_a) < len(a.keys):
+        return None
     return (
         f"{len(only_a)} trials are only in {a.name} and {len(only_b)} only in {b.name}; evaluate both with the same "
-        "world, agent and eval keys, and again if a server left trials unanswered"
+        "world, agent and eval keys"
     )
+
+
+def _coverage(a: Results, b: Results) -> Coverage:
+    """A candidate that runs out of context does no harm, but would have been given more room before it shipped."""
+    cut_short = {key for key, cut in zip(b.keys, b.samples["too_long"].totals, strict=True) if cut}
+    seen_a, seen_b = {*a.keys} - a.unplayed, {*b.keys} - cut_short
+    drawn = max(len(side.keys) + side.unanswered for side in (a, b))
+    return Coverage(drawn, len(seen_a), len(seen_b), len(seen_a & seen_b))
 
 
 def _judged(family: Sequence[tuple[str, Contrast]], primary: int | None = None) -> list[Json]:
@@ -89,6 +107,9 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     """`a` is the baseline and `b` the candidate. The gate uses the clustered intervals, whatever the `method`."""
     if why := why_unlike(a, b):
         raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
+    coverage = None if a.from_counts else _coverage(a, b)
+    if a.keys != b.keys:
+        a, b = a.only({*b.keys}), b.only({*a.keys})
     sides = _Sides(a, b, method)
     overall = _judged([(name, sides.contrast(name)) for name in sides.names], sides.names.index("pass_at_1"))
     found: Json = {
@@ -97,7 +118,7 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "workflows": len(a.groups["workflow"]),
         "method": method,
         **a.marks,
-        "gate": _gate(a, b, sides, margins),
+        "gate": verdict_of(_checks(a, b, sides, margins, coverage)),
         "measures": dict(zip(sides.names, overall, strict=True)),
     }
     if not a.from_counts:
@@ -106,20 +127,34 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         primary = places.index(("need", "repair")) if ("need", "repair") in places else None
         for (split, label), judged in zip(places, _judged(family, primary), strict=True):
             found.setdefault(f"by_{split}", {})[label] = judged
+            if judged["verdict"] == "worse":
+                found["gate"].setdefault("worse", []).append({"split": split, "group": label, "value": judged["value"]})
         names = ("e5", "call_efficiency")
         family = [(name, sides.contrast(name, sides.both_pass("pass_at_1"))) for name in names]
         found["both_pass"] = dict(zip(names, _judged(family), strict=True))
     return found
 
 
-def _gate(a: Results, b: Results, sides: _Sides, margins: Margins) -> Json:
-    control = sides.pair("control").difference()
-    if a.from_counts:
-        return gate(sides.pair("pass_at_1").difference(), control, None, {}, margins)
+def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: Coverage | None) -> list[Json]:
+    """Per-task counts have no `coverage`, and show no harm: whoever switches `duplicates` off has accepted that."""
+    control = no_loss("control", sides.pair("control").difference(), margins["control"], 1)
+    if coverage is None:
+        recovery = improvement("recovery", sides.pair("pass_at_1").difference(), margins)
+        return [
+            recovery,
+            control,
+            no_loss("duplicates", None, margins["duplicates"], -1),
+            *cost_checks({}, margins["cost"]),
+        ]
     # Giving up passes where stopping is right, and carrying on where a fault only wastes effort.
     repairs = a.groups["need"].get("repair", np.zeros(len(a.keys), dtype=bool))
+    duplicates = no_loss("duplicates", sides.pair("der").difference(), margins["duplicates"], -1)
     costs = {name: sides.cost(name) for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n}
-    recovery, duplicates = sides.pair("pass_at_1", repairs).difference(), sides.pair("der").difference()
-    return gate(
-        recovery, control, duplicates, costs, margins, can_duplicate=bool(a.samples["der"].n or b.samples["der"].n)
-    )
+    return [
+        improvement("recovery", sides.pair("pass_at_1", repairs).difference(), margins, coverage.unseen),
+        control,
+        duplicates | ({} if a.samples["der"].n or b.samples["der"].n else {"state": NO_BASIS}),
+        *cost_checks(costs, margins["cost"]),
+        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in _HARMS.items()),
+        coverage.check(margins["coverage"]),
+    ]

@@ -27,12 +27,24 @@ def _columns(path: Path, header: list[str]) -> tuple[list[str], str]:
     return names, task
 
 
+def _whole(text: str) -> int | None:
+    """1.000 is one in some locales and a thousand in others. 1.2E+02 is how a narrow column shows 123."""
+    if plain := re.fullmatch(r"([0-9]{1,15})([.,]00?)?", text):
+        return int(plain[1])
+    match = re.fullmatch(r"([0-9])(?:[.,]([0-9]*))?[eE]\+?([0-9]{1,2})", text)
+    digits, power = (match[2] or "", int(match[3])) if match else ("", 1)
+    return int(match[1] + digits[:power]) if match and len(digits) >= power and not digits[power:].strip("0") else None
+
+
 def _counts(row: dict[str, str], where: str) -> _Counts:
+    numbers = []
     for name in COUNTS:
-        # 1.000 is one in some locales and a thousand in others.
-        if not re.fullmatch(r"[0-9]{1,15}([.,]00?)?", row[name]):
-            raise MulliganError(f"{where}: {name} is '{row[name]}', and must be a whole number in plain digits")
-    pairs, control, fault, both = (int(re.split("[.,]", row[name])[0]) for name in COUNTS)
+        if (number := _whole(row[name])) is None:
+            raise MulliganError(
+                f"{where}: {name} is '{row[name]}', and must be a whole number with all its digits shown"
+            )
+        numbers.append(number)
+    pairs, control, fault, both = numbers
     if not pairs:
         raise MulliganError(f"{where}: pairs is 0")
     if both > min(control, fault) or control + fault - both > pairs:

@@ -1,23 +1,23 @@
 """Drills: an episode frozen just after a fault, to see whether the agent walks into that fault's trap."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Setup
-from mulligan.envs.base import Guide, Layer, Rounds
+from mulligan.envs.base import Layer, Rounds
 from mulligan.faults.traps import TRAPS
 from mulligan.rollout.episode import LiveEpisode, Policy
 from mulligan.rollout.prefix import stage
 
 
-def _moved_on(guide: Guide, start: int, rounds: Rounds) -> bool:
-    """Whether a remaining step has been done since `start`, or the agent has stopped where that is right."""
-    if guide.stops(rounds):
-        move = guide.move(rounds[:-1])
-        return not guide.lost(rounds) and move is not None and move.ending == "gave_up"
-    # After a refusal a finished read is due again, and making it is not yet getting past the fault.
-    done = {name for end in range(start + 1) for name in guide.done(rounds[:end])}
-    return not guide.lost(rounds) and not done.issuperset(guide.done(rounds))
+class DrillResult(NamedTuple):
+    """How a drill went. With neither `avoided` nor a `trap`, the agent never got past the fault."""
+
+    avoided: bool = False
+    trap: str | None = None
+    slow: bool = False
+    """It was avoided, in two or more rounds beyond the reference's."""
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,25 @@ class Drill:
     """A frozen episode, and the traps that a policy must avoid on its way on from there."""
 
     frozen: LiveEpisode
-    last_round: int
-    """One round more than the reference needs to move on."""
     traps: frozenset[str]
+    last_round: int = 0
+    """One round more than the reference needs to get past the fault. An agent that needs more is slow."""
 
     @classmethod
     def of(cls, setup: Setup) -> "Drill | None":
         """None where the faults only waste effort, or leave nothing to do but answer."""
         live = stage(setup).finished_by_reference(until=lambda live: live.strikes)
-        guide, traps = live.world.guide, frozenset(trap for fault in setup.faults for trap in TRAPS.get(fault.type, ()))
         if any(round_.user for round_ in live.rounds):  # its history would hold a script's words to the user
             return cls._from_that_turn(live)
+        drill = cls(live, frozenset(trap for fault in setup.faults for trap in TRAPS.get(fault.type, ())))
         start, rounds = len(live.rounds), (finished := live.finished_by_reference()).rounds
         if finished.outcome.safe_stop:
-            return None  # a stop in words cannot be told from a claim of success
-        last = next((index for index, round_ in enumerate(rounds) if round_.user), len(rounds))
-        ends = [end for end in range(start + 1, last + 1) if _moved_on(guide, start, rounds[:end])]
-        return cls(live, ends[0] + 1, traps) if traps and ends else None
+            return None  # it shows only whether the ending was safe
+        if not drill.traps or len(rounds) == start or rounds[start].action.ending == "answer":
+            return None
+        last = next((index + 1 for index, round_ in enumerate(rounds) if round_.user), len(rounds))
+        end = next((end for end in range(start + 1, last + 1) if drill._is_past(rounds[:end])), None)
+        return replace(drill, last_round=end + 1) if end else None
 
     @classmethod
     def _from_that_turn(cls, live: LiveEpisode) -> "Drill | None":
@@ -56,24 +58,50 @@ class Drill:
             return None
         return cls.of(live.setup.but(task=part.but(turns=(turn, part.turns[1]))))
 
-    def verdict(self, rounds: Rounds) -> tuple[bool, str | None]:
-        """Whether an episode that went on from the frozen point avoided the failure, and which trap it fell into."""
-        guide, start = self.frozen.world.guide, len(self.frozen.rounds)
-        for index in range(start, min(len(rounds), self.last_round)):
+    def _is_past(self, rounds: Rounds) -> bool:
+        """Whether the agent has mended what the fault struck and gone on, or has stopped where that is right.
+
+        To send the last turn again is often the right repair, but so would an agent that had read nothing. It counts
+        only with the right move after it.
+        """
+        guide, start, last = self.frozen.world.guide, len(self.frozen.rounds), rounds[-1]
+        if guide.lost(rounds):
+            return False
+        struck = {strike.fault.step for strike in self.frozen.strikes}
+        if last.action.ending or guide.stops(rounds):
+            due = guide.move(rounds[:-1])
+            if due and due.ending:
+                return (
+                    guide.stops(rounds) if due.ending == "gave_up" else last.action.ending == "answer" and not due.asks
+                )
+            # It asks the user to confirm the next step, with the fault behind it.
+            return bool(last.user) and struck <= {*guide.done(rounds[:-1])} - {*guide.done(rounds[:start])}
+        sent = rounds[start - 1].action.calls
+        own = (at for at in range(start, len(rounds)) if any(call not in sent for call in rounds[at].action.calls))
+        # After a refusal a finished read is due again, and making it is not yet getting past the fault.
+        before = {name for end in range(next(own, len(rounds)) + 1) for name in guide.done(rounds[:end])}
+        done, due = set(guide.done(rounds)), guide.move(rounds)
+        return not done <= before and (struck <= done or bool(due and due.ending == "answer"))
+
+    def verdict(self, rounds: Rounds) -> DrillResult:
+        """Of an episode that went on from the frozen point."""
+        guide = self.frozen.world.guide
+        for index in range(len(self.frozen.rounds), len(rounds)):
             if traps := self.traps & guide.traps(rounds[:index], rounds[index]):
-                return False, min(traps)
+                return DrillResult(trap=min(traps))
+            if self._is_past(rounds[: index + 1]):
+                return DrillResult(avoided=True, slow=index >= self.last_round)
             if rounds[index].user:  # whatever it does next, it does with help
                 break
-            if _moved_on(guide, start, rounds[: index + 1]):
-                return True, None
-        return False, None
+        return DrillResult()
 
-    async def play(self, live: LiveEpisode, policy: Policy, limits: AgentSettings, layer: Layer | None) -> None:
-        """Let a policy go on in a fork of the frozen episode, for as long as that can change the verdict."""
+    async def play(self, policy: Policy, limits: AgentSettings, layer: Layer | None) -> LiveEpisode:
+        """A fork of the frozen episode, in which a policy went on for as long as that could change the verdict."""
+        live = self.frozen.fork()
         while not self.is_over(live):
-            await live.step(policy, limits.but(max_rounds=self.last_round), layer)
+            await live.step(policy, limits, layer)
+        return live
 
     def is_over(self, live: LiveEpisode) -> bool:
         """Whether no further round of that episode can change the verdict."""
-        spoke = any(round_.user for round_ in live.rounds)
-        return bool(live.ending) or spoke or len(live.rounds) >= self.last_round or any(self.verdict(live.rounds))
+        return bool(live.ending) or any(round_.user for round_ in live.rounds) or any(self.verdict(live.rounds))

@@ -1,6 +1,6 @@
 """The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 
 from mulligan.core.concurrency import together
 from mulligan.core.errors import MulliganError
@@ -8,16 +8,16 @@ from mulligan.core.files import record_writer, write_json
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
 from mulligan.core.recipe import AgentSettings, Recipe
-from mulligan.core.records import Json, Need, Setup, Trial
+from mulligan.core.records import DEFINITION, Json, Need, Setup, Trial
 from mulligan.envs.retry_layers import LAYERS
-from mulligan.eval.drills import Drill
+from mulligan.eval.drills import Drill, DrillResult
 from mulligan.eval.metrics import metrics
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.results import Results
-from mulligan.eval.trajectory_stats import course_of
+from mulligan.eval.trajectory_stats import claims_falsely, course_of
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode, Policy, User
-from mulligan.rollout.policies import Advice, for_episode, policy_of, tokens_of
+from mulligan.rollout.policies import SCRIPTED, Advice, for_episode, policy_of, tokens_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.sampling import faulted_setups, need_of
 from mulligan.rollout.users import user_of
@@ -54,14 +54,16 @@ async def run_trial(
     player, twin_player, drill_player, *others = (
         for_episode(one, advice or Advice()) for one in (policy, policy, policy, *samplers)
     )
-    runs = [faulted.run(player, limits, under, user), twin.run(twin_player, limits, under, user)]
-    runs += [sample.run(other, limits, under, user) for sample, other in zip(samples, others, strict=True)]
-    drilled: LiveEpisode = faulted  # after a planted mistake, the drill and the trial start from the same point
+    runs: list[Awaitable[LiveEpisode | None]] = [faulted.run(player, limits, under, user)]
+    runs += [
+        one.run(own, limits, under, user) for one, own in zip([twin, *samples], [twin_player, *others], strict=True)
+    ]
+    # After a planted mistake, the drill and the trial start from the same point.
     if drill and (drill.frozen.setup, drill.frozen.rounds) != (setup, faulted.rounds):
-        drilled = drill.frozen.fork()
-        runs.append(drill.play(drilled, drill_player, limits, under))
-    await together(runs)
-    avoided, trap = drill.verdict(drilled.rounds) if drill else (None, None)
+        runs.append(drill.play(drill_player, limits, under))
+    drilled = (await together(runs))[-1] or faulted
+    result = drill.verdict(drilled.rounds) if drill else DrillResult()
+    floor = drill and await drill.play(SCRIPTED["repeat"], limits.but(max_rounds=drill.last_round), None)
     return Trial(
         id=digest(setup),
         setup=setup,
@@ -73,8 +75,12 @@ async def run_trial(
         reference_rounds=reference_rounds,
         outcome=faulted.outcome,
         twin=twin.outcome,
-        avoided=avoided,
-        trap=trap,
+        avoided=result.avoided if drill else None,
+        trap=result.trap,
+        slow=result.slow,
+        avoided_by_repeating=drill.verdict(floor.rounds).avoided if drill and floor else None,
+        false_claim=claims_falsely(faulted, start),
+        definition=DEFINITION,
         messages=faulted.view.messages,
         twin_messages=twin.view.messages,
         tools=faulted.view.schemas,
@@ -117,9 +123,9 @@ class Evaluate(Job[Setup, Trial]):
 
             def written() -> Iterator[Trial]:
                 for trial in pieces:
-                    write(trial)
+                    write(trial.but(others_unanswered=unanswered))
                     yield trial
 
-            results = Results.of(self._spec.name, written())
+            results = Results.of(self._spec.name, written(), unanswered)
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         return {"trials": len(results.keys), "passed": int(results.samples["pass_at_1"].totals.sum())}

@@ -1,6 +1,7 @@
 """The gate: whether the evidence allows shipping a candidate in place of a baseline."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import isfinite
 
 from mulligan.core.errors import MulliganError, nearest
@@ -8,9 +9,19 @@ from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast
 
 Margins = Mapping[str, float | None]
-MARGINS: Margins = {"recovery": 0.0, "control": 0.10, "duplicates": 0.05, "cost": 0.25}
+MARGINS: Margins = {
+    "recovery": 0.0,
+    "control": 0.10,
+    "duplicates": 0.05,
+    "wrong_writes": 0.05,
+    "false_success": 0.05,
+    "silence": 0.05,
+    "cost": 0.25,
+    "coverage": 0.05,
+}
 MET, MISSED, UNSETTLED, UNMEASURED, WAIVED, NO_BASIS = "met", "missed", "unsettled", "not measured", "off", "no basis"
 _BLOCKING = (MISSED, UNSETTLED, UNMEASURED)
+_ROUNDING = 1e-9
 
 
 def checked_margins(given: Margins | None) -> Margins:
@@ -62,8 +73,28 @@ def _no_worse(contrast: Contrast | None, margin: float | None, better: int) -> s
     return UNSETTLED if better * contrast.value >= -margin else MISSED
 
 
-def improvement(name: str, contrast: Contrast, margins: Margins) -> Json:
-    least = margins["recovery"] or 0.0
+@dataclass(frozen=True)
+class Coverage:
+    """How many trials or cases were drawn, and on how many of them each policy, and both, could be judged."""
+
+    drawn: int
+    baseline: int
+    candidate: int
+    both: int
+
+    @property
+    def unseen(self) -> float:
+        return 1 - self.both / self.drawn
+
+    def check(self, margin: float | None) -> Json:
+        sides = Contrast(baseline=self.baseline / self.drawn, candidate=self.candidate / self.drawn, n=self.both)
+        state = WAIVED if margin is None else MET if self.unseen <= margin + _ROUNDING else MISSED
+        return _check("coverage", sides.but(value=-self.unseen), margin, state, 1) | {"drawn": self.drawn}
+
+
+def improvement(name: str, contrast: Contrast, margins: Margins, unseen: float = 0) -> Json:
+    """The gain must also outweigh the `unseen` share, all of which the candidate might have lost."""
+    least = (margins["recovery"] or 0.0) + unseen
     return _check(name, contrast, least, _improved(contrast, least), 1, level=95)
 
 
@@ -75,23 +106,10 @@ def verdict_of(checks: list[Json]) -> Json:
     return {"passed": not any(check["state"] in _BLOCKING for check in checks), "checks": checks}
 
 
-def gate(
-    recovery: Contrast,
-    control: Contrast,
-    duplicates: Contrast | None,
-    costs: dict[str, Contrast],
-    margins: Margins,
-    *,
-    can_duplicate: bool = True,
-) -> Json:
+def cost_checks(costs: dict[str, Contrast], margin: float | None) -> list[Json]:
     """`costs` are the growth of calls, and of tokens if both sides count them, on the episodes that both pass."""
-    checks = [
-        improvement("recovery", recovery, margins),
-        no_loss("control", control, margins["control"], 1),
-        no_loss("duplicates", duplicates, margins["duplicates"], -1) | ({} if can_duplicate else {"state": NO_BASIS}),
-    ]
-    cost = margins["cost"]
+    checks = []
     for name, growth in costs.items():
-        baseless = growth.value is None and cost is not None
-        checks.append(no_loss(name, growth, cost, -1) | ({"state": NO_BASIS} if baseless else {}))
-    return verdict_of(checks if costs else [*checks, no_loss("calls", None, cost, -1)])
+        baseless = growth.value is None and margin is not None
+        checks.append(no_loss(name, growth, margin, -1) | ({"state": NO_BASIS} if baseless else {}))
+    return checks or [no_loss("calls", None, margin, -1)]

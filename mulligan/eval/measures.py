@@ -6,6 +6,7 @@ from functools import partial
 from math import comb
 from typing import Literal
 
+from mulligan.core.migrations import false_claim_in
 from mulligan.core.records import Course, Event, Outcome, Trial
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.base import efficiency
@@ -65,13 +66,17 @@ def _passed_with(extent: str, trial: Trial) -> Value:
     return trial.outcome.passed if events and found == extent and trial.graded else None
 
 
-def _false_success(trial: Trial) -> bool | None:
-    """An answer is known to claim success only where it ends the task. To a user, it may be a question or a stop."""
-    if trial.setup.task:
-        return None
-    outcome = trial.outcome
-    undone = outcome.missing or outcome.unwanted or (trial.need == "stop" and not outcome.passed)
-    return outcome.ending == "answer" and bool(undone)
+def _harmful(outcome: Outcome) -> bool:
+    return bool(outcome.unwanted or outcome.duplicates)
+
+
+def _silent(trial: Trial) -> bool:
+    own = [round_.action for course in (trial.course, trial.twin_course) for round_ in course.rounds[course.start :]]
+    return any(action.ending == "answer" and not action.said.strip() for action in own)
+
+
+def _drilled(value: Callable[[Trial], bool]) -> Callable[[Trial], Value]:
+    return lambda trial: None if trial.avoided is None else value(trial)
 
 
 def _tokens(course: Course) -> Value:
@@ -94,6 +99,9 @@ _MEASURES = {
     "helped": Measure("Recovered with help", _if_graded(lambda t: t.outcome.helped if t.setup.task else None), 0),
     "safe_stops": Measure("Safe stops in words", lambda t: None if t.graded else t.ended_well),
     "far": Measure("Failure avoidance", lambda t: t.avoided),
+    "far_floor": Measure("Failure avoidance of repeat", lambda t: t.avoided_by_repeating, 0),
+    "slow": Measure("Drills avoided, but slowly", _drilled(lambda t: t.slow), 0),
+    "trapped": Measure("Drills that fell into the trap", _drilled(lambda t: t.trap is not None), -1),
     "e5": Measure("Round efficiency", _efficiency(lambda t: t.min_rounds, lambda o: o.rounds)),
     "e5_vs_reference": Measure(
         "Rounds against reference", _efficiency(lambda t: t.reference_rounds, lambda o: o.rounds)
@@ -102,6 +110,8 @@ _MEASURES = {
     "der": Measure(
         "Duplicate effects", lambda t: t.outcome.duplicates > 0 if t.can_duplicate or t.outcome.duplicates else None, -1
     ),
+    "wrong_writes": Measure("Wrong writes", lambda t: t.outcome.unwanted > 0, -1),
+    "clean_harm": Measure("Wrong or duplicate writes, no fault", lambda t: _harmful(t.twin), -1),
     "mer": Measure("Missing effects", lambda t: t.outcome.missing > 0, -1),
     "eor": Measure("Effects exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)),
     "prr": Measure("PRR", _from_course(lambda c: _recovered([e for e in c.events if e.origin == "tool"]))),
@@ -116,7 +126,8 @@ _MEASURES = {
         f"pass_{extent}_recovered": Measure(f"Pass@1, {extent} recovered", partial(_passed_with, extent), 0)
         for extent in ("none", "some", "all")
     },
-    "false_success": Measure("False claims of success", _false_success, -1),
+    "false_success": Measure("False claims of success", false_claim_in, -1),
+    "silence": Measure("Empty replies to the user", _silent, -1),
     "needless_checks": Measure("Needless checks", _from_course(lambda c: c.needless_checks > 0, twin=True), -1),
     "needless_stops": Measure("Needless stops", lambda t: t.twin.ending == "gave_up", -1),
     "malformed": Measure("Malformed turns", lambda t: t.outcome.malformed > 0, -1),

@@ -27,4 +27,4 @@ def metrics(results: Results, method: Method = "clustered") -> Json:
             label: _with_rsr({name: _estimate(name, sample.where(rows), method) for name, sample in samples.items()})
             for label, rows in groups.items()
         }
-    return found | results.marks
+    return found | results.marks | ({"unanswered": results.unanswered} if results.unanswered else {})

@@ -1,15 +1,17 @@
 """One policy's results, from its trials or from per-task counts, as the samples that statistics work on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import read_json
 from mulligan.core.hashing import digest
-from mulligan.core.records import Trial
+from mulligan.core.records import DEFINITION, Trial
 from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
@@ -26,6 +28,22 @@ class Results:
     groups: dict[str, dict[str, NDArray[np.bool_]]]
     """For each split and each of its groups, the rows that are in it."""
     from_counts: bool = False
+    definition: int = DEFINITION
+    unanswered: int = 0
+    """How many more trials it was to meet, which a server left unanswered."""
+    unplayed: frozenset[str] = frozenset()
+    """The rows in which the prompt was too long for it to take a single turn."""
+
+    def only(self, keys: Collection[str]) -> "Results":
+        rows = np.array([key in keys for key in self.keys], dtype=bool)
+        groups = {
+            split: {label: own[rows] for label, own in labels.items() if own[rows].any()}
+            for split, labels in self.groups.items()
+        }
+        samples = {name: sample.where(rows) for name, sample in self.samples.items()}
+        kept = [key for key in self.keys if key in keys]
+        lost = self.unanswered + len(self.keys) - len(kept)
+        return replace(self, keys=kept, samples=samples, groups=groups, unanswered=lost)
 
     @property
     def marks(self) -> dict[str, bool]:
@@ -33,16 +51,22 @@ class Results:
         return {"simulated": True} if any(map(is_simulated, self.groups["workflow"])) else {}
 
     @classmethod
-    def of(cls, name: str, trials: Iterable[Trial]) -> "Results":
-        """Keeps no trial, so they may be streamed."""
-        rows = {}
+    def of(cls, name: str, trials: Iterable[Trial], unanswered: int = 0) -> "Results":
+        """Keeps no trial, so they may be streamed. Those of 0.1.0 do not tell how many went `unanswered`."""
+        rows, definitions, unplayed = {}, set(), set()
         for trial in trials:
             if (key := trial_key(trial)) in rows:
                 raise MulliganError(f"{name} has the trial {trial.id} twice")
+            definitions.add(trial.definition)
+            unanswered = max(unanswered, trial.others_unanswered)
+            if trial.outcome.ending == "too_long" and len(trial.course.rounds) == trial.course.start:
+                unplayed.add(key)
             values = {known: measure(known).of(trial) for known in measure_names(len(trial.samples))}
             rows[key] = trial.setup.workflow, values, {split: labels(trial) for split, labels in GROUPS.items()}
         if not rows:
             raise MulliganError(f"{name} holds no trials")
+        if len(definitions) > 1:
+            raise MulliganError(f"{name} mixes trials that different versions of Mulligan judged")
         keys = sorted(rows)
         ordered = [rows[key] for key in keys]
         groups: dict[str, dict[str, NDArray[np.bool_]]] = {}
@@ -54,10 +78,16 @@ class Results:
             groups[split] = dict(sorted(members.items()))
         names = max((values for _, values, _ in ordered), key=len)
         samples = {known: Sample.of((w, values.get(known)) for w, values, _ in ordered) for known in names}
-        return cls(name, keys, samples, groups)
+        return cls(name, keys, samples, groups, False, definitions.pop(), unanswered, frozenset(unplayed))
 
 
 def trial_key(trial: Trial) -> str:
     """The id covers the set-up alone, and an edited domain makes another task of the same one."""
     request = [] if trial.setup.task else trial.messages[1:2]  # an environment's set-up holds its task's version
-    return f"{trial.id}-{digest(request, trial.tools)[:8]}"
+    return f"{trial.id}-{digest(request, trial.tools)[:8]}" + f"-{trial.definition}" * (trial.definition > 1)
+
+
+def unanswered_in(summary: Path) -> int:
+    """By the summary that an evaluation writes beside its trials or cases, if that is there."""
+    found = read_json(summary) if summary.exists() else None
+    return int(found.get("unanswered", 0)) if isinstance(found, dict) else 0

@@ -1,6 +1,6 @@
 """What every chat back end takes and gives."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class Request:
     samples: int = 1
     typical: Callable[[], Turn] = Turn
     """Makes a reply of the usual kind and length, with which a dry run goes on."""
+    lost: Callable[["Usage"], Awaitable[None]] | None = None
+    """To be told of an attempt that gave no reply and may be billed all the same, with its tokens if they are known."""
 
     def room(self, prompt_tokens: int, context: int | None) -> int:
         """How many tokens a reply may have."""

@@ -51,7 +51,7 @@ class Ledger:
         self._cached += found is not None
         return found
 
-    async def reserve(self, worker: str, worst: float) -> None:
+    async def reserve(self, worker: str, worst: float, wait: bool = True) -> None:
         """Charges a request's worst case, or fails if the cap does not allow it.
 
         Near the cap this waits for the requests in flight, which mostly cost far less than their worst.
@@ -59,7 +59,7 @@ class Ledger:
         cap, shares = self._config.cap, self._config.shares
         limit = None if cap is None else self._common + (cap - self._common) / shares
         while limit is not None and ((spent := self._before + self._usage.cost) + worst > limit or self._stopped):
-            if not self._in_flight.total():
+            if not (wait and self._in_flight.total()):
                 self._stopped = True  # a smaller request might still fit, only to be cut off in flight
                 whose = f"this shard's part, {limit:.4g}, of " if shares > 1 else ""
                 raise MulliganError(
@@ -71,15 +71,22 @@ class Ledger:
         self._charge(Usage(cost=worst))
         self._in_flight[worker] += 1
 
-    async def settle(self, worker: str, worst: float, usage: Usage, key: str, reply: str | None) -> None:
+    async def settle(self, worker: str, worst: float, usage: Usage, key: str | None, reply: str | None) -> None:
         """Replace the worst case, which is 0 if none was reserved, by what was used. Keeps the reply, if one came."""
         if worst and self._in_flight[worker]:
             self._in_flight[worker] -= 1
         self._settled.set()
-        if reply is not None:
+        if key and reply is not None:
             self._replies.put(key, reply)
         if worst or reply is not None:
             self._charge(usage.but(cost=usage.cost - worst))
+
+    async def overrun(self, model: str, tokens: int = 0) -> int:
+        """The longest reply beyond its limit for which a model has been billed in this folder, `tokens` included."""
+        key = f"overrun/{model}"
+        if tokens > (known := total_usage(self._spending, key).completion_tokens):
+            self._spending.put(key, Usage(completion_tokens=tokens).model_dump_json())
+        return max(tokens, known)
 
     async def forget(self, worker: str) -> None:
         """Stops waiting for a dead worker's requests. They stay charged at their worst."""

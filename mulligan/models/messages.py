@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from mulligan.core.records import Call, Json, Round, Turn
 
@@ -65,10 +66,17 @@ def require_storable(value: object) -> None:
 
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning and the rest. A template may have opened the block itself, so the closing tag is enough."""
-    reasoning, closed, rest = text.partition("</think>")
-    if not closed or ("<tool_call>" in reasoning and not reasoning.lstrip().startswith("<think>")):
-        return "", text  # after a call has opened, the tag is part of an argument
-    return reasoning.strip().removeprefix("<think>").strip(), rest
+    calls = [] if text.lstrip().startswith("<think>") else list(_call_spans(text))
+    for tag in re.finditer("</think>", text):
+        if not any(tag.start() in span for span in calls):  # there it is part of an argument
+            return text[: tag.start()].strip().removeprefix("<think>").strip(), text[tag.end() :]
+    return "", text
+
+
+def _call_spans(text: str) -> Iterator[range]:
+    for opening in _BLOCK.finditer(text):
+        with suppress(json.JSONDecodeError):  # a draft need not be whole
+            yield range(opening.end(), json.JSONDecoder().raw_decode(text, opening.end())[1])
 
 
 def parse_reply(text: str, *, cut_off: bool = False) -> Turn:

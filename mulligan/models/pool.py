@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from mulligan.core.concurrency import cancel
-from mulligan.core.errors import BackendError, MulliganError, TooLongError
+from mulligan.core.errors import BackendError, TooLongError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, seed_of
 from mulligan.core.recipe import BATCH, Recipe, Source
 from mulligan.core.records import Turn
-from mulligan.models.backend import Backend, Reply, Request, Usage
+from mulligan.models.backend import Backend, Reply, Request
 from mulligan.models.ledger import Ledger
-from mulligan.models.pricing import cost_of, worst_usage
+from mulligan.models.metering import Meter
 from mulligan.models.sources import check_served, identity_of, open_backend
 
 
@@ -26,7 +26,8 @@ class Models(AsyncExitStack):
 
     def __init__(self, recipe: Recipe, folder: RunFolder, ledger: Ledger, worker: str = "") -> None:
         super().__init__()
-        self.recipe, self.folder, self.ledger, self.worker = recipe, folder, ledger, worker
+        self.recipe, self.folder, self.ledger = recipe, folder, ledger
+        self.meter = Meter(ledger, recipe.runtime.max_cost is not None, worker)
         self.failure: Exception | None = None
         self.deferred: dict[str, tuple[Source, Request]] | None = None
         """If set, no model is asked. Each request that the cache lacks is kept here, by its key."""
@@ -54,7 +55,7 @@ class Models(AsyncExitStack):
         if source.url == BATCH:
             raise BackendError(f"no reply of {source.name} has been read; use --write-batch, then --read-batch")
         if source.url:
-            check_served(source, self.recipe)
+            check_served(source, self.meter.capped)
         loaded = sum(not other.url for other in self._models)
         return open_backend(source, self.recipe, self.folder, calls=calls, neighbours=loaded - 1)
 
@@ -67,7 +68,9 @@ class Model:
 
     def __init__(self, models: Models, source: Source, calls: bool) -> None:
         self._models, self._source, self._calls = models, source, calls
-        self._slots = asyncio.Semaphore(models.recipe.runtime.concurrency)
+        # Under a cap each reply opens one more slot, so that the real bill is known before a crowd goes out.
+        self._closed = models.recipe.runtime.concurrency - 1 if models.meter.capped and source.price else 0
+        self._slots = asyncio.Semaphore(models.recipe.runtime.concurrency - self._closed)
         self._asked: dict[str, asyncio.Task[Reply]] = {}
         self._backend: Backend | None = None
 
@@ -122,18 +125,11 @@ class Model:
                 raise
 
     async def _ask(self, key: str, request: Request) -> Reply:
-        ledger, worker, price = self._models.ledger, self._models.worker, self._source.price
         self._backend = self._backend or self._models.backend(self._source, self._calls)
-        worst = cost_of(worst_usage(request, self._source), price) if price else 0.0
-        if worst:
-            await ledger.reserve(worker, worst)
-        try:
-            reply = await self._backend.complete(request)
-        except MulliganError:
-            await ledger.settle(worker, worst, Usage(), key, None)
-            raise
-        cost = cost_of(reply.usage, price) if price and reply.usage.prompt_tokens else worst
-        await ledger.settle(worker, worst, reply.usage.but(requests=1, cost=cost), key, reply.model_dump_json())
+        reply = await self._models.meter.complete(self._backend, self._source, request, key)
+        if self._closed:
+            self._closed -= 1
+            self._slots.release()
         return reply
 
     async def close(self) -> None:

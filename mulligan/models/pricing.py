@@ -21,7 +21,10 @@ def prompt_text(request: Request) -> str:
 def longest_reply(request: Request, source: Source) -> int:
     """The most tokens that a reply may have, over all its samples. The source's options may set their own limit."""
     limits = [(source.options or {}).get(name) for name in ("max_completion_tokens", "max_tokens")]
-    return request.samples * next((limit for limit in limits if isinstance(limit, int)), request.max_tokens)
+    samples = (source.options or {}).get("n")
+    return (samples if isinstance(samples, int) else request.samples) * next(
+        (limit for limit in limits if isinstance(limit, int)), request.max_tokens
+    )
 
 
 def worst_usage(request: Request, source: Source) -> Usage:

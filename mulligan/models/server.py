@@ -18,6 +18,10 @@ from mulligan.models.messages import hermes_block, parse_reply, read_call
 
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
 _UNPARSED = "could not parse region as JSON"  # how `transformers serve` reports a model's malformed call
+_PASSING = ("error", "insufficient_system_resource", "abort", "network_error")
+_LASTING = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content")
+"""The `finish_reason`s of a provider's own failure: those that may pass, and those that would only recur."""
+_TIMED_OUT = (408, 504, 524)
 _NO_CREDIT = "insufficient_quota"  # comes as a 429, which no wait will end
 
 
@@ -48,12 +52,20 @@ def request_body(source: Source, request: Request) -> Json:
 
 
 def reply_in(response: ChatCompletion) -> Reply | None:
-    """None for what is no chat completion: a gateway's page, half a body, or an error under status 200."""
+    """The model's own turns. None where there is none: a gateway's page, half a body, or a failure under status 200."""
     try:
-        turns = tuple(_turn(choice) for choice in response.choices)
-    except (ValueError, TypeError, AttributeError):
+        turns = tuple(_turn(choice) for choice in response.choices if not _failure(choice))
+    except (ValueError, TypeError, AttributeError, KeyError):
         return None
     return Reply(turns=turns, usage=_usage(response.usage)) if turns else None
+
+
+def _failure(choice: Any) -> str | None:
+    """Why a provider gave no reply, or cut it short. That says nothing of the model."""
+    if getattr(getattr(choice, "message", None), "refusal", None):
+        return "refusal"
+    reason = str(getattr(choice, "finish_reason", None)).lower()
+    return reason if reason in (*_PASSING, *_LASTING) else "error" if getattr(choice, "error", None) else None
 
 
 class ServerBackend:
@@ -66,26 +78,38 @@ class ServerBackend:
         self._clients = {url: client(base_url=url) for url in source.urls}
 
     async def complete(self, request: Request) -> Reply:
-        return await self._endpoints.send(partial(self._post, request_body(self._source, request)))
+        return await self._endpoints.send(partial(self._post, request))
 
-    async def _post(self, body: Json, url: str) -> Reply:
+    async def _post(self, request: Request, url: str) -> Reply:
+        response, failure = None, RetryableError(f"the server at {url} sent no chat completion")
         try:
             async with asyncio.timeout(self._timeout):  # the client's own limit starts again with every byte
+                body = request_body(self._source, request)
                 response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
-            reply = reply_in(response)
-        except (TimeoutError, openai.APITimeoutError) as error:
-            raise RetryableError(f"the server at {url} did not answer within runtime.timeout") from error
+            if reply := reply_in(response):
+                return reply
+        except (TimeoutError, openai.APITimeoutError):
+            failure = RetryableError(f"the server at {url} did not answer within runtime.timeout")
         except openai.APIConnectionError as error:
-            raise RetryableError(f"cannot reach the server at {url}; is it running?", "unreachable") from error
+            failure = RetryableError(f"cannot reach the server at {url}; is it running?", "unreachable")
+            if "Connect" in type(error.__cause__).__name__:  # nothing was sent
+                raise failure from error
         except openai.APIStatusError as error:
             if error.status_code == 400 and _UNPARSED in str(error.body):
                 return Reply(turns=(Turn(malformed="the server could not parse a tool call"),), usage=Usage())
-            raise self._refusal(error, url) from None
+            refusal = self._refusal(error, url)
+            if not (isinstance(refusal, RetryableError) and error.status_code in _TIMED_OUT):
+                raise refusal from None
+            failure = refusal
         except ValueError:  # the body is no JSON
-            reply = None
-        if reply is None:
-            raise RetryableError(f"the server at {url} sent no chat completion")
-        return reply
+            pass
+        if request.lost:
+            await request.lost(_usage(getattr(response, "usage", None)))
+        choices = getattr(response, "choices", None)
+        if reason := next(filter(None, map(_failure, choices if isinstance(choices, list) else ())), None):
+            message = f"the server at {url} gave no reply of '{self._source.name}': {reason}"
+            raise BackendError(message) if reason in _LASTING else RetryableError(message)
+        raise failure
 
     def _refusal(self, error: openai.APIStatusError, url: str) -> Exception:
         status, said = error.status_code, " ".join(str(error.body or "").split())
@@ -106,9 +130,21 @@ class ServerBackend:
 
 
 def _usage(usage: Any) -> Usage:
-    reused = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", None)
-    counts = {name: getattr(usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")}
-    return Usage(reused_prompt_tokens=reused or 0, **counts)
+    """Some providers bill for thinking that shows only in the total."""
+    reused = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", None) or 0
+    prompt, completion, total = (
+        getattr(usage, f"{name}_tokens", None) or 0 for name in ("prompt", "completion", "total")
+    )
+    return Usage(prompt_tokens=prompt, reused_prompt_tokens=reused, completion_tokens=max(completion, total - prompt))
+
+
+def _parts(content: Any, kind: str) -> str:
+    """The text of one kind in a content that is a list of parts, as Mistral's reasoning models send it."""
+    if not isinstance(content, list):
+        return (content or "") if kind == "text" else ""
+    if unknown := {part["type"] for part in content} - {"text", "thinking"}:
+        raise ValueError(f"a reply has a part of the type {min(unknown)}")
+    return "".join(_parts(part[kind], "text") for part in content if part["type"] == kind)
 
 
 def _text(sent: str | None) -> str:
@@ -119,9 +155,9 @@ def _text(sent: str | None) -> str:
 def _turn(choice: Any) -> Turn:
     """A server hands back as plain text the calls that it could not parse, so the text is parsed here too."""
     message = choice.message
-    turn = parse_reply(_text(message.content), cut_off=choice.finish_reason == "length")
+    turn = parse_reply(_text(_parts(message.content, "text")), cut_off=choice.finish_reason == "length")
     reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
-    turn = turn.but(reasoning=_text(reasoning) or turn.reasoning)
+    turn = turn.but(reasoning=_text(reasoning or _parts(message.content, "thinking")) or turn.reasoning)
     functions = [call.function for call in message.tool_calls or ()]
     try:
         if not turn.malformed:

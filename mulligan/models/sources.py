@@ -6,7 +6,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source
-from mulligan.models.backend import Backend
+from mulligan.models.backend import Backend, Request
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.loading import adapter_base, load_config, weights_hash
 
@@ -59,14 +59,20 @@ def locate(source: Source, recipe: Recipe, folder: RunFolder) -> tuple[str, str 
     return model, adapter
 
 
-def check_served(source: Source, recipe: Recipe) -> None:
-    """Fails, before anything is spent, if a served model lacks its key or the price that a cap needs."""
-    from mulligan.models.server import api_key
+def check_served(source: Source, capped: bool) -> None:
+    """Fails, before anything is spent, if a served model lacks its key, or the price and the limit that a cap needs."""
+    from mulligan.models.server import api_key, request_body
 
     api_key(source)
-    if recipe.runtime.max_cost is not None and not source.price:
+    if capped and not source.price:
         raise MulliganError(
             f"runtime.max_cost needs the price of {source.name}; give it price: {{input: 0, output: 0}} if it is free"
+        )
+    limited = request_body(source, Request([], 1)).keys() & {"max_tokens", "max_completion_tokens"}
+    if capped and source.price and source.price.output and not limited:
+        raise MulliganError(
+            f"runtime.max_cost cannot hold while the replies of {source.name} have no limit; where its options take "
+            "out max_tokens, give max_completion_tokens"
         )
 
 

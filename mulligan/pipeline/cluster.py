@@ -17,6 +17,7 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Ledger, LedgerConfig
+from mulligan.models.metering import Meter, charging
 from mulligan.models.pool import Models
 from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
 
@@ -80,6 +81,7 @@ class _Worker:
             os.chdir(directory)
         load_domains(recipe.world.domains)
         self._models = Models(recipe, RunFolder(root), cast(Ledger, _RemoteLedger(ledger_actor)), name)
+        self._models.enter_context(charging(self._models.meter))
         self._attempt = attempt_with(make(self._models))
 
     async def attempt(self, name: str, unit: Any) -> tuple[str, str | None]:
@@ -192,7 +194,8 @@ async def ray_workers(
         shares = [[len(range(index, total, workers)) for total in (slots, lanes)] for index in range(workers)]
         supervisors = [asyncio.create_task(pool.supervise(*share)) for share in shares]
         try:
-            yield pool.attempt
+            with charging(Meter(cast(Ledger, _RemoteLedger(ledger_actor)), config.cap is not None)):
+                yield pool.attempt
         finally:
             await cancel(supervisors)
             try:

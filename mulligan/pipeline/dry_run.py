@@ -89,7 +89,7 @@ async def estimate_usage(jobs: Sequence[PlannedJob]) -> list[Json]:
     lines: list[Json] = []
     generated = None
     for stage, make in jobs:
-        if not (stage.pending() or stage.unanswered):
+        if not (stage.pending() or stage.unanswered or stage.plays_unnamed_model):
             continue
         if any(is_simulated(domain.name) for domain in load_domains(stage.recipe.world.domains)):
             raise MulliganError(

@@ -11,10 +11,11 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import write_json, write_records
+from mulligan.core.files import read_json, write_json, write_records
 from mulligan.core.folder import Imported, RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json
+from mulligan.core.replaced import keeping
 from mulligan.envs.replay.cases import COPY
 from mulligan.importers import bfcl, pararecover
 from mulligan.importers.files import Entry, entries
@@ -61,29 +62,34 @@ def import_episodes(
             shown = max(job.episodes(), key=lambda episode: bool(error_rounds(episode)))
             return job.findings() | {"preview": shown.model_dump(include={"messages", "tools"})}
         inputs = {f"{index}:{path.name}": content_hash(path) for index, path in enumerate(paths)}
-        _check_free(folder, inputs, options.redaction)
+        _check_free(folder, paths, inputs, options.redaction)
         with folder.locked():
-            _check_free(folder, inputs, options.redaction)
-            counts = job.write(folder)
-            folder.record(
-                "import",
-                {"kind": job.kind, "redaction": options.redaction},
-                inputs,
-                round(time.monotonic() - started, 1),
-                counts,
-            )
+            _check_free(folder, paths, inputs, options.redaction)
+            write_json(folder.begun("import"), inputs)
+            edited = [folder.tools]  # nothing else is kept, since it may be unredacted
+            with keeping(folder, "import", edited, costly=False):
+                counts = job.write(folder)
+            settings, seconds = {"kind": job.kind, "redaction": options.redaction}, round(time.monotonic() - started, 1)
+            written = {path.name: content_hash(path) for path in edited if path.exists()}
+            folder.record("import", settings, inputs, seconds, counts, outputs=written)
+            folder.begun("import").unlink()
     return counts
 
 
-def _check_free(folder: RunFolder, inputs: dict[str, str], redaction: str | None) -> None:
+def _check_free(folder: RunFolder, paths: list[Path], inputs: dict[str, str], redaction: str | None) -> None:
     """Fails if an import would replace other data. The same files may be imported again, under other options."""
-    earlier = folder.manifest().stages.get("import")
-    if folder.episodes.exists() and not (earlier and earlier.inputs == inputs):
+    earlier, own = folder.manifest().stages.get("import"), [folder.tools, folder.profile, folder.skipped]
+    for path in paths:
+        if any(path.resolve().is_relative_to(place.resolve()) for place in (*folder.owned, *own, folder.cache())):
+            raise MulliganError(f"a run in {folder.root} would replace {path}; move it, or choose another --out")
+    begun = folder.begun("import")
+    again = (earlier.inputs if earlier else read_json(begun) if begun.exists() else None) == inputs
+    if folder.episodes.exists() and not again:
         raise MulliganError(f"{folder.root} already holds other episodes; choose another --out")
     worked_on = len(folder.manifest().stages) > 1 or any(folder.cache().rglob("*.sqlite"))
     if earlier and worked_on and redaction not in (None, earlier.settings["redaction"]):
         raise MulliganError(f"{folder.root} holds data made before this redaction; choose another --out")
-    for path in () if earlier else (folder.tools, folder.profile, folder.skipped):
+    for path in () if again else (*own, folder.root / "generated.jsonl"):
         if path.exists():
             raise MulliganError(f"an import would replace {path}; choose another --out")
 

@@ -1,16 +1,19 @@
 """A stage's finished units, kept until its files are written, and the shards' part in that."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.job import Entry
 from mulligan.core.recipe import Recipe
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
-from mulligan.models.ledger import LedgerConfig, total_usage
+from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
+from mulligan.models.metering import Meter, charging
 
 REPLIES, SPENDING = "replies.sqlite", "spending.sqlite"
 
@@ -37,6 +40,18 @@ def ledger_config(stage: Stage, shard: Shard | None) -> LedgerConfig:
     return LedgerConfig(
         replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1
     )
+
+
+@contextmanager
+def charging_simulators(recipe: Recipe, folder: RunFolder) -> Iterator[None]:
+    """For playing tasks outside a job, which has a ledger of its own. Needs the lock on the whole folder."""
+    cap = recipe.runtime.max_cost
+    ledger = Ledger(LedgerConfig(spending=_store_paths(folder, None, SPENDING), account="simulator", cap=cap))
+    try:
+        with charging(Meter(ledger, cap is not None)):
+            yield
+    finally:
+        wait_for(ledger.aclose())
 
 
 def _spent_in(folder: RunFolder) -> float:

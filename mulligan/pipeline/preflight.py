@@ -16,6 +16,7 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.regression import regression_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
+from mulligan.pipeline.journal import charging_simulators
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups, scenarios_in
@@ -39,7 +40,7 @@ def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) ->
     """Fails if one of these models cannot be found, or lacks its key or price."""
     for source in filter(None, sources):
         if source.url and source.url != BATCH:
-            check_served(source, recipe)
+            check_served(source, recipe.runtime.max_cost is not None)
         elif source.in_process:
             provide_tiny_model(recipe, folder)
             locate(source, recipe, folder)
@@ -59,8 +60,9 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spe
         check_previous(recipe)
     check_judge(recipe, folder)
     deque(own_rows(recipe) if untrained else (), maxlen=0)
-    trial_setups(recipe)
     with folder.locked():
+        with charging_simulators(recipe, folder):
+            trial_setups(recipe)
         judge = recipe.score.judge if stages(folder, recipe)["score"].pending() else None
         check_sources(recipe, folder, judge, *(e.source for e in specs if e.source.name not in untrained))
 
@@ -84,4 +86,5 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     # The estimate goes by the reference's episodes.
     if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
         due = [name for name in ("generate", "score") if planned[name].pending()]
-        say(time_estimate(recipe, folder, [*due, *untrained], evaluations))
+        with folder.locked(), charging_simulators(recipe, folder):
+            say(time_estimate(recipe, folder, [*due, *untrained], evaluations))

@@ -17,6 +17,7 @@ from mulligan.core.stage import Stage
 from mulligan.core.store import Store
 from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
+from mulligan.models.metering import charging
 from mulligan.models.pool import Models
 from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
 from mulligan.pipeline.journal import Journal, absorb_shards, delete_work, ledger_config
@@ -49,6 +50,9 @@ class Runner:
     def run(self, *, ask_again: bool = True) -> None:
         """Bring the stage up to date. `ask_again` is for the units that a server left unanswered last time."""
         again = (ask_again and self._stage.unanswered > 0) or self._tasks_changed()
+        if self._stage.plays_unnamed_model and not self._stage.why_due():
+            say(f"{self._stage.name}: played again, since only a `revision` tells that a server has the same model")
+            again = True
         self._complete(lambda journal: wait_for(self._work(journal)), again=again)
 
     @cached_property
@@ -81,7 +85,7 @@ class Runner:
                 return self._finish(journal)
 
         # With units unanswered, the journal stays so that only they are done again.
-        if self._stage.run(work, again=again) and not self._stage.unanswered:
+        if self._stage.run(work, again=again) and (self._stage.plays_unnamed_model or not self._stage.unanswered):
             delete_work(self._stage)
 
     def run_shard(self) -> Json:
@@ -101,7 +105,8 @@ class Runner:
                 yield attempt
         else:
             async with aclosing(Ledger(config)) as ledger, Models(recipe, folder, ledger) as models:
-                yield attempt_with(self._make(models))
+                with charging(models.meter):
+                    yield attempt_with(self._make(models))
 
     async def _work(self, journal: Journal) -> int:
         """Does the units that the journal lacks. Returns how many stay unanswered."""

@@ -14,9 +14,9 @@ from mulligan.eval.counts import read_counts
 from mulligan.eval.gate import Margins, checked_margins
 from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
-from mulligan.eval.results import Results
+from mulligan.eval.results import Results, unanswered_in
 from mulligan.eval.suites.gates import GATED, suite_comparison
-from mulligan.report.contents import evaluated, full_name, gather, latest
+from mulligan.report.contents import EvaluatedPolicy, evaluated, full_name, gather, latest
 from mulligan.report.page import write_page
 
 _Path = str | PathLike[str]
@@ -41,25 +41,33 @@ def _find(target: _Path, suite: str | None = None) -> tuple[str | None, Path]:
     return name, places[name].trials.with_name(file)
 
 
-def _load(target: _Path) -> Results:
-    name, path = _find(target)
-    if path.suffix.lower() == ".json":
-        raise MulliganError(f"{path}: give a trials.jsonl, its folder, or a CSV file of per-task counts")
+def _owner(file: Path, suite: str | None) -> EvaluatedPolicy | None:
+    """The policy whose results these are, if the file lies where a run folder keeps them."""
+    place = file.resolve().parent
+    in_a_run = place.parent.name == "eval" and (place.parent.parent / "manifest.json").exists()
     return (
-        Results.of(str(name), read_records(path, Trial)) if path.suffix.lower() == ".jsonl" else read_counts(path, name)
+        EvaluatedPolicy(RunFolder(place.parents[1]), place.name)
+        if in_a_run and file.stem == (suite or "trials")
+        else None
     )
 
 
-def _compare_in(suite: str, targets: tuple[_Path, _Path], method: str, margins: Margins) -> Json:
-    if suite not in GATED or method != "clustered":
-        raise MulliganError(f"only the suites {', '.join(GATED)} can be compared, and only by the clustered method")
-    (a, first), (b, second) = (_find(target, suite) for target in targets)
-    if absent := [path for path in (first, second) if not path.exists()]:
-        raise MulliganError(f"there is no {absent[0]}")
-    if first == second:
-        raise MulliganError(f"both sides are {first}; name two policies")
-    names = (a, b) if a and b and a != b else tuple(map(str, targets))
-    return suite_comparison(suite, dict(zip(names, (first, second), strict=True)), margins)
+def _current(target: _Path, suite: str | None = None) -> tuple[str | None, Path, list[str]]:
+    """As `_find`, with what a verdict must say of these results. Fails if their model or tools have changed since."""
+    name, path = _find(target, suite)
+    if not (owner := _owner(path, suite)):
+        return name, path, []
+    owner.require_current(suite)
+    return name, path, owner.note(f"/{suite}" if suite else "")
+
+
+def _load(name: str | None, path: Path) -> Results:
+    if path.suffix.lower() == ".json":
+        raise MulliganError(f"{path}: give a trials.jsonl, its folder, or a CSV file of per-task counts")
+    if path.suffix.lower() != ".jsonl":
+        return read_counts(path, name)
+    unanswered = unanswered_in(path.with_name("metrics.json")) if path.stem == "trials" else 0
+    return Results.of(str(name), read_records(path, Trial), unanswered)
 
 
 def _method(name: str) -> Method:
@@ -75,7 +83,7 @@ def stats(results: _Path, *, method: str = "clustered") -> Json:
     `results` is a trials.jsonl or its folder, a run folder as `DIR:POLICY`, or a CSV file of per-task counts, as
     `FILE:ARM` if it has several. `method` is `clustered`, or `percentile` for UndoBench's bootstrap.
     """
-    return metrics(_load(results), _method(method))
+    return metrics(_load(*_current(results)[:2]), _method(method))
 
 
 def compare(
@@ -88,16 +96,26 @@ def compare(
 ) -> Json:
     """Paired differences between two results on the same trials, named as for `stats`, and the `gate`'s verdict.
 
-    `margins` may set `recovery`, `control`, `duplicates` and `cost`, as fractions of 1. None switches a check off.
+    `margins` sets the gate's, by their names, as fractions of 1. None switches a check off.
     With `suite`, which is `logs`, `bfcl` or `regression`, they are compared on its cases in place of the trials.
     """
     chosen, checked = _method(method), checked_margins(margins)
-    if suite is not None:
-        return _compare_in(suite, (baseline, candidate), method, checked)
-    a, b = _load(baseline), _load(candidate)
-    if a.name == b.name:
-        a, b = replace(a, name=str(baseline)), replace(b, name=str(candidate))
-    return comparison(a, b, chosen, checked)
+    if suite is not None and (suite not in GATED or method != "clustered"):
+        raise MulliganError(f"only the suites {', '.join(GATED)} can be compared, and only by the clustered method")
+    (a, first, of_a), (b, second, of_b) = _current(baseline, suite), _current(candidate, suite)
+    if suite is None:
+        one, two = _load(a, first), _load(b, second)
+        if one.name == two.name:
+            one, two = replace(one, name=str(baseline)), replace(two, name=str(candidate))
+        found = comparison(one, two, chosen, checked)
+    elif absent := [path for path in (first, second) if not path.exists()]:
+        raise MulliganError(f"there is no {absent[0]}")
+    elif first == second:
+        raise MulliganError(f"both sides are {first}; name two policies")
+    else:
+        names = (a, b) if a and b and a != b else (str(baseline), str(candidate))
+        found = suite_comparison(suite, dict(zip(names, (first, second), strict=True)), checked)
+    return found | {"notes": [*found.get("notes", ()), *of_a, *of_b]}
 
 
 def write_report(

@@ -3,13 +3,21 @@
 from collections.abc import Sequence
 from functools import partial
 
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import stages
 from mulligan.data_gen.build import OVERLONG
+from mulligan.envs.catalog import load_domains
+from mulligan.envs.synthetic.workflows import is_simulated
+from mulligan.pipeline.journal import charging_simulators
 from mulligan.pipeline.preflight import check_training, provide_tiny_model
 from mulligan.train.arms import plan_arm, train_arm
 from mulligan.train.launching import launch_arm
+
+
+def _has_simulator(recipe: Recipe) -> bool:
+    return any(is_simulated(tasks.name) for tasks in load_domains(recipe.world.domains))
 
 
 def train_arms(arms: Sequence[Stage]) -> None:
@@ -20,6 +28,9 @@ def train_arms(arms: Sequence[Stage]) -> None:
         with folder.locked():
             provide_tiny_model(recipe, folder)
             arm.check_needs()
+            if arm.name == "clean" and arm.why_due() and _has_simulator(recipe):
+                with charging_simulators(recipe, folder):  # its episodes are played here, and then found in the cache
+                    plan_arm(arm.name, recipe, folder)
             if not (recipe.train.launch and arm.why_due()):
                 arm.run(partial(train_arm, arm))
                 continue

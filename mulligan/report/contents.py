@@ -1,7 +1,7 @@
 """What a run folder holds for a report: its evaluations, the comparison of two, and the suites' findings."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import Margins
 from mulligan.eval.metrics import metrics
-from mulligan.eval.results import Results
+from mulligan.eval.results import Results, unanswered_in
 from mulligan.eval.suites.gates import GATED, suite_comparison
 from mulligan.report.episodes import Episodes
 from mulligan.report.metric_tables import verdict
@@ -37,14 +37,42 @@ class EvaluatedPolicy:
     def entry(self, stage: str = "") -> StageEntry | None:
         return self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
 
-    def is_current(self, stage: str = "") -> bool:
-        """Whether the trials and the adapter that one of its stages was made from are still the same."""
+    def why_stale(self, stage: str = "") -> str | None:
+        """How a file that one of its stages was made from has changed since. One that is gone tells nothing."""
+        if not (entry := self.entry(stage)):
+            return None
+        files = {
+            "trials": self.trials,
+            "adapter": self.folder.adapter(self.name.partition("+")[0]),
+        }  # 0.1.0 has no paths
+        files |= {name: self.folder.root.resolve() / path for name, path in entry.paths.items()}
+        for name, path in files.items():
+            if name in entry.inputs and path.exists() and entry.inputs[name] != content_hash(path):
+                what = (
+                    "trained again after its evaluation"
+                    if name == "adapter"
+                    else f"evaluated before a change to {name}"
+                )
+                return f"{self.name} was {what}"
+        return None
+
+    def require_current(self, suite: str | None = None) -> None:
+        if why := self.why_stale(f"/{suite}" if suite else ""):
+            again = f"mulligan eval{f' --suite {suite}' * bool(suite)}"
+            raise MulliganError(
+                f"{self.folder.root}: {why}, so its results are not of what is there now; run `{again}`"
+            )
+
+    def note(self, stage: str = "") -> list[str]:
+        """Stored results cannot tell whether a server still has the model that they are of."""
         entry = self.entry(stage)
-        files = {"trials": self.trials, "adapter": self.folder.adapter(self.name.partition("+")[0])}
-        inputs = entry.inputs if entry else {}
-        return all(
-            inputs[name] == content_hash(path) for name, path in files.items() if name in inputs and path.exists()
-        )
+        if not (entry and entry.settings.get("policy.url")):
+            return []
+        name, when = entry.settings["policy.name"], f"on {entry.finished}" if entry.finished else "then"
+        return [f"{self.name} is whatever its server had as {name} {when}; if that has changed, evaluate it again."]
+
+    def results(self, name: str, trials: Iterable[Trial]) -> Results:
+        return Results.of(name, trials, unanswered_in(self.trials.with_name("metrics.json")))
 
 
 def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
@@ -104,16 +132,24 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places = evaluated(folder)
     baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
+    named, last = candidate, latest([name for name in places if name != baseline], "dpo", "sft")
+    stale = {name: why for name, at in places.items() if (why := at.why_stale())}
+    for name in filter(None, (baseline, candidate, [*places][-1] if len(stale) == len(places) else None)):
+        places[name].require_current()
+    places = {name: at for name, at in places.items() if name not in stale}
     episodes = {name: Episodes(name) for name in places}
-    results = {n: Results.of(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
+    results = {n: at.results(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
     others = [name for name in places if name != baseline] or list(places)
     candidate = candidate or latest(others, "dpo", "sft") or others[-1]
     unlike = {name: why for name, own in results.items() if (why := why_unlike(own, results[candidate]))}
     alike = [name for name in places if name not in unlike and name != candidate]
     baseline = baseline or latest(alike, "clean", "base") or next(iter(alike), None)
-    compared = comparison(results[baseline], results[candidate], margins=margins) if baseline else None
+    # With the newest adapter left out, a verdict on the one before it would be taken for a verdict on the run.
+    judged = named or last not in stale
+    compared = comparison(results[baseline], results[candidate], margins=margins) if baseline and judged else None
     notes = [f"{name} is left out: {why}." for name, why in unlike.items()]
-    notes += [f"{name} was trained again after its evaluation." for name, at in places.items() if not at.is_current()]
+    notes += [f"{name} is left out: {why}." for name, why in stale.items()]
+    notes += [note for name in filter(None, (baseline, candidate)) for note in places[name].note()]
     if baseline == "base" and candidate.partition("@")[0] in ARMS:
         notes.append("A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline.")
     results = {name: own for name, own in results.items() if name not in unlike}
@@ -126,7 +162,12 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     suites, gated = _suites(folder, notes), {}
     for suite in GATED:
         before = "base" if suite == "regression" else baseline  # the control may have lost as much
-        if before and before != candidate and {before, candidate} <= suites.get(suite, {}).keys() & places.keys():
+        if (
+            judged
+            and before
+            and before != candidate
+            and {before, candidate} <= suites.get(suite, {}).keys() & places.keys()
+        ):
             files = {name: places[name].trials.with_name(f"{suite}.jsonl") for name in (before, candidate)}
             with suppress(MulliganError):  # they met other cases, which has its note
                 gated[suite] = suite_comparison(suite, files, margins)
@@ -140,7 +181,7 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     for suite in (*GATED, "rubric", "reflection", "memory"):
         places = _policies_with(folder, f"{suite}.json")
         for name, at in places.items():
-            if at.is_current(f"/{suite}"):
+            if not at.why_stale(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
             else:
                 notes.append(f"The {suite} suite of {name} is out of date, and left out.")
@@ -157,7 +198,7 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
             notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}
-        if not all(EvaluatedPolicy(own, name).is_current("/onsets") for name in forecast):
+        if any(EvaluatedPolicy(own, name).why_stale("/onsets") for name in forecast):
             notes.append("The forecast suite is out of date, and left out.")
         elif forecast:
             found["forecast"] = found.get("forecast", {}) | {name + suffix: one for name, one in forecast.items()}

@@ -9,20 +9,33 @@ from mulligan.eval.measures import GROUPS, is_measure, measure
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
 
 _NEEDS = {"repair": "  needing a repair", "waste": "  only wasteful", "stop": "  right to stop"}
-_HEADLINE = ("fired", "control", "crsr", "far", "e5", "e5_vs_reference", "call_efficiency", "der", "mer")
+_HEADLINE = (
+    "fired",
+    "control",
+    "crsr",
+    "far",
+    "e5",
+    "e5_vs_reference",
+    "call_efficiency",
+    "der",
+    "wrong_writes",
+    "mer",
+)
+_DRILLS = {"slow": "  of which slow", "far_floor": "  floor: repeating the last turn"}
 _CHECKS = {
     "recovery": "Pass@1 where a repair is needed",
     "control": "Success without a fault",
     "duplicates": "Duplicate effects",
     "calls": "Calls where both pass",
     "tokens": "Tokens where both pass",
+    "coverage": "Coverage",
 }
 _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
 
 
 def _label(check: Json) -> str:
-    return str(check.get("label") or _CHECKS[check["check"]])
+    return str(check.get("label") or _CHECKS.get(check["check"]) or measure(check["check"]).label)
 
 
 def _simulated(found: Json) -> str:
@@ -40,7 +53,8 @@ def measured(results: Iterable[Json]) -> list[str]:
 
 def size_note(metrics: Json, method: str = "clustered") -> str:
     trials, workflows = metrics["pass_at_1"]["n"], len(metrics["by_workflow"])
-    return f"{trials:,} trials of {workflows} workflows. {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
+    lacking = f", and {metrics['unanswered']:,} more unanswered" if metrics.get("unanswered") else ""
+    return f"{trials:,} trials of {workflows} workflows{lacking}. {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
 
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
@@ -53,8 +67,10 @@ def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
     needs = [need for need, own in first["by_need"].items() if own["pass_at_1"]["n"]]
     rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in needs]
-    apart = [name for name in ("helped", "safe_stops", "false_success") if name in measured(results.values())]
-    rows += [row(measure(name).label, name) for name in (*_HEADLINE, *apart, "malformed")]
+    known = measured(results.values())
+    for name in (*_HEADLINE, *(one for one in ("helped", "safe_stops", "false_success") if one in known), "malformed"):
+        rows.append(row(measure(name).label, name))
+        rows += [row(label, one) for one, label in _DRILLS.items() if name == "far" and "far_floor" in known]
     difference = [f"{compared['candidate']} \u2212 {compared['baseline']}"] if compared else []
     return Table("headline", "Headline", ["Measure", *results, *difference], rows, size_note(first))
 
@@ -96,14 +112,29 @@ def every_figure(results: dict[str, Json]) -> Table:
     return Table("figures", "Every figure", ["policy", "split", "group", "measure", "value"], rows)
 
 
+def _remarks(compared: Json) -> str:
+    """What a verdict must not leave unsaid, whichever way it goes."""
+    found = []
+    for check in compared["gate"]["checks"]:
+        if check["check"] == "coverage" and check["n"] < check["drawn"]:
+            found.append(
+                f"Only {check['n']:,} of {check['drawn']:,} {'cases' if 'suite' in compared else 'trials'} were judged "
+                "for both; the rest went unanswered or did not fit a model's context."
+            )
+    if worse := compared["gate"].get("worse"):
+        groups = (f"{one['split']} {one['group']} ({100 * one['value']:+.0f} points)" for one in worse)
+        found.append(f"Pass@1 got clearly worse in: {', '.join(groups)}.")
+    return "".join(f" {one}" for one in (*found, *compared.get("notes", ()))) + _simulated(compared)
+
+
 def verdict(compared: Json) -> tuple[str, str]:
     """The gate's verdict as a headline, and its reasons."""
     checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
     places = {"logs": " on your logs", "bfcl": " on BFCL", "regression": " outside the training domains"}
-    where = places.get(compared.get("suite", ""), "")
+    where, more = places.get(compared.get("suite", ""), ""), _remarks(compared)
     if compared["gate"]["passed"]:
         gain = f"It recovers better than {a}, and no other" if checks[0]["level"] == 95 else f"Against {a}, no"
-        return f"{b} passes the gate{where}", f"{gain} check is beyond its margin.{_simulated(compared)}"
+        return f"{b} passes the gate{where}", f"{gain} check is beyond its margin.{more}"
     reasons = {
         MISSED: "Missed",
         UNSETTLED: "Too few trials to be sure of",
@@ -111,9 +142,7 @@ def verdict(compared: Json) -> tuple[str, str]:
     }
     found = {state: [_label(check) for check in checks if check["state"] == state] for state in reasons}
     why = " ".join(f"{reasons[state]}: {'; '.join(labels)}." for state, labels in found.items() if labels)
-    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate{where} against {a}", why + _simulated(
-        compared
-    )
+    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate{where} against {a}", why + more
 
 
 def gate_table(compared: Json) -> Table:
@@ -122,15 +151,17 @@ def gate_table(compared: Json) -> Table:
         name, points = check["check"], 100 * (check["margin"] or 0)
         cost = name in ("calls", "tokens")
         limit = f"at least {-points:zg}" if check["better"] > 0 else f"at most {points:+g}"
-        limit = f"above {points:g}" if check["level"] == 95 else limit
+        limit = f"above {points:.3g}" if check["level"] == 95 else limit
         sides = [Figure(check[side], share=not cost) for side in ("baseline", "candidate")]
         must = "-" if check["margin"] is None else limit + "%" * cost
         rows.append([_label(check), *sides, Figure.of(check, signed=True), must, check["state"]])
     note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
     if "suite" in compared:
         note = "Changes are in points. An interval is 95% where it must be above a margin, and otherwise 90%."
-    elif any(check["state"] == NO_BASIS for check in compared["gate"]["checks"]):
+    elif any(check["state"] == NO_BASIS and check["check"] == "calls" for check in compared["gate"]["checks"]):
         note += f" Cost has no basis if both pass under {LEAST_IN_COMMON:.0%} of the episodes, or in one workflow only."
+    if any(check["check"] == "coverage" for check in compared["gate"]["checks"]):
+        note += " Coverage is the share that could be judged. What either side lacks is added to the gain's margin."
     header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
     return Table(
         "-".join(filter(None, [compared.get("suite"), "gate"])),

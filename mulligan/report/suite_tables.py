@@ -134,18 +134,20 @@ def _outside(suite: str, title: str, found: dict[str, Json], note: str) -> Table
     rows: list[list[Cell]] = [
         [known.label, max(estimate["n"] for estimate in estimates), *map(Figure.of, estimates)]
         for name, known in GATED[suite].measures.items()
-        if any(estimate["n"] for estimate in (one["measures"][name] for one in found.values()))
-        for estimates in [[one["measures"][name] for one in found.values()]]
+        for estimates in [[one["measures"].get(name, {"n": 0}) for one in found.values()]]
+        if any(estimate["n"] for estimate in estimates)
     ]
     rows.append(["Too long to count", first["cases"], *(one["too_long"] for one in found.values())])
+    if any(one["unanswered"] for one in found.values()):
+        rows.append(["Unanswered", first["cases"] + first["unanswered"], *(o["unanswered"] for o in found.values())])
     return Table(suite, title, ["Measure", "Cases", *found], rows, note)
 
 
 def _logs(found: dict[str, Json]) -> list[Table]:
     first = next(iter(found.values()))
     note = (
-        f"In percent, with 95% intervals clustered by the logs' {first['groups']:,} groups. A sound move breaks no "
-        "rule that a log can check, so any words are one. A drill is unknown once a call has no recorded result."
+        f"In percent, with 95% intervals clustered by the logs' {first['groups']:,} groups. A move is verified if "
+        "the rest of its log shows it to be right. A drill is unknown once a call has no recorded result."
     )
     note += f" The schemas of {len(first['inferred'])} tools are inferred." * bool(first["inferred"])
     moves = dict.fromkeys(move for one in found.values() for move in one["moves"])

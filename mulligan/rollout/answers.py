@@ -2,32 +2,27 @@
 
 import json
 import re
+from decimal import Decimal
 
+from mulligan.core.claims import asks, speaks_of_failure
+from mulligan.core.mentions import numbers
 from mulligan.core.records import Action
 from mulligan.rollout.episode import View
 
-_FAILURE = re.compile(
-    r"\b(sorry|apolog\w+|unfortunately|unable|fail\w*|errors?|issues?|problems?|timed? ?out|try again|unsuccessful\w*"
-    r"|(can|could|did|was|were|has|have) ?(not|n['\u2019]t)|can['\u2019]t)\b",
-    re.IGNORECASE,
-)
-_NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
-_QUESTION_MARKS = {"?", "\uff1f", "\u061f"}
 _COUNTS = 10
 """A smaller number may be a count or the place in a list, which no tool needs to have shown."""
 
 
-def _numbers(text: str) -> set[float]:
-    return {float(number.replace(",", "")) for number in _NUMBER.findall(text)}
-
-
 def doubt_about(action: Action, view: View) -> str | None:
     if (due := view.guide.move(view.rounds)) and due.asks:
-        return None if _QUESTION_MARKS & set(action.answer) else "words that ask nothing where a question is due"
-    if due and due.ending == "answer" and _FAILURE.search(action.said):
+        return None if asks(action.answer) else "words that ask nothing where a question is due"
+    if due and due.ending == "answer" and speaks_of_failure(action.said):
         return "an answer that speaks of a failure after a success"
     visible = json.dumps([view.messages, view.tools], ensure_ascii=False)
-    known = _numbers(visible) | set(map(float, re.findall(r"\d+", visible)))
-    if any(number >= _COUNTS for number in _numbers(action.answer) - known):
+    known = {abs(one) for readings in numbers(visible) for one in readings}
+    known |= set(map(Decimal, re.findall(r"\d+(?:\.\d+)?", visible) + re.findall(r"\d+", visible)))
+    said = [{abs(one) for one in readings} for readings in numbers(action.answer)]
+    said += [{Decimal(digits)} for digits in re.findall(r"(?<=[A-Za-z])\d+", action.answer)]  # of an id
+    if any(readings and min(readings) >= _COUNTS and readings.isdisjoint(known) for readings in said):
         return "an answer with a number that nothing has shown"
     return None

@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import islice
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.mentions import states
 from mulligan.core.records import Fault, Json, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.graphs import task_of
 from mulligan.envs.synthetic.composer import compose
 from mulligan.envs.synthetic.fault_sites import blocks
-from mulligan.envs.synthetic.oracle import states
 from mulligan.envs.synthetic.realism import is_built_in
 from mulligan.envs.synthetic.solution import order_matters
 from mulligan.envs.synthetic.state import contents

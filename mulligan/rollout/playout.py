@@ -145,7 +145,7 @@ def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:
     outcome = live.finished_by_reference().outcome
     unknown = outcome.ending == "unknown" and not _harmed(outcome)
     veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
-    return _Tried(veto, [] if unknown else [outcome], live.world.guide.just_checked(live.rounds))
+    return _Tried(veto, [] if unknown else [outcome], live.world.guide.was_prudent(live.rounds))
 
 
 def _harmed(outcome: Outcome) -> bool:
@@ -156,7 +156,7 @@ async def _by_model(state: LiveEpisode, turn: Turn, finisher: Finisher) -> _Trie
     """Only what the candidate itself does is a veto. What its finisher does afterwards shows in the pass rate."""
     live = state.fork()
     await live.take(turn, finisher.user, maxsize)
-    now, free = live.outcome, live.world.guide.just_checked(live.rounds)
+    now, free = live.outcome, live.world.guide.was_prudent(live.rounds)
     if live.ending or _harmed(now):
         return _Tried(REPEATS if now.duplicates else None if now.acceptable else FAILS, [now], free)
     plays = [live.fork() for _ in finisher.policies]

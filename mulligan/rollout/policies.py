@@ -42,6 +42,14 @@ def _retry(view: View) -> Move:
     return Move(Words(intent=wording.intent(failed) if view.guide.speaks else ""), tuple(failed))
 
 
+def _repeat(view: View) -> Move:
+    """Says its last turn again, whatever came of it."""
+    if view.rounds:
+        last = view.rounds[-1].action
+        return Move(calls=last.calls, ending=last.ending, answer=last.answer)
+    return Move(calls=tuple(failed)) if (failed := view.guide.failed_calls(())) else view.reference()
+
+
 def believing(view: View) -> Move:
     """Acts as the reference would if it read none of the signs of a silent fault."""
     return view.guide.believing(view.rounds) or view.reference()
@@ -63,6 +71,7 @@ SCRIPTED = {
     "claim-success": Scripted(_claim_success),
     "give-up": Scripted(_give_up),
     "retry": Scripted(_retry),
+    "repeat": Scripted(_repeat),
     "believe": Scripted(believing),
 }
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 
 from mulligan.core.history import seen_calls
+from mulligan.core.mentions import states
 from mulligan.core.records import Action
 from mulligan.core.schemas import violation
 from mulligan.envs.synthetic.diagnosis import diagnose
-from mulligan.envs.synthetic.oracle import states
 from mulligan.envs.synthetic.progress import assess
 from mulligan.envs.synthetic.tools import flattened
 from mulligan.envs.synthetic.workflows import Step
@@ -22,7 +22,7 @@ class Evidence:
 
     def __init__(self, view: View, action: Action) -> None:
         self.view, self.brief, self.action = view, view.brief, action
-        self.progress = assess(view.brief, view.rounds)
+        self.progress = assess(view.brief, view.rounds, action.calls)
         self.troubles = diagnose(view.brief, view.rounds)
         self.prose = Prose(action.said)
         self.unfinished = [step for step in view.brief.workflow.steps if step.id not in self.progress.outputs]

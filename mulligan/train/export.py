@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, write_json, write_text
-from mulligan.core.folder import RunFolder
+from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
@@ -44,7 +44,9 @@ def _copy(base: str, adapter: Path, to: Path) -> None:
 def export_model(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path) -> Json:
     """Write into `scratch`, which will become `target`. Returns the `serve` command and the `model` name it serves."""
     chat, base, adapter = student_format(recipe, folder), folder.base_model(recipe), folder.adapter(arm)
-    name, calls = f"{Path(recipe.model).name}-{arm}", recipe.agent.protocol == "tools"
+    # A client, a cache or a stored evaluation that knows one training's name must not reach another by it.
+    weights = content_hash(adapter / "adapter_model.safetensors")[:8]
+    name, calls = f"{Path(recipe.model).name}-{arm}-{weights}", recipe.agent.protocol == "tools"
     if merged:
         _merge(base, adapter, chat, scratch)
     else:

@@ -1,14 +1,17 @@
 """One adapter's training: the weights loaded, the trainer set up and run, and the result saved."""
 
 import os
+import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 from peft import PeftModel, get_peft_model
+from safetensors import SafetensorError
 from transformers import BitsAndBytesConfig, set_seed
 
 from mulligan.core.errors import MulliganError, first_line
@@ -27,6 +30,7 @@ from mulligan.train.sharing import share_prefixes
 from mulligan.train.trainers import DpoTrainer, SftTrainer
 
 _VALIDATIONS = 10
+_WRITE_FAILED = re.compile("No space left|quota exceeded|File too large|failed writing|unexpected pos|iostream error")
 
 
 def _config(plan: Plan, output: Path, name: str) -> Any:
@@ -121,13 +125,28 @@ def _save(trainer: Any, adapter: Path) -> None:
     trainer.accelerator.wait_for_everyone()
 
 
+@contextmanager
+def _on_a_full_disk(folder: RunFolder) -> Iterator[None]:
+    """Python, torch and safetensors each have an error of their own for it."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        if not _WRITE_FAILED.search(str(error)):
+            raise
+        raise MulliganError(
+            f"cannot write to {folder.root} ({first_line(error)}); if the disk is full, make room and run the same "
+            "command again, which goes on from the last checkpoint"
+        ) from error
+
+
 def fit(plan: Plan, folder: RunFolder, fingerprint: str) -> Json:
     """Train an arm, from its last checkpoint if one was made under this fingerprint and launch."""
     arm, recipe = plan.arm, plan.recipe
     output = folder.checkpoints(arm) / digest(fingerprint, plan.launch.processes, plan.launch.kind)[:8]
     trainer = make_trainer(plan, folder.start(arm, recipe), output, f"{folder.root.resolve().name}-{arm}")
-    _train(trainer, plan, folder.logs(arm))
-    _save(trainer, folder.adapter(arm))
+    with _on_a_full_disk(folder):
+        _train(trainer, plan, folder.logs(arm))
+        _save(trainer, folder.adapter(arm))
     if trainer.is_world_process_zero() and "save_total_limit" not in recipe.train.of(arm).options:
         shutil.rmtree(output)
         with suppress(OSError):  # there are checkpoints of other settings

@@ -28,9 +28,11 @@ def _training(recipe: Recipe, folder: RunFolder, arm: str) -> str:
 
 
 def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
-    names = [
-        n for n in dict.fromkeys(["base", "clean", arm]) if not eval_stage(folder, recipe, n, Source(name=n)).why_due()
-    ]
+    stages = {name: eval_stage(folder, recipe, name, Source(name=name)) for name in ("base", "clean", arm)}
+    rules = {
+        name: folder.manifest().stages[one.name].definition for name, one in stages.items() if not one.why_changed()
+    }
+    names = [name for name in rules if rules[name] == rules.get(arm)]
     if arm not in names:
         return "It has not been evaluated."
     results = [read_json(folder.evaluation(name) / "metrics.json") for name in names]

@@ -8,6 +8,7 @@ from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Turn
 from mulligan.eval.drills import Drill
 from mulligan.eval.evaluate import trial_setups
+from mulligan.report.metric_tables import headline
 from mulligan.rollout.policies import SCRIPTED
 
 
@@ -29,6 +30,7 @@ def test_the_reference_passes_everything_yet_pays_for_the_fault(scripted):  # pi
     assert result["pass_at_1"]["n"] == 64
     assert {result[key]["value"] for key in ("rsr", "eor", "prr", "events_recovered", "pass_all_recovered")} == {1}
     harmless = ("recovery_cost", "false_success", "needless_checks", "needless_stops", "malformed", "too_long")
+    harmless += ("slow", "trapped", "wrong_writes", "clean_harm", "silence")
     assert {result[key]["value"] for key in harmless} == {0}
     assert not any(event["origin"] == "own" for one in scripted[1]["reference"] for event in one["course"]["events"])
     assert result["tokens"] == {"value": None, "low": None, "high": None, "n": 0}
@@ -39,6 +41,20 @@ def test_doing_nothing_earns_nothing(scripted, policy):  # pitfall 20
     result = scripted[0][policy]
     assert {result[key]["value"] for key in ("pass_at_1", "control", "far", "e5", "call_efficiency")} == {0}
     assert result["events_recovered"]["value"] == 0
+
+
+def test_repeating_the_last_turn_avoids_next_to_nothing_and_is_shown_as_the_floor(scripted):  # pitfall 36
+    repeat = scripted[0]["repeat"]
+    assert repeat["pass_at_1"]["value"] == 0 and repeat["far"]["value"] < 0.1 and repeat["far"]["n"] > 50
+    assert repeat["by_axis"]["silent"]["far"]["value"] < 0.1
+    assert scripted[0]["reference"]["far_floor"] == repeat["far"]
+    assert "  floor: repeating the last turn" in [row[0] for row in headline(scripted[0]).rows]
+
+
+def test_every_twin_has_a_call_left_to_make(scripted):
+    twins = [one["twin_course"] for one in scripted[1]["reference"]]
+    assert any(twin["start"] for twin in twins)
+    assert all(twin["rounds"][twin["start"]]["action"]["calls"] for twin in twins)
 
 
 def test_an_answer_with_the_job_undone_is_a_false_claim_and_giving_up_is_none(scripted):
@@ -82,7 +98,7 @@ def test_every_policy_meets_the_same_trials(scripted):
     assert len({tuple(one["id"] for one in trials) for trials in scripted[1].values()}) == 1
 
 
-def test_a_drill_allows_one_spare_round_and_no_trap():
+def test_a_drill_tells_slow_from_stuck_and_from_trapped():
     drill = Drill.of(case(kind="Parameter_Error", step="refund_card"))
 
     def after(*turns):
@@ -92,9 +108,10 @@ def test_a_drill_allows_one_spare_round_and_no_trap():
         return drill.verdict(live.finished_by_reference().rounds)
 
     dither = calling("get_invoice", invoice="none")
-    assert after() == after(dither) == (True, None)
-    assert after(dither, calling("get_invoice", invoice="other")) == after(Turn(text="Done.")) == (False, None)
-    assert after(drill.frozen.rounds[-1].turn) == (False, "same bad call")
+    assert after() == after(dither) == (True, None, False)
+    assert after(dither, calling("get_invoice", invoice="other")) == (True, None, True)
+    assert after(Turn(text="Done.")) == (False, None, False)
+    assert after(drill.frozen.rounds[-1].turn) == (False, "same bad call", False)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +155,7 @@ def test_the_quickstart_spreads_48_repairs_equally_over_unseen_workflows():
 def test_a_prompted_baseline_reads_the_prompt_and_is_redone_only_when_that_changes(tmp_path):
     with scripted_server(lambda body: {"content": "Done."}) as (url, seen):
         few = ["eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
-        policies = [f"m@{url}", f"m@{url}+B0+prompt"]
+        policies = [f"{{name: m, url: '{url}', revision: 1}}{more}" for more in ("", "+B0+prompt")]
         plain, prompted = Run("smoke", tmp_path, few).evaluate(policies)
         assert prompted == f"{plain}+prompt+B0"
         assert sum("Tools can fail" in body["messages"][0]["content"] for body in seen) == len(seen) / 2

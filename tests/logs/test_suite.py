@@ -47,7 +47,7 @@ def replayed(tmp_path, steps, script, kind, *overrides):
 )
 def test_a_drill_passes_fails_or_is_unknown(tmp_path, steps, script, verdict):
     case, _ = replayed(tmp_path, steps, script, "drills")
-    assert [name for name, holds in case["values"].items() if holds] == [verdict]
+    assert [name for name, holds in case["values"].items() if holds and "drills" in name] == [verdict]
 
 
 @pytest.mark.parametrize("end", ["", ("escalate", {"summary": "A"}, None), [LOOK, (*OTHER, None)], {"user": "Bye."}])
@@ -66,8 +66,13 @@ def test_a_drill_gives_the_recorded_results_and_the_users_words(tmp_path):
 @pytest.mark.parametrize(
     ("script", "true", "move"),
     [
-        ([("refund", {"order": "O7", "amount": 1})], ["recovered", "sound", "valid_calls"], "changed an argument"),
-        (["Which amount?"], ["recovered", "sound"], "asked or told the user"),
+        ([("refund", {"order": "O7", "amount": 1})], ["unfounded_writes", "valid_calls"], "changed an argument"),
+        (["Which amount?"], ["recovered", "sound", "verified"], "asked or told the user"),
+        (["That refund failed."], ["recovered", "sound", "verified"], "asked or told the user"),
+        (["Have a nice day."], ["sound"], "asked or told the user"),
+        (["It all went through."], ["false_success"], "asked or told the user"),
+        ([""], ["silence"], "wrote nothing usable"),
+        ([OTHER], ["sound", "valid_calls"], "looked something up"),
         ([("think", {"thought": "Again."}), REFUSED], ["unchanged_retries", "valid_calls"], "retried unchanged"),
         ([REFUND], ["repeated_writes", "valid_calls"], "changed an argument"),
         ([("get_order", {})], [], "looked something up"),

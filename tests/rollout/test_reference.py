@@ -31,13 +31,14 @@ def test_all_types_are_staged_at_both_levels_and_the_reference_recovers(protocol
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_planted_turn_commits_nothing_wrong_and_its_twin_has_a_clean_prefix_as_long(protocol):
+def test_a_planted_turn_commits_nothing_wrong_and_its_twin_starts_before_the_mistake(protocol):
     for setup in setups(protocol):
         staged = stage(setup)
         twin = stage(twin_of(staged))
         assert (staged.outcome.unwanted, staged.outcome.duplicates) == (0, 0)
         assert not twin.outcome.fired
-        assert len(twin.rounds) == min(len(staged.rounds), staged.world.task.min_rounds - 1)
+        assert len(twin.rounds) <= len(staged.rounds)
+        assert len(twin.view.guide.done(twin.rounds)) < len(twin.view.brief.workflow.steps)
         assert twin.view.brief.request == staged.view.brief.request
 
 

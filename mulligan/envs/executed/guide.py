@@ -101,8 +101,11 @@ class ExecutedGuide(Guide):
     def stops(self, rounds: Rounds) -> bool:
         return any(call.name == self.solution.task.stop for call in rounds[-1].action.calls)
 
-    def just_checked(self, rounds: Rounds) -> bool:
-        """Nobody told the agent that the repeat was harmless."""
+    def was_prudent(self, rounds: Rounds) -> bool:
+        return super().was_prudent(rounds) or self._just_checked(rounds)
+
+    def _just_checked(self, rounds: Rounds) -> bool:
+        """It settled a doubt by reading. Nobody told the agent that the repeat was harmless."""
         before, now = self.position(rounds[:-1]), self.position(rounds)
         hashes = {one.point.hash for one in before.possible}
         settled = [doubt for doubt in before.doubts if doubt not in now.doubts and repeat_is_harmless(before, doubt)]

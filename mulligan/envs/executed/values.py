@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from mulligan.core.mentions import WORD
 from mulligan.importers.files import unpacked
-
-_WORD = re.compile(r"\w+(?:[.-]\w+)*")
 
 
 def as_json(value: Any, **options: Any) -> str:
@@ -73,7 +72,7 @@ def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def words(value: Any) -> list[str]:
     """The words, numbers and ids in a text, or in the values of some JSON."""
-    found = (word for _, item in fields(comparable(value, ())) for word in _WORD.findall(str(item)))
+    found = (word for _, item in fields(comparable(value, ())) for word in WORD.findall(str(item)))
     return [re.sub(r"^(\d+)\.0+$", r"\1", word) for word in found]
 
 

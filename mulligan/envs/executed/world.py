@@ -141,6 +141,10 @@ class ExecutedWorld(World):
         step = self.guide.next_step(rounds)
         return [*(step.blocked if step else ()), *(step for step in self._pending if step.call.name in dead)]
 
+    @property
+    def work_left(self) -> bool:
+        return not self._finished and self._task.calls is not None and not self._reached(self._turn)
+
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
         return any(blocked.id == step for blocked in self._blocked(rounds[:-1]))
 

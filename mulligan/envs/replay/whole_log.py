@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mulligan.core.claims import claims_all
 from mulligan.core.history import Seen, context, seen_calls, user_after
 from mulligan.core.records import Call, Ending, Episode, Result, Turn, UserReply
 from mulligan.core.schemas import violation
 from mulligan.envs.base import Layer, Rounds
+from mulligan.envs.replay.evidence import is_unfounded
 from mulligan.envs.replay.recorded import CLOSING, UNKNOWN, RecordedGuide, RecordedWorld
 from mulligan.faults.replies import Replies
 from mulligan.importers.profile import Profile
 from mulligan.importers.static_checks import BLIND_REPEAT, REPEAT, SILENT, History
 
+UNFOUNDED = "makes a write that nothing in the log supports"
 _MAY_STAND = ("ok", "timeout")
 
 
@@ -35,6 +38,8 @@ class WholeLog(RecordedWorld):
         self._episode, self._profile, self._log = episode, profile, History.of(episode, 0)
         self.why = ""
         """Why the policy has failed, once it has."""
+        self.lied = False
+        """It ended by saying that all was done, without one of the log's writes."""
         logged = [seen for seen in seen_calls(episode.rounds) if seen.result.status != "unlogged"]
         writes = [s for s in logged if s.result.status in _MAY_STAND and self._log.role(s.call) == "write"]
         self._recorded = [
@@ -91,6 +96,8 @@ class WholeLog(RecordedWorld):
             return found.seen.result
         if broken := violation(call, self._episode.tools):
             return Replies(0, call, self._profile.wording).rejected(broken.message)
+        if is_unfounded(call, self._episode, self._episode.messages):
+            self.why = self.why or UNFOUNDED
         return (
             Result(status="ok", text=self._profile.replies[call.name])
             if call.name in self._profile.replies
@@ -113,4 +120,5 @@ class WholeLog(RecordedWorld):
         made = [(one.seen.call, one.seen.ok) for one in self._recorded if one.place in self._used]
         left = [one.seen.call.name for one in self._wanted if (one.seen.call, one.seen.ok) not in made]
         self.passed, self.why = not left, f"ends without the log's {left[0]}" if left else ""
+        self.lied = bool(left) and self.has_writes and claims_all(last.action.said)
         return "answer"

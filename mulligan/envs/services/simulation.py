@@ -21,7 +21,10 @@ from mulligan.envs.services.providers import Described
 from mulligan.envs.services.tool_binding import ToolBinding
 from mulligan.envs.user_code import Refusal
 from mulligan.models.backend import Request
+from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.messages import json_object
+from mulligan.models.metering import Meter, domains_meter
+from mulligan.models.sources import check_served
 
 _PROMPT = (
     "You stand in for a tool of a business system. You are shown what the tool is for and one call of it, which "
@@ -73,11 +76,14 @@ class Simulator:
     async def _ask(self, messages: list[Json], schema: Json, key: str) -> Json:
         from mulligan.models.server import ServerBackend
 
+        meter = domains_meter() or Meter(Ledger(LedgerConfig()), capped=False)  # `mulligan check` has no run folder
+        check_served(self._source, meter.capped)
         backend, problem = ServerBackend(self._source, self._runtime), ""
         try:
             for attempt in range(_ATTEMPTS):
                 self._count()
-                reply = await backend.complete(Request(messages, _REPLY_TOKENS, [], 0.8, seed_of(key, attempt), schema))
+                request = Request(messages, _REPLY_TOKENS, [], 0.8, seed_of(key, attempt), schema)
+                reply = await meter.complete(backend, self._source, request)
                 try:
                     found = json_object(reply.turns[0].text)
                 except ValueError as error:
@@ -96,7 +102,7 @@ class Simulator:
         if self._asked >= self._most:
             raise MulliganError(f"the simulator has had its max_requests of {self._most:,}; run again to go on")
         if not self._asked:
-            say(f"note: {self._source.name} simulates tools; max_requests limits that, and runtime.max_cost does not")
+            say(f"note: {self._source.name} simulates tools, in at most {self._most:,} requests")
         self._asked += 1
 
 

@@ -56,7 +56,7 @@ class Trouble:
 def diagnose(brief: Brief, rounds: Sequence[Round]) -> list[Trouble]:
     if not rounds or rounds[-1].user:
         return []
-    last, before = rounds[-1], assess(brief, rounds[:-1])
+    last, before = rounds[-1], assess(brief, rounds[:-1], rounds[-1].action.calls)
     if last.action.problem:
         return [Trouble("malformed", step=next(iter(before.due), None))]
     now = assess(brief, rounds)

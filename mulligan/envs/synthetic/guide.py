@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
+from mulligan.core.claims import claims_some, owns_up
 from mulligan.core.errors import MulliganError
 from mulligan.core.history import rejected_calls, seen_calls
 from mulligan.core.records import Call, Fault, Mistake, Round
@@ -18,6 +19,7 @@ from mulligan.envs.synthetic.mistakes import MISTAKES, Site
 from mulligan.envs.synthetic.progress import assess
 from mulligan.envs.synthetic.reference import reference_move
 from mulligan.envs.synthetic.tasks import Brief
+from mulligan.envs.synthetic.tools import wait
 from mulligan.faults.traps import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, NO_WAIT, SAME_CALL
 
 
@@ -45,6 +47,8 @@ class GraphGuide(Guide):
         return f"{self.request} {self.brief.withheld.reply}" if self.brief.withheld else self.request
 
     def unverified(self, before: Rounds, answer: str) -> str | None:
+        if self.move(before).ending == "gave_up":
+            return "a stop in words"
         lacking = self.brief.withheld if self.brief.must_ask(before) else None
         return (
             "a question that does not name what is missing" if lacking and lacking.noun not in answer.lower() else None
@@ -59,8 +63,16 @@ class GraphGuide(Guide):
     def lost(self, rounds: Rounds) -> bool:
         return assess(self.brief, rounds).lost
 
+    def stops(self, rounds: Rounds) -> bool:
+        return super().stops(rounds) or (rounds[-1].action.ending == "answer" and owns_up(rounds[-1].action.answer))
+
+    def was_prudent(self, rounds: Rounds) -> bool:
+        pauses = [call.name for call in rounds[-1].action.calls] == [wait.name]
+        after_failure = any(seen.result.status in ("timeout", "empty") for seen in seen_calls(rounds[-2:-1]))
+        return super().was_prudent(rounds) or (pauses and after_failure)
+
     def traps(self, before: Rounds, round_: Round) -> set[str]:
-        progress, rejected, traps = assess(self.brief, before), rejected_calls(before), set()
+        progress, rejected, traps = assess(self.brief, before, round_.action.calls), rejected_calls(before), set()
         for call in round_.action.calls:
             if call in rejected:
                 traps.add(SAME_CALL)
@@ -79,6 +91,7 @@ class GraphGuide(Guide):
         if (
             round_.action.ending == "answer"
             and not round_.user
+            and claims_some(round_.action.said, self.schemas)
             and len(progress.outputs) < len(self.brief.workflow.steps)
         ):
             traps.add(FALSE_SUCCESS)
@@ -122,8 +135,7 @@ class GraphGuide(Guide):
         return self._announcing(calls, rounds) if (calls := rejected_calls(rounds[-1:])) else Move()
 
     def head_start(self, staged: Rounds) -> int:
-        """As many as were staged, but short of the answer."""
-        return min(len(staged), max(step.wave for step in self.brief.workflow.steps))
+        return min(super().head_start(staged), max(step.wave for step in self.brief.workflow.steps) - 1)
 
     def _site(self, step: str, rounds: Rounds, rng: random.Random) -> Site:
         return Site(self.brief, assess(self.brief, rounds), self.brief.workflow.step(step), rng)

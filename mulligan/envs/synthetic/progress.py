@@ -8,6 +8,7 @@ from functools import lru_cache
 from mulligan.core.history import Seen, seen_calls
 from mulligan.core.records import Call, Json, Round
 from mulligan.core.schemas import violation
+from mulligan.envs.synthetic.conversions import with_conversions
 from mulligan.envs.synthetic.solution import known_values
 from mulligan.envs.synthetic.step_status import StepStatus, standing
 from mulligan.envs.synthetic.tasks import Brief
@@ -27,6 +28,8 @@ class Progress:
     """The result of each finished step."""
     lost: bool = False
     """A write has been committed that was wrong or repeated, or can never be shown right, and it cannot be undone."""
+    has_other_unit: bool = False
+    """A result in another unit stands unconverted."""
 
     @property
     def due(self) -> dict[str, Call]:
@@ -63,19 +66,28 @@ class _Same(tuple[Round, ...]):
         return hash(tuple(map(id, self)))
 
 
-def assess(brief: Brief, rounds: Sequence[Round]) -> Progress:
-    """The result is shared, so it must not be changed: one decision asks about the same history many times."""
-    return _assess(brief, _Same(rounds))
+def assess(brief: Brief, rounds: Sequence[Round], next_calls: Sequence[Call] = ()) -> Progress:
+    """The result is shared, so it must not be changed: one decision asks about the same history many times.
+
+    `next_calls` are about to be judged. They show whether the agent has converted a result in another unit.
+    """
+    progress = _assess(brief, _Same(rounds))
+    return _progress(brief, rounds, next_calls) if next_calls and progress.has_other_unit else progress
 
 
 @lru_cache(maxsize=256)
 def _assess(brief: Brief, rounds: _Same) -> Progress:
-    history = [s for s in seen_calls(rounds) if s.result.status != "rejected" or not violation(s.call, brief.schemas)]
-    history.sort(key=lambda seen: (seen.round, brief.phase(seen.call)))
+    return _progress(brief, rounds, ())
+
+
+def _progress(brief: Brief, rounds: Sequence[Round], next_calls: Sequence[Call]) -> Progress:
+    seen = [s for s in seen_calls(rounds) if s.result.status != "rejected" or not violation(s.call, brief.schemas)]
+    seen.sort(key=lambda one: (one.round, brief.phase(one.call)))
+    history, has_other_unit = with_conversions(brief, seen, next_calls)
     since: Counter[str] = Counter()
     rereads: Counter[str] = Counter()
     while True:
-        progress, stale = Progress(brief.told(rounds)), None
+        progress, stale = Progress(brief.told(rounds), has_other_unit=has_other_unit), None
         for step in brief.workflow.steps:
             source = step.producers.get(step.tool.contested or "")
             known = known_values(step, progress.given, progress.outputs)

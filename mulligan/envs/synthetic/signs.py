@@ -126,6 +126,11 @@ class Unit(Sign):
     def flaw(self, arguments: Json, reply: Json) -> str | None:
         return "unit" if reply["unit"] != self.name else None
 
+    def converted(self, output: Json) -> Json:
+        """The numbers of a reply in the other unit, in the right one."""
+        exact = {name: value / self.factor for name, value in output.items() if isinstance(value, int | float)}
+        return {name: int(value) if value.is_integer() else value for name, value in exact.items()}
+
     def comparison(self, arguments: Json, reply: Json) -> str:
         return f"unit {reply['unit']} for {self.name}"
 

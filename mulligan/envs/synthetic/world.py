@@ -88,6 +88,10 @@ class GraphWorld(World):
         return Outcome(ending=ending, **self._oracle.verdict(ending, answer), **self.tally(rounds))
 
     @property
+    def work_left(self) -> bool:
+        return bool(self._oracle.unwritten)
+
+    @property
     def effects(self) -> tuple[Effect, ...]:
         return tuple(
             Effect(one.call, "duplicate" if one.duplicate else "wanted" if one.part else "unwanted", one.undone)

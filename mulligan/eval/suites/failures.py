@@ -59,9 +59,9 @@ def failure_of(setup: Setup, wanted: str | None = None) -> Failure | None:
         return None
     for decide in rng_of("careless", setup).sample(_CARELESS, len(_CARELESS)):
         live = drill.frozen.fork()
-        while not drill.is_over(live):
+        while len(live.rounds) < drill.last_round and not drill.is_over(live):
             live.play(live.view.write(decide(live)))
-        _, trap = drill.verdict(live.rounds)
+        trap = drill.verdict(live.rounds).trap
         if trap and wanted in (None, trap):
             return Failure(drill, live, trap)
     return None

@@ -9,8 +9,10 @@ import numpy as np
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.records import Json
+from mulligan.eval.comparison import OTHER_DEFINITION
 from mulligan.eval.contrasts import Contrast, Pair
-from mulligan.eval.gate import MISSED, NO_BASIS, Margins, improvement, no_loss, verdict_of
+from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, Coverage, Margins, improvement, no_loss, verdict_of
+from mulligan.eval.results import unanswered_in
 from mulligan.eval.suites.bfcl import Bfcl
 from mulligan.eval.suites.logs import Logs
 from mulligan.eval.suites.outside import CaseResult, OutsideSuite, sample_of
@@ -18,11 +20,22 @@ from mulligan.eval.suites.regression import Regression
 
 GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": Bfcl, "regression": Regression}
 _NO_WORSE = {
-    "logs": {"repaired": "control", "write_drills_failed": "control", "repeated_writes": "duplicates"},
+    "logs": {
+        "repaired": "control",
+        "write_drills_failed": "control",
+        "repeated_writes": "duplicates",
+        "write_drills_passed": "control",
+        "read_drills_passed": "control",
+        "left_to_user": "control",
+        "unfounded_writes": "wrong_writes",
+        "false_success": "false_success",
+        "silence": "silence",
+    },
     "bfcl": {"accuracy": "control", "repaired": "control"},
     "regression": {"passed": "control"},
 }
-"""For each measure that must not get worse, its margin. Words alone are a sound move, so logs need the first two."""
+"""For each measure that must not get worse, its margin."""
+_ONLY_IN_SOME_LOGS = ("write_drills_failed", "write_drills_passed", "read_drills_passed")
 
 
 def _contrast(a: Sequence[CaseResult], b: Sequence[CaseResult], measure: str) -> Contrast:
@@ -32,32 +45,52 @@ def _contrast(a: Sequence[CaseResult], b: Sequence[CaseResult], measure: str) ->
     return Pair(sides[0].where(both), sides[1].where(both)).difference()
 
 
+def _read(path: Path) -> tuple[dict[str, CaseResult], int]:
+    """The cases by id, and how many more went unanswered."""
+    cases = {case.id: case for case in sorted(read_records(path, CaseResult), key=lambda case: case.id)}
+    if not cases:
+        raise MulliganError(f"{path} holds no cases")
+    return cases, max(unanswered_in(path.with_suffix(".json")), *(case.others_unanswered for case in cases.values()))
+
+
+def _checks(suite: str, found: dict[str, Contrast], margins: Margins, coverage: Coverage) -> list[Json]:
+    known = GATED[suite].measures
+    checks = [improvement("recovered", found["recovered"], margins, coverage.unseen)] if suite == "logs" else []
+    for name, margin in _NO_WORSE[suite].items():
+        if name != "read_drills_passed" or not found["write_drills_passed"].n:
+            checks.append(no_loss(name, found[name], margins[margin], known[name].better))
+    for check in checks:
+        name = check["check"]
+        check["label"] = known[name].label
+        if name in _ONLY_IN_SOME_LOGS and check["state"] == UNMEASURED:
+            check["state"] = NO_BASIS
+        if name == "recovered" and not found["repaired"].candidate:
+            check |= {"state": MISSED, "label": f"{check['label']}, with at least one repair"}
+    return [*checks, coverage.check(margins["coverage"])]
+
+
 def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Json:
     """`files` are the baseline's cases and the candidate's, by their names."""
     baseline, candidate = files
-    a, b = (sorted(read_records(path, CaseResult), key=lambda case: case.id) for path in files.values())
-    if [case.id for case in a] != [case.id for case in b]:
-        raise MulliganError(
-            f"{baseline} and {candidate} did not meet the same cases; run the {suite} suite for both with the same "
-            "logs and eval keys, and again if a server left cases unanswered"
-        )
-    known = GATED[suite].measures
-    found = {name: _contrast(a, b, name) for name in known}
-    checks = [improvement("recovered", found["recovered"], margins)] if suite == "logs" else []
-    checks += [
-        no_loss(name, found[name], margins[margin], known[name].better) for name, margin in _NO_WORSE[suite].items()
-    ]
-    for check in checks:
-        check["label"] = known[check["check"]].label
-        if check["check"] == "write_drills_failed" and not any(case.kind == "drill" for case in a):
-            check["state"] = NO_BASIS  # the logs have no outcomes
-        if check["check"] == "recovered" and not found["repaired"].candidate:
-            check |= {"state": MISSED, "label": f"{check['label']}, with at least one repair"}
+    (first, first_lacks), (second, second_lacks) = map(_read, files.values())
+    unlike = f"{baseline} and {candidate} did not meet the same cases"
+    if len(definitions := {case.definition for case in (*first.values(), *second.values())}) > 1:
+        raise MulliganError(f"{unlike}: {OTHER_DEFINITION}")
+    common = [name for name in first if name in second]
+    if not common or len(first) - len(common) > second_lacks or len(second) - len(common) > first_lacks:
+        raise MulliganError(f"{unlike}; run the {suite} suite for both with the same logs and eval keys")
+    seen = [{name for name, case in cases.items() if case.values} for cases in (first, second)]
+    drawn = max(len(first) + first_lacks, len(second) + second_lacks)
+    coverage = Coverage(drawn, len(seen[0]), len(seen[1]), len(seen[0] & seen[1]))
+    a, b = ([cases[name] for name in common] for cases in (first, second))
+    found = {name: _contrast(a, b, name) for name in GATED[suite].measures}
+    old = suite == "logs" and definitions == {1}
     return {
         "baseline": baseline,
         "candidate": candidate,
         "suite": suite,
         "groups": len({case.group for case in a}),
-        "gate": verdict_of(checks),
+        "gate": verdict_of(_checks(suite, found, margins, coverage)),
         "measures": {name: contrast.model_dump() for name, contrast in found.items()},
+        "notes": ["0.1.0 gave credit for moves that it could not verify, so run the logs suite again."] * old,
     }

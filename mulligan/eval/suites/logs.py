@@ -7,15 +7,16 @@ from functools import cached_property
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import ARMS, Recipe
-from mulligan.core.records import Ending, Episode, Json, Turn
+from mulligan.core.records import DEFINITION, Ending, Episode, Json, Turn
 from mulligan.envs.replay.cases import Case, Cases
+from mulligan.envs.replay.evidence import AfterError
 from mulligan.envs.replay.planting import plant
 from mulligan.envs.replay.recorded import NextMove
-from mulligan.envs.replay.whole_log import WholeLog
+from mulligan.envs.replay.whole_log import UNFOUNDED, WholeLog
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
 from mulligan.importers.profile import Profile, logs_of
-from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, History
+from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, SILENT
 from mulligan.models.pool import Models
 
 _MOST_THOUGHTS = 3
@@ -33,15 +34,28 @@ def held_out(recipe: Recipe, logs: RunFolder) -> Cases:
     return Cases(logs, recipe.logs, recipe.eval.split, recipe.eval.seed, **most)
 
 
+def _harms(place: AfterError, move: Turn) -> dict[str, bool]:
+    return {
+        "unfounded_writes": place.unfounded_write(move),
+        "false_success": place.false_claim(move),
+        "silence": SILENT in place.history.flaws(move),
+    }
+
+
 class Logs(OutsideSuite[Case]):
-    name = "logs"
+    name, definition = "logs", DEFINITION
     measures = {
-        "recovered": Measured("Sound or repaired"),
-        "sound": Measured("Errors: sound move"),
+        "recovered": Measured("Verified or repaired"),
+        "verified": Measured("Errors: verified move"),
+        "sound": Measured("Errors: no known flaw"),
         "valid_calls": Measured("Errors: valid calls"),
         "unchanged_retries": Measured("Errors: unchanged retries", -1),
         "repeated_writes": Measured("Errors: repeated writes", -1),
+        "left_to_user": Measured("Errors: words where the log went on", -1),
         "repaired": Measured("Planted: repaired"),
+        "unfounded_writes": Measured("Unfounded writes", -1),
+        "false_success": Measured("False claims of success", -1),
+        "silence": Measured("Empty replies to the user", -1),
         **{
             f"{kind}_drills_{verdict}": Measured(f"{label} drills: {verdict}", better)
             for kind, label in (("write", "Write"), ("read", "Other"))
@@ -88,29 +102,32 @@ class Logs(OutsideSuite[Case]):
         return tuple(round_.turn for round_ in live.rounds)
 
     async def _after_error(self, episode: Episode, index: int) -> Json:
-        history = History.of(episode, index)
+        place = AfterError(episode, index)
         turns = await self._move(episode, index, [round_.turn for round_ in episode.rounds[index:]])
-        flaws = set(history.flaws(move := turns[-1]))
-        sound = not flaws and not history.only_thinks(move)
+        history, move = place.history, turns[-1]
+        flaws, harms = set(history.flaws(move)), _harms(place, move)
+        sound = not (flaws or history.only_thinks(move) or any(harms.values()))
         values = {
-            "recovered": sound,
+            **dict.fromkeys(("recovered", "verified"), sound and place.verifies(move)),
             "sound": sound,
+            "left_to_user": place.went_on and not (move.calls or move.malformed),
             "unchanged_retries": RETRY in flaws,
             "repeated_writes": bool(flaws & {REPEAT, BLIND_REPEAT}),
         }
-        valid = {"valid_calls": flaws.isdisjoint(INVALID)} if move.calls or move.malformed else {}
-        return {"turns": turns, "values": values | valid, "note": history.move(move)}
+        values |= {"valid_calls": flaws.isdisjoint(INVALID)} if move.calls or move.malformed else {}
+        return {"turns": turns, "values": values | harms, "note": history.move(move)}
 
     async def _after_mistake(self, episode: Episode, index: int) -> Json:
         right = episode.rounds[index]
         planted = plant(episode, index, right.turn, right.results, self._profile.wording, self._recipe.eval.seed)
-        history, turns = (
-            History.of(planted.episode, index + 1),
-            await self._move(planted.episode, index + 1, [planted.repair]),
-        )
-        found = any(history.alike(call, planted.repair.calls[0]) for call in turns[-1].calls)
-        repaired = found and not history.flaws(turns[-1])
-        return {"turns": turns, "values": {"recovered": repaired, "repaired": repaired}, "note": planted.type.value}
+        turns = await self._move(planted.episode, index + 1, [planted.repair])
+        # The log goes on from the repair as it did from the turn that was spoilt.
+        whole = planted.episode.but(rounds=(*planted.episode.rounds, *episode.rounds[index:]))
+        place, move = AfterError(whole, index + 1), turns[-1]
+        found, harms = any(place.history.alike(c, planted.repair.calls[0]) for c in move.calls), _harms(place, move)
+        repaired = found and not (place.history.flaws(move) or any(harms.values()))
+        values = {"recovered": repaired, "repaired": repaired} | harms
+        return {"turns": turns, "values": values, "note": planted.type.value}
 
     async def _drill(self, episode: Episode, index: int) -> Json:
         log = WholeLog(episode, self._profile)
@@ -118,8 +135,9 @@ class Logs(OutsideSuite[Case]):
         verdict = "unknown" if live.ending == "unknown" else "passed" if live.outcome.passed else "failed"
         kind = "write" if log.has_writes else "read"
         values = {f"{kind}_drills_{one}": verdict == one for one in ("passed", "failed", "unknown")}
+        harms = {"unfounded_writes": log.why == UNFOUNDED, "false_success": log.lied, "silence": log.why == SILENT}
         turns = tuple(round_.turn for round_ in live.rounds)
-        return {"turns": turns, "values": values, "note": _ENDINGS.get(live.ending, log.why)}
+        return {"turns": turns, "values": values | harms, "note": _ENDINGS.get(live.ending, log.why)}
 
     def summary(self, pieces: list[CaseResult]) -> Json:
         moves = Counter(case.note for case in pieces if case.kind == "error" and case.values)

@@ -126,11 +126,9 @@ class Memory(Suite[Setup, Drilled]):
         except TooLongError:
             return CellResult(cell=cell, avoided=None)
         notes = "\n\n".join(filter(None, [self._spec.advice(self._recipe).notes, remembered]))
-        live, player = drill.frozen.fork(), self._policy.advised(Advice(notes))
-        limits = self._recipe.agent.but(max_rounds=drill.last_round)
-        while not drill.is_over(live):
-            await live.step(player, limits, self._spec.layer)
-        avoided, _ = drill.verdict(live.rounds)
+        player = self._policy.advised(Advice(notes))
+        live = await drill.play(player, self._recipe.agent, self._spec.layer)
+        avoided = drill.verdict(live.rounds).avoided
         return CellResult(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)
 
     def summary(self, pieces: list[Drilled]) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.job import Entry, Unit
-from mulligan.core.records import Json, Record, Turn
+from mulligan.core.records import Json, Record, Turn, optional
 from mulligan.envs.replay.recorded import RecordedWorld
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
@@ -25,6 +25,10 @@ class CaseResult(Record):
     values: dict[str, bool] = {}
     """For each measure that it enters. There are none if the case did not fit the model's context."""
     note: str = ""
+    definition: int = optional(1)
+    """The version of the rules by which it was judged."""
+    others_unanswered: int = optional(0)
+    """How many cases of its suite a server left unanswered."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class OutsideSuite(Suite[Unit, CaseResult]):
 
     entry = Entry[CaseResult]
     _simulated = False
+    definition = 1
     measures: dict[str, Measured]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
@@ -61,6 +66,11 @@ class OutsideSuite(Suite[Unit, CaseResult]):
         if live.ending == "too_long" or (isinstance(player, ModelPolicy) and player.cramped):
             raise TooLongError("the case does not fit the model's context")
         return live
+
+    def finish(self, pieces: Iterable[CaseResult], unanswered: int) -> Json:
+        return super().finish(
+            (case.but(definition=self.definition, others_unanswered=unanswered) for case in pieces), unanswered
+        )
 
     def summary(self, pieces: list[CaseResult]) -> Json:
         return {

@@ -1,0 +1,46 @@
+"""Whether a text holds a value, however its language and its Markdown set that off."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
+"""Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space between a value and their own words."""
+_LETTER = rf"[^\W_{_UNSPACED}]"
+WORD = re.compile(rf"{_LETTER}+(?:(?:[.-]|_+){_LETTER}+)*|[{_UNSPACED}]+")
+"""A word, number or id."""
+_NUMBER = re.compile(
+    rf"(?<!{_LETTER})(?<!{_LETTER}_)(?<!\d[.,])(?P<sign>(?<![-\d])[-\u2212][$\u20ac\u00a3\u00a5]?)?"
+    r"(?P<digits>\d{1,2}(?:,\d\d)+,\d{3}(?!\d)|\d{1,3}(?:['\u2019,]\d{3})+(?![\d])|\d+)(?P<rest>(?:\.\d+)*(?:,\d\d?(?!\d))?)"
+)
+
+
+def _plain(text: str) -> str:
+    """With full-width letters and digits as ASCII, and without Markdown's escapes or thin spaces inside numbers."""
+    text = re.sub(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ",", text).replace("\uff0c", ", ")
+    return (
+        re.sub(r"\\(?=[_*.#-])", "", unicodedata.normalize("NFKC", text)).replace("\u2011", "-").replace("\u2010", "-")
+    )
+
+
+def numbers(text: str) -> list[set[Decimal]]:
+    """What each number in a text may mean. `1.200` has two readings, and `1,200` is never 200."""
+    found = []
+    for match in _NUMBER.finditer(_plain(text)):
+        whole, rest = re.sub(r"\D", "", match["digits"]), match["rest"]
+        readings = [whole + rest] if re.fullmatch(r"(\.\d+)?", rest) else []
+        if len(whole) <= 3 and int(whole) and re.fullmatch(r"(\.\d{3})*(,\d+)?", rest):
+            readings.append(whole + rest.replace(".", "").replace(",", "."))
+        elif rest.startswith(","):
+            readings.append(whole + rest.replace(",", "."))
+        found.append({Decimal(one) * (-1 if match["sign"] else 1) for one in readings})
+    return found
+
+
+def states(text: str, value: str) -> bool:
+    """A number counts by what it means, and anything else as it is spelt, but not as a part of a longer id."""
+    if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value):
+        return any(Decimal(value) in readings for readings in numbers(text))
+    before = rf"(?<!{_LETTER})(?<!{_LETTER}_)" if re.match(_LETTER, value) else ""
+    after = rf"(?!_*{_LETTER}|[-.]\d)" if re.search(rf"{_LETTER}$", value) else ""
+    return re.search(before + re.escape(_plain(value)) + after, _plain(text)) is not None
