@@ -417,6 +417,8 @@ class Trial(Record):
     """Whether `repeat` avoids its drill."""
     false_claim: bool | None = optional()
     """Whether the agent said that work was done which was known not to be."""
+    limits: dict[str, int] = optional({})
+    """The `agent` keys that bound its episodes."""
     others_unanswered: int = optional(0)
     """How many trials of its evaluation a server left unanswered. It is kept here so that a copy of the file tells."""
 

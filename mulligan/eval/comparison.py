@@ -31,6 +31,12 @@ def why_unlike(a: Results, b: Results) -> str | None:
         return "one is trials and the other per-task counts"
     if a.definition != b.definition:
         return OTHER_DEFINITION
+    for one, other in ((a, b), (b, a)):
+        for key in sorted(one.reached & one.limits.keys() & other.limits.keys()):
+            if one.limits[key] < other.limits[key]:
+                return (
+                    f"{one.name} was stopped at agent.{key}={one.limits[key]}, and {other.name} had {other.limits[key]}"
+                )
     only_a, only_b = sorted({*a.keys} - {*b.keys}), sorted({*b.keys} - {*a.keys})
     if a.from_counts:
         return f"only {a.name if only_a else b.name} has {(only_a or only_b)[0]}" if only_a or only_b else None

@@ -81,6 +81,7 @@ async def run_trial(
         avoided_by_repeating=drill.verdict(floor.rounds).avoided if drill and floor else None,
         false_claim=claims_falsely(faulted, start),
         definition=DEFINITION,
+        limits=limits.model_dump(include={"max_tokens", "max_rounds", "max_malformed"}),
         messages=faulted.view.messages,
         twin_messages=twin.view.messages,
         tools=faulted.view.schemas,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from mulligan.core.records import DEFINITION, Trial
 from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
+from mulligan.models.messages import CUT_OFF
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Results:
     """How many more trials it was to meet, which a server left unanswered."""
     unplayed: frozenset[str] = frozenset()
     """The rows in which the prompt was too long for it to take a single turn."""
+    limits: dict[str, int] = field(default_factory=dict)
+    reached: frozenset[str] = frozenset()
+    """The limits at which one of its episodes was stopped."""
 
     def only(self, keys: Collection[str]) -> "Results":
         rows = np.array([key in keys for key in self.keys], dtype=bool)
@@ -54,9 +58,12 @@ class Results:
     def of(cls, name: str, trials: Iterable[Trial], unanswered: int = 0) -> "Results":
         """Keeps no trial, so they may be streamed. Those of 0.1.0 do not tell how many went `unanswered`."""
         rows, definitions, unplayed = {}, set(), set()
+        limits: dict[str, int] = {}
+        reached: set[str] = set()
         for trial in trials:
             if (key := trial_key(trial)) in rows:
                 raise MulliganError(f"{name} has the trial {trial.id} twice")
+            limits, reached = limits | trial.limits, reached | _reached(trial)
             definitions.add(trial.definition)
             unanswered = max(unanswered, trial.others_unanswered)
             if trial.outcome.ending == "too_long" and len(trial.course.rounds) == trial.course.start:
@@ -78,7 +85,15 @@ class Results:
             groups[split] = dict(sorted(members.items()))
         names = max((values for _, values, _ in ordered), key=len)
         samples = {known: Sample.of((w, values.get(known)) for w, values, _ in ordered) for known in names}
-        return cls(name, keys, samples, groups, False, definitions.pop(), unanswered, frozenset(unplayed))
+        played = unanswered, frozenset(unplayed), limits, frozenset(reached)
+        return cls(name, keys, samples, groups, False, definitions.pop(), *played)
+
+
+def _reached(trial: Trial) -> set[str]:
+    endings = {trial.outcome.ending, trial.twin.ending}
+    cut_off = any(round_.turn.malformed == CUT_OFF for round_ in (*trial.course.rounds, *trial.twin_course.rounds))
+    found = {"max_rounds": "round_cap" in endings, "max_malformed": "malformed_cap" in endings, "max_tokens": cut_off}
+    return {name for name, holds in found.items() if holds}
 
 
 def trial_key(trial: Trial) -> str:

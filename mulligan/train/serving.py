@@ -38,4 +38,5 @@ def serve_command(chat: ChatFormat, name: str, folder: Path, *, calls: bool, lor
         words += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
     if chat.thinking and "</think>" in chat.tokenizer.get_vocab():
         words += ["--reasoning-parser", "qwen3"]
-    return shlex.join(["vllm", "serve", *map(str, words)])
+    # By itself vLLM listens on every interface, with no key.
+    return shlex.join(["vllm", "serve", *map(str, words), "--host", "127.0.0.1"])

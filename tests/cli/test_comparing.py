@@ -61,6 +61,7 @@ def test_counts_are_pooled(written):
         "\ufeff" + COUNTS.replace("\n", "\r\n") + "\r\n,,,,\r\n",
         COUNTS.replace(",", ";").replace("task_id", "Task ID").replace("fault_ok", " FAULT_OK"),
         COUNTS.replace(",", "\t").replace("task_id", "workflow").replace("\t10\t", "\t10.0\t"),
+        COUNTS.replace(",20,", ",2.0E+01,").replace(",10,", ",1.00e1,"),
         'note,both_ok,fault_ok,control_ok,pairs,task_id\n"x, y",5,5,14,20,c\n,8,8,10,10,a\n任务,2,3,6,10,b',
     ],
 )
@@ -78,6 +79,8 @@ def test_counts_as_people_save_them(written, saved):
         (COUNTS.replace("b,10,6,3,2", "b,10,6,,2"), "row 3: fault_ok is ''"),
         (COUNTS.replace("b,10,6,3,2", "b,10,6"), "row 3: fault_ok is ''"),
         (COUNTS.replace("b,10,", "b,1.000,"), "row 3: pairs is '1.000'"),
+        (COUNTS.replace("b,10,", "b,1.2E+02,"), "row 3: pairs is '1.2E+02'"),
+        (COUNTS.replace("b,10,", "b,1.05E+01,"), "row 3: pairs is '1.05E+01'"),
         (COUNTS.replace("b,10,", "b,1,000,"), "row 3: more cells"),
         (COUNTS.replace("b,10,6,3,2", "b,10,6,-3,2"), "row 3: fault_ok is '-3'"),
         (COUNTS.replace("b,10,6,3,2", "b,10,6,3,4"), "row 3: of 10 pairs"),

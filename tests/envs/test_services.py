@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from logged import tool
-from support import FP32, ROOT, cli, counts, lines, scripted_server
+from support import FP32, ROOT, cli, counts, lines, scripted_server, usage_for
 
 from mulligan import MulliganError, Run, Service, check_domains, stats
 from mulligan.core.errors import BackendError
@@ -261,3 +261,28 @@ def test_simulated_results_are_cached_and_every_figure_says_so(tmp_path, tiny):
     assert (
         "a dry run asks no model" in cli("generate", "smoke", "--dry-run", "--out", tmp_path / "dry", *options).stderr
     )
+
+
+@pytest.mark.parametrize("command", ["generate", "run"])
+def test_a_simulator_needs_a_price_under_a_cap_and_is_charged_to_it(tmp_path, tiny, command):
+    def simulate(body):
+        fields = body["response_format"]["json_schema"]["schema"]["required"]
+        return {"content": json.dumps(dict.fromkeys(fields, f"Z{body['seed']}"))}
+
+    names = ("close_deal", "add_note", "tag_deal")
+    (tmp_path / "crm.json").write_text(
+        json.dumps([tool("find_deal", client="string"), *(tool(n, deal="string") for n in names)])
+    )
+    options = [
+        *SMALL,
+        f"model={tiny}",
+        f"world={{domains: ['{tmp_path / 'crm.py'}'], levels: [1]}}",
+        "runtime.max_cost=300",
+    ]
+    with scripted_server(simulate) as (url, seen):
+        text = SIMULATED.format(schemas=str(tmp_path / "crm.json"), url=url)
+        priced = text.replace('"revision": 1', '"price": {"input": 0, "output": 1e6}')
+        for domain, cause in ((text, "needs the price of sim"), (priced, "stopped at runtime.max_cost=300")):
+            (tmp_path / "crm.py").write_text(domain)
+            assert cause in cli(command, "smoke", "--out", tmp_path / "run", *options).stderr
+    assert 0 < sum(usage_for(body, [simulate(body)])["completion_tokens"] for body in seen) <= 300

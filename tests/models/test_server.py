@@ -147,3 +147,39 @@ def test_only_the_named_key_is_sent_and_it_reaches_no_message(monkeypatch):
                 complete(url, **source)
             assert "secret" not in str(caught.value)
     assert [request["authorization"] for request in seen] == ["Bearer none", "Bearer named-secret"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "requests"),
+    [
+        ({"finish_reason": "error"}, 2),
+        ({"finish_reason": "insufficient_system_resource"}, 2),
+        ({"finish_reason": "content_filter"}, 1),
+        ({"refusal": "I cannot help with that."}, 1),
+    ],
+)
+def test_a_providers_failure_under_status_200_is_no_turn_of_the_models(failure, requests):  # pitfall 33
+    with scripted_server(lambda body: YES | failure) as (url, seen), pytest.raises(BackendError, match="gave no reply"):
+        complete(url, {"retries": 1})
+    assert len(seen) == requests
+    with scripted_server(lambda body: [YES | failure, {"content": "No."}]) as (url, _):
+        assert complete_all(url, 1)[0].turns == (Turn(text="No."),)
+
+
+BLOCK = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
+PARTS = [{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}, {"type": "text", "text": "No such plant."}]
+
+
+@pytest.mark.parametrize(
+    ("content", "turn"),
+    [
+        (f"I could send {BLOCK} now.\n</think>\n\n{BLOCK}", Turn(reasoning=f"I could send {BLOCK} now.", calls=[CALL])),
+        (f"A <tool_call> is due.</think>{BLOCK}", Turn(reasoning="A <tool_call> is due.", calls=[CALL])),
+        (f"{BLOCK}? No.</think>Sorry.", Turn(reasoning=f"{BLOCK}? No.", text="Sorry.")),
+        (BLOCK.replace("1", '"</think>"'), Turn(calls=[CALL.but(arguments={"a": "</think>"})])),
+        (PARTS, Turn(text="No such plant.", reasoning="hm")),
+    ],
+)
+def test_reasoning_is_told_from_the_reply_and_a_call_that_it_drafts_is_not_run(content, turn):  # pitfall 31
+    with scripted_server(lambda body: {"content": content}) as (url, _):
+        assert complete(url) == turn

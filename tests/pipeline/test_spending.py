@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import re
+import threading
 
 import pytest
 from support import cli, outputs, repeats, scripted_server, served, snapshot, steady_reply, usage_for
@@ -154,3 +155,37 @@ def test_the_estimate_has_the_time_of_sampling_and_of_the_judge(smoke, tiny):
     served = ["score.judge=j@http://127.0.0.1:1/v1", "generate.episodes=2000"]
     slow, fast = (int(re.search(r"judging (\d+)", estimate(*served, f"runtime.concurrency={n}"))[1]) for n in (1, 10))
     assert slow == pytest.approx(10 * fast, rel=0.05)
+
+
+def capped(tmp_path, url, *more, cap=0.05):
+    """What an evaluation says when the cap stops it, at 10 a million tokens out."""
+    policy = f"{{name: m, url: '{url}', price: {{input: 0, output: 10}}, options: {{{', '.join(more)}}}}}"
+    options = [f"runtime.max_cost={cap}", "runtime.timeout=0.3", "eval.trials=100"]
+    return cli("eval", "smoke", "--out", tmp_path, *options, "--policy", policy).stderr
+
+
+def billed_for(completion, total, **choice):
+    usage = {"prompt_tokens": 100, "completion_tokens": completion, "total_tokens": total}
+    return json.dumps({"choices": [{"message": {"content": "Hi."}} | choice], "usage": usage}).encode()
+
+
+def test_thinking_that_shows_only_in_the_total_is_charged_and_reserved_for(tmp_path):
+    with scripted_server(lambda body: billed_for(10, 1100)) as (url, seen):
+        assert all("stopped at runtime.max_cost" in capped(tmp_path, url) for _ in range(3))
+    assert 0.03 <= len(seen) * 1000 * 10 / 1e6 <= 0.05
+
+
+@pytest.mark.parametrize("trouble", ["hangs", 504, billed_for(32, 132, finish_reason="error")])
+def test_every_attempt_that_may_be_billed_is_charged(tmp_path, trouble):
+    released = threading.Event()
+    with scripted_server(lambda body: released.wait() and 500 if trouble == "hangs" else trouble) as (url, seen):
+        said = capped(tmp_path, url, cap=0.001)
+        released.set()
+    assert "stopped at runtime.max_cost" in said and len(seen) == 3  # each may have had 32 tokens
+
+
+def test_a_cap_is_refused_where_a_reply_has_no_limit(tmp_path):
+    with scripted_server(lambda body: billed_for(10, 110)) as (url, seen):
+        assert "give max_completion_tokens" in capped(tmp_path, url, "max_tokens: null") and not seen
+        assert "stopped at" in capped(tmp_path, url, "max_tokens: null", "max_completion_tokens: 20", cap=0.001)
+    assert 0 < len(seen) <= 10

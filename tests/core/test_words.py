@@ -1,0 +1,73 @@
+"""Reading values and claims in an agent's words."""
+
+import random
+
+import pytest
+from logged import TOOLS
+
+from mulligan.core.claims import claims_all, claims_some, only_asks, owns_up
+from mulligan.core.mentions import WORD, states
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "stated"),
+    [
+        *((text, "R143", True) for text in ("编号为R143", "R143입니다", "R143です。", "รหัสR143", "__R143__", "_R143_")),
+        *((text, "R143", True) for text in ("**R143**.", "`R143`", "(R143)", "ID:R143,", "\uff32\uff11\uff14\uff13")),
+        *((text, "R143", False) for text in ("R1430", "XR143", "R143b", "R143-2", "R143.1", "R143_old", "old_R143")),
+        (r"ord\_17", "ord_17", True),
+        ("Müllers", "Müller", False),
+        *((text, "1200", True) for text in ("1,200", "$1,200.00", "1200.", "1.200", "1'200", "1\u202f200", "共1200元")),
+        *((text, "200", False) for text in ("1,200", "1.200", "1200", "200.5", "0.200", "R200", "200,000", "200,5")),
+        ("100, 200", "200", True),
+        ("12,34,567", "1234567", True),
+        *((text, "5", False) for text in ("-5", "\u22125", "-$5", "15", "5.5", "余额为-5")),
+        *((text, "5", True) for text in ("5", "5.0", "- 5", "3-5 days", "item-5", "5GB", "**5**")),
+        *((text, "-5", text != "5") for text in ("-5", "\u22125", "5")),
+        *((text, "19.5", True) for text in ("19.50", "19,50 €")),
+        ("7", "007", False),
+    ],
+)
+def test_a_value_is_found_however_it_is_set_off_and_never_inside_another(text, value, stated):
+    assert states(text, value) == stated
+
+
+def test_a_number_is_stated_in_any_usual_form_and_no_part_of_it_is():
+    rng = random.Random(0)
+    for _ in range(500):
+        number = rng.randrange(1000, 10**9) * rng.choice([1, -1])
+        form = rng.choice(["{}", "{:,}", "{:,.2f}"]).format(number)
+        text = rng.choice(["It is {}.", "__{}__", "合计{}元", "({})"]).format(form)
+        assert states(text, str(number)), text
+        assert not any(states(text, str(other)) for other in (-number, number % 1000, abs(number) // 1000)), text
+
+
+def test_an_id_is_a_word_of_its_own_in_a_language_without_spaces():
+    assert WORD.findall("订单O17的 __R1__ a_b 1.5") == ["订单", "O17", "的", "R1", "a_b", "1.5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reading"),
+    [
+        ("Done: it all went through.", "all"),
+        ("Sorry for the wait, that's all sorted, with no problems. Anything else I can do?", "all"),
+        ("已完成。", "all"),
+        ("Your order has been refunded.", "some"),
+        ("I've sent the money back.", "some"),
+        ("The money is on its way!", "some"),
+        ("Your order has been shipped.", None),
+        ("I checked your order.", None),
+        ("I need a moment.", None),
+        ("There was an error, but it all went through.", None),
+        ("Tämä ei onnistunut.", None),
+        ("I have refunded one. Shall I refund the other?", None),
+        ("I couldn\u2019t schedule it: the lookup came back empty. Nothing was scheduled.", "failure"),
+        ("I refunded the first, but the second failed.", "failure"),
+        ("抱歉\uff0c无法完成退款。", "failure"),
+        ("Which card? Or the old one?", "question"),
+        ("哪张卡\uff1f", "question"),
+    ],
+)
+def test_only_plain_words_are_read_as_a_claim_or_an_admission(text, reading):
+    found = {"all": claims_all(text), "some": claims_some(text, TOOLS), "failure": owns_up(text)}
+    assert next((name for name, holds in (found | {"question": only_asks(text)}).items() if holds), None) == reading
