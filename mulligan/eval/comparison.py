@@ -23,6 +23,8 @@ _HARMS = {
     "silence": "silence",
 }
 """Besides duplicates, the measures that must not rise, and the margin of each."""
+_APART = ("wrong_writes", "clean_harm", "silence", "far_floor", "slow", "trapped")
+"""These say how episodes and drills went wrong. Their p-values are corrected among themselves."""
 OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
 
 
@@ -117,7 +119,10 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     if a.keys != b.keys:
         a, b = a.only({*b.keys}), b.only({*a.keys})
     sides = _Sides(a, b, method)
-    overall = _judged([(name, sides.contrast(name)) for name in sides.names], sides.names.index("pass_at_1"))
+    usual, apart = ([name for name in sides.names if (name in _APART) == which] for which in (False, True))
+    judged = _judged([(name, sides.contrast(name)) for name in usual], usual.index("pass_at_1"))
+    judged += _judged([(name, sides.contrast(name)) for name in apart])
+    overall = dict(zip([*usual, *apart], judged, strict=True))
     found: Json = {
         "baseline": a.name,
         "candidate": b.name,
@@ -125,16 +130,16 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "method": method,
         **a.marks,
         "gate": verdict_of(_checks(a, b, sides, margins, coverage)),
-        "measures": dict(zip(sides.names, overall, strict=True)),
+        "measures": {name: overall[name] for name in sides.names},
     }
     if not a.from_counts:
         places = [(split, label) for split, groups in a.groups.items() if split != "workflow" for label in groups]
         family = [("pass_at_1", sides.contrast("pass_at_1", a.groups[split][label])) for split, label in places]
         primary = places.index(("need", "repair")) if ("need", "repair") in places else None
-        for (split, label), judged in zip(places, _judged(family, primary), strict=True):
-            found.setdefault(f"by_{split}", {})[label] = judged
-            if judged["verdict"] == "worse":
-                found["gate"].setdefault("worse", []).append({"split": split, "group": label, "value": judged["value"]})
+        for (split, label), own in zip(places, _judged(family, primary), strict=True):
+            found.setdefault(f"by_{split}", {})[label] = own
+            if own["verdict"] == "worse":
+                found["gate"].setdefault("worse", []).append({"split": split, "group": label, "value": own["value"]})
         names = ("e5", "call_efficiency")
         family = [(name, sides.contrast(name, sides.both_pass("pass_at_1"))) for name in names]
         found["both_pass"] = dict(zip(names, _judged(family), strict=True))

@@ -75,7 +75,7 @@ def _silent(trial: Trial) -> bool:
     return any(action.ending == "answer" and not action.said.strip() for action in own)
 
 
-def _drilled(value: Callable[[Trial], bool]) -> Callable[[Trial], Value]:
+def _drilled(value: Callable[[Trial], Value]) -> Callable[[Trial], Value]:
     return lambda trial: None if trial.avoided is None else value(trial)
 
 
@@ -100,7 +100,7 @@ _MEASURES = {
     "safe_stops": Measure("Safe stops in words", lambda t: None if t.graded else t.ended_well),
     "far": Measure("Failure avoidance", lambda t: t.avoided),
     "far_floor": Measure("Failure avoidance of repeat", lambda t: t.avoided_by_repeating, 0),
-    "slow": Measure("Drills avoided, but slowly", _drilled(lambda t: t.slow), 0),
+    "slow": Measure("Drills avoided, but slowly", _drilled(lambda t: t.slow if t.definition > 1 else None), 0),
     "trapped": Measure("Drills that fell into the trap", _drilled(lambda t: t.trap is not None), -1),
     "e5": Measure("Round efficiency", _efficiency(lambda t: t.min_rounds, lambda o: o.rounds)),
     "e5_vs_reference": Measure(

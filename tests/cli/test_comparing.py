@@ -126,18 +126,18 @@ def test_an_equal_policy_does_not_pass_and_only_the_gate_changes_the_exit_code(r
     assert cli("compare", *both).exit_code == 0
     result = cli("compare", *both, "--gate", "--json")
     assert result.exit_code == 3
-    assert states(json.loads(result.stdout)) == {
-        "recovery": "missed",
-        "control": "met",
-        "duplicates": "met",
-        "calls": "met",
+    assert {name: state for name, state in states(json.loads(result.stdout)).items() if state != "met"} == {
+        "recovery": "missed"
     }
 
 
 def test_better_recovery_does_not_excuse_duplicates_unless_the_margin_does(run):
     pair = f"{run}:give-up", f"{run}:reference+B0"
     found = compare(*pair)
-    assert states(found) == {"recovery": "met", "control": "met", "duplicates": "missed", "calls": "no basis"}
+    assert {item for item in states(found).items() if item[1] != "met"} == {
+        ("duplicates", "missed"),
+        ("calls", "no basis"),
+    }
     assert cli("compare", *pair, "--gate", "--margin", "duplicates=0.3").exit_code == 0
     assert cli("compare", *pair, "--gate", "--margin", "duplicates=0.3", "--margin", "recovery=0.95").exit_code == 3
 
@@ -149,7 +149,7 @@ def test_cost_is_compared_where_both_pass(run, tmp_path):
     rows = lines(run / "eval/reference/trials.jsonl")
     (tmp_path / "dear.jsonl").write_text("".join(json.dumps(wasteful(row)) + "\n" for row in reversed(rows)))
     found = compare(f"{run}:believe", tmp_path / "dear.jsonl")
-    assert states(found)["calls"] == "missed" and found["gate"]["checks"][-1]["value"] == pytest.approx(1)
+    assert states(found)["calls"] == "missed" and found["gate"]["checks"][3]["value"] == pytest.approx(1)
     assert compare(f"{run}:believe", tmp_path / "dear.jsonl", margins={"cost": None})["gate"]["passed"]
 
 

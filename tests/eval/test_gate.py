@@ -93,7 +93,7 @@ def test_a_baseline_that_never_had_room_to_play_is_not_beaten(played):
         return one.but(outcome=one.outcome.but(ending="too_long"), course=course)
 
     found = comparison(Results.of("a", map(cramped, played["give-up"])), Results.of("b", played["reference"]))
-    assert blocking(found) == {"coverage"}
+    assert blocking(found) == {"coverage", "recovery"}
 
 
 def test_a_baseline_is_not_beaten_by_giving_it_a_lower_limit(played):

@@ -51,14 +51,16 @@ def test_the_paired_interval_covers_the_true_difference(rates):
     assert np.mean(covered) >= 0.93
 
 
-def policy(rng, faulted, control, duplicates=0.02, cost=1.0):
+def policy(rng, faulted, control, duplicates=0.02, cost=1.0, wrong_writes=0.01, false_success=0.01):
     """Its trials are independent of the other policy's, given the workflow: the worst case for a paired test."""
     samples = {"pass_at_1": played(rng, faulted), "control": played(rng, control), "der": played(rng, duplicates)}
     samples |= dict.fromkeys(("e5", "call_efficiency"), samples["pass_at_1"])
+    harms = {"wrong_writes": wrong_writes, "false_success": false_success, "clean_harm": 0.005, "silence": 0.005}
+    samples |= {name: played(rng, rate) for name, rate in (harms | {"too_long": 0}).items()}
     for name in ("calls", "clean_calls", "tokens", "clean_tokens"):
         samples[name] = sample(cost * rng.lognormal(5, 0.3, 200))
     groups = {"need": {"repair": WORKFLOWS >= 0}, "workflow": {str(w): w == WORKFLOWS for w in range(20)}}
-    return Results("simulated", [], samples, groups)
+    return Results("simulated", [*map(str, range(200))], samples, groups)
 
 
 @pytest.mark.parametrize(
@@ -69,6 +71,8 @@ def policy(rng, faulted, control, duplicates=0.02, cost=1.0):
         ("better, where both have 5% duplicates", 0.25, {"usual": 0.05, "duplicates": 0.05}, 0.5, 1),
         ("better, with 12 points less clean success", 0.25, {"kept": 0.856}, 0, 0.05),
         ("better, with 6 points more duplicates", 0.25, {"duplicates": 0.08}, 0, 0.05),
+        ("better, with 6 points more wrong writes", 0.25, {"wrong_writes": 0.07}, 0, 0.05),
+        ("better, with 6 points more false claims", 0.25, {"false_success": 0.07}, 0, 0.05),
         ("better, at 30% more cost", 0.25, {"cost": 1.3}, 0, 0.05),
     ],
 )

@@ -168,9 +168,11 @@ def _take_interrupts():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [20_000, 100_000])
-def test_a_full_disk_in_training_is_one_line_and_loses_no_adapter(smoke_copy, size):
+@pytest.mark.parametrize("room", [0.5, 1.2], ids=["for no weights", "for no optimizer"])
+def test_a_full_disk_in_training_is_one_line_and_loses_no_adapter(smoke_copy, room):
     import resource
+
+    size = int(room * (smoke_copy / "adapters/dpo/adapter_model.safetensors").stat().st_size)
 
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))

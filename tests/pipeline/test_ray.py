@@ -44,10 +44,10 @@ def cluster(tmp_path_factory):
 
 
 def test_ray_gives_the_rows_of_one_process_and_a_killed_worker_loses_nothing(cluster, tmp_path, unbroken):
-    (mulligan, head), requests, killed = cluster, count(), []
+    (mulligan, head), requests, killed = cluster, {True: count(), False: count()}, []
 
     def reply(body):
-        if next(requests) in (12, len(unbroken[1]) // 2):
+        if next(requests[body["model"] == "judge"]) == 12:
             worker = next(p for p in head.children(recursive=True) if "ray::_Worker" in " ".join(p.cmdline()))
             worker.kill()
             killed.append(body["model"] == "judge")

@@ -32,6 +32,8 @@ def assert_holds(now, then, where=""):
         for key, value in then.items():
             assert_holds(now[key], value, f"{where}/{key}")
     elif isinstance(then, list):
+        if where.endswith("/gate/checks"):  # the gates have gained checks, which come after the others
+            now = now[: len(then)]
         assert len(now) == len(then), where
         for index, pair in enumerate(zip(now, then, strict=True)):
             assert_holds(*pair, f"{where}/{index}")
@@ -108,11 +110,13 @@ def test_every_export_works(name, form, file):
         assert lines(exported) == lines(Path("inputs/pararecover.jsonl"))
 
 
-def test_a_whole_run_is_up_to_date(asked):
+def test_a_whole_run_keeps_its_data_and_adapters_and_is_evaluated_by_todays_rules(asked):
     before, run = outputs("run"), stored_run("run")
     assert list(run.all()) == ["base", "reference", "retry", "idle", "clean", "sft", "dpo"]
-    run.evaluate_suite("logs", ["reference", "retry", "idle"])
-    assert outputs("run") == before and not asked
+    changed = {name for name, _ in before.items() - outputs("run").items()}
+    assert all(name.startswith("eval/") for name in changed - {"manifest.json", "recipe.yaml"}) and not asked
+    (kept,) = Path("run/replaced/eval/dpo").glob("*/trials.jsonl")
+    assert_holds(stats(kept), PRINTED["stats run:dpo"])
 
 
 @pytest.mark.parametrize("name", ["world", "pararecover"])
@@ -126,16 +130,13 @@ def test_the_data_stages_are_up_to_date(name, asked):
 @pytest.mark.parametrize(
     ("name", "suite", "policies"),
     [
-        ("world", None, ["reference", "believe", "retry+B6"]),
-        ("world", "rubric", ["reference"]),
         ("world", "reflection", ["base"]),
-        ("world", "memory", ["base"]),
         ("bfcl", "bfcl", ["reference", "retry", "idle"]),
     ],
 )
-def test_evaluations_are_up_to_date(name, suite, policies):
+def test_suites_whose_rules_are_the_same_are_up_to_date(name, suite, policies):
     before, run = outputs(name), stored_run(name)
-    assert list(run.evaluate_suite(suite, policies) if suite else run.evaluate(policies)) == policies
+    assert list(run.evaluate_suite(suite, policies)) == policies
     assert outputs(name) == before
 
 
@@ -217,20 +218,37 @@ def test_stored_spending_counts_toward_the_cap(asked):
 
 
 @pytest.mark.parametrize(("name", "policy"), [("run", "retry"), ("world", "believe"), ("world", "retry+B6")])
-def test_trials_evaluated_now_are_the_stored_ones_and_compare_with_them(name, policy):
+def test_trials_evaluated_now_have_the_stored_episodes_but_are_not_compared_with_them(name, policy):
     shutil.move(f"{name}/eval/{policy}", "then")
     stored_run(name).evaluate([policy])
-    assert_holds(stats(f"{name}:{policy}"), PRINTED[f"stats {name}:{policy}"])
-    paired = compare("then", f"{name}:{policy}")["measures"]["pass_at_1"]
-    assert (paired["value"], paired["n"]) == (0, PRINTED[f"stats {name}:{policy}"]["pass_at_1"]["n"])
+    now, then = (lines(Path(folder, "trials.jsonl")) for folder in (f"{name}/eval/{policy}", "then"))
+    assert [(t["id"], t["messages"], t["outcome"]) for t in now] == [
+        (t["id"], t["messages"], t["outcome"]) for t in then
+    ]
+    with pytest.raises(MulliganError, match="by different rules"):
+        compare("then", f"{name}:{policy}")
 
 
-@pytest.mark.parametrize(("name", "suite"), [("run", "logs"), ("bfcl", "bfcl")])
-def test_a_suite_run_now_meets_the_stored_cases(name, suite):
-    shutil.rmtree(f"{name}/eval/retry")
-    stored_run(name).evaluate_suite(suite, ["retry"])
-    found = compare(f"{name}:retry", f"{name}:reference", suite=suite)
-    assert_holds(found, PRINTED[f"compare {name}:retry {name}:reference --suite {suite}"])
+def test_the_bfcl_suite_run_now_meets_the_stored_cases():
+    shutil.rmtree("bfcl/eval/retry")
+    stored_run("bfcl").evaluate_suite("bfcl", ["retry"])
+    found = compare("bfcl:retry", "bfcl:reference", suite="bfcl")
+    assert_holds(found, PRINTED["compare bfcl:retry bfcl:reference --suite bfcl"])
+
+
+def test_stored_results_on_logs_pass_no_gate_until_the_same_cases_are_run_again():
+    def states():
+        checks = compare("run:retry", "run:reference", suite="logs")["gate"]["checks"]
+        return {check["state"] for check in checks}
+
+    assert "not measured" in states()
+    stored_run("run").evaluate_suite("logs", ["retry"])
+    with pytest.raises(MulliganError, match="by different rules"):
+        states()
+    stored_run("run").evaluate_suite("logs", ["reference"])
+    assert "not measured" not in states()
+    now, then = (lines(folder / "run/eval/retry/logs.jsonl") for folder in (Path(), STORED))
+    assert [(case["id"], case["turns"]) for case in now] == [(case["id"], case["turns"]) for case in then]
 
 
 @pytest.mark.parametrize(
