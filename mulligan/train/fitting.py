@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from peft import PeftModel, get_peft_model
-from safetensors import SafetensorError
 from transformers import BitsAndBytesConfig, set_seed
 
 from mulligan.core.errors import MulliganError, first_line
@@ -127,10 +126,9 @@ def _save(trainer: Any, adapter: Path) -> None:
 
 @contextmanager
 def _on_a_full_disk(folder: RunFolder) -> Iterator[None]:
-    """Python, torch and safetensors each have an error of their own for it."""
     try:
         yield
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except Exception as error:  # each library that writes has its own type, and that of `tokenizers` is the bare one
         if not _WRITE_FAILED.search(str(error)):
             raise
         raise MulliganError(

@@ -30,7 +30,8 @@ def assert_holds(now, then, where=""):
     if isinstance(then, dict):
         assert then.keys() <= now.keys(), where
         for key, value in then.items():
-            assert_holds(now[key], value, f"{where}/{key}")
+            if key != "label":  # words for people, beside the measure's name
+                assert_holds(now[key], value, f"{where}/{key}")
     elif isinstance(then, list):
         if where.endswith("/gate/checks"):  # the gates have gained checks, which come after the others
             now = now[: len(then)]
