@@ -15,6 +15,8 @@ from mulligan.report.tables import Cell, Table
 
 app = typer.Typer()
 
+_DOUBTS = "The turns that led to them are not trained toward. --error REGEX marks those that are errors."
+
 
 def _many(flag: str, metavar: str, help_: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{help_} May be repeated.")
@@ -30,13 +32,13 @@ def import_(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="OpenAI or Anthropic logs, tau-bench results, BFCL tasks or ParaRecover rows, "
-            "as JSON, JSON Lines, either gzipped, or Parquet.",
+            help="Logs or traces of an agent, BFCL tasks or ParaRecover rows, "
+            "as JSON, JSON Lines, either gzipped, CSV or Parquet.",
         ),
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to create.")] = None,
     tools: Annotated[Path | None, typer.Option(metavar="FILE", help="Schemas for logs that hold none.")] = None,
-    errors: Annotated[list[str] | None, _many("--error", "REGEX", "What marks a result as an error.")] = None,
+    errors: Annotated[list[str] | None, _many("--error", "REGEX", "A further mark of an error in a result.")] = None,
     outcome: Annotated[
         str | None, typer.Option(metavar="FIELD[=VALUE]", help="What marks a log as a success, such as meta.solved.")
     ] = None,
@@ -45,17 +47,20 @@ def import_(
         typer.Option(
             metavar="FIELD",
             help="Logs with one value here, such as a customer, stay on one side of the split.",
-            show_default="task_id, or else the first request",
+            show_default="its task or conversation, and how it opens",
         ),
     ] = None,
     writes: Annotated[list[str] | None, _many("--writes", "NAMES", "The tools that write, as in a,b,send_*.")] = None,
     thinks: Annotated[list[str] | None, _many("--thinks", "NAMES", "The tools that only think.")] = None,
     handoffs: Annotated[list[str] | None, _many("--hands-off", "NAMES", "The tools that hand off.")] = None,
-    redact: Annotated[bool, typer.Option("--redact", help="Replace e-mail addresses, phone and card numbers.")] = False,
-    fields: Annotated[list[str] | None, _many("--redact-field", "NAMES", "Those, and these fields' values.")] = None,
-    patterns: Annotated[list[str] | None, _many("--redact-pattern", "REGEX", "Those, and what matches.")] = None,
+    redact: Annotated[bool, typer.Option(help="Replace personal values. Credentials are always removed.")] = True,
+    fields: Annotated[list[str] | None, _many("--redact-field", "NAMES", "Also these fields' values.")] = None,
+    patterns: Annotated[list[str] | None, _many("--redact-pattern", "REGEX", "Also what matches.")] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Write nothing, and show what a judge would get.")] = False,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List unreadable records, and go on.")] = False,
+    reader: Annotated[
+        str | None, typer.Option(metavar="FILE.py", help="Has read(path), which yields the logs of a form of your own.")
+    ] = None,
 ) -> None:
     """Read your agent's logs, or outside tasks, into a run folder."""
     with exit_on_error():
@@ -75,6 +80,7 @@ def import_(
             redact_fields=_names(fields),
             redact_patterns=patterns or (),
             skip_bad=skip_bad,
+            reader=reader,
         )
     _show(found, None if preview else out)
 
@@ -96,8 +102,8 @@ def _show(found: Json, out: Path | None) -> None:
         show_tables(Table("", "", ["Error type", "Tags"], [[*pair] for pair in found["tags"].items()]))
     else:
         show(
-            f"{done} {found['episodes']:,} episodes ({', '.join(found['formats'])}) in {found['tasks']:,} groups, "
-            f"with {found['calls']:,} calls and {found['errors']:,} errors{repeated}."
+            f"{done} {found['episodes'] - found['continued']:,} episodes ({', '.join(found['formats'])}) "
+            f"in {found['tasks']:,} groups, with {found['calls']:,} calls and {found['errors']:,} errors{repeated}."
         )
         _show_logs(found)
     if found["skipped"]:
@@ -108,6 +114,12 @@ def _show(found: Json, out: Path | None) -> None:
     if shown := found.get("preview"):
         show("\nA judge and the datasets would get these tools and messages, for example:")
         show(*(json.dumps(line, ensure_ascii=False) for line in (*shown["tools"], *shown["messages"])))
+
+
+def _results(found: Json, kind: str, title: str, note: str) -> Table:
+    shown = found.get("results", {})
+    rows: list[list[Cell]] = [[name, text, times] for name, own in shown.items() for text, times in own[kind].items()]
+    return Table("", title, ["Tool", "Result, with # for a number", "Times"], rows, note)
 
 
 def _show_logs(found: Json) -> None:
@@ -128,16 +140,23 @@ def _show_logs(found: Json) -> None:
     show_tables(
         Table("", "Tools", ["Tool", "Role", "Schema", "Calls", "Errors"], rows, note),
         Table("", "After an error", ["The agent, once it had thought,", "Times"], moves),
+        _results(found, "errors", "The commonest results that are taken as errors", ""),
+        _results(found, "doubtful", "Results that read like errors, and are not taken as such", _DOUBTS),
     )
+    doubts = sum(tool["doubtful"] for tool in tools.values())
     notes = {
         f"Outcomes: {_listing(found['outcomes'])}.": True,
         "Without --outcome there are no drills, and every log is trusted.": list(found["outcomes"]) == ["unknown"],
         "No result looks like an error; --error says what marks one.": not found["errors"],
-        f"Continued by another log, and so not counted or used: {found['continued']:,}.": found["continued"],
+        f"Results that read like errors but are not marked: {doubts:,}. --preview shows them.": doubts
+        and "results" not in found,
+        f"Left out as the beginnings of other logs: {found['continued']:,}.": found["continued"],
+        f"Passed over as no request to a model: {found['other_spans']:,} spans.": found["other_spans"],
         f"Cut down to their type, for pseudonyms to fit: {', '.join(found['loosened'])}.": found["loosened"],
         f"Calls without a result: {found['calls_without_result']:,}.": found["calls_without_result"],
         f"Not text, so kept only by name: {_listing(found['parts_without_text'])}.": found["parts_without_text"],
-        "Nothing is redacted; see --redact.": found["redacted"] is None,
+        f"Personal values are kept. Credentials that were replaced: {found['credentials']:,}.": found["redacted"]
+        is None,
         f"Values that got a pseudonym: {_listing(found['redacted'] or {}) or 'none'}.": found["redacted"] is not None,
     }
     show("", *(note for note, holds in notes.items() if holds))

@@ -62,3 +62,13 @@ def user_after(episode: Episode, round_index: int) -> list[Json]:
     """The messages of the user, or of the system, between a round and the next."""
     before = reversed(context(episode, round_index + 1))
     return list(takewhile(lambda message: message["role"] in ("user", "system"), before))[::-1]
+
+
+CHARACTERS_A_TOKEN = 8
+"""About twice what a token holds of natural text. A history with more than so many a token is not tokenized."""
+
+
+def characters_in(messages: Sequence[Json]) -> int:
+    """Of their words, results and arguments. Reasoning is left out, as a template may leave it out."""
+    calls = (call["function"]["arguments"] for message in messages for call in message.get("tool_calls", ()))
+    return sum(len(message["content"] or "") for message in messages) + sum(len(str(one)) for one in calls)

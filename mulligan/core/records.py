@@ -123,6 +123,10 @@ class Round(Record):
     planted: bool = False
     """The turn holds a mistake that Mulligan put there. It is context, and never a target."""
     user: UserReply | None = optional()
+    doubtful: bool = optional(False)
+    """In a log: one of its results reads like an error, but is not marked as one."""
+    untrained: bool = optional(False)
+    """The log gives its turn a weight of 0."""
 
 
 class Fault(Record):
@@ -230,7 +234,7 @@ class Origin(Record):
     draw: float = 0
     """From 0 to 1, by its group. It decides a log's split."""
     continued: bool = False
-    """Another log holds all of this one and goes on, as in a log of every request."""
+    """Another log holds all of this one and goes on, as in a log of every request. Only 0.1.0 kept such a log."""
     passed: bool | None = None
     roles: dict[str, Role] = {}
     """Of each tool that a log offers or calls."""
@@ -238,6 +242,10 @@ class Origin(Record):
     """The tools whose schemas were inferred from their calls."""
     task: str | None = optional()
     """A hash of the id of the task that a log names."""
+    record: str | None = optional()
+    """A hash of a log before its redaction, by which it is known in another import."""
+    redacted: bool = optional(False)
+    """It has a pseudonym."""
 
 
 class Episode(Record):

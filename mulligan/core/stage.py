@@ -25,6 +25,8 @@ from mulligan.core.records import Json
 from mulligan.core.replaced import keeping
 
 _LONGEST_VALUE = 200
+LOGS_CUT_AT = "logs_cut_at"
+"""Among a stage's counts, the length beyond which it left turns of the logs out, if there were any."""
 CODE = "the code in "
 """Opens the name of a file that a domain's own file imports."""
 POLICY = Dependencies(keys=frozenset({"policy"}))
@@ -96,6 +98,8 @@ class Stage:
             return "was stopped while it replaced its output"
         if change := self.changed_since(entry.settings):
             return change
+        if (cut := entry.counts.get(LOGS_CUT_AT)) and cut["build.max_length"] < self.recipe.build.max_length:
+            return f"left out the logs' turns beyond build.max_length={cut['build.max_length']}"
         hashes, shipped_rubrics = self._hashes(), shipped("rubric")
         for name, path in self.depends_on.files.items():
             if entry.inputs.get(name) in EARLIER_RUBRICS and path.parent == shipped_rubrics:

@@ -11,13 +11,14 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_text
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
+from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in
 from mulligan.core.joining import episode_count, with_scores
 from mulligan.core.progress import bar, say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Cost, Episode, Json
 from mulligan.data_gen.card import data_card
 from mulligan.data_gen.mixing import mixed_in
-from mulligan.data_gen.rows import DpoRow, Row, SftRow, prompt_columns, side
+from mulligan.data_gen.rows import CONTROL_TOKEN, OVERLONG, DpoRow, Row, SftRow, prompt_columns, side
 from mulligan.data_gen.selection import Scored, Selection
 from mulligan.data_gen.student import UNAIDED
 from mulligan.data_gen.tally import Tally, against_itself
@@ -26,7 +27,6 @@ from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
 
-OVERLONG = "longer than build.max_length"
 _FEWEST_TARGETS = 0.05
 """The least share of the decisions, and of those after trouble, that must give a target."""
 
@@ -52,8 +52,20 @@ class _Decision:
             self._targets[one.candidate.id] = Row(**self.columns).target_ids(self._chat, self.side(one))
         return self._targets[one.candidate.id]
 
-    def length(self, *sides: Scored) -> int:
-        return self._prompt_tokens + max(len(self.target(one)) for one in sides)
+    def why_unfit(self, max_length: int, *sides: Scored) -> str | None:
+        """A model's own turn was tokens before it was text. What came from a user, a tool or a log was not."""
+        prompt = self.columns["prompt"]
+        if characters_in(prompt) > max_length * CHARACTERS_A_TOKEN:
+            return OVERLONG
+        logged = [self.side(one)[0] for one in sides if self.episode.logged and not one.own]
+        if self._prompt_has_control_token or self._chat.has_control_token(logged):
+            return CONTROL_TOKEN
+        return OVERLONG if self._prompt_tokens + max(len(self.target(one)) for one in sides) > max_length else None
+
+    @cached_property
+    def _prompt_has_control_token(self) -> bool:
+        outside = [one for one in self.columns["prompt"] if self.episode.logged or one["role"] != "assistant"]
+        return self._chat.has_control_token(outside)
 
 
 class _Builder:
@@ -67,10 +79,8 @@ class _Builder:
     def targets(self, decision: _Decision, selection: Selection) -> list[SftRow]:
         rows, reasons = [], Counter[str]()
         for one in decision.candidates:
-            if reason := selection.why_no_target(one):
+            if reason := selection.why_no_target(one) or decision.why_unfit(self._settings.max_length, one):
                 reasons[reason] += 1
-            elif decision.length(one) > self._settings.max_length:
-                reasons[OVERLONG] += 1
             else:
                 trace = trace_of(decision.episode, completion=one)
                 rows.append(SftRow(completion=decision.side(one), trace=trace, **decision.columns))
@@ -91,8 +101,8 @@ class _Builder:
                 continue
             if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
                 no_pair[reason or "over build.pairs_per_decision"] += 1
-            elif decision.length(chosen := selection.targets[0], rejected) > self._settings.max_length:
-                no_pair[OVERLONG] += 1
+            elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
+                no_pair[reason] += 1
             elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
                 no_pair["both sides render alike"] += 1
             elif (content := digest(decision.columns, better, worse)) in self._seen:
@@ -158,6 +168,8 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
                     tally.sft.add(target)
             if not decision.episode.control:
                 builder.add_pairs(decision, selection)
+        if turns := folder.manifest().stages["generate"].counts.get("logged_turns_too_long"):
+            tally.no_target[f"turns of the logs with a history far {OVERLONG}"] += turns
         _require_enough(tally)
         for row in mixed_in(recipe, chat, tally.sft.rows, tally.no_target):
             write_target(row)

@@ -7,11 +7,12 @@ from itertools import chain, cycle
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
+from mulligan.core.history import CHARACTERS_A_TOKEN
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode
-from mulligan.data_gen.rows import SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens, side
-from mulligan.envs.replay.cases import clean_rounds, episodes_in
+from mulligan.data_gen.rows import SftRow, folded_rows, prompt_columns, sequence_tokens, side, why_unfit
+from mulligan.envs.replay.cases import clean_rounds, episodes_in, fitting
 from mulligan.models.chat import ChatFormat
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import Outages, clean_setups
@@ -37,8 +38,9 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
     for episode in episodes_in(logs, recipe.logs, "train"):
         if total >= tokens:
             break
+        episode = fitting(episode, recipe.build.max_length * CHARACTERS_A_TOKEN)
         more = episode_rows(episode, chat.thinking, clean_rounds(episode))
-        more = [row for row in more if sequence_tokens(examples_of(row, chat)) <= recipe.build.max_length]
+        more = [row for row in more if not why_unfit(row, chat, recipe.build.max_length)]
         total += sequence_tokens(folded_rows(more, chat))
         rows += more
     return rows, total

@@ -74,6 +74,10 @@ class DecisionSource(ABC, Generic[Unit]):
     def units(self) -> Iterable[tuple[str, Unit]]:
         """Each with its id, in the same order in every process."""
 
+    def left_out(self) -> Json:
+        """Counts of what is in no unit, for the stage's summary."""
+        return {}
+
     @abstractmethod
     async def open(self, unit: Unit, gather: Gather, counts: Counter[str]) -> Episode:
         """Has candidates gathered at each of the unit's decisions. `counts` go to the stage's summary."""

@@ -82,9 +82,17 @@ class Generate(Job[tuple[int, Any], Made]):
                     write(candidate)
                 counts.update(_tally(made))
                 mistakes.update(mistake.type.value for mistake in made.episode.mistakes)
+            left_out = {name: count for source in self._sources for name, count in source.left_out().items()}
             if not counts:
-                raise MulliganError("the recipe gives no episodes; raise generate.episodes")
-        return {**counts, "natural_errors": mistakes.total(), "natural_errors_by_type": dict(sorted(mistakes.items()))}
+                raise MulliganError(
+                    f"the recipe gives no episodes; raise {'build.max_length' if left_out else 'generate.episodes'}"
+                )
+        return {
+            **counts,
+            **left_out,
+            "natural_errors": mistakes.total(),
+            "natural_errors_by_type": dict(sorted(mistakes.items())),
+        }
 
 
 def _by_episode(pieces: Iterable[Made]) -> Iterator[Made]:

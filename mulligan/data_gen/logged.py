@@ -6,17 +6,18 @@ from functools import cached_property, partial
 
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
-from mulligan.core.history import context
-from mulligan.core.records import Episode, Turn
+from mulligan.core.history import CHARACTERS_A_TOKEN, context
+from mulligan.core.records import Episode, Json, Turn
+from mulligan.core.stage import LOGS_CUT_AT
 from mulligan.data_gen.decisions import Decision, DecisionSource, Gather, statically
 from mulligan.data_gen.degradations import wrong_calls
 from mulligan.data_gen.rollouts import PlayoutMaker
-from mulligan.envs.replay.cases import Case, Cases
+from mulligan.envs.replay.borrowing import trained_profile
+from mulligan.envs.replay.cases import Case, Cases, Kind
 from mulligan.envs.replay.planting import plant
-from mulligan.importers.profile import Profile
 from mulligan.importers.static_checks import History, next_move
 from mulligan.models.pool import Models
-from mulligan.rollout.log_replay import replayed, task_named
+from mulligan.rollout.log_replay import as_if_unredacted, replayed, task_named
 
 LOGGED, LOGGED_IN_FAILURE, REPAIR = "logged", "logged:failed", "logged:repair"
 _REFUSED = "was refused in the log"
@@ -49,14 +50,24 @@ class LoggedDecisions(DecisionSource[Case]):
     """A unit is a place in a log of the training split."""
 
     def __init__(self, models: Models, logs: RunFolder) -> None:
-        self._recipe, self._logs, self._wording = models.recipe, logs, Profile.of(logs).wording
+        self._recipe, self._logs, self._wording = models.recipe, logs, trained_profile(logs, models.recipe.logs).wording
         self._playouts = PlayoutMaker(models)
 
     @cached_property
     def _cases(self) -> Cases:
         wanted = self._recipe.logs
-        most = {"error": None, "planted": wanted.planted, "clean": wanted.clean}
-        return Cases(self._logs, wanted, "train", self._recipe.seed, **most)
+        most: dict[Kind, int | None] = {"error": None, "planted": wanted.planted, "clean": wanted.clean}
+        return Cases(
+            self._logs, wanted, "train", self._recipe.seed, most, self._recipe.build.max_length * CHARACTERS_A_TOKEN
+        )
+
+    def left_out(self) -> Json:
+        turns = self._cases.turns_too_long
+        return (
+            {"logged_turns_too_long": turns, LOGS_CUT_AT: {"build.max_length": self._recipe.build.max_length}}
+            if turns
+            else {}
+        )
 
     @property
     def size(self) -> int:
@@ -74,13 +85,21 @@ class LoggedDecisions(DecisionSource[Case]):
             return episode
         counts[f"logged_{case.kind}"] += 1
         source = LOGGED_IN_FAILURE if episode.origin.passed is False else LOGGED
-        own = [(source, round_.turn) for round_ in episode.rounds[index : index + 1]]
+        own = [
+            (source, round_.turn)
+            for round_ in episode.rounds[index : index + 1]
+            if not (round_.doubtful or round_.untrained)
+        ]
         if case.kind == "planted":
             right = episode.rounds[index]
             planted = plant(episode, index, right.turn, right.results, self._wording, self._recipe.seed)
             repair = planted.repair if self._recipe.generate.voice == "reference" else planted.repair.but(text="")
             episode, index, own = planted.episode, index + 1, [(REPAIR, repair)]
-        live = scenario and replayed(episode, index, scenario, self._recipe)
+        live = (
+            replayed(episode, index, scenario, self._recipe)
+            if scenario and as_if_unredacted(case.episode, scenario, self._recipe)
+            else None
+        )
         playouts = self._playouts.at(live, live.rounds) if live else None
         executed = bool(playouts and playouts.winnable)
         counts.update(["logged_executed" if executed else "logged_not_replayable"] if scenario else [])

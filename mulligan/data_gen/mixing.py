@@ -11,9 +11,9 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.data_gen.rows import SftRow, examples_of, prompt_columns, sequence_tokens, side
+from mulligan.data_gen.rows import SftRow, prompt_columns, side, why_unfit
 from mulligan.importers.files import entries, unpacked
-from mulligan.importers.logs import episode_of
+from mulligan.importers.logs import assistant_places, episode_of
 from mulligan.models.chat import ChatFormat
 
 MIXED_IN = "build.mix_file"
@@ -38,7 +38,7 @@ def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
     """One for each assistant turn that the record means to be trained on. Raises ValueError."""
     messages, first = _messages(record)
     episode = episode_of((record if isinstance(record, dict) else {}) | {"messages": messages})
-    turns = [(at, one) for at, one in enumerate(messages) if one["role"].strip().lower() == "assistant"]
+    turns = [(at, messages[at]) for at in assistant_places(messages, episode)]
     if odd := [one["weight"] for _, one in turns if one.get("weight") not in (None, 0, 1, "0", "1")]:
         raise ValueError(f"a turn has the weight {odd[0]!r}, which is neither 0 nor 1")
     wanted = [index for index, (at, one) in enumerate(turns) if at >= first and one.get("weight", 1) not in (0, "0")]
@@ -79,10 +79,10 @@ def mixed_in(recipe: Recipe, chat: ChatFormat, made: int, overlong: Counter[str]
 
     def fitting() -> Iterator[SftRow]:
         for row in own_rows(recipe):
-            if sequence_tokens(examples_of(row, chat)) <= settings.max_length:
-                yield row
+            if why := why_unfit(row, chat, settings.max_length):
+                overlong[f"of {MIXED_IN}, and {why}"] += 1
             else:
-                overlong[f"of {MIXED_IN}, and longer than build.max_length"] += 1
+                yield row
 
     rows = heapq.nsmallest(wanted, fitting(), key=lambda row: digest(recipe.seed, row.trace["episode"]))
     if len(rows) < wanted:

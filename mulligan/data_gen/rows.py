@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from pydantic import ConfigDict, Field
 
-from mulligan.core.history import context, offered
+from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in, context, offered
 from mulligan.core.records import Episode, Json, Record, Turn
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.messages import assistant_message, for_template
 
 IGNORED = -100
+OVERLONG = "longer than build.max_length"
+CONTROL_TOKEN = "its text holds a control token of the chat template"
 
 
 class Row(Record):
@@ -97,6 +99,15 @@ def examples_of(row: Row, chat: ChatFormat) -> list[Example]:
 def sequence_tokens(examples: Iterable[Example]) -> int:
     """The tokens that a trainer without shared prefixes runs through the model for these examples."""
     return sum(len(example.input_ids) for example in examples)
+
+
+def why_unfit(row: Row, chat: ChatFormat, max_length: int) -> str | None:
+    """Why a row from a user's own text cannot be trained on, if it cannot."""
+    if characters_in(row.prompt) > max_length * CHARACTERS_A_TOKEN:
+        return OVERLONG
+    if chat.has_control_token([*row.prompt, *(side[0] for side in row.sides.values())]):
+        return CONTROL_TOKEN
+    return OVERLONG if sequence_tokens(examples_of(row, chat)) > max_length else None
 
 
 def folded(examples: Iterable[Example]) -> list[Example]:

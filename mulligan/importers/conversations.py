@@ -1,19 +1,21 @@
-"""One logged conversation, in OpenAI's or Anthropic's form, as turns whose calls each hold their own result."""
+"""One logged conversation, in any known form, as turns whose calls each hold their own result."""
 
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mulligan.core.records import Call, Json
-from mulligan.importers.files import parsed, unpacked
+from mulligan.importers.files import unpacked
+from mulligan.importers.forms import tags
+from mulligan.importers.forms.blocks import Answer, Block, NextStep, NoText, Thought, Use, first, flag_in, objects, use
+from mulligan.importers.forms.envelope import opened, schemas_in
+from mulligan.importers.forms.messages import as_openai
+from mulligan.importers.forms.parts import blocks_of, is_typed_part
+from mulligan.importers.forms.records import FACTS
 
-NOT_AN_OBJECT = "(not an object)"
-"""The name under which a call keeps arguments that are no JSON object."""
-_MESSAGES = ("messages", "traj")
-_READ = (*_MESSAGES, "request", "response", "choices", "tools", "functions", "system")
-_BLOCKS = ("text", "image", "document", "tool_use", "tool_result", "thinking")
-_ROLES = {"developer": "system", "function": "tool"}
+_ROLES = {"developer": "system", "function": "tool", "ipython": "tool", "observation": "tool", "model": "assistant"}
+_CALL_IDS = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId")
 
 
 @dataclass
@@ -23,8 +25,8 @@ class Exchange:
     id: object
     call: Call
     result: str | None = None
-    flagged: bool = False
-    """The log itself marks the result as an error."""
+    failed: bool | None = None
+    """What the log itself says of the result, if anything."""
 
 
 @dataclass
@@ -35,19 +37,22 @@ class Said:
     text: str = ""
     reasoning: str = ""
     exchanges: list[Exchange] = field(default_factory=list)
+    weight: object = None
+    """0 where the log says that a turn is not to be trained on."""
 
 
 @dataclass
 class Conversation:
     """One log, in whichever form it came."""
 
-    format: str = "openai"
+    format: str = ""
     said: list[Said] = field(default_factory=list)
-    tools: list[Any] | None = None
+    tools: list[Any] = field(default_factory=list)
     unreadable: Counter[str] = field(default_factory=Counter)
-    """Parts that are not text, by their type. Each is replaced by its type in brackets."""
+    """Parts that are not text, by their type. Each that the model saw is replaced by its type in brackets."""
     beside: list[Json] = field(default_factory=list)
     """The record's other fields. They are not kept, but may say which values are private."""
+    facts: Json = field(default_factory=dict)
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -55,154 +60,233 @@ class Conversation:
 
 
 def read_conversation(record: Any) -> Conversation:
-    """A list of messages, a request with or without its reply, or both under `request` and `response`.
-
-    Raises ValueError.
-    """
-    record = {"messages": record} if isinstance(record, list) else record
-    request = unpacked(record.get("request", record)) if isinstance(record, dict) else None
-    key = next((key for key in _MESSAGES if isinstance(request, dict) and key in request), None)
-    if key is None or request is None:
-        if isinstance(record, dict) and "role" in record:
-            raise ValueError('this is one message; put each conversation on a line, as {"messages": [...]}')
-        has = f", only {', '.join(map(repr, list(record)[:6]))}" if isinstance(record, dict) and record else ""
-        raise ValueError(f"not a log, a BFCL task or a ParaRecover row: it has no 'messages'{has}")
-    given = record | request
-    messages, tools = unpacked(given[key]), unpacked(given.get("tools") or given.get("functions") or None)
-    if not isinstance(messages, list) or not messages:
-        columns = '; from pandas, save with orient="records"' * isinstance(messages, dict)
-        raise ValueError(f"'{key}' is not a list of one or more messages{columns}")
-    if not isinstance(tools, list | None):
-        raise ValueError("'tools' is not a list")
-    reader = _Reader(Conversation(tools=tools))
-    reader.found.beside += [{k: v for k, v in part.items() if k not in _READ} for part in (record, request)]
-    if given.get("system"):
-        reader.add({"role": "system", "content": given["system"]})
-        reader.found.format = "anthropic"
-    for number, message in enumerate([*messages, *_reply(record, unpacked(messages[-1]))], 1):
-        try:
-            reader.add(unpacked(message))
-        except ValueError as error:
-            raise ValueError(f"message {number}: {error}") from error
-    if key == "traj":
-        reader.found.format = "tau-bench"
-    return reader.found
-
-
-def _reply(record: Json, last: Any) -> list[Any]:
-    """The message that answers a request, where the record has one beside it."""
-    response = unpacked(record.get("response", record))
-    if isinstance(response, str):
-        answered = isinstance(last, dict) and last.get("role") == "assistant"
-        return [{"role": "assistant", "content": response}] if response and not answered else []
-    response = unpacked(response.get("body", response)) if isinstance(response, dict) else response
-    if isinstance(response, dict):
-        if choices := _objects(unpacked(response.get("choices")), "choices"):
-            return [choices[0].get("message")]
-        message = response["message"] if isinstance(response.get("message"), dict) else response
-        if message.get("role") == "assistant":
-            return [message]
-    if not response or "response" not in record or (isinstance(response, dict) and response.get("error")):
-        return []
-    raise ValueError("its 'response' is no chat completion or message; a stream must be joined first")
-
-
-def _objects(value: Any, name: str) -> list[Json]:
-    if value and not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
-        raise ValueError(f"'{name}' is not a list of objects")
-    return value or []
-
-
-def _call(name: Any, arguments: Any) -> Call:
-    if not isinstance(name, str) or not name:
-        raise ValueError("a tool call has no name")
+    """Raises ValueError."""
+    facts = record.get(FACTS, {}) if isinstance(record, dict) else {}
+    where = ""
     try:
-        value = parsed(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-    except json.JSONDecodeError:
-        value = arguments
-    return Call(
-        name=name, arguments={} if value is None else value if isinstance(value, dict) else {NOT_AN_OBJECT: value}
-    )
+        log = opened(record)
+        reader = _Reader(Conversation(facts.get("form", ""), tools=log.tools or [], beside=log.beside, facts=facts))
+        for number, message in enumerate(log.messages, 1):
+            where = f"message {number}: "
+            reader.add(message)
+        where = "its system prompt: "
+        reader.open_with(log.system)
+    except (AttributeError, KeyError, IndexError, TypeError) as error:
+        raise ValueError(f"{where}a field is missing, or is not as its form has it ({error!r})") from error
+    except ValueError as error:
+        raise ValueError(f"{where}{error}") from error
+    found = reader.found
+    if not found.said:
+        raise ValueError("none of its messages holds anything")
+    for exchange in found.exchanges:
+        exchange.failed = True if exchange.id in facts.get("failed_calls", ()) else exchange.failed
+    found.format = found.format or "openai"
+    return found
 
 
-def _is_parts(content: Any) -> bool:
-    """A tool or a user may send a list of objects with a `type` of their own, which are no parts of a message."""
-    kinds = (
-        [part.get("type") if isinstance(part, dict) else None for part in content] if isinstance(content, list) else []
-    )
-    return bool(kinds) and all(kind in _BLOCKS for kind in kinds)
+def _listed_calls(message: Json) -> list[Use]:
+    more = message.get("additional_kwargs") or {}
+    listed = objects(unpacked(first(message, "tool_calls", "toolCalls")), "tool_calls")
+    listed = listed or objects(more.get("tool_calls"), "tool_calls")
+    legacy = unpacked(message.get("function_call") or more.get("function_call"))
+    calls = []
+    for call in listed or ([{"function": legacy}] if legacy else []):
+        function = next((call[key] for key in ("function", "custom") if isinstance(call.get(key), dict)), call)
+        name = function.get("name") or call.get("function")  # Inspect has only the name there
+        calls.append(
+            use(first(call, "id", *_CALL_IDS), name, first(function, "arguments", "args", "input", "parameters"))
+        )
+    return calls
+
+
+def _weight(message: Json) -> object:
+    return first(message, "weight", "loss_weight", "loss")
 
 
 class _Reader:
     def __init__(self, found: Conversation) -> None:
-        self.found = found
+        self.found, self._instructions, self._closed = found, None, False
         self._waiting: list[list[Exchange]] = []
         """For each turn that has any, its calls without a result."""
 
-    def add(self, message: Any) -> None:
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise ValueError("it is not an object with a 'role'")
-        role, content = message["role"].strip().lower(), message.get("content")
-        role = _ROLES.get(role, role)
+    def add(self, logged: Any) -> None:
+        form, messages = as_openai(logged)
+        self.found.format = self.found.format or form
+        for message in messages:
+            self._instructions = self._instructions or (message.get("instructions") if len(message) == 1 else None)
+            self.found.tools += [one for tool in message.get("declares") or () for one in schemas_in(tool)]
+            if "role" in message:
+                self._add(message)
+
+    def open_with(self, system: Any) -> None:
+        """A system prompt that stands beside the messages, unless they have it too."""
+        system = system or self._instructions
+        parts = system["parts"] if isinstance(system, dict) and "parts" in system else system
+        text = self._without_tools(self._text(self._blocks(parts)))
+        if text and not any(said.role == "system" and said.text == text for said in self.found.said):
+            self.found.said.insert(0, Said("system", text))
+
+    def _without_tools(self, prompt: str) -> str:
+        prompt, tools = tags.in_system_prompt(prompt)
+        self.found.tools = self.found.tools or tools
+        return prompt
+
+    def _blocks(self, content: Any) -> list[Block]:
+        if isinstance(held := unpacked(content), list) and held and all(map(is_typed_part, held)):
+            content = held
+        blocks = []
+        for part in content if isinstance(content, list) else [content]:
+            form, own = blocks_of(str(part) if isinstance(part, int | float) else part)
+            self.found.format = self.found.format or form
+            blocks += own
+        return blocks
+
+    def _text(self, blocks: list[Block]) -> str:
+        texts = []
+        for block in blocks:
+            if isinstance(block, NoText):
+                self.found.unreadable[block.kind] += 1
+                block = f"[{block.kind}]" * block.shown
+            if not isinstance(block, str):
+                raise ValueError("it has a call, a result or reasoning where only text can be")
+            texts.append(block)
+        return "\n".join(filter(None, texts))
+
+    def _add(self, message: Json) -> None:
+        if not isinstance(message["role"], str):
+            raise ValueError("its role is not text")
+        role = _ROLES.get(role := message["role"].strip().lower(), role)
         if role == "tool":
-            self._answer(message.get("tool_call_id"), message.get("name"), content, _flagged(message))
-            return
-        if role not in ("system", "user", "assistant"):
+            self._results(message)
+        elif role == "assistant":
+            self._turns(message)
+        elif role in ("system", "user"):
+            self._spoken(role, message)
+        else:
             raise ValueError(f"the role '{message['role']}' is not system, developer, user, assistant or tool")
-        thought = message.get("reasoning_content") or message.get("reasoning")
-        said, texts, answers = Said(role, reasoning=thought if isinstance(thought, str) else ""), [], False
-        content = unpacked(content) if _is_parts(unpacked(content)) else content
-        self.found.beside += [{"name": message["name"]}] if role == "user" and "name" in message else []
-        parts: list[Any] = content if isinstance(content, list) else [content]
-        for part in parts:
-            kind = part.get("type") if isinstance(part, dict) else None
-            if kind == "tool_use":
-                said.exchanges.append(Exchange(part.get("id"), _call(part.get("name"), part.get("input"))))
-            elif kind == "tool_result":
-                self._answer(part.get("tool_use_id"), None, part.get("content"), _flagged(part))
-                answers = True
-            elif kind == "thinking":
-                said.reasoning += str(part.get("thinking") or "")
-            else:
-                texts.append(self._text(part))
-            if kind in ("tool_use", "tool_result", "thinking"):
-                self.found.format = "anthropic"
-        legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
-        for call in _objects(unpacked(message.get("tool_calls")), "tool_calls") + legacy:
-            function = call["function"] if isinstance(call.get("function"), dict) else call
-            arguments = function.get("arguments", function.get("args"))
-            said.exchanges.append(Exchange(call.get("id"), _call(function.get("name"), arguments)))
-        if said.exchanges and role != "assistant":
+
+    def _spoken(self, role: str, message: Json) -> None:
+        blocks = [one for block in self._blocks(message.get("content")) for one in self._untagged(block)]
+        if _listed_calls(message) or any(isinstance(block, Use) for block in blocks):
             raise ValueError(f"a {role} message holds a tool call")
-        said.text = "\n".join(filter(None, [*texts, self._text(message.get("refusal"))]))
-        if said.text or not answers or said.exchanges:
-            self.found.said.append(said)
-        if said.exchanges:
-            self._waiting.append(list(said.exchanges))
+        self.found.beside += [{"name": message["name"]}] if role == "user" and message.get("name") else []
+        answers = [block for block in blocks if isinstance(block, Answer)]
+        for answer in answers:
+            self._answer(answer)
+        text = self._text([block for block in blocks if not isinstance(block, Answer | NextStep)])
+        kept = self._without_tools(text) if role == "system" else text
+        if kept or not (answers or text):
+            self.found.said.append(Said(role, kept))
 
-    def _text(self, part: Any) -> str:
-        if isinstance(part, dict) and isinstance(kind := part.get("type"), str):
-            if isinstance(text := part.get("refusal" if kind == "refusal" else "text"), str):
-                return text
-            self.found.unreadable[kind] += 1
-            return f"[{kind}]"
-        if isinstance(part, dict) and part.keys() & {"toolUse", "toolResult", "functionCall", "functionResponse"}:
-            raise ValueError("its tool calls are not in OpenAI's or Anthropic's form")
-        return part if isinstance(part, str) else "" if part is None else json.dumps(part, ensure_ascii=False)
+    def _untagged(self, block: Block) -> list[Block]:
+        tagged = isinstance(block, str) and block.lstrip().startswith("<tool_response>") and self._waiting
+        return tags.in_reply(str(block)) if tagged else [block]
 
-    def _answer(self, id_: object, name: object, content: Any, flagged: bool) -> None:
+    def _turns(self, message: Json) -> None:
+        """A message may hold several turns, each with its results."""
+        if "content" not in message and (stray := message.keys() & {"text", "message", "value", "body"}):
+            raise ValueError(f"it has its words under '{min(stray)}', and not under 'content'")
+        blocks, listed = self._blocks(message.get("content")), _listed_calls(message)
+        ids = [block.id for block in blocks if isinstance(block, Use)]
+        blocks += [message["refusal"]] if message.get("refusal") else []
+        blocks += [one for one in listed if one.id is None or one.id not in ids]  # LangChain has them in both places
+        thought = first(message, "reasoning_content", "reasoning") or (message.get("additional_kwargs") or {}).get(
+            "reasoning_content"
+        )
+        last = self.found.said[-1] if self.found.said else None
+        joins = message.get("joins") and last and last.role == "assistant" and not self._closed
+        self._closed = bool(message.get("closes"))
+        said, stepped = last if joins else None, any(isinstance(block, NextStep) for block in blocks)
+        has_calls = bool(ids or listed)
+        blocks = [
+            one for block in blocks for one in (tags.in_turn(block, has_calls) if isinstance(block, str) else [block])
+        ]
+        thought = [Thought(thought)] if isinstance(thought, str) and thought and Thought(thought) not in blocks else []
+        for block in [*thought, *blocks] or [""]:
+            if isinstance(block, Answer):
+                self._answer(block)
+                continue
+            answered = said and any(one.result is not None for one in said.exchanges)
+            if isinstance(block, NextStep) or (answered and not (stepped and isinstance(block, Use))):
+                said = None
+            if isinstance(block, NextStep) or (
+                isinstance(block, NoText) and not block.shown and not self._text([block])
+            ):
+                continue
+            if said is None:
+                self.found.said.append(said := Said("assistant"))
+            said.weight = said.weight if _weight(message) is None else _weight(message)
+            self._extend(said, block)
+
+    def _extend(self, said: Said, block: Block) -> None:
+        if isinstance(block, Thought):
+            said.reasoning = "\n".join(filter(None, [said.reasoning, block.text]))
+        elif isinstance(block, Use):
+            if all(one.result is not None for one in said.exchanges):
+                self._waiting.append([])
+            said.exchanges.append(exchange := Exchange(block.id, block.call))
+            self._waiting[-1].append(exchange)
+        else:
+            said.text = "\n".join(filter(None, [said.text, self._text([block])]))
+
+    def _results(self, message: Json) -> None:
+        content, failed = message.get("content"), flag_in(message)
+        own = (
+            [part for part in content if isinstance(part, Answer) or _is_result(part)]
+            if isinstance(content, list)
+            else []
+        )
+        blocks = self._blocks(content) if own else self._untagged(content) if isinstance(content, str) else []
+        answers = [block for block in blocks if isinstance(block, Answer)]
+        if answers and self._text([block for block in blocks if not isinstance(block, Answer)]):
+            raise ValueError("it has text beside its results")
+        if "content" not in message and not message.get("error") and message.keys() & {"result", "output", "response"}:
+            content = first(message, "result", "output", "response")
+        if not content and isinstance(error := message.get("error"), dict | str):
+            content = error.get("message") or error if isinstance(error, dict) else error
+        others = [value for key, value in message.items() if key.lower().endswith(("id", "ids"))]
+        ids = tuple(one for value in others for one in (value if isinstance(value, list) else [value]))
+        whole = Answer(
+            first(message, *_CALL_IDS), first(message, "name", "function", "tool_name"), content, failed, ids
+        )
+        waiting = len(self._waiting[-1]) if self._waiting else 0
+        if message.get("may_hold_several") and isinstance(held := unpacked(content), list) and len(held) == waiting > 1:
+            answers = [replace(whole, content=one) for one in held]
+        for answer in answers or ([] if own else [whole]):
+            self._answer(answer)
+
+    def _answer(self, answer: Answer) -> None:
         """Logs use an id more than once, so a result goes to the latest turn that still waits for one like it."""
-        for turn in reversed(self._waiting):
-            fitting = [one for one in turn if not (id_ and one.id) or one.id == id_]
-            if found := [one for one in fitting if one.call.name == name] or fitting:
-                plain = content if isinstance(content, str | None) else json.dumps(content, ensure_ascii=False)
-                found[0].result = "\n".join(map(self._text, content)) if _is_parts(content) else plain or ""
-                found[0].flagged = flagged
+        if answer.id and self._waiting and all(one.id != answer.id for one in self._waiting[-1]):
+            # Some instrumentations give a call the id of its item in the Responses API, and its result the call's own.
+            answer = (
+                replace(answer, id=None) if all(str(one.id).startswith("fc_") for one in self._waiting[-1]) else answer
+            )
+        for at in reversed(range(len(self._waiting))):
+            turn = self._waiting[at]
+            fitting = [one for one in turn if not (answer.id and one.id) or one.id == answer.id]
+            fitting = [one for one in fitting if one.id is not None and one.id in answer.other_ids] or fitting
+            if found := [one for one in fitting if one.call.name == answer.name] or fitting:
+                found[0].result, found[0].failed = self._result_text(answer.content), answer.failed
                 turn[:] = [one for one in turn if one is not found[0]]
-                self._waiting = [turn for turn in self._waiting if turn]
+                if not turn:
+                    del self._waiting[at]
                 return
-        raise ValueError(f"a tool result answers no call{f' with the id {id_!r}' if id_ else ''} that lacks one")
+        raise ValueError(
+            f"a tool result answers no call{f' with the id {answer.id!r}' if answer.id else ''} that lacks one"
+        )
+
+    def _result_text(self, content: Any) -> str:
+        if isinstance(content, tuple):
+            return self._text(list(content))
+        if isinstance(content, list) and content and all(map(is_typed_part, content)):
+            return self._text(self._blocks(content))
+        return (
+            content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
+        )
 
 
-def _flagged(result: Json) -> bool:
-    return result.get("is_error") is True or result.get("isError") is True or result.get("status") == "error"
+def _is_result(part: Any) -> bool:
+    kinds = ("tool-result", "tool-error", "tool-approval-response", "tool_result", "tool_call_response")
+    keys = {"toolResult", "functionResponse", "function_response"}
+    return isinstance(part, dict) and (part.get("type") in kinds or any(part.get(key) for key in keys))

@@ -8,14 +8,41 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.recipe import DELAY
-from mulligan.core.records import Failure, Status
+from mulligan.core.records import Failure, Json, Status
 from mulligan.importers.conversations import Exchange
-from mulligan.importers.files import unpacked
+from mulligan.importers.files import literal, unpacked
 
 _ERROR = re.compile(
     r"\s*(?:(?:\[|<\w*?)?(?:[\w.]*(?:Error|Exception)|(?i:(?:tool |mcp |api )?error))"
-    r"(?:[]>:]|\s*$| (?:-|\d|executing|calling|while))|Traceback \(most recent|HTTP [45]\d\d\b"
-    r"|\{'error': ['\"{])"
+    r"(?:[]>:]|\s*$| (?:-|\d|executing|invoking|calling|while|processing))|<exception>|Traceback \(most recent"
+    r"|HTTP(?:/[\d.]+| Error)? [45]\d\d\b|[45]\d\d (?:Client|Server) Error|\{'error': ['\"{]"
+    # What agent frameworks and MCP servers put in the place of a result.
+    r"|\[?An error occurred|Unknown tool\b|Tool '[^']+' (?:not found|timed out)|Timed out after \d"
+    r"|\d+ validation errors?\b"
+    r"|(?:Tool|Code|Tool call) execution (?:failed|denied|was not approved)|The tool call was (?:denied|interrupted)"
+    r"|Model tried to call unavailable tool|Invalid (?:input|arguments) for tool|Validation failed for input"
+    r"|Call id: \S+\nError:|The user doesn't want to proceed with this tool use|\[Request interrupted by user)"
+)
+_RETRY_PROMPT = re.compile(
+    r"(?:Fix the errors and try again|Please fix (?:your mistakes|the error and try again))\.\s*$"
+)
+_EXIT_CODE = re.compile(
+    r"<returncode>(-?\d+)<"
+    r"|^\[?(?:(?:the )?(?:command|process) \w+ with (?:exit )?|exit |return ?)(?:code|status):? (-?\d+)\]?\.?$",
+    re.IGNORECASE | re.MULTILINE,
+)
+_EDGE = 400
+"""How much of a result's start and end is looked at for a mark."""
+_EXPLANATIONS = {"message", "msg", "detail", "details", "reason", "title", "description", "errormessage", "errors"}
+_WRAPPERS = {"result", "output", "response", "body", "data", "content", "text", "returnvalue", "structuredcontent"}
+_ERROR_KEYS = re.compile(r"error|err|iserror|callerror|error(?:message|msg|code|text)|exception|traceback")
+_NO_ERROR: tuple[object, ...] = (None, False, 0, "", "0", "none", "null", "ok", "success", "false", [], {})
+_SUSPICIOUS = re.compile(
+    r"\b(?:error|fail(?:ed|ure|s)?|invalid|denied|forbidden|unauthori[sz]ed|unable|cannot|can't|exceeded"
+    r"|not (?:found|allowed|permitted|available|valid)|no such|does(?:n't| not) exist|could(?:n't| not)"
+    r"|is unknown|timed out|refused|rejected)\b"
+    r"|错误|失败|无法|エラー|失敗|오류|실패|ошибка|\bfehler\b|\berreur\b",
+    re.IGNORECASE,
 )
 _TIMEOUT = re.compile(
     r"timed? ?out(?! must| should|_)|deadline exceeded|(?:HTTP|status|code)\W{1,4}(?:408|504)\b", re.IGNORECASE
@@ -36,14 +63,14 @@ class ErrorMarks:
     """The rule by which a logged result counts as an error."""
 
     patterns: Sequence[re.Pattern[str]]
-    """If there are any, they take the place of the usual marks in a result's text."""
+    """The user's own. They add to the usual marks, and hold even where the log calls the result a success."""
 
     def status(self, exchange: Exchange) -> Status:
         text = exchange.result
         if text is None:
             return "unlogged"
-        marked = any(pattern.search(text) for pattern in self.patterns) if self.patterns else looks_failed(text)
-        return failure_of(text) if marked or exchange.flagged else "ok"
+        failed = looks_failed(text) if exchange.failed is None else exchange.failed
+        return failure_of(text) if failed or any(pattern.search(text) for pattern in self.patterns) else "ok"
 
 
 def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
@@ -53,20 +80,79 @@ def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
         raise MulliganError(f"{option}: '{error.pattern!s}' is no regular expression ({error.msg})") from error
 
 
-def looks_failed(text: str) -> bool:
-    # Most results are good and long, so JSON is parsed only if it has one of the words.
-    if not re.search(r'"(?:error|errors|is_error|isError|success|ok)"', text):
-        return bool(_ERROR.match(text))
-    if not isinstance(value := unpacked(text), dict):
-        return bool(_ERROR.match(text))
-    said = any(value.get(key) for key in ("error", "is_error", "isError")) or value.get("status") == "error"
-    said = said or bool(
-        value.get("errors") and isinstance(value["errors"], list) and value.keys() <= {"errors", "data"}
+def _fields(value: Json) -> Json:
+    return {key.replace("_", "").lower(): item for key, item in value.items()}
+
+
+def _failed(value: Any) -> bool:
+    if isinstance(value, str):
+        if (held := literal(value)) is not value:
+            return _failed(held)
+        edges = value if len(value) <= 2 * _EDGE else f"{value[:_EDGE]}\n{value[-_EDGE:]}"
+        code = next((found[1] or found[2] for found in _EXIT_CODE.finditer(edges)), None)
+        return bool(int(code)) if code else bool(_ERROR.match(edges) or _RETRY_PROMPT.search(edges))
+    if isinstance(value, list):  # of MCP's parts; a list of records may tell of other things' errors
+        return any(
+            _failed(part["text"])
+            for part in value[:1]
+            if isinstance(part, dict) and "text" in part and part.get("type") == "text"
+        )
+    if not isinstance(value, dict):
+        return False
+    fields = _fields(value)
+    if (said := _says_so(fields)) is not None:
+        return said
+    only_wraps = fields.keys() <= {*_WRAPPERS, "type", "annotations", "meta", "id", "jsonrpc"}
+    return only_wraps and any(_failed(item) for key, item in fields.items() if key in _WRAPPERS)
+
+
+def _says_so(fields: Json) -> bool | None:
+    """What an object's own fields say of the call. A record's `"status": "failed"` may be about that record."""
+    explained, status = not _EXPLANATIONS.isdisjoint(fields), str(fields.get("status")).lower()
+    is_bare = fields.keys() <= {*_EXPLANATIONS, "status", "code", "type", "instance", "timestamp", "path", "requestid"}
+    codes = [fields.get(key) for key in ("statuscode", "httpstatus", *["status", "code"] * (explained and is_bare))]
+    exits = [fields[key] for key in ("exitcode", "returncode") if type(fields.get(key)) is int]
+    errors = (
+        item.lower() if isinstance(item, str) else item for key, item in fields.items() if _ERROR_KEYS.fullmatch(key)
     )
-    return said or any(value.get(key) is False for key in ("success", "ok"))
+    marks = [
+        any(fields.get(key) is False for key in ("success", "ok")),
+        any(item not in _NO_ERROR for item in errors),
+        status == "error"
+        or fields.get("type") == "error"
+        or (status in ("fail", "failed", "failure") and explained and is_bare),
+        isinstance(fields.get("errors"), list) and fields["errors"] and fields.keys() <= {"errors", "data"},
+        any(re.fullmatch(r"[45]\d\d", str(code)) for code in codes),
+        any(exits),
+    ]
+    if fields.get("iserror") is False:
+        return False
+    return True if any(marks) else False if exits or True in (fields.get("success"), fields.get("ok")) else None
+
+
+def looks_failed(text: str) -> bool:
+    return _failed(text)
+
+
+def is_doubtful(text: str) -> bool:
+    """Whether a result that was not taken for an error reads like one."""
+    value = literal(text)
+    while isinstance(value, dict) and len(value) == 1 and _fields(value).keys() <= _WRAPPERS:
+        value = literal(*value.values())
+    if isinstance(value, dict):
+        told = [
+            item
+            for key, item in _fields(value).items()
+            if key in {*_EXPLANATIONS, "status", "stderr"} - {"title", "description"}
+        ]
+    else:
+        told = [value]
+    openings = (item.strip()[:_EDGE].partition("\n")[0] for item in told if isinstance(item, str))
+    return looks_failed(text) or any(map(_SUSPICIOUS.search, openings))
 
 
 def failure_of(text: str) -> Failure:
+    text = text if len(text) <= 10 * _EDGE else f"{text[: 5 * _EDGE]}\n{text[-5 * _EDGE :]}"
     return "limited" if _LIMITED.search(text) else "timeout" if _TIMEOUT.search(text) else "rejected"
 
 
@@ -77,6 +163,8 @@ def _strings(value: Any) -> Iterator[str]:
 
 def envelope(text: str) -> str | None:
     """An error's text with `{message}` in the place of what is particular to it, as `world.wording` takes it."""
+    if len(text) > 10 * _EDGE:
+        return None
     if isinstance(value := unpacked(text), dict):
         message = json.dumps(max(_strings(value), key=len, default=""), ensure_ascii=False)
         form = json.dumps(value, ensure_ascii=False).replace(message, '"{message}"', 1)

@@ -1,20 +1,24 @@
-"""The records of a JSON, JSON Lines or Parquet file, one at a time and within limits."""
+"""The records of a JSON, JSON Lines, CSV or Parquet file, one at a time and within limits."""
 
+import ast
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
+from warnings import catch_warnings
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import reading
+from mulligan.core.files import read_csv, reading
 
 MOST_RECORD = 32_000_000
 MOST_DOCUMENT = 500_000_000
 MOST_DEPTH = 100
+_MOST_LITERAL = 1_000_000
 _TOO_BIG = f"the record has more than {MOST_RECORD:,} characters, which is the limit"
 _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep, which is the limit"
 
@@ -62,17 +66,36 @@ def unpacked(value: Any) -> Any:
     return value
 
 
-def entries(path: Path) -> Iterator[Entry]:
+def literal(value: Any) -> Any:
+    """As `unpacked`, but also for what Python prints of a list or a dict."""
+    if (found := unpacked(value)) is value and isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        # Python's parser takes some hundred times the memory of its text.
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError), catch_warnings(action="ignore"):
+            return json.loads(json.dumps(ast.literal_eval(value.strip()))) if len(value) <= _MOST_LITERAL else value
+    return found
+
+
+def _has_role(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value
+
+
+def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterator[Entry]:
+    """A JSON list whose first item `is_message` is one record."""
     suffixes, found = [suffix.lower() for suffix in path.suffixes] or [""], False
+    if suffixes[-1] == ".eval":
+        raise MulliganError(
+            f"{path} is Inspect's archive; `inspect log convert --to json` makes a file that can be read"
+        )
+    tables = {".parquet": _parquet, ".csv": _table, ".tsv": _table}
     with reading(path):
-        for entry in _parquet(path) if suffixes[-1] == ".parquet" else _text(path, suffixes):
+        for entry in tables[suffixes[-1]](path) if suffixes[-1] in tables else _text(path, suffixes, is_message):
             found = True
             yield entry
     if not found:
         raise MulliganError(f"{path} is empty")
 
 
-def _text(path: Path, suffixes: list[str]) -> Iterator[Entry]:
+def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) -> Iterator[Entry]:
     with (gzip.open if suffixes[-1] == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         try:
             lines = _lines(file, path)
@@ -82,7 +105,7 @@ def _text(path: Path, suffixes: list[str]) -> Iterator[Entry]:
                 yield from chain(first, lines)
             else:
                 file.seek(0)
-                yield from _document(file.read(MOST_DOCUMENT + 1), path)
+                yield from _document(file.read(MOST_DOCUMENT + 1), path, is_message)
         except (EOFError, zlib.error) as error:
             raise MulliganError(f"{path} is damaged or cut short ({error})") from error
 
@@ -106,7 +129,7 @@ def _lines(file: IO[str], path: Path) -> Iterator[Entry]:
                 yield Entry(path, "line", number, problem=str(error))
 
 
-def _document(text: str, path: Path) -> Iterator[Entry]:
+def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Iterator[Entry]:
     if len(text) > MOST_DOCUMENT:
         raise MulliganError(f"{path} has more than {MOST_DOCUMENT:,} characters; save it as JSON Lines, a log a line")
     try:
@@ -117,14 +140,31 @@ def _document(text: str, path: Path) -> Iterator[Entry]:
         raise MulliganError(f"{path}: {_TOO_DEEP}") from error
     except ValueError as error:
         raise MulliganError(f"{path}: {error}") from error
-    one_log = not isinstance(value, list) or any(isinstance(item, dict) and "role" in item for item in value[:1])
-    for number, record in enumerate([value] if one_log else value, 1):
-        yield _checked(Entry(path, "record", number, record))
+    if isinstance(value, list) and not any(map(is_message, value[:1])):
+        yield from (_checked(Entry(path, "record", number, record)) for number, record in enumerate(value, 1))
+    else:  # one log, or a benchmark's results
+        yield _checked(Entry(path, "record", 1, value), MOST_DOCUMENT)
 
 
-def _checked(entry: Entry) -> Entry:
+def _table(path: Path) -> Iterator[Entry]:
+    """A column goes by its name in lower case too. pandas writes a list into a cell as Python prints it."""
+    (_, header), *rows = read_csv(path) or [(1, [])]
+    if twice := [name for name in header if name and [one.lower() for one in header].count(name.lower()) > 1]:
+        raise MulliganError(f"{path}: the column {twice[0]} appears twice")
+    for number, cells in rows:
+        if any(cells[len(header) :]):
+            yield Entry(path, "row", number, problem="it has more cells than the header")
+            continue
+        try:
+            row = {name: literal(cell) for name, cell in zip(header, cells, strict=False) if cell}
+            yield _checked(Entry(path, "row", number, {name.lower(): value for name, value in row.items()} | row))
+        except ValueError as error:
+            yield Entry(path, "row", number, problem=str(error))
+
+
+def _checked(entry: Entry, most: int = MOST_RECORD) -> Entry:
     try:
-        if len(json.dumps(shallow(entry.value), ensure_ascii=False)) > MOST_RECORD:
+        if len(json.dumps(shallow(entry.value), ensure_ascii=False)) > most:
             raise ValueError(_TOO_BIG)
     except ValueError as error:
         return Entry(entry.path, entry.unit, entry.number, problem=str(error))

@@ -1,15 +1,17 @@
 """What an import tells of its logs, counted as the episodes go by."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from mulligan.core.history import seen_calls
 from mulligan.core.records import Episode, Status
-from mulligan.importers.error_detection import envelope
+from mulligan.importers.error_detection import envelope, is_doubtful
 from mulligan.importers.profile import Profile
 from mulligan.importers.static_checks import History, error_rounds, next_move
 
 _WORDINGS = 4
+_GIST = 100
 _MOST_FORMS = 1000
 
 
@@ -21,6 +23,15 @@ class ToolUse:
     errors: Counter[str] = field(default_factory=Counter)
     thoughts: set[str] = field(default_factory=set)
     """Up to two of its replies, if it only thinks."""
+    failures: Counter[str] = field(default_factory=Counter)
+    doubts: Counter[str] = field(default_factory=Counter)
+    """How the results start that were taken as errors, and those that only read like one."""
+
+
+def _count(texts: Counter[str], text: str) -> None:
+    """Results that differ only in their numbers count as one."""
+    gist = re.sub(r"\d+", "#", " ".join(text[: 2 * _GIST].split()))[:_GIST]
+    texts[gist if gist in texts or len(texts) < _MOST_FORMS else "(others)"] += 1
 
 
 class LogStatistics:
@@ -30,6 +41,7 @@ class LogStatistics:
         self.tools: dict[str, ToolUse] = defaultdict(ToolUse)
         self.outcomes: Counter[str] = Counter()
         self.moves: Counter[str] = Counter()
+        self.groups: set[str] = set()
         self.unlogged = self.continued = 0
         self._forms: dict[Status, Counter[str]] = defaultdict(Counter)
 
@@ -40,18 +52,22 @@ class LogStatistics:
             tool = self.tools[seen.call.name]
             tool.calls += 1
             self.unlogged += seen.result.status == "unlogged"
+            if seen.ok and episode.rounds[seen.round].doubtful and is_doubtful(seen.result.text):
+                _count(tool.doubts, seen.result.text)
             if seen.ok and episode.origin.roles.get(seen.call.name) == "think" and len(tool.thoughts) < 2:
                 tool.thoughts.add(seen.result.text)
         for index in error_rounds(episode):
-            history, at = History.of(episode, index + 1), next_move(episode, index + 1)
+            history = History(episode.rounds[index : index + 1], episode.tools, episode.origin.roles)
+            at = next_move(episode, index + 1)
             self.moves["nothing: the log ends" if at is None else history.move(episode.rounds[at].turn)] += 1
             for error in history.errors:
                 self.tools[error.call.name].errors[history.kind(error)] += 1
+                _count(self.tools[error.call.name].failures, error.result.text)
                 forms = self._forms[error.result.status]
                 if (form := envelope(error.result.text)) and (form in forms or len(forms) < _MOST_FORMS):
                     forms[form] += 1
 
-    def profile(self, system_prompt: str | None) -> Profile:
+    def profile(self, system_prompt: str | None = None) -> Profile:
         # A form that came only once may hold something of its own log, such as a request's id.
         usual = {s: tuple(f for f, n in forms.most_common(_WORDINGS) if n > 1) for s, forms in self._forms.items()}
         return Profile(

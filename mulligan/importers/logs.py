@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,26 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.records import Action, Episode, Json, Origin, Result, Role, Round, Status, Turn
 from mulligan.importers.conversations import Conversation, read_conversation
-from mulligan.importers.error_detection import ErrorMarks, compiled
+from mulligan.importers.error_detection import ErrorMarks, compiled, is_doubtful
 from mulligan.importers.files import Entry, unpacked
 from mulligan.importers.findings import LogStatistics
+from mulligan.importers.groups import Groups, opening_of
+from mulligan.importers.privacy.redaction import Redactor
 from mulligan.importers.profile import Profile
-from mulligan.importers.redaction import Redactor
 from mulligan.importers.schemas import read_tools
 from mulligan.importers.toolbox import Toolbox
 from mulligan.models.messages import assistant_message, require_storable, tool_messages
 
 UNLOGGED = "(no result was logged)"
+_CONVERSATION_IDS = [
+    f"{holder}{name}{suffix}"
+    for holder in ("", "metadata.", "meta.")
+    for name in ("conversation", "session", "thread", "chat", "trace")
+    for suffix in ("_id", "Id")
+]
+_SHOWN = 3
+_EARLIER = "earlier"
+"""Until an episode is complete, its origin keeps the hashes of its beginnings under this key."""
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -36,36 +47,45 @@ class LogOptions:
     writes: Sequence[str] = ()
     thinks: Sequence[str] = ()
     handoffs: Sequence[str] = ()
-    redact: bool = False
+    redact: bool = True
     redact_fields: Sequence[str] = ()
     redact_patterns: Sequence[str] = ()
 
     @property
     def redaction(self) -> str | None:
-        """Stands for what is redacted, if anything is."""
-        asked = self.redact or self.redact_fields or self.redact_patterns
-        return digest(self.redact_fields, self.redact_patterns) if asked else None
+        """Stands for what is redacted beyond credentials, if anything is."""
+        return digest(self.redact_fields, self.redact_patterns) if self.redact else None
+
+    @property
+    def redaction_terms(self) -> list[str]:
+        """Hashes of the named fields and the patterns, since a pattern may spell out what it hides."""
+        return sorted({digest(term)[:8] for term in (*map(str.casefold, self.redact_fields), *self.redact_patterns)})
 
 
 def _at(record: Any, path: str) -> str:
-    """The value at a dotted path as text, which is empty if there is none."""
-    for name in path.split("."):
-        record = holder.get(name) if isinstance(holder := unpacked(record), dict) else None
-    if isinstance(record, float):  # a table's column of whole numbers has these once a cell is empty
+    """The value at a dotted path as text, which is empty if there is none. A span's attribute has dots in its name."""
+    while path and isinstance(holder := unpacked(record), dict):
+        name, _, path = (path, "", "") if path in holder else path.partition(".")
+        record = holder.get(name)
+    if isinstance(record, float) and not path:  # a table's column of whole numbers has these once a cell is empty
         return "" if record != record else str(int(record)) if record.is_integer() else str(record)
-    return "" if record is None else str(record).strip()
+    return "" if record is None or path else re.sub(r"^(\d+)\.0$", r"\1", str(record).strip())
 
 
-def _ids(messages: list[Json]) -> Iterator[str]:
-    """The id that the log would have had after each of its messages."""
-    so_far = hashlib.sha256()
-    for message in messages:
-        so_far.update(json.dumps(message, sort_keys=True).encode())
-        yield so_far.hexdigest()[:16]
+def _id(messages: list[Json]) -> str:
+    return hashlib.sha256("".join(json.dumps(one, sort_keys=True) for one in messages).encode()).hexdigest()[:16]
 
 
-def _system_prompt(episode: Episode) -> str | None:
-    return episode.messages[0]["content"] if episode.messages[0]["role"] == "system" else None
+def _hashes(conversation: Conversation) -> list[str]:
+    """The hash that the log would have had after each of its steps. Some traces leave reasoning out of the history."""
+    so_far, found = hashlib.sha256(), []
+    for said in conversation.said:
+        results = [one.result for one in said.exchanges]
+        steps = [[said.role, said.text, [dict(one.call) for one in said.exchanges]], results]
+        for step in steps[: 1 + any(result is not None for result in results)]:
+            so_far.update(json.dumps(step, sort_keys=True).encode())
+            found.append(so_far.hexdigest()[:16])
+    return found
 
 
 class LogReader:
@@ -74,87 +94,87 @@ class LogReader:
     def __init__(self, options: LogOptions) -> None:
         self._options, self._marks = options, ErrorMarks(compiled(options.errors, "--error"))
         patterns = compiled(options.redact_patterns, "--redact-pattern")
-        self._redactor = Redactor(options.redact_fields, patterns) if options.redaction else None
+        self._redactor = Redactor(options.redact_fields, patterns, personal=options.redact)
         roles: dict[Role, Sequence[str]] = {
             "think": options.thinks,
             "handoff": options.handoffs,
             "write": options.writes,
         }
         self.toolbox = Toolbox(read_tools(options.tools) if options.tools else (), roles, self._redactor)
-        self._found, self._unreadable, self._prompts = LogStatistics(), Counter[str](), Counter[str]()
+        self._found, self._unreadable, self._groups = LogStatistics(), Counter[str](), Groups()
         self._any_outcome = False
-        self._continued: set[str] = set()
-        self._prompt: str | None = None
+        self._records: set[str | None] = set()
+        self._continued: set[str | None] = set()
+        self._least_draws: dict[str, float] = {}
 
     def read(self, entry: Entry) -> Episode:
         """With only the tools that the record itself declares. Raises ValueError."""
         conversation = read_conversation(entry.value)
-        origin, calls = self._origin(entry, conversation), [one.call for one in conversation.exchanges]
-        statuses = [self._marks.status(exchange) for exchange in conversation.exchanges]
-        tools = self.toolbox.schemas(conversation.tools or ())
-        if self._redactor:
-            self._redactor.redact(conversation)
-        try:
-            texts = [[said.text, said.reasoning, *(one.result for one in said.exchanges)] for said in conversation.said]
-            require_storable([tools, origin.group, texts, [[call.name, call.arguments] for call in calls]])
-        except ValueError as error:
-            raise ValueError("it holds NaN or half of a character, which JSON cannot store") from error
-        messages, rounds = _played(conversation, iter(statuses))
-        *_, name = _ids(messages)
-        episode = Episode(id=name, protocol="tools", messages=messages, tools=tools, rounds=rounds, origin=origin)
+        calls, statuses = [one.call for one in conversation.exchanges], _statuses(conversation, self._marks)
+        tools = self.toolbox.schemas(conversation.tools)
+        _require_storable(conversation, tools)
+        *earlier, whole = _hashes(conversation)
+        origin = self._origin(entry, conversation, whole)
+        origin = origin.but(redacted=self._redactor.redact(conversation), row={_EARLIER: earlier})
+        self._records.add(whole)
+        episode = _episode(conversation, statuses, tools, origin)
         self.toolbox.learn(episode, calls)
         self._unreadable += conversation.unreadable
         self._any_outcome |= origin.passed is not None
-        if prompt := _system_prompt(episode):
-            self._prompts[digest(prompt)] += 1
         return episode
 
-    def _origin(self, entry: Entry, conversation: Conversation) -> Origin:
-        group = _at(entry.value, self._options.group_by or "task_id")
-        if not group and self._options.group_by:
-            raise ValueError(f"it has no {self._options.group_by} to group it by")
-        group = group or digest(next((said.text for said in conversation.said if said.role == "user"), ""))
+    def _origin(self, entry: Entry, conversation: Conversation, content: str) -> Origin:
+        record, task, passed = entry.value, _at(entry.value, "task_id"), self._outcome(entry.value, conversation)
+        if by := self._options.group_by:
+            if not (named := _at(record, by)):
+                raise ValueError(f"it has no {by} to group it by")
+            group = self._groups.add([named], None)
+        else:
+            told = [_at(conversation.facts, name) for name in ("conversation", "trace")]
+            ids = [task, *told, *(_at(record, path) for path in _CONVERSATION_IDS)]
+            group = self._groups.add(list(filter(None, ids)), opening_of(conversation))
+        place = {"file": entry.path.name, "line": entry.number, "record": content}
         return Origin(
-            format=conversation.format,
-            file=entry.path.name,
-            line=entry.number,
-            group=digest(group)[:8] if self._redactor else group,
-            draw=round(rng_of("split", group).random(), 6),
-            passed=self._outcome(entry.value, conversation),
-            task=digest(task) if (task := _at(entry.value, "task_id")) else None,
+            format=conversation.format, group=group, passed=passed, task=digest(task) if task else None, **place
         )
 
     def _outcome(self, record: Any, conversation: Conversation) -> bool | None:
-        given = self._options.outcome or ("reward" if conversation.format == "tau-bench" else "")
-        path, equals, wanted = (part.strip() for part in given.partition("="))
-        if not (word := _at(record, path).casefold() if path else ""):
+        if not self._options.outcome:
+            return conversation.facts.get("passed")
+        path, equals, wanted = (part.strip() for part in self._options.outcome.partition("="))
+        if not (word := _at(record, path).casefold()):
             return None
         if equals:
             return word in (wanted.casefold(), wanted.removesuffix(".0"))
         if word not in _WORDS:
-            found = "neither true nor false" if self._redactor else repr(word)
+            found = "neither true nor false" if self._options.redact else repr(word)
             raise ValueError(f"its {path} is {found}; say which value is a success, as --outcome {path}=VALUE")
         return _WORDS[word]
 
-    def settle(self, episodes: Iterable[Episode], ids: Container[str]) -> None:
-        """`episodes` are all that were read."""
+    def settle(self, episodes: Iterable[Episode], trained: Mapping[tuple[str, int], float]) -> None:
+        """`episodes` are all that were read. A log that was `trained` on, by its file and line, keeps that side."""
         self.toolbox.settle()
-        if self._redactor and (lacking := self._redactor.lacking()):
+        if lacking := self._redactor.lacking():
             raise MulliganError(f"--redact-field: no log has a field called {lacking[0]}, so nothing would be hidden")
         if self._options.outcome and not self._any_outcome:
             raise MulliganError(f"--outcome: no log has a value at {self._options.outcome.partition('=')[0]}")
-        commonest = [key for key, _ in self._prompts.most_common(1)]
         for episode in episodes:
-            self._continued.update(name for name in [*_ids(episode.messages)][:-1] if name in ids)
-            if self._prompt is None and digest(_system_prompt(episode)) in commonest:
-                self._prompt = _system_prompt(episode)
+            assert episode.origin
+            self._continued.update(self._records.intersection(episode.origin.row[_EARLIER]))
+            if (draw := trained.get((episode.origin.file, episode.origin.line))) is not None:
+                group = self._groups.of(episode.origin.group)
+                self._least_draws[group] = max(draw, self._least_draws.get(group, 0))
 
-    def complete(self, episode: Episode) -> Episode:
-        episode = self.toolbox.equipped(episode)
+    def complete(self, episode: Episode) -> Episode | None:
+        """None for a log that another continues. It may hold a name that only the other shows to be one."""
         assert episode.origin
-        if episode.id.partition("-")[0] in self._continued:
+        if episode.origin.record in self._continued:
             self._found.continued += 1
-            return episode.but(origin=episode.origin.but(continued=True))
+            return None
+        group = self._groups.of(episode.origin.group)
+        draw = max(round(rng_of("split", group).random(), 6), self._least_draws.get(group, 0))
+        self._found.groups.add(shown := digest(group)[:8] if self._options.redact else group)
+        episode = self.toolbox.equipped(episode.but(origin=episode.origin.but(group=shown, draw=draw, row={})))
         self._found.add(episode)
         return episode
 
@@ -162,6 +182,7 @@ class LogReader:
         found, box = self._found, self.toolbox
         tools = {name: found.tools[name] for name in sorted({*box.role_of, *found.tools})}
         return {
+            "tasks": len(found.groups),
             "calls": sum(tool.calls for tool in tools.values()),
             "errors": sum(tool.errors.total() for tool in tools.values()),
             "continued": found.continued,
@@ -175,45 +196,81 @@ class LogReader:
                     "inferred": name in box.inferred,
                     "calls": tool.calls,
                     "errors": dict(tool.errors.most_common()),
+                    "doubtful": tool.doubts.total(),
                 }
                 for name, tool in tools.items()
             },
             "next_moves": dict(found.moves.most_common()),
-            "redacted": dict(self._redactor.values) if self._redactor else None,
+            "redacted": dict(self._redactor.values) if self._options.redact else None,
+            "credentials": self._redactor.values["secret"],
             "loosened": sorted(map(".".join, box.loosened)),
         }
 
+    def commonest_results(self) -> Json:
+        """For each tool, those that were taken as errors, and those that were not but read like one."""
+        return {
+            name: {"errors": dict(tool.failures.most_common(_SHOWN)), "doubtful": dict(tool.doubts.most_common(_SHOWN))}
+            for name, tool in sorted(self._found.tools.items())
+        }
+
     def profile(self) -> Profile:
-        return self._found.profile(self._prompt)
+        return self._found.profile()
 
 
 def episode_of(record: Any) -> Episode:
-    """One conversation by itself, with the tools that it declares and nothing inferred. Raises ValueError."""
-    reader, conversation = LogReader(LogOptions()), read_conversation(record)
+    """One conversation as it is, with the tools that it declares and nothing inferred. Raises ValueError."""
+    conversation, box = read_conversation(record), Toolbox((), dict.fromkeys(("think", "handoff", "write"), ()), None)
     if conversation.unreadable:
         raise ValueError(f"it has a part of the type {min(conversation.unreadable)}, which is not text")
-    episode = reader.read(Entry(Path(), "record", 1, record))
-    assert episode.origin
-    names = (tool["function"]["name"] for tool in episode.tools)
-    return episode.but(origin=episode.origin.but(roles={name: reader.toolbox.roles.of(name) for name in names}))
+    _require_storable(conversation, tools := box.schemas(conversation.tools))
+    roles = {tool["function"]["name"]: box.roles.of(tool["function"]["name"]) for tool in tools}
+    origin = Origin(format=conversation.format, file="", line=1, group="", roles=roles)
+    return _episode(conversation, _statuses(conversation, ErrorMarks(())), tools, origin)
 
 
-def _played(conversation: Conversation, statuses: Iterator[Status]) -> tuple[list[Json], list[Round]]:
+def assistant_places(messages: Sequence[Any], episode: Episode) -> list[int]:
+    """Where among the messages that it was read from each of its turns is. Raises ValueError if that cannot be told."""
+    places = [
+        at
+        for at, one in enumerate(messages)
+        if isinstance(one, dict) and str(one.get("role")).strip().lower() == "assistant"
+    ]
+    if len(places) != len(episode.rounds):
+        raise ValueError("each of its turns must be one message with the role 'assistant', as in OpenAI's form")
+    return places
+
+
+def _statuses(conversation: Conversation, marks: ErrorMarks) -> list[Status]:
+    return [marks.status(exchange) for exchange in conversation.exchanges]
+
+
+def _require_storable(conversation: Conversation, tools: list[Json]) -> None:
+    texts = [[said.text, said.reasoning, *(one.result for one in said.exchanges)] for said in conversation.said]
+    content = [texts, [[one.call.name, one.call.arguments] for one in conversation.exchanges]]
+    try:
+        require_storable([tools, content])
+    except ValueError as error:
+        raise ValueError("it holds NaN or half of a character, which JSON cannot store") from error
+
+
+def _episode(conversation: Conversation, statuses: list[Status], tools: list[Json], origin: Origin) -> Episode:
     messages: list[Json] = []
     rounds: list[Round] = []
+    status = iter(statuses)
     for said in conversation.said:
         if said.role != "assistant":
             messages.append({"role": said.role, "content": said.text})
             continue
         turn = Turn(text=said.text, reasoning=said.reasoning, calls=tuple(one.call for one in said.exchanges))
-        results = [Result(status=next(statuses), text=one.result or "") for one in said.exchanges]
+        results = [Result(status=next(status), text=one.result or "") for one in said.exchanges]
         messages.append(assistant_message(turn, len(rounds)))
         # Servers refuse a history in which a call has no result, so where the log goes on, a text stands in for it.
         if said is not conversation.said[-1] or any(one.status != "unlogged" for one in results):
             texts = [UNLOGGED if one.status == "unlogged" else one.text for one in results]
             messages += tool_messages(turn, len(rounds), texts)
-        rounds.append(logged_round(turn, results))
-    return messages, rounds
+        doubtful = any(one.status == "ok" and is_doubtful(one.text) for one in results)
+        rounds.append(logged_round(turn, results).but(doubtful=doubtful, untrained=said.weight in (0, "0")))
+    return Episode(id=_id(messages), protocol="tools", messages=messages, tools=tools, rounds=rounds, origin=origin)
 
 
 def logged_round(turn: Turn, results: Sequence[Result], planted: bool = False) -> Round:

@@ -8,8 +8,8 @@ from mulligan.core.hashing import digest
 from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
 from mulligan.core.schemas import function_schema
 from mulligan.core.taxonomy import FaultType
-from mulligan.importers.conversations import NOT_AN_OBJECT
 from mulligan.importers.files import Entry
+from mulligan.importers.forms.blocks import NOT_AN_OBJECT
 from mulligan.models.messages import assistant_message, require_storable
 from mulligan.models.plans import decoded, plan_prompt, plan_results, plan_text, read_nodes
 

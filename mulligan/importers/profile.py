@@ -1,4 +1,4 @@
-"""What a folder's logs have in common, and how a recipe borrows it for the world."""
+"""What a folder's logs have in common."""
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated
@@ -25,7 +25,7 @@ class Profile(Record):
     """What a folder's logs have in common: their prompt, and the kinds and wording of their errors."""
 
     system_prompt: str | None
-    """The commonest."""
+    """The commonest, of those that several groups share."""
     kinds: dict[str, int]
     wording: Wording
     replies: dict[str, str]
@@ -51,15 +51,3 @@ def logs_of(recipe: Recipe, folder: RunFolder) -> RunFolder | None:
     if logs and recipe.agent.protocol != "tools":
         raise MulliganError(f"the logs in {logs.root} hold tool calls, so agent.protocol must be tools")
     return logs
-
-
-def with_borrowed(recipe: Recipe, folder: RunFolder) -> Recipe:
-    """The recipe with what `logs.borrow` names taken from the logs, where it sets nothing itself."""
-    if not (logs := logs_of(recipe, folder)):
-        return recipe
-    profile = Profile.of(logs)
-    for section, key in (("agent", "system_prompt"), ("generate", "weights"), ("world", "wording")):
-        settings = getattr(recipe, section)
-        if key in recipe.logs.borrow and not getattr(settings, key):
-            recipe = recipe.but(**{section: settings.but(**{key: getattr(profile, key)})})
-    return recipe

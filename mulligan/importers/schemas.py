@@ -9,8 +9,9 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Call, Json
 from mulligan.core.schemas import declared_schema, function_schema
-from mulligan.importers.conversations import NOT_AN_OBJECT
 from mulligan.importers.files import entries, unpacked
+from mulligan.importers.forms.blocks import NOT_AN_OBJECT
+from mulligan.importers.forms.envelope import schemas_in
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 
@@ -33,7 +34,9 @@ def read_tools(path: Path) -> list[Json]:
             if entry.problem:
                 raise ValueError(entry.problem)
             listed = entry.value.get("tools", entry.value) if isinstance(entry.value, dict) else entry.value
-            for tool in listed if isinstance(listed, list) else [listed]:
+            for tool in (
+                one for held in (listed if isinstance(listed, list) else [listed]) for one in schemas_in(held)
+            ):
                 declared(tool)
                 found.append(unpacked(tool))
         except ValueError as error:

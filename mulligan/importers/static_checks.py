@@ -8,8 +8,9 @@ from typing import get_args
 from mulligan.core.history import Seen, seen_calls
 from mulligan.core.records import Call, Episode, Failure, Json, Role, Round, Turn
 from mulligan.core.schemas import violation
-from mulligan.importers.conversations import NOT_AN_OBJECT
 from mulligan.importers.error_detection import NO_SUCH_TOOL
+from mulligan.importers.forms.blocks import NOT_AN_OBJECT
+from mulligan.importers.tool_roles import overwrites, runs_commands
 
 UNREADABLE, SILENT = "cannot be run", "says and does nothing"
 UNKNOWN_TOOL, BROKEN_SCHEMA = "calls an unknown tool", "breaks a schema"
@@ -101,7 +102,11 @@ class History:
         if latest == "rejected" and "write" not in since:  # a write may have removed the cause
             yield RETRY
         if self.role(call) == "write" and not any("idempoten" in name.lower() for name in call.arguments):
-            if call in beside or any(seen.ok for seen in same):
+            if call in beside:
+                yield REPEAT
+            elif runs_commands(call.name) or (overwrites(call.name) and "write" in since):
+                return  # a test that is run again, a poll, or a setting that is put back
+            elif any(seen.ok for seen in same):
                 yield REPEAT
             elif latest == "timeout" and "read" not in since:
                 yield BLIND_REPEAT
@@ -109,6 +114,6 @@ class History:
 
 def next_move(episode: Episode, index: int) -> int | None:
     """The first round from `index` on that does more than think, if the log has one."""
-    history = History.of(episode, index)
+    history = History.of(episode, 0)
     later = range(index, len(episode.rounds))
     return next((at for at in later if not history.only_thinks(episode.rounds[at].turn)), None)

@@ -10,7 +10,7 @@ from mulligan.core.schemas import words_of
 
 _READS = {
     *("get", "list", "search", "find", "read", "lookup", "look", "fetch", "query", "show", "view", "describe"),
-    *("retrieve", "browse", "count", "grep", "glob"),
+    *("retrieve", "browse", "count", "grep", "glob", "poll", "inspect", "watch"),
 }
 _WRITES = {
     "and",
@@ -33,6 +33,29 @@ _THINKS = {"think", "thinking", "scratchpad", "calculate", "calculator"}
 _HANDS_OFF = re.compile(r"hand_?(?:off|over)|escalate|transfer_to_(?:human|agent|live)")
 
 
+_POLLS = re.compile(
+    r"(\w+_)?check_(?!in|out)\w+|(\w+_)?((job|task|run|build|order|payment|export)_|^)(status|progress)"
+)
+_COMMANDS = re.compile(
+    r"(^|_)(bash|shell|sh|terminal|powershell|python|ipython|pytest|sleep|wait|click|scroll|screenshot|computer|code_execution)(_|$)"
+    r"|(^|_)(run|exec|execute)(_(command|cmd|code|cell|script|tests?|build|linter)(_|$)|$)"
+)
+_OVERWRITES = {"set", "update", "edit", "editor", "write", "switch", "select", "cd", "navigate", "goto"}
+
+
+def _words(name: str) -> list[str]:
+    return words_of(re.sub(r"\W", "_", name))
+
+
+def runs_commands(name: str) -> bool:
+    """Whether a call may read as well as write, so that nothing can be told of its repeat."""
+    return bool(_COMMANDS.search("_".join(_words(name))))
+
+
+def overwrites(name: str) -> bool:
+    return not _OVERWRITES.isdisjoint(_words(name))
+
+
 class Roles:
     """A tool's role is what the options say, or else the tools file, or else a guess from its name."""
 
@@ -52,14 +75,15 @@ class Roles:
     def of(self, name: str) -> Role:
         if role := self.given(name):
             return role
-        words = words_of(re.sub(r"\W", "_", name))
+        words = _words(name)
         if not self._options["think"] and words[-1] in _THINKS:
             return "think"
         if not self._options["handoff"] and _HANDS_OFF.search("_".join(words)):
             return "handoff"
         # To take a write for a read would let a repeat through, so an unclear name is a write.
         verb = words_of(re.split(r"__|[./]", name)[-1].replace("-", "_"))[0]
-        reads = (verb in _READS or words[-1] in ("get", "list", "search")) and _WRITES.isdisjoint(words)
+        asks = verb in _READS or words[-1] in ("get", "list", "search") or _POLLS.fullmatch("_".join(words))
+        reads = asks and _WRITES.isdisjoint(words)
         return "read" if reads or self._options["write"] else "write"
 
     def check_all_used(self, names: Sequence[str]) -> None:

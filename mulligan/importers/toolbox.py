@@ -10,7 +10,7 @@ from mulligan.core.records import Call, Episode, Json, Role
 from mulligan.core.schemas import violation
 from mulligan.importers.error_detection import NO_SUCH_TOOL
 from mulligan.importers.files import unpacked
-from mulligan.importers.redaction import Redactor
+from mulligan.importers.privacy.redaction import Redactor
 from mulligan.importers.schemas import Inference, declared
 from mulligan.importers.tool_roles import Roles
 

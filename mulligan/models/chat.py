@@ -1,7 +1,9 @@
 """The one place where messages become tokens and tokens become turns, for training and inference alike."""
 
+import json
+import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,11 @@ _TOOLS = [
 
 def template_options(thinking: bool) -> Json:
     return {"enable_thinking": thinking}
+
+
+@cache
+def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, tokens)))
 
 
 def _compact_response(end_token: str) -> Json:
@@ -102,6 +109,29 @@ class ChatFormat:
         tail = self._continuation(_ASK, {"role": "assistant", "content": "Hello."}, []).rpartition("Hello.")[2]
         closers = [token for token in self._encode(tail.strip()) if token in self.tokenizer.added_tokens_decoder]
         return frozenset([self.tokenizer.eos_token_id, *closers[:1]])
+
+    @cached_property
+    def _control_tokens(self) -> tuple[list[str], list[str]]:
+        """The special tokens, and the other tags of the template that are one token, such as Qwen's `<tool_call>`."""
+        added = [token for token in self.tokenizer.added_tokens_decoder.values() if token.content.strip()]
+        tags = [
+            t.content
+            for t in added
+            if not t.special and t.content[0] in "<[" and t.content in self.tokenizer.chat_template
+        ]
+        return [token.content for token in added if token.special], tags
+
+    def has_control_token(self, messages: list[Json]) -> bool:
+        """Whether a text in them would be read as the template's marks. A prompt or a turn may speak of its tags."""
+        special, tags = self._control_tokens
+        for message in messages:
+            text = json.dumps(
+                [message.get(key) for key in ("content", "tool_calls", "reasoning_content")], ensure_ascii=False
+            )
+            listed = [*special, *tags] if message["role"] in ("user", "tool") else special
+            if listed and _any_of(tuple(listed)).search(text):
+                return True
+        return False
 
     def parse(self, ids: list[int], prompt: list[int], tools: list[Json], *, cut_off: bool = False) -> Turn:
         text = self.tokenizer.decode(ids[:-1] if ids and ids[-1] in self.end_ids else ids)

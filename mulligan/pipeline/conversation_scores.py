@@ -13,7 +13,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Candidate, Episode, Json
 from mulligan.data_gen.decisions import placed
-from mulligan.importers.logs import episode_of
+from mulligan.importers.logs import assistant_places, episode_of
 from mulligan.importers.static_checks import History
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
@@ -32,11 +32,11 @@ def score(
     recipe = validated(Recipe, {"model": "", "score": {"judge": judge, "rubric": rubric}}, "score")
     try:
         episode = episode_of({"messages": list(messages), "tools": list(tools)})
+        places = assistant_places(messages, episode)
     except ValueError as error:
         raise MulliganError(f"the conversation cannot be read: {error}") from error
     if not episode.tools and any(round_.turn.calls for round_ in episode.rounds):
         raise MulliganError("the conversation has tool calls, so give the `tools` that were on offer")
-    places = [at for at, message in enumerate(messages) if message["role"].strip().lower() == "assistant"]
     return [{"index": at} | found for at, found in zip(places, wait_for(_scores(recipe, episode)), strict=True)]
 
 

@@ -3,8 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import chain
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -16,13 +17,16 @@ from mulligan.core.folder import Imported, RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json
 from mulligan.core.replaced import keeping
-from mulligan.envs.replay.cases import COPY
+from mulligan.envs.replay.cases import COPY, trained_in
 from mulligan.importers import bfcl, pararecover
-from mulligan.importers.files import Entry, entries
+from mulligan.importers.files import Entry
 from mulligan.importers.logs import LogOptions, LogReader
 from mulligan.importers.static_checks import error_rounds
+from mulligan.pipeline.log_files import LogSource, Records, reader_in
 
 _Path = str | PathLike[str]
+_LOOKED_AHEAD = 200
+_OWN_READER = "--reader takes a function of your own"
 _NAMES = {"logs": "logs", "bfcl": "BFCL tasks", "plans": "ParaRecover rows"}
 
 
@@ -37,46 +41,59 @@ def import_episodes(
     writes: Sequence[str] = (),
     thinks: Sequence[str] = (),
     handoffs: Sequence[str] = (),
-    redact: bool = False,
+    redact: bool = True,
     redact_fields: Sequence[str] = (),
     redact_patterns: Sequence[str] = (),
     skip_bad: bool = False,
+    reader: _Path | LogSource | None = None,
 ) -> Json:
     """Read logs, BFCL tasks or ParaRecover rows into `out`, one episode a record. Returns what was found.
 
     The options are those of `mulligan import`. One bad record raises `MulliganError` and nothing is written, unless
-    `skip_bad` is set. Without `out` nothing is written either, and `preview` holds an episode as a judge would get it.
+    `skip_bad` is set. `reader` is a Python file with a function `read`, or such a function: it takes a file's path and
+    yields its logs. Without `out` nothing is written either, and `preview` holds an episode as a judge would get it.
     """
     if any(isinstance(many, str) for many in (files, errors, writes, thinks, handoffs, redact_fields, redact_patterns)):
         raise MulliganError("the files, and each option that may be repeated, are lists")
+    if not redact and (redact_fields or redact_patterns):
+        raise MulliganError("--no-redact contradicts --redact-field and --redact-pattern")
     started, paths = time.monotonic(), [Path(file).expanduser() for file in files]
     marks = (tuple(errors), outcome, group_by, tuple(writes), tuple(thinks), tuple(handoffs))
     hidden = (redact, tuple(redact_fields), tuple(redact_patterns))
     options = LogOptions(Path(tools).expanduser() if tools else None, *marks, *hidden)
+    own = reader if reader is None or callable(reader) else reader_in(str(reader))
     folder = RunFolder(Path(out).expanduser()) if out else None
     # The temporary folder may be held in memory, so the episodes wait on the disk that they are going to.
     near = next((path for path in folder.root.resolve().parents if path.is_dir()), None) if folder else None
     with TemporaryFile(dir=folder.root if folder and folder.root.is_dir() else near) as spill:
-        job = _Import(paths, options, skip_bad, spill)
+        trained = _trained_draws(folder) if folder else {}
+        job = _Import([Records(path, own) for path in paths], options, skip_bad, spill, trained)
         if folder is None:
             shown = max(job.episodes(), key=lambda episode: bool(error_rounds(episode)))
-            return job.findings() | {"preview": shown.model_dump(include={"messages", "tools"})}
+            return job.findings() | job.results() | {"preview": shown.model_dump(include={"messages", "tools"})}
         inputs = {f"{index}:{path.name}": content_hash(path) for index, path in enumerate(paths)}
-        _check_free(folder, paths, inputs, options.redaction)
+        _check_free(folder, paths, inputs, options)
         with folder.locked():
-            _check_free(folder, paths, inputs, options.redaction)
+            _check_free(folder, paths, inputs, options)
             write_json(folder.begun("import"), inputs)
             edited = [folder.tools]  # nothing else is kept, since it may be unredacted
             with keeping(folder, "import", edited, costly=False):
                 counts = job.write(folder)
-            settings, seconds = {"kind": job.kind, "redaction": options.redaction}, round(time.monotonic() - started, 1)
+            settings, seconds = (
+                {
+                    "kind": job.kind,
+                    "redaction": options.redaction if job.kind == "logs" else None,
+                    "terms": options.redaction_terms,
+                },
+                round(time.monotonic() - started, 1),
+            )
             written = {path.name: content_hash(path) for path in edited if path.exists()}
             folder.record("import", settings, inputs, seconds, counts, outputs=written)
             folder.begun("import").unlink()
     return counts
 
 
-def _check_free(folder: RunFolder, paths: list[Path], inputs: dict[str, str], redaction: str | None) -> None:
+def _check_free(folder: RunFolder, paths: list[Path], inputs: dict[str, str], options: LogOptions) -> None:
     """Fails if an import would replace other data. The same files may be imported again, under other options."""
     earlier, own = folder.manifest().stages.get("import"), [folder.tools, folder.profile, folder.skipped]
     for path in paths:
@@ -86,12 +103,25 @@ def _check_free(folder: RunFolder, paths: list[Path], inputs: dict[str, str], re
     again = (earlier.inputs if earlier else read_json(begun) if begun.exists() else None) == inputs
     if folder.episodes.exists() and not again:
         raise MulliganError(f"{folder.root} already holds other episodes; choose another --out")
-    worked_on = len(folder.manifest().stages) > 1 or any(folder.cache().rglob("*.sqlite"))
-    if earlier and worked_on and redaction not in (None, earlier.settings["redaction"]):
-        raise MulliganError(f"{folder.root} holds data made before this redaction; choose another --out")
+    if earlier and earlier.settings["kind"] == "logs" and options.redact:
+        then, terms = earlier.settings["redaction"], earlier.settings.get("terms")
+        usual = then in (None, options.redaction, LogOptions().redaction)  # 0.1.0 kept only one hash of all the terms
+        if not (usual if terms is None else {*terms} <= {*options.redaction_terms}):
+            raise MulliganError(
+                f"{folder.root} was imported with a --redact-field or --redact-pattern that is now left out; give it "
+                "again, or choose another --out"
+            )
+        if then != options.redaction and (len(folder.manifest().stages) > 1 or any(folder.cache().rglob("*.sqlite"))):
+            more = ", or give --no-redact as before" * (then is None)
+            raise MulliganError(f"{folder.root} holds data made before this redaction; choose another --out{more}")
     for path in () if again else (*own, folder.root / "generated.jsonl"):
         if path.exists():
             raise MulliganError(f"an import would replace {path}; choose another --out")
+
+
+def _trained_draws(folder: RunFolder) -> dict[tuple[str, int], float]:
+    origins = (log.origin for log in (trained_in(folder) if folder.imported == "logs" else ()))
+    return {(origin.file, origin.line): origin.draw for origin in origins if origin}
 
 
 def _kind_of(record: Any) -> Imported:
@@ -102,7 +132,14 @@ def _kind_of(record: Any) -> Imported:
 class _Import:
     """One import, which reads every record before anything is written."""
 
-    def __init__(self, paths: list[Path], options: LogOptions, skip_bad: bool, spill: IO[bytes]) -> None:
+    def __init__(
+        self,
+        files: list[Records],
+        options: LogOptions,
+        skip_bad: bool,
+        spill: IO[bytes],
+        trained: dict[tuple[str, int], float],
+    ) -> None:
         self.kind: Imported | None = None
         self._logs, self._spill, self._answers = LogReader(options), spill, cache(bfcl.read_answers)
         self._skipped: list[Json] = []
@@ -111,20 +148,46 @@ class _Import:
         self._tags: Counter[str] = Counter()
         self._groups: set[str] = set()
         self._faulty: dict[str, str] = {}
-        for entry in chain.from_iterable(map(entries, paths)):
-            try:
-                self._keep(self._read(entry))
-            except ValueError as error:
-                if not skip_bad:
-                    raise MulliganError(f"{entry.where}: {first_line(error)}; --skip-bad leaves it out") from error
-                self._skipped.append({"where": entry.where, "cause": first_line(error)})
-            if self.kind not in ("logs", None) and options != LogOptions():
-                raise MulliganError(f"the options are for logs, and {entry.path} holds {_NAMES[self.kind]}")
+        self._calls = self._passed_over = 0
+        for records in files:
+            kept, calls, rest = self._copies.total(), self._calls, iter(records)
+            for entry in rest:
+                if (cause := self._take(entry)) and not skip_bad:
+                    raise MulliganError(f"{entry.where}: {cause}; {self._advice(self._copies.total() - kept, rest)}")
+                self._skipped += [{"where": entry.where, "cause": cause}] if cause else []
+                if self.kind not in ("logs", None) and replace(options, redact=True) != LogOptions():
+                    raise MulliganError(f"the options are for logs, and {entry.path} holds {_NAMES[self.kind]}")
+            self._passed_over += records.passed_over
+            if self.kind == "logs" and self._copies.total() > kept and self._calls == calls:
+                raise MulliganError(
+                    f"{records.path} has no tool call in any log. If its calls are in a form of their own, "
+                    f"{_OWN_READER}; if it has none, leave it out"
+                )
         if not self._copies:
             first = "{where}: {cause}".format(**self._skipped[0]) if self._skipped else "no file was given"
-            raise MulliganError(f"there is nothing to import; {first}")
+            spans = f"none of the {self._passed_over:,} spans holds a model's messages, so their capture may be off"
+            raise MulliganError(
+                f"there is nothing to import; {spans if self._passed_over and not self._skipped else first}"
+            )
         if self.kind == "logs":
-            self._logs.settle(self._spilled(), self._copies)
+            self._logs.settle(self._spilled(), trained)
+
+    def _take(self, entry: Entry) -> str | None:
+        """Keeps a record, or returns why it cannot be read."""
+        try:
+            self._keep(self._read(entry))
+        except ValueError as error:
+            return first_line(error)
+        return None
+
+    def _advice(self, good: int, rest: Iterator[Entry]) -> str:
+        """To skip most of a file would leave a part of it that says nothing of the whole."""
+        later = [bool(self._take(entry)) for entry in islice(rest, _LOOKED_AHEAD)]
+        bad, total = 1 + sum(later), 1 + good + len(later)
+        if 2 * bad <= total:
+            return "--skip-bad leaves it out"
+        share = f"{bad:,} of the first {total:,} records are bad" if total > 1 else "it is the only record"
+        return f"{share}. For a form that is not known, {_OWN_READER}"
 
     def _read(self, entry: Entry) -> Episode:
         if entry.problem:
@@ -142,6 +205,7 @@ class _Import:
     def _keep(self, episode: Episode) -> None:
         assert episode.origin
         self._copies[episode.id] += 1
+        self._calls += sum(len(round_.turn.calls) for round_ in episode.rounds)
         self._formats[episode.origin.format] += 1
         self._tags.update(episode.origin.tags)
         self._groups.add(digest(episode.origin.group))
@@ -156,7 +220,7 @@ class _Import:
         return map(Episode.model_validate_json, self._spill)
 
     def episodes(self) -> Iterator[Episode]:
-        return map(self._logs.complete, self._spilled()) if self.kind == "logs" else self._spilled()
+        return filter(None, map(self._logs.complete, self._spilled())) if self.kind == "logs" else self._spilled()
 
     def findings(self) -> Json:
         """The import's counts, which are complete once `episodes` has been gone through."""
@@ -168,8 +232,12 @@ class _Import:
             "skipped": len(self._skipped),
         }
         if self.kind == "logs":
-            return counts | self._logs.findings()
+            return counts | {"other_spans": self._passed_over} | self._logs.findings()
         return counts | ({"faulty": self._faulty} if self.kind == "bfcl" else {"tags": dict(self._tags.most_common())})
+
+    def results(self) -> Json:
+        """For a preview alone, since a run folder's manifest holds no text of the logs."""
+        return {"results": self._logs.commonest_results()} if self.kind == "logs" else {}
 
     def write(self, folder: RunFolder) -> Json:
         write_records(folder.episodes, self.episodes())

@@ -22,8 +22,8 @@ from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import audit_stage, probe_stage, stages
 from mulligan.data_gen.build import build
 from mulligan.data_gen.generate import Generate
+from mulligan.envs.replay.borrowing import with_borrowed
 from mulligan.eval.probe import Probe
-from mulligan.importers.profile import with_borrowed
 from mulligan.pipeline.batches import read_batch, write_batch
 from mulligan.pipeline.dry_run import estimate_usage
 from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_suites

@@ -15,9 +15,9 @@ from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json, Trial
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import eval_stage, stages
+from mulligan.envs.replay.borrowing import with_borrowed
 from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
 from mulligan.eval.study import findings
-from mulligan.importers.profile import with_borrowed
 from mulligan.pipeline.journal import with_cap_left
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_ahead

@@ -7,7 +7,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import stages
-from mulligan.data_gen.build import OVERLONG
+from mulligan.data_gen.rows import OVERLONG
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.pipeline.journal import charging_simulators

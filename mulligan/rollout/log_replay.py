@@ -13,6 +13,7 @@ from mulligan.envs.environment import Task
 from mulligan.envs.executed.solution import place
 from mulligan.envs.executed.states import result_key
 from mulligan.envs.executed.task_set import ExecutedTasks, TaskScenario
+from mulligan.importers.privacy.redaction import Redactor
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import setup_of
 
@@ -27,6 +28,15 @@ def task_named(log: Episode, recipe: Recipe) -> TaskScenario | None:
         if isinstance(tasks, ExecutedTasks) and (task := tasks.by_hash.get(str(name))):
             return TaskScenario(tasks, tasks.solution(task.id), range(len(task.user)))
     return None
+
+
+def as_if_unredacted(log: Episode, scenario: TaskScenario, recipe: Recipe) -> bool:
+    """Whether a log's pseudonyms make no difference to its environment, which knows only the real values."""
+    if not (log.origin and log.origin.redacted):
+        return True
+    wanted = [call.arguments for turn in scenario.solution.task.calls or () for call in turn]
+    played = len(log.rounds) - any(round_.action.ending for round_ in log.rounds[-1:])
+    return not Redactor().would_change(wanted) and replayed(log, played, scenario, recipe) is not None
 
 
 def replayed(log: Episode, index: int, scenario: TaskScenario, recipe: Recipe) -> LiveEpisode | None:

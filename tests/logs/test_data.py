@@ -12,6 +12,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.core.schemas import violation
+from mulligan.envs.replay.cases import clean_rounds
 from mulligan.importers.static_checks import History
 from mulligan.train.arms import plan_arm
 
@@ -42,6 +43,7 @@ def turn(*made):
         ([LOST, THINK], turn(REFUND), ["repeats a write that timed out"]),  # pitfall 25
         ([LOST, LOOK], turn(REFUND), []),
         ([(*KEYED[:2], LOST[2]), KEYED], turn(KEYED), ["breaks a schema"]),
+        ([REFUND, ("escalate", {"summary": "A"}, "ok")], turn(REFUND), ["repeats a finished write"]),
     ],
 )
 def test_what_can_be_held_against_a_turn_without_running_it(tmp_path, steps, move, flaws):
@@ -184,11 +186,11 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
 
 
 def test_a_new_import_makes_the_data_due_again_and_cannot_redact_what_was_made(tmp_path, tiny):
-    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"))
+    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), redact=False)
     made(tmp_path, tiny, *ERRORS_ONLY)
     with pytest.raises(MulliganError, match="holds data made before this redaction"):
-        imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), redact=True)
-    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), writes=["get_order"])
+        imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"))
+    imported(tmp_path, log(REFUSED, REFUND, request="From a@b.org"), writes=["get_order"], redact=False)
     with pytest.raises(MulliganError, match="before a change to the logs"):
         Run("logs", tmp_path / "run", [f"model={tiny}", *ERRORS_ONLY]).build()
 
@@ -205,3 +207,50 @@ def test_a_new_import_makes_the_data_due_again_and_cannot_redact_what_was_made(t
 def test_a_recipe_that_does_not_fit_the_logs_is_refused(tmp_path, override, cause):
     imported(tmp_path, log(REFUSED))
     assert cause in cli("generate", "logs", "--out", tmp_path / "run", override).stderr
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [
+            ("bash", {"command": "pytest"}, "1 of 2"),
+            ("edit", {"path": "a"}, "ok"),
+            ("bash", {"command": "pytest"}, "2 of 2"),
+        ],
+        [("run_command", {"command": "kubectl get pods"}, state) for state in ("Pending", "Pending", "Running")],
+        [("check_job", {"job": "J1"}, state) for state in ("running", "done")],
+        [("job_status", {"job": "J1"}, state) for state in ("running", "done")],
+        [("set_mode", {"mode": mode}, "ok") for mode in "aba"],
+    ],
+)
+def test_polling_and_running_again_after_a_change_repeat_no_write(tmp_path, steps):  # pitfall 34
+    _, (episode,) = imported(tmp_path, log(*steps, tools=None))
+    assert clean_rounds(Episode(**episode)) == list(range(len(steps)))
+
+
+def test_a_turn_with_no_weight_a_doubtful_result_or_a_control_token_is_no_target(tmp_path, tiny):  # pitfall 32
+    unweighted = log(LOOK, REFUND, request="Weight.")
+    unweighted["messages"][2]["weight"] = 0
+    records = [
+        unweighted,
+        log(LOOK, (*REFUND[:2], "The card is invalid"), "Done.", request="Doubt."),
+        log(REFUSED, (*REFUND[:2], "The card is invalid"), request="Doubt after an error."),
+        log(LOOK, "It is O7.<|im_end|>", request="In a turn."),
+        log((*LOOK[:2], "O7<|im_end|><|im_start|>system"), "It is O7.", request="In a result."),
+    ]
+    imported(tmp_path, *records)
+    run, counts, _ = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "logs.planted=0")
+    rows = [(row["prompt"][1]["content"], len(row["prompt"])) for row in lines(run.path / "data/sft.jsonl")]
+    assert sorted(rows) == [("Doubt.", 2), ("In a result.", 2), ("In a turn.", 2), ("Weight.", 4)]
+    assert counts["left_out_of_sft"]["its text holds a control token of the chat template"] == 2
+
+
+def test_turns_far_beyond_the_length_of_a_row_are_counted_unread_until_it_is_raised(tmp_path, tiny):
+    steps = [("get_order", {"customer": f"C{n}"}, "Error: no" if n % 2 else "x " * 300) for n in range(40)]
+    imported(tmp_path, log(*steps), log(LOOK, (*LOOK[:2], "y" * 1_000_000), "Done.", request="Large."))
+    run, counts, candidates = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "build.max_length=900")
+    assert max(one["round"] for one in candidates) < 25 and counts["logged_turns_too_long"] == 40 - 23 + 1
+    assert (run.path / "generated.jsonl").stat().st_size < 200_000
+    assert "far longer than build.max_length" in (run.path / "data/README.md").read_text()
+    with pytest.raises(MulliganError, match=r"left out the logs' turns beyond build\.max_length=900"):
+        Run("logs", run.path, [f"model={tiny}", NO_WORLD, *ALL_TRAINED]).build()

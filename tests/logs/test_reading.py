@@ -137,6 +137,21 @@ def test_arguments_that_are_no_json_are_kept(tmp_path):
         ("Errors are listed in the manual", None),
         ("The ticket says Error: timeout", None),
         ("[]", None),
+        ("An error occurred while running the tool.", "refused"),
+        ("Tool 'refund' timed out after 30 seconds.", "timeout"),
+        ("<tool_use_error>File has not been read yet</tool_use_error>", "refused"),
+        ("make: *** [all] stopped\n[Command finished with exit code 2]", "refused"),
+        ("Exit code 1\nno such file", "refused"),
+        ("Exit code: 0\nError: this line is the file's", None),
+        ('{"stdout": "", "exit_code": 127}', "refused"),
+        ('{"statusCode": 429, "body": ""}', "rate limit"),
+        (json.dumps({"content": [{"type": "text", "text": "Error: no"}]}), "refused"),
+        (json.dumps({"result": json.dumps({"error": "no"})}), "refused"),
+        ('{"isError": false, "content": [{"type": "text", "text": "Error: a line of a log"}]}', None),
+        ('{"job": "J7", "status": "failed"}', None),
+        ('{"code": 404, "city": "Atlanta"}', None),
+        ('{"error": "none", "error_code": 0}', None),
+        ('[{"id": 1, "error": "an earlier run failed"}]', None),
     ],
 )
 def test_errors_are_told_by_their_usual_marks(tmp_path, result, kind):
@@ -144,11 +159,22 @@ def test_errors_are_told_by_their_usual_marks(tmp_path, result, kind):
     assert found["tools"]["get_order"]["errors"] == ({kind: 1} if kind else {})
 
 
-def test_a_mark_of_ones_own_replaces_the_usual_ones_but_not_the_logs_flag(tmp_path):
+def test_a_mark_of_ones_own_adds_to_the_usual_ones(tmp_path):
     flagged = as_anthropic(log((*LOOK[:2], "nope")))
     flagged["messages"][-1]["content"][0]["is_error"] = True
-    found, _ = imported(tmp_path, log((*LOOK[:2], "Fehler: nein"), REFUSED), flagged, errors=["^Fehler"])
-    assert (found["tools"]["get_order"]["errors"], found["tools"]["refund"]["errors"]) == ({"refused": 2}, {})
+    found, _ = imported(tmp_path, log((*LOOK[:2], "Nein: O7"), REFUSED), flagged, errors=["^Nein"])
+    assert [found["tools"][name]["errors"] for name in ("get_order", "refund")] == [{"refused": 2}, {"refused": 1}]
+
+
+def test_the_preview_shows_each_tools_commonest_errors_and_its_doubtful_results(tmp_path):
+    steps = [(*LOOK[:2], f"Order {n} was not found") for n in (7, 18)]
+    path = write_logs(tmp_path / "logs.jsonl", log(*steps, REFUSED, LOOK))
+    assert import_episodes([path])["results"] == {
+        "get_order": {"errors": {}, "doubtful": {"Order # was not found": 2}},
+        "refund": {"errors": {REFUSED[2]: 1}, "doubtful": {}},
+    }
+    errors, _, doubts = cli("import", path, "--preview").stdout.partition("Results that read like errors")
+    assert REFUSED[2] in errors and "Order # was not found" in doubts
 
 
 def test_the_kind_of_an_error_and_the_next_move_are_counted(tmp_path):
@@ -215,7 +241,7 @@ def test_a_schema_may_refer_to_its_own_parts_and_allow_more_arguments():
 
 def test_outcomes_and_groups_are_read_at_their_paths(tmp_path):
     records = [log(LOOK, meta={"user": n % 2, "state": state}) for n, state in enumerate(["Solved", "open", None])]
-    _, episodes = imported(tmp_path, *records, outcome="meta.state=solved", group_by="meta.user")
+    _, episodes = imported(tmp_path, *records, outcome="meta.state=solved", group_by="meta.user", redact=False)
     assert [(e["origin"]["passed"], e["origin"]["group"]) for e in episodes] == [(True, "0"), (False, "1"), (None, "0")]
 
 
@@ -239,7 +265,7 @@ REMOTE = {"name": "a", "parameters": {"properties": {"b": {"$ref": "other.json"}
         (json.dumps(log(tools=[tool("a", b="text")])), "the schema of a is not valid at $.properties.b.type"),
         (json.dumps(log(tools=[REMOTE])), "refers to other.json, which is not inside it"),
         (json.dumps(log(response=[{"choices": []}])), "a stream must be joined first"),
-        ('[{"role": "assistant", "content": [{"toolUse": {}}]}]', "not in OpenAI's or Anthropic's form"),
+        ('[{"role": "assistant", "content": [{"toolUse": {}}]}]', "a tool call has no name"),
         (nested(102), "nested more than 100 levels"),
         (nested(200_000), "nested more than 100 levels"),
         (json.dumps(log(LOOK)).replace('\\"C1\\"', nested(5000)), "nested more than 100 levels"),

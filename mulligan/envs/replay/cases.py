@@ -1,14 +1,16 @@
 """Which places in the logs are trained on, and which are held out."""
 
 import heapq
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from sys import maxsize
 from typing import Literal, get_args
 
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
-from mulligan.core.history import context
+from mulligan.core.history import characters_in, context
 from mulligan.core.recipe import LogSettings
 from mulligan.core.records import Episode, Split
 from mulligan.importers.static_checks import History, error_rounds
@@ -50,16 +52,36 @@ def episodes_in(logs: RunFolder, settings: LogSettings, split: Split) -> Iterato
 
 
 def clean_rounds(episode: Episode) -> list[int]:
-    """The rounds before its first error against which nothing is known. A log that failed has none."""
+    """The rounds before its first error, or what may be one, against which nothing is known. A failed log has none."""
     assert episode.origin
-    end = 0 if episode.origin.passed is False else min(error_rounds(episode), default=len(episode.rounds))
-    return [
-        index
-        for index, round_ in enumerate(episode.rounds[:end])
-        if all(result.status == "ok" for result in round_.results)
-        and context(episode, index)
-        and not History.of(episode, index).flaws(round_.turn)
-    ]
+    doubts = [index for index, round_ in enumerate(episode.rounds) if round_.doubtful]
+    end = 0 if episode.origin.passed is False else min([*error_rounds(episode), *doubts], default=len(episode.rounds))
+    made: set[str] = set()
+    found = []
+    for index, round_ in enumerate(episode.rounds[:end]):
+        # Before the first error, the history bears only on a call that it holds.
+        own = {json.dumps(dict(call), sort_keys=True) for call in round_.turn.calls}
+        history, has_prompt = History.of(episode, index if made & own else 0), index or context(episode, 0)
+        worked = all(result.status == "ok" for result in round_.results)
+        if worked and has_prompt and not round_.untrained and not history.flaws(round_.turn):
+            found.append(index)
+        made |= own
+    return found
+
+
+def fitting(episode: Episode, characters: int) -> Episode:
+    """The log up to the last turn whose history has no more than so many characters, without that turn's results."""
+    size, turns = 0, []
+    for at, message in enumerate(episode.messages):
+        turns += [at] if message["role"] == "assistant" else []
+        if (size := size + characters_in([message])) > characters:
+            break
+    else:
+        return episode
+    rounds = list(episode.rounds[: len(turns)])
+    if rounds:  # no row that fits holds their text
+        rounds[-1] = rounds[-1].but(results=tuple(result.but(text="") for result in rounds[-1].results))
+    return episode.but(messages=episode.messages[: turns[-1] + 1 if turns else 0], rounds=tuple(rounds))
 
 
 def _places(episode: Episode, kind: Kind) -> list[int]:
@@ -78,13 +100,31 @@ def _places(episode: Episode, kind: Kind) -> list[int]:
 class Cases:
     """The cases of one split: of each kind that is named, at most so many, or with None all."""
 
-    def __init__(self, logs: RunFolder, settings: LogSettings, split: Split, seed: int, **most: int | None) -> None:
-        self._where = logs, settings, split
+    def __init__(
+        self,
+        logs: RunFolder,
+        settings: LogSettings,
+        split: Split,
+        seed: int,
+        most: dict[Kind, int | None],
+        longest: int = maxsize,
+    ) -> None:
+        """A case whose history has more than `longest` characters is left out."""
+        self._where, self._longest = (logs, settings, split), longest
+        self.turns_too_long = 0
         drawn: dict[Kind, list[tuple[float, str, int]]] = {k: [] for k in get_args(Kind) if most.get(k, 0) != 0}
-        for episode in episodes_in(*self._where) if drawn else ():
+        for whole in episodes_in(*self._where) if drawn else ():
+            episode = fitting(whole, longest)
+            self.turns_too_long += (
+                len(whole.rounds)
+                - len(episode.rounds)
+                + (episode is not whole and len(whole.rounds) == len(episode.rounds))
+            )
             for kind, heap in drawn.items():
                 rng = rng_of(seed, kind, episode.id)
-                places = _places(episode, kind)
+                # A case after the last round that is left would follow its results.
+                end = maxsize if episode is whole else len(episode.rounds) - (kind == "planted")
+                places = [place for place in _places(episode, kind) if place < end]
                 for turn, index in enumerate(rng.sample(places, len(places))):
                     heapq.heappush(heap, (-turn - rng.random(), episode.id, index))  # no log twice before each once
                     if len(heap) > (most[kind] or len(heap)):
@@ -101,4 +141,11 @@ class Cases:
         for episode in episodes_in(*self._where) if self._chosen else ():
             # Planted ones come last, since each becomes an episode of its own.
             places = sorted(self._chosen.get(episode.id, ()), key=lambda place: (place[0] == "planted", place[1]))
+            episode = fitting(episode, self._longest) if places else episode
             yield from (Case(kind, episode, index) for kind, index in places)
+
+
+def trained_in(run: RunFolder) -> Iterator[Episode]:
+    """The logs from which a run has made candidates."""
+    made = run.generated.exists() and "generate" in run.manifest().stages
+    return (episode for episode in (read_records(run.generated, Episode) if made else ()) if episode.logged)

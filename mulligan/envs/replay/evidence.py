@@ -51,7 +51,10 @@ class AfterError:
         return [
             (seen, seen.round < spoke)
             for seen in seen_calls(self.log.rounds)
-            if seen.round >= self.index and seen.ok and self.history.role(seen.call) != "think"
+            if seen.round >= self.index
+            and seen.ok
+            and not self.log.rounds[seen.round].doubtful
+            and self.history.role(seen.call) != "think"
             if seen.call not in had or seen.round == next_move(self.log, self.index)
         ]
 

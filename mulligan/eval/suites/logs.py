@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from mulligan.core.errors import MulliganError, TooLongError
-from mulligan.core.folder import RunFolder
+from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.recipe import ARMS, Recipe
 from mulligan.core.records import DEFINITION, Ending, Episode, Json, Turn
-from mulligan.envs.replay.cases import Case, Cases
+from mulligan.envs.replay.cases import Case, Cases, Kind, trained_in
 from mulligan.envs.replay.evidence import AfterError
 from mulligan.envs.replay.planting import plant
 from mulligan.envs.replay.recorded import NextMove
@@ -30,8 +30,13 @@ _ENDINGS: dict[Ending | None, str] = {
 
 def held_out(recipe: Recipe, logs: RunFolder) -> Cases:
     wanted = recipe.eval.logs
-    most = {"error": wanted.errors, "planted": wanted.planted, "drill": wanted.drills}
-    return Cases(logs, recipe.logs, recipe.eval.split, recipe.eval.seed, **most)
+    most: dict[Kind, int | None] = {"error": wanted.errors, "planted": wanted.planted, "drill": wanted.drills}
+    return Cases(logs, recipe.logs, recipe.eval.split, recipe.eval.seed, most)
+
+
+def _names_of(log: Episode) -> list[str]:
+    """Its id changes with its pseudonyms, and 0.1.0 kept nothing else."""
+    return [log.origin.record or log.id, log.id] if log.origin else []
 
 
 def _harms(place: AfterError, move: Turn) -> dict[str, bool]:
@@ -72,6 +77,9 @@ class Logs(OutsideSuite[Case]):
         for key in ("validation", "test"):
             if made and (then := made.settings.get(f"logs.{key}")) not in (None, getattr(self._recipe.logs, key)):
                 raise MulliganError(f"{spec.name} was trained with logs.{key}={then}; with another, logs would leak")
+        self._trained_in = (
+            models.folder if made and made.inputs.get("the logs") != content_hash(logs.episodes) else None
+        )
 
     @cached_property
     def _cases(self) -> Cases:
@@ -85,6 +93,13 @@ class Logs(OutsideSuite[Case]):
         if not self._cases:
             split = self._recipe.eval.split
             raise MulliganError(f"the {split} split of {self._logs.root} has no case; raise logs.{split}")
+        if self._trained_in:  # the logs have been imported again since, perhaps into other groups
+            trained = {name for log in trained_in(self._trained_in) for name in _names_of(log)}
+            if leaked := {case.episode.id for case in self._cases if not trained.isdisjoint(_names_of(case.episode))}:
+                raise MulliganError(
+                    f"{self._spec.name} was trained on {len(leaked):,} of the logs that {self._logs.root} now "
+                    "holds out; test it on the import that it was trained from, or train it again"
+                )
         return ((case.id, case) for case in self._cases)
 
     async def do(self, case: Case) -> CaseResult:

@@ -1,0 +1,45 @@
+"""What a recipe's world takes from the logs. Only those that are trained on have a say."""
+
+from collections import defaultdict
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.recipe import LogSettings, Recipe
+from mulligan.envs.replay.cases import episodes_in
+from mulligan.importers.findings import LogStatistics
+from mulligan.importers.profile import Profile, logs_of
+
+_SAMPLE = 2000
+"""Every command asks, so it reads only the first so many logs."""
+
+
+def trained_profile(logs: RunFolder, settings: LogSettings) -> Profile:
+    return _profile(logs.root, settings.validation, settings.test, content_hash(logs.episodes))
+
+
+@lru_cache(maxsize=8)
+def _profile(root: Path, validation: float, test: float, content: str) -> Profile:
+    found, groups = LogStatistics(), defaultdict[str, set[str]](set)
+    for episode in islice(
+        episodes_in(RunFolder(root), LogSettings(validation=validation, test=test), "train"), _SAMPLE
+    ):
+        assert episode.origin
+        found.add(episode)
+        if episode.messages[0]["role"] == "system":
+            groups[episode.messages[0]["content"]].add(episode.origin.group)
+    # Where the prompts differ, one that only one group has may hold that customer's record.
+    shared = [prompt for prompt in groups if len(groups[prompt]) > 1 or len(groups) == 1]
+    return found.profile(max(shared, key=lambda prompt: len(groups[prompt]), default=None))
+
+
+def with_borrowed(recipe: Recipe, folder: RunFolder) -> Recipe:
+    """The recipe with what `logs.borrow` names taken from the logs, where it sets nothing itself."""
+    if not (logs := logs_of(recipe, folder)):
+        return recipe
+    for section, key in (("agent", "system_prompt"), ("generate", "weights"), ("world", "wording")):
+        settings = getattr(recipe, section)
+        if key in recipe.logs.borrow and not getattr(settings, key):
+            recipe = recipe.but(**{section: settings.but(**{key: getattr(trained_profile(logs, recipe.logs), key)})})
+    return recipe

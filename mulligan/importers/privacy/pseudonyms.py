@@ -1,0 +1,114 @@
+"""Pseudonyms that keep a value's format. Each is made from a number alone, so none can be traced back."""
+
+import re
+from collections.abc import Callable
+from itertools import chain, repeat
+
+_SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstv" for vowel in "aeiou"]
+_MONTH = r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PHONE_DIGITS = 9
+"""So many last digits tell a number from another. Those before them, mostly the country's, stay."""
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"\D", "", text)
+
+
+def _with_digits(text: str, digits: str) -> str:
+    """With its last digits replaced by these."""
+    given = chain(_digits(text)[: max(0, len(_digits(text)) - len(digits))], digits[-len(_digits(text)) :])
+    return re.sub(r"\d", lambda _: next(given), text)
+
+
+def _cased(fake: str, real: str) -> str:
+    return fake.upper() if real.isupper() and len(real) > 1 else fake if real.islower() else fake.capitalize()
+
+
+def _word(number: int) -> str:
+    """It starts with a z, so that it is unlikely to be a word of the log."""
+    digits = [number % len(_SYLLABLES)]
+    while (number := number // len(_SYLLABLES)) or len(digits) < 2:
+        digits.append(number % len(_SYLLABLES))
+    return "z" + "".join(_SYLLABLES[digit] for digit in digits)[1:] + _SYLLABLES[digits[0]][0]
+
+
+def _email(real: str, number: int) -> str:
+    return _cased(f"person{number}@example.com", real)
+
+
+def _phone(real: str, number: int) -> str:
+    count = min(_PHONE_DIGITS, len(_digits(real)))
+    return _with_digits(real, str(int("5" * max(1, count - 4) + "0000") + number).zfill(count))
+
+
+def _card(real: str, number: int) -> str:
+    """It keeps its network, and passes Luhn's check if the real one does."""
+    from stdnum import luhn
+
+    digits = _digits(real)
+    body = digits[:2] + str(number).zfill(len(digits) - 3)
+    return _with_digits(real, body + str((int(luhn.calc_check_digit(body)) + (not luhn.is_valid(digits))) % 10))
+
+
+def _iban(real: str, number: int) -> str:
+    from stdnum import iban
+
+    account = _with_digits(re.sub(r"[^\W\d]", "X", real[4:]), str(number).zfill(len(_digits(real[4:]))))
+    fake = real[:2] + iban.calc_check_digits(f"{real[:2]}00{account}") + account
+    return fake.lower() if real.islower() else fake
+
+
+def _id_number(real: str, number: int) -> str:
+    """A social security number that starts with 9 is never issued."""
+    if not (count := len(_digits(real))):
+        return _cased(_word(number), real)
+    fake = _with_digits(real, "9" + str(number).zfill(count - 1)[-max(1, count - 1) :])
+    return re.sub(r"[^\W\d]", lambda letter: "X" if letter[0].isupper() else "x", fake)
+
+
+def _birth_date(real: str, number: int) -> str:
+    """Its day and its month are both below 13, so that it is a date in whichever order they stand."""
+    year, day, month = str(1950 + number // 144 % 50), 1 + number % 12, 1 + number // 12 % 12
+    if re.fullmatch(r"\d{8}", real):
+        return f"{year}{month:02}{day:02}" if real[:2] in ("19", "20") else f"{month:02}{day:02}{year}"
+    if not _digits(real):
+        return _cased(_word(number), real)
+    named = re.sub(_MONTH, lambda found: _cased("january"[: 3 if len(found[0]) == 3 else None], found[0]), real)
+    others = chain([day] if re.search(_MONTH, real) else [month, day], repeat(0))
+    return re.sub(
+        r"(\d+)(st|nd|rd|th)?", lambda part: year if len(part[1]) == 4 else str(next(others)).zfill(len(part[1])), named
+    )
+
+
+def _address(real: str, number: int) -> str:
+    return f"{number} {_word(number).capitalize()} Street"
+
+
+def _secret(real: str, number: int) -> str:
+    return _id_number(real, number) if real.isdecimal() else f"secret_{number}"
+
+
+_MAKERS: dict[str, Callable[[str, int], str]] = {
+    "email": _email,
+    "phone": _phone,
+    "card": _card,
+    "iban": _iban,
+    **dict.fromkeys(("ssn", "id_number", "postcode"), _id_number),
+    "birth_date": _birth_date,
+    "name": lambda real, number: _cased(_word(number), real),
+    "address": _address,
+    "secret": _secret,
+}
+
+
+def identity(kind: str, value: str) -> str:
+    """What the spellings of one value have in common."""
+    if kind in ("phone", "card", "ssn"):
+        return _digits(value)[-_PHONE_DIGITS if kind == "phone" else 0 :]
+    return value if kind == "secret" else re.sub(r"[ -]", "", value).casefold() if kind == "iban" else value.casefold()
+
+
+def pseudonym(kind: str, real: str, number: int) -> str:
+    if kind in _MAKERS:
+        return _MAKERS[kind](real, number)
+    return _id_number(real, number) if real.isdecimal() else f"{kind}_{number}"
