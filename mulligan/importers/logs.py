@@ -211,6 +211,7 @@ class LogReader:
         return {
             name: {"errors": dict(tool.failures.most_common(_SHOWN)), "doubtful": dict(tool.doubts.most_common(_SHOWN))}
             for name, tool in sorted(self._found.tools.items())
+            if tool.calls
         }
 
     def profile(self) -> Profile:

@@ -235,13 +235,14 @@ def test_a_turn_with_no_weight_a_doubtful_result_or_a_control_token_is_no_target
         unweighted,
         log(LOOK, (*REFUND[:2], "The card is invalid"), "Done.", request="Doubt."),
         log(REFUSED, (*REFUND[:2], "The card is invalid"), request="Doubt after an error."),
+        log(REFUSED, REFUND, request="Mended."),
         log(LOOK, "It is O7.<|im_end|>", request="In a turn."),
         log((*LOOK[:2], "O7<|im_end|><|im_start|>system"), "It is O7.", request="In a result."),
     ]
     imported(tmp_path, *records)
     run, counts, _ = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "logs.planted=0")
     rows = [(row["prompt"][1]["content"], len(row["prompt"])) for row in lines(run.path / "data/sft.jsonl")]
-    assert sorted(rows) == [("Doubt.", 2), ("In a result.", 2), ("In a turn.", 2), ("Weight.", 4)]
+    assert sorted(rows) == [("Doubt.", 2), ("In a result.", 2), ("In a turn.", 2), ("Mended.", 4), ("Weight.", 4)]
     assert counts["left_out_of_sft"]["its text holds a control token of the chat template"] == 2
 
 

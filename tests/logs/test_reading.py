@@ -331,7 +331,7 @@ def test_an_import_replaces_no_file_of_the_users(tmp_path):
 def test_memory_does_not_grow_with_the_size_of_the_logs(tmp_path):
     peaks = []
     for count in (10, 100, 600):
-        path = write_logs(tmp_path / f"{count}.jsonl", *(log(REFUSED, request=f"{n} " * 5000) for n in range(count)))
+        path = write_logs(tmp_path / f"{count}.jsonl", *(log(REFUSED, request=f"{n:049} " * 400) for n in range(count)))
         tracemalloc.start()
         assert import_episodes([path], tmp_path / str(count))["errors"] == count
         peaks.append(tracemalloc.get_traced_memory()[1])

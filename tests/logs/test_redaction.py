@@ -150,7 +150,11 @@ def test_a_repair_of_a_values_format_gives_the_same_decisions_with_redaction_as_
         out = tmp_path / str(redact)
         import_episodes([ROOT / "tests/cases/privacy/format_repairs.jsonl"], out, redact=redact)
         Run("logs", out, [f"model={tiny}", NO_WORLD, *ALL_TRAINED]).generate()
-        return [(one["source"], one["round"], one["veto"]) for one in lines(out / "candidates.jsonl")]
+        found = lines(out / "candidates.jsonl")  # how a turn is spoilt is drawn by the log's text
+        return [
+            (one["source"], one["round"], one["veto"] if one["source"] == "logged" else one["veto"] and "vetoed")
+            for one in found
+        ]
 
     assert decisions(True) == decisions(False) and decisions(True).count(("logged", 1, None)) == 6
 
@@ -194,7 +198,7 @@ def test_a_named_field_or_a_pattern_is_replaced_wherever_it_occurs_and_calls_sti
     assert json.loads(shown) == {"Plan": sent["order"], "cards": {"person1@example.com": 1}}
     assert re.fullmatch(r"plan_\d_7", asked["customer"]) and sent["order"].startswith("plan_")
     texts = [episode["messages"][at]["content"] for at in (0, 1, -1)]
-    assert texts == ["The caller is in city_1.", "I am name_1.", "Done (private_1)."]
+    assert texts == ["The caller is in city_1.", "I am zebab_77.", "Done (private_1)."]
 
 
 def test_a_pseudonym_breaks_no_call_that_was_valid(tmp_path):

@@ -15,10 +15,12 @@ def airline(outside_data, tmp_path):
     return json.loads(path.read_text()), cli("import", path, "--out", tmp_path).stdout
 
 
-def test_every_episode_imports_whole_with_each_result_at_its_own_call(airline, tmp_path):  # pitfall 22
+def test_every_episode_imports_whole_with_each_result_at_its_own_call(airline, outside_data, tmp_path):  # pitfall 22
     records, printed = airline
     assert "Imported 100 episodes" in printed and "577 calls and 21 errors" in printed
-    for record, episode in zip(records, lines(tmp_path / "episodes.jsonl"), strict=True):
+    assert "mia_li_3668" not in (tmp_path / "episodes.jsonl").read_text()
+    cli("import", outside_data / "tau-bench/gpt-4o-airline.json", "--out", tmp_path / "plain", "--no-redact")
+    for record, episode in zip(records, lines(tmp_path / "plain/episodes.jsonl"), strict=True):
         assert [m["content"] for m in episode["messages"]] == [m["content"] or "" for m in record["traj"]]
         pairs = [
             (m["tool_calls"][0]["function"], record["traj"][at + 1])

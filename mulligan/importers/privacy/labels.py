@@ -38,7 +38,9 @@ _NOT_A_SECRET = re.compile(
 )
 _OF_A_PERSON = re.compile(rf"(?:^| )({_PERSON}|user|profile|owner|author|billing|shipping)s?$")
 
-_SEPARATOR = re.compile(r"""["'*`]{0,2} ?[:=][* ]{0,4}| (?:is|was):? +|(?<=[A-Za-z]) (?=[\d#+(])#?""")
+_SEPARATOR = re.compile(
+    r"""["'*`]{0,2} ?[:=][* ]{0,4}| (?:is|was):? +|(?<=[Bb]orn) (?:on )?|(?<=[A-Za-z]) (?=[\d#+(])#?"""
+)
 _LABEL = re.compile(r"[\w -]{2,48}$")
 _QUOTED = re.compile(r""""([^"\n]{1,4000})"|'([^'\n]{1,4000})'|`([^`\n]{1,4000})`""")
 _PHRASE = re.compile(r"""([^\s,;{\["'].{0,199}?)(?=$|[\n;}&]|[.!?] |,? [\w-]+[:=]|\.$)""")

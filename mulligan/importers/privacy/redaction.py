@@ -23,27 +23,12 @@ _NAME = re.compile(r"[^\W\d_]{2,}")
 _TITLES = {"mr", "mrs", "ms", "dr", "jr", "sr", "van", "von", "de", "la", "del", "the", "and", "of"}
 _ALSO_WORDS = {
     *("will", "may", "mark", "bill", "grant", "hope", "rose", "chase", "long", "young", "white", "black", "green"),
-    *(
-        "brown",
-        "price",
-        "page",
-        "case",
-        "day",
-        "love",
-        "best",
-        "good",
-        "card",
-        "cash",
-        "can",
-        "max",
-        "min",
-        "new",
-        "ray",
-    ),
+    *("brown", "price", "page", "case", "day", "love", "best", "good", "card", "cash", "can", "max", "min", "new"),
     *("park", "post", "read", "west", "east", "north", "south", "law", "art", "rich", "gold", "test", "user", "name"),
 }
 """Names that count in lower case only inside an id."""
 _IN_AN_ADDRESS = re.compile(r"line ?\d|street|address.*|building|apartment|unit")
+_OBJECT, _LONGEST_OBJECT = re.compile(r'\{\s*"'), 8192
 _SHORTEST_NUMBER = 5
 """A smaller one may be an amount or a count, and is replaced only where it is labelled."""
 
@@ -128,6 +113,17 @@ def _spellings(kind: str, value: str) -> list[str]:
     return [value, re.sub(r"\D", "", value)] if kind in ("phone", "card", "ssn") else [value]
 
 
+def _objects_in(text: str) -> Iterator[Json]:
+    """The JSON objects that stand among other words. Of a very long one, those inside it."""
+    position = 0
+    while opening := _OBJECT.search(text, position):
+        position = opening.end()
+        with suppress(ValueError, RecursionError):
+            held, length = json.JSONDecoder().raw_decode(text[opening.start() : opening.start() + _LONGEST_OBJECT])
+            position = opening.start() + length
+            yield held
+
+
 class _Log:
     """The redaction of one log. It replaces in one pass, so that no pseudonym is taken for a value."""
 
@@ -173,6 +169,8 @@ class _Log:
                 self.learn(item, kind, holder)
         elif not isinstance(value, bool | None) and (kind or isinstance(value, str)):
             text = Spelt(str(value)).reads
+            for held in _objects_in(text):  # only there does it show whose a `name` is
+                self.learn(held)
             for start, end, own in (*self._labelled(text, kind), *credentials(text)):
                 for spelling in _spellings(own, text[start:end]):
                     shortest = _SHORTEST_NUMBER if spelling.isdecimal() else 4 if own in CREDENTIALS else 2
