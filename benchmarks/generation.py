@@ -1,5 +1,8 @@
 """Multi-round decoding, against batched `generate` at the same batch size with no cache kept between rounds.
 
+`ratio_to_continuous` is against transformers' `generate_batch`, which keeps its prefix cache between rounds, with the
+weights of both sides as they are.
+
 Both sides answer the same prompts, those of reference episodes round by round, with the same number of greedy tokens.
 Mulligan runs twice: with the weights as they are, which shows what the cache alone gains, and then packed for the CPU
 as its back end has them, which is `ratio`.
@@ -10,9 +13,11 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 
 import torch
+from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from mulligan.core.history import context
 from mulligan.core.recipe_file import load_recipe
@@ -29,6 +34,7 @@ def main() -> None:
     parser.add_argument("--model", default=recipe.model)
     parser.add_argument("--episodes", type=int, default=12)
     parser.add_argument("--tokens", type=int, default=40)
+    parser.add_argument("--batch-tokens", type=int, default=512, help="for generate_batch")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -56,6 +62,13 @@ def main() -> None:
         output = model.generate(**batch, max_new_tokens=options.tokens, do_sample=False, eos_token_id=None)
         return output[:, -options.tokens :].tolist()
 
+    def continuous(prompts: list[list[int]]) -> list[list[int]]:
+        generation = GenerationConfig(max_new_tokens=options.tokens, do_sample=False, eos_token_id=-1)
+        batching = ContinuousBatchingConfig(page_size=32, num_blocks=1024, max_batch_tokens=options.batch_tokens)
+        found = second.generate_batch(prompts, generation, batching, persistent_manager=True)
+        by_prompt = {tuple(one.prompt_ids): one.generated_tokens for one in found.values()}
+        return [by_prompt[tuple(prompt)] for prompt in prompts]
+
     def timed(answer: Callable[[list[list[int]]], list[list[int]]]) -> tuple[float, list[list[int]]]:
         with torch.inference_mode():
             model(torch.arange(64, device=model.device)[None])  # no side pays for the first call
@@ -64,17 +77,22 @@ def main() -> None:
         return time.perf_counter() - started, replies
 
     stock_seconds, expected = timed(stock)
+    second = deepcopy(model)  # its manager changes the model's attention
+    continuous_seconds, batched = timed(continuous)
+    second.destroy_cached_continuous_batching_manager()
     unpacked_seconds, unpacked = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
     pack_for_cpu(model)
     seconds, replies = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
     result = {
         "ratio": round(stock_seconds / seconds, 2),
         "ratio_unpacked": round(stock_seconds / unpacked_seconds, 2),
+        "ratio_to_continuous": round(continuous_seconds / unpacked_seconds, 2),
+        "continuous_seconds": round(continuous_seconds, 1),
         "stock_seconds": round(stock_seconds, 1),
         "unpacked_seconds": round(unpacked_seconds, 1),
         "mulligan_seconds": round(seconds, 1),
         "replies": len(replies),
-        "identical": sum(a == b == c for a, b, c in zip(replies, unpacked, expected, strict=True)),
+        "identical": sum(a == b == c == d for a, b, c, d in zip(replies, unpacked, batched, expected, strict=True)),
     }
     print(json.dumps(result) if options.json else "\n".join(f"{key}: {value}" for key, value in result.items()))
 

@@ -1,14 +1,17 @@
 """Checks a GPU before a long run, with no download: a random-weight model of Qwen3-8B's shape goes through SFT and DPO
 as the recipe sets them, with peak memory against the preflight's estimate, and then through both training benchmarks.
+If the recipe's back end is vLLM, that is started with the trained adapter.
 
 It writes 16 GB to the temporary folder. Without a GPU, or with --small, the model has three narrow layers.
 Usage: python benchmarks/gpu.py [--recipe NAME] [--small] [--json] [key=value ...]
 """
 
 import argparse
+import asyncio
 import json
 import math
 import os
+import shutil
 import sys
 import time
 import weakref
@@ -36,12 +39,15 @@ from training import (
 )
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from mulligan import Run
+from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import TINY_MODEL, Recipe
+from mulligan.core.recipe import TINY_MODEL, Recipe, Source
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.stage_graph import stages
+from mulligan.models.backend import Request
 from mulligan.models.loading import load_tokenizer
+from mulligan.models.sources import open_backend
+from mulligan.models.template_probe import ASK, TOOLS
 from mulligan.pipeline.preflight import provide_tiny_model
 from mulligan.pipeline.training import train_arms
 
@@ -132,6 +138,25 @@ def check_training(recipe: str, model: str, scratch: Path, overrides: list[str])
     return found
 
 
+def check_vllm(recipe: str, model: str, scratch: Path, overrides: list[str]) -> list[str]:
+    """The back end refuses an adapter that changes nothing."""
+    settings = load_recipe(recipe, [f"model={json.dumps(model)}", *overrides])
+
+    async def answer() -> None:
+        backend = open_backend(Source(name="dpo"), settings, RunFolder(scratch / "check"), calls=True)
+        try:
+            await backend.complete(Request(ASK, 8, TOOLS))
+        finally:
+            await backend.close()
+
+    try:
+        if GPU and settings.runtime.backend == "vllm":
+            asyncio.run(answer())
+    except MulliganError as error:
+        return [str(error)]
+    return []
+
+
 def problems(training: Json) -> list[str]:
     found = [f"the loss of {arm} is not finite" for arm, run in training.items() if not math.isfinite(run["last_loss"])]
     if abs(training["dpo"]["first_loss"] - math.log(2)) > 0.05:
@@ -147,6 +172,9 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     options, started = parser.parse_intermixed_args(), time.perf_counter()
     os.environ["HF_HUB_OFFLINE"] = "1"
+    if not GPU and (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        built = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
+        sys.exit(f"this machine has NVIDIA's driver, and torch, which {built}, can use no GPU; see docs/gpus.md")
     with TemporaryDirectory() as name:
         scratch = Path(name)
         model = isolated(random_model, scratch, QWEN3_8B | (SMALL if options.small else {}))
@@ -154,8 +182,9 @@ def main() -> None:
         for arm, benchmark in (("sft", sft), ("dpo", dpo)):
             work = prepare(arm, model, "auto", BENCHMARK_EPISODES, scratch / arm)(True)
             result[f"{arm}_benchmark"] = benchmark.compare(work, *SETTINGS[arm]) | hardware(work)
+        found = problems(result["training"]) + check_vllm(options.recipe, model, scratch, options.overrides)
     result |= {"small": options.small, "seconds": round(time.perf_counter() - started)}
-    report(result | {"problems": (found := problems(result["training"]))}, options.json)
+    report(result | {"problems": found}, options.json)
     sys.exit(bool(found))
 
 

@@ -4,8 +4,6 @@
 # Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Llama.
 # First: mulligan audit llama-3.1-8b, then mulligan run llama-3.1-8b --dry-run
 model: meta-llama/Llama-3.1-8B-Instruct
-# Its own template refuses parallel calls. The base model has not seen this one, so compare with `clean`, not `base`.
-template: compact
 runtime:
   backend: vllm
   concurrency: 256

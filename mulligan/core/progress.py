@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -13,6 +14,11 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 def say(message: str) -> None:
     _console.print(message)
+
+
+@cache
+def say_once(message: str) -> None:
+    say(message)
 
 
 @contextmanager

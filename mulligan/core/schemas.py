@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, cast
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema import Draft7Validator, Draft202012Validator, SchemaError, ValidationError
+from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
@@ -39,9 +40,17 @@ def violation(call: Call, schemas: list[Json]) -> Violation | None:
     return found[0] if all(found) else None
 
 
+def _draft_of(schema: Json) -> Any:
+    """The one that it names. TypeScript's tools write draft 7, often unnamed, whose tuples later ones refuse."""
+    later = Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
+    named = isinstance(schema.get("$schema"), str) and validator_for(schema, Draft202012Validator)
+    return named or (Draft202012Validator if later else Draft7Validator)
+
+
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> Draft202012Validator:
-    return Draft202012Validator(json.loads(schema), registry=Registry())  # the default registry fetches URLs
+def _validator(text: str) -> Any:
+    schema = json.loads(text)
+    return _draft_of(schema)(schema, registry=Registry())  # the default registry fetches URLs
 
 
 def _against(arguments: Json, schema: Json) -> Violation | None:
@@ -92,7 +101,7 @@ def declared_schema(tool: Any) -> Json:
         parameters = json.loads(given) if isinstance(given, str) else given
         if not isinstance(parameters, dict):
             raise ValueError("they are not an object")
-        Draft202012Validator.check_schema(parameters)
+        _draft_of(parameters).check_schema(parameters)
         resolver = Registry().resolver_with_root(DRAFT202012.create_resource(parameters))
         for reference in re.findall(r'"\$(?:dynamicR|r)ef": ("(?:[^"\\]|\\.)*")', json.dumps(parameters)):
             resolver.lookup(json.loads(reference))

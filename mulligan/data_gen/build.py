@@ -11,14 +11,14 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_text
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
-from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in
+from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in, offered
 from mulligan.core.joining import episode_count, with_scores
 from mulligan.core.progress import bar, say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Cost, Episode, Json
 from mulligan.data_gen.card import data_card
 from mulligan.data_gen.mixing import mixed_in
-from mulligan.data_gen.rows import CONTROL_TOKEN, OVERLONG, DpoRow, Row, SftRow, prompt_columns, side
+from mulligan.data_gen.rows import CONTROL_TOKEN, GARBLED, OVERLONG, DpoRow, Row, SftRow, prompt_columns, side
 from mulligan.data_gen.selection import Scored, Selection
 from mulligan.data_gen.student import UNAIDED
 from mulligan.data_gen.tally import Tally, against_itself
@@ -60,6 +60,11 @@ class _Decision:
         logged = [self.side(one)[0] for one in sides if self.episode.logged and not one.own]
         if self._prompt_has_control_token or self._chat.has_control_token(logged):
             return CONTROL_TOKEN
+        turns, tools = [one.candidate.turn for one in sides], offered(self.episode)
+        if len(sides) > 1 and any(self._chat.as_written(turn).calls != turn.calls for turn in turns):
+            return "a side has parallel calls, and the chat template takes one a turn"
+        if any(self._chat.garbles(self.side(one)[0], self.target(one), tools) for one in sides):
+            return GARBLED
         return OVERLONG if self._prompt_tokens + max(len(self.target(one)) for one in sides) > max_length else None
 
     @cached_property

@@ -23,7 +23,7 @@ class Players:
 
     def __init__(self, models: Models) -> None:
         self.models, recipe, settings = models, models.recipe, models.recipe.generate
-        self.teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe))
+        self.teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe), helps=True)
         self.greedy = self.sampled = None
         if settings.student_samples or not recipe.script_speaks:
             self.greedy = ModelPolicy(models, played_by(STUDENT, recipe))

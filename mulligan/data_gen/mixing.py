@@ -45,7 +45,11 @@ def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
     if not turns or turns[0][0] == 0:
         raise ValueError("it has no assistant turn" if not turns else "it starts with the assistant's turn")
     common: Json = dict.fromkeys(("workflow", "after", "completion_source"), MIXED_IN) | {"episode": episode.id}
-    common |= dict.fromkeys(("faults", "natural", "judge"), "none") | {"schemas": "declared", "completion_total": 0.0}
+    common |= dict.fromkeys(("faults", "natural", "judge"), "none") | {
+        "log": "",
+        "schemas": "declared",
+        "completion_total": 0.0,
+    }
     return [
         SftRow(
             completion=side(episode.rounds[index].turn, index, thinking),

@@ -31,7 +31,9 @@ class PlayoutMaker:
 
         def finisher(source: Source) -> Finisher:
             draws = [f"playout {number}" for number in range(settings.playouts)]
-            policies = [policy_of(models, played_by(source, recipe), settings.temperature, draw) for draw in draws]
+            policies = [
+                policy_of(models, played_by(source, recipe), settings.temperature, draw, helps=True) for draw in draws
+            ]
             return Finisher(policies, recipe.agent, user_of(models))
 
         self._named = None if settings.finisher == REFERENCE else finisher(settings.finisher)
@@ -53,7 +55,9 @@ class Rollouts(DecisionSource[_Unit]):
     def __init__(self, models: Models) -> None:
         recipe, settings = self._recipe, self._settings = models.recipe, models.recipe.generate
         players = [settings.rollout, *([STUDENT] if settings.natural_episodes else [])]
-        self._players = {one: policy_of(models, played_by(one, recipe), settings.temperature) for one in players}
+        self._players = {
+            one: policy_of(models, played_by(one, recipe), settings.temperature, helps=True) for one in players
+        }
         self._user, self._playouts = user_of(models), PlayoutMaker(models)
 
     @property

@@ -15,6 +15,7 @@ from mulligan.models.messages import assistant_message, for_template
 IGNORED = -100
 OVERLONG = "longer than build.max_length"
 CONTROL_TOKEN = "its text holds a control token of the chat template"
+GARBLED = "the chat template cannot write one of its arguments"
 
 
 class Row(Record):
@@ -107,6 +108,8 @@ def why_unfit(row: Row, chat: ChatFormat, max_length: int) -> str | None:
         return OVERLONG
     if chat.has_control_token([*row.prompt, *(side[0] for side in row.sides.values())]):
         return CONTROL_TOKEN
+    if any(chat.garbles(one[0], row.target_ids(chat, one), json.loads(row.tools)) for one in row.sides.values()):
+        return GARBLED
     return OVERLONG if sequence_tokens(examples_of(row, chat)) > max_length else None
 
 

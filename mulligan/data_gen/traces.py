@@ -1,5 +1,6 @@
 """Where a row came from. Its fields keep one type each, and none is null, so that Arrow reads them as they are."""
 
+from mulligan.core.hashing import digest
 from mulligan.core.records import Candidate, Episode, Json
 from mulligan.data_gen.selection import Scored
 from mulligan.importers.static_checks import History
@@ -36,6 +37,7 @@ def trace_of(episode: Episode, **sides: Scored) -> Json:
         natural = [f"logged: {history.kind(error)}" for error in history.errors]
     trace: Json = {
         "episode": episode.id,
+        "log": digest(log.file, log.line, log.record) if (log := episode.origin) and episode.logged else "",
         "decision": first.candidate.decision,
         "workflow": episode.setup.workflow if episode.setup else "logs" if episode.logged else "imported",
         "schemas": "inferred" if episode.origin and episode.origin.inferred else "declared",

@@ -98,10 +98,13 @@ def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterat
 def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) -> Iterator[Entry]:
     with (gzip.open if suffixes[-1] == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         try:
+            indented = file.readline(8).strip() in ("[", "{")
+            file.seek(0)
             lines = _lines(file, path)
             first = list(islice(lines, 2))
             # BFCL, among others, calls JSON Lines `.json`.
-            if {".jsonl", ".ndjson"} & {*suffixes} or not first or (len(first) == 2 and not first[0].problem):
+            by_name = {".jsonl", ".ndjson"} & {*suffixes} and not indented
+            if by_name or not first or (len(first) == 2 and not first[0].problem):
                 yield from chain(first, lines)
             else:
                 file.seek(0)

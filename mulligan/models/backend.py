@@ -22,6 +22,8 @@ class Request:
     samples: int = 1
     typical: Callable[[], Turn] = Turn
     """Makes a reply of the usual kind and length, with which a dry run goes on."""
+    may_think: bool = False
+    """The limit is meant for the answer. If a served model spends it on thinking, it is asked again with more."""
     lost: Callable[["Usage"], Awaitable[None]] | None = None
     """To be told of an attempt that gave no reply and may be billed all the same, with its tokens if they are known."""
 

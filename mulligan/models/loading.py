@@ -53,7 +53,8 @@ def load_tokenizer(model: str) -> Any:
     from transformers import AutoTokenizer
 
     with _loading(model):
-        tokenizer = AutoTokenizer.from_pretrained(model)
+        # Where mistral_common is installed, Mistral's would otherwise be one without a chat template.
+        tokenizer = AutoTokenizer.from_pretrained(model, mistral_format=False)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
 

@@ -10,12 +10,21 @@ from mulligan.core.concurrency import cancel
 from mulligan.core.errors import BackendError, TooLongError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, seed_of
+from mulligan.core.progress import say_once
 from mulligan.core.recipe import BATCH, Recipe, Source
 from mulligan.core.records import Turn
 from mulligan.models.backend import Backend, Reply, Request
 from mulligan.models.ledger import Ledger
+from mulligan.models.messages import CUT_OFF
 from mulligan.models.metering import Meter
 from mulligan.models.sources import check_served, identity_of, open_backend
+
+_THINKING_ROOM = 8
+
+
+def _thought_too_long(turn: Turn) -> bool:
+    """Some providers hide the thinking, and send nothing."""
+    return turn.malformed == CUT_OFF and (bool(turn.reasoning) or not turn.text or turn.text.startswith("<think>"))
 
 
 class Models(AsyncExitStack):
@@ -78,12 +87,24 @@ class Model:
     def _identity(self) -> str:
         return self._models.identity(self._source, self._calls)
 
+    @property
+    def _may_get_more(self) -> bool:
+        limited = (self._source.options or {}).keys() & {"max_tokens", "max_completion_tokens"}
+        return self._source.url not in (None, BATCH) and not limited
+
     async def complete(self, request: Request) -> list[Turn]:
         return list((await self.reply(request)).turns)
 
     async def reply(self, request: Request) -> Reply:
         """Exactly `request.samples` turns, and their tokens, whether they came from the cache or not."""
         reply = await self._once(request)
+        if request.may_think and self._may_get_more and any(map(_thought_too_long, reply.turns)):
+            say_once(
+                f"note: {self._source.name} thinks past {request.max_tokens:,} tokens, and is then asked again with "
+                f"{_THINKING_ROOM} times as many; a higher max_tokens saves the first request"
+            )
+            more = await self.reply(replace(request, max_tokens=_THINKING_ROOM * request.max_tokens, may_think=False))
+            return more.but(usage=reply.usage + more.usage)
         while (lacking := request.samples - len(reply.turns)) > 0:
             more = await self._once(replace(request, samples=lacking, seed=seed_of(request.seed, lacking)))
             reply = Reply(turns=reply.turns + more.turns, usage=reply.usage + more.usage)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,18 @@ import openai
 from openai.types.chat import ChatCompletion
 
 from mulligan.core.errors import BackendError, MulliganError, TooLongError
+from mulligan.core.progress import say_once
 from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Reply, Request, Usage
+from mulligan.models.concessions import PLAIN_NAMES, Concession, conceded, concession_to, plain_name
 from mulligan.models.endpoints import Endpoints, RetryableError, retry_after
 from mulligan.models.messages import hermes_block, parse_reply, read_call
+from mulligan.models.signatures import Signatures
 
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
-_UNPARSED = "could not parse region as JSON"  # how `transformers serve` reports a model's malformed call
+_UNPARSED = re.compile("could not parse region as JSON|tool_use_failed|json_validate_failed")
+"""How `transformers serve` and Groq report a model's malformed reply."""
 _PASSING = ("error", "insufficient_system_resource", "abort", "network_error")
 _LASTING = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content")
 """The `finish_reason`s of a provider's own failure: those that may pass, and those that would only recur."""
@@ -76,6 +81,8 @@ class ServerBackend:
         self._endpoints = Endpoints(source.urls, runtime.retries)
         client = partial(openai.AsyncOpenAI, api_key=self._key or "none", timeout=runtime.timeout, max_retries=0)
         self._clients = {url: client(base_url=url) for url in source.urls}
+        self._made: set[Concession] = set()
+        self._signatures = Signatures()
 
     async def complete(self, request: Request) -> Reply:
         return await self._endpoints.send(partial(self._post, request))
@@ -84,10 +91,9 @@ class ServerBackend:
         response, failure = None, RetryableError(f"the server at {url} sent no chat completion")
         try:
             async with asyncio.timeout(self._timeout):  # the client's own limit starts again with every byte
-                body = request_body(self._source, request)
-                response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
+                response = await self._accepted(request, url)
             if reply := reply_in(response):
-                return reply
+                return self._as_asked(request, response, reply)
         except (TimeoutError, openai.APITimeoutError):
             failure = RetryableError(f"the server at {url} did not answer within runtime.timeout")
         except openai.APIConnectionError as error:
@@ -95,7 +101,7 @@ class ServerBackend:
             if "Connect" in type(error.__cause__).__name__:  # nothing was sent
                 raise failure from error
         except openai.APIStatusError as error:
-            if error.status_code == 400 and _UNPARSED in str(error.body):
+            if error.status_code == 400 and _UNPARSED.search(str(error.body)):
                 return Reply(turns=(Turn(malformed="the server could not parse a tool call"),), usage=Usage())
             refusal = self._refusal(error, url)
             if not (isinstance(refusal, RetryableError) and error.status_code in _TIMED_OUT):
@@ -110,6 +116,40 @@ class ServerBackend:
             message = f"the server at {url} gave no reply of '{self._source.name}': {reason}"
             raise BackendError(message) if reason in _LASTING else RetryableError(message)
         raise failure
+
+    async def _accepted(self, request: Request, url: str) -> ChatCompletion:
+        """Concessions last only once they have got a request through, since a refusal may merely quote a word."""
+        asked = request_body(self._source, replace(request, messages=self._signatures.put_into(request.messages)))
+        made = set(self._made)
+        while True:
+            body = conceded(asked, made)
+            try:
+                response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                said = str(error.body)
+                more = concession_to(said, body, self._source.options or {})
+                if not more or more in made or _TOO_LONG.search(said) or _UNPARSED.search(said):
+                    raise
+                made.add(more)
+            else:
+                for note in filter(None, (concession.note for concession in made - self._made)):
+                    say_once(f"note: {self._source.name} {note}")
+                self._made |= made
+                return response
+
+    def _as_asked(self, request: Request, response: ChatCompletion, reply: Reply) -> Reply:
+        """With the tools under their own names again."""
+        own = [tool["function"]["name"] for tool in request.tools if PLAIN_NAMES in self._made]
+        names = {plain_name(name): name for name in own}
+        turns = [
+            turn.but(calls=tuple(call.but(name=names.get(call.name, call.name)) for call in turn.calls))
+            for turn in reply.turns
+        ]
+        for turn, choice in zip(turns, (one for one in response.choices if not _failure(one)), strict=True):
+            first = next(iter(choice.message.tool_calls or ()), None)
+            if turn.calls and (signature := getattr(first, "extra_content", None)):
+                self._signatures.keep(request.messages, turn, signature)
+        return reply.but(turns=tuple(turns))
 
     def _refusal(self, error: openai.APIStatusError, url: str) -> Exception:
         status, said = error.status_code, " ".join(str(error.body or "").split())

@@ -5,7 +5,9 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
+from mulligan.core.progress import say_once
 from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source
+from mulligan.models.adaptations import ADAPTATIONS, NO_WORDS, ONE_CALL
 from mulligan.models.backend import Backend, Request
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.loading import adapter_base, load_config, weights_hash
@@ -19,6 +21,14 @@ def student_format(recipe: Recipe, folder: RunFolder) -> ChatFormat:
     chat = ChatFormat.load(folder.base_model(recipe), calls=calls, compact=compact, thinking=recipe.thinking)
     if recipe.thinking and not chat.renders_reasoning:
         raise MulliganError(f"thinking is on, and the chat template of {recipe.model} has no place for reasoning")
+    if chat.swapped:
+        say_once(
+            f"note: the chat template of {recipe.model} has no place for tool calls, so Mulligan's compact one is "
+            "used. `base` has never seen it, and its scores may understate the model."
+        )
+    elif limits := [ADAPTATIONS[name] for name in chat.adaptations if name in (ONE_CALL, NO_WORDS)]:
+        first = ". Of parallel calls in a target, the first is trained" * (ONE_CALL in chat.adaptations)
+        say_once(f"note: the chat template of {recipe.model} takes {' and '.join(limits)}{first}.")
     return chat
 
 
@@ -76,11 +86,18 @@ def check_served(source: Source, capped: bool) -> None:
         )
 
 
-def _chat_format(source: Source, recipe: Recipe, model: str, adapter: str | None, calls: bool) -> ChatFormat:
+def _thinks(source: Source) -> bool:
+    return source.options == {_TEMPLATE_FIELD: template_options(True)}
+
+
+def _chat_format(
+    source: Source, recipe: Recipe, folder: RunFolder, model: str, adapter: str | None, calls: bool
+) -> ChatFormat:
+    if source.name == "base" and calls:
+        return student_format(recipe.but(thinking=_thinks(source)), folder)
     saved = adapter if adapter and (Path(adapter) / "tokenizer_config.json").exists() else None
     compact = recipe.template == "compact" and not saved and (calls or source.name == "base")
-    thinking = source.options == {_TEMPLATE_FIELD: template_options(True)}
-    return ChatFormat.load(saved or model, calls=calls, compact=compact, thinking=thinking)
+    return ChatFormat.load(saved or model, calls=calls, compact=compact, thinking=_thinks(source))
 
 
 def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool) -> str:
@@ -88,7 +105,7 @@ def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: boo
     if source.url:
         return digest(source.identity)
     (model, adapter), runtime = locate(source, recipe, folder), recipe.runtime
-    chat = _chat_format(source, recipe, model, adapter, calls)
+    chat = _chat_format(source, recipe, folder, model, adapter, calls)
     weights = [weights_hash(name) for name in (model, adapter) if name]
     engine = [runtime.backend, runtime.dtype, *map(runtime.vllm.get, VLLM_KEYS)]
     return digest(weights, source.revision, chat.tokenizer.chat_template, chat.options, engine)
@@ -101,7 +118,7 @@ def open_backend(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bo
 
         return ServerBackend(source, recipe.runtime)
     model, adapter = locate(source, recipe, folder)
-    chat = _chat_format(source, recipe, model, adapter, calls)
+    chat = _chat_format(source, recipe, folder, model, adapter, calls)
     if recipe.runtime.backend == "vllm":
         from mulligan.models.vllm_engine import VllmBackend
 

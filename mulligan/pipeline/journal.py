@@ -43,13 +43,13 @@ def ledger_config(stage: Stage, shard: Shard | None) -> LedgerConfig:
 
 
 @contextmanager
-def charging_simulators(recipe: Recipe, folder: RunFolder) -> Iterator[None]:
+def charging_simulators(recipe: Recipe, folder: RunFolder) -> Iterator[Meter]:
     """For playing tasks outside a job, which has a ledger of its own. Needs the lock on the whole folder."""
     cap = recipe.runtime.max_cost
     ledger = Ledger(LedgerConfig(spending=_store_paths(folder, None, SPENDING), account="simulator", cap=cap))
     try:
-        with charging(Meter(ledger, cap is not None)):
-            yield
+        with charging(meter := Meter(ledger, cap is not None, waits=False)):
+            yield meter
     finally:
         wait_for(ledger.aclose())
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
@@ -18,6 +19,7 @@ from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.journal import charging_simulators
 from mulligan.pipeline.policy_names import read_policy
+from mulligan.pipeline.served_probe import probe_served
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups, scenarios_in
 from mulligan.rubric.scoring import check_judge
@@ -83,6 +85,12 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     if not evaluations:
         return
     check_ahead(recipe, folder, untrained, specs)
+    if planned["generate"].pending():
+        made = recipe.generate
+        agents = [made.rollout, made.teacher, made.finisher, *(spec.source for spec in specs)]
+        with folder.locked(), charging_simulators(recipe, folder) as meter:
+            check_sources(recipe, folder, *(one for one in (*agents, recipe.world.user) if one and one.url))
+            wait_for(probe_served(recipe, meter, recipe.score.judge, agents))
     # The estimate goes by the reference's episodes.
     if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
         due = [name for name in ("generate", "score") if planned[name].pending()]

@@ -96,9 +96,14 @@ class Advice:
 class ModelPolicy:
     """A model as the agent, with the tokens that it has used."""
 
-    def __init__(self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> None:
-        """`purpose` tells apart two draws from one model at one decision."""
-        recipe = models.recipe
+    def __init__(
+        self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "", *, helps: bool = False
+    ) -> None:
+        """`purpose` tells apart two draws from one model at one decision.
+
+        A model that `helps`, as a teacher does, is not being measured, and gets the tokens that its thinking needs.
+        """
+        recipe, self._helps = models.recipe, helps
         self._model = models.open(as_policy(source, recipe), calls=recipe.agent.protocol == "tools")
         self._max_tokens, self._temperature, self._seed = recipe.agent.max_tokens, temperature, (recipe.seed, purpose)
         self._advice, self.usage = Advice(), Usage()
@@ -127,7 +132,16 @@ class ModelPolicy:
         self, messages: list[Json], tools: list[Json], count: int, typical: Callable[[], Turn]
     ) -> list[Turn]:
         seed = seed_of(self._seed, messages)
-        request = Request(messages, self._max_tokens, tools, self._temperature, seed, samples=count, typical=typical)
+        request = Request(
+            messages,
+            self._max_tokens,
+            tools,
+            self._temperature,
+            seed,
+            samples=count,
+            typical=typical,
+            may_think=self._helps,
+        )
         reply = await self._model.reply(request)
         self.usage += reply.usage
         self.cramped |= reply.turns[0].malformed == CUT_OFF and 0 < reply.usage.completion_tokens < self._max_tokens
@@ -138,8 +152,12 @@ def is_scripted(source: Source) -> bool:
     return not source.url and source.name in SCRIPTED
 
 
-def policy_of(models: Models, source: Source, temperature: float = 0.0, purpose: str = "") -> Policy:
-    return SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose)
+def policy_of(
+    models: Models, source: Source, temperature: float = 0.0, purpose: str = "", *, helps: bool = False
+) -> Policy:
+    return (
+        SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose, helps=helps)
+    )
 
 
 def for_episode(policy: Policy, advice: Advice) -> Policy:

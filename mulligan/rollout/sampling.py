@@ -9,7 +9,7 @@ from itertools import count, islice
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import rng_of, seed_of
-from mulligan.core.progress import say
+from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
@@ -85,11 +85,6 @@ def setup_of(
     return scenario.setup(common.but(faults=tuple(faults), wordless=not worded, tier=world.tier))
 
 
-@cache
-def _say_once(message: str) -> None:
-    say(message)
-
-
 class Outages:
     """For drawing tasks: where a domain's server fails, another task is drawn, unless it fails every time."""
 
@@ -158,7 +153,7 @@ class _Sampler:
             raise MulliganError(
                 f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults"
             )
-        _say_once(f"note: {problem}, so the other types take its share")
+        say_once(f"note: {problem}, so the other types take its share")
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
         able = [one for one in self._scenarios if self._sites(one, kind, "stop" in self._needs)]

@@ -45,7 +45,9 @@ class SimulatedUser:
             {"role": "system", "content": _ROLE.format(wishes=view.guide.wishes(scripted.turn))},
             {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
         ]
-        request = Request(messages, self._max_tokens, seed=seed_of(messages), typical=lambda: Turn(text=scripted.text))
+        request = Request(
+            messages, self._max_tokens, seed=seed_of(messages), typical=lambda: Turn(text=scripted.text), may_think=True
+        )
         try:
             (turn,) = await self._model.complete(request)
         except TooLongError as error:  # no fault of the agent's, so its episode goes unanswered

@@ -68,7 +68,9 @@ class LlmJudge:
             temperature = 0.7 if attempt else 0.0  # a greedy retry would tend to repeat the mistake
             seed = seed_of(question, attempt)
             try:
-                request = Request(messages, self.settings.max_tokens, [], temperature, seed, schema, typical=typical)
+                request = Request(
+                    messages, self.settings.max_tokens, [], temperature, seed, schema, typical=typical, may_think=True
+                )
                 (reply,) = await self.model.complete(request)
             except TooLongError as error:
                 raise NoVerdict(str(error)) from error
@@ -79,7 +81,7 @@ class LlmJudge:
             correction = f"That reply is unusable: {problem}. Send the JSON object again."
             messages = [
                 *question,
-                {"role": "assistant", "content": reply.text},
+                {"role": "assistant", "content": reply.text or "(nothing)"},  # some APIs refuse an empty one
                 {"role": "user", "content": correction},
             ]
         raise NoVerdict(problem)

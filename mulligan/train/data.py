@@ -1,6 +1,6 @@
 """An arm's rows as tokens, in the units that a trainer batches, with some episodes held out for validation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ from mulligan.data_gen.mixing import MIXED_IN
 from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, folded_rows, sequence_tokens
 from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
-from mulligan.train.prefixes import tree_tokens
+from mulligan.train.prefixes import header_key, header_of, tree_tokens
 
 Unit = list[Example]
 """What `batch_size` counts: a pair in DPO. In SFT an episode's sequences, or one of them if prefixes are not shared."""
@@ -54,12 +54,16 @@ class Part:
             yield folded(example for rows in decisions.values() for (example,) in rows)
 
     def sft_units(self, most_tokens: int | None) -> list[Unit]:
-        """An episode is split where its tree would pass `most_tokens`. None gives every sequence a unit of its own."""
+        """An episode is split where its tree would pass `most_tokens` beyond its first prompt.
+
+        None gives every sequence a unit of its own.
+        """
         units: list[Unit] = []
         for first, *rest in self._folded():
             units.append([first])
+            opening = header_of([first, *rest]) if rest and most_tokens else 0
             for example in rest:
-                if most_tokens and tree_tokens([*units[-1], example]) <= most_tokens:
+                if most_tokens and tree_tokens([*units[-1], example]) <= opening + most_tokens:
                     units[-1].append(example)
                 else:
                     units.append([example])
@@ -67,19 +71,28 @@ class Part:
 
     def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
         """The pairs in an order that, cut into batches, keeps an episode's pairs together, or else a decision's."""
-        groups = [group for decisions in self.episodes.values() for group in _runs(decisions.values(), batch_size)]
-        rng_of(seed, "pairs").shuffle(groups)
-        batches: list[list[Unit]] = []
-        with_room: dict[int, list[list[Unit]]] = defaultdict(list)
-        for group in sorted(groups, key=len, reverse=True):
-            if room := next((room for room in range(len(group), batch_size) if with_room[room]), None):
-                batch = with_room[room].pop()
-            else:
-                batches.append(batch := [])
-            batch += group
-            with_room[batch_size - len(batch)].append(batch)
-        full = [pair for batch in batches if len(batch) == batch_size for pair in batch]
-        return full + [pair for batch in batches if len(batch) < batch_size for pair in batch]
+        runs = [run for decisions in self.episodes.values() for run in _runs(decisions.values(), batch_size)]
+        rng_of(seed, "pairs").shuffle(runs)
+        keys = [header_key(run[0]) for run in runs]
+        counts, by_header = Counter(keys), defaultdict(list)
+        for key, run in zip(keys, runs, strict=True):
+            by_header[key if counts[key] > batch_size else None].append(run)
+        batches = [batch for alike in by_header.values() for batch in _packed(alike, batch_size)]
+        return [pair for batch in sorted(batches, key=lambda batch: len(batch) < batch_size) for pair in batch]
+
+
+def _packed(runs: list[list[Unit]], size: int) -> list[list[Unit]]:
+    """Into batches of at most `size`, with little room left."""
+    batches: list[list[Unit]] = []
+    with_room: dict[int, list[list[Unit]]] = defaultdict(list)
+    for run in sorted(runs, key=len, reverse=True):
+        if room := next((room for room in range(len(run), size) if with_room[room]), None):
+            batch = with_room[room].pop()
+        else:
+            batches.append(batch := [])
+        batch += run
+        with_room[size - len(batch)].append(batch)
+    return batches
 
 
 def _runs(decisions: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
@@ -95,8 +108,8 @@ def _runs(decisions: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
 
 
 def _episode(row: Row) -> str:
-    """A row that a user has added may have no trace. Its opening messages then tell its episode."""
-    return str(row.trace.get("episode") or digest(row.prompt[:2]))
+    """A log and its copies with a planted mistake are one. A user's own row may have only its opening to go by."""
+    return str(row.trace.get("log") or row.trace.get("episode") or digest(row.prompt[:2]))
 
 
 @dataclass(frozen=True)

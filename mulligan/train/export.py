@@ -12,9 +12,8 @@ from mulligan.core.records import Json
 from mulligan.data_gen.card import public_name
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_config, load_weights, with_adapter
-from mulligan.models.sources import student_format
 from mulligan.train.model_card import model_card
-from mulligan.train.serving import save_tokenizer, serve_command, tool_parser
+from mulligan.train.serving import save_tokenizer, serve_command
 
 MODEL_EXPORTS = ("adapter", "merged")
 
@@ -43,16 +42,15 @@ def _copy(base: str, adapter: Path, to: Path) -> None:
 
 def export_model(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path) -> Json:
     """Write into `scratch`, which will become `target`. Returns the `serve` command and the `model` name it serves."""
-    chat, base, adapter = student_format(recipe, folder), folder.base_model(recipe), folder.adapter(arm)
+    base, adapter, calls = folder.base_model(recipe), folder.adapter(arm), recipe.agent.protocol == "tools"
+    chat = ChatFormat.load(str(adapter), calls=calls, thinking=recipe.thinking)  # the template that it was trained on
     # A client, a cache or a stored evaluation that knows one training's name must not reach another by it.
     weights = content_hash(adapter / "adapter_model.safetensors")[:8]
-    name, calls = f"{Path(recipe.model).name}-{arm}-{weights}", recipe.agent.protocol == "tools"
+    name = f"{Path(recipe.model).name}-{arm}-{weights}"
     if merged:
         _merge(base, adapter, chat, scratch)
     else:
         _copy(base, adapter, scratch)
-    if calls and not tool_parser(chat):
-        say("note: no parser of vLLM is known to read this template's calls; add --tool-call-parser yourself")
 
     def command(path: Path, model: str) -> str:
         return serve_command(chat, name, path, calls=calls, lora=None if merged else (model, adapter))

@@ -73,7 +73,7 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
     upcast = {"autocast_adapter_dtype": not (config.deepspeed_plugin and config.deepspeed_plugin.zero_stage == 3)}
     if start:
         return PeftModel.from_pretrained(model, start, is_trainable=True, torch_device="cpu", **upcast)
-    return get_peft_model(model, lora_config(recipe), **upcast)
+    return get_peft_model(model, lora_config(recipe, model), **upcast)
 
 
 def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any:
@@ -83,7 +83,7 @@ def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any
         model = _model(plan, config, start)
         trained = [(parameter, parameter.data) for parameter in model.parameters() if parameter.requires_grad]
         kind = DpoTrainer if plan.arm == "dpo" else SftTrainer
-        trainer = kind(plan.units, plan.validation, model=model, args=config, processing_class=plan.chat.tokenizer)
+        trainer = kind(plan, model=model, args=config, processing_class=plan.chat.tokenizer)
     except (ValueError, NotImplementedError) as error:  # such as unknown target modules, or options that clash
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
     if plan.launch.kind == "fsdp" and not trainer.is_fsdp_enabled:
@@ -92,7 +92,7 @@ def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any
         for parameter, data in trained:  # TRL has cast them to bfloat16, in which DPO's small steps round to nothing
             parameter.data = data
     if not plan.unshared:
-        share_prefixes(model.get_base_model())
+        share_prefixes(model.get_base_model(), trainer.header)
     return trainer
 
 

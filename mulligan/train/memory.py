@@ -27,11 +27,14 @@ class Load:
     """Keys that attention holds: all of each sequence, shared or not."""
     scored: int
     """Positions that the head computes logits for."""
+    header: int = 0
+    """Tokens whose keys and values are held for a whole step, with their gradients and, in DPO, the reference's."""
 
 
 def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
     """The parameters of the model, of those of its linear layers that 4-bit loading shrinks, and of the adapter."""
-    model, lora = shapes_of(config), lora_config(recipe)
+    model = shapes_of(config)
+    lora = lora_config(recipe, model)
     head, total = model.get_output_embeddings(), model.num_parameters()
     linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
     lora.init_lora_weights = True  # the others read the weights
@@ -42,12 +45,17 @@ def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
 
 
+def _widths(text: Any) -> tuple[int, int]:
+    """Of a token's queries, and of its keys."""
+    heads = text.num_attention_heads
+    head = getattr(text, "head_dim", None) or text.hidden_size // heads
+    return heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
+
+
 def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
     """What one layer keeps for the backward pass. Norms keep float32. A LoRA keeps its input: a copy of its own where
     that is cast or dropped out, and dropout's mask too, which is a byte on a GPU and a float32 on a CPU."""
-    hidden, heads = text.hidden_size, text.num_attention_heads
-    head = getattr(text, "head_dim", None) or hidden // heads
-    queries, keys = heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
+    hidden, (queries, keys) = text.hidden_size, _widths(text)
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
     if getattr(text, "num_local_experts", None) == 0:  # Granite 4 without experts has only the layer that they share
         inner = getattr(text, "shared_intermediate_size", inner)
@@ -74,5 +82,6 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
         activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer, logits)
     else:
         activations = layers * layer + max(0.5 * layer, logits)
+    activations += (3 if arm == "dpo" else 2) * layers * load.header * 2 * _widths(text)[1] * width
     parts = {"weights": weights, "adapter": adapter, "activations": activations}
     return {name: round(size / 2**30, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

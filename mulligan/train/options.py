@@ -1,5 +1,6 @@
 """From the recipe to the arguments of TRL and PEFT, and the checks on what a recipe passes through to them."""
 
+import re
 from dataclasses import fields
 from enum import EnumType
 from importlib.util import find_spec
@@ -64,11 +65,28 @@ def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -
     return checked
 
 
-def lora_config(recipe: Recipe) -> Any:
+def _text_layers(model: Any) -> list[str] | None:
+    """Where `all-linear` would take in more, the linear layers that all text passes through.
+
+    A vision tower gets no gradient, which stops DDP. For a mixture PEFT adds the fused experts, which vLLM refuses.
+    """
+    text, layers = model.get_decoder(), dict(model.named_modules())
+    inside, head = set(text.modules()), model.get_output_embeddings()
+    linear = [name for name, layer in layers.items() if isinstance(layer, torch.nn.Linear) and layer is not head]
+    wanted = [name for name in linear if layers[name] in inside]
+    if not any(name.endswith(("experts", "moe")) for name in layers):
+        return None if wanted == linear else wanted
+    # PEFT reads the name of an MLP's projection as that of the experts' too.
+    return [name for name in wanted if not re.search(r"\.(mlp|feed_forward|\w*moe|\w*experts?|router)\.", name)]
+
+
+def lora_config(recipe: Recipe, model: Any = None) -> Any:
     lora = recipe.train.lora
     own = {name: getattr(lora, key) for name, key in _LORA_KEYS.items()}
     if not isinstance(lora.target_modules, str):
         own["target_modules"] = list(lora.target_modules)
+    elif lora.target_modules == "all-linear" and model is not None and (names := _text_layers(model)):
+        own["target_modules"] = names
     keys = {name: f"train.lora.{key}" for name, key in _LORA_KEYS.items()}
     try:
         return LoraConfig(**own | {"task_type": "CAUSAL_LM"} | _passed_on(lora.options, LoraConfig, "train.lora", keys))

@@ -1,6 +1,7 @@
 """What training an arm will do, known before any weights load."""
 
 from functools import cached_property
+from itertools import chain
 from math import ceil
 from statistics import median_low
 
@@ -12,7 +13,8 @@ from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_config, pick_dtype
 from mulligan.train.data import ArmData, Part, Unit
 from mulligan.train.launching import launch_of
-from mulligan.train.prefixes import tree_tokens, why_unshared
+from mulligan.train.order import Order
+from mulligan.train.prefixes import header_of, tree_tokens, why_no_header, why_unshared
 
 _GPU_OVERHEAD_GIB = 2.0  # CUDA's context and kernels, and what the allocator holds back
 
@@ -22,6 +24,7 @@ class Plan:
         self.arm, self.recipe, self.base, self.chat, self._data = arm, recipe, base, chat, data
         self._settings, self._config, self.launch = recipe.train.of(arm), load_config(base), launch_of(recipe)
         self.unshared = why_unshared(recipe, arm, self._config)
+        self.no_header = self.unshared or why_no_header(self._settings.options, self.launch)
         self.units, self.validation = self._units(data.training), self._units(data.validation)
         longest = max(len(example.input_ids) for unit in self.units + self.validation for example in unit)
         context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
@@ -37,22 +40,43 @@ class Plan:
         return part.sft_units(None if self.unshared else self.recipe.train.sft.tree_tokens)
 
     @property
+    def _units_a_step(self) -> int:
+        return self._settings.batch_size * self._settings.gradient_accumulation * self.launch.processes
+
+    @property
     def _steps_an_epoch(self) -> int:
-        return ceil(
-            len(self.units) / (self._settings.batch_size * self._settings.gradient_accumulation * self.launch.processes)
-        )
+        return ceil(len(self.units) / self._units_a_step)
+
+    @cached_property
+    def order(self) -> Order:
+        options, together = self._settings.options, self._settings.batch_size if self.arm == "dpo" else 1
+        seed = options.get("data_seed") or options.get("seed", self.recipe.seed)
+        return Order(self.units, together, self._units_a_step, seed)
 
     @property
     def steps(self) -> int:
         most = int(self._settings.options.get("max_steps", -1))
         return most if most > 0 else ceil(self._settings.epochs * self._steps_an_epoch)
 
+    def _in_batches(self, units: list[Unit]) -> list[list[Example]]:
+        size = self._settings.batch_size
+        return [[e for unit in units[start : start + size] for e in unit] for start in range(0, len(units), size)]
+
     @cached_property
     def _batches(self) -> list[list[Example]]:
         """DPO's are these. SFT's are drawn by chance, so the largest that could come up is among these."""
-        size = self._settings.batch_size
         units = self.units if self.arm == "dpo" else sorted(self.units, key=self._computed, reverse=True)
-        return [[e for unit in units[start : start + size] for e in unit] for start in range(0, len(units), size)]
+        return self._in_batches(units)
+
+    @cached_property
+    def _rank_steps(self) -> list[tuple[list[list[Example]], int]]:
+        """What a rank accumulates in each step of the first epoch: its batches, and the header that they share."""
+        if self.unshared:
+            return [(self._batches, 0)]
+        batches, ranks = self._in_batches([self.units[index] for index in self.order]), self.launch.processes
+        size = ranks * self._settings.gradient_accumulation
+        steps = [batches[at : at + size][rank::ranks] for at in range(0, len(batches), size) for rank in range(ranks)]
+        return [(step, 0 if self.no_header or len(step) < 2 else header_of(chain(*step))) for step in steps]
 
     def _computed(self, examples: list[Example]) -> int:
         return len(examples) * max(len(e.input_ids) for e in examples) if self.unshared else tree_tokens(examples)
@@ -63,11 +87,12 @@ class Plan:
         epochs = self.steps / self._steps_an_epoch if "max_steps" in self._settings.options else self._settings.epochs
         examples = [example for unit in self.units for example in unit]
         rows = "pairs" if self.arm == "dpo" else "rows"
+        computed = sum(sum(map(self._computed, step)) - header * (len(step) - 1) for step, header in self._rank_steps)
         return {
             rows: len(self._data.training.rows),
             **({f"validation_{rows}": len(self._data.validation.rows)} if self.recipe.train.validation else {}),
             "tokens": round(sequence_tokens(examples) * epochs),
-            "computed_tokens": round(sum(map(self._computed, self._batches)) * epochs),
+            "computed_tokens": round(computed * epochs),
             "labelled_tokens": round(sum(example.labelled for example in examples) * epochs),
         }
 
@@ -80,7 +105,12 @@ class Plan:
         batch = max(self._batches, key=self._computed)
         tokens, every_position = self._computed(batch), self.unshared and not torch.cuda.is_available()
         scored = tokens if every_position else sum(example.labelled for example in batch)
-        load = Load(tokens, tokens if self.unshared else sequence_tokens(batch), scored)
+        load = Load(
+            tokens,
+            tokens if self.unshared else sequence_tokens(batch),
+            scored,
+            max(header for _, header in self._rank_steps),
+        )
         return memory_estimate(self.recipe, self.arm, self._config, load, self.launch)
 
     def _notes(self) -> list[str]:
@@ -91,6 +121,8 @@ class Plan:
             notes.append(f"{self.arm} takes TRL's stock path, because {self.unshared}")
         elif self.arm == "dpo" and (most := training.most_rows_a_decision) > train.dpo.batch_size:
             notes.append(f"a decision has up to {most} pairs; with train.dpo.batch_size={most} they share one prompt")
+        if self.no_header and not self.unshared and self._settings.gradient_accumulation > 1:
+            notes.append(f"each batch of {self.arm} computes its own header, because {self.no_header}")
         if train.validation and not self.validation:
             notes.append(f"train.validation holds out no episode of {self.arm}, so there is no validation loss")
         if self.recipe.thinking and training.unreasoned:

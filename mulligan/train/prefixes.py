@@ -1,5 +1,6 @@
 """Finding what token sequences have in common, and which architectures can make use of it."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.rows import Example
+from mulligan.core.records import Json
+from mulligan.data_gen.rows import IGNORED, Example
+from mulligan.train.launching import Launch
 
 ARCHITECTURES = (
     "gemma3_text",
@@ -26,6 +29,10 @@ into the next, and a mixture of experts balances its load over tokens that stock
 Granite 4 has one name for models with and without those, so its config decides."""
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
+
+_SHORTEST_HEADER = 32
+_LONG_HEADER = 1024
+"""From here on, sharing a header is worth a step whose episodes are all of one agent."""
 
 Ids = NDArray[np.integer[Any]]
 
@@ -71,3 +78,33 @@ def tree_tokens(examples: Iterable[Example]) -> int:
     """The tokens that go through the model when these examples share their prefixes. A last token predicts nothing."""
     sequences = [np.asarray(example.input_ids)[:-1] for example in examples]
     return sum(len(sequences[index]) - shared for index, shared in branching(sequences))
+
+
+def header_length(sequences: Iterable[tuple[Ids, Ids]]) -> int:
+    """How many first tokens all these ids have in common that predict none of their labels. 0 if too few to matter."""
+    header = None
+    for ids, labels in sequences:
+        own = ids[: max(0, int(np.argmax(labels != IGNORED)) - 1)]
+        header = own if header is None else header[: common_length(header, own)]
+    return len(header) if header is not None and len(header) >= _SHORTEST_HEADER else 0
+
+
+def header_of(examples: Iterable[Example]) -> int:
+    return header_length((np.asarray(example.input_ids), np.asarray(example.labels)) for example in examples)
+
+
+def header_key(examples: Sequence[Example]) -> int | None:
+    """The same for all that start with one long header, and None where there is none."""
+    if header_of(examples) < _LONG_HEADER:
+        return None
+    return zlib.crc32(examples[0].input_ids[:_LONG_HEADER])
+
+
+def why_no_header(arguments: Json, launch: Launch) -> str | None:
+    """Why a step's batches each compute their header, or None if they share it. Its graph must outlive a batch."""
+    if launch.shards_weights:
+        return "the weights are sharded"
+    checkpointing = arguments.get("activation_checkpointing_kwargs") or arguments.get("gradient_checkpointing_kwargs")
+    given = arguments | (checkpointing or {})
+    option = next(filter(given.get, ("use_reentrant", "activation_offloading", "torch_compile")), None)
+    return option and f"{option} is on"

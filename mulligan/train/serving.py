@@ -5,10 +5,9 @@ from pathlib import Path
 
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import adapter_rank
+from mulligan.models.template_probe import ASK
 
 _RANK_LIMITS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that vLLM's --max-lora-rank takes
-_PARSERS = {"<function=": "qwen3_coder", "<|tool_call_start|>": "lfm2", "<tool_call>": "hermes"}
-"""vLLM's parser for each mark in a template's calls. The first that fits counts."""
 
 
 def save_tokenizer(chat: ChatFormat, to: Path) -> None:
@@ -21,8 +20,11 @@ def save_tokenizer(chat: ChatFormat, to: Path) -> None:
     chat.tokenizer.save_pretrained(to)
 
 
-def tool_parser(chat: ChatFormat) -> str | None:
-    return next((parser for mark, parser in _PARSERS.items() if mark in chat.sample_calls), None)
+def _thinks(chat: ChatFormat) -> bool:
+    """Some templates have a thought closed in every turn, whatever `thinking` is."""
+    answer = chat.tokenizer.decode(chat.target_ids(ASK, {"role": "assistant", "content": "Hello."}, []))
+    closing = chat.syntax.thought[1]
+    return closing in chat.tokenizer.get_vocab() and (chat.thinking or closing in answer.partition("Hello.")[0])
 
 
 def serve_command(chat: ChatFormat, name: str, folder: Path, *, calls: bool, lora: tuple[str, Path] | None) -> str:
@@ -34,9 +36,12 @@ def serve_command(chat: ChatFormat, name: str, folder: Path, *, calls: bool, lor
         limit = next((limit for limit in _RANK_LIMITS if limit >= rank), rank)
         words = [base, "--enable-lora", "--lora-modules", f"{name}={folder}", "--max-lora-rank", limit]
         words += ["--chat-template", folder / "chat_template.jinja"]
-    if calls and (parser := tool_parser(chat)):
-        words += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
-    if chat.thinking and "</think>" in chat.tokenizer.get_vocab():
-        words += ["--reasoning-parser", "qwen3"]
+    if calls:
+        words += ["--enable-auto-tool-choice", "--tool-call-parser", chat.tool_parser]
+    if chat.tool_parser == "mistral":  # Mistral's own tokenizer would ignore the template
+        words += ["--tokenizer-mode", "hf"]
+    if _thinks(chat):
+        words += ["--reasoning-parser", chat.syntax.reasoning_parser]
+    words += ["--generation-config", "vllm"]  # or it adds the publisher's sampling settings, which no trial had
     # By itself vLLM listens on every interface, with no key.
     return shlex.join(["vllm", "serve", *map(str, words), "--host", "127.0.0.1"])

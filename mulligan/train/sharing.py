@@ -12,7 +12,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from mulligan.train.tree import Tree
+from mulligan.train.header import Header
+from mulligan.train.tree import States, Tree
 
 _ATTENTION = "sdpa_over_branches"
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -32,6 +33,11 @@ def _attend(
     """Each branch attends to its own path. One mask over the whole row would cost the square of the batch."""
     if tree is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    layer = module.layer_idx
+    if tree.kept is not None:
+        tree.kept |= {(layer, "key"): key, (layer, "value"): value}
+    if tree.header:
+        key, value = torch.cat([tree.header[layer, "key"], key], 2), torch.cat([tree.header[layer, "value"], value], 2)
     queries = query.index_select(2, tree.query_nodes).split([branch.queries for branch in tree.branches], 2)
     lengths = [branch.length for branch in tree.branches]
     keys, values = (states.index_select(2, tree.key_nodes).split(lengths, 2) for states in (key, value))
@@ -52,23 +58,34 @@ def _keep_scored(module: Any, arguments: Any, options: dict[str, Any], output: A
         output.last_hidden_state = output.last_hidden_state.index_select(1, tree.scored_nodes)
 
 
-def share_prefixes(model: Any) -> None:
+def _inputs(tree: Tree) -> dict[str, Any]:
+    return {
+        "input_ids": tree.tokens[None],
+        "position_ids": tree.positions[None],
+        "attention_mask": tree.labelled.new_ones(1, 1, 1, 1),  # given one of four dimensions, transformers builds none
+        "use_cache": False,
+        "tree": tree,
+    }
+
+
+def share_prefixes(model: Any, header: Header) -> None:
     """For a causal language model to which a TRL trainer has already added its fused head."""
     stock = model.forward
+
+    def states_of(tokens: torch.Tensor) -> States:
+        ids = torch.cat([tokens, tokens[-1:]]).to(model.device)[None]  # a tree leaves out its last token
+        tree, kept = Tree(ids, ids), States()
+        tree.kept = kept
+        model.base_model(**_inputs(tree))
+        tree.kept = None  # a checkpointed layer runs again
+        return kept
 
     @wraps(stock)
     def forward(*arguments: Any, **options: Any) -> Any:
         if not options.get("fused_lm_head"):
             return stock(*arguments, **options)
-        tree = Tree(options["input_ids"], options["labels"])
-        output = stock(
-            input_ids=tree.tokens[None],
-            position_ids=tree.positions[None],
-            attention_mask=tree.labelled.new_ones(1, 1, 1, 1),  # given one of four dimensions, transformers builds none
-            shift_labels=tree.scored_labels[None],
-            fused_lm_head=True,
-            tree=tree,
-        )
+        tree = Tree(options["input_ids"], options["labels"], header.states(states_of))
+        output = stock(**_inputs(tree), shift_labels=tree.scored_labels[None], fused_lm_head=True)
         spread = {name: tree.spread(output[name]) for name in _PER_TOKEN if name in output}
         return type(output)(**spread, label_mask=tree.labelled)
 

@@ -9,6 +9,9 @@ import torch
 from mulligan.data_gen.rows import IGNORED
 from mulligan.train.prefixes import Ids, branching
 
+States = dict[tuple[int, str], torch.Tensor]
+"""The `key` and the `value` of some tokens in each layer."""
+
 
 @dataclass(frozen=True)
 class Branch:
@@ -26,7 +29,12 @@ class Branch:
 class Tree:
     """No dataclass, so that FSDP and DeepSpeed pass it through the layers as it is."""
 
-    def __init__(self, input_ids: torch.Tensor, labels: torch.Tensor) -> None:
+    def __init__(self, input_ids: torch.Tensor, labels: torch.Tensor, header: States | None = None) -> None:
+        """With the states of a `header`, the first nodes are its tokens, and are not computed again."""
+        self.header = header or {}
+        known = next((states.shape[2] for states in self.header.values()), 0)
+        self.kept: States | None = None
+        """If set, attention leaves the states of the tree's own tokens here."""
         ids, targets = input_ids.cpu().numpy(), labels[:, 1:].cpu().numpy()
         labelled = targets != IGNORED
         # What follows the last token that predicts a label, padding included, has no part in the loss.
@@ -35,10 +43,10 @@ class Tree:
         ]
         nodes = np.zeros(targets.shape, int)
         self.branches: list[Branch] = []
-        tokens, positions, paths, size = [], [], [], 0
-        path: Ids = np.empty(0, int)
-        for index, shared in branching(sequences):
-            length = len(sequences[index])
+        tokens, positions, paths, size = [], [], [], known
+        path: Ids = np.arange(known)
+        for index, common in branching(sequences):
+            length, shared = len(sequences[index]), max(common, known)
             path = np.concatenate([path[:shared], size + np.arange(length - shared)])
             nodes[index, :length] = path
             if length > shared:
@@ -54,8 +62,9 @@ class Tree:
             return torch.from_numpy(np.concatenate(parts)).to(input_ids.device)
 
         self.tokens, self.positions, self.key_nodes = joined(tokens), joined(positions), joined(paths)
-        self.query_nodes = joined([path[-branch.queries :] for path, branch in zip(paths, self.branches, strict=True)])
-        self.scored_nodes, self.scored_labels = joined([scored[0]]), joined([scored[1]])
+        asked = [path[-branch.queries :] for path, branch in zip(paths, self.branches, strict=True)]
+        self.query_nodes = (joined(asked) - known).clamp(min=0)  # the header's only fill the square, so any will do
+        self.scored_nodes, self.scored_labels = joined([scored[0] - known]), joined([scored[1]])
         self.labelled, self._slots = labels[:, 1:] != IGNORED, joined([slots.ravel()])
         self._masks: dict[tuple[Branch, int | None], torch.Tensor] = {}
 

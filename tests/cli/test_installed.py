@@ -71,5 +71,5 @@ def test_the_report_benchmark_runs():
 
 
 def test_the_import_benchmark_runs():
-    result = json.loads(sh(sys.executable, ROOT / "benchmarks/importing.py", "--logs", 200, "--json"))
+    result = json.loads(sh(sys.executable, ROOT / "benchmarks/importing.py", "--logs", 200, "--turns", 50, "--json"))
     assert (result["tenth"]["episodes"], result["full"]["episodes"]) == (20, 200) and "ratio" in result

@@ -37,7 +37,9 @@ def test_a_change_redoes_what_depends_on_it_and_nothing_else(smoke_copy):
     before = snapshot(smoke_copy)
     result = cli("run", "smoke", "--out", smoke_copy, FP32, "train.dpo.beta=0.3")
     assert result.stderr.startswith("Estimated time")
-    changed = {name.rpartition("/")[0] or name for name, state in snapshot(smoke_copy).items() if state != before[name]}
+    after = snapshot(smoke_copy)
+    changed = {name.rpartition("/")[0] or name for name in before if after[name] != before[name]}
+    assert {name.partition("/")[0] for name in after.keys() - before.keys()} == {"replaced"}
     report = {"report.html", "report-tables"}  # they change only where a figure has
     assert changed - report == {"adapters/dpo", "eval/dpo", "cache", "manifest.json", "recipe.yaml"}
 

@@ -42,3 +42,12 @@ def test_a_run_ends_with_it_and_its_verdict_is_against_the_base_model(smoke_copy
     assert "the gate outside the training domains against base" in result.stdout
     assert len(lines(smoke_copy / "eval/dpo/regression.jsonl")) == 3
     assert "outside the training domains against base" in (smoke_copy / "report-tables/report.md").read_text()
+
+
+def test_tasks_that_the_base_model_cannot_do_show_no_loss_and_pass_nothing(tmp_path):
+    options = ["model=unused", "eval.regression_tasks=80", "eval.regression_domains=[payments]"]
+    options.append("world.domains=[cloud]")
+    with scripted_server(lambda body: {"content": "Sorry."}) as (url, _):
+        found = Run("smoke", tmp_path, options).evaluate_suite("regression", [f"a@{url}", f"b@{url}"])
+    compared = compare(*(f"{tmp_path}:{name}" for name in found), suite="regression")
+    assert not compared["gate"]["passed"] and "too few of these tasks" in compared["notes"][0]

@@ -8,13 +8,17 @@ from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TO
 from support import FP32, SCRIPTED_VOICE, cli, lines, scripted_server, serve_the_student, verdict_for
 
 from mulligan import MulliganError, Run
+from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.core.schemas import violation
+from mulligan.data_gen.rows import SftRow
 from mulligan.envs.replay.cases import clean_rounds
 from mulligan.importers.static_checks import History
+from mulligan.models.chat import ChatFormat
 from mulligan.train.arms import plan_arm
+from mulligan.train.data import split_rows
 
 ERRORS_ONLY = [NO_WORLD, *ALL_TRAINED, "logs.planted=0", "logs.clean=0"]
 KEYED = ("refund", REFUND[1] | {"idempotency_key": "k"}, "ok")
@@ -255,3 +259,12 @@ def test_turns_far_beyond_the_length_of_a_row_are_counted_unread_until_it_is_rai
     assert "far longer than build.max_length" in (run.path / "data/README.md").read_text()
     with pytest.raises(MulliganError, match=r"left out the logs' turns beyond build\.max_length=900"):
         Run("logs", run.path, [f"model={tiny}", NO_WORLD, *ALL_TRAINED]).build()
+
+
+def test_a_log_and_its_copies_with_a_planted_mistake_are_trained_and_validated_as_one(tmp_path, tiny):
+    imported(tmp_path, *(log(LOOK, REFUND, "Done.", request=f"Refund no. {n}.") for n in range(12)))
+    run, _, _ = made(tmp_path, tiny, NO_WORLD, *ALL_TRAINED, "logs.planted=12")
+    rows = list(read_records(run.path / "data/sft.jsonl", SftRow))
+    data = split_rows(rows, ChatFormat.load(tiny), 0.5)
+    assert len({row.trace["episode"] for row in rows}) > 12
+    assert len(data.training.sft_units(4096)) + len(data.validation.sft_units(4096)) == 12

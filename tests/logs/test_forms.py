@@ -290,3 +290,8 @@ def test_the_manuals_reader_of_ones_own_imports_an_event_stream(tmp_path):
     assert (
         "raised KeyError" in cli("import", CASES / "atif.json", "--preview", "--reader", tmp_path / "events.py").stderr
     )
+
+
+def test_an_indented_list_is_read_whatever_the_file_is_called(tmp_path):
+    (tmp_path / "logs.jsonl").write_text(json.dumps([log(LOOK), log(REFUSED)], indent=2))
+    assert import_episodes([tmp_path / "logs.jsonl"])["calls"] == 2

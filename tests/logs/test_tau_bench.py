@@ -68,7 +68,7 @@ def test_most_real_errors_give_a_row_with_a_teacher_and_a_judge_and_the_card_sho
 
     with scripted_server(reply) as (url, _):
         options = [NO_WORLD, "logs.planted=5", "logs.clean=0", f"generate.teacher=t@{url}", f"score.judge=judge@{url}"]
-        run = Run("logs", tmp_path, options)
+        run = Run("logs", tmp_path, [*options, "build.max_length=16384"])  # 9 of them come after 8,192 tokens
         errors = (run.generate() | run.score() | run.build())["logged_error"]
     rows = [row for row in lines(tmp_path / "data/sft.jsonl") if row["trace"]["after"] == "a real error in a log"]
     card = (tmp_path / "data/README.md").read_text()

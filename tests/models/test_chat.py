@@ -3,7 +3,6 @@ import json
 import pytest
 from support import case, played, template
 
-from mulligan import MulliganError
 from mulligan.core.history import context
 from mulligan.core.records import Call, Turn
 from mulligan.data_gen.control import episode_rows
@@ -86,12 +85,9 @@ def test_string_and_object_arguments_render_alike(chat_for, episode, name):  # p
     assert '\\"' not in chat.tokenizer.decode(ids)
 
 
-@pytest.mark.parametrize("name", ["llama3_1", "llama3_2"])
-def test_a_template_that_rejects_parallel_calls_is_refused_with_a_way_out(chat_for, name):  # pitfall 9
-    with pytest.raises(MulliganError, match=r"parallel tool calls.*template=compact"):
-        chat_for(name)
-    assert "<tool_call>" in chat_for(name, compact=True).tokenizer.chat_template
-    assert chat_for(name, calls=False).tokenizer.chat_template == template(name)
+def test_the_compact_template_can_be_asked_for_and_a_judge_keeps_its_own(chat_for):
+    assert "<tool_call>" in chat_for("llama3_1", compact=True).tokenizer.chat_template
+    assert chat_for("phi4_mini", calls=False).tokenizer.chat_template == template("phi4_mini")
 
 
 @pytest.mark.parametrize("name", OWN + TOOLLESS)

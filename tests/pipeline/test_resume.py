@@ -26,7 +26,7 @@ from mulligan.core import files, folder
 
 def die_at(number, function):
     calls = count(1)
-    return lambda *arguments: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == number else function(*arguments)
+    return lambda *given, **_: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == number else function(*given)
 
 {trouble}
 run = Run("smoke", sys.argv[1], sys.argv[2:])

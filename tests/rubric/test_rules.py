@@ -49,7 +49,9 @@ def test_the_reference_earns_full_marks_and_clean_turns_owe_no_diagnosis(protoco
     for episode, view, turn in decisions(protocol):
         score = scored(episode, view, turn)
         assert score.total == 1, (turn.text, score.scores)
-        assert set(score.not_applicable) - {"S2", "S3"} == set(() if diagnose(view.brief, view.rounds) else ITEMS[5:10])
+        unread = set() if view.read(turn).prose else {"S1", "E4"}  # a plan's bare answer
+        undiagnosed = set(() if diagnose(view.brief, view.rounds) else ITEMS[5:10])
+        assert set(score.not_applicable) - {"S2", "S3"} == unread | undiagnosed
         assert ("S2" in score.not_applicable) == ("S3" in score.not_applicable) == bool(view.read(turn).ending)
 
 

@@ -9,11 +9,12 @@ from support import FP32, case, cli, played, with_template
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mulligan import Run
+from mulligan.core.folder import content_hash
 from mulligan.core.history import context
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.models.messages import for_template
-from mulligan.train.serving import save_tokenizer, serve_command
+from mulligan.train.serving import save_tokenizer
 
 IDS = torch.arange(5, 69)[None]
 EPISODE = played(case(), "reference").record()
@@ -32,10 +33,12 @@ def test_the_adapter_comes_with_its_template_card_and_serve_line(smoke_copy, tin
     to = tmp_path / "my model; true"
     result = cli("export", "smoke", "--out", smoke_copy, FP32, "--to", to)
     assert result.exit_code == 0, result.output
+    name = f"tiny-random-dpo-{content_hash(smoke_copy / 'adapters/dpo/adapter_model.safetensors')[:8]}"
     assert shlex.split(result.stdout) == [
-        *["vllm", "serve", str(smoke_copy / "tiny-random"), "--enable-lora", "--lora-modules", f"tiny-random-dpo={to}"],
+        *["vllm", "serve", str(smoke_copy / "tiny-random"), "--enable-lora", "--lora-modules", f"{name}={to}"],
         *["--max-lora-rank", "8", "--chat-template", str(to / "chat_template.jinja")],
         *["--enable-auto-tool-choice", "--tool-call-parser", "hermes"],
+        *["--generation-config", "vllm", "--host", "127.0.0.1"],
     ]
     assert torch.equal(logits(AutoPeftModelForCausalLM.from_pretrained(to)), tuned(tiny, smoke_copy))
     assert AutoTokenizer.from_pretrained(to).chat_template == ChatFormat.load(tiny).tokenizer.chat_template
@@ -89,13 +92,3 @@ def test_a_client_that_says_nothing_of_thinking_gets_the_prompt_of_training(tiny
 
     on, off = (ChatFormat.load(model, thinking=t).prompt_ids(messages, EPISODE.tools) for t in (thinking, not thinking))
     assert prompt() == on != off == prompt(enable_thinking=not thinking)
-
-
-@pytest.mark.parametrize(
-    ("name", "parser"),
-    [("qwen3", "hermes"), ("qwen2_5", "hermes"), ("qwen3_5_nothink", "qwen3_coder"), ("llama3", "hermes")],
-)
-def test_the_serve_line_names_the_parser_of_the_template(tiny, tmp_path, name, parser):
-    chat = ChatFormat.load(str(with_template(tiny, name, tmp_path / "model")))
-    assert serve_command(chat, "m", tmp_path, calls=True, lora=None).endswith(f"--tool-call-parser {parser}")
-    assert "parser" not in serve_command(chat, "m", tmp_path, calls=False, lora=None)

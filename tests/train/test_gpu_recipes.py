@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from mulligan import run_study
 from mulligan.core.recipe_file import load_recipe
+from mulligan.models.loading import load_tokenizer
 
 pytestmark = pytest.mark.slow
 
@@ -19,9 +20,11 @@ def student(recipe, tiny, folder):
     if recipe.startswith("qwen3"):
         return with_template(tiny, "qwen3", folder)
     shape = {k: v for k, v in AutoConfig.from_pretrained(tiny).to_dict().items() if isinstance(v, int)}
-    AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **shape)).save_pretrained(
-        with_template(tiny, "llama3_1", folder)
-    )
+    tokenizer = load_tokenizer(str(with_template(tiny, "llama3_1", folder)))
+    tokenizer.add_special_tokens({"eos_token": "<|eot_id|>"})
+    tokenizer.save_pretrained(folder)
+    config = AutoConfig.for_model("llama", **shape | {"vocab_size": len(tokenizer)})
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder
 
 
@@ -44,7 +47,10 @@ def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(re
     for arm in ("sft", "dpo", "clean"):
         assert counts(tmp_path / "run", arm)["processes"] == (2 if "8gpu" in recipe else 1)
         assert any((tmp_path / "run/logs" / arm).iterdir())
-    assert "--tool-call-parser hermes" in cli("export", *options).stdout
+    assert (
+        f"--tool-call-parser {'hermes' if recipe.startswith('qwen') else 'llama3_json'}"
+        in cli("export", *options).stdout
+    )
 
 
 @pytest.mark.parametrize("recipe", ["study", "study-8b"])

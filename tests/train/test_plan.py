@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from array import array
 from collections import Counter
 
 import pytest
@@ -11,11 +12,11 @@ from support import FP32, cli, counts, lines, snapshot
 
 from mulligan import Run
 from mulligan.core.files import read_records, write_records
-from mulligan.data_gen.rows import DpoRow, SftRow, examples_of
+from mulligan.data_gen.rows import IGNORED, DpoRow, Example, SftRow, examples_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train import sharing
 from mulligan.train.data import Part, split_rows
-from mulligan.train.prefixes import tree_tokens
+from mulligan.train.prefixes import header_of, tree_tokens
 
 
 def test_the_plan_is_what_training_did_and_changes_nothing(smoke_copy, tiny, monkeypatch):
@@ -82,7 +83,7 @@ def test_sft_units_keep_every_label_and_stay_within_their_limit(smoke, tiny, lim
     part = split_rows(read_records(smoke / "data/sft.jsonl", SftRow), ChatFormat.load(tiny)).training
     units = part.sft_units(limit)
     assert sum(e.labelled for unit in units for e in unit) == sum(e.labelled for (e,) in part.rows)
-    assert all(len(unit) == 1 or tree_tokens(unit) <= limit for unit in units)
+    assert all(len(unit) == 1 or tree_tokens(unit) <= header_of(unit) + limit for unit in units)
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -90,7 +91,10 @@ def test_dpo_batches_hold_every_pair_once_and_part_no_decision_that_fits_them(se
     rng, part, size = random.Random(seed), Part(), 2 ** (seed % 4 + 1)
     for episode in range(rng.randint(1, 12)):
         for decision in range(rng.randint(1, 3)):
-            part.episodes[episode][decision] = [(episode, decision, pair) for pair in range(2)]
-    units = part.dpo_units(size, seed)
-    assert sorted(units) == sorted(part.rows)
+            pairs = [array("i", [episode % 2] * 1100 + [episode, decision, pair]) for pair in range(2)]
+            part.episodes[episode][decision] = [
+                [Example(ids, array("i", [IGNORED] * 1102) + ids[-1:])] for ids in pairs
+            ]
+    units = [tuple(example.input_ids[-3:]) for (example,) in part.dpo_units(size, seed)]
+    assert sorted(units) == sorted(tuple(example.input_ids[-3:]) for (example,) in part.rows)
     assert len({(pair[:2], index // size) for index, pair in enumerate(units)}) == len(units) // 2

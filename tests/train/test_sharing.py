@@ -20,7 +20,7 @@ from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.train.data import split_rows
 from mulligan.train.fitting import make_trainer
 from mulligan.train.plan import Plan
-from mulligan.train.prefixes import ARCHITECTURES, why_unshared
+from mulligan.train.prefixes import ARCHITECTURES, header_of, tree_tokens, why_unshared
 from mulligan.train.tree import Tree
 
 SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -99,6 +99,7 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
     plan = Plan(arm, recipe, model, chat, split_rows(rows, chat))
     assert len(plan.units) > 1
     mine = trained(make_trainer(plan, start, folder / "ours", "ours"))
+    mine.plan = plan
 
     config = (DPOConfig if arm == "dpo" else SFTConfig)(
         folder / "stock",
@@ -140,7 +141,8 @@ def assert_same(ours, stock, *metrics):
     assert stock.log[1]["loss"] != pytest.approx(stock.log[0]["loss"], rel=3e-4)
 
 
-CASES = [(name, False) for name in (*ARCHITECTURES, "granitemoehybrid/nope")] + [("llama", True), ("qwen3", True)]
+CASES = [(name, True) for name in (*ARCHITECTURES, "granitemoehybrid/nope")] + [("llama", False), ("qwen3", False)]
+"""Batches that are accumulated share their header."""
 
 
 @pytest.mark.parametrize(("architecture", "accumulate"), CASES)
@@ -176,7 +178,24 @@ def test_dpo_options_that_read_single_tokens_are_stock_trls(options, rows, tiny,
 
 @pytest.mark.parametrize("arm", ["sft", "dpo"])
 def test_activation_checkpointing_changes_nothing(arm, rows, tiny, tmp_path):
-    assert_same(*both("qwen3", arm, rows[arm], tiny, tmp_path, options={"activation_checkpointing": True}))
+    assert_same(
+        *both("qwen3", arm, rows[arm], tiny, tmp_path, accumulate=True, options={"activation_checkpointing": True})
+    )
+
+
+def test_a_step_computes_its_header_once_and_the_plan_counts_what_it_computes(rows, tiny, tmp_path):
+    ours, _ = both("llama", "sft", rows["sft"], tiny, tmp_path, accumulate=True)
+    units = ours.plan.units
+    header = header_of(example for unit in units for example in unit)
+    apart = sum(map(tree_tokens, units))
+    assert header > 0 and ours.tokens == 2 * (apart - header * (len(units) - 1)) == ours.plan.counts["computed_tokens"]
+
+
+def test_reentrant_checkpointing_keeps_no_graph_and_so_shares_no_header(rows, tiny, tmp_path):
+    options = {"activation_checkpointing": True, "activation_checkpointing_kwargs": {"use_reentrant": True}}
+    ours, stock = both("llama", "sft", rows["sft"], tiny, tmp_path, accumulate=True, options=options)
+    assert_same(ours, stock)
+    assert ours.plan.no_header == "use_reentrant is on"
 
 
 @pytest.mark.parametrize("arm", ["sft", "dpo"])

@@ -3,6 +3,7 @@
 import atexit
 import json
 import logging
+import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -16,7 +17,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import INVALID_PARAMS, TextContent
+from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
 from mulligan.core.errors import BackendError, first_line
 from mulligan.core.records import Json
@@ -24,6 +25,8 @@ from mulligan.envs.services.providers import Described
 from mulligan.envs.user_code import Refusal
 
 _LEAST_TO_START = 60
+_FROM_THE_SDK = re.compile("Server returned an error response")
+"""The client makes an internal error of an HTTP status too."""
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # it logs a traceback for what is reported here in a line
 
 
@@ -62,12 +65,19 @@ class McpServer:
         self._connection = None
         self._open.close()
 
-    def _ask(self, what: str, request: Callable[[Client], Awaitable[Any]]) -> Any:
+    def _ask(self, what: str, request: Callable[[Client], Awaitable[Any]], refusals: Sequence[int] = ()) -> Any:
+        """`refusals` are the JSON-RPC errors that are a tool's own answer."""
+        client = None
         try:
             portal, holding, client = self._connect()
             return _result(portal.start_task_soon(request, client), holding, self._timeout)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code == INVALID_PARAMS:
+            if (
+                client
+                and isinstance(error, MCPError)
+                and error.code in refusals
+                and not _FROM_THE_SDK.match(error.message)
+            ):
                 raise Refusal(error.message) from error
             self.close()
             while isinstance(error, ExceptionGroup):
@@ -92,8 +102,8 @@ class McpServer:
         return Described.of(self._tools[name])
 
     def call(self, name: str, arguments: Json) -> Any:
-        result = self._ask(name, lambda client: client.call_tool(name, arguments))
-        texts = [part.text for part in result.content if isinstance(part, TextContent)]
+        result = self._ask(name, lambda client: client.call_tool(name, arguments), (INVALID_PARAMS, INTERNAL_ERROR))
+        texts = list(map(_text_of, result.content))
         text = "\n".join(texts)
         if result.is_error:
             raise Refusal(text.removeprefix(f"Error executing tool {name}: ") or "the call failed")
@@ -103,6 +113,15 @@ class McpServer:
             )  # the SDK's wrapper
         values = [_decoded(text) for text in texts]  # the SDK sends a list without a type as a part an item
         return values if len(values) > 1 else next(iter(values), None)
+
+
+def _text_of(part: Any) -> str:
+    """What a text model can be shown of a part. Of media and links, that they are there."""
+    held = getattr(part, "resource", part)
+    if (text := getattr(held, "text", None)) is not None:
+        return str(text)
+    known = [getattr(held, name, None) for name in ("name", "uri", "mime_type")]
+    return f"[{' '.join([part.type, *map(str, filter(None, known))])}]"
 
 
 def _decoded(text: str) -> Any:

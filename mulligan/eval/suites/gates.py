@@ -84,13 +84,18 @@ def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Js
     coverage = Coverage(drawn, len(seen[0]), len(seen[1]), len(seen[0] & seen[1]))
     a, b = ([cases[name] for name in common] for cases in (first, second))
     found = {name: _contrast(a, b, name) for name in GATED[suite].measures}
-    old = suite == "logs" and definitions == {1}
+    checks, notes = _checks(suite, found, margins, coverage), []
+    if suite == "logs" and definitions == {1}:
+        notes.append("0.1.0 gave credit for moves that it could not verify, so run the logs suite again.")
+    if suite == "regression" and (margin := margins["control"]) and (found["passed"].baseline or 0) <= margin:
+        checks[0]["state"] = UNMEASURED
+        notes.append(f"{baseline} passes too few of these tasks for a loss to show; set eval.regression_domains.")
     return {
         "baseline": baseline,
         "candidate": candidate,
         "suite": suite,
         "groups": len({case.group for case in a}),
-        "gate": verdict_of(_checks(suite, found, margins, coverage)),
+        "gate": verdict_of(checks),
         "measures": {name: contrast.model_dump() for name, contrast in found.items()},
-        "notes": ["0.1.0 gave credit for moves that it could not verify, so run the logs suite again."] * old,
+        "notes": notes,
     }

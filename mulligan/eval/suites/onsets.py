@@ -75,7 +75,7 @@ class Onsets(TrialSuite[Forked]):
         self._assessor = settings.assessor and self._model(settings.assessor, "assessor")
         self._hinted = None if is_scripted(spec.source) else policy_of(models, spec.source)
         self._user = user_of(models)
-        self._helper = settings.helper and policy_of(models, settings.helper)
+        self._helper = settings.helper and policy_of(models, settings.helper, helps=True)
 
     async def do(self, trial: Trial) -> Forked:
         unrecovered: dict[int, bool] = {}

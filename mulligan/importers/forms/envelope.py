@@ -131,12 +131,9 @@ def schemas_in(tool: Any) -> list[Any]:
     if declared := first(tool, "functionDeclarations", "function_declarations"):
         found = (first(one, "parametersJsonSchema", "parameters_json_schema", "parameters") for one in declared)
         return [one | {"parameters": _from_gemini(schema)} for one, schema in zip(declared, found, strict=True)]
-    return (
-        [tool]
-        if tool.keys() & {"name", "function", "type"}
-        or not all(v is None or isinstance(v, dict) for v in tool.values())
-        else []
-    )
+    # Gemini's own tools are such as {"googleSearch": {}}.
+    settings = tool and all(value is None or isinstance(value, dict) for value in tool.values())
+    return [] if settings and not tool.keys() & {"name", "function", "type"} else [tool]
 
 
 def _from_gemini(schema: Any) -> Any:

@@ -129,8 +129,10 @@ class _Log:
 
     def __init__(self, redactor: Redactor, *, by_name: bool = True) -> None:
         self._redactor, self._by_name = redactor, by_name
-        self._known: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
-        """Labelled values by their first word, each with that word's place in it and with its kind."""
+        self._known: dict[str, dict[str, str]] = defaultdict(dict)
+        """Labelled values and their kinds, by their spelling without case."""
+        self._spans: dict[str, set[tuple[int, int]]] = defaultdict(set)
+        """For the first word of each: its place in the value, and the value's length. Thousands may have one."""
         self.given: dict[str, tuple[str, str]] = {}
         """The value that each pseudonym stands for."""
 
@@ -175,21 +177,21 @@ class _Log:
                 for spelling in _spellings(own, text[start:end]):
                     shortest = _SHORTEST_NUMBER if spelling.isdecimal() else 4 if own in CREDENTIALS else 2
                     if len(spelling) >= shortest and (word := _WORD.search(spelling)):
-                        self._known[word[0].casefold()].setdefault(spelling, (word.start(), own))
+                        self._known[spelling.casefold()].setdefault(spelling, own)
+                        self._spans[word[0].casefold()].add((word.start(), len(spelling)))
 
     def _recurring(self, text: str) -> Iterator[Span]:
         for word in _WORD.finditer(text) if self._known else ():
-            for value, (offset, kind) in self._known.get(word[0].casefold(), {}).items():
-                start, end = word.start() - offset, word.start() - offset + len(value)
+            for offset, length in self._spans.get(word[0].casefold(), ()):
+                start, end = word.start() - offset, word.start() - offset + length
                 own, last = text[max(0, start) : end], _WORD.match(text, end - 1)
-                if own.casefold() != value.casefold() or (last and last.end() > end):
+                if not (kinds := self._known.get(own.casefold())) or (last and last.end() > end):
                     continue
-                in_an_id = "_" in (text[start - 1 : start], text[end : end + 1])
-                if (
-                    own == value
-                    or in_an_id
-                    or not (len(value) < 3 or value.casefold() in _ALSO_WORDS or kind in CREDENTIALS)
-                ):
+                kind, in_an_id = (
+                    kinds.get(own) or min(kinds.values()),
+                    "_" in (text[start - 1 : start], text[end : end + 1]),
+                )
+                if own in kinds or in_an_id or not (length < 3 or own.casefold() in _ALSO_WORDS or kind in CREDENTIALS):
                     yield start, end, kind
 
     def value(self, value: Any, kind: str | None = None, holder: str = "") -> Any:
