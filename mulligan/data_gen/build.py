@@ -34,15 +34,18 @@ _FEWEST_TARGETS = 0.05
 class _Decision:
     """Each of its turns is tokenized once, however many rows it enters."""
 
-    def __init__(self, episode: Episode, candidates: list[Scored], chat: ChatFormat) -> None:
+    def __init__(self, episode: Episode, candidates: list[Scored], chat: ChatFormat, least_tokens: int) -> None:
         self.episode, self.candidates, self._chat = episode, candidates, chat
+        self.least_tokens = least_tokens
+        """What its prompt is known to have, from an earlier one of the episode until it has been counted."""
         self.after = trouble_before(episode, candidates[0].candidate)
         self.columns = prompt_columns(episode, candidates[0].candidate.round, chat.thinking)
         self._targets: dict[str, list[int]] = {}
 
     @cached_property
     def _prompt_tokens(self) -> int:
-        return len(Row(**self.columns).prompt_ids(self._chat))
+        self.least_tokens = len(Row(**self.columns).prompt_ids(self._chat))
+        return self.least_tokens
 
     def side(self, one: Scored) -> list[Json]:
         return side(one.candidate.turn, one.candidate.round, self._chat.thinking)
@@ -55,7 +58,7 @@ class _Decision:
     def why_unfit(self, max_length: int, *sides: Scored) -> str | None:
         """A model's own turn was tokens before it was text. What came from a user, a tool or a log was not."""
         prompt = self.columns["prompt"]
-        if characters_in(prompt) > max_length * CHARACTERS_A_TOKEN:
+        if self.least_tokens > max_length or characters_in(prompt) > max_length * CHARACTERS_A_TOKEN:
             return OVERLONG
         logged = [self.side(one)[0] for one in sides if self.episode.logged and not one.own]
         if self._prompt_has_control_token or self._chat.has_control_token(logged):
@@ -151,7 +154,12 @@ def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[_Decision]:
             decisions: dict[str, list[Scored]] = defaultdict(list)
             for candidate, score in scored:
                 decisions[candidate.decision].append(Scored(candidate, score))
-            yield from (_Decision(episode, candidates, chat) for candidates in decisions.values())
+            last_round = tokens = 0
+            for candidates in decisions.values():
+                round_ = candidates[0].candidate.round
+                grows = round_ >= last_round and not chat.thinking  # a template may drop earlier reasoning
+                yield (decision := _Decision(episode, candidates, chat, tokens if grows else 0))
+                last_round, tokens = round_, decision.least_tokens
             advance()
 
 

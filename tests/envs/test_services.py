@@ -250,6 +250,7 @@ def test_simulated_results_are_cached_and_every_figure_says_so(tmp_path, tiny):
         asked = len(seen)
         (tmp_path / "crm.py").write_text(f"{text}# loaded anew\n")
         Run("smoke", tmp_path / "again", options).generate()
+        (tmp_path / "crm.py").write_text(text)
     assert len(seen) == asked and lines(tmp_path / "again/episodes.jsonl") == lines(run.path / "episodes.jsonl")
     assert stats(f"{run.path}:reference")["simulated"] and stats(f"{run.path}:reference")["pass_at_1"]["value"] == 1
     assert cli("report", run.path).exit_code == 0
