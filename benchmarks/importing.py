@@ -14,6 +14,7 @@ import runpy
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -47,7 +48,8 @@ def long_log(turns: int, rows: int = 0) -> dict[str, object]:
 def stage_seconds(scratch: Path, turns: int, rows: int = 0) -> dict[str, float]:
     tiny = scratch / "tiny" / "tiny-random"
     if not tiny.exists():
-        Run("smoke", tiny.parent, ["generate.episodes=1", "generate.student_samples=0"]).generate()
+        with redirect_stdout(sys.stderr):  # DeepSpeed prints as it is imported
+            Run("smoke", tiny.parent, ["generate.episodes=1", "generate.student_samples=0"]).generate()
     with TemporaryDirectory(dir=scratch) as own:
         (path := Path(own) / "log.jsonl").write_text(json.dumps(long_log(turns, rows)))
         times = [time.perf_counter()]
