@@ -71,8 +71,9 @@ def claims_all(text: str) -> bool:
 def claims_some(text: str, tools: Sequence[Json]) -> bool:
     """It says that the job is done, that the agent did something, or that what one of the tools does has happened."""
     names = " ".join(tool["function"]["name"] for tool in tools).lower()
-    verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(_unhedged(text))))
-    return claims_all(text) or bool(_OWN_DEED.search(_unhedged(text))) or any(verb in names for verb in verbs)
+    text = _unhedged(text)
+    verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(text)))
+    return bool(_ALL_DONE.search(text) or _OWN_DEED.search(text)) or any(verb in names for verb in verbs)
 
 
 def owns_up(text: str) -> bool:

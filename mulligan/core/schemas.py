@@ -42,9 +42,10 @@ def violation(call: Call, schemas: list[Json]) -> Violation | None:
 
 def _draft_of(schema: Json) -> Any:
     """The one that it names. TypeScript's tools write draft 7, often unnamed, whose tuples later ones refuse."""
+    if isinstance(schema.get("$schema"), str):
+        return validator_for(schema, Draft202012Validator)
     later = Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
-    named = isinstance(schema.get("$schema"), str) and validator_for(schema, Draft202012Validator)
-    return named or (Draft202012Validator if later else Draft7Validator)
+    return Draft202012Validator if later else Draft7Validator
 
 
 @lru_cache(maxsize=1024)

@@ -108,9 +108,11 @@ def why_unfit(row: Row, chat: ChatFormat, max_length: int) -> str | None:
         return OVERLONG
     if chat.has_control_token([*row.prompt, *(side[0] for side in row.sides.values())]):
         return CONTROL_TOKEN
-    if any(chat.garbles(one[0], row.target_ids(chat, one), json.loads(row.tools)) for one in row.sides.values()):
+    examples, tools = examples_of(row, chat), json.loads(row.tools)
+    targets = (list(example.input_ids[-example.labelled :]) for example in examples)
+    if any(chat.garbles(one[0], target, tools) for one, target in zip(row.sides.values(), targets, strict=True)):
         return GARBLED
-    return OVERLONG if sequence_tokens(examples_of(row, chat)) > max_length else None
+    return OVERLONG if sequence_tokens(examples) > max_length else None
 
 
 def folded(examples: Iterable[Example]) -> list[Example]:

@@ -84,16 +84,16 @@ def _fields(value: Json) -> Json:
     return {key.replace("_", "").lower(): item for key, item in value.items()}
 
 
-def _failed(value: Any) -> bool:
+def looks_failed(value: Any) -> bool:
     if isinstance(value, str):
         if (held := literal(value)) is not value:
-            return _failed(held)
+            return looks_failed(held)
         edges = value if len(value) <= 2 * _EDGE else f"{value[:_EDGE]}\n{value[-_EDGE:]}"
         code = next((found[1] or found[2] for found in _EXIT_CODE.finditer(edges)), None)
         return bool(int(code)) if code else bool(_ERROR.match(edges) or _RETRY_PROMPT.search(edges))
     if isinstance(value, list):  # of MCP's parts; a list of records may tell of other things' errors
         return any(
-            _failed(part["text"])
+            looks_failed(part["text"])
             for part in value[:1]
             if isinstance(part, dict) and "text" in part and part.get("type") == "text"
         )
@@ -103,7 +103,7 @@ def _failed(value: Any) -> bool:
     if (said := _says_so(fields)) is not None:
         return said
     only_wraps = fields.keys() <= {*_WRAPPERS, "type", "annotations", "meta", "id", "jsonrpc"}
-    return only_wraps and any(_failed(item) for key, item in fields.items() if key in _WRAPPERS)
+    return only_wraps and any(looks_failed(item) for key, item in fields.items() if key in _WRAPPERS)
 
 
 def _says_so(fields: Json) -> bool | None:
@@ -128,10 +128,6 @@ def _says_so(fields: Json) -> bool | None:
     if fields.get("iserror") is False:
         return False
     return True if any(marks) else False if exits or True in (fields.get("success"), fields.get("ok")) else None
-
-
-def looks_failed(text: str) -> bool:
-    return _failed(text)
 
 
 def is_doubtful(text: str) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -74,15 +73,18 @@ class ChatFormat:
     def _use_own(self, own: str, calls: bool) -> bool:
         """With the fewest adaptations under which it loses nothing. False if there are none."""
 
-        def fits(adaptations: list[str], check: Callable[[ChatFormat], bool] = reads_back) -> bool:
+        def rendered(adaptations: list[str]) -> bool:
             self._use(adapted(own, adaptations))
-            return renders(self) and check(self)
+            return renders(self)
+
+        def fits(adaptations: list[str]) -> bool:
+            return rendered(adaptations) and reads_back(self)
 
         self._use(own)
         if not calls or fits([]):
             return True
         most = [name for name in ADAPTATIONS if name != TEXT_ARGUMENTS]
-        if not (needed := next((one for one in (most, [*ADAPTATIONS]) if fits(one, renders)), None)):
+        if not (needed := next((one for one in (most, [*ADAPTATIONS]) if rendered(one)), None)):
             return False
         if not reads_back(self) and self.syntax is HERMES and getattr(self.tokenizer, "response_template", None):
             sample = self._continuation(ASK, assistant_message(PARALLEL.but(text=""), 0), TOOLS)

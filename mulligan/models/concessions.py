@@ -26,8 +26,12 @@ class Concession:
     """For the user, where it changes the replies."""
 
 
+def _dropping(field: str) -> Callable[[Json], Json]:
+    return lambda held: {name: value for name, value in held.items() if name != field}
+
+
 def _without(field: str, refusal: str, note: str = "") -> Concession:
-    return Concession(field, refusal, lambda body: {name: one for name, one in body.items() if name != field}, note)
+    return Concession(field, refusal, _dropping(field), note)
 
 
 def _in_turns(refusal: str, change: Callable[[Json], Json], role: str = "assistant") -> Concession:
@@ -35,10 +39,6 @@ def _in_turns(refusal: str, change: Callable[[Json], Json], role: str = "assista
         return body | {"messages": [change(one) if one["role"] == role else one for one in body["messages"]]}
 
     return Concession("messages", refusal, changed)
-
-
-def _dropping(field: str) -> Callable[[Json], Json]:
-    return lambda message: {name: value for name, value in message.items() if name != field}
 
 
 def _signed(message: Json) -> Json:

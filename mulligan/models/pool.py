@@ -17,6 +17,7 @@ from mulligan.models.backend import Backend, Reply, Request
 from mulligan.models.ledger import Ledger
 from mulligan.models.messages import CUT_OFF
 from mulligan.models.metering import Meter
+from mulligan.models.pricing import LIMIT_FIELDS
 from mulligan.models.sources import check_served, identity_of, open_backend
 
 _THINKING_ROOM = 8
@@ -89,7 +90,7 @@ class Model:
 
     @property
     def _may_get_more(self) -> bool:
-        limited = (self._source.options or {}).keys() & {"max_tokens", "max_completion_tokens"}
+        limited = (self._source.options or {}).keys() & LIMIT_FIELDS
         return self._source.url not in (None, BATCH) and not limited
 
     async def complete(self, request: Request) -> list[Turn]:

@@ -14,13 +14,17 @@ def cost_of(usage: Usage, price: Price) -> float:
     return (prompt + usage.completion_tokens * price.output) / 1e6
 
 
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
+"""The fields of a request that limit a reply. The first that is set counts."""
+
+
 def prompt_text(request: Request) -> str:
     return json.dumps([request.messages, request.tools], ensure_ascii=False)
 
 
 def longest_reply(request: Request, source: Source) -> int:
     """The most tokens that a reply may have, over all its samples. The source's options may set their own limit."""
-    limits = [(source.options or {}).get(name) for name in ("max_completion_tokens", "max_tokens")]
+    limits = [(source.options or {}).get(name) for name in LIMIT_FIELDS]
     samples = (source.options or {}).get("n")
     return (samples if isinstance(samples, int) else request.samples) * next(
         (limit for limit in limits if isinstance(limit, int)), request.max_tokens

@@ -11,6 +11,7 @@ from mulligan.models.adaptations import ADAPTATIONS, NO_WORDS, ONE_CALL
 from mulligan.models.backend import Backend, Request
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.loading import adapter_base, load_config, weights_hash
+from mulligan.models.pricing import LIMIT_FIELDS
 
 _TEMPLATE_FIELD = "chat_template_kwargs"
 
@@ -78,7 +79,7 @@ def check_served(source: Source, capped: bool) -> None:
         raise MulliganError(
             f"runtime.max_cost needs the price of {source.name}; give it price: {{input: 0, output: 0}} if it is free"
         )
-    limited = request_body(source, Request([], 1)).keys() & {"max_tokens", "max_completion_tokens"}
+    limited = request_body(source, Request([], 1)).keys() & LIMIT_FIELDS
     if capped and source.price and source.price.output and not limited:
         raise MulliganError(
             f"runtime.max_cost cannot hold while the replies of {source.name} have no limit; where its options take "
