@@ -1,11 +1,25 @@
-# What recovery training buys, against a fair control: mulligan study study
-model: HuggingFaceTB/SmolLM2-135M-Instruct
-world: {levels: [1], max_steps: 3, distractors: 1, tier: plain}
-agent: {max_rounds: 9, max_malformed: 2, max_tokens: 256}
-generate: {voice: reference, student_samples: 0, episodes: 462, stop_episodes: 18, clean_episodes: 154}
-build: {max_pairs: 64}
+# What recovery training buys a model that can already call tools, against a fair control: mulligan study study
+# It needs BFCL's package: pip install --no-deps bfcl-eval==2026.3.23 mpmath
+model: ibm-granite/granite-4.0-350m
+world:
+  domains: [bfcl]
+  episode: turn         # one user turn, after the known-good history
+  tools: needed         # the task's own, and the reads that check its writes: a fifth of the tokens
+  distractors: 0
+  levels: [1]
+  max_steps: 2          # untrained, this model seldom gets a longer turn right even without a fault
+agent: {max_rounds: 6, max_malformed: 2, max_tokens: 192}
+generate:
+  episodes: 100
+  stop_episodes: 0      # a stop in words can be trained on only with a judge
+  clean_episodes: 30
+  student_samples: 1
+  degradations: 2
+  weights: {Timeout_Error: 2, Lost_Reply: 3}
+build: {max_pairs: 128, max_length: 2048}
 train:
-  # So few episodes need a step each, and a high rate. study-8b has the rates for a large model.
-  sft: {learning_rate: 0.002, batch_size: 1, gradient_accumulation: 1}
-  dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
-eval: {regression_tasks: 0, split: test, trials: 200, composed: 4}
+  control: true
+  checkpoint_steps: 10
+  sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1}
+  dpo: {learning_rate: 0.00005, batch_size: 4, gradient_accumulation: 1, sft_weight: 0.2}
+eval: {split: test, trials: 120, waste_trials: 0, stop_trials: 0, regression_tasks: 0}

@@ -1,11 +1,12 @@
 """The build stage: scored candidates to SFT rows and DPO pairs. Every one left out is counted under its reason."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import zip_longest
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, TypeVar
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_text
@@ -27,8 +28,13 @@ from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
 
+_T = TypeVar("_T")
 _FEWEST_TARGETS = 0.05
 """The least share of the decisions, and of those after trouble, that must give a target."""
+
+
+def _in_turns(*queues: Sequence[_T]) -> list[_T]:
+    return [item for items in zip_longest(*queues) for item in items if item is not None]
 
 
 class _Decision:
@@ -46,6 +52,11 @@ class _Decision:
     def _prompt_tokens(self) -> int:
         self.least_tokens = len(Row(**self.columns).prompt_ids(self._chat))
         return self.least_tokens
+
+    def repeats(self, one: Scored) -> bool:
+        """Whether it sends the calls of the round before again."""
+        calls, at = one.candidate.turn.calls, one.candidate.round
+        return bool(calls and at) and calls == self.episode.rounds[at - 1].turn.calls
 
     def side(self, one: Scored) -> list[Json]:
         return side(one.candidate.turn, one.candidate.round, self._chat.thinking)
@@ -80,7 +91,9 @@ class _Builder:
     def __init__(self, recipe: Recipe, spill: IO[bytes]) -> None:
         """Pairs wait in `spill` until all are known, since the cap keeps the best of the whole run."""
         self._settings, self._spill = recipe.build, spill
-        self._pairs: list[tuple[bool, int, str, int]] = []
+        self._balanced = recipe.generate.voice != "reference"
+        self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
+        """By whether `rejected` repeats a call: each pair's rank, and its place in `spill`."""
         self._seen: set[str] = set()
         self.tally = Tally()
 
@@ -104,9 +117,9 @@ class _Builder:
             sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
             return sound, one.candidate.degraded, not one.own, source != UNAIDED, one.candidate.id
 
-        for rejected in sorted(decision.candidates, key=order):
-            if rejected in selection.targets[:1]:
-                continue
+        others = [one for one in sorted(decision.candidates, key=order) if one not in selection.targets[:1]]
+        repeats = [one for one in others if self._balanced and decision.repeats(one)]
+        for rejected in _in_turns([one for one in others if one not in repeats], repeats):
             if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
                 no_pair[reason or "over build.pairs_per_decision"] += 1
             elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
@@ -122,14 +135,21 @@ class _Builder:
                     chosen=decision.side(chosen), rejected=decision.side(rejected), trace=trace, **decision.columns
                 )
                 self._seen.add(content)
-                self._pairs.append((not against_itself(trace), kept, chosen.candidate.decision, self._spill.tell()))
+                harmless, repeat = self._balanced and not rejected.candidate.veto, rejected in repeats
+                place = decision.episode.id if self._balanced else chosen.candidate.decision
+                rank = not against_itself(trace), 0 if repeat else kept, harmless, place
+                self._pairs[repeat].append((*rank, self._spill.tell()))
                 self._spill.write(row.model_dump_json().encode() + b"\n")
                 kept += 1
 
     def capped_pairs(self) -> Iterator[DpoRow]:
-        """The student against itself comes first. Within that, every decision's first pair comes before any second."""
-        kept = sorted(self._pairs)[: self._settings.max_pairs]
-        self.tally.no_pair += Counter({"over build.max_pairs": len(self._pairs) - len(kept)})
+        """Pairs that reject a repeated call take turns with the others, most of which reject stopping too soon.
+
+        Of each kind the student against itself comes first, and every decision's first pair before any second.
+        """
+        pairs = _in_turns(*map(sorted, self._pairs.values()))
+        kept = pairs[: self._settings.max_pairs]
+        self.tally.no_pair += Counter({"over build.max_pairs": len(pairs) - len(kept)})
         for *_, offset in kept:
             self._spill.seek(offset)
             yield DpoRow.model_validate_json(self._spill.readline())

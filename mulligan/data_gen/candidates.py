@@ -1,5 +1,6 @@
 """Gathering a decision's candidates: the student first, and each further source only while none is right."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,6 +17,8 @@ from mulligan.envs.replay.cases import episodes_in
 from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
 from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
+
+REPEAT = f"{DEGRADED}repeats-last-turn"
 
 
 class Players:
@@ -65,7 +68,18 @@ class Gathering:
             good = next((one.turn for one in self._tried if one.right), Turn())
             worse = decision.degraded(None if scripted_voice else good, self._settings.degradations)
             await self._add((DEGRADED + name, turn) for name, turn in worse.items())
+        if decision.executed and self._settings.degradations and not scripted_voice:
+            await self._add_repeat()
         return self._tried
+
+    async def _add_repeat(self) -> None:
+        """An untrained model errs by stopping. Taught only to carry on, it would learn to send its last call again."""
+        last = self._decision.rounds[-1] if self._decision.rounds else None
+        if not (last and last.turn.calls) or any(one.turn.calls == last.turn.calls for one in self._tried):
+            return
+        good = next((one.turn for one in self._tried if one.right and one.turn.calls), Turn())
+        await self._add([(REPEAT, Turn(text=good.text, calls=last.turn.calls))])
+        self._tried = [one for one in self._tried if one.source != REPEAT or one.wrong]
 
     @property
     def _student_is_right(self) -> bool:
@@ -90,8 +104,9 @@ class Gathering:
         if voiced and needs_note and self._settings.voice == "student" and not self._student_is_right:
             note = note_after(decision.rounds, self._due)
             turns = await self._replies(players.sampled, with_note(decision.messages, note), samples)
-            self._counts.update("turns_that_mention_the_note" for turn in turns if mentions(turn, note))
-            await self._add((NOTED, turn) for turn in turns if not mentions(turn, note))
+            silent = [turn for turn in turns if not mentions(turn, note, json.dumps(decision.messages))]
+            self._counts.update(["turns_that_mention_the_note"] * (len(turns) - len(silent)))
+            await self._add((NOTED, turn) for turn in silent)
 
     async def _ask_in_the_twin(self) -> None:
         """A model often reports an error that has been mended. What it says to the same result without it is true."""

@@ -48,12 +48,16 @@ def with_note(messages: list[Json], note: str) -> list[Json]:
     return [*messages, {"role": "user", "content": note}]
 
 
-def mentions(turn: Turn, note: str) -> bool:
-    """Whether a turn speaks of the note or quotes it, and so would make no sense without it."""
+def mentions(turn: Turn, note: str, history: str = "") -> bool:
+    """Whether a turn speaks of the note or quotes it, and so would make no sense without it.
 
-    def runs(text: str) -> set[tuple[str, ...]]:
+    In a call's arguments two of its words in a row are a quote, unless the `history` has them too.
+    """
+
+    def runs(text: str, length: int) -> set[tuple[str, ...]]:
         words = re.findall(r"\w+", text.lower())
-        return {tuple(words[at : at + _QUOTE]) for at in range(len(words) - _QUOTE + 1)}
+        return {tuple(words[at : at + length]) for at in range(len(words) - length + 1)}
 
     said, sent = f"{turn.reasoning} {turn.text}", " ".join(str(call.arguments) for call in turn.calls)
-    return bool(_MENTION.search(said) or runs(note) & runs(f"{said} {sent}"))
+    quoted = runs(note, _QUOTE) & runs(said, _QUOTE) or runs(note, 2) & runs(sent, 2) - runs(history, 2)
+    return bool(_MENTION.search(said) or quoted)

@@ -38,6 +38,7 @@ def trace_of(episode: Episode, **sides: Scored) -> Json:
     trace: Json = {
         "episode": episode.id,
         "log": digest(log.file, log.line, log.record) if (log := episode.origin) and episode.logged else "",
+        "task": episode.setup.task.id if episode.setup and episode.setup.task else "",
         "decision": first.candidate.decision,
         "workflow": episode.setup.workflow if episode.setup else "logs" if episode.logged else "imported",
         "schemas": "inferred" if episode.origin and episode.origin.inferred else "declared",

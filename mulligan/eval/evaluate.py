@@ -113,7 +113,9 @@ class Evaluate(Job[Setup, Trial]):
         return self._recipe.eval.trials + self._recipe.eval.waste_trials + self._recipe.eval.stop_trials
 
     def units(self) -> list[tuple[str, Setup]]:
-        return [(digest(setup), setup) for setup in trial_setups(self._recipe)]
+        """The trials of one task follow one another, so that a back end still has their common prompt."""
+        setups = sorted(trial_setups(self._recipe), key=lambda one: (one.task.id, one.task.turns) if one.task else ())
+        return [(digest(setup), setup) for setup in setups]
 
     async def do(self, setup: Setup) -> Trial:
         layer, advice = self._spec.layer_name, self._spec.advice(self._recipe)

@@ -11,6 +11,7 @@ from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import load_weights, pack_for_cpu, with_adapter
+from mulligan.models.row_attention import skip_padding
 
 _GATHER_SECONDS = 0.02
 
@@ -22,6 +23,7 @@ class LocalBackend:
         weights = load_weights(model, runtime.dtype).to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._context = getattr(weights.config.get_text_config(), "max_position_embeddings", None)
         self._chat = chat
+        skip_padding(weights)
         tuned = with_adapter(weights, adapter) if adapter else weights
         pack_for_cpu(tuned)
         self._decoder = Decoder(tuned, chat.end_ids, runtime.concurrency)

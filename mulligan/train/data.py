@@ -1,7 +1,7 @@
 """An arm's rows as tokens, in the units that a trainer batches, with some episodes held out for validation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,12 +31,16 @@ class Part:
     """Rows whose target has no reasoning."""
     logged: set[str] = field(default_factory=set)
     """The episodes that are from logs."""
+    tasks: dict[str, str] = field(default_factory=dict)
+    """For the episodes of an environment, their task. Those of one task have most of their tokens in common."""
 
     def add(self, row: Row, chat: ChatFormat) -> None:
         self.episodes[_episode(row)][digest(row.prompt)].append(examples_of(row, chat))
         self.unreasoned += not next(iter(row.sides.values()))[0].get("reasoning_content")
         if row.trace.get("workflow") == "logs":
             self.logged.add(_episode(row))
+        elif task := row.trace.get("task"):
+            self.tasks[_episode(row)] = f"{row.trace.get('workflow')}/{task}"
 
     def of_logs(self) -> "Part":
         return Part({name: decisions for name, decisions in self.episodes.items() if name in self.logged})
@@ -49,36 +53,41 @@ class Part:
     def most_rows_a_decision(self) -> int:
         return max(len(rows) for decisions in self.episodes.values() for rows in decisions.values())
 
-    def _folded(self) -> Iterator[list[Example]]:
-        for decisions in self.episodes.values():
-            yield folded(example for rows in decisions.values() for (example,) in rows)
-
-    def sft_units(self, most_tokens: int | None) -> list[Unit]:
+    def sft_units(self, most_tokens: int | None, batch_size: int = 1, seed: int = 0) -> list[Unit]:
         """An episode is split where its tree would pass `most_tokens` beyond its first prompt.
 
-        None gives every sequence a unit of its own.
+        None gives every sequence a unit of its own. Cut into batches, the units keep a task's episodes together.
         """
-        units: list[Unit] = []
-        for first, *rest in self._folded():
-            units.append([first])
-            opening = header_of([first, *rest]) if rest and most_tokens else 0
-            for example in rest:
-                if most_tokens and tree_tokens([*units[-1], example]) <= opening + most_tokens:
-                    units[-1].append(example)
-                else:
-                    units.append([example])
-        return units
+        units = {name: [[unit] for unit in _split(decisions, most_tokens)] for name, decisions in self.episodes.items()}
+        return self._in_batches(units, batch_size, seed)
 
     def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
-        """The pairs in an order that, cut into batches, keeps an episode's pairs together, or else a decision's."""
-        runs = [run for decisions in self.episodes.values() for run in _runs(decisions.values(), batch_size)]
+        """The pairs in an order that, cut into batches, keeps a task's pairs together, or else a decision's."""
+        return self._in_batches({name: [*own.values()] for name, own in self.episodes.items()}, batch_size, seed)
+
+    def _in_batches(self, episodes: dict[str, list[list[Unit]]], size: int, seed: int) -> list[Unit]:
+        by_task: dict[str, list[list[Unit]]] = defaultdict(list)
+        for name, groups in episodes.items():
+            by_task[self.tasks.get(name, name)] += groups
+        runs = [run for groups in by_task.values() for run in _runs(groups, size)]
         rng_of(seed, "pairs").shuffle(runs)
         keys = [header_key(run[0]) for run in runs]
         counts, by_header = Counter(keys), defaultdict(list)
         for key, run in zip(keys, runs, strict=True):
-            by_header[key if counts[key] > batch_size else None].append(run)
-        batches = [batch for alike in by_header.values() for batch in _packed(alike, batch_size)]
-        return [pair for batch in sorted(batches, key=lambda batch: len(batch) < batch_size) for pair in batch]
+            by_header[key if counts[key] > size else None].append(run)
+        batches = [batch for alike in by_header.values() for batch in _packed(alike, size)]
+        return [unit for batch in sorted(batches, key=lambda batch: len(batch) < size) for unit in batch]
+
+
+def _split(decisions: dict[str, list[Unit]], most_tokens: int | None) -> list[Unit]:
+    first, *rest = folded(example for rows in decisions.values() for (example,) in rows)
+    units, opening = [[first]], header_of([first, *rest]) if rest and most_tokens else 0
+    for example in rest:
+        if most_tokens and tree_tokens([*units[-1], example]) <= opening + most_tokens:
+            units[-1].append(example)
+        else:
+            units.append([example])
+    return units
 
 
 def _packed(runs: list[list[Unit]], size: int) -> list[list[Unit]]:
@@ -95,12 +104,12 @@ def _packed(runs: list[list[Unit]], size: int) -> list[list[Unit]]:
     return batches
 
 
-def _runs(decisions: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
-    """An episode's pairs in runs of at most `size`, which part a decision only if it has more."""
+def _runs(groups: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
+    """The units in runs of at most `size`, which part a group only if it has more."""
     runs: list[list[Unit]] = [[]]
-    for pairs in decisions:
-        for start in range(0, len(pairs), size):
-            piece = pairs[start : start + size]
+    for units in groups:
+        for start in range(0, len(units), size):
+            piece = units[start : start + size]
             if len(runs[-1]) + len(piece) > size:
                 runs.append([])
             runs[-1] += piece

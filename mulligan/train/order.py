@@ -9,7 +9,7 @@ from mulligan.train.prefixes import header_key
 
 
 class Order:
-    """A sampler. Each run of `together` units stays one, as DPO's batches must, and a step has `step` units."""
+    """A sampler. Each run of `together` units is a batch and stays one, and a step has `step` units."""
 
     def __init__(self, units: Sequence[Unit], together: int, step: int, seed: int) -> None:
         self._units, self._runs_a_step, self._seed, self._epoch = len(units), step // together, seed, 0

@@ -35,9 +35,10 @@ class Plan:
             )
 
     def _units(self, part: Part) -> list[Unit]:
+        size, seed = self._settings.batch_size, self.recipe.seed
         if self.arm == "dpo":
-            return part.dpo_units(self._settings.batch_size, self.recipe.seed)
-        return part.sft_units(None if self.unshared else self.recipe.train.sft.tree_tokens)
+            return part.dpo_units(size, seed)
+        return part.sft_units(None if self.unshared else self.recipe.train.sft.tree_tokens, size, seed)
 
     @property
     def _units_a_step(self) -> int:
@@ -49,9 +50,9 @@ class Plan:
 
     @cached_property
     def order(self) -> Order:
-        options, together = self._settings.options, self._settings.batch_size if self.arm == "dpo" else 1
+        options = self._settings.options
         seed = options.get("data_seed") or options.get("seed", self.recipe.seed)
-        return Order(self.units, together, self._units_a_step, seed)
+        return Order(self.units, self._settings.batch_size, self._units_a_step, seed)
 
     @property
     def steps(self) -> int:
@@ -64,9 +65,9 @@ class Plan:
 
     @cached_property
     def _batches(self) -> list[list[Example]]:
-        """DPO's are these. SFT's are drawn by chance, so the largest that could come up is among these."""
-        units = self.units if self.arm == "dpo" else sorted(self.units, key=self._computed, reverse=True)
-        return self._in_batches(units)
+        """On TRL's own path SFT's are grouped by length, and the largest that could come up is among these."""
+        by_length = self.unshared and self.arm != "dpo"
+        return self._in_batches(sorted(self.units, key=self._computed, reverse=True) if by_length else self.units)
 
     @cached_property
     def _rank_steps(self) -> list[tuple[list[list[Example]], int]]:
