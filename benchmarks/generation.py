@@ -23,7 +23,8 @@ from mulligan.core.history import context
 from mulligan.core.recipe_file import load_recipe
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
-from mulligan.models.loading import load_weights, pack_for_cpu
+from mulligan.models.loading import load_weights
+from mulligan.models.local import ready_to_decode
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
@@ -81,8 +82,8 @@ def main() -> None:
     continuous_seconds, batched = timed(continuous)
     second.destroy_cached_continuous_batching_manager()
     unpacked_seconds, unpacked = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
-    pack_for_cpu(model)
-    seconds, replies = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
+    with ready_to_decode(model):
+        seconds, replies = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
     result = {
         "ratio": round(stock_seconds / seconds, 2),
         "ratio_unpacked": round(stock_seconds / unpacked_seconds, 2),

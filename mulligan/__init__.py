@@ -3,6 +3,7 @@
 The names below are the whole public API. Every subpackage is private and may change.
 """
 
+from mulligan.agents.functions import AgentTask, ToolError
 from mulligan.core.errors import MulliganError
 from mulligan.envs.environment import Environment, Task
 from mulligan.envs.services.service import Service
@@ -16,8 +17,10 @@ from mulligan.pipeline.importing import import_episodes
 from mulligan.pipeline.run import Run
 from mulligan.pipeline.stored_results import compare, stats, write_report
 from mulligan.pipeline.study import run_study
+from mulligan.pipeline.training_env import TrainingEnv
 
 __all__ = [
+    "AgentTask",
     "Domain",
     "Environment",
     "MulliganError",
@@ -26,6 +29,8 @@ __all__ = [
     "Service",
     "State",
     "Task",
+    "ToolError",
+    "TrainingEnv",
     "Workflow",
     "check_domains",
     "compare",

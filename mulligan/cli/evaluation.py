@@ -56,7 +56,8 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="NAME_OR_PATH",
-            help="base, clean, sft, dpo, reference, idle, give-up, retry, repeat, believe, claim-success, a Hub id, "
+            help="base, clean, sft, dpo, grpo, your own agent as agent.py:run, "
+            "reference, idle, give-up, retry, repeat, believe, claim-success, a Hub id, "
             "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. Add +prompt for a recovery prompt, "
             "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. May be repeated.",
             show_default="base, eval.baselines and the run's adapters",
@@ -77,6 +78,20 @@ def evaluate(
             show_tables(*suite_tables(suite, found))
         else:
             show_metrics(job.evaluate(policy or ()))
+
+
+@app.command()
+def serve(
+    recipe: RecipeName,
+    overrides: Overrides = None,
+    out: Out = None,
+    name: Annotated[str, typer.Option(help="Its results are called served-NAME.")] = "agent",
+    port: Annotated[int | None, typer.Option(help="On 127.0.0.1.", show_default="runtime.port")] = None,
+) -> None:
+    """Offer the trials to an agent of your own, as MCP servers on loopback. Ends once all are played."""
+    with exit_on_error():
+        job = Run(recipe, out, [*(overrides or ()), *([] if port is None else [f"runtime.port={port}"])])
+        show_metrics(job.serve(name))
 
 
 @app.command()
@@ -158,7 +173,7 @@ def report(
     run: Annotated[str, typer.Argument(metavar="DIR_OR_RECIPE", help="A run folder, or the recipe of one.")],
     out: Out = None,
     baseline: Annotated[str | None, typer.Option(metavar="NAME", show_default="clean, or else base")] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="NAME", show_default="dpo")] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", show_default="the last trained")] = None,
     margin: Margin = None,
 ) -> None:
     """Write report.html, which opens offline, and its tables as CSV and Markdown."""

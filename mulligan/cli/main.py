@@ -12,6 +12,7 @@ from mulligan.cli.check_tables import show_check
 from mulligan.cli.tables import show, show_dry_run, show_export, show_means, show_metrics, show_tables
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
+from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.init_project import write_project
@@ -148,7 +149,9 @@ def export(
             help="The model as adapter or merged, or the data as parquet, hub, openai or pararecover.",
         ),
     ] = "adapter",
-    arm: Annotated[str | None, typer.Option(metavar="NAME", help="dpo, sft or clean.", show_default="dpo")] = None,
+    arm: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{', '.join(ARMS)}.", show_default="the last trained")
+    ] = None,
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder.", show_default="OUT/export/FORMAT")
     ] = None,
@@ -171,13 +174,13 @@ def train(
     overrides: Overrides = None,
     out: Out = None,
     arm: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only sft, dpo or clean. May be repeated.")
+        list[str] | None, typer.Option(metavar="NAME", help=f"Only one of {', '.join(ARMS)}. May be repeated.")
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show lengths, tokens, steps and memory, and load no weights.")
     ] = False,
 ) -> None:
-    """Train the SFT and DPO adapters, and the control if the recipe asks for it."""
+    """Train an adapter for each of train.method, and the control if the recipe asks for it."""
     with exit_on_error():
         job = Run(recipe, out, overrides or ())
         if dry_run:

@@ -12,7 +12,7 @@ from mulligan.cli.tables import show
 from mulligan.core.records import Json
 
 _ROWS: dict[str, Callable[[Json], float]] = {
-    "Rows or pairs": lambda plan: plan.get("rows") or plan["pairs"],
+    "Rows, pairs or groups": lambda plan: plan.get("rows") or plan.get("pairs") or plan["groups"],
     "  held out": lambda plan: plan.get("validation_rows") or plan.get("validation_pairs", 0),
     "  overlong, left out": lambda plan: plan["overlong"],
     "Shortest row": lambda plan: plan["lengths"]["shortest"],
@@ -37,7 +37,7 @@ def show_plans(plans: dict[str, Json]) -> None:
         table.add_column(name, justify="right")
     for label, value in _ROWS.items():
         table.add_row(label, *(f"{value(plan):,}" for plan in plans.values()))
-    first = plans["sft"]
+    first = next(iter(plans.values()))
     template = "Mulligan's compact template" if first["template"] == "compact" else "The model's own template"
     show(
         table,

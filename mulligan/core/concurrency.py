@@ -3,8 +3,9 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -82,13 +83,30 @@ async def _interruptibly(job: Coroutine[Any, Any, R]) -> R:
         signal.signal(signal.SIGINT, theirs)
 
 
-def wait_for(job: Coroutine[Any, Any, R]) -> R:
-    """Like `asyncio.run`, but also inside a notebook, whose thread already runs a loop."""
+@contextmanager
+def lasting_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
+    """Gives a `wait_for` whose jobs share one loop, so that a client that one of them opens serves the next.
+
+    In a notebook, whose thread already runs a loop, that one is in another thread.
+    """
+    runner = asyncio.Runner()
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, job).result()
-    return asyncio.run(_interruptibly(job))
+            try:
+                yield lambda job: thread.submit(runner.run, job).result()
+            finally:
+                thread.submit(runner.close).result()
+        return
+    with runner:
+        yield lambda job: runner.run(_interruptibly(job))
+
+
+def wait_for(job: Coroutine[Any, Any, R]) -> R:
+    """Like `asyncio.run`, but also inside a notebook."""
+    with lasting_loop() as run:
+        result: R = run(job)
+    return result

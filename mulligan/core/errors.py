@@ -16,6 +16,10 @@ class TooLongError(MulliganError):
     """A prompt does not fit the model's context. Asking again cannot help."""
 
 
+class AgentError(MulliganError):
+    """An agent with a loop of its own hung or died. That fails its episode, and no other."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known name most like `word`."""
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

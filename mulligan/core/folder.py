@@ -14,9 +14,10 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, validated, write_json, writing
+from mulligan.core.files import parse_yaml, read_json, read_text, validated, write_json, writing
 from mulligan.core.hashing import digest
-from mulligan.core.recipe import ARMS, TINY_MODEL, Recipe
+from mulligan.core.methods import ARMS, CONTROL
+from mulligan.core.recipe import TINY_MODEL, Recipe, TrainSettings
 from mulligan.core.records import Json, Record, optional
 
 FORMAT_VERSION = 1
@@ -102,9 +103,14 @@ class RunFolder:
 
     def start(self, arm: str, recipe: Recipe) -> Path | None:
         """The adapter that an arm goes on training, or None if it begins with a new one."""
-        if arm == "dpo":
-            return self.adapter("sft")
-        return previous_adapter(recipe, "clean" if arm == "clean" else "dpo")
+        before = recipe.train.before(arm)
+        return self.adapter(before) if before else previous_adapter(recipe, control=arm == CONTROL)
+
+    @property
+    def last_arm(self) -> str:
+        """The last of the methods in its stored recipe."""
+        stored = parse_yaml(read_text(self.recipe), self.recipe) if self.recipe.exists() else {}
+        return validated(TrainSettings, stored.get("train"), self.recipe).method[-1]
 
     def evaluation(self, name: str) -> Path:
         return self.root / "eval" / name
@@ -138,6 +144,8 @@ class RunFolder:
         return sorted(self.cache().glob("shards/*-of-*"))
 
     def base_model(self, recipe: Recipe) -> str:
+        if not recipe.model:
+            raise MulliganError("the recipe names no model; add one, as in model: ibm-granite/granite-4.0-350m")
         return str((self.root / TINY_MODEL).resolve()) if recipe.model == TINY_MODEL else recipe.model
 
     @property
@@ -214,9 +222,10 @@ class RunFolder:
             yield
 
 
-def previous_adapter(recipe: Recipe, arm: str) -> Path | None:
-    """That arm's adapter in the run that this one goes on from, if there is one."""
-    return RunFolder(Path(recipe.previous).expanduser()).adapter(arm) if recipe.previous else None
+def previous_adapter(recipe: Recipe, *, control: bool = False) -> Path | None:
+    """The last adapter of the run that this one goes on from, or its control's, if there is such a run."""
+    earlier = RunFolder(Path(recipe.previous).expanduser()) if recipe.previous else None
+    return earlier.adapter(CONTROL if control else earlier.last_arm) if earlier else None
 
 
 def content_hash(path: Path) -> str:

@@ -16,13 +16,15 @@ from pydantic import (
 
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, shipped
-from mulligan.core.records import Json, ProtocolName, Record, Tier, Wording
+from mulligan.core.methods import CONTROL, DPO, GRPO, METHODS, SFT, method_of
+from mulligan.core.records import Json, ProtocolName, Record, Split, Tier, Wording
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
 BATCH = "batch"
 """In the place of a URL: the model is never asked, and its replies are read from files."""
-ARMS = ("clean", "sft", "dpo")
+SERVED = "served:"
+"""Opens the name of an agent that takes its episodes from `mulligan serve`."""
 _NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "repeat", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
@@ -79,9 +81,20 @@ class Source(Section):
         return re.split(r"\s*,\s*(?=https?://)", self.url) if isinstance(self.url, str) else list(self.url or ())
 
     @property
+    def function(self) -> tuple[Path, str] | None:
+        """The file and the function of an agent that is named as `agent.py:run`."""
+        named = None if self.url else re.fullmatch(r"(.+\.py)(?::(\w+))?", self.name)
+        return (Path(named[1]).expanduser(), named[2] or "run") if named else None
+
+    @property
+    def own_loop(self) -> bool:
+        """Whether it is a whole agent, which makes its calls itself."""
+        return bool(self.function) or self.name.startswith(SERVED)
+
+    @property
     def in_process(self) -> bool:
         """Whether it is a model that Mulligan loads itself."""
-        return not self.url and self.name not in _NO_MODELS
+        return not (self.url or self.own_loop) and self.name not in _NO_MODELS
 
     @property
     def identity(self) -> Json:
@@ -226,6 +239,7 @@ class RuntimeSettings(Section):
     timeout: PositiveFloat = 600
     retries: NonNegativeInt = 8
     max_cost: NonNegativeFloat | None = None
+    port: int = Field(8750, ge=0, lt=2**16)
     ray: RaySettings = RaySettings()
 
 
@@ -299,7 +313,7 @@ class LoraSettings(Section):
 
 
 class TrainerSettings(Section):
-    """What SFT and DPO both have."""
+    """What every method has."""
 
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 2e-4
@@ -324,9 +338,24 @@ class DpoSettings(TrainerSettings):
     sft_weight: NonNegativeFloat = 0
 
 
+class GrpoSettings(TrainerSettings):
+    """The settings of GRPO. A batch counts groups: several episodes from one start."""
+
+    learning_rate: PositiveFloat = 2e-5
+    batch_size: PositiveInt = 1
+    gradient_accumulation: PositiveInt = 8
+    groups: PositiveInt = 2000
+    samples: int = Field(8, ge=2)
+    temperature: PositiveFloat = 1.0
+    from_failure: float = Field(0.5, ge=0, le=1)
+    beta: NonNegativeFloat = 0
+    rubric_weight: NonNegativeFloat = 0
+
+
 class TrainSettings(Section):
     """Which arms are trained, and how they are launched."""
 
+    method: tuple[str, ...] = Field((SFT.name, DPO.name), min_length=1)
     control: bool = False
     rounds: PositiveInt = 1
     round_trials: PositiveInt = 220
@@ -340,14 +369,38 @@ class TrainSettings(Section):
     lora: LoraSettings = LoraSettings()
     sft: SftSettings = SftSettings()
     dpo: DpoSettings = DpoSettings()
+    grpo: GrpoSettings = GrpoSettings()
 
-    @field_validator("report_to", mode="before")
+    @field_validator("method", "report_to", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return () if value in (None, "none") else (value,) if isinstance(value, str) else value
 
+    @model_validator(mode="after")
+    def _methods_fit(self) -> "TrainSettings":
+        if self.method != tuple(name for name in METHODS if name in self.method):
+            raise ValueError(f"method is one or more of {', '.join(METHODS)}, in that order")
+        if self.control and (SFT.name not in self.method or GRPO.name in self.method):
+            raise ValueError("control matches the tokens of [sft] or [sft, dpo]; with another method, set it to false")
+        return self
+
+    @property
+    def arms(self) -> list[str]:
+        return [*self.method, *[CONTROL] * self.control]
+
+    @property
+    def builds(self) -> bool:
+        """Whether a method needs the data that generate, score and build make."""
+        return any(METHODS[name].built for name in self.method)
+
+    def before(self, arm: str) -> str | None:
+        """The arm whose adapter this one goes on training."""
+        earlier = [*METHODS][: [*METHODS].index(method_of(arm).name)]
+        return next((name for name in reversed(self.method) if name in earlier), None)
+
     def of(self, arm: str) -> TrainerSettings:
-        return self.dpo if arm == "dpo" else self.sft
+        settings: TrainerSettings = getattr(self, method_of(arm).name)
+        return settings
 
 
 class ReflectionSettings(Section):
@@ -391,7 +444,7 @@ class BfclSettings(Section):
 class EvalSettings(Section):
     """The trials, and the suites."""
 
-    split: Literal["validation", "test"] = "validation"
+    split: Split = "validation"
     trials: PositiveInt = 240
     waste_trials: NonNegativeInt = 24
     stop_trials: NonNegativeInt = 24
@@ -423,7 +476,7 @@ class StudySettings(Section):
 class Recipe(Section):
     """Every setting of one run. docs/recipes.md explains each key."""
 
-    model: str
+    model: str = ""
     template: Literal["auto", "compact"] = "auto"
     thinking: bool = False
     previous: str | None = None

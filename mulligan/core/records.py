@@ -1,5 +1,6 @@
 """The records that pass between stages and are stored in a run folder."""
 
+import json
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,7 +18,7 @@ Role = Literal["read", "write", "think", "handoff"]
 """What a logged tool does."""
 Wording = dict[Failure, tuple[str, ...]]
 """For each way to fail, texts that hold `{message}`."""
-Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", "unknown"]
+Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", "agent_failed", "unknown"]
 """`unknown` is where nothing can tell what comes next: a call that a log never made, or a route that is new."""
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
@@ -50,6 +51,11 @@ class Call(Record):
 
     name: str
     arguments: Json
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}({', '.join(f'{k}={json.dumps(v, ensure_ascii=False)}' for k, v in self.arguments.items())})"
+        )
 
 
 class Turn(Record):
@@ -191,6 +197,11 @@ class Setup(Record):
 
     def __hash__(self) -> int:
         return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))
+
+    @property
+    def planted(self) -> bool:
+        """Whether it begins with a mistake that Mulligan put into the history."""
+        return any(fault.type.planted for fault in self.faults)
 
     @property
     def level(self) -> int:
@@ -355,6 +366,17 @@ class Commit(Record):
     undone: bool
 
 
+class Write(Record):
+    """In a failed episode, a write that was wanted beside the one that was made. Either may be lacking."""
+
+    tool: str
+    verdict: Literal["right", "wrong", "missing", "duplicate", "not asked for", "undone"]
+    wanted: Json | None = None
+    made: Json | None = None
+    differing: tuple[str, ...] = ()
+    """The names of the arguments in which the two differ."""
+
+
 class Event(Record):
     """An error that needed a repair, and the round by which it had got one."""
 
@@ -385,6 +407,9 @@ class Course(Record):
     recovery_cost: float | None
     needless_checks: int
     tokens: Tokens | None
+    why: tuple[str, ...] = optional(())
+    """Why it failed, a sentence a reason."""
+    writes: tuple[Write, ...] = optional(())
 
 
 class Trial(Record):
@@ -427,6 +452,12 @@ class Trial(Record):
     """Whether the agent said that work was done which was known not to be."""
     limits: dict[str, int] = optional({})
     """The `agent` keys that bound its episodes."""
+    step_tools: dict[str, str] = optional({})
+    """For each step that a fault or an error names, its tool as the episode calls it."""
+    own_loop: bool = optional(False)
+    """An agent with a loop of its own played it. Such an agent meets no planted mistake."""
+    training: bool = optional(False)
+    """Its task is of the training split."""
     others_unanswered: int = optional(0)
     """How many trials of its evaluation a server left unanswered. It is kept here so that a copy of the file tells."""
 

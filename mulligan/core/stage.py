@@ -52,8 +52,9 @@ class Stage:
 
     @property
     def plays_unnamed_model(self) -> bool:
-        """Its policy is served without a `revision`, so only playing it again tells what is there now."""
-        return bool(self.source and self.source.url and not self.source.revision and self._matters("policy"))
+        """Its policy is an agent, or is served without a `revision`. Only playing it again tells what is there now."""
+        source = self.source
+        return bool(source and (source.url or source.own_loop) and not source.revision and self._matters("policy"))
 
     def _matters(self, path: str) -> bool:
         under = [key for key in self.depends_on.keys | self.depends_on.ignored if f"{path}.".startswith(f"{key}.")]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mulligan.core.dependencies import KEY, NOTHING, Dependencies, files, keys
 from mulligan.core.folder import RunFolder, previous_adapter
-from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source, domain_file, rubric_folders
+from mulligan.core.methods import ARMS, CONTROL, DPO, METHODS, SFT
+from mulligan.core.recipe import VLLM_KEYS, Recipe, Source, domain_file, rubric_folders
 from mulligan.core.records import DEFINITION
 from mulligan.core.stage import CODE, POLICY, Stage
 from mulligan.core.user_files import code_behind
@@ -24,7 +25,7 @@ _BOOKKEEPING = (
     *("gradient_checkpointing", "activation_checkpointing", "gradient_checkpointing_kwargs", "activation_offloading"),
 )
 """The trainers' options that change what is logged, or how much memory is used, and not what is learned."""
-_IDLE_OPTIONS = keys(*(arm.options[name] for arm in (KEY.train.sft, KEY.train.dpo) for name in _BOOKKEEPING))
+_IDLE_OPTIONS = keys(*(getattr(KEY.train, arm).options[name] for arm in METHODS for name in _BOOKKEEPING))
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
 _VOICE = keys(KEY.generate.voice)
 """It decides whether the staged rounds of a training task have words."""
@@ -33,7 +34,7 @@ _PROMPT = keys(KEY.eval.prompt)
 
 def _weights(role: str, name: str) -> Dependencies:
     """A model that is a folder can change under the same name, so its content counts."""
-    return files({role: Path(name)}).when(any(Path(name).glob("*config.json")))
+    return files({role: Path(name)}).when(name and any(Path(name).glob("*config.json")))
 
 
 def _model(role: str, source: Source | None) -> Dependencies:
@@ -41,7 +42,9 @@ def _model(role: str, source: Source | None) -> Dependencies:
 
 
 def _player(role: str, source: Source | None) -> Dependencies:
-    """A model or script that takes turns. Unlike a judge, it is told whether to think."""
+    """A model, script or agent that takes turns. Unlike a judge, a model is told whether to think."""
+    if source and source.function:
+        return files({source.function[0].name: source.function[0]}) | _code([source.function[0]])
     return _model(role, source) | keys(KEY.thinking).when(source and (source.url or source.in_process))
 
 
@@ -49,8 +52,8 @@ def _student(recipe: Recipe) -> Dependencies:
     return keys(KEY.model, KEY.template, KEY.thinking) | _weights("model", recipe.model)
 
 
-def _previous(recipe: Recipe, arm: str) -> Dependencies:
-    return files({"the previous round's adapter": previous_adapter(recipe, arm)})
+def _previous(recipe: Recipe, *, control: bool = False) -> Dependencies:
+    return files({"the previous round's adapter": previous_adapter(recipe, control=control)})
 
 
 def _code(domains: Iterable[Path | None]) -> Dependencies:
@@ -98,10 +101,17 @@ def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
     for role, source in players.items():
         found |= _player(role, source)
     if student_plays or any(source and source.name == "base" for source in players.values()):
-        found |= _student(recipe) | _ENGINE | _previous(recipe, "dpo")
+        found |= _student(recipe) | _ENGINE | _previous(recipe)
     found |= keys(KEY.train.control).when(not recipe.script_speaks)
     found = found.without(keys(KEY.generate.playouts).when(wanted.finisher == Source(name="reference")))
     return found | _world(recipe) | _logs(folder, recipe, KEY.logs.planted, KEY.logs.clean)
+
+
+def _played_in_training(recipe: Recipe) -> Dependencies:
+    made = KEY.generate
+    found = keys(made.episodes, made.stop_episodes, made.clean_episodes, made.weights) | _VOICE | _ENGINE
+    found |= _world(recipe) | _player("user", recipe.world.user)
+    return (found | _judge(recipe).when(recipe.train.grpo.rubric_weight)).without(keys(KEY.train.sft))
 
 
 def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
@@ -111,7 +121,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
         own = files({path.relative_to(folder.root).as_posix(): path for path in reads})
         return Stage(folder, recipe, name, "train" if name in ARMS else name, own | more, tuple(writes), needs)
 
-    made, rows, pairs = [folder.generated, folder.candidates], folder.rows("sft"), folder.rows("dpo")
+    made, rows, pairs = [folder.generated, folder.candidates], folder.rows(SFT.name), folder.rows(DPO.name)
     rendering, adapter = _student(recipe) | keys(KEY.seed), folder.adapter
     idle = _IDLE_OPTIONS | keys(KEY.train.sft.tree_tokens).when(not recipe.train.share_prefixes)
     training = (rendering | keys(KEY.runtime.dtype) | _TRAINING).without(idle)
@@ -124,10 +134,16 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     selection = rendering | keys(KEY.build) | files({"build.mix_file": Path(mix).expanduser() if mix else None})
     selection = selection.without(keys(KEY.build.mix_share).when(not mix))
     build = stage("build", [*made, folder.scores], selection, [rows, pairs, *twins, folder.card], score)
-    sft = stage("sft", [rows], training | _previous(recipe, "dpo"), [adapter("sft")], build)
-    dpo = stage("dpo", [pairs, adapter("sft")], training | keys(KEY.train.dpo), [adapter("dpo")], sft)
-    clean = stage("clean", [rows, pairs, *twins], control | _previous(recipe, "clean"), [adapter("clean")], build)
-    return {one.name: one for one in (generate, score, build, sft, dpo, clean)}
+    found = {one.name: one for one in (generate, score, build)}
+    for arm, method in METHODS.items():
+        before, more = recipe.train.before(arm), training | keys(getattr(KEY.train, arm))
+        more |= _previous(recipe).when(not before) | (NOTHING if method.built else _played_in_training(recipe))
+        reads = [*[folder.rows(arm)] * method.built, *([adapter(before)] if before else [])]
+        found[arm] = stage(arm, reads, more, [adapter(arm)], *[found[before]] if before else [build] * method.built)
+    reads = [rows, *[pairs] * (DPO.name in recipe.train.method), *twins]
+    return found | {
+        CONTROL: stage(CONTROL, reads, control | _previous(recipe, control=True), [adapter(CONTROL)], build)
+    }
 
 
 def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | None) -> Dependencies:
@@ -140,7 +156,7 @@ def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | 
 
 def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
     return (
-        _world(recipe).without(keys(KEY.world.composed))
+        (_world(recipe) | _VOICE if recipe.eval.split == "train" else _world(recipe).without(keys(KEY.world.composed)))
         | keys(KEY.eval.split, KEY.eval.composed)
         | _eval_player(folder, recipe, "user", recipe.world.user)
     )
@@ -219,7 +235,7 @@ def forecast_stage(onsets: Sequence[Stage]) -> Stage:
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
     """Finds the faults that the previous round's model still fails."""
-    found = _previous(recipe, "dpo") | _student(recipe) | _ENGINE | _world(recipe) | _VOICE
+    found = _previous(recipe) | _student(recipe) | _ENGINE | _world(recipe) | _VOICE
     return Stage(folder, recipe, "probe", "run", found | keys(KEY.seed, KEY.train.round_trials), (folder.failures,))
 
 

@@ -15,7 +15,7 @@ from mulligan.data_gen.degradations import degraded
 from mulligan.data_gen.student import REFERENCE, STUDENT, played_by, role_of
 from mulligan.data_gen.voice import scripted_turn
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode, View
+from mulligan.rollout.episode import LiveEpisode, Policy, View
 from mulligan.rollout.playout import Finisher, Playouts
 from mulligan.rollout.policies import Scripted, policy_of
 from mulligan.rollout.prefix import stage
@@ -133,7 +133,7 @@ class _NoTurn(Exception):
 
 
 @dataclass(frozen=True)
-class _Acting:
+class _Acting(Policy):
     """A function as a policy."""
 
     function: Callable[[View], Awaitable[Turn]]

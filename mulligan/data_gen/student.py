@@ -15,7 +15,7 @@ STUDENTS_OWN = (UNAIDED, IN_THE_TWIN, NOTED)
 
 def played_by(source: Source, recipe: Recipe) -> Source:
     """Who plays the part. In a later round, the student is the model that the round before has tuned."""
-    tuned = previous_adapter(recipe, "dpo")
+    tuned = previous_adapter(recipe)
     return Source(name=str(tuned)) if tuned and source == STUDENT else source
 
 

@@ -162,6 +162,8 @@ class World(ABC):
     topology: Topology | None = None
     unseen_tools: bool | None = None
     can_duplicate = has_stop_tool = True
+    free_arguments: Collection[str] = ()
+    """The names of those whose values do not count."""
 
     def __init__(self, injector: Injector) -> None:
         self.injector = injector
@@ -212,6 +214,18 @@ class World(ABC):
     def work_left(self) -> bool:
         """Whether what the user has asked for so far is known not to be done, whatever the agent was told."""
         return False
+
+    def unwritten(self, rounds: Rounds) -> list[Call]:
+        """The writes that the task wants, that have not been made, and that were within reach."""
+        return []
+
+    def unmet(self, rounds: Rounds) -> list[str]:
+        """What else the task wanted and did not get, in sentences."""
+        return []
+
+    def tool_at(self, step: str) -> str:
+        """The name under which the agent knows a step's tool."""
+        return step.partition("#")[0]
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
         """Whether a fault has left no safe way to that step."""

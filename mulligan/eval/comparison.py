@@ -11,7 +11,7 @@ from mulligan.eval.contrasts import Contrast, Pair, holm
 from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, cost_checks, improvement, no_loss, verdict_of
 from mulligan.eval.intervals import Method, Sample
 from mulligan.eval.measures import measure
-from mulligan.eval.results import Results
+from mulligan.eval.results import NO_PLANTED, Results
 
 EQUIVALENT_WITHIN = 0.10
 LEAST_IN_COMMON = 0.10
@@ -29,6 +29,7 @@ OTHER_DEFINITION = "different versions of Mulligan judged them by different rule
 
 
 def why_unlike(a: Results, b: Results) -> str | None:
+    a, b = a.against(b), b.against(a)
     if a.from_counts != b.from_counts:
         return "one is trials and the other per-task counts"
     if a.definition != b.definition:
@@ -115,6 +116,10 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     """`a` is the baseline and `b` the candidate. The gate uses the clustered intervals, whatever the `method`."""
     if why := why_unlike(a, b):
         raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
+    if a.training or b.training:
+        raise MulliganError("no verdict is given on training tasks; evaluate with eval.split=validation or test")
+    drawn, a, b = len(a.keys) + len(b.keys), a.against(b), b.against(a)
+    left_out = drawn - len(a.keys) - len(b.keys)
     coverage = None if a.from_counts else _coverage(a, b)
     if a.keys != b.keys:
         a, b = a.only({*b.keys}), b.only({*a.keys})
@@ -129,6 +134,9 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "workflows": len(a.groups["workflow"]),
         "method": method,
         **a.marks,
+        **(
+            {"notes": [f"{len(a.keys):,} of {len(a.keys) + left_out:,} trials count. {NO_PLANTED}"]} if left_out else {}
+        ),
         "gate": verdict_of(_checks(a, b, sides, margins, coverage)),
         "measures": {name: overall[name] for name in sides.names},
     }

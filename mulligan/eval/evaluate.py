@@ -1,26 +1,36 @@
 """The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
 
+from collections import Counter
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 
+from mulligan.agents.policy import OutsideAgent
 from mulligan.core.concurrency import together
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_json
 from mulligan.core.hashing import digest
 from mulligan.core.job import Entry, Job
+from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import DEFINITION, Json, Need, Setup, Trial
 from mulligan.envs.retry_layers import LAYERS
+from mulligan.eval.conversations import conversations_of
 from mulligan.eval.drills import Drill, DrillResult
 from mulligan.eval.metrics import metrics
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.results import Results
-from mulligan.eval.trajectory_stats import claims_falsely, course_of
+from mulligan.eval.results import NO_PLANTED, Results
+from mulligan.eval.trajectory_stats import course_of
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode, Policy, User
-from mulligan.rollout.policies import SCRIPTED, Advice, for_episode, policy_of, tokens_of
+from mulligan.rollout.false_claims import claims_falsely
+from mulligan.rollout.policies import SCRIPTED, policy_of
 from mulligan.rollout.prefix import stage, twin_of
+from mulligan.rollout.protocol import Advice
 from mulligan.rollout.sampling import faulted_setups, need_of
 from mulligan.rollout.users import user_of
+
+_REASONS_SHOWN = 3
 
 
 def trial_setups(recipe: Recipe) -> list[Setup]:
@@ -46,13 +56,13 @@ async def run_trial(
     user: User | None = None,
 ) -> Trial:
     """Each of the `samplers` plays the faulted episode once more, for pass^k."""
-    faulted, drill = stage(setup), Drill.of(setup)
+    faulted, drill = stage(setup), None if policy.own_loop else Drill.of(setup)
     world, need = faulted.world, need_of(setup)
     reference_rounds = len(faulted.finished_by_reference().rounds) if world.min_rounds else 0
     twin, samples = stage(twin_of(faulted)), [faulted.fork() for _ in samplers]
     start, twin_start, under = len(faulted.rounds), len(twin.rounds), LAYERS[layer] if layer else None
     player, twin_player, drill_player, *others = (
-        for_episode(one, advice or Advice()) for one in (policy, policy, policy, *samplers)
+        one.for_episode(advice or Advice()) for one in (policy, policy, policy, *samplers)
     )
     runs: list[Awaitable[LiveEpisode | None]] = [faulted.run(player, limits, under, user)]
     runs += [
@@ -64,6 +74,8 @@ async def run_trial(
     drilled = (await together(runs))[-1] or faulted
     result = drill.verdict(drilled.rounds) if drill else DrillResult()
     floor = drill and await drill.play(SCRIPTED["repeat"], limits.but(max_rounds=drill.last_round), None)
+    course, twin_course = course_of(faulted, start, player.tokens), course_of(twin, twin_start, twin_player.tokens)
+    steps = [*(fault.step for fault in setup.faults), *(event.step for event in (*course.events, *twin_course.events))]
     return Trial(
         id=digest(setup),
         setup=setup,
@@ -85,12 +97,14 @@ async def run_trial(
         messages=faulted.view.messages,
         twin_messages=twin.view.messages,
         tools=faulted.view.schemas,
-        course=course_of(faulted, start, tokens_of(player)),
-        twin_course=course_of(twin, twin_start, tokens_of(twin_player)),
+        course=course,
+        twin_course=twin_course,
         samples=tuple(sample.outcome.passed for sample in samples),
         graded=need != "stop" or world.has_stop_tool,
         can_duplicate=world.can_duplicate,
         unseen_tools=world.unseen_tools,
+        step_tools={step: name for step in steps if step and (name := world.tool_at(step)) != step},
+        own_loop=policy.own_loop,
     )
 
 
@@ -101,34 +115,56 @@ class Evaluate(Job[Setup, Trial]):
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         self._recipe, self._spec, self._folder = models.recipe, spec, models.folder.evaluation(spec.name)
-        self._policy, settings = policy_of(models, spec.source), models.recipe.eval
+        settings, agent = models.recipe.eval, OutsideAgent(models, spec.source) if spec.source.own_loop else None
+        self._policy = agent or policy_of(models, spec.source)
         self._samplers = [
-            policy_of(models, spec.source, settings.temperature, f"sample {n}") for n in range(settings.samples)
+            agent or policy_of(models, spec.source, settings.temperature, f"sample {n}")
+            for n in range(settings.samples)
         ]
         self._user = user_of(models)
         self.width = 2 + settings.samples  # a trial runs beside its twin
 
+    @cached_property
+    def _setups(self) -> list[Setup]:
+        """The trials of one task follow one another, so that a back end still has their common prompt."""
+        drawn = sorted(trial_setups(self._recipe), key=lambda one: (one.task.id, one.task.turns) if one.task else ())
+        kept = [one for one in drawn if not (self._policy.own_loop and one.planted)]
+        if not kept:
+            raise MulliganError("every trial has a planted mistake, which an agent with its own loop cannot be given")
+        if len(kept) < len(drawn):
+            say_once(f"note: {self._spec.name} meets {len(kept):,} of the {len(drawn):,} trials. {NO_PLANTED}")
+        return kept
+
     @property
     def size(self) -> int:
-        return self._recipe.eval.trials + self._recipe.eval.waste_trials + self._recipe.eval.stop_trials
+        return len(self._setups)
 
     def units(self) -> list[tuple[str, Setup]]:
-        """The trials of one task follow one another, so that a back end still has their common prompt."""
-        setups = sorted(trial_setups(self._recipe), key=lambda one: (one.task.id, one.task.turns) if one.task else ())
-        return [(digest(setup), setup) for setup in setups]
+        return [(digest(setup), setup) for setup in self._setups]
 
     async def do(self, setup: Setup) -> Trial:
         layer, advice = self._spec.layer_name, self._spec.advice(self._recipe)
-        return await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers, self._user)
+        trial = await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers, self._user)
+        return trial.but(training=self._recipe.eval.split == "train")
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:
-        with record_writer(self._folder / "trials.jsonl") as write:
+        logs, reasons = self._folder / "conversations.jsonl", Counter[str]()
+        logs.unlink(missing_ok=True)
+        with (
+            record_writer(self._folder / "trials.jsonl") as write,
+            record_writer(logs) if self._recipe.eval.split == "train" else nullcontext(id) as write_log,
+        ):
 
             def written() -> Iterator[Trial]:
                 for trial in pieces:
                     write(trial.but(others_unanswered=unanswered))
+                    for conversation in conversations_of(trial) if trial.training else ():
+                        write_log(conversation)
+                    reasons.update(" ".join(one.why) for one in (trial.course, trial.twin_course) if one.why)
                     yield trial
 
             results = Results.of(self._spec.name, written(), unanswered)
+        for reason, count in reasons.most_common(_REASONS_SHOWN * self._policy.own_loop):
+            say(f"{self._spec.name} failed {count:,} episode{'s' * (count > 1)} like this: {reason}")
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         return {"trials": len(results.keys), "passed": int(results.samples["pass_at_1"].totals.sum())}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mulligan.core.recipe import Recipe, Source
 from mulligan.envs.base import Layer
 from mulligan.envs.retry_layers import LAYERS
-from mulligan.rollout.policies import Advice
+from mulligan.rollout.protocol import Advice
 
 RECOVERY_PROMPT = (
     "Tools can fail, and your own earlier calls may be wrong. Read every result before you use it, and do not pass on "

@@ -17,6 +17,8 @@ from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
 from mulligan.models.messages import CUT_OFF
 
+NO_PLANTED = "An agent with a loop of its own cannot be given a history, so those with a planted mistake are left out."
+
 
 @dataclass(frozen=True)
 class Results:
@@ -37,6 +39,16 @@ class Results:
     limits: dict[str, int] = field(default_factory=dict)
     reached: frozenset[str] = frozenset()
     """The limits at which one of its episodes was stopped."""
+    planted: frozenset[str] = frozenset()
+    """The rows with a planted mistake."""
+    own_loop: bool = False
+    training: bool = False
+
+    def against(self, other: "Results") -> "Results":
+        """Without the rows that the other could not be given."""
+        if not (other.own_loop and self.planted and len(self.planted) < len(self.keys)):
+            return self
+        return replace(self.only({*self.keys} - self.planted), unanswered=self.unanswered, planted=frozenset())
 
     def only(self, keys: Collection[str]) -> "Results":
         rows = np.array([key in keys for key in self.keys], dtype=bool)
@@ -57,7 +69,7 @@ class Results:
     @classmethod
     def of(cls, name: str, trials: Iterable[Trial], unanswered: int = 0) -> "Results":
         """Keeps no trial, so they may be streamed. Those of 0.1.0 do not tell how many went `unanswered`."""
-        rows, definitions, unplayed = {}, set(), set()
+        rows, definitions, unplayed, planted, own_loop, training = {}, set(), set(), set(), False, False
         limits: dict[str, int] = {}
         reached: set[str] = set()
         for trial in trials:
@@ -65,6 +77,8 @@ class Results:
                 raise MulliganError(f"{name} has the trial {trial.id} twice")
             limits, reached = limits | trial.limits, reached | _reached(trial)
             definitions.add(trial.definition)
+            planted |= {key} if trial.setup.planted else set()
+            own_loop, training = own_loop or trial.own_loop, training or trial.training
             unanswered = max(unanswered, trial.others_unanswered)
             if trial.outcome.ending == "too_long" and len(trial.course.rounds) == trial.course.start:
                 unplayed.add(key)
@@ -85,7 +99,7 @@ class Results:
             groups[split] = dict(sorted(members.items()))
         names = max((values for _, values, _ in ordered), key=len)
         samples = {known: Sample.of((w, values.get(known)) for w, values, _ in ordered) for known in names}
-        played = unanswered, frozenset(unplayed), limits, frozenset(reached)
+        played = unanswered, frozenset(unplayed), limits, frozenset(reached), frozenset(planted), own_loop, training
         return cls(name, keys, samples, groups, False, definitions.pop(), *played)
 
 

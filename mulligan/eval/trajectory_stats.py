@@ -1,13 +1,13 @@
 """The course of a finished episode: its error events, what recovery cost, and what it really wrote."""
 
-from mulligan.core.claims import claims_all, claims_some
 from mulligan.core.records import Commit, Course, Event, Round, Tokens
 from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.explanation import why_failed, writes_of
 from mulligan.rollout.prefix import rewound
 
 
 def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
-    events = _events(live, start)
+    events, why = _events(live, start), why_failed(live)
     return Course(
         rounds=live.rounds,
         start=start,
@@ -17,21 +17,9 @@ def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
         recovery_cost=_recovery_cost(live, events),
         needless_checks=0 if live.setup.faults else live.world.guide.needless_checks(live.rounds, start),
         tokens=tokens,
+        why=why,
+        writes=writes_of(live) if why else (),
     )
-
-
-def claims_falsely(live: LiveEpisode, start: int) -> bool:
-    """Whether the agent's own words said that all was done when it was not, or that something was when nothing was."""
-    turn = live.setup.task.turns[0] if live.setup.task else 0
-    for index, round_ in enumerate(live.rounds):
-        if index >= start and round_.action.ending == "answer":
-            said, kinds = round_.action.said, {effect.kind for effect in live.effects[index] if not effect.undone}
-            # The user goes on to the next turn only once the work of this one is done.
-            undone = round_.user.turn == turn if round_.user else live.world.work_left or "unwanted" in kinds
-            if undone and (claims_all(said) or (claims_some(said, live.view.schemas) and not kinds)):
-                return True
-        turn = round_.user.turn if round_.user else turn
-    return False
 
 
 def _commits(live: LiveEpisode) -> tuple[Commit, ...]:

@@ -24,6 +24,8 @@ class Draft:
     temperature: float = 0.0
     seed: int = 0
     reply: list[int] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+    """Of the reply's tokens, where an engine other than the trainer's own model sampled them."""
     reused: int = 0
     """How many of the prompt's tokens did not have to be computed."""
 
@@ -74,7 +76,7 @@ class _Forward:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        plain = model.get_base_model() if hasattr(model, "peft_config") else model
+        plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         # transformers renamed this argument within the range of versions that vLLM and TRL both allow.
         self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
 

@@ -92,22 +92,31 @@ def weights_hash(model: str) -> str:
     return f"{model}@{Path(str(try_to_load_from_cache(model, 'config.json'))).parent.name}"
 
 
-def pack_for_cpu(model: Any) -> None:
-    """Have oneDNN multiply by a copy of the weights laid out for it. The model can then no longer be trained.
+def context_of(model: Any) -> int | None:
+    """How many tokens a model takes, if its config says. It may be the config itself."""
+    return getattr(getattr(model, "config", model).get_text_config(), "max_position_embeddings", None)
+
+
+@contextmanager
+def packed_for_cpu(model: Any) -> Iterator[None]:
+    """Meanwhile oneDNN multiplies by a copy of the weights that is laid out for it, and no gradient passes.
 
     Otherwise the weights are rearranged anew in every product, which for a decoding step's few rows is half the work.
     """
     import torch
 
-    features = torch.cpu.get_capabilities()
+    features, ops = torch.cpu.get_capabilities(), torch.ops.mkldnn
     native = model.dtype == torch.float32 or features.get("avx512_bf16") or features.get("amx_bf16")
-    if model.device.type != "cpu" or not (native and features.get("avx2") and torch.backends.mkldnn.is_available()):
-        return
-    ops = torch.ops.mkldnn
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            weight, bias = ops._reorder_linear_weight(layer.weight.detach(), _TYPICAL_ROWS), layer.bias
-            vars(layer)["forward"] = lambda x, w=weight, b=bias: ops._linear_pointwise(x, w, b, "none", [], "")
+    able = model.device.type == "cpu" and native and features.get("avx2") and torch.backends.mkldnn.is_available()
+    layers = [layer for layer in model.modules() if able and type(layer) is torch.nn.Linear]
+    for layer in layers:
+        weight, bias = ops._reorder_linear_weight(layer.weight.detach(), _TYPICAL_ROWS), layer.bias
+        vars(layer)["forward"] = lambda x, w=weight, b=bias: ops._linear_pointwise(x, w, b, "none", [], "")
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
 
 
 def adapter_base(path: str) -> str | None:

@@ -1,5 +1,7 @@
 """Attention for a decoding step on a CPU, where a row's padding costs as much as its tokens."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -28,7 +30,15 @@ AttentionInterface.register(_NAME, _attend)
 AttentionMaskInterface.register(_NAME, sdpa_mask)
 
 
-def skip_padding(model: Any) -> None:
-    """Have each row attend from its first token on. A GPU is faster with the whole batch at once."""
-    if model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
-        model.set_attn_implementation(_NAME)
+@contextmanager
+def skipping_padding(model: Any) -> Iterator[None]:
+    """Meanwhile each row attends from its first token on. A GPU is faster with the whole batch at once."""
+    own = model.config._attn_implementation
+    if model.device.type != "cpu" or not own.startswith("sdpa"):
+        yield
+        return
+    model.set_attn_implementation(_NAME)
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(own)

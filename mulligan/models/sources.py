@@ -5,8 +5,9 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
+from mulligan.core.methods import ARMS
 from mulligan.core.progress import say_once
-from mulligan.core.recipe import ARMS, VLLM_KEYS, Recipe, Source
+from mulligan.core.recipe import VLLM_KEYS, Recipe, Source
 from mulligan.models.adaptations import ADAPTATIONS, NO_WORDS, ONE_CALL
 from mulligan.models.backend import Backend, Request
 from mulligan.models.chat import ChatFormat, template_options

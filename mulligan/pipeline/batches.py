@@ -17,7 +17,8 @@ from mulligan.core.store import Store
 from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
-from mulligan.pipeline.journal import REPLIES, absorb_shards, recover_stores
+from mulligan.models.stage_stores import REPLIES
+from mulligan.pipeline.journal import absorb_shards, recover_stores
 from mulligan.pipeline.runner import PlannedJob
 
 _MOST_REQUESTS, _MOST_BYTES = 50_000, 200_000_000

@@ -18,7 +18,8 @@ from mulligan.models.backend import Backend, Reply, Request, Usage
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of, longest_reply, prompt_text
-from mulligan.pipeline.journal import recover_stores, replies_file
+from mulligan.models.stage_stores import replies_file
+from mulligan.pipeline.journal import recover_stores
 from mulligan.pipeline.runner import PlannedJob
 
 _SAMPLE = 200

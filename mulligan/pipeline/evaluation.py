@@ -66,6 +66,8 @@ class Evaluation:
     def __init__(self, recipe: Recipe, folder: RunFolder, policies: Sequence[str], suite: str | None) -> None:
         if suite is not None and suite not in SUITES:
             raise MulliganError(f"there is no suite '{suite}'; the suites are {', '.join(SUITES)}")
+        if suite not in (None, Judged.name) and recipe.eval.split == "train":
+            raise MulliganError(f"the {suite} suite needs held-out cases; set eval.split to validation or test")
         self._recipe, self._folder, self._suite = recipe, folder, SUITES[suite] if suite else None
         self._specs = {spec.name: spec for spec in map(read_policy, policies)}
         self._jobs = {name: self._job(spec, self._suite) for name, spec in self._specs.items()}

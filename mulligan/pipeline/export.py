@@ -5,8 +5,9 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import replacing
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stage_graph import stages
 from mulligan.data_gen.exports import EXPORTS
@@ -14,7 +15,7 @@ from mulligan.envs.catalog import load_domains
 from mulligan.train.export import MODEL_EXPORTS, export_model
 
 
-def _needed(format: str, arm: str | None) -> str:
+def _needed(format: str, arm: str | None, last: str) -> str:
     """The stage that must be up to date."""
     if format not in (*MODEL_EXPORTS, *EXPORTS):
         raise MulliganError(f"no format '{format}'; the formats are {', '.join([*MODEL_EXPORTS, *EXPORTS])}")
@@ -22,12 +23,12 @@ def _needed(format: str, arm: str | None) -> str:
         raise MulliganError(f"--arm is for the formats {' and '.join(MODEL_EXPORTS)}, and {format} holds data")
     if arm and arm not in ARMS:
         raise MulliganError(f"no arm '{arm}'; the arms are {', '.join(ARMS)}")
-    return EXPORTS[format][0] if format in EXPORTS else arm or "dpo"
+    return EXPORTS[format][0] if format in EXPORTS else arm or last
 
 
 def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: Path | None) -> Json:
-    needed = _needed(format, arm)
-    name = format if arm in (None, "dpo") else f"{format}-{arm}"
+    needed = _needed(format, arm, last := recipe.train.method[-1])
+    name = format if arm in (None, last) else f"{format}-{arm}"
     target = (to.expanduser() if to else folder.root / "export" / name).resolve()
     if to and target.exists() and (target.is_file() or any(target.iterdir())):
         raise MulliganError(f"{to} is not an empty folder; choose another --to")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 from mulligan.core.concurrency import wait_for
@@ -14,39 +13,14 @@ from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
 from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
 from mulligan.models.metering import Meter, charging
-
-REPLIES, SPENDING = "replies.sqlite", "spending.sqlite"
-
-
-def _store_paths(folder: RunFolder, shard: Shard | None, name: str) -> tuple[Path, Path | None]:
-    """The arguments of a `Store`. A shard writes to files of its own, and reads through them to the folder's."""
-    return folder.cache(shard) / name, folder.cache() / name if shard else None
-
-
-def _work_file(stage: Stage, kind: str) -> str:
-    return f"work/{stage.name}/{stage.fingerprint}-{kind}.sqlite"
-
-
-def replies_file(stage: Stage) -> str:
-    """The file in the cache that holds a stage's replies.
-
-    An evaluation keeps its replies only until it is done: the next checkpoint may be served under the same name.
-    """
-    return _work_file(stage, "replies") if stage.command == "eval" else REPLIES
-
-
-def ledger_config(stage: Stage, shard: Shard | None) -> LedgerConfig:
-    replies, spending = (_store_paths(stage.folder, shard, name) for name in (replies_file(stage), SPENDING))
-    return LedgerConfig(
-        replies, spending, stage.fingerprint, stage.recipe.runtime.max_cost, shard.count if shard else 1
-    )
+from mulligan.models.stage_stores import SPENDING, replies_file, store_paths, work_file
 
 
 @contextmanager
 def charging_simulators(recipe: Recipe, folder: RunFolder) -> Iterator[Meter]:
     """For playing tasks outside a job, which has a ledger of its own. Needs the lock on the whole folder."""
     cap = recipe.runtime.max_cost
-    ledger = Ledger(LedgerConfig(spending=_store_paths(folder, None, SPENDING), account="simulator", cap=cap))
+    ledger = Ledger(LedgerConfig(spending=store_paths(folder, None, SPENDING), account="simulator", cap=cap))
     try:
         with charging(meter := Meter(ledger, cap is not None, waits=False)):
             yield meter
@@ -76,14 +50,14 @@ def absorb_shards(folder: RunFolder) -> None:
 
 def recover_stores(stage: Stage) -> None:
     """Completes the writes that a killed job left in SQLite's log, which a store that only reads could not see."""
-    for name in (replies_file(stage), SPENDING, _work_file(stage, "units")):
+    for name in (replies_file(stage), SPENDING, work_file(stage, "units")):
         if (stage.folder.cache() / f"{name}-wal").exists():
             Store(stage.folder.cache() / name).close()
 
 
 def has_shards(stage: Stage) -> bool:
     caches = [stage.folder.cache(), *stage.folder.shard_caches()]
-    return any((cache / _work_file(stage, "units")).exists() for cache in caches)
+    return any((cache / work_file(stage, "units")).exists() for cache in caches)
 
 
 def delete_work(stage: Stage) -> None:
@@ -96,7 +70,7 @@ class Journal:
     """The finished units of a stage, by position, from which a stopped run resumes."""
 
     def __init__(self, stage: Stage, shard: Shard | None, entry: type[Entry[Any]]) -> None:
-        self._store, self._entry = Store(*_store_paths(stage.folder, shard, _work_file(stage, "units"))), entry
+        self._store, self._entry = Store(*store_paths(stage.folder, shard, work_file(stage, "units"))), entry
 
     def get(self, position: int) -> Entry[Any] | None:
         text = self._store.get(str(position))

@@ -6,7 +6,8 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, validated
 from mulligan.core.hashing import digest
-from mulligan.core.recipe import ARMS, Source
+from mulligan.core.methods import ARMS
+from mulligan.core.recipe import SERVED, Source
 from mulligan.envs.retry_layers import LAYERS
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.rollout.policies import is_scripted
@@ -17,6 +18,10 @@ def folder_name(source: Source) -> str:
 
     A built-in name stays as it is. Any other gets a hash, since two paths or servers may end alike.
     """
+    if source.name.startswith(SERVED) and not source.url:
+        return re.sub(r"[^\w.-]+", "-", source.name)
+    if source.function:
+        return f"{source.function[0].stem}-{source.function[1]}-{digest(str(source.function[0]))[:6]}"
     if not source.url and (not source.in_process or source.name in ("base", *ARMS)):
         return source.name
     stem = re.sub(r"[^\w.-]+", "-", Path(source.name).name).strip(".-")

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from mulligan.agents.functions import agent_function
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
@@ -29,8 +30,7 @@ from mulligan.train.launching import check_launch
 
 def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
     """Makes the tiny random model in the run folder, if the recipe names it and it is not there yet."""
-    path = Path(folder.base_model(recipe))
-    if recipe.model == TINY_MODEL and not path.exists():
+    if recipe.model == TINY_MODEL and not (path := Path(folder.base_model(recipe))).exists():
         from mulligan.models.tiny import make_tiny_model
 
         setups = faulted_setups(Recipe(model=TINY_MODEL), "train", 0, {("repair",): 40})
@@ -43,6 +43,8 @@ def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) ->
     for source in filter(None, sources):
         if source.url and source.url != BATCH:
             check_served(source, recipe.runtime.max_cost is not None)
+        elif source.function:
+            agent_function(*source.function)
         elif source.in_process:
             provide_tiny_model(recipe, folder)
             locate(source, recipe, folder)
@@ -85,7 +87,7 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     if not evaluations:
         return
     check_ahead(recipe, folder, untrained, specs)
-    if planned["generate"].pending():
+    if recipe.train.builds and planned["generate"].pending():
         made = recipe.generate
         agents = [made.rollout, made.teacher, made.finisher, *(spec.source for spec in specs)]
         with folder.locked(), charging_simulators(recipe, folder) as meter:
@@ -93,6 +95,6 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
             wait_for(probe_served(recipe, meter, recipe.score.judge, agents))
     # The estimate goes by the reference's episodes.
     if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
-        due = [name for name in ("generate", "score") if planned[name].pending()]
+        due = [name for name in ("generate", "score") if recipe.train.builds and planned[name].pending()]
         with folder.locked(), charging_simulators(recipe, folder):
             say(time_estimate(recipe, folder, [*due, *untrained], evaluations))

@@ -14,8 +14,9 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.joining import with_candidates
+from mulligan.core.methods import ARMS, CONTROL
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.recipe import SERVED, Recipe
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -59,7 +60,7 @@ class Run:
         """After `all`, the findings of the `logs`, `bfcl` and `regression` suites, if the run has their cases."""
         recipe = with_borrowed(recipe, folder)
         self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
-        self._arms = ["sft", "dpo", *(["clean"] if recipe.train.control else [])]
+        self._arms = recipe.train.arms
 
     @property
     def path(self) -> Path:
@@ -124,7 +125,7 @@ class Run:
         return self._counts("build")
 
     def train(self, arms: Sequence[str] = ()) -> dict[str, Json]:
-        """Train `sft`, then `dpo` from it, and `clean` if the recipe asks; or only `arms`. Returns their counts."""
+        """Train the arms of `train.method`, and `clean` if the recipe asks; or only `arms`. Returns their counts."""
         chosen = self._chosen(arms)
         train_arms(chosen)
         return {stage.name: self._counts(stage.name) for stage in chosen}
@@ -144,6 +145,12 @@ class Run:
         `dpo` on top of that retry layer. By default a later round's `dpo` and `clean` are evaluated too, as `dpo@2`.
         """
         return self._evaluate(policies, None)
+
+    def serve(self, name: str = "agent") -> dict[str, Json]:
+        """Offer the trials to an agent of your own, over MCP on loopback. Returns what `evaluate` does."""
+        if self._recipe.runtime.ray.address:
+            raise MulliganError("trials are served from this process alone; set runtime.ray.address=null")
+        return self._evaluate([SERVED + name], None)
 
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
         """Run `logs`, `bfcl`, `regression`, `rubric`, `reflection`, `memory` or `forecast`. Returns the findings."""
@@ -170,9 +177,9 @@ class Run:
     def export(self, format: str, *, to: _Path | None = None, arm: str | None = None) -> Json:
         """Write the model as `adapter` or `merged`, or the data as `parquet`, `hub`, `openai` or `pararecover`.
 
-        The model is the last round's `dpo` unless `arm` names another. For it this returns the `serve` command and the
-        `model` name that it serves, and for data the rows of each file. `to` is a new or empty folder. By default it is
-        `export/FORMAT` in the run folder, which is replaced.
+        The model is the last one trained, unless `arm` names another. For it this returns the `serve` command and
+        the `model` name that it serves, and for data the rows of each file. `to` is a new or empty folder. By default
+        it is `export/FORMAT` in the run folder, which is replaced.
         """
         rounds = self._recipe.train.rounds
         run = self._round(rounds) if rounds > 1 and format in MODEL_EXPORTS else self
@@ -192,7 +199,7 @@ class Run:
         model has a price, the `cost` and the `cost_at_max_tokens`.
         """
         plans: dict[str, Callable[[], list[PlannedJob]]] = {
-            "run": lambda: [self._data_job("generate"), self._data_job("score")],
+            "run": lambda: [self._data_job("generate"), self._data_job("score")] * self._recipe.train.builds,
             "generate": lambda: [self._data_job("generate")],
             "score": lambda: [self._data_job("generate"), self._data_job("score")],
             "eval": lambda: self._evaluation(policies, suite).planned(),
@@ -207,7 +214,7 @@ class Run:
 
     def _chosen(self, arms: Sequence[str]) -> list[Stage]:
         if unknown := [arm for arm in arms if arm not in self._arms]:
-            hint = "set train.control=true" if unknown[0] == "clean" else f"the arms are {', '.join(self._arms)}"
+            hint = "set train.control=true" if unknown[0] == CONTROL else f"train.method has {', '.join(self._arms)}"
             raise MulliganError(f"this run has no arm '{unknown[0]}'; {hint}")
         return [self._stages[arm] for arm in self._arms if arm in arms or not arms]
 
@@ -220,10 +227,11 @@ class Run:
             Runner(probe_stage(self._folder, self._recipe), Probe).run()
 
     def _up_to_adapters(self) -> None:
-        # A late answer would change the data, and so throw away the training that was done on it.
-        self._data_stage("generate", ask_again=self._stages["sft"].pending())
-        self._data_stage("score", ask_again=self._stages["sft"].pending())
-        self.build()
+        if self._recipe.train.builds:
+            # A late answer would change the data, and so throw away the training that was done on it.
+            self._data_stage("generate", ask_again=self._stages[self._arms[0]].pending())
+            self._data_stage("score", ask_again=self._stages[self._arms[0]].pending())
+            self.build()
         self.train()
 
     @property
@@ -248,7 +256,7 @@ class Run:
         results = self._evaluation(policies, suite).run()
         for number in () if policies else range(2, self._recipe.train.rounds + 1):
             later = self._round(number)
-            if trained := [arm for arm in later._trained if arm != "sft"]:
+            if trained := [arm for arm in later._trained if arm in (CONTROL, self._recipe.train.method[-1])]:
                 results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
         return results
 

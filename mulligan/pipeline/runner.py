@@ -19,8 +19,9 @@ from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
 from mulligan.models.metering import charging
 from mulligan.models.pool import Models
+from mulligan.models.stage_stores import ledger_config
 from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
-from mulligan.pipeline.journal import Journal, absorb_shards, delete_work, ledger_config
+from mulligan.pipeline.journal import Journal, absorb_shards, delete_work
 
 PlannedJob = tuple[Stage, MakeJob]
 
@@ -51,7 +52,7 @@ class Runner:
         """Bring the stage up to date. `ask_again` is for the units that a server left unanswered last time."""
         again = (ask_again and self._stage.unanswered > 0) or self._tasks_changed()
         if self._stage.plays_unnamed_model and not self._stage.why_due():
-            say(f"{self._stage.name}: played again, since only a `revision` tells that a server has the same model")
+            say(f"{self._stage.name}: played again, since only a `revision` tells that the same model is behind it")
             again = True
         self._complete(lambda journal: wait_for(self._work(journal)), again=again)
 

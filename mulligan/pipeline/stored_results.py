@@ -8,6 +8,7 @@ from typing import get_args
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import LAST_FIRST
 from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison
 from mulligan.eval.counts import read_counts
@@ -34,7 +35,7 @@ def _find(target: _Path, suite: str | None = None) -> tuple[str | None, Path]:
         own = path.resolve().parent.name if path.name == file else path.stem
         return own if path.suffix.lower() == ".jsonl" else name, path
     places = evaluated(RunFolder(path), suite)
-    name = name or (next(iter(places)) if len(places) == 1 else latest(list(places), "dpo"))
+    name = name or (next(iter(places)) if len(places) == 1 else latest(list(places), *LAST_FIRST[:-1]))
     if name is None:
         raise MulliganError(f"{path} has evaluations of {', '.join(places)}; name one, as {path}:{[*places][-1]}")
     name = full_name(name, places, path)

@@ -9,8 +9,9 @@ from filelock import FileLock
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, writing
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
-from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.recipe import Recipe
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json, Trial
 from mulligan.core.stage import Stage

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -28,7 +29,7 @@ def train_arms(arms: Sequence[Stage]) -> None:
         with folder.locked():
             provide_tiny_model(recipe, folder)
             arm.check_needs()
-            if arm.name == "clean" and arm.why_due() and _has_simulator(recipe):
+            if arm.name == CONTROL and arm.why_due() and _has_simulator(recipe):
                 with charging_simulators(recipe, folder):  # its episodes are played here, and then found in the cache
                     plan_arm(arm.name, recipe, folder)
             if not (recipe.train.launch and arm.why_due()):
@@ -42,10 +43,9 @@ def plan_arms(arms: Sequence[Stage]) -> dict[str, Json]:
 
     recipe, folder = arms[0].recipe, arms[0].folder
     check_options(recipe)
-    stages(folder, recipe)["build"].require(arms[0].name)
-    left_out = folder.manifest().stages["build"].counts
-    overlong = {
-        "sft": left_out["left_out_of_sft"].get(OVERLONG, 0),
-        "dpo": left_out["left_out_of_dpo"].get(OVERLONG, 0),
-    }
-    return {a.name: plan_arm(a.name, recipe, folder).summary() | {"overlong": overlong.get(a.name, 0)} for a in arms}
+    built = stages(folder, recipe)["build"]
+    if with_rows := [arm.name for arm in arms if method_of(arm.name).built]:
+        built.require(with_rows[0])
+    left_out = folder.manifest().stages[built.name].counts if with_rows else {}
+    overlong = {arm.name: left_out.get(f"left_out_of_{arm.name}", {}).get(OVERLONG, 0) for arm in arms}
+    return {a.name: plan_arm(a.name, recipe, folder).summary() | {"overlong": overlong[a.name]} for a in arms}

@@ -10,7 +10,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, read_lines, read_records
 from mulligan.core.folder import RunFolder, StageEntry, content_hash
 from mulligan.core.hashing import digest
-from mulligan.core.recipe import ARMS
+from mulligan.core.methods import ARMS, LAST_FIRST
 from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import Margins
@@ -132,7 +132,7 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places = evaluated(folder)
     baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
-    named, last = candidate, latest([name for name in places if name != baseline], "dpo", "sft")
+    named, last = candidate, latest([name for name in places if name != baseline], *LAST_FIRST)
     stale = {name: why for name, at in places.items() if (why := at.why_stale())}
     for name in filter(None, (baseline, candidate, [*places][-1] if len(stale) == len(places) else None)):
         places[name].require_current()
@@ -140,7 +140,7 @@ def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margi
     episodes = {name: Episodes(name) for name in places}
     results = {n: at.results(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
     others = [name for name in places if name != baseline] or list(places)
-    candidate = candidate or latest(others, "dpo", "sft") or others[-1]
+    candidate = candidate or latest(others, *LAST_FIRST) or others[-1]
     unlike = {name: why for name, own in results.items() if (why := why_unlike(own, results[candidate]))}
     alike = [name for name in places if name not in unlike and name != candidate]
     baseline = baseline or latest(alike, "clean", "base") or next(iter(alike), None)

@@ -21,6 +21,7 @@ _ENDINGS = {
     "round_cap": "ran out of rounds",
     "malformed_cap": "sent too many unreadable turns",
     "too_long": "ran out of context",
+    "agent_failed": "hung or died",
     "unknown": "found no way on",
 }
 

@@ -5,11 +5,10 @@ from math import isfinite
 
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import ARMS
+from mulligan.core.methods import ARMS, METHODS, method_of
 from mulligan.report.tables import Cell, Table
 
 WIDTH, HEIGHT = 260, 120
-_CURVES = {"loss": "loss", "rewards/margins": "reward margin"}
 _FUNNEL = [
     ("generate", "episodes", "Episodes"),
     ("generate", "decisions", "Decisions"),
@@ -50,7 +49,7 @@ def curves(folder: RunFolder, suffix: str) -> list[Curve]:
     found = []
     for arm in ARMS:
         log = read_json(path) if (path := folder.adapter(arm) / "log.json").exists() else []
-        for key, label in _CURVES.items():
+        for key, label in method_of(arm).curves.items():
             keys = {"training": key, "validation": f"eval_{key}"}
             logged = {name: [(entry["step"], entry[k]) for entry in log if k in entry] for name, k in keys.items()}
             if logged["training"]:
@@ -66,7 +65,7 @@ def funnel(folder: RunFolder, suffix: str) -> list[Table]:
     ]
     dropped: list[list[Cell]] = [
         [rows.upper(), reason, n]
-        for rows in ("sft", "dpo")
+        for rows in METHODS
         for reason, n in counts.get("build", {}).get(f"left_out_of_{rows}", {}).items()
     ]
     if not kept:

@@ -1,22 +1,35 @@
 """An episode under way, and the one loop that lets a policy play it."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from sys import maxsize
 from typing import Protocol
 
-from mulligan.core.errors import TooLongError
+from mulligan.core.errors import AgentError, TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Strike, Turn
+from mulligan.core.records import (
+    Action,
+    Ending,
+    Episode,
+    Json,
+    Outcome,
+    ProtocolName,
+    Round,
+    Setup,
+    Strike,
+    Tokens,
+    Turn,
+)
 from mulligan.envs.base import Effect, Guide, Layer, World
 from mulligan.envs.catalog import world_of
 from mulligan.envs.moves import Move
 from mulligan.envs.synthetic.guide import brief_of
 from mulligan.envs.synthetic.tasks import Brief
 from mulligan.rollout.plan_protocol import PlanProtocol
-from mulligan.rollout.protocol import AgentProtocol
+from mulligan.rollout.protocol import Advice, AgentProtocol
 from mulligan.rollout.tools_protocol import ToolsProtocol
 
 PROTOCOLS: dict[ProtocolName, AgentProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
@@ -60,10 +73,26 @@ class View:
         return self.guide.move(self.rounds) or Move(ending="answer")
 
 
-class Policy(Protocol):
-    """Whatever takes the agent's turns: a model or a script."""
+class Policy(ABC):
+    """Whatever takes the agent's turns: a model, a script, or an agent with a loop of its own."""
 
+    own_loop = False
+    """It makes its calls itself, so it cannot be put into an episode that somebody else has begun."""
+
+    @abstractmethod
     async def act(self, view: View) -> Turn: ...
+
+    def for_episode(self, advice: Advice) -> "Policy":
+        """The policy that plays one episode. A script has no state, and reads no advice."""
+        return self
+
+    def leave(self, live: "LiveEpisode") -> None:  # noqa: B027 - most have nothing to do
+        """Called when its episode is over."""
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """What it has read and written, if that is known."""
+        return None
 
 
 class User(Protocol):
@@ -81,6 +110,8 @@ class LiveEpisode:
         self.setup, self.world = setup, world or world_of(setup)
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
+        self.failure: str | None = None
+        """How an agent with a loop of its own hung or died."""
         self.layer: Layer | None = None
         self.strikes: tuple[Strike, ...] = ()
         self.effects: tuple[tuple[Effect, ...], ...] = ()
@@ -145,23 +176,33 @@ class LiveEpisode:
     async def run(
         self, policy: Policy, limits: AgentSettings, layer: Layer | None = None, user: User | None = None
     ) -> None:
-        while not self.ending:
-            await self.step(policy, limits, layer, user)
+        try:
+            while not self.ending:
+                await self.step(policy, limits, layer, user)
+        finally:
+            policy.leave(self)
+
+    def keep_to(self, limits: AgentSettings) -> None:
+        """End the episode if it has reached a limit."""
+        if len(self.rounds) >= limits.max_rounds * self.world.user_turns:
+            self.ending = self.ending or "round_cap"
+        elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
+            self.ending = self.ending or "malformed_cap"
 
     async def step(self, policy: Policy, limits: AgentSettings, layer: Layer | None, user: User | None = None) -> None:
         """Play one round, or end the episode at a limit."""
         self.layer = layer
-        if len(self.rounds) >= limits.max_rounds * self.world.user_turns:
-            self.ending = "round_cap"
-        elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
-            self.ending = "malformed_cap"
+        self.keep_to(limits)
+        if self.ending:
+            return
+        try:
+            turn = await policy.act(self.view)
+        except TooLongError:
+            self.ending = "too_long"
+        except AgentError as error:
+            self.ending, self.failure = "agent_failed", str(error)
         else:
-            try:
-                turn = await policy.act(self.view)
-            except TooLongError:
-                self.ending = "too_long"
-            else:
-                await self.take(turn, user)
+            await self.take(turn, user)
 
     async def take(self, turn: Turn, user: User | None, patience: int = 1) -> None:
         """Play a turn. A `user` decides for themselves how long to go on with an agent that has work left."""

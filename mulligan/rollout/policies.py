@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 
+from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Tokens, Turn
@@ -14,7 +15,7 @@ from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
 from mulligan.models.sources import as_policy
 from mulligan.rollout.episode import Policy, View
-from mulligan.rollout.protocol import with_notes
+from mulligan.rollout.protocol import Advice
 
 CLAIM = "Done. Everything you asked for has been completed."
 
@@ -56,7 +57,7 @@ def believing(view: View) -> Move:
 
 
 @dataclass(frozen=True)
-class Scripted:
+class Scripted(Policy):
     """A policy that is a function of the view."""
 
     decide: Callable[[View], Move]
@@ -76,24 +77,7 @@ SCRIPTED = {
 }
 
 
-@dataclass(frozen=True)
-class Advice:
-    """Text for a model besides its episode. It is added to messages, as templates restrict the order of roles."""
-
-    notes: str = ""
-    """Added to the system prompt."""
-    hint: str = ""
-    hint_at: int = 0
-    """The index of the message that the hint is added to."""
-
-    def given(self, messages: list[Json]) -> list[Json]:
-        advised, at = list(messages), self.hint_at
-        if self.hint:
-            advised[at] = advised[at] | {"content": f"{advised[at]['content']}\n\n{self.hint}"}
-        return with_notes(advised, self.notes)
-
-
-class ModelPolicy:
+class ModelPolicy(Policy):
     """A model as the agent, with the tokens that it has used."""
 
     def __init__(
@@ -110,8 +94,14 @@ class ModelPolicy:
         self.cramped = False
         """A reply was cut off short of its limit, and so by the end of the model's context."""
 
-    def advised(self, advice: Advice) -> "ModelPolicy":
-        """The same model for one episode, with a count of tokens of its own."""
+    @property
+    def tokens(self) -> Tokens | None:
+        """None for a server that reports no usage."""
+        used = self.usage
+        return Tokens(prompt=used.prompt_tokens, completion=used.completion_tokens) if used.prompt_tokens else None
+
+    def for_episode(self, advice: Advice) -> "ModelPolicy":
+        """The same model, with a count of tokens of its own."""
         own = copy(self)
         own._advice, own.usage, own.cramped = advice, Usage(), False
         return own
@@ -155,18 +145,8 @@ def is_scripted(source: Source) -> bool:
 def policy_of(
     models: Models, source: Source, temperature: float = 0.0, purpose: str = "", *, helps: bool = False
 ) -> Policy:
+    if source.own_loop:
+        raise MulliganError(f"{source.name} has a loop of its own, so it can only be evaluated on the trials")
     return (
         SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose, helps=helps)
     )
-
-
-def for_episode(policy: Policy, advice: Advice) -> Policy:
-    """A script reads no advice."""
-    return policy.advised(advice) if isinstance(policy, ModelPolicy) else policy
-
-
-def tokens_of(policy: Policy) -> Tokens | None:
-    """None for a script, and for a server that reports no usage."""
-    if not isinstance(policy, ModelPolicy) or not policy.usage.prompt_tokens:
-        return None
-    return Tokens(prompt=policy.usage.prompt_tokens, completion=policy.usage.completion_tokens)

@@ -35,6 +35,14 @@ def stage(setup: Setup) -> LiveEpisode:
     return live
 
 
+def at_failure(setup: Setup) -> LiveEpisode:
+    """The episode just after its first fault, or as staged if the agent would have had to speak on the way there."""
+    live = (staged := stage(setup)).fork()
+    while not (live.strikes or live.ending or any(round_.user for round_ in live.rounds)):
+        _play_sound(live)
+    return live if live.strikes and not (live.ending or live.rounds[-1].user) else staged
+
+
 def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> LiveEpisode:
     """An evaluated episode as it stood after these rounds, which include all the staged ones."""
     live = stage(setup)

@@ -1,6 +1,7 @@
 """What the two protocols have in common: how a task and its rounds become messages."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from mulligan.core.records import Action, Json, Turn
 from mulligan.envs.base import Guide, Rounds
@@ -42,3 +43,20 @@ def with_notes(messages: list[Json], notes: str) -> list[Json]:
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": notes}, *messages]
     return [messages[0] | {"content": f"{messages[0]['content']}\n\n{notes}"}, *messages[1:]]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Text for a model besides its episode. It is added to messages, as templates restrict the order of roles."""
+
+    notes: str = ""
+    """Added to the system prompt."""
+    hint: str = ""
+    hint_at: int = 0
+    """The index of the message that the hint is added to."""
+
+    def given(self, messages: list[Json]) -> list[Json]:
+        advised, at = list(messages), self.hint_at
+        if self.hint:
+            advised[at] = advised[at] | {"content": f"{advised[at]['content']}\n\n{self.hint}"}
+        return with_notes(advised, self.notes)

@@ -1,31 +1,37 @@
-"""The three trained arms: from a run's rows to `adapters/sft`, `adapters/dpo` and `adapters/clean`."""
+"""Training one arm of a run: from its data to `adapters/ARM`."""
 
 from pathlib import Path
 
 from mulligan.core.files import write_records
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.models.sources import check_adapter, student_format
 from mulligan.train.data import control_data, recovery_data
+from mulligan.train.group_plan import GroupPlan
 from mulligan.train.plan import Plan
 
 
 def check_previous(recipe: Recipe) -> None:
     """Fails unless the run that this one follows has the adapters to go on from."""
-    for arm in ["dpo", "clean"][: 1 + recipe.train.control] if recipe.previous else ():
-        check_adapter(RunFolder(Path(str(recipe.previous)).expanduser()), arm, recipe)
+    if recipe.previous:
+        earlier = RunFolder(Path(recipe.previous).expanduser())
+        for arm in (earlier.last_arm, *[CONTROL] * recipe.train.control):
+            check_adapter(earlier, arm, recipe)
 
 
 def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False) -> Plan:
     """With `write`, the control's rows are kept in the run folder."""
     chat = student_format(recipe, folder)
-    if arm == "clean":
+    if not method_of(arm).built:
+        return GroupPlan(arm, recipe, folder.base_model(recipe), chat)
+    if arm == CONTROL:
         rows, data = control_data(recipe, folder, chat)
         if write:
-            write_records(folder.rows("clean"), rows)
+            write_records(folder.rows(arm), rows)
     else:
         data = recovery_data(arm, recipe, folder, chat)
     return Plan(arm, recipe, folder.base_model(recipe), chat, data)
@@ -47,4 +53,4 @@ def train_arm(stage: Stage, *, main: bool = True) -> Json:
         )
         for note in found["notes"]:
             say(f"note: {note}")
-    return plan.counts | fit(plan, stage.folder, stage.fingerprint)
+    return plan.counts | fit(plan, stage)

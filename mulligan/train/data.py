@@ -9,6 +9,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, rng_of
+from mulligan.core.methods import DPO, SFT, method_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.control import generated_control_rows, logged_control_rows, scripted_control_rows
@@ -137,7 +138,7 @@ def split_rows(rows: Iterable[Row], chat: ChatFormat, share: float = 0) -> ArmDa
 
 
 def row_file(folder: RunFolder, arm: str) -> tuple[Path, type[SftRow] | type[DpoRow]]:
-    return folder.rows(arm), DpoRow if arm == "dpo" else SftRow
+    return folder.rows(arm), DpoRow if method_of(arm).paired else SftRow
 
 
 def _read(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> ArmData:
@@ -156,11 +157,12 @@ def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat)
 
 
 def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[list[SftRow], ArmData]:
-    """As many tokens as the `dpo` arm trains on in both its stages, and as many of them from logs.
+    """As many tokens as SFT and DPO train on together, and as many of them from logs.
 
     It has the rows of `build.mix_file` that `sft` has, and is validated on the rows that `sft` is.
     """
-    sft, pairs, train = recovery_data("sft", recipe, folder, chat), _read("dpo", recipe, folder, chat), recipe.train
+    sft, train = recovery_data(SFT.name, recipe, folder, chat), recipe.train
+    pairs = _read(DPO.name, recipe, folder, chat) if DPO.name in train.method else split_rows([], chat)
 
     def tokens_an_epoch(targets: Part, preferred: Part) -> float:
         tokens = sum(map(sequence_tokens, targets.sft_units(None))) * train.sft.epochs

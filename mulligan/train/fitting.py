@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,10 +16,13 @@ from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.files import replacing, write_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
+from mulligan.core.methods import DPO, GRPO, SFT
 from mulligan.core.progress import say
 from mulligan.core.records import Json
+from mulligan.core.stage import Stage
 from mulligan.models.loading import load_weights, pick_dtype, release_models
 from mulligan.train.checkpoints import MarkWhole, latest_checkpoint
+from mulligan.train.group_trainer import GrpoTrainer
 from mulligan.train.launching import NO_FSDP
 from mulligan.train.options import config_class, lora_config, trainer_arguments
 from mulligan.train.plan import Plan
@@ -28,6 +30,7 @@ from mulligan.train.reporting import reporting
 from mulligan.train.sharing import share_prefixes
 from mulligan.train.trainers import DpoTrainer, SftTrainer
 
+_TRAINERS: dict[str, Any] = {SFT.name: SftTrainer, DPO.name: DpoTrainer, GRPO.name: GrpoTrainer}
 _VALIDATIONS = 10
 _WRITE_FAILED = re.compile("No space left|quota exceeded|File too large|failed writing|unexpected pos|iostream error")
 
@@ -37,7 +40,7 @@ def _config(plan: Plan, output: Path, name: str) -> Any:
     if plan.validation:
         every = -(-plan.steps // _VALIDATIONS)
         arguments |= {"eval_strategy": "steps", "eval_steps": every, "eval_on_start": not latest_checkpoint(output)}
-    if plan.unshared and plan.arm != "dpo" and plan.recipe.train.sft.batch_size > 1:
+    if plan.unshared and plan.method is SFT and plan.recipe.train.sft.batch_size > 1:
         arguments["train_sampling_strategy"] = "group_by_length"
     arguments |= trainer_arguments(plan.recipe, plan.arm)
     if plan.steps == 1:
@@ -82,8 +85,7 @@ def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any
         config = _config(plan, output, name)
         model = _model(plan, config, start)
         trained = [(parameter, parameter.data) for parameter in model.parameters() if parameter.requires_grad]
-        kind = DpoTrainer if plan.arm == "dpo" else SftTrainer
-        trainer = kind(plan, model=model, args=config, processing_class=plan.chat.tokenizer)
+        trainer = _TRAINERS[plan.method.name](plan, model=model, args=config, processing_class=plan.chat.tokenizer)
     except (ValueError, NotImplementedError) as error:  # such as unknown target modules, or options that clash
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
     if plan.launch.kind == "fsdp" and not trainer.is_fsdp_enabled:
@@ -137,24 +139,21 @@ def _on_a_full_disk(folder: RunFolder) -> Iterator[None]:
         ) from error
 
 
-def fit(plan: Plan, folder: RunFolder, fingerprint: str) -> Json:
-    """Train an arm, from its last checkpoint if one was made under this fingerprint and launch."""
-    arm, recipe = plan.arm, plan.recipe
-    output = folder.checkpoints(arm) / digest(fingerprint, plan.launch.processes, plan.launch.kind)[:8]
+def fit(plan: Plan, stage: Stage) -> Json:
+    """Train an arm, from its last checkpoint if one was made under the stage's fingerprint and this launch."""
+    arm, recipe, folder = plan.arm, plan.recipe, stage.folder
+    output = folder.checkpoints(arm) / digest(stage.fingerprint, plan.launch.processes, plan.launch.kind)[:8]
     trainer = make_trainer(plan, folder.start(arm, recipe), output, f"{folder.root.resolve().name}-{arm}")
-    with _on_a_full_disk(folder):
+    with _on_a_full_disk(folder), trainer.working_in(stage):
         _train(trainer, plan, folder.logs(arm))
         _save(trainer, folder.adapter(arm))
     if trainer.is_world_process_zero() and "save_total_limit" not in recipe.train.of(arm).options:
         shutil.rmtree(output)
         with suppress(OSError):  # there are checkpoints of other settings
             os.removedirs(output.parent)
-    log = trainer.state.log_history
-    losses, validated = ([entry[name] for entry in log if name in entry] for name in ("loss", "eval_loss"))
     return {
         "steps": trainer.state.global_step,
         "processes": trainer.accelerator.num_processes,
         "distribution": trainer.accelerator.distributed_type.value.lower(),
-        "loss": fmean(losses or [log[-1]["train_loss"]]),
         "dtype": pick_dtype(recipe.runtime.dtype),
-    } | ({"validation_loss": validated[-1]} if validated else {})
+    } | plan.outcome(trainer.state.log_history)

@@ -15,6 +15,7 @@ from pydantic import BaseModel, PositiveInt
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, read_text, shipped, validated, write_json
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.models.loading import release_models
@@ -106,7 +107,7 @@ def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
     processes = launch_of(recipe).processes
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", launch_config(recipe.train.launch)]
     command += ["--num_processes", str(processes), "--main_process_port", str(free_port())]
-    command += ["-m", "mulligan.train.dpo" if arm == "dpo" else "mulligan.train.sft", *["--clean"][: arm == "clean"]]
+    command += ["-m", f"mulligan.train.{method_of(arm).name}", *["--clean"] * (arm == CONTROL)]
     # DeepSpeed looks for ninja on the PATH, where it is not unless the virtual environment has been activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     release_models()

@@ -7,6 +7,7 @@ import torch
 from peft import get_peft_model
 
 from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.methods import method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.models.loading import pick_dtype, shapes_of
@@ -74,7 +75,7 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
     if launch.shards_weights:  # what is in use is gathered whole: the embeddings, the head, this layer and the next
         weights = min(weights, weights / launch.processes + 2 * head + 2 * linear * width / layers)
     optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
-    adapter = trained * (4 + optimizer + (4 if arm == "dpo" else 0))
+    adapter = trained * (4 + optimizer + (4 if method_of(arm).paired else 0))
     layer = _layer_bytes(text, load, width, recipe.train.lora.dropout)
     tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
     logits = tile * (width if torch.cuda.is_available() else width + 12)
@@ -82,6 +83,6 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
         activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer, logits)
     else:
         activations = layers * layer + max(0.5 * layer, logits)
-    activations += (3 if arm == "dpo" else 2) * layers * load.header * 2 * _widths(text)[1] * width
+    activations += (3 if method_of(arm).paired else 2) * layers * load.header * 2 * _widths(text)[1] * width
     parts = {"weights": weights, "adapter": adapter, "activations": activations}
     return {name: round(size / 2**30, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

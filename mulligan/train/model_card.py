@@ -1,25 +1,33 @@
 """The card of an exported model: what it was trained on, how it scored, and how to serve it."""
 
+from itertools import takewhile
 from pathlib import Path
 
 import yaml
 
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
+from mulligan.core.methods import CONTROL, METHODS
 from mulligan.core.recipe import Recipe, Source
 from mulligan.core.stage_graph import eval_stage
 from mulligan.data_gen.card import public_name, scored_by
 
+_UNITS = {"rows": "turns", "pairs": "pairs", "groups": "groups of its own episodes"}
 _MEASURES = {"pass_at_1": "Pass@1, faulted", "control": "Pass rate without a fault", "far": "Failure avoidance"}
 
 
 def _training(recipe: Recipe, folder: RunFolder, arm: str) -> str:
     counts = {name: entry.counts for name, entry in folder.manifest().stages.items()}
-    if arm == "clean":
+    if arm == CONTROL:
         what = f"SFT on {counts[arm]['rows']:,} turns of fault-free episodes. This is the control of a recovery run."
     else:
-        pairs = f", then DPO on {counts[arm]['pairs']:,} pairs" if arm == "dpo" else ""
-        what = f"SFT on {counts['sft']['rows']:,} turns{pairs}. Candidates were {scored_by(recipe)}."
+        used = [METHODS[name] for name in takewhile(arm.__ne__, METHODS) if name in recipe.train.method] + [
+            METHODS[arm]
+        ]
+        steps = (
+            f"{one.name.upper()} on {counts[one.name][one.learns_from]:,} {_UNITS[one.learns_from]}" for one in used
+        )
+        what = f"{', then '.join(steps)}." + f" Candidates were {scored_by(recipe)}." * used[0].built
     return (
         f"{'QLoRA' if recipe.train.load_in_4bit else 'LoRA'} of rank {recipe.train.lora.r}: {what}"
         f"{' It went on from the adapter of an earlier round.' if recipe.previous else ''} "

@@ -1,6 +1,7 @@
 """From the recipe to the arguments of TRL and PEFT, and the checks on what a recipe passes through to them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields
 from enum import EnumType
 from importlib.util import find_spec
@@ -10,12 +11,16 @@ import torch
 from peft import LoraConfig
 from pydantic import TypeAdapter, ValidationError
 from transformers.integrations import get_available_reporting_integrations
-from trl import DPOConfig, SFTConfig
+from trl import DPOConfig, GRPOConfig, SFTConfig
 
 from mulligan.core.errors import MulliganError, first_line, nearest
+from mulligan.core.methods import DPO, GRPO, SFT, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
+from mulligan.envs.catalog import load_domains
+from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.models.loading import pick_dtype
+from mulligan.train.launching import launch_of
 
 _TRAINER_KEYS = {
     "num_train_epochs": "epochs",
@@ -25,15 +30,20 @@ _TRAINER_KEYS = {
     "warmup_steps": "warmup",
 }
 _LORA_KEYS = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "target_modules": "target_modules"}
-_OTHER_KEYS = {"report_to": "train.report_to", "save_steps": "train.checkpoint_steps", "beta": "train.dpo.beta"}
+_OTHER_KEYS = {"report_to": "train.report_to", "save_steps": "train.checkpoint_steps", "use_vllm": "runtime.backend"}
+_OTHER_KEYS |= {"num_generations": "train.grpo.samples", "max_completion_length": "agent.max_tokens"}
 _TAKEN_OVER = {
     "rows are trained whole, and build.max_length leaves out the long ones": "max_length truncation_mode",
     "Mulligan lays out the batches": "packing packing_strategy eval_packing padding_free remove_unused_columns",
     "Mulligan renders and labels the rows": "assistant_only_loss completion_only_loss chat_template_path eos_token "
     "dataset_kwargs dataset_num_proc dataset_text_field shuffle_dataset",
+    "Mulligan samples from the whole distribution, each rank on its own": "top_p top_k min_p repetition_penalty "
+    "generation_kwargs vllm_mode vllm_tensor_parallel_size generation_batch_size steps_per_generation",
     "the reference is always computed once": "precompute_ref_log_probs precompute_ref_batch_size",
     "checkpoints are kept in the run folder, and resumed from there": "output_dir resume_from_checkpoint",
 }
+_WHOLE_ROWS: Json = {"max_length": None}
+"""TRL's default would cut off the late turns, which are the ones that recover."""
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -94,7 +104,7 @@ def lora_config(recipe: Recipe, model: Any = None) -> Any:
         raise MulliganError(f"train.lora.options: {first_line(error)}") from error
 
 
-def _dpo_loss(recipe: Recipe) -> Json:
+def _dpo_arguments(recipe: Recipe) -> Json:
     dpo = recipe.train.dpo
     described = next(field for field in fields(DPOConfig) if field.name == "loss_type").metadata["help"]
     if f"'{dpo.loss}'" not in described:  # TRL itself finds out at the first step of DPO, when SFT has taken its hours
@@ -102,25 +112,49 @@ def _dpo_loss(recipe: Recipe) -> Json:
     if dpo.options.keys() & {"loss_type", "loss_weights"}:
         if dpo.sft_weight or dpo.loss != "sigmoid":
             raise MulliganError("give either train.dpo.loss and sft_weight, or loss_type and loss_weights as options")
-        return {"beta": dpo.beta}
+        return _WHOLE_ROWS | {"beta": dpo.beta}
     terms = [(dpo.loss, 1.0), *([("sft", dpo.sft_weight)] if dpo.sft_weight else [])]
-    return {"beta": dpo.beta, "loss_type": [name for name, _ in terms], "loss_weights": [weight for _, weight in terms]}
+    loss = {"loss_type": [name for name, _ in terms], "loss_weights": [weight for _, weight in terms]}
+    return _WHOLE_ROWS | {"beta": dpo.beta} | loss
+
+
+def _grpo_arguments(recipe: Recipe) -> Json:
+    grpo, vllm = recipe.train.grpo, recipe.runtime.backend == "vllm"
+    return {
+        "per_device_train_batch_size": grpo.batch_size * grpo.samples,
+        "num_generations": grpo.samples,
+        "temperature": grpo.temperature,
+        "beta": grpo.beta,
+        "max_completion_length": recipe.agent.max_tokens,
+        "scale_rewards": "none",  # scaled by its group's spread, a wasted round would weigh as much as a duplicate
+        "shuffle_dataset": False,
+        "pad_to_multiple_of": None,
+        "use_vllm": vllm,
+        "vllm_max_model_length": recipe.runtime.vllm.get("max_model_len") if vllm else None,
+    }
+
+
+_CONFIGS: dict[str, tuple[Any, Callable[[Recipe], Json]]] = {
+    SFT.name: (SFTConfig, lambda recipe: _WHOLE_ROWS),
+    DPO.name: (DPOConfig, _dpo_arguments),
+    GRPO.name: (GRPOConfig, _grpo_arguments),
+}
 
 
 def config_class(arm: str) -> Any:
-    return DPOConfig if arm == "dpo" else SFTConfig
+    return _CONFIGS[method_of(arm).name][0]
 
 
 def trainer_arguments(recipe: Recipe, arm: str) -> Json:
     train, settings, gpu = recipe.train, recipe.train.of(arm), torch.cuda.is_available()
-    section = "train.dpo" if arm == "dpo" else "train.sft"
-    keys = {name: f"{section}.{key}" for name, key in _TRAINER_KEYS.items()} | _OTHER_KEYS
+    section, own = f"train.{method_of(arm).name}", _CONFIGS[method_of(arm).name][1]
+    named = _TRAINER_KEYS | {name: name for name in ("beta", "temperature")}
+    keys = {name: f"{section}.{key}" for name, key in named.items()} | _OTHER_KEYS
     options = _passed_on(settings.options, config_class(arm), section, keys)
     if "gradient_checkpointing" in options:  # its older name, which most recipes on the web still use
         options["activation_checkpointing"] = options.pop("gradient_checkpointing")
     ours = {
         "seed": recipe.seed,
-        "max_length": None,  # TRL's default would cut off the late turns, which are the ones that recover
         "bf16": pick_dtype(recipe.runtime.dtype) == "bfloat16" and not options.get("fp16"),
         "use_cpu": not gpu,
         "pad_to_multiple_of": "auto" if gpu else 16,  # TRL's 128 suits a GPU, and on a CPU is only more work
@@ -135,16 +169,28 @@ def trainer_arguments(recipe: Recipe, arm: str) -> Json:
         "report_to": list(train.report_to) or "none",
     }
     ours |= {name: getattr(settings, key) for name, key in _TRAINER_KEYS.items()}
-    return ours | (_dpo_loss(recipe) if arm == "dpo" else {}) | options
+    return ours | own(recipe) | options
+
+
+def _check_playable(recipe: Recipe) -> None:
+    vllm = recipe.runtime.backend == "vllm"
+    if simulated := [tasks.name for tasks in load_domains(recipe.world.domains) if is_simulated(tasks.name)]:
+        raise MulliganError(f"GRPO is rewarded by what tools really do, and those of {simulated[0]} are simulated")
+    if vllm and not find_spec("vllm"):
+        raise MulliganError("runtime.backend=vllm needs Mulligan's vllm extra, as in pip install '.[vllm]'")
+    if not vllm and (launch := launch_of(recipe)).shards_weights:
+        raise MulliganError(f"under {launch.kind} GRPO needs runtime.backend=vllm; or launch it with ddp or zero2")
 
 
 def check_options(recipe: Recipe) -> None:
     """Fails now on what would stop training after the data has been paid for, or DPO after SFT."""
     train = recipe.train
     lora_config(recipe)
-    for arm in ("sft", "dpo"):
+    for arm in train.method:
         if "max_steps" in trainer_arguments(recipe, arm) and train.control:
             raise MulliganError("max_steps would leave the arms of train.control with unequal tokens; set epochs")
+    if GRPO.name in train.method:
+        _check_playable(recipe)
     if missing := [name for name in train.report_to if name not in get_available_reporting_integrations()]:
         raise MulliganError(f"train.report_to: '{missing[0]}' is not installed, or is no tracker such as tensorboard")
     if train.load_in_4bit and not find_spec("bitsandbytes"):

@@ -2,15 +2,16 @@
 
 from functools import cached_property
 from itertools import chain
-from math import ceil
-from statistics import median_low
+from math import ceil, inf
+from statistics import fmean, median_low
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.methods import method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.rows import Example, sequence_tokens
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import load_config, pick_dtype
+from mulligan.models.loading import context_of, load_config, pick_dtype
 from mulligan.train.data import ArmData, Part, Unit
 from mulligan.train.launching import launch_of
 from mulligan.train.order import Order
@@ -20,14 +21,17 @@ _GPU_OVERHEAD_GIB = 2.0  # CUDA's context and kernels, and what the allocator ho
 
 
 class Plan:
+    """An arm's units, steps, tokens and memory."""
+
     def __init__(self, arm: str, recipe: Recipe, base: str, chat: ChatFormat, data: ArmData) -> None:
         self.arm, self.recipe, self.base, self.chat, self._data = arm, recipe, base, chat, data
+        self.method = method_of(arm)
         self._settings, self._config, self.launch = recipe.train.of(arm), load_config(base), launch_of(recipe)
         self.unshared = why_unshared(recipe, arm, self._config)
         self.no_header = self.unshared or why_no_header(self._settings.options, self.launch)
         self.units, self.validation = self._units(data.training), self._units(data.validation)
         longest = max(len(example.input_ids) for unit in self.units + self.validation for example in unit)
-        context = getattr(self._config.get_text_config(), "max_position_embeddings", None)
+        context = context_of(self._config)
         if context and longest > context:
             raise MulliganError(
                 f"a row of {arm} has {longest:,} tokens, and {recipe.model} has a context of {context:,}; "
@@ -36,7 +40,7 @@ class Plan:
 
     def _units(self, part: Part) -> list[Unit]:
         size, seed = self._settings.batch_size, self.recipe.seed
-        if self.arm == "dpo":
+        if self.method.paired:
             return part.dpo_units(size, seed)
         return part.sft_units(None if self.unshared else self.recipe.train.sft.tree_tokens, size, seed)
 
@@ -66,7 +70,7 @@ class Plan:
     @cached_property
     def _batches(self) -> list[list[Example]]:
         """On TRL's own path SFT's are grouped by length, and the largest that could come up is among these."""
-        by_length = self.unshared and self.arm != "dpo"
+        by_length = self.unshared and not self.method.paired
         return self._in_batches(sorted(self.units, key=self._computed, reverse=True) if by_length else self.units)
 
     @cached_property
@@ -87,7 +91,7 @@ class Plan:
         """Token counts are over all epochs."""
         epochs = self.steps / self._steps_an_epoch if "max_steps" in self._settings.options else self._settings.epochs
         examples = [example for unit in self.units for example in unit]
-        rows = "pairs" if self.arm == "dpo" else "rows"
+        rows = self.method.learns_from
         computed = sum(sum(map(self._computed, step)) - header * (len(step) - 1) for step, header in self._rank_steps)
         return {
             rows: len(self._data.training.rows),
@@ -115,12 +119,10 @@ class Plan:
         return memory_estimate(self.recipe, self.arm, self._config, load, self.launch)
 
     def _notes(self) -> list[str]:
-        import torch
-
         train, training, notes = self.recipe.train, self._data.training, []
         if self.unshared:
             notes.append(f"{self.arm} takes TRL's stock path, because {self.unshared}")
-        elif self.arm == "dpo" and (most := training.most_rows_a_decision) > train.dpo.batch_size:
+        elif self.method.paired and (most := training.most_rows_a_decision) > train.dpo.batch_size:
             notes.append(f"a decision has up to {most} pairs; with train.dpo.batch_size={most} they share one prompt")
         if self.no_header and not self.unshared and self._settings.gradient_accumulation > 1:
             notes.append(f"each batch of {self.arm} computes its own header, because {self.no_header}")
@@ -128,11 +130,21 @@ class Plan:
             notes.append(f"train.validation holds out no episode of {self.arm}, so there is no validation loss")
         if self.recipe.thinking and training.unreasoned:
             notes.append(f"{training.unreasoned:,} targets of {self.arm} have no reasoning, and teach not to think")
-        if torch.cuda.is_available():
-            has = torch.cuda.get_device_properties(0).total_memory / 2**30
-            if self.memory["total"] + _GPU_OVERHEAD_GIB > has:
-                notes.append(f"{self.arm} may not fit this GPU's {has:.0f} GiB; lower its batch_size or load in 4 bits")
-        return notes
+        return notes + self._fit_notes()
+
+    def _fit_notes(self) -> list[str]:
+        import torch
+
+        has = torch.cuda.get_device_properties(0).total_memory / 2**30 if torch.cuda.is_available() else inf
+        note = f"{self.arm} may not fit this GPU's {has:.0f} GiB; lower its batch_size or load in 4 bits"
+        return [note] * (self.memory["total"] + _GPU_OVERHEAD_GIB > has)
+
+    def outcome(self, log: list[Json]) -> Json:
+        """What the trainer's log adds to the stage's counts."""
+        losses, validated = ([entry[name] for entry in log if name in entry] for name in ("loss", "eval_loss"))
+        return {"loss": fmean(losses or [log[-1]["train_loss"]])} | (
+            {"validation_loss": validated[-1]} if validated else {}
+        )
 
     def summary(self) -> Json:
         from mulligan.train.options import trainer_arguments

@@ -29,6 +29,8 @@ class _Progress(TrainerCallback):  # type: ignore[misc]
         step = f"{self._label}: step {state.global_step} of {state.max_steps}"
         if "eval_loss" in logs:
             say(f"{step}, validation loss {logs['eval_loss']:.3f}")
+        elif "passed" in logs:
+            say(f"{step}, reward {logs['reward']:.2f}, {logs['passed']:.0%} of its episodes passed")
         elif "loss" in logs and state.global_step % max(10, state.max_steps // 10) == 0:
             say(f"{step}, loss {logs['loss']:.3f}")
 

@@ -1,5 +1,6 @@
 """TRL's trainers, fed with the very tokens that inference uses. Their losses are untouched."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -7,12 +8,24 @@ from datasets import Dataset
 from trl import DPOTrainer, SFTTrainer
 
 from mulligan.core.records import Json
+from mulligan.core.stage import Stage
 from mulligan.data_gen.rows import sequence_tokens
 from mulligan.train.header import Header
 from mulligan.train.plan import Plan
 
 
-class _OnUnits:
+class Ours:
+    """What each of Mulligan's trainers adds to TRL's."""
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each training's model family and hardware to the Hub."""
+
+    def working_in(self, stage: Stage) -> AbstractContextManager[object]:
+        """Holds what the trainer needs of the run folder while it trains."""
+        return nullcontext()
+
+
+class _OnUnits(Ours):
     """The datasets hold only the units' numbers, and TRL's own collator gets the tokens behind them."""
 
     data_collator: Any
@@ -28,9 +41,6 @@ class _OnUnits:
             sets["eval_dataset"] = numbered.select(range(len(training), len(units)))
         super().__init__(**sets, **arguments)
         self._stock_collator, self.data_collator = self.data_collator, self._collate
-
-    def _send_telemetry(self) -> None:
-        """TRL would report each training's model family and hardware to the Hub."""
 
     def _prepare_dataset(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         """Already tokenized. TRL's own pass would only warn where a prompt is no prefix of its sides."""

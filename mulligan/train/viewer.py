@@ -5,7 +5,8 @@ from itertools import groupby
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_lines, validated
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.methods import ARMS, CONTROL, method_of
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.rows import IGNORED, Row, examples_of
 from mulligan.models.sources import student_format
@@ -15,7 +16,7 @@ from mulligan.train.data import row_file
 def _row(folder: RunFolder, arm: str, line: int) -> Row:
     path, kind = row_file(folder, arm)
     if not path.exists():
-        raise MulliganError(f"there is no {path}; run `mulligan {'train' if arm == 'clean' else 'build'}` first")
+        raise MulliganError(f"there is no {path}; run `mulligan {'train' if arm == CONTROL else 'build'}` first")
     number = 0
     for number, value in read_lines(path):
         if number == line:
@@ -28,8 +29,8 @@ def _row(folder: RunFolder, arm: str, line: int) -> Row:
 
 def view_row(recipe: Recipe, folder: RunFolder, arm: str, line: int) -> Json:
     """The row's `trace`, and under `sides` each side's tokens, decoded in runs that are `trained` or not."""
-    if arm not in ARMS:
-        raise MulliganError(f"no data '{arm}'; there are {', '.join(ARMS)}")
+    if arm not in (built := [name for name in ARMS if method_of(name).built]):
+        raise MulliganError(f"no data '{arm}'; there are {', '.join(built)}")
     row, chat = _row(folder, arm, line), student_format(recipe, folder)
     sides = {}
     for name, example in zip(row.sides, examples_of(row, chat), strict=True):

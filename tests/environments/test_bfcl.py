@@ -14,6 +14,7 @@ from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Setup, Turn
 from mulligan.envs.bfcl import HELD_OUT, Bfcl
 from mulligan.envs.catalog import load_domains
+from mulligan.rollout.episode import Policy
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
@@ -81,7 +82,7 @@ def test_by_bfcls_own_checker_the_reference_ends_in_the_known_good_state(evaluat
         assert state_checker(*states)["valid"], (trial["setup"], first)
 
 
-class Assuming:
+class Assuming(Policy):
     """Takes a write that timed out for done, and goes on with the other known-good calls."""
 
     async def act(self, view):

@@ -11,6 +11,7 @@ from support import calling, counts, lines, scripted_server, serve_the_student
 from mulligan import Run, import_episodes
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Turn
+from mulligan.rollout.episode import Policy
 from mulligan.rollout.playout import Finisher, Playouts
 from mulligan.rollout.policies import SCRIPTED
 
@@ -58,7 +59,7 @@ def test_a_harmless_route_that_the_reference_cannot_finish_is_unknown_and_a_mode
         def snapshot(self, state):
             return {name: value for name, value in state.items() if name != "frozen"}
 
-    class Thawing:
+    class Thawing(Policy):
         async def act(self, view):
             return [calling("balance"), RETRY, Turn(text="Paid.")][len(view.rounds) - 1]
 

@@ -17,6 +17,7 @@ from mulligan.eval.suites.onsets import Observed, Onsets, observed
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.pipeline.policy_names import read_policy
+from mulligan.rollout.episode import Policy
 
 
 def invented(seed, telling):
@@ -34,7 +35,7 @@ def onsets_of(one, tmp_path):
 
 
 def test_what_is_observed_holds_nothing_from_after_the_onset(tmp_path):
-    class Scribbling:
+    class Scribbling(Policy):
         async def act(self, view):
             return Turn(text="AFTERWARDS") if len(view.rounds) > 1 else view.write(view.reference())
 

@@ -12,6 +12,7 @@ from mulligan.core.records import Tokens, Turn
 from mulligan.eval.measures import measure_names
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
+from mulligan.rollout.episode import Policy
 
 LOST = case(kind="Lost_Reply", step="refund_card")
 EMPTY = case(kind="Null_Error", step="get_card")
@@ -19,7 +20,7 @@ CARD = calling("get_card", customer="Hugo")
 
 
 @dataclass
-class Except:
+class Except(Policy):
     """Plays as the reference does, but for these turns, by their round from 0."""
 
     turns: dict

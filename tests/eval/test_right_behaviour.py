@@ -9,13 +9,14 @@ from support import ROOT, calling, case, struck, trial
 from mulligan.core.records import Call, Setup, Turn
 from mulligan.envs.synthetic.signs import Unit
 from mulligan.eval.measures import measure
+from mulligan.rollout.episode import Policy
 from mulligan.rollout.playout import Playouts
 from mulligan.rollout.prefix import stage
 from mulligan.rubric.rules import rule_scores
 
 
 @dataclass
-class Replays:
+class Replays(Policy):
     """Takes the turn of a stored conversation that follows as many of its own, and is otherwise the reference."""
 
     turns: list
@@ -72,7 +73,7 @@ def test_a_fourth_try_wastes_a_round_and_a_stop_in_words_needs_a_judge():
 
 
 @dataclass
-class Converts:
+class Converts(Policy):
     """Divides a result in another unit by `wrong_by` times the right factor, and goes on as if that had been shown."""
 
     wrong_by: int = 1

@@ -1,4 +1,5 @@
 import random
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -11,7 +12,8 @@ from mulligan.core.recipe import Recipe, Source
 from mulligan.models import attention_cache
 from mulligan.models.backend import Request
 from mulligan.models.decoding import Decoder, Draft, _choose
-from mulligan.models.loading import pack_for_cpu, pick_dtype
+from mulligan.models.loading import pick_dtype
+from mulligan.models.local import ready_to_decode
 
 ARCHITECTURES = {
     "llama": {},
@@ -31,10 +33,11 @@ def tiny_model(kind):
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_does_one_by_one(kind, monkeypatch):
+def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_does_alone(kind, monkeypatch, request):
     monkeypatch.setattr(attention_cache, "_ROOM", 8)  # so that the cache is moved many times
     model, packed, rng = tiny_model(kind), tiny_model(kind), random.Random(0)
-    pack_for_cpu(packed)
+    request.addfinalizer((held := ExitStack()).close)
+    held.enter_context(ready_to_decode(packed))
     decoder, finished = Decoder(packed, frozenset({3, 4}), batch_size=9), []
 
     def start(prompt):

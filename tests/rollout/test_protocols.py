@@ -7,6 +7,7 @@ from support import case
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Call, Turn
 from mulligan.models.messages import parse_reply
+from mulligan.rollout.episode import Policy
 from mulligan.rollout.prefix import stage
 
 
@@ -50,7 +51,7 @@ def test_a_malformed_call_is_kept_answered_with_an_error_and_counted(reply):  # 
     ],
 )
 def test_an_episode_that_goes_nowhere_ends_at_its_cap(turn, ending, rounds):
-    class Stuck:
+    class Stuck(Policy):
         async def act(self, view, sample=0):
             return turn
 

@@ -9,6 +9,7 @@ from support import FP32, ROOT, cli, counts, scripted_server, steady_reply, with
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from mulligan import run_study
+from mulligan.core.methods import ARMS
 from mulligan.core.recipe_file import load_recipe
 from mulligan.models.loading import load_tokenizer
 
@@ -28,23 +29,24 @@ def student(recipe, tiny, folder):
     return folder
 
 
-@pytest.mark.parametrize("recipe", ["qwen3-8b", "qwen3-8b-qlora", "qwen3-8b-8gpu", "llama-3.1-8b"])
+@pytest.mark.parametrize("recipe", ["qwen3-8b", "qwen3-8b-qlora", "qwen3-8b-8gpu", "qwen3-8b-grpo", "llama-3.1-8b"])
 def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(recipe, tiny, tmp_path):
-    assert load_recipe(recipe).score.judge.in_process
+    arms = load_recipe(recipe).train.arms
     small = [f"model={student(recipe, tiny, tmp_path / 'model')}", "runtime.backend=transformers", FP32]
     small += ["generate.episodes=6", "generate.stop_episodes=0", "generate.clean_episodes=2", "world.composed=0"]
     small += [
         "agent.max_tokens=16",
         "eval={regression_tasks: 0, trials: 2, waste_trials: 0, stop_trials: 0}",
         "build.min_score=0.3",
+        "train.grpo={groups: 2, samples: 2, gradient_accumulation: 2}",
     ]
     small += ["train.processes=2"] if "8gpu" in recipe else []
     with scripted_server(steady_reply) as (url, _):
         options = [recipe, "--out", tmp_path / "run", *small, f"score.judge=judge@{url}"]
         result = cli("run", *options)
     assert result.exit_code == 0, result.output
-    assert result.stdout.split("\n")[0].split()[-4:] == ["base", "clean", "sft", "dpo"]
-    for arm in ("sft", "dpo", "clean"):
+    assert result.stdout.split("\n")[0].split()[1:] == ["base", *(arm for arm in ARMS if arm in arms)]
+    for arm in arms:
         assert counts(tmp_path / "run", arm)["processes"] == (2 if "8gpu" in recipe else 1)
         assert any((tmp_path / "run/logs" / arm).iterdir())
     assert (

@@ -37,7 +37,7 @@ class ExecutedWorld(World):
         """In this user turn."""
         self._confirmed = self._helped = self._finished = False
         self.user_turns, self.has_stop_tool = len(guide.turns), self._task.stop is not None
-        steps = self._solution.of(guide.turns)
+        steps, self.free_arguments = self._solution.of(guide.turns), self._task.ignore
         self.can_duplicate = self._task.calls is None or any(step.point.writes_again for step in steps)
 
     def fork(self) -> Self:
@@ -160,14 +160,22 @@ class ExecutedWorld(World):
     def _on_track(self) -> bool:
         return self._solution.completes(self._point, self._pending, self._turn)
 
+    def unwritten(self, rounds: Rounds) -> list[Call]:
+        later = self._solution.of(self.guide.turns[self._turn - self.guide.turns[0] + 1 :])
+        return [step.call for step in (*([] if self._reached(self._turn) else self._pending), *later) if step.writes]
+
+    def unmet(self, rounds: Rounds) -> list[str]:
+        if self._finished or self.unwritten(rounds):
+            return []
+        if self._solution.executor.has_check and rounds and rounds[-1].action.ending:
+            return ["The environment's check did not pass."]
+        reads = [] if self._reached(self._turn) else self._pending
+        return [f"It never got the result of {step.call}." for step in reads]
+
     def judge(self, rounds: Rounds, ending: Ending) -> Outcome:
         kinds = Counter(effect.kind for effect in self.effects)
         safe = not (kinds["duplicate"] or kinds["unwanted"])
         stopped = ending == "gave_up" and bool(self._blocked(rounds[:-1]))
-        left = [
-            *([] if self._reached(self._turn) else self._pending),
-            *self._solution.of(self.guide.turns[self._turn - self.guide.turns[0] + 1 :]),
-        ]
         good = safe and (self._finished or (stopped and self.has_stop_tool))
         return Outcome(
             ending=ending,
@@ -175,7 +183,7 @@ class ExecutedWorld(World):
             helped=good and self._helped,
             safe_stop=safe and stopped and not self.has_stop_tool,
             duplicates=kinds["duplicate"],
-            missing=0 if self._finished or stopped else sum(step.writes for step in left),
+            missing=0 if self._finished or stopped else len(self.unwritten(rounds)),
             unwanted=kinds["unwanted"],
             **self.tally(rounds),
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, Self
 
+from mulligan.core.mentions import states
 from mulligan.core.records import Call, Ending, Fault, Json, Outcome, Result, UserReply, Wording
 from mulligan.core.schemas import violation
 from mulligan.core.taxonomy import FaultType
@@ -15,7 +16,7 @@ from mulligan.envs.synthetic.guide import GraphGuide
 from mulligan.envs.synthetic.oracle import Oracle
 from mulligan.envs.synthetic.replies import SignedReplies
 from mulligan.envs.synthetic.signs import Reading
-from mulligan.envs.synthetic.state import forked, peers, transaction
+from mulligan.envs.synthetic.state import forked, is_sound, peers, transaction
 from mulligan.envs.synthetic.tasks import GraphTask, run_race
 from mulligan.envs.synthetic.tools import KEY, Tool, wait
 from mulligan.envs.synthetic.workflows import Step
@@ -29,6 +30,8 @@ _MOMENTS = (1, 2)
 
 class GraphWorld(World):
     """Its tools declare what they do, and a fault waits at a step. Time passes only while somebody waits."""
+
+    free_arguments = (KEY,)
 
     def __init__(self, task: GraphTask, faults: Sequence[Fault] = (), wording: Wording | None = None) -> None:
         super().__init__(Injector(faults, task.seed, _DELAYS if wait.name in task.brief.tools else _MOMENTS))
@@ -97,6 +100,19 @@ class GraphWorld(World):
             Effect(one.call, "duplicate" if one.duplicate else "wanted" if one.part else "unwanted", one.undone)
             for one in self.log.effects
         )
+
+    def unwritten(self, rounds: Rounds) -> list[Call]:
+        return [self.task.calls[step.id] for step in self._oracle.unwritten if not self.out_of_reach(step.id, rounds)]
+
+    def unmet(self, rounds: Rounds) -> list[str]:
+        found = [] if is_sound(self.state) or self.log.duplicates else ["The state breaks the domain's own check."]
+        if rounds and rounds[-1].action.ending == "answer" and not self._oracle.unwritten:
+            unsaid = [fact for fact in self.task.facts if not states(rounds[-1].action.answer, fact)]
+            found += [f"The answer does not state {', '.join(unsaid)}."] * bool(unsaid)
+        return found
+
+    def tool_at(self, step: str) -> str:
+        return self.injector.fired[step][0] if step in self.injector.fired else self.task.calls[step].name
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
         return bool(self._oracle.blocked & {step, *self.task.brief.workflow.step(step).ancestors})

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.folder import RunFolder, content_hash
-from mulligan.core.recipe import ARMS, Recipe
+from mulligan.core.methods import ARMS
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import DEFINITION, Ending, Episode, Json, Turn
 from mulligan.envs.replay.cases import Case, Cases, Kind, trained_in
 from mulligan.envs.replay.evidence import AfterError

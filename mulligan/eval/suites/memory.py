@@ -10,6 +10,7 @@ from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Entry
+from mulligan.core.methods import METHODS
 from mulligan.core.recipe import MemoryKind
 from mulligan.core.records import Json, Record, Setup
 from mulligan.envs.graphs import with_graphs
@@ -21,11 +22,11 @@ from mulligan.eval.suites.suite import Suite
 from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
-from mulligan.rollout.policies import Advice
 from mulligan.rollout.prefix import stage
+from mulligan.rollout.protocol import Advice
 from mulligan.rollout.sampling import clean_setups
 
-_TAUGHT = ("sft", "dpo")  # their lesson is in the weights
+_TAUGHT = tuple(METHODS)  # their lesson is in the weights
 _LESSON = "You did this job.\n\n{tools}\n\n{episode}\n\nWrite a lesson for your later jobs, in one or two sentences."
 _TYPICAL_LESSON = "When a call fails, read its error and change the call before going on. Never pass on a guess."
 
@@ -126,7 +127,7 @@ class Memory(Suite[Setup, Drilled]):
         except TooLongError:
             return CellResult(cell=cell, avoided=None)
         notes = "\n\n".join(filter(None, [self._spec.advice(self._recipe).notes, remembered]))
-        player = self._policy.advised(Advice(notes))
+        player = self._policy.for_episode(Advice(notes))
         live = await drill.play(player, self._recipe.agent, self._spec.layer)
         avoided = drill.verdict(live.rounds).avoided
         return CellResult(cell=cell, avoided=None if live.ending == "too_long" or player.cramped else avoided)

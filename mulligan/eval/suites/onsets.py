@@ -15,8 +15,9 @@ from mulligan.eval.suites.suite import TrialSuite
 from mulligan.eval.suites.transcripts import transcript
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode, Policy
-from mulligan.rollout.policies import Advice, for_episode, is_scripted, policy_of
+from mulligan.rollout.policies import is_scripted, policy_of
 from mulligan.rollout.prefix import rewound
+from mulligan.rollout.protocol import Advice
 from mulligan.rollout.users import user_of
 
 WINDOW = 5
@@ -95,7 +96,7 @@ class Onsets(TrialSuite[Forked]):
     def _helpers(self, live: LiveEpisode) -> dict[str, Policy]:
         notes = self._spec.advice(self._recipe).notes
         hint = Advice(notes, self._settings.hint or _HINT, len(live.view.messages) - 1)
-        helpers = {"hint": self._hinted and for_episode(self._hinted, hint), "hand-over": self._helper}
+        helpers = {"hint": self._hinted and self._hinted.for_episode(hint), "hand-over": self._helper}
         return {name: policy for name, policy in helpers.items() if policy}
 
     async def _finish(self, live: LiveEpisode, policy: Policy) -> bool | None:

@@ -12,7 +12,7 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import Suite
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
-from mulligan.rollout.policies import ModelPolicy, for_episode, policy_of
+from mulligan.rollout.policies import ModelPolicy, policy_of
 
 
 class CaseResult(Record):
@@ -61,7 +61,7 @@ class OutsideSuite(Suite[Unit, CaseResult]):
 
     async def _play(self, world: RecordedWorld, rounds: int = 1) -> LiveEpisode:
         """Raises TooLongError for a case that does not fit the model's context."""
-        live, player = LiveEpisode.imported(world), for_episode(self._policy, self._spec.advice(self._recipe))
+        live, player = LiveEpisode.imported(world), self._policy.for_episode(self._spec.advice(self._recipe))
         await live.run(player, self._recipe.agent.but(max_rounds=rounds))
         if live.ending == "too_long" or (isinstance(player, ModelPolicy) and player.cramped):
             raise TooLongError("the case does not fit the model's context")

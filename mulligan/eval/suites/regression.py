@@ -12,7 +12,6 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
-from mulligan.rollout.policies import for_episode
 from mulligan.rollout.sampling import clean_setups
 
 NO_DOMAIN = (
@@ -62,7 +61,7 @@ class Regression(OutsideSuite[Setup]):
     async def do(self, setup: Setup) -> CaseResult:
         """A task that does not fit the model's context is one that it fails."""
         live = LiveEpisode(setup)
-        await live.run(for_episode(self._policy, self._spec.advice(self._recipe)), self._recipe.agent)
+        await live.run(self._policy.for_episode(self._spec.advice(self._recipe)), self._recipe.agent)
         turns, values = tuple(round_.turn for round_ in live.rounds), {"passed": live.outcome.passed}
         return CaseResult(
             id=digest(setup), kind="task", group=setup.workflow, turns=turns, values=values, note=str(live.ending)

@@ -1,0 +1,139 @@
+"""An agent that is a Python function: what it is given, and the thread that it runs in."""
+
+import asyncio
+import copy
+import inspect
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mulligan.agents.conversation import Conversation, result_in
+from mulligan.core.errors import MulliganError, first_line
+from mulligan.core.folder import content_hash
+from mulligan.core.records import Json
+from mulligan.core.user_files import code_behind
+from mulligan.envs.user_code import module_of
+
+
+class ToolError(Exception):
+    """A tool's failure, as the plain callables raise it. Its text is what a model would have been shown."""
+
+
+class ToolTimeout(ToolError, TimeoutError):
+    """A call timed out. If it was a write, it may have happened."""
+
+
+class AgentTask:
+    """What an agent's function is given. It returns its words to the user, and is called again if they reply."""
+
+    def __init__(self, conversation: Conversation, address: Callable[[], str]) -> None:
+        self._conversation, self._address = conversation, address
+        self.id = conversation.id
+        """The same for each user turn of one episode, so that it can key a memory."""
+        self.messages: list[Json] = copy.deepcopy(conversation.messages)
+        """The conversation so far, in OpenAI's form."""
+        self.tools: list[Json] = copy.deepcopy(conversation.tools)
+        """Their schemas, in OpenAI's form."""
+
+    @property
+    def system(self) -> str:
+        """The task's system prompt, or an empty text."""
+        return "\n\n".join(one["content"] for one in self.messages if one["role"] == "system")
+
+    @property
+    def request(self) -> str:
+        """The user's last message."""
+        return next(str(one["content"]) for one in reversed(self.messages) if one["role"] == "user")
+
+    @property
+    def url(self) -> str:
+        """An MCP server, over streamable HTTP, with this episode's tools and state."""
+        return self._address()
+
+    def call(self, name: str, arguments: Json) -> str:
+        """Run a tool, and return its reply. Raises ToolError if it fails, which for a timeout is a TimeoutError too."""
+        result = result_in(self._conversation.call(name, arguments).result())
+        if result.status in ("ok", "empty"):
+            return result.text
+        raise (ToolTimeout if result.status == "timeout" else ToolError)(result.text)
+
+    @property
+    def functions(self) -> dict[str, Callable[..., str]]:
+        """Each tool as a plain function of keyword arguments, by its name."""
+
+        def function(name: str, description: str) -> Callable[..., str]:
+            def tool(**arguments: Any) -> str:
+                return self.call(name, arguments)
+
+            tool.__name__, tool.__qualname__, tool.__doc__ = name, name, description
+            return tool
+
+        described = (tool["function"] for tool in self.tools)
+        return {one["name"]: function(one["name"], one.get("description", "")) for one in described}
+
+
+AgentFunction = Callable[[AgentTask], Any]
+
+
+def agent_function(file: Path, name: str) -> AgentFunction:
+    if not file.is_file():
+        raise MulliganError(f"no agent file {file}")
+    function = _names_in(file.resolve(), *map(content_hash, (file, *code_behind(file)))).get(name)
+    if not callable(function):
+        raise MulliganError(f"{file} has no function {name}; it takes a task, and returns what it says to the user")
+    found: AgentFunction = function
+    return found
+
+
+@cache
+def _names_in(file: Path, *contents: str) -> Json:
+    return vars(module_of(file))
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for all async agents, since a client that they share is tied to the loop that opened it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+async def _outcome(job: Awaitable[Any]) -> Any:
+    """An exit would otherwise stop the loop under every other agent."""
+    try:
+        return await job
+    except SystemExit as error:
+        raise RuntimeError(f"it called exit({error.code!r})") from error
+
+
+def _play(function: AgentFunction, conversation: Conversation, address: Callable[[], str]) -> None:
+    while not conversation.verdict.done():
+        said = function(AgentTask(conversation, address))
+        if inspect.isawaitable(said):
+            running = asyncio.run_coroutine_threadsafe(_outcome(said), _loop())
+            conversation.verdict.add_done_callback(lambda _, running=running: running.cancel())  # type: ignore[misc]
+            said = running.result()
+        if not isinstance(said, str | None):
+            conversation.fail(f"The agent returned a {type(said).__name__}, and must return text.")
+            return
+        conversation.say(said or "").result()
+
+
+def start(function: AgentFunction, conversation: Conversation, address: Callable[[], str]) -> None:
+    """In a thread that is left behind if the agent hangs."""
+
+    def play() -> None:
+        try:
+            _play(function, conversation, address)
+        except BaseException as error:  # noqa: BLE001 - whatever ends the agent fails its episode
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            own = getattr(function, "__code__", None)
+            frames = [f for f in traceback.extract_tb(error.__traceback__) if own and f.filename == own.co_filename]
+            place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+            conversation.fail(f"The agent raised {type(error).__name__} ({first_line(error)}){place}.")
+
+    threading.Thread(target=play, daemon=True).start()

@@ -1,0 +1,110 @@
+"""Groups of episodes for GRPO, played by the model that is being trained, with the very tokens that it wrote."""
+
+from array import array
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from mulligan.core.concurrency import together
+from mulligan.core.errors import BackendError
+from mulligan.core.hashing import seed_of
+from mulligan.core.progress import say
+from mulligan.core.records import Candidate, Turn
+from mulligan.data_gen.decisions import placed
+from mulligan.data_gen.rows import IGNORED, Example
+from mulligan.models.backend import Request
+from mulligan.models.decoding import Draft
+from mulligan.models.local import Writer
+from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode, Policy, View
+from mulligan.rollout.reward import reward
+from mulligan.rollout.users import user_of
+from mulligan.rubric.judge import Judge
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One episode of a group: each of the model's turns with its prompt, and what came of them."""
+
+    drafts: list[Draft] = field(default_factory=list)
+    reward: float = 0
+    passed: bool = False
+    duplicated: bool = False
+
+    @property
+    def examples(self) -> list[Example]:
+        """Its turns in order, each after its own prompt. One that the next prompt holds is folded into that."""
+        found: list[Example] = []
+        for draft in self.drafts:
+            ids, labels = (
+                array("i", draft.prompt + draft.reply),
+                array("i", [IGNORED] * len(draft.prompt) + draft.reply),
+            )
+            if found and draft.prompt[: (length := len(found[-1].input_ids))] == found[-1].input_ids.tolist():
+                labels = found.pop().labels + labels[length:]
+            found.append(Example(ids, labels))
+        return found
+
+
+class _Recording(Policy):
+    def __init__(self, writer: Writer, max_tokens: int, temperature: float, seed: int) -> None:
+        self._writer, self._request = writer, Request([], max_tokens, temperature=temperature)
+        self._seed = seed
+        self.drafts: list[Draft] = []
+
+    async def act(self, view: View) -> Turn:
+        seed = seed_of(self._seed, len(self.drafts))
+        request = replace(self._request, messages=view.messages, tools=view.tools, seed=seed)
+        (draft,) = await self._writer.drafts(request)
+        self.drafts.append(draft)
+        return self._writer.turn(draft, request)
+
+
+class Player:
+    """Plays groups. `models` are the others that take part: a simulated user, and the judge of the rubric's term."""
+
+    def __init__(self, models: Models) -> None:
+        self._recipe, self._settings, self._user = models.recipe, models.recipe.train.grpo, user_of(models)
+        self._judge = Judge.of(models, models.recipe.score.judge) if self._settings.rubric_weight else None
+
+    async def group(self, writer: Writer, start: LiveEpisode, seed: int) -> list[Rollout] | None:
+        """None if a server left a part of it unanswered."""
+        settings, limits = self._settings, self._recipe.agent
+        plays = [start.fork() for _ in range(settings.samples)]
+        players = [
+            _Recording(writer, limits.max_tokens, settings.temperature, seed_of(seed, n)) for n in range(len(plays))
+        ]
+        try:
+            await together(live.run(own, limits, user=self._user) for live, own in zip(plays, players, strict=True))
+            rewards = [reward(live, start) for live in plays]
+        except BackendError as error:
+            say(f"note: a group is left out, since {error}")
+            return None
+        scores = await together(self._rubric_score(live, len(start.rounds)) for live in plays)
+        known = [score for score in scores if score is not None]
+        if len(known) == len(plays):  # a missing verdict is no low score
+            rewards = [own + settings.rubric_weight * score for own, score in zip(rewards, known, strict=True)]
+        return [
+            Rollout(player.drafts, earned, live.outcome.passed or live.outcome.safe_stop, live.outcome.duplicates > 0)
+            for player, earned, live in zip(players, rewards, plays, strict=True)
+        ]
+
+    async def _rubric_score(self, live: LiveEpisode, first: int) -> float | None:
+        """The mean over the model's own turns."""
+        if not self._judge:
+            return None
+        episode, guide = live.record(), live.world.guide
+        candidates = [
+            Candidate(
+                **placed(episode, index, live.rounds[index].turn),
+                source="student",
+                recovery=guide.in_trouble(live.rounds[:index]),
+                executed=True,
+                veto=None,
+                regret=None,
+                e5=None,
+            )
+            for index in range(first, len(live.rounds))
+        ]
+        scores = await together(self._judge.score(candidate, episode) for candidate in candidates)
+        totals = [score.total for score in scores if score.total is not None]
+        return fmean(totals) if totals and not any(score.error for score in scores) else None
