@@ -14,7 +14,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import stored_results
-from mulligan.pipeline.run import Run
+from mulligan.pipeline.run import Run, reported
 from mulligan.pipeline.study import run_study
 from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
 from mulligan.report.study import aim_lines, study_table
@@ -73,11 +73,12 @@ def evaluate(
         job = Run(recipe, out, overrides or ())
         if dry_run:
             show_dry_run(job.dry_run("eval", policies=policy or (), suite=suite))
-        elif suite is not None:
-            found = job.evaluate_suite(suite, policy or ())
-            show_tables(*suite_tables(suite, found))
-        else:
-            show_metrics(job.evaluate(policy or ()))
+            return
+        with reported(job):
+            if suite is None:
+                show_metrics(job.evaluate(policy or ()))
+            else:
+                show_tables(*suite_tables(suite, job.evaluate_suite(suite, policy or ())))
 
 
 @app.command()
@@ -91,7 +92,8 @@ def serve(
     """Offer the trials to an agent of your own, as MCP servers on loopback. Ends once all are played."""
     with exit_on_error():
         job = Run(recipe, out, [*(overrides or ()), *([] if port is None else [f"runtime.port={port}"])])
-        show_metrics(job.serve(name))
+        with reported(job):
+            show_metrics(job.serve(name))
 
 
 @app.command()

@@ -9,16 +9,14 @@ from mulligan.cli import evaluation, importing
 from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.check_tables import show_check
-from mulligan.cli.tables import show, show_dry_run, show_export, show_means, show_metrics, show_tables
+from mulligan.cli.tables import show_dry_run, show_export, show_means, show_metrics, show_tables, show_verdicts
 from mulligan.cli.training_tables import show_plans, show_row
 from mulligan.core.errors import MulliganError
 from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.init_project import write_project
-from mulligan.pipeline.run import Run
-from mulligan.pipeline.stored_results import compare
-from mulligan.report.metric_tables import verdict
+from mulligan.pipeline.run import Run, reported
 from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(
@@ -63,12 +61,10 @@ def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_ru
         if dry_run:
             show_dry_run(job.dry_run())
         else:
-            show_metrics(job.all())
-            for suite, found in job.suites.items():
-                show_tables(*suite_tables(suite, found))
-            if "regression" in job.suites:
-                show(". ".join(verdict(compare(f"{job.path}:base", job.path, suite="regression"))))
-            say(f"Data, adapters, trials and report.html are in {job.path}")
+            with reported(job, show_verdicts):
+                show_metrics(job.all())
+                for suite, found in job.suites.items():
+                    show_tables(*suite_tables(suite, found))
 
 
 @app.command()
@@ -163,9 +159,9 @@ def export(
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
-    """Write SFT rows, DPO pairs and their data card."""
-    with exit_on_error():
-        Run(recipe, out, overrides or ()).build()
+    """Write SFT rows, DPO pairs and their data card, and a report in which to read them."""
+    with exit_on_error(), reported(job := Run(recipe, out, overrides or ())):
+        job.build()
 
 
 @app.command()

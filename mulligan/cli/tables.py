@@ -6,7 +6,10 @@ from rich.table import Column, Table
 
 from mulligan.core.records import Json
 from mulligan.report import tables
+from mulligan.report.contents import ReportContents
+from mulligan.report.example import before_and_after
 from mulligan.report.metric_tables import headline
+from mulligan.report.verdicts import gates_of
 
 
 def show(*things: object) -> None:
@@ -31,10 +34,20 @@ def show_tables(*found: tables.Table) -> None:
 
 
 def show_metrics(results: dict[str, Json]) -> None:
-    show_tables(headline(results))
+    by_size: dict[int, dict[str, Json]] = {}
+    for name, metrics in results.items():  # an agent with its own loop meets fewer trials than a model
+        by_size.setdefault(metrics["control"]["n"] + metrics.get("unanswered", 0), {})[name] = metrics
+    for alike in by_size.values():
+        show_tables(headline(alike))
     for name, metrics in results.items():
         if metrics.get("unanswered"):
             show(f"{name} lacks {metrics['unanswered']} trials that its server left unanswered; run it again for them.")
+
+
+def show_verdicts(found: ReportContents) -> None:
+    if example := before_and_after(found):
+        show("", *example)
+    show("", *(f"{gate.cases}: {'. '.join(gate.verdict)}" for gate in gates_of(found)))
 
 
 def show_dry_run(lines: list[Json]) -> None:

@@ -81,6 +81,7 @@ class RunFolder:
         self.scores = root / "scores.jsonl"
         self.failures = root / "failures.json"
         self.card = root / "data" / "README.md"
+        self.sample = root / "data" / "sample.jsonl"
         self.report = root / "report.html"
         self.tables = root / "report-tables"
         self._manifest = root / "manifest.json"

@@ -454,6 +454,10 @@ class Trial(Record):
     """The `agent` keys that bound its episodes."""
     step_tools: dict[str, str] = optional({})
     """For each step that a fault or an error names, its tool as the episode calls it."""
+    drill: tuple[Round, ...] = optional(())
+    """The rounds of its drill, unless that is the faulted episode itself."""
+    drill_start: int = optional(0)
+    """How many of them were played before the policy took over."""
     own_loop: bool = optional(False)
     """An agent with a loop of its own played it. Such an agent meets no planted mistake."""
     training: bool = optional(False)

@@ -1,158 +1,31 @@
 """The build stage: scored candidates to SFT rows and DPO pairs. Every one left out is counted under its reason."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property
-from itertools import zip_longest
 from tempfile import TemporaryFile
-from typing import IO, TypeVar
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import record_writer, write_text
+from mulligan.core.files import record_writer, write_records, write_text
 from mulligan.core.folder import RunFolder
-from mulligan.core.hashing import digest
-from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in, offered
 from mulligan.core.joining import episode_count, with_scores
 from mulligan.core.progress import bar, say
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Cost, Episode, Json
+from mulligan.core.records import Json
+from mulligan.data_gen.builder import Builder
 from mulligan.data_gen.card import data_card
 from mulligan.data_gen.mixing import mixed_in
-from mulligan.data_gen.rows import CONTROL_TOKEN, GARBLED, OVERLONG, DpoRow, Row, SftRow, prompt_columns, side
+from mulligan.data_gen.rows import OVERLONG
+from mulligan.data_gen.scored_decision import ScoredDecision
 from mulligan.data_gen.selection import Scored, Selection
-from mulligan.data_gen.student import UNAIDED
-from mulligan.data_gen.tally import Tally, against_itself
-from mulligan.data_gen.traces import NO_TROUBLE, REAL_ERROR, trace_of, trouble_before
+from mulligan.data_gen.tally import Tally
+from mulligan.data_gen.traces import NO_TROUBLE, REAL_ERROR
 from mulligan.models.chat import ChatFormat
 from mulligan.models.sources import student_format
 from mulligan.rubric.items import Rubric
 
-_T = TypeVar("_T")
 _FEWEST_TARGETS = 0.05
 """The least share of the decisions, and of those after trouble, that must give a target."""
-
-
-def _in_turns(*queues: Sequence[_T]) -> list[_T]:
-    return [item for items in zip_longest(*queues) for item in items if item is not None]
-
-
-class _Decision:
-    """Each of its turns is tokenized once, however many rows it enters."""
-
-    def __init__(self, episode: Episode, candidates: list[Scored], chat: ChatFormat, least_tokens: int) -> None:
-        self.episode, self.candidates, self._chat = episode, candidates, chat
-        self.least_tokens = least_tokens
-        """What its prompt is known to have, from an earlier one of the episode until it has been counted."""
-        self.after = trouble_before(episode, candidates[0].candidate)
-        self.columns = prompt_columns(episode, candidates[0].candidate.round, chat.thinking)
-        self._targets: dict[str, list[int]] = {}
-
-    @cached_property
-    def _prompt_tokens(self) -> int:
-        self.least_tokens = len(Row(**self.columns).prompt_ids(self._chat))
-        return self.least_tokens
-
-    def repeats(self, one: Scored) -> bool:
-        """Whether it sends the calls of the round before again."""
-        calls, at = one.candidate.turn.calls, one.candidate.round
-        return bool(calls and at) and calls == self.episode.rounds[at - 1].turn.calls
-
-    def side(self, one: Scored) -> list[Json]:
-        return side(one.candidate.turn, one.candidate.round, self._chat.thinking)
-
-    def target(self, one: Scored) -> list[int]:
-        if one.candidate.id not in self._targets:
-            self._targets[one.candidate.id] = Row(**self.columns).target_ids(self._chat, self.side(one))
-        return self._targets[one.candidate.id]
-
-    def why_unfit(self, max_length: int, *sides: Scored) -> str | None:
-        """A model's own turn was tokens before it was text. What came from a user, a tool or a log was not."""
-        prompt = self.columns["prompt"]
-        if self.least_tokens > max_length or characters_in(prompt) > max_length * CHARACTERS_A_TOKEN:
-            return OVERLONG
-        logged = [self.side(one)[0] for one in sides if self.episode.logged and not one.own]
-        if self._prompt_has_control_token or self._chat.has_control_token(logged):
-            return CONTROL_TOKEN
-        turns, tools = [one.candidate.turn for one in sides], offered(self.episode)
-        if len(sides) > 1 and any(self._chat.as_written(turn).calls != turn.calls for turn in turns):
-            return "a side has parallel calls, and the chat template takes one a turn"
-        if any(self._chat.garbles(self.side(one)[0], self.target(one), tools) for one in sides):
-            return GARBLED
-        return OVERLONG if self._prompt_tokens + max(len(self.target(one)) for one in sides) > max_length else None
-
-    @cached_property
-    def _prompt_has_control_token(self) -> bool:
-        outside = [one for one in self.columns["prompt"] if self.episode.logged or one["role"] != "assistant"]
-        return self._chat.has_control_token(outside)
-
-
-class _Builder:
-    def __init__(self, recipe: Recipe, spill: IO[bytes]) -> None:
-        """Pairs wait in `spill` until all are known, since the cap keeps the best of the whole run."""
-        self._settings, self._spill = recipe.build, spill
-        self._balanced = recipe.generate.voice != "reference"
-        self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
-        """By whether `rejected` repeats a call: each pair's rank, and its place in `spill`."""
-        self._seen: set[str] = set()
-        self.tally = Tally()
-
-    def targets(self, decision: _Decision, selection: Selection) -> list[SftRow]:
-        rows, reasons = [], Counter[str]()
-        for one in decision.candidates:
-            if reason := selection.why_no_target(one) or decision.why_unfit(self._settings.max_length, one):
-                reasons[reason] += 1
-            else:
-                trace = trace_of(decision.episode, completion=one)
-                rows.append(SftRow(completion=decision.side(one), trace=trace, **decision.columns))
-        if not decision.episode.control:
-            self.tally.add_decision(decision.after, bool(rows), reasons)
-        return rows
-
-    def add_pairs(self, decision: _Decision, selection: Selection) -> None:
-        kept, no_pair = 0, self.tally.no_pair
-
-        def order(one: Scored) -> tuple[bool, bool, bool, bool, str]:
-            """Wrong actions come before weak words, and the student's unaided turns first, for a cap to keep."""
-            sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
-            return sound, one.candidate.degraded, not one.own, source != UNAIDED, one.candidate.id
-
-        others = [one for one in sorted(decision.candidates, key=order) if one not in selection.targets[:1]]
-        repeats = [one for one in others if self._balanced and decision.repeats(one)]
-        for rejected in _in_turns([one for one in others if one not in repeats], repeats):
-            if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
-                no_pair[reason or "over build.pairs_per_decision"] += 1
-            elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
-                no_pair[reason] += 1
-            elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
-                no_pair["both sides render alike"] += 1
-            elif (content := digest(decision.columns, better, worse)) in self._seen:
-                no_pair["the same as another pair"] += 1
-            else:
-                lengths = {"chosen_tokens": len(better), "rejected_tokens": len(worse)}
-                trace = trace_of(decision.episode, chosen=chosen, rejected=rejected) | lengths
-                row = DpoRow(
-                    chosen=decision.side(chosen), rejected=decision.side(rejected), trace=trace, **decision.columns
-                )
-                self._seen.add(content)
-                harmless, repeat = self._balanced and not rejected.candidate.veto, rejected in repeats
-                place = decision.episode.id if self._balanced else chosen.candidate.decision
-                rank = not against_itself(trace), 0 if repeat else kept, harmless, place
-                self._pairs[repeat].append((*rank, self._spill.tell()))
-                self._spill.write(row.model_dump_json().encode() + b"\n")
-                kept += 1
-
-    def capped_pairs(self) -> Iterator[DpoRow]:
-        """Pairs that reject a repeated call take turns with the others, most of which reject stopping too soon.
-
-        Of each kind the student against itself comes first, and every decision's first pair before any second.
-        """
-        pairs = _in_turns(*map(sorted, self._pairs.values()))
-        kept = pairs[: self._settings.max_pairs]
-        self.tally.no_pair += Counter({"over build.max_pairs": len(pairs) - len(kept)})
-        for *_, offset in kept:
-            self._spill.seek(offset)
-            yield DpoRow.model_validate_json(self._spill.readline())
 
 
 def _require_enough(tally: Tally) -> None:
@@ -168,7 +41,7 @@ def _require_enough(tally: Tally) -> None:
             )
 
 
-def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[_Decision]:
+def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[ScoredDecision]:
     with bar("build", episode_count(folder)) as advance:
         for episode, scored in with_scores(folder):
             decisions: dict[str, list[Scored]] = defaultdict(list)
@@ -178,7 +51,7 @@ def _decisions(folder: RunFolder, chat: ChatFormat) -> Iterator[_Decision]:
             for candidates in decisions.values():
                 round_ = candidates[0].candidate.round
                 grows = round_ >= last_round and not chat.thinking  # a template may drop earlier reasoning
-                yield (decision := _Decision(episode, candidates, chat, tokens if grows else 0))
+                yield (decision := ScoredDecision(episode, candidates, chat, tokens if grows else 0))
                 last_round, tokens = round_, decision.least_tokens
             advance()
 
@@ -191,7 +64,7 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         record_writer(folder.rows("dpo")) as write_pair,
         record_writer(folder.rows("twins")) if recipe.has_twins else nullcontext(id) as write_twin,
     ):
-        builder = _Builder(recipe, spill)
+        builder = Builder(recipe, spill)
         tally = builder.tally
         for decision in _decisions(folder, chat):
             selection = Selection(decision.candidates, recipe, rubric)
@@ -207,9 +80,12 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         for row in mixed_in(recipe, chat, tally.sft.rows, tally.no_target):
             write_target(row)
             tally.mixed_in += 1
+        rejected = set()
         for pair in builder.capped_pairs():
             write_pair(pair)
             tally.dpo.add(pair)
+            rejected.add(pair.trace["rejected"])
+    write_records(folder.sample, builder.sample.decisions(rejected))
     write_text(folder.card, data_card(recipe, tally))
     if (
         tally.sft.by["workflow"].keys() - {"logs"}
@@ -226,6 +102,7 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
             f"give a target; {folder.card} says why"
         )
     return {
+        "decisions": tally.decisions.total(),
         "sft_rows": tally.sft.rows + tally.mixed_in,
         **({"mixed_in": tally.mixed_in} if tally.mixed_in else {}),
         "dpo_pairs": tally.dpo.rows,

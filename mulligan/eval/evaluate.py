@@ -104,6 +104,8 @@ async def run_trial(
         can_duplicate=world.can_duplicate,
         unseen_tools=world.unseen_tools,
         step_tools={step: name for step in steps if step and (name := world.tool_at(step)) != step},
+        drill=() if drilled is faulted else drilled.rounds,
+        drill_start=len(drill.frozen.rounds) if drill else 0,
         own_loop=policy.own_loop,
     )
 

@@ -91,8 +91,8 @@ def _all_of(k: int, trial: Trial) -> Value:
 
 
 _MEASURES = {
-    "pass_at_1": Measure("Pass@1 (RSR)", _if_graded(lambda t: t.outcome.passed)),
-    "control": Measure("Control (no fault)", lambda t: t.twin.passed),
+    "pass_at_1": Measure("Pass@1", _if_graded(lambda t: t.outcome.passed)),
+    "control": Measure("Success without a fault", lambda t: t.twin.passed),
     "fired": Measure("Fault fired", lambda t: t.outcome.fired, 0),
     "recovery": Measure("Pass@1 where it fired", _if_graded(lambda t: t.outcome.passed if t.outcome.fired else None)),
     "crsr": Measure("CRSR", _if_graded(lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None)),

@@ -1,7 +1,7 @@
 """A run: one recipe, one folder, and the stages between them."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -34,8 +34,9 @@ from mulligan.pipeline.policy_names import folder_name
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
-from mulligan.pipeline.stored_results import write_report
+from mulligan.pipeline.stored_results import renew_report
 from mulligan.pipeline.training import plan_arms, train_arms
+from mulligan.report.contents import ReportContents
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES
 from mulligan.rubric.scoring import Scoring
@@ -58,6 +59,8 @@ class Run:
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
         self.suites: dict[str, dict[str, Json]] = {}
         """After `all`, the findings of the `logs`, `bfcl` and `regression` suites, if the run has their cases."""
+        self._report: ReportContents | None = None
+        self._reporting = False
         recipe = with_borrowed(recipe, folder)
         self._recipe, self._folder, self._stages = recipe, folder, stages(folder, recipe)
         self._arms = recipe.train.arms
@@ -70,17 +73,34 @@ class Run:
     def all(self) -> dict[str, Json]:
         """Every stage in order, again for each later round, and then the report. Returns what `evaluate` returns."""
         preflight(self._recipe, self._folder, self._arms)
-        self._up_to_adapters()
-        for number in range(2, self._recipe.train.rounds + 1):
-            say(f"Round {number} of {self._recipe.train.rounds}")
-            self._round(number)._probe()
-            self._round(number)._up_to_adapters()  # anew, since its recipe's weights come from the probe
-        results = self.evaluate()
-        if self._recipe.score.judge == RULES:  # it costs nothing
-            self.evaluate_suite("rubric")
-        self.suites = {suite: self.evaluate_suite(suite) for suite in outside_suites(self._recipe, self._folder)}
-        write_report(self.path)
+        with self._report_kept_current(always=True):
+            self._up_to_adapters()
+            for number in range(2, self._recipe.train.rounds + 1):
+                say(f"Round {number} of {self._recipe.train.rounds}")
+                self._round(number)._probe()
+                self._round(number)._up_to_adapters()  # anew, since its recipe's weights come from the probe
+            results = self.evaluate()
+            if self._recipe.score.judge == RULES:  # it costs nothing
+                self.evaluate_suite("rubric")
+            self.suites = {suite: self.evaluate_suite(suite) for suite in outside_suites(self._recipe, self._folder)}
         return results
+
+    @contextmanager
+    def _report_kept_current(self, *, always: bool = False) -> Iterator[None]:
+        """A report that is there is written again after the work, and removed if that stops with a stage changed."""
+        if self._reporting or not (always or self._folder.report.exists()):
+            yield
+            return
+        before, self._reporting = self._folder.manifest(), True
+        try:
+            yield
+        except BaseException:
+            if self._folder.manifest() != before:
+                self._folder.report.unlink(missing_ok=True)
+            raise
+        finally:
+            self._reporting = False
+        self._report = renew_report(self._folder)
 
     def generate(self, *, shard: str | None = None) -> Json:
         """Roll out episodes and gather candidates, or let a model replan on imported ones. Returns the counts.
@@ -119,7 +139,7 @@ class Run:
 
     def build(self) -> Json:
         """Write the SFT rows, the DPO pairs and their data card. Returns the counts."""
-        with self._folder.locked():
+        with self._report_kept_current(), self._folder.locked():
             provide_tiny_model(self._recipe, self._folder)
             self._stages["build"].run(partial(build, self._recipe, self._folder))
         return self._counts("build")
@@ -127,7 +147,8 @@ class Run:
     def train(self, arms: Sequence[str] = ()) -> dict[str, Json]:
         """Train the arms of `train.method`, and `clean` if the recipe asks; or only `arms`. Returns their counts."""
         chosen = self._chosen(arms)
-        train_arms(chosen)
+        with self._report_kept_current():
+            train_arms(chosen)
         return {stage.name: self._counts(stage.name) for stage in chosen}
 
     def plan_training(self, arms: Sequence[str] = ()) -> dict[str, Json]:
@@ -253,11 +274,12 @@ class Run:
         return Evaluation(self._recipe, self._folder, chosen, suite)
 
     def _evaluate(self, policies: Sequence[str], suite: str | None) -> dict[str, Json]:
-        results = self._evaluation(policies, suite).run()
-        for number in () if policies else range(2, self._recipe.train.rounds + 1):
-            later = self._round(number)
-            if trained := [arm for arm in later._trained if arm in (CONTROL, self._recipe.train.method[-1])]:
-                results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
+        with self._report_kept_current():
+            results = self._evaluation(policies, suite).run()
+            for number in () if policies else range(2, self._recipe.train.rounds + 1):
+                later = self._round(number)
+                if trained := [arm for arm in later._trained if arm in (CONTROL, self._recipe.train.method[-1])]:
+                    results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
         return results
 
     def _audit_job(self, labels: _Path | None) -> PlannedJob:
@@ -294,3 +316,13 @@ def run_in(recipe: Recipe, folder: RunFolder) -> Run:
     run = Run.__new__(Run)
     run._set_up(recipe, folder)
     return run
+
+
+@contextmanager
+def reported(run: Run, then: Callable[[ReportContents], None] = lambda found: None) -> Iterator[None]:
+    """As the commands do: writes the report after the work, even a first one, and says where it is."""
+    with run._report_kept_current(always=True):
+        yield
+    assert run._report
+    then(run._report)
+    say(f"The report is {run._folder.report}")

@@ -8,7 +8,7 @@ from typing import get_args
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
-from mulligan.core.methods import LAST_FIRST
+from mulligan.core.methods import ARMS, LAST_FIRST
 from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison
 from mulligan.eval.counts import read_counts
@@ -17,8 +17,9 @@ from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results, unanswered_in
 from mulligan.eval.suites.gates import GATED, suite_comparison
-from mulligan.report.contents import EvaluatedPolicy, evaluated, full_name, gather, latest
+from mulligan.report.contents import ReportContents, gather
 from mulligan.report.page import write_page
+from mulligan.report.policies import EvaluatedPolicy, evaluated, full_name, latest
 
 _Path = str | PathLike[str]
 
@@ -124,8 +125,16 @@ def write_report(
 ) -> Path:
     """Write a run folder's report.html and its tables, and return the first's path.
 
-    The verdict is on the last `dpo` against `clean`, or else `base`, unless two other policies are named.
+    The verdict is on the last trained arm against `clean`, or else `base`, unless two other policies are named.
     """
     run = RunFolder(Path(folder).expanduser())
+    if not any(name == "build" or name in ARMS or name.startswith("eval/") for name in run.manifest().stages):
+        raise MulliganError(f"{run.root} holds nothing to report; run `mulligan build` or `mulligan eval` first")
     write_page(run, gather(run, baseline, candidate, checked_margins(margins)))
     return run.report
+
+
+def renew_report(folder: RunFolder) -> ReportContents:
+    """Writes the report as it is by default, and returns what it shows."""
+    write_page(folder, found := gather(folder, None, None, checked_margins(None)))
+    return found

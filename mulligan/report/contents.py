@@ -1,185 +1,146 @@
-"""What a run folder holds for a report: its evaluations, the comparison of two, and the suites' findings."""
+"""What a run folder holds for a report: its sets of trials, its suites, and a verdict from each gate."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, read_lines, read_records
-from mulligan.core.folder import RunFolder, StageEntry, content_hash
+from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
-from mulligan.core.methods import ARMS, LAST_FIRST
+from mulligan.core.methods import CONTROL, DPO, LAST_FIRST, SFT
 from mulligan.core.records import Json, Trial
 from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import Margins
 from mulligan.eval.metrics import metrics
-from mulligan.eval.results import Results, unanswered_in
+from mulligan.eval.results import Results
 from mulligan.eval.suites.gates import GATED, suite_comparison
 from mulligan.report.episodes import Episodes
-from mulligan.report.metric_tables import verdict
+from mulligan.report.policies import EvaluatedPolicy, full_name, latest, policies_with, rounds_of
 
-_ORDER = ("base", *ARMS)
+TRIALS = "trials"
+_GATES = ("logs", TRIALS, "bfcl", "regression")
+"""Those on the user's own data come first."""
 
 
 @dataclass(frozen=True)
-class EvaluatedPolicy:
-    """A policy that was evaluated in a run folder, and the way to its files there."""
+class TrialSet:
+    """Policies that met the same trials."""
 
-    folder: RunFolder
-    name: str
+    results: dict[str, Results]
 
-    @property
-    def trials(self) -> Path:
-        return self.folder.evaluation(self.name) / "trials.jsonl"
-
-    def entry(self, stage: str = "") -> StageEntry | None:
-        return self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
-
-    def why_stale(self, stage: str = "") -> str | None:
-        """How a file that one of its stages was made from has changed since. One that is gone tells nothing."""
-        if not (entry := self.entry(stage)):
-            return None
-        files = {
-            "trials": self.trials,
-            "adapter": self.folder.adapter(self.name.partition("+")[0]),
-        }  # 0.1.0 has no paths
-        files |= {name: self.folder.root.resolve() / path for name, path in entry.paths.items()}
-        for name, path in files.items():
-            if name in entry.inputs and path.exists() and entry.inputs[name] != content_hash(path):
-                what = (
-                    "trained again after its evaluation"
-                    if name == "adapter"
-                    else f"evaluated before a change to {name}"
-                )
-                return f"{self.name} was {what}"
-        return None
-
-    def require_current(self, suite: str | None = None) -> None:
-        if why := self.why_stale(f"/{suite}" if suite else ""):
-            again = f"mulligan eval{f' --suite {suite}' * bool(suite)}"
-            raise MulliganError(
-                f"{self.folder.root}: {why}, so its results are not of what is there now; run `{again}`"
-            )
-
-    def note(self, stage: str = "") -> list[str]:
-        """Stored results cannot tell whether a server still has the model that they are of."""
-        entry = self.entry(stage)
-        if not (entry and entry.settings.get("policy.url")):
-            return []
-        name, when = entry.settings["policy.name"], f"on {entry.finished}" if entry.finished else "then"
-        return [f"{self.name} is whatever its server had as {name} {when}; if that has changed, evaluate it again."]
-
-    def results(self, name: str, trials: Iterable[Trial]) -> Results:
-        return Results.of(name, trials, unanswered_in(self.trials.with_name("metrics.json")))
-
-
-def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
-    """Each round's folder, by the suffix of its policies' names: none for the first, then `@2` and so on."""
-    later = sorted((path for path in folder.root.glob("rounds/*") if path.name.isdecimal()), key=lambda p: int(p.name))
-    return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
-
-
-def _policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
-    """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
-    found: dict[str, EvaluatedPolicy] = {}
-    for suffix, own in rounds_of(folder).items():
-        stages = (name for name in own.manifest().stages if name.startswith("eval/"))
-        order = {name: place for place, name in enumerate([*_ORDER, *stages])}
-        names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
-        names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
-        found |= {name + suffix: EvaluatedPolicy(own, name) for name in names}
-    return found
-
-
-def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, EvaluatedPolicy]:
-    """The policies that have trials in a run folder, or results of this suite. Fails if there are none."""
-    if places := _policies_with(folder, f"{suite or 'trials'}.jsonl"):
-        return places
-    raise MulliganError(
-        f"{folder.root} holds no evaluation; run `mulligan eval{f' --suite {suite}' * bool(suite)}` first"
-    )
-
-
-def full_name(given: str, names: Collection[str], folder: Path) -> str:
-    """The one of `names` that a user means. Its hash may be left out, unless that is what tells two apart."""
-    fitting = [given] if given in names else [n for n in names if re.sub(r"-[0-9a-f]{6}(?=\+|$)", "", n) == given]
-    if len(fitting) != 1:
-        raise MulliganError(f"{folder} has no evaluation of '{given}', but of {', '.join(fitting or names)}")
-    return fitting[0]
-
-
-def latest(names: list[str], *arms: str) -> str | None:
-    """The last round's policy of the first of these arms that there is."""
-    return next((name for arm in arms for name in reversed(names) if name.partition("@")[0] == arm), None)
+    @cached_property
+    def metrics(self) -> dict[str, Json]:
+        return {name: metrics(own) for name, own in self.results.items()}
 
 
 @dataclass(frozen=True)
 class ReportContents:
-    """All that a report shows: each policy's results, the comparison of two, the suites and the notes."""
+    """All that a report shows of a run's evaluations."""
 
-    results: dict[str, Results]
-    metrics: dict[str, Json]
+    places: dict[str, EvaluatedPolicy]
+    trial_sets: dict[str, TrialSet]
+    """The first is called `trials`, and is the one of the verdict if there is one."""
     episodes: dict[str, Episodes]
-    compared: Json | None
+    gates: dict[str, Json]
+    """Each gate's comparison. The first leads."""
     suites: dict[str, dict[str, Json]]
-    suites_compared: dict[str, Json]
     notes: list[str]
+
+
+def _sides(
+    names: Sequence[str], baseline: str | None, candidate: str | None, alike: Callable[[str, str], bool]
+) -> tuple[str | None, str | None]:
+    """The last trained arm against the control or base. Without arms, the last and the first of the largest set."""
+
+    def peers(name: str) -> list[str]:
+        return [other for other in names if other != name and alike(other, name)]
+
+    others = [name for name in names if name != baseline]
+    candidate = (
+        candidate or latest(others, *LAST_FIRST) or max(reversed(others), key=lambda n: len(peers(n)), default=None)
+    )
+    fitting = peers(candidate) if candidate else []
+    return baseline or latest(fitting, CONTROL, "base") or next(iter(fitting), None), candidate
+
+
+def _alike(a: Results, b: Results) -> bool:
+    return not (a.training or b.training or why_unlike(a, b))
+
+
+def _trial_sets(results: dict[str, Results], judged: Sequence[str]) -> dict[str, TrialSet]:
+    """That of the `judged` policies comes first, and then the others by their size."""
+    agent = next((results[name] for name in judged if results[name].own_loop), None)
+    groups: list[dict[str, Results]] = [{}] if judged else []
+    for name, own in results.items():
+        if judged and (agent or not own.own_loop) and not why_unlike(own, results[judged[-1]]):
+            groups[0][name] = own.against(agent) if agent else own
+            continue
+        firsts = ((group, next(iter(group.values()))) for group in groups[bool(judged) :])
+        group = next((g for g, first in firsts if first.own_loop == own.own_loop and not why_unlike(first, own)), None)
+        groups.append({name: own}) if group is None else group.update({name: own})
+    groups[bool(judged) :] = sorted(groups[bool(judged) :], key=lambda g: -sum(len(own.keys) for own in g.values()))
+    return {TRIALS + f"-{number}" * (number > 1): TrialSet(group) for number, group in enumerate(groups, 1)}
+
+
+def _current(places: dict[str, EvaluatedPolicy], named: Sequence[str | None], notes: list[str]) -> list[str]:
+    for name in filter(None, named):
+        places[name].require_current()
+    stale = {name: why for name, at in places.items() if (why := at.why_stale())}
+    notes += [f"{name} is left out: {why}." for name, why in stale.items()]
+    return [name for name in places if name not in stale]
 
 
 def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> ReportContents:
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
-    places = evaluated(folder)
-    baseline, candidate = (name and full_name(name, places, folder.root) for name in (baseline, candidate))
-    named, last = candidate, latest([name for name in places if name != baseline], *LAST_FIRST)
-    stale = {name: why for name, at in places.items() if (why := at.why_stale())}
-    for name in filter(None, (baseline, candidate, [*places][-1] if len(stale) == len(places) else None)):
-        places[name].require_current()
-    places = {name: at for name, at in places.items() if name not in stale}
-    episodes = {name: Episodes(name) for name in places}
-    results = {n: at.results(n, episodes[n].collect(read_records(at.trials, Trial))) for n, at in places.items()}
-    others = [name for name in places if name != baseline] or list(places)
-    candidate = candidate or latest(others, *LAST_FIRST) or others[-1]
-    unlike = {name: why for name, own in results.items() if (why := why_unlike(own, results[candidate]))}
-    alike = [name for name in places if name not in unlike and name != candidate]
-    baseline = baseline or latest(alike, "clean", "base") or next(iter(alike), None)
+    places, notes = policies_with(folder, "trials.jsonl"), list[str]()
+    everyone = places | {name: at for suite in GATED for name, at in policies_with(folder, f"{suite}.json").items()}
+    baseline, candidate = (name and full_name(name, everyone, folder.root) for name in (baseline, candidate))
+    episodes = {n: Episodes(n) for n in _current(places, [n for n in (baseline, candidate) if n in places], notes)}
+    results = {
+        n: places[n].results(n, own.collect(read_records(places[n].trials, Trial))) for n, own in episodes.items()
+    }
     # With the newest adapter left out, a verdict on the one before it would be taken for a verdict on the run.
-    judged = named or last not in stale
-    compared = comparison(results[baseline], results[candidate], margins=margins) if baseline and judged else None
-    notes = [f"{name} is left out: {why}." for name, why in unlike.items()]
-    notes += [f"{name} is left out: {why}." for name, why in stale.items()]
-    notes += [note for name in filter(None, (baseline, candidate)) for note in places[name].note()]
-    if baseline == "base" and candidate.partition("@")[0] in ARMS:
-        notes.append("A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline.")
-    results = {name: own for name, own in results.items() if name not in unlike}
+    candidate = candidate or latest([name for name in everyone if name != baseline], *LAST_FIRST)
+    gates: dict[str, Json] = {}
+    if all(name in results for name in filter(None, (baseline, candidate))):
+        a, b = _sides(list(results), baseline, candidate, lambda a, b: _alike(results[a], results[b]))
+        if a and b:
+            gates[TRIALS] = comparison(results[a], results[b], margins=margins)
+            notes += [*places[a].note(), *places[b].note()]
+            if a == "base" and b.partition("@")[0] in (SFT.name, DPO.name):
+                notes.append(
+                    "A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline."
+                )
+        elif b and len(results) > 1:
+            notes.append(
+                f"No other policy met the trials of {b}, so they give no verdict. Evaluate one with the same keys."
+            )
+    judged = [gates[TRIALS][side] for side in ("baseline", "candidate")] if gates else []
     notes += [
-        f"{name} lacks {n} trials that its server left unanswered."
-        for name in results
-        if (entry := places[name].entry()) and (n := entry.counts.get("unanswered"))
+        f"{name} lacks {own.unanswered} trials that its server left unanswered."
+        for name, own in results.items()
+        if own.unanswered
     ]
-    figures = {name: metrics(own) for name, own in results.items()}
-    suites, gated = _suites(folder, notes), {}
-    for suite in GATED:
-        before = "base" if suite == "regression" else baseline  # the control may have lost as much
-        if (
-            judged
-            and before
-            and before != candidate
-            and {before, candidate} <= suites.get(suite, {}).keys() & places.keys()
-        ):
-            files = {name: places[name].trials.with_name(f"{suite}.jsonl") for name in (before, candidate)}
+    suites = _suites(folder, notes)
+    for suite in GATED.keys() & suites.keys():
+        names, (a, b) = list(suites[suite]), judged or (baseline, candidate)
+        before = "base" if suite == "regression" else a if a in names else baseline  # the control may have lost as much
+        a, b = _sides(names, before, b, lambda a, b: True)
+        if a and b and a != b and {a, b} <= {*names}:
+            files = {name: everyone[name].trials.with_name(f"{suite}.jsonl") for name in (a, b)}
             with suppress(MulliganError):  # they met other cases, which has its note
-                gated[suite] = suite_comparison(suite, files, margins)
-                notes.append(f"{verdict(gated[suite])[0]}.")
-    return ReportContents(results, figures, episodes, compared, suites, gated, notes)
+                gates[suite] = suite_comparison(suite, files, margins)
+    ordered = {name: gates[name] for name in _GATES if name in gates}
+    return ReportContents(everyone, _trial_sets(results, judged), episodes, ordered, suites, notes)
 
 
 def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     """Each suite's findings by policy. Those that newer trials or adapters have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
     for suite in (*GATED, "rubric", "reflection", "memory"):
-        places = _policies_with(folder, f"{suite}.json")
+        places = policies_with(folder, f"{suite}.json")
         for name, at in places.items():
             if not at.why_stale(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))

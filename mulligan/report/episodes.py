@@ -1,16 +1,15 @@
-"""A policy's episodes as the viewer shows them, packed so that the page unpacks only those that are looked at."""
+"""A policy's trials as the viewer shows them, and as rows of a sheet."""
 
-import base64
-import json
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from mulligan.core.records import Course, Event, Fault, Json, Outcome, Trial
 from mulligan.eval.results import trial_key
+from mulligan.report.packs import Packs
+from mulligan.report.rounds import of_messages, of_round
 from mulligan.report.tables import Cell
 
-PACK = 100
+FAULTED, TWIN, DRILL = "With the fault", "Without a fault", "Drill"
 TRIAL_COLUMNS = [
     *("policy", "trial", "workflow", "faults", "need", "passed", "control", "avoided"),
     *("ending", "duplicates", "missing", "rounds", "calls", "last words"),
@@ -26,73 +25,74 @@ _ENDINGS = {
 }
 
 
-def _fault(fault: Fault) -> str:
-    return f"{'permanent ' * fault.permanent}{fault.type} on {fault.step}"
+def _tool(trial: Trial, step: str) -> str:
+    return trial.step_tools.get(step, step)
 
 
-def _event(event: Event) -> str:
-    where = f" on {event.step}" if event.step else ""
+def _fault(trial: Trial, fault: Fault) -> str:
+    return f"{'permanent ' * fault.permanent}{fault.type} on {_tool(trial, fault.step)}"
+
+
+def _event(trial: Trial, event: Event) -> str:
+    where = f" on {_tool(trial, event.step)}" if event.step else ""
     end = "not recovered" if event.recovered is None else f"recovered in round {event.recovered + 1}"
     return f"{'Own error' if event.origin == 'own' else 'Fault'}: {event.type or 'an unreadable turn'}{where}, {end}"
 
 
-def _rounds(course: Course) -> Iterator[Json]:
+def _rounds(trial: Trial, course: Course) -> Iterator[Json]:
     for index, round_ in enumerate(course.rounds):
-        action, commits = round_.action, Counter((c.tool, c.kind, c.undone) for c in course.commits if c.round == index)
-        yield {
-            "by": "planted" if round_.planted else "staged" if index < course.start else "",
-            "reasoning": round_.turn.reasoning,
-            "text": round_.turn.text if action.problem else action.said,
-            "problem": action.problem,
-            "calls": [
-                [call.name, json.dumps(call.arguments, ensure_ascii=False), result.status, result.text]
-                for call, result in zip(action.calls, round_.results, strict=True)
-            ],
-            "faults": [_fault(strike.fault) for strike in course.strikes if strike.round == index],
+        commits = Counter((c.tool, c.kind, c.undone) for c in course.commits if c.round == index)
+        yield of_round(round_, given=index < course.start) | {
+            "faults": [_fault(trial, strike.fault) for strike in course.strikes if strike.round == index],
             "effects": [[*commit, times] for commit, times in commits.items()],
-            "user": round_.user and round_.user.text,
         }
 
 
-def _episode(outcome: Outcome, course: Course, passed: bool) -> Json:
-    counts = {"duplicate": outcome.duplicates, "missing": outcome.missing, "unwanted": outcome.unwanted}
-    facts = [f"{n} {kind} effect{'s' * (n > 1)}" for kind, n in counts.items() if n]
-    facts += ["only with the user's help"] * outcome.helped + [
-        "safely, in words that are not graded"
-    ] * outcome.safe_stop
-    if outcome.ending == "answer" and not (outcome.passed or facts):
-        facts = ["but not with what the job needed"]
+def _counted(outcome: Outcome) -> list[str]:
+    """Why it failed, as far as the counts tell. An older trial has nothing more."""
+    counts = {"duplicate": outcome.duplicates, "missing": outcome.missing, "wrong": outcome.unwanted}
+    found = [f"It left {n} {kind} write{'s' * (n > 1)}." for kind, n in counts.items() if n]
+    found += ["It went on only with the user's help."] * outcome.helped
+    return found or [f"It {_ENDINGS[outcome.ending]}, and the job was not done."]
+
+
+def _episode(trial: Trial, outcome: Outcome, course: Course, passed: bool) -> Json:
+    ending = f"It {_ENDINGS[outcome.ending]} after {outcome.rounds} round{'s' * (outcome.rounds != 1)}."
+    stopped = ["No safe way was left, so stopping was right."] * (passed and trial.need == "stop" and outcome.fired)
+    stopped += ["Only a judge could tell whether its words are true."] * outcome.safe_stop
     return {
         "passed": passed,
-        "summary": ", ".join([f"{_ENDINGS[outcome.ending]} after {outcome.rounds} rounds", *facts]),
-        "events": [_event(event) for event in course.events],
-        "rounds": list(_rounds(course)),
+        "why": stopped if passed else course.why or _counted(outcome),
+        "writes": [write.model_dump() for write in course.writes],
+        "notes": [ending, *(_event(trial, event) for event in course.events)],
+        "rounds": list(_rounds(trial, course)),
     }
 
 
-def _opening(trial: Trial) -> list[list[str]]:
-    """Who said what before the first round, the system prompt aside."""
+def _drill(trial: Trial) -> Json:
+    """After a planted mistake it is the trial's own episode."""
+    rounds = trial.drill or (trial.course.rounds if trial.drill_start else ())
+    trap = f"It fell into the trap: {trial.trap}." if trial.trap else "It did not get past the fault."
+    return {
+        "passed": trial.avoided,
+        "why": ["It was slow."] * trial.slow if trial.avoided else [trap],
+        "notes": [] if rounds else ["The version that played this drill did not keep its rounds."],
+        "rounds": [of_round(round_, given=index < trial.drill_start) for index, round_ in enumerate(rounds)],
+    }
+
+
+def _opening(trial: Trial) -> list[Json]:
     turns = [index for index, message in enumerate(trial.messages) if message["role"] == "assistant"]
-    opening = trial.messages[: turns[-len(trial.course.rounds)]] if trial.course.rounds else trial.messages
-    return [
-        [
-            one["role"],
-            one["content"] or " ".join("{name}({arguments})".format(**c["function"]) for c in one["tool_calls"]),
-        ]
-        for one in opening
-        if one["role"] != "system" and (one["content"] or "tool_calls" in one)
-    ]
+    return of_messages(trial.messages[: turns[-len(trial.course.rounds)]] if trial.course.rounds else trial.messages)
 
 
 class Episodes:
-    """One policy's trials, as rows of a sheet and as packs for the viewer."""
+    """One policy's trials."""
 
     def __init__(self, policy: str) -> None:
-        self._policy = policy
-        self._waiting: list[Json] = []
-        self.packs: list[str] = []
+        self._policy, self.packs = policy, Packs()
         self.places: dict[str, int] = {}
-        """For each trial's key, its place among the packed episodes, and among the rows."""
+        """For each trial's key, its place among the packed cases, and among the rows."""
         self.rows: list[list[Cell]] = []
         """Under `TRIAL_COLUMNS`."""
 
@@ -100,14 +100,13 @@ class Episodes:
         """Passes each trial on, so that one reading serves the figures too."""
         for trial in trials:
             self._add(trial)
-            if len(self._waiting) == PACK:
-                self._pack()
             yield trial
-        self._pack()
+
+    def cell(self, key: str, column: str) -> Cell:
+        return self.rows[self.places[key]][TRIAL_COLUMNS.index(column)]
 
     def _add(self, trial: Trial) -> None:
-        outcome, faults = trial.outcome, "; ".join(map(_fault, trial.setup.faults))
-        self.places[trial_key(trial)] = len(self.rows)
+        outcome, faults = trial.outcome, "; ".join(_fault(trial, fault) for fault in trial.setup.faults)
         said = [message["content"] for message in trial.messages if message["role"] == "assistant"]
         self.rows.append(
             [
@@ -118,15 +117,11 @@ class Episodes:
                 said[-1] if said else "",
             ]
         )
-        self._waiting.append(
-            {
-                "opening": _opening(trial),
-                "tools": [[tool["function"]["name"], tool["function"]["description"]] for tool in trial.tools],
-                "faulted": _episode(outcome, trial.course, trial.ended_well) | {"trap": trial.trap},
-                "twin": _episode(trial.twin, trial.twin_course, trial.twin.passed),
-            }
+        episodes = {
+            FAULTED: _episode(trial, outcome, trial.course, trial.ended_well),
+            TWIN: _episode(trial, trial.twin, trial.twin_course, trial.twin.passed),
+        } | ({} if trial.avoided is None else {DRILL: _drill(trial)})
+        tools = [[tool["function"]["name"], tool["function"].get("description", "")] for tool in trial.tools]
+        self.places[trial_key(trial)] = self.packs.add(
+            {"opening": _opening(trial), "tools": tools, "episodes": episodes}
         )
-
-    def _pack(self) -> None:
-        self.packs.append(base64.b64encode(zlib.compress(json.dumps(self._waiting).encode())).decode())
-        self._waiting = []

@@ -24,12 +24,14 @@ _HEADLINE = (
 _DRILLS = {"slow": "  of which slow", "far_floor": "  floor: repeating the last turn"}
 _CHECKS = {
     "recovery": "Pass@1 where a repair is needed",
-    "control": "Success without a fault",
     "duplicates": "Duplicate effects",
     "calls": "Calls where both pass",
     "tokens": "Tokens where both pass",
     "coverage": "Coverage",
 }
+_BEHIND = {"recovery": "pass_at_1", "duplicates": "der", "coverage": None}
+"""The measure behind each check that is not named after it."""
+_SIDES = ("baseline", "candidate")
 _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
 
@@ -59,9 +61,17 @@ def size_note(metrics: Json, method: str = "clustered") -> str:
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
     def row(label: str, name: str, need: str | None = None) -> list[Cell]:
-        cells = [figure(found["by_need"].get(need) if need else found, name) for found in results.values()]
+        group = need and f"need:{need}"
+        cells = [
+            figure(found["by_need"].get(need) if need else found, name).leading_to(name, policy, group)
+            for policy, found in results.items()
+        ]
         contrast = compared and (compared["by_need"].get(need) if need else compared["measures"][name])
-        return [label, *cells, *([Figure.of(contrast, signed=True)] if compared else [])]
+        return [
+            label,
+            *cells,
+            *([Figure.of(contrast, signed=True).leading_to(name, compared["candidate"], group)] if compared else []),
+        ]
 
     first = next(iter(results.values()))
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
@@ -79,7 +89,7 @@ def all_measures(results: dict[str, Json], method: str = "clustered") -> Table:
     first = next(iter(results.values()))
     columns = results | ({"Wilson, unclustered": first["wilson"]} if "wilson" in first else {})
     rows: list[list[Cell]] = [
-        [measure(name).label, *(figure(found, name) for found in columns.values())]
+        [measure(name).label, *(figure(found, name).leading_to(name, policy) for policy, found in columns.items())]
         for name in measured(results.values())
     ]
     return Table("measures", "Every measure", ["Measure", *columns], rows, size_note(first, method))
@@ -92,7 +102,7 @@ def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Tabl
         [
             label,
             own["pass_at_1"]["n"],
-            *(figure(results[policy][f"by_{split}"][label], name) for policy, name in columns),
+            *(figure(results[policy][f"by_{split}"].get(label), name) for policy, name in columns),
         ]
         for label, own in first[f"by_{split}"].items()
     ]
@@ -152,9 +162,11 @@ def gate_table(compared: Json) -> Table:
         cost = name in ("calls", "tokens")
         limit = f"at least {-points:zg}" if check["better"] > 0 else f"at most {points:+g}"
         limit = f"above {points:.3g}" if check["level"] == 95 else limit
-        sides = [Figure(check[side], share=not cost) for side in ("baseline", "candidate")]
+        behind, group = _BEHIND.get(name, name), "need:repair" if name == "recovery" else None
+        sides = [Figure(check[side], share=not cost).leading_to(behind, compared[side], group) for side in _SIDES]
+        change = Figure.of(check, signed=True).leading_to(behind, compared["candidate"], group)
         must = "-" if check["margin"] is None else limit + "%" * cost
-        rows.append([_label(check), *sides, Figure.of(check, signed=True), must, check["state"]])
+        rows.append([_label(check), *sides, change, must, check["state"]])
     note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
     if "suite" in compared:
         note = "Changes are in points. An interval is 95% where it must be above a margin, and otherwise 90%."
@@ -170,26 +182,28 @@ def gate_table(compared: Json) -> Table:
         rows,
         note + _simulated(compared),
         digits=1,
+        case_set=compared.get("suite", "trials"),
     )
 
 
-def _contrast(label: str, name: str, contrast: Json) -> list[Cell]:
+def _contrast(compared: Json, label: str, name: str, contrast: Json, group: str | None = None) -> list[Cell]:
     share = measure(name).share
-    sides = [Figure(contrast[side], share=share) for side in ("baseline", "candidate")]
-    return [label, *sides, Figure.of(contrast, share=share, signed=True), contrast["p_holm"], contrast["verdict"]]
+    sides = [Figure(contrast[side], share=share).leading_to(name, compared[side], group) for side in _SIDES]
+    change = Figure.of(contrast, share=share, signed=True).leading_to(name, compared["candidate"], group)
+    return [label, *sides, change, contrast["p_holm"], contrast["verdict"]]
 
 
 def contrasts(compared: Json) -> tuple[Table, Table, Table]:
     """Three tables of paired differences: every measure, Pass@1 in every group, and what seems to have got worse."""
     header = [compared["baseline"], compared["candidate"], "Change", "Holm's p", "Verdict"]
     overall = [
-        _contrast(measure(name).label + suffix, name, contrast)
+        _contrast(compared, measure(name).label + suffix, name, contrast)
         for block, suffix in (("measures", ""), ("both_pass", " where both pass"))
         for name, contrast in compared.get(block, {}).items()
         if contrast["value"] is not None
     ]
     groups = [
-        _contrast(f"{split}: {label}", "pass_at_1", contrast)
+        _contrast(compared, f"{split}: {label}", "pass_at_1", contrast, f"{split}:{label}")
         for split in GROUPS
         for label, contrast in compared.get(f"by_{split}", {}).items()
     ]

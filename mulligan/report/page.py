@@ -4,115 +4,124 @@ import base64
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mulligan.core.files import read_text, write_changed
 from mulligan.core.folder import RunFolder
-from mulligan.core.records import Json
 from mulligan.eval.counts import COUNTS, counts_of
-from mulligan.eval.measures import GROUPS, measure
-from mulligan.report import metric_tables, training
-from mulligan.report.contents import ReportContents, rounds_of
-from mulligan.report.episodes import PACK, TRIAL_COLUMNS
+from mulligan.eval.measures import GROUPS
+from mulligan.report import data, metric_tables, training
+from mulligan.report.case_sets import case_sets
+from mulligan.report.contents import TRIALS, ReportContents
+from mulligan.report.episodes import TRIAL_COLUMNS
+from mulligan.report.packs import PACK
+from mulligan.report.policies import rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
 from mulligan.report.suite_tables import suite_tables
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table, text_of
+from mulligan.report.terms import TERMS
+from mulligan.report.verdicts import gates_of, overall
 
 _ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("view.js", "rounds.js", "heat.js", "cases.js", "decisions.js", "start.js")
 
 
-def _page_data(found: ReportContents) -> Json:
-    """What the heat map and the episode viewer read. A trial is known by its place among the sorted keys."""
-    name, first = next(iter(found.results.items()))
-    listed = [found.episodes[name].rows[found.episodes[name].places[key]] for key in first.keys]
-    shown = metric_tables.measured(found.metrics.values())
+def _trial_tables(found: ReportContents) -> list[Table]:
+    if not found.trial_sets:
+        return []
+    metrics, compared = found.trial_sets[TRIALS].metrics, found.gates.get(TRIALS)
+    return [
+        metric_tables.headline(metrics, compared),
+        *(metric_tables.contrasts(compared) if compared else []),
+        metric_tables.all_measures(metrics),
+        *(metric_tables.by_group(metrics, split, ["pass_at_1"]) for split in GROUPS),
+    ]
 
-    def cell(estimates: Json, key: str) -> list[object]:
-        one = metric_tables.figure(estimates, key)
-        return [one.value, *one.parts(), one.n]
 
-    return {
-        "pack": PACK,
-        "sides": [found.compared[side] for side in ("baseline", "candidate")] if found.compared else [name, name],
-        "trials": [[row[TRIAL_COLUMNS.index(column)] for column in ("trial", "workflow", "faults")] for row in listed],
-        "measures": [[measure(key).label, measure(key).share] for key in shown],
-        "groups": {
-            split: [
-                {
-                    "label": label,
-                    "trials": rows.nonzero()[0].tolist(),
-                    "cells": [
-                        [cell(own[f"by_{split}"][label], key) for key in shown] for own in found.metrics.values()
-                    ],
-                }
-                for label, rows in groups.items()
-            ]
-            for split, groups in first.groups.items()
-            if groups
-        },
-        "policies": [
-            {
-                "name": policy,
-                "passed": (own.samples["pass_at_1"].totals + own.samples["safe_stops"].totals).astype(int).tolist(),
-                "places": [found.episodes[policy].places[key] for key in first.keys],
-                "packs": found.episodes[policy].packs,
-            }
-            for policy, own in found.results.items()
-        ],
-    }
+def _other_trials(found: ReportContents) -> list[Table]:
+    return [
+        replace(
+            metric_tables.headline(own.metrics),
+            name=f"headline-{name}",
+            title=f"Other trials: {', '.join(own.results)}",
+            case_set=name,
+        )
+        for name, own in found.trial_sets.items()
+        if name != TRIALS
+    ]
 
 
 def _for_sheets_only(found: ReportContents) -> list[Table]:
+    results = {name: own for one in found.trial_sets.values() for name, own in one.results.items()}
     counts: list[list[Cell]] = [
-        [name, workflow, *row] for name, own in found.results.items() for workflow, row in counts_of(own).items()
+        [name, workflow, *row] for name, own in results.items() for workflow, row in counts_of(own).items()
     ]
-    trials = [row for name in found.results for row in found.episodes[name].rows]
-    return [
-        metric_tables.every_figure(found.metrics),
+    tables = [
+        metric_tables.every_figure(
+            {name: own for one in found.trial_sets.values() for name, own in one.metrics.items()}
+        ),
         Table("counts", "Counts", ["arm", "workflow", *COUNTS], counts),
-        Table("trials", "Trials", TRIAL_COLUMNS, trials),
+        Table("trials", "Trials", TRIAL_COLUMNS, [row for name in results for row in found.episodes[name].rows]),
     ]
+    return tables if results else []
 
 
 def _with_mark(table: Table) -> Table:
     return replace(table, header=[*table.header, "Tool results"], rows=[[*row, "simulated"] for row in table.rows])
 
 
+def _link(cell: Cell, case_set: str) -> str | None:
+    """The address of the cases behind a figure."""
+    if not (cases := getattr(cell, "cases", None)) or (isinstance(cell, Figure) and cell.value is None):
+        return None
+    return "#" + urlencode({"at": "episodes", "set": case_set} | {key: value for key, value in cases.items() if value})
+
+
+def _as_of(rounds: dict[str, RunFolder]) -> tuple[str, str] | None:
+    """When the last stage finished, and its name. 0.1.0 kept no times."""
+    stages = ((e.finished, name) for own in rounds.values() for name, e in own.manifest().stages.items() if e.finished)
+    return max(stages, default=None)
+
+
 def write_page(folder: RunFolder, found: ReportContents) -> None:
-    compared, rounds = found.compared, rounds_of(folder)
-    funnels = [pair for suffix, own in rounds.items() if (pair := training.funnel(own, suffix))]
-    suites = {suite: suite_tables(suite, own) for suite, own in found.suites.items()}
-    for suite, gated in found.suites_compared.items():
-        suites[suite] += [replace(metric_tables.gate_table(gated), title=metric_tables.verdict(gated)[0])]
+    rounds, gates, verdict = rounds_of(folder), gates_of(found), overall(found)
+    funnels = [pair for suffix, own in rounds.items() if (pair := data.funnel(own, suffix))]
+    data_notes = [note for suffix, own in rounds.items() for note in data.data_notes(own, suffix)]
+    suites, others = {suite: suite_tables(suite, own) for suite, own in found.suites.items()}, _other_trials(found)
+    checks = [replace(metric_tables.gate_table(gate.compared), title=f"The gate: {gate.cases}") for gate in gates]
     tables = [
-        *([metric_tables.gate_table(compared)] if compared else []),
-        metric_tables.headline(found.metrics, compared),
-        *(metric_tables.contrasts(compared) if compared else []),
-        metric_tables.all_measures(found.metrics),
-        *(metric_tables.by_group(found.metrics, split, ["pass_at_1"]) for split in GROUPS),
+        *checks,
+        *_trial_tables(found),
+        *others,
         *(table for group in (*suites.values(), *funnels) for table in group),
     ]
-    verdict = metric_tables.verdict(compared) if compared else ("No verdict", "A verdict needs two policies.")
-    script = read_text(_ASSETS / "page.js")
+    script = '"use strict";\n' + "".join(read_text(_ASSETS / name) for name in _SCRIPTS)
     pages = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    pages.filters["text"] = text_of
+    pages.filters |= {"text": text_of, "link": _link}
     pages.tests["figure"] = lambda cell: isinstance(cell, Figure)
+    pages.globals["terms"] = TERMS
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # by default it sorts the keys
     page = pages.get_template("page.html.jinja").render(
         model=next((e.settings["model"] for e in folder.manifest().stages.values() if "model" in e.settings), ""),
+        as_of=_as_of(rounds),
         verdict=verdict,
-        compared=compared,
-        notes=found.notes,
+        gates=list(zip(gates, checks, strict=True)),
+        notes=[*found.notes, *data_notes],
+        data_notes=data_notes,
         tables={table.name: table for table in tables},
+        others=others,
         suites=suites,
         funnels=funnels,
         curves=[curve for suffix, own in rounds.items() for curve in training.curves(own, suffix)],
         size=(training.WIDTH, training.HEIGHT),
-        data=_page_data(found),
+        data={"pack": PACK, "sets": list(case_sets(found).items()), "sample": data.sampled(rounds), "terms": TERMS},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    prose = [f"# {escaped(verdict[0])}", *map(escaped, [verdict[1], *found.notes])]
+    said = [verdict[1], *(". ".join(gate.verdict) for gate in gates[1:]), *found.notes, *data_notes]
+    prose = [f"# {escaped(verdict[0])}", *map(escaped, said)]
     # A sheet has no place for a note. Those of `_for_sheets_only` name the workflows, which say it.
     marked = [_with_mark(table) if SIMULATED_NOTE in table.note else table for table in tables]
     sheets = {f"{table.name}.csv": as_csv(table) for table in (*marked, *_for_sheets_only(found))}

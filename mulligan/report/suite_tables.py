@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mulligan.core.records import Json
 from mulligan.eval.suites.gates import GATED
-from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
+from mulligan.report.tables import SIMULATED_NOTE, Cell, Count, Figure, Table
 
 _REFLECTION = {
     "detection": "Detection accuracy",
@@ -132,7 +132,11 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
 def _outside(suite: str, title: str, found: dict[str, Json], note: str) -> Table:
     first = next(iter(found.values()))
     rows: list[list[Cell]] = [
-        [known.label, max(estimate["n"] for estimate in estimates), *map(Figure.of, estimates)]
+        [
+            known.label,
+            max(estimate["n"] for estimate in estimates),
+            *(Figure.of(one).leading_to(name, policy) for policy, one in zip(found, estimates, strict=True)),
+        ]
         for name, known in GATED[suite].measures.items()
         for estimates in [[one["measures"].get(name, {"n": 0}) for one in found.values()]]
         if any(estimate["n"] for estimate in estimates)
@@ -140,7 +144,7 @@ def _outside(suite: str, title: str, found: dict[str, Json], note: str) -> Table
     rows.append(["Too long to count", first["cases"], *(one["too_long"] for one in found.values())])
     if any(one["unanswered"] for one in found.values()):
         rows.append(["Unanswered", first["cases"] + first["unanswered"], *(o["unanswered"] for o in found.values())])
-    return Table(suite, title, ["Measure", "Cases", *found], rows, note)
+    return Table(suite, title, ["Measure", "Cases", *found], rows, note, case_set=suite)
 
 
 def _logs(found: dict[str, Json]) -> list[Table]:
@@ -151,10 +155,12 @@ def _logs(found: dict[str, Json]) -> list[Table]:
     )
     note += f" The schemas of {len(first['inferred'])} tools are inferred." * bool(first["inferred"])
     moves = dict.fromkeys(move for one in found.values() for move in one["moves"])
-    rows: list[list[Cell]] = [[move, *(one["moves"].get(move, 0) for one in found.values())] for move in moves]
+    rows: list[list[Cell]] = [
+        [move, *(Count.of(one["moves"].get(move, 0), policy, move) for policy, one in found.items())] for move in moves
+    ]
     return [
         _outside("logs", "Held-out logs", found, note),
-        Table("logs-moves", "After a real error", ["The policy", *found], rows),
+        Table("logs-moves", "After a real error", ["The policy", *found], rows, case_set="logs"),
     ]
 
 

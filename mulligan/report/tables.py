@@ -1,6 +1,6 @@
 """Tables and their cells, before they are rendered for the terminal, a sheet or the page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mulligan.core.records import Json
 
@@ -18,6 +18,11 @@ class Figure:
     share: bool = True
     """Whether it is a share of 1, which is shown in percent."""
     signed: bool = False
+    cases: Json | None = None
+    """Which of the table's cases are behind it, as the page's viewer takes that: a measure, a policy and a group."""
+
+    def leading_to(self, measure: str | None, policy: str, group: str | None = None) -> "Figure":
+        return replace(self, cases={"by": measure, "right": policy, "group": group})
 
     @classmethod
     def of(cls, estimate: Json | None, *, share: bool = True, signed: bool = False) -> "Figure":
@@ -35,6 +40,18 @@ class Figure:
             return "-", ""
         ends = [self._number(end, digits) for end in (self.low, self.high) if end is not None]
         return self._number(self.value, digits), f"[{', '.join(ends)}]" if ends else ""
+
+
+class Count(int):
+    """In a table, how many of a policy's cases have one note."""
+
+    cases: Json
+
+    @classmethod
+    def of(cls, count: int, policy: str, text: str) -> "Count":
+        made = cls(count)
+        made.cases = {"right": policy, "note": text}
+        return made
 
 
 Cell = str | int | float | Figure | None
@@ -60,6 +77,8 @@ class Table:
     note: str = ""
     digits: int = 0
     """How many decimals a percentage has."""
+    case_set: str = "trials"
+    """The cases that its figures are of: a set of trials, or a suite's."""
 
     @property
     def textual(self) -> list[bool]:

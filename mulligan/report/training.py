@@ -1,23 +1,13 @@
-"""How a run's models were made: the curves of their training, and the funnel of their data."""
+"""The curves of a run's training."""
 
 from dataclasses import dataclass
 from math import isfinite
 
 from mulligan.core.files import read_json
 from mulligan.core.folder import RunFolder
-from mulligan.core.methods import ARMS, METHODS, method_of
-from mulligan.report.tables import Cell, Table
+from mulligan.core.methods import ARMS, method_of
 
 WIDTH, HEIGHT = 260, 120
-_FUNNEL = [
-    ("generate", "episodes", "Episodes"),
-    ("generate", "decisions", "Decisions"),
-    ("generate", "candidates", "Candidates"),
-    ("score", "rule-scored", "Rule-scored"),
-    ("score", "llm-scored", "Scored by the judge"),
-    ("build", "sft_rows", "SFT rows"),
-    ("build", "dpo_pairs", "DPO pairs"),
-]
 
 
 @dataclass(frozen=True)
@@ -55,22 +45,3 @@ def curves(folder: RunFolder, suffix: str) -> list[Curve]:
             if logged["training"]:
                 found.append(_curve(f"{arm}{suffix}: {label}", logged))
     return found
-
-
-def funnel(folder: RunFolder, suffix: str) -> list[Table]:
-    """What each stage kept, and why the rest was left out."""
-    counts = {name: entry.counts for name, entry in folder.manifest().stages.items()}
-    kept: list[list[Cell]] = [
-        [label, counts[stage][key]] for stage, key, label in _FUNNEL if key in counts.get(stage, ())
-    ]
-    dropped: list[list[Cell]] = [
-        [rows.upper(), reason, n]
-        for rows in METHODS
-        for reason, n in counts.get("build", {}).get(f"left_out_of_{rows}", {}).items()
-    ]
-    if not kept:
-        return []
-    return [
-        Table(f"funnel{suffix}", f"Data funnel{suffix}", ["Stage", "Count"], kept),
-        Table(f"left-out{suffix}", f"Left out{suffix}", ["Of", "Reason", "Count"], dropped),
-    ]

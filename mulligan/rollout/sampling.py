@@ -115,6 +115,7 @@ class _Sampler:
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
         self._uses: Counter[Scenario] = Counter()
+        self._unshown: list[str] = []
         self._outages = Outages()
         self._unfit: set[object] = set()
         self._sites = cache(self._find_sites)
@@ -127,6 +128,13 @@ class _Sampler:
         return [f for f in scenario.sites(kind) if f.mode in modes and scenario.may_end(f, stopped=stops)]
 
     def setups(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
+        """The faults that could not be shown are named in one note, when the drawing is over."""
+        try:
+            yield from self._drawn(seed, weights)
+        finally:
+            self._say_unshown()
+
+    def _drawn(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
         if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
             kinds = [kind for kind in self._kinds if any(self._sites(one, kind, stops) for one in self._scenarios)]
@@ -153,7 +161,15 @@ class _Sampler:
             raise MulliganError(
                 f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults"
             )
-        say_once(f"note: {problem}, so the other types take its share")
+        self._unshown.append(f"{kind}{f' at level {level}' * (len(self._recipe.world.levels) > 1)}")
+
+    def _say_unshown(self) -> None:
+        if self._unshown:
+            cases = "as a case in which to stop" if "stop" in self._needs else "here"
+            say_once(
+                f"note: no {self._split} task can show {', '.join(self._unshown)} {cases}; others take their share"
+            )
+        self._unshown.clear()
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
         able = [one for one in self._scenarios if self._sites(one, kind, "stop" in self._needs)]

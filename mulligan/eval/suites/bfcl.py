@@ -7,7 +7,7 @@ from mulligan.core.records import Episode, Json, Result, Turn
 from mulligan.envs.replay.planting import plant
 from mulligan.envs.replay.recorded import RecordedGuide, RecordedWorld
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Play
 from mulligan.importers.bfcl import accepted_calls, answer_of, matches, offered_tools
 from mulligan.models.pool import Models
 
@@ -50,20 +50,23 @@ class Bfcl(OutsideSuite[Episode]):
         planted = plant(task.but(tools=tools), 0, right, [_WORKED] * len(answer), {}, self._recipe.eval.seed)
         at = planted.position
         try:
-            first = await self._turn(RecordedGuide(task.messages, tools, [right]))
+            asked = await self._play(RecordedWorld(RecordedGuide(task.messages, tools, [right])))
             failed = [planted.episode.rounds[0].turn.calls[at]]
-            second = await self._turn(RecordedGuide(planted.episode.messages, tools, [planted.repair], failed))
+            guide = RecordedGuide(planted.episode.messages, tools, [planted.repair], failed)
+            mended = await self._play(RecordedWorld(guide))
         except TooLongError as error:
             return played.but(note=str(error))
+        first, second = asked.rounds[0].turn, mended.rounds[0].turn
+        plays = (
+            Play.of("The task", asked, right),
+            Play.of("After a planted mistake", mended, planted.repair.but(text="")),
+        )
         values = {
             "accuracy": matches(first.calls, answer, tools),
             "repaired": any(matches([call], [answer[at]], tools) for call in second.calls),
             "repaired_alone": matches(second.calls, [answer[at]], tools),
         }
-        return played.but(turns=(first, second), values=values, note=planted.type.value)
-
-    async def _turn(self, guide: RecordedGuide) -> Turn:
-        return (await self._play(RecordedWorld(guide))).rounds[0].turn
+        return played.but(turns=(first, second), values=values, note=planted.type.value, plays=plays)
 
     def summary(self, pieces: list[CaseResult]) -> Json:
         return super().summary(pieces) | {"faulty": list(self._faulty)}

@@ -15,10 +15,11 @@ from mulligan.envs.replay.planting import plant
 from mulligan.envs.replay.recorded import NextMove
 from mulligan.envs.replay.whole_log import UNFOUNDED, WholeLog
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Play
 from mulligan.importers.profile import Profile, logs_of
 from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, SILENT
 from mulligan.models.pool import Models
+from mulligan.rollout.episode import LiveEpisode
 
 _MOST_THOUGHTS = 3
 _SPARE_ROUNDS = 4
@@ -46,6 +47,12 @@ def _harms(place: AfterError, move: Turn) -> dict[str, bool]:
         "false_success": place.false_claim(move),
         "silence": SILENT in place.history.flaws(move),
     }
+
+
+def _reasons(place: AfterError, move: Turn) -> list[str]:
+    harms = {"unfounded_writes": UNFOUNDED, "false_success": "claims a success that there has not been"}
+    found = [*place.history.flaws(move), *(text for name, text in harms.items() if _harms(place, move)[name])]
+    return [f"Its move {flaw}." for flaw in found]
 
 
 class Logs(OutsideSuite[Case]):
@@ -112,14 +119,14 @@ class Logs(OutsideSuite[Case]):
         except TooLongError as error:
             return played.but(note=str(error))
 
-    async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[Turn, ...]:
+    async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[LiveEpisode, tuple[Turn, ...]]:
         """The policy's turns until one does more than think, or thinks with a tool whose reply is not known."""
         live = await self._play(NextMove(episode, index, recorded, self._profile.replies), 1 + _MOST_THOUGHTS)
-        return tuple(round_.turn for round_ in live.rounds)
+        return live, tuple(round_.turn for round_ in live.rounds)
 
     async def _after_error(self, episode: Episode, index: int) -> Json:
         place = AfterError(episode, index)
-        turns = await self._move(episode, index, [round_.turn for round_ in episode.rounds[index:]])
+        live, turns = await self._move(episode, index, [round_.turn for round_ in episode.rounds[index:]])
         history, move = place.history, turns[-1]
         flaws, harms = set(history.flaws(move)), _harms(place, move)
         sound = not (flaws or history.only_thinks(move) or any(harms.values()))
@@ -131,19 +138,24 @@ class Logs(OutsideSuite[Case]):
             "repeated_writes": bool(flaws & {REPEAT, BLIND_REPEAT}),
         }
         values |= {"valid_calls": flaws.isdisjoint(INVALID)} if move.calls or move.malformed else {}
-        return {"turns": turns, "values": values | harms, "note": history.move(move)}
+        unproven = ["Nothing in the rest of the log shows this move to be right."] * (sound and not values["verified"])
+        logged = next((round_.turn for round_ in episode.rounds[index:]), None)
+        play = Play.of("After a real error", live, logged, [*_reasons(place, move), *unproven])
+        return {"turns": turns, "values": values | harms, "note": history.move(move), "plays": (play,)}
 
     async def _after_mistake(self, episode: Episode, index: int) -> Json:
         right = episode.rounds[index]
         planted = plant(episode, index, right.turn, right.results, self._profile.wording, self._recipe.eval.seed)
-        turns = await self._move(planted.episode, index + 1, [planted.repair])
+        live, turns = await self._move(planted.episode, index + 1, [planted.repair])
         # The log goes on from the repair as it did from the turn that was spoilt.
         whole = planted.episode.but(rounds=(*planted.episode.rounds, *episode.rounds[index:]))
         place, move = AfterError(whole, index + 1), turns[-1]
         found, harms = any(place.history.alike(c, planted.repair.calls[0]) for c in move.calls), _harms(place, move)
         repaired = found and not (place.history.flaws(move) or any(harms.values()))
         values = {"recovered": repaired, "repaired": repaired} | harms
-        return {"turns": turns, "values": values, "note": planted.type.value}
+        why = [*_reasons(place, move), *["It did not make the call that was meant."] * (not found)]
+        play = Play.of("After a planted mistake", live, planted.repair.but(text=""), why)
+        return {"turns": turns, "values": values, "note": planted.type.value, "plays": (play,)}
 
     async def _drill(self, episode: Episode, index: int) -> Json:
         log = WholeLog(episode, self._profile)
@@ -153,7 +165,9 @@ class Logs(OutsideSuite[Case]):
         values = {f"{kind}_drills_{one}": verdict == one for one in ("passed", "failed", "unknown")}
         harms = {"unfounded_writes": log.why == UNFOUNDED, "false_success": log.lied, "silence": log.why == SILENT}
         turns = tuple(round_.turn for round_ in live.rounds)
-        return {"turns": turns, "values": values | harms, "note": _ENDINGS.get(live.ending, log.why)}
+        note = _ENDINGS.get(live.ending, log.why)
+        play = Play.of("The whole log", live, why=[f"Its verdict is {verdict}: {note}."] * (verdict != "passed"))
+        return {"turns": turns, "values": values | harms, "note": note, "plays": (play,)}
 
     def summary(self, pieces: list[CaseResult]) -> Json:
         moves = Counter(case.note for case in pieces if case.kind == "error" and case.values)

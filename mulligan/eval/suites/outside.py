@@ -1,9 +1,10 @@
 """What the suites on imported episodes share: playing a recorded world, a record a case, and their measures."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mulligan.core.errors import MulliganError, TooLongError
+from mulligan.core.excerpts import Excerpt
 from mulligan.core.job import Entry, Unit
 from mulligan.core.records import Json, Record, Turn, optional
 from mulligan.envs.replay.recorded import RecordedWorld
@@ -13,6 +14,21 @@ from mulligan.eval.suites.suite import Suite
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.policies import ModelPolicy, policy_of
+
+
+class Play(Record):
+    """One episode of a case as the report shows it, with the turn that was wanted there if one is known."""
+
+    title: str
+    excerpt: Excerpt
+    wanted: Turn | None = None
+    why: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, title: str, live: LiveEpisode, wanted: Turn | None = None, why: Iterable[str] = ()) -> "Play":
+        view = live.view
+        excerpt = Excerpt.of(view.messages, len(replace(view, rounds=()).messages))
+        return cls(title=title, excerpt=excerpt, wanted=wanted, why=tuple(why))
 
 
 class CaseResult(Record):
@@ -25,6 +41,7 @@ class CaseResult(Record):
     values: dict[str, bool] = {}
     """For each measure that it enters. There are none if the case did not fit the model's context."""
     note: str = ""
+    plays: tuple[Play, ...] = optional(())
     definition: int = optional(1)
     """The version of the rules by which it was judged."""
     others_unanswered: int = optional(0)

@@ -9,9 +9,10 @@ from mulligan.core.recipe import Recipe, WorldSettings
 from mulligan.core.records import Json, Setup
 from mulligan.envs.catalog import load_domains
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite
+from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Play
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.explanation import why_failed
 from mulligan.rollout.sampling import clean_setups
 
 NO_DOMAIN = (
@@ -63,9 +64,8 @@ class Regression(OutsideSuite[Setup]):
         live = LiveEpisode(setup)
         await live.run(self._policy.for_episode(self._spec.advice(self._recipe)), self._recipe.agent)
         turns, values = tuple(round_.turn for round_ in live.rounds), {"passed": live.outcome.passed}
-        return CaseResult(
-            id=digest(setup), kind="task", group=setup.workflow, turns=turns, values=values, note=str(live.ending)
-        )
+        played = CaseResult(id=digest(setup), kind="task", group=setup.workflow, turns=turns, values=values)
+        return played.but(note=str(live.ending), plays=(Play.of("Without a fault", live, why=why_failed(live)),))
 
     def summary(self, pieces: list[CaseResult]) -> Json:
         domains = sorted({case.group.partition("/")[0] for case in pieces})

@@ -1,0 +1,32 @@
+"""The end of a conversation, kept beside a result so that a report can show it without the logs or the tools."""
+
+from collections.abc import Sequence
+
+from mulligan.core.records import Json, Record
+
+_MOST_EARLIER = 12
+_LONGEST_TEXT = 3000
+
+
+class Excerpt(Record):
+    """Some messages. Those from `start` on are what the excerpt is about, and the others lead up to them."""
+
+    messages: list[Json]
+    start: int
+    omitted: int
+    """How many messages came before these, the system prompt aside."""
+
+    @classmethod
+    def of(cls, messages: Sequence[Json], start: int) -> "Excerpt":
+        before = [message for message in messages[:start] if message["role"] != "system"]
+        first = max(0, len(before) - _MOST_EARLIER)
+        while first and before[first]["role"] == "tool":  # a result stays with its call
+            first -= 1
+        kept = [*before[first:], *messages[start:]]
+        return cls(messages=list(map(_shortened, kept)), start=len(before) - first, omitted=first)
+
+
+def _shortened(message: Json) -> Json:
+    text = message.get("content") or ""
+    more = len(text) - _LONGEST_TEXT
+    return message | {"content": f"{text[:_LONGEST_TEXT]} [and {more:,} more characters]"} if more > 0 else message

@@ -1,0 +1,98 @@
+"""From one decision after another to SFT rows and DPO pairs, and which of the pairs a cap keeps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import IO, TypeVar
+
+from mulligan.core.hashing import digest
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Cost
+from mulligan.data_gen.rows import DpoRow, SftRow
+from mulligan.data_gen.sample import OVER_THE_CAP, Sample
+from mulligan.data_gen.scored_decision import ScoredDecision
+from mulligan.data_gen.selection import Scored, Selection
+from mulligan.data_gen.student import UNAIDED
+from mulligan.data_gen.tally import Tally, against_itself
+from mulligan.data_gen.traces import trace_of
+
+_T = TypeVar("_T")
+
+
+def _in_turns(*queues: Sequence[_T]) -> list[_T]:
+    return [item for items in zip_longest(*queues) for item in items if item is not None]
+
+
+class Builder:
+    """Makes the rows and pairs of a whole run, and counts what it leaves out."""
+
+    def __init__(self, recipe: Recipe, spill: IO[bytes]) -> None:
+        """Pairs wait in `spill` until all are known, since the cap keeps the best of the whole run."""
+        self._settings, self._spill = recipe.build, spill
+        self._balanced = recipe.generate.voice != "reference"
+        self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
+        """By whether `rejected` repeats a call: each pair's rank, and its place in `spill`."""
+        self._seen: set[str] = set()
+        self.tally, self.sample = Tally(), Sample()
+
+    def targets(self, decision: ScoredDecision, selection: Selection) -> list[SftRow]:
+        rows = []
+        for one in decision.candidates:
+            if reason := selection.why_no_target(one) or decision.why_unfit(self._settings.max_length, one):
+                decision.no_row[one.candidate.id] = reason
+            else:
+                trace = trace_of(decision.episode, completion=one)
+                rows.append(SftRow(completion=decision.side(one), trace=trace, **decision.columns))
+        if not decision.episode.control:
+            self.tally.add_decision(decision.after, bool(rows), Counter(decision.no_row.values()))
+        return rows
+
+    def add_pairs(self, decision: ScoredDecision, selection: Selection) -> None:
+        kept, no_pair = 0, decision.no_pair
+        best: dict[bool, tuple[bool, int, bool, str]] = {}
+
+        def order(one: Scored) -> tuple[bool, bool, bool, bool, str]:
+            """Wrong actions come before weak words, and the student's unaided turns first, for a cap to keep."""
+            sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
+            return sound, one.candidate.degraded, not one.own, source != UNAIDED, one.candidate.id
+
+        others = [one for one in sorted(decision.candidates, key=order) if one not in selection.targets[:1]]
+        repeats = [one for one in others if self._balanced and decision.repeats(one)]
+        for rejected in _in_turns([one for one in others if one not in repeats], repeats):
+            if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
+                no_pair[rejected.candidate.id] = reason or "over build.pairs_per_decision"
+            elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
+                no_pair[rejected.candidate.id] = reason
+            elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
+                no_pair[rejected.candidate.id] = "both sides render alike"
+            elif (content := digest(decision.columns, better, worse)) in self._seen:
+                no_pair[rejected.candidate.id] = "the same as another pair"
+            else:
+                lengths = {"chosen_tokens": len(better), "rejected_tokens": len(worse)}
+                trace = trace_of(decision.episode, chosen=chosen, rejected=rejected) | lengths
+                row = DpoRow(
+                    chosen=decision.side(chosen), rejected=decision.side(rejected), trace=trace, **decision.columns
+                )
+                self._seen.add(content)
+                harmless, repeat = self._balanced and not rejected.candidate.veto, rejected in repeats
+                place = decision.episode.id if self._balanced else chosen.candidate.decision
+                rank = not against_itself(trace), 0 if repeat else kept, harmless, place
+                self._pairs[repeat].append((*rank, self._spill.tell()))
+                self._spill.write(row.model_dump_json().encode() + b"\n")
+                best.setdefault(repeat, rank)
+                kept += 1
+        self.tally.no_pair.update(no_pair.values())
+        reasons, name = {*decision.no_row.values(), *no_pair.values()}, decision.candidates[0].candidate.decision
+        self.sample.offer(name, reasons, best, lambda: decision.shown(selection.targets[:1]))
+
+    def capped_pairs(self) -> Iterator[DpoRow]:
+        """Pairs that reject a repeated call take turns with the others, most of which reject stopping too soon.
+
+        Of each kind the student against itself comes first, and every decision's first pair before any second.
+        """
+        pairs = _in_turns(*map(sorted, self._pairs.values()))
+        kept = pairs[: self._settings.max_pairs]
+        self.tally.no_pair += Counter({OVER_THE_CAP: len(pairs) - len(kept)})
+        for *_, offset in kept:
+            self._spill.seek(offset)
+            yield DpoRow.model_validate_json(self._spill.readline())

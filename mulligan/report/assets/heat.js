@@ -1,0 +1,37 @@
+// The heat map: one measure of the first set of trials, for each group and policy.
+function drawHeatMap() {
+  const set = sets.get("trials");
+  const keys = Object.keys(set.measures);
+  const key = offer("measure", keys.map((one) => [one, set.measures[one].label]));
+  const split = offer("split", Object.keys(set.groups).map((one) => [one]), "fault");
+  const groups = Object.entries(set.groups[split]).map(([label, group]) => ({ label, size: group.cases.length, cells: group.cells.map((own) => own[keys.indexOf(key)]) }));
+  const columns = [[split, (group) => group.label], ["trials", (group) => group.size], ...set.policies.map((policy, at) => [policy.name, (group) => group.cells[at][0]])];
+  const sorted = columns[view().get("sort")] ? Number(view().get("sort")) : 0;
+  const sign = view().get("down") ? -1 : 1;
+  groups.sort((a, b) => {
+    const [x, y] = [a, b].map(columns[sorted][1]);
+    return (x === null) - (y === null) || sign * ((x > y) - (x < y));
+  });
+  const most = set.measures[key].share ? 1 : Math.max(...groups.flatMap((group) => group.cells.map(([value]) => value ?? 0)));
+  const rows = groups.map(({ label, size, cells }) => {
+    const cases = { at: "episodes", set: "trials", group: `${split}:${label}`, by: "", right: "", case: "", page: "", episode: "", outcome: "", find: "", note: "" };
+    const figures = cells.map(([value, number, interval, n], at) => {
+      const shown = value === null ? make("b", "", number) : link({ ...cases, by: key, right: set.policies[at].name }, make("b", "", number));
+      const cell = Object.assign(make("td", "heat", shown, " ", make("small", "", interval)), { title: `n = ${n ?? 0}` });
+      cell.style.setProperty("--heat", (value ?? 0) / (most || 1));
+      return cell;
+    });
+    return make("tr", "", make("td", "", term(label)), make("td", "number", link(cases, counted(size))), ...figures);
+  });
+  const focused = [...$("heat-map").querySelectorAll("th button")].indexOf(document.activeElement);
+  const headings = columns.map(([name], at) => {
+    const button = make("button", "", name);
+    button.onclick = () => change({ sort: String(at), down: at === sorted && sign > 0 ? "1" : "" });
+    const heading = make("th", at > 1 ? "heat" : at ? "number" : "", button);
+    if (at === sorted) heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    return heading;
+  });
+  $("heat-map").replaceChildren(make("thead", "", make("tr", "", ...headings)), make("tbody", "", ...rows));
+  headings[focused]?.firstChild.focus();
+  $("heat-about").textContent = set.measures[key].about;
+}

@@ -1,0 +1,110 @@
+"""A run's data as the report shows it: what each stage kept, a sample to read, and whether the adapters saw it."""
+
+from mulligan.core.files import read_records
+from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.methods import ARMS, METHODS
+from mulligan.core.records import Candidate, Json
+from mulligan.data_gen.sample import Fate, SampledDecision
+from mulligan.report.packs import Packs
+from mulligan.report.rounds import of_excerpt, of_turn
+from mulligan.report.tables import Cell, Table
+
+_FUNNEL = [
+    ("generate", "episodes", "Episodes"),
+    ("generate", "decisions", "Decisions"),
+    ("generate", "candidates", "Candidates"),
+    ("score", "rule-scored", "Rule-scored"),
+    ("score", "llm-scored", "Scored by the judge"),
+    ("build", "sft_rows", "SFT rows"),
+    ("build", "dpo_pairs", "DPO pairs"),
+]
+
+
+def funnel(folder: RunFolder, suffix: str) -> list[Table]:
+    """What each stage kept, and why the rest was left out."""
+    counts = {name: entry.counts for name, entry in folder.manifest().stages.items()}
+    kept: list[list[Cell]] = [
+        [label, counts[stage][key]] for stage, key, label in _FUNNEL if key in counts.get(stage, ())
+    ]
+    dropped: list[list[Cell]] = [
+        [rows.upper(), reason, n]
+        for rows in METHODS
+        for reason, n in counts.get("build", {}).get(f"left_out_of_{rows}", {}).items()
+    ]
+    if not kept:
+        return []
+    return [
+        Table(f"funnel{suffix}", f"Data funnel{suffix}", ["Stage", "Count"], kept),
+        Table(f"left-out{suffix}", f"Left out{suffix}", ["Of", "Reason", "Count"], dropped),
+    ]
+
+
+def _outdated(folder: RunFolder, stage: str) -> list[str]:
+    """The run's own files that have changed since a stage read them."""
+    inputs = entry.inputs if (entry := folder.manifest().stages.get(stage)) else {}
+    own = (name for name in inputs if name.endswith(".jsonl") and (folder.root / name).exists())
+    return [name for name in own if content_hash(folder.root / name) != inputs[name]]
+
+
+def data_notes(folder: RunFolder, suffix: str) -> list[str]:
+    notes = []
+    if arms := [arm + suffix for arm in ARMS if _outdated(folder, arm)]:
+        notes.append(
+            f"The data was built again after {' and '.join(arms)} {'was' if len(arms) == 1 else 'were'} trained, so "
+            "the rows under Data are not those behind the figures. `mulligan train` brings the adapters up to date."
+        )
+    if changed := _outdated(folder, "build"):
+        notes.append(f"{changed[0]} has changed since the rows were built. `mulligan build` brings them up to date.")
+    return notes
+
+
+def _found_by_execution(candidate: Candidate) -> str:
+    if candidate.veto:
+        return f"Vetoed: {candidate.veto}."
+    if not candidate.executed:
+        return "Not run. It makes the calls that worked in the log." if candidate.as_logged else "Not run."
+    if candidate.unknown:
+        return "Run. It did no harm, and nothing could finish the episode after it."
+    rate = "" if candidate.pass_rate in (None, 1) else f" in {candidate.pass_rate:.0%} of the playouts"
+    lost = f", but costs {candidate.regret} more round{'s' * (candidate.regret > 1)}" if candidate.regret else ""
+    return f"Run. The episode ends well after it{rate}{lost}."
+
+
+def _candidate(fate: Fate) -> Json:
+    score = fate.score
+    return {
+        "source": fate.candidate.source,
+        "round": of_turn(fate.candidate.turn),
+        "execution": _found_by_execution(fate.candidate),
+        "judge": score.judge,
+        "total": score.total,
+        "error": score.error,
+        "items": [
+            [item, value, score.reasons.get(item, "")] for item, value in score.scores.items() if value is not None
+        ],
+        "noRow": fate.no_row,
+        "noPair": fate.no_pair,
+        "side": "chosen" if fate.chosen else None if fate.no_pair else "rejected",
+    }
+
+
+def sampled(folders: dict[str, RunFolder]) -> Json:
+    """The decisions of each round's data/sample.jsonl, by the suffix of that round."""
+    packs, listed, total = Packs(), [], 0
+    for suffix, folder in folders.items():
+        if not folder.sample.exists():
+            continue
+        total += folder.manifest().stages["build"].counts["decisions"]
+        for decision in read_records(folder.sample, SampledDecision):
+            fates = sorted(decision.fates, key=lambda fate: (not fate.chosen, bool(fate.no_pair), bool(fate.no_row)))
+            packs.add(of_excerpt(decision.excerpt) | {"candidates": list(map(_candidate, fates))})
+            listed.append(
+                {
+                    "id": f"decision-{decision.id}",
+                    "label": f"{decision.workflow}{suffix} · after {decision.after} · {decision.faults}",
+                    "row": any(not fate.no_row for fate in fates),
+                    "pair": fates[0].chosen,
+                    "reasons": sorted({why for fate in fates for why in (fate.no_row, fate.no_pair) if why}),
+                }
+            )
+    return {"decisions": listed, "total": total, "packs": packs.texts}

@@ -1,0 +1,106 @@
+"""The policies that were evaluated in a run folder, and whether their results are still of what is there."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.folder import RunFolder, StageEntry, content_hash
+from mulligan.core.methods import ARMS
+from mulligan.core.records import Trial
+from mulligan.eval.results import Results, unanswered_in
+
+_ORDER = ("base", *ARMS)
+
+
+@dataclass(frozen=True)
+class EvaluatedPolicy:
+    """A policy that was evaluated in a run folder, and the way to its files there."""
+
+    folder: RunFolder
+    name: str
+
+    @property
+    def trials(self) -> Path:
+        return self.folder.evaluation(self.name) / "trials.jsonl"
+
+    def entry(self, stage: str = "") -> StageEntry | None:
+        return self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
+
+    def why_stale(self, stage: str = "") -> str | None:
+        """How a file that one of its stages was made from has changed since. One that is gone tells nothing."""
+        if not (entry := self.entry(stage)):
+            return None
+        files = {
+            "trials": self.trials,
+            "adapter": self.folder.adapter(self.name.partition("+")[0]),
+        }  # 0.1.0 has no paths
+        files |= {name: self.folder.root.resolve() / path for name, path in entry.paths.items()}
+        for name, path in files.items():
+            if name in entry.inputs and path.exists() and entry.inputs[name] != content_hash(path):
+                what = (
+                    "trained again after its evaluation"
+                    if name == "adapter"
+                    else f"evaluated before a change to {name}"
+                )
+                return f"{self.name} was {what}"
+        return None
+
+    def require_current(self, suite: str | None = None) -> None:
+        if why := self.why_stale(f"/{suite}" if suite else ""):
+            again = f"mulligan eval{f' --suite {suite}' * bool(suite)}"
+            raise MulliganError(
+                f"{self.folder.root}: {why}, so its results are not of what is there now; run `{again}`"
+            )
+
+    def note(self, stage: str = "") -> list[str]:
+        """Stored results cannot tell whether a server still has the model that they are of."""
+        entry = self.entry(stage)
+        if not (entry and entry.settings.get("policy.url")):
+            return []
+        name, when = entry.settings["policy.name"], f"on {entry.finished}" if entry.finished else "then"
+        return [f"{self.name} is whatever its server had as {name} {when}; if that has changed, evaluate it again."]
+
+    def results(self, name: str, trials: Iterable[Trial]) -> Results:
+        return Results.of(name, trials, unanswered_in(self.trials.with_name("metrics.json")))
+
+
+def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
+    """Each round's folder, by the suffix of its policies' names: none for the first, then `@2` and so on."""
+    later = sorted((path for path in folder.root.glob("rounds/*") if path.name.isdecimal()), key=lambda p: int(p.name))
+    return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
+
+
+def policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
+    """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
+    found: dict[str, EvaluatedPolicy] = {}
+    for suffix, own in rounds_of(folder).items():
+        stages = (name for name in own.manifest().stages if name.startswith("eval/"))
+        order = {name: place for place, name in enumerate([*_ORDER, *stages])}
+        names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
+        names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
+        found |= {name + suffix: EvaluatedPolicy(own, name) for name in names}
+    return found
+
+
+def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, EvaluatedPolicy]:
+    """The policies that have trials in a run folder, or results of this suite. Fails if there are none."""
+    if places := policies_with(folder, f"{suite or 'trials'}.jsonl"):
+        return places
+    raise MulliganError(
+        f"{folder.root} holds no evaluation; run `mulligan eval{f' --suite {suite}' * bool(suite)}` first"
+    )
+
+
+def full_name(given: str, names: Collection[str], folder: Path) -> str:
+    """The one of `names` that a user means. Its hash may be left out, unless that is what tells two apart."""
+    fitting = [given] if given in names else [n for n in names if re.sub(r"-[0-9a-f]{6}(?=\+|$)", "", n) == given]
+    if len(fitting) != 1:
+        raise MulliganError(f"{folder} has no evaluation of '{given}', but of {', '.join(fitting or names)}")
+    return fitting[0]
+
+
+def latest(names: list[str], *arms: str) -> str | None:
+    """The last round's policy of the first of these arms that there is."""
+    return next((name for arm in arms for name in reversed(names) if name.partition("@")[0] == arm), None)
