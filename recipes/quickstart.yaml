@@ -1,30 +1,18 @@
-# A real model, made better on a CPU. No GPU and no key: candidates come from the reference and are rule-scored.
-model: HuggingFaceTB/SmolLM2-135M-Instruct
-# A corner of the world, since 20 minutes train on only a few hundred episodes.
+# A small version of the study: a model that already calls tools learns to recover, on BFCL's tasks, on a CPU.
+# No GPU and no key. It needs BFCL's package, which scripts/quickstart installs.
+model: ibm-granite/granite-4.0-350m
 world:
-  domains: [crm, payments, storage, ticketing]
-  levels: [1]           # one fault an episode
-  modes: [P0, P1]       # planted mistakes, and loud faults that pass
-  faults: [Parameter_Error, Type_Error, Parameter_Invalid, Parameter_Missing, Toolcall_Missing, Toolcall_Redundancy,
-    Tool_name_Error, Tool_select_Error, Null_Error, Timeout_Error, Serial_Error, Parallelism_Error, Dependence_Error,
-    Dependence_Null]
-  max_steps: 3          # two shapes of graph: two reads feed a write, or one read feeds two writes
-  composed: 0
-  distractors: 1
-  vary_names: false
-  tier: plain           # short schemas and replies
-agent: {max_rounds: 7, max_malformed: 2, max_tokens: 160}
-runtime: {concurrency: 64}
-# With few clean episodes the model learns that every episode hides a fault, and redoes finished writes to find it.
-generate:
-  episodes: 238
-  stop_episodes: 4
-  clean_episodes: 96
-  voice: reference      # this model can call no tool, so it has no voice to keep
-  student_samples: 0
-build: {max_pairs: 24, max_length: 1024}
+  domains: [bfcl]
+  episode: turn         # one user turn, after the known-good history
+  tools: needed         # the task's own, and the reads that check its writes: a fifth of the tokens
+  distractors: 0
+  levels: [1]
+  max_steps: 1          # turns of one call
+  faults: [Timeout_Error, Lost_Reply, Rate_Limit, Null_Error]
+agent: {max_rounds: 5, max_malformed: 2, max_tokens: 128}
+generate: {episodes: 32, stop_episodes: 0, clean_episodes: 8, student_samples: 1}
+build: {max_pairs: 32, max_length: 1536}
 train:
-  control: false  # true also trains and evaluates `clean`, which nearly doubles the time
-  sft: {learning_rate: 0.002, batch_size: 1, gradient_accumulation: 1}
-  dpo: {learning_rate: 0.00001, batch_size: 1, gradient_accumulation: 4}
-eval: {regression_tasks: 0, split: test, trials: 48, waste_trials: 2, stop_trials: 0}
+  sft: {learning_rate: 0.0001, batch_size: 2, gradient_accumulation: 1}
+  dpo: {learning_rate: 0.00005, batch_size: 4, gradient_accumulation: 1, sft_weight: 0.2}
+eval: {trials: 24, waste_trials: 0, stop_trials: 0, regression_tasks: 0}

@@ -22,4 +22,11 @@ train:
   checkpoint_steps: 10
   sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1}
   dpo: {learning_rate: 0.00005, batch_size: 4, gradient_accumulation: 1, sft_weight: 0.2}
-eval: {split: test, trials: 120, waste_trials: 0, stop_trials: 0, regression_tasks: 0}
+eval:
+  split: test
+  trials: 120
+  weights: {Timeout_Error: 2, Lost_Reply: 3}  # so that enough of the trials have a write that times out
+study:
+  arms: {base: 1, clean: 2, sft: 2, dpo: 2, rubric-and-veto: 1, veto-only: 1, rubric-only: 1}
+  # Few enough candidates for each to be judged. Name a judge of your own in the place of the last.
+  pool: [generate.episodes=16, generate.clean_episodes=0, score.judge=labeller@batch]

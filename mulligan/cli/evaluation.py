@@ -111,7 +111,7 @@ def study(
     if as_json:
         print(json.dumps(found))
     else:
-        show_tables(study_table(found, ["pass_at_1", "control", "far"]))
+        show_tables(study_table(found, ["pass_at_1", "control"]))
         show("", *aim_lines(found))
     say(f"The whole table, the plot and the counts are in {RunFolder.of(recipe, out).root}")
     if found["to_do"]:

@@ -4,16 +4,17 @@ import csv
 import io
 import json
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from mulligan.core.errors import MulliganError
 
@@ -56,7 +57,9 @@ def read_json(path: Path) -> Any:
 def read_csv(path: Path) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, numbered as a spreadsheet does, split at whichever sign the header is."""
     text = read_text(path)
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    delimiter = ","
+    with suppress(csv.Error):  # it has one column
+        delimiter = csv.Sniffer().sniff(text.lstrip().partition("\n")[0], ",;\t").delimiter
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     rows = []
     try:
@@ -67,49 +70,56 @@ def read_csv(path: Path) -> list[tuple[int, list[str]]]:
     return [(number, cells) for number, cells in rows if any(cells)]
 
 
-class _NoRepeatsLoader(yaml.SafeLoader):
-    """A YAML loader that refuses a repeated key.
-
-    PyYAML keeps the last of two equal keys, which would drop a whole section without a word.
-    """
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in names[:index]:
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-# To PyYAML a number without a point, such as 1e-5, is text. Options that are passed on have no type to convert it.
-_NoRepeatsLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"-?\d+[eE][-+]\d+$"), "-0123456789")
-
-
 def parse_yaml(text: str, where: object) -> Any:
+    """As YAML 1.2, in which 1e-5 is a number and a repeated key an error."""
     try:
-        return yaml.load(text, _NoRepeatsLoader)
-    except yaml.MarkedYAMLError as error:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         unseen = [number for number, one in enumerate(text.split("\n"), 1) if "\xa0" in one]
         hint = f"; line {unseen[0]} has a no-break space, which YAML does not take for a space" if unseen else ""
-        raise MulliganError(f"{where}{line}: not valid YAML: {error.problem}{hint}") from error
+        problem = str(error.problem).partition(" with value ")[0]
+        raise MulliganError(f"{where}{line}: not valid YAML: {problem}{hint}") from error
     except RecursionError as error:
         raise MulliganError(f"{where} is nested too deeply to be read") from error
-    except yaml.YAMLError as error:
+    except YAMLError as error:
         raise MulliganError(f"{where}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def as_yaml(value: object) -> str:
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style = writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(value, text)
+    return text.getvalue()
+
+
+def json_lines(
+    file: IO[str], parse: Callable[[str], Any] = json.loads, most: int | None = None
+) -> Iterator[tuple[int, Any, str | None]]:
+    """Each line's number, and its value or else why it has none. A line of over `most` characters is not read."""
+    for number in count(1):
+        if not (line := file.readline(most + 2 if most else -1)):
+            return
+        if most and len(line.removesuffix("\n")) > most:
+            yield number, None, f"the record has more than {most:,} characters, which is the limit"
+            while line and not line.endswith("\n"):
+                line = file.readline(most)
+        elif line := line.lstrip("\ufeff").strip():  # files that were joined keep each one's mark
+            try:
+                yield number, parse(line), None
+            except json.JSONDecodeError as error:
+                yield number, None, f"not one whole JSON value ({error.msg}, column {error.colno})"
+            except ValueError as error:
+                yield number, None, str(error)
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """Each value of a JSON Lines file, with its line number."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                try:
-                    yield number, json.loads(line)
-                except json.JSONDecodeError as error:
-                    raise MulliganError(
-                        f"{path}, line {number}: not one whole JSON value ({error.msg}, column {error.colno})"
-                    ) from error
+        for number, value, problem in json_lines(file):
+            if problem:
+                raise MulliganError(f"{path}, line {number}: {problem}")
+            yield number, value
 
 
 def validated(kind: type[M], value: object, where: object) -> M:

@@ -223,10 +223,19 @@ class RunFolder:
             yield
 
 
+def previous_arm(recipe: Recipe) -> tuple[RunFolder, str] | None:
+    """The run that this one goes on from, and the arm there: its last, unless it is named as in `runs/first:sft`."""
+    if not recipe.previous:
+        return None
+    path, _, arm = recipe.previous.rpartition(":")
+    earlier = RunFolder(Path(path if arm in ARMS else recipe.previous).expanduser())
+    return earlier, arm if arm in ARMS else earlier.last_arm
+
+
 def previous_adapter(recipe: Recipe, *, control: bool = False) -> Path | None:
-    """The last adapter of the run that this one goes on from, or its control's, if there is such a run."""
-    earlier = RunFolder(Path(recipe.previous).expanduser()) if recipe.previous else None
-    return earlier.adapter(CONTROL if control else earlier.last_arm) if earlier else None
+    """The adapter that this run goes on from, or the one that its control does."""
+    earlier = previous_arm(recipe)
+    return earlier[0].adapter(CONTROL if control else earlier[1]) if earlier else None
 
 
 def content_hash(path: Path) -> str:

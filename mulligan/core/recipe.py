@@ -31,6 +31,7 @@ VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 """How the world's rate limits say how long to wait."""
 _SETS_ENVIRONMENT = re.compile(rb"(?<![\w\"'])ENVIRONMENT\s*(?::[^=\n]+)?=(?!=)|import[\s\w,(]*\bENVIRONMENT\b")
+StudyArm = Literal["base", "clean", "sft", "dpo", "rubric-and-veto", "veto-only", "rubric-only"]
 MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
@@ -448,6 +449,7 @@ class EvalSettings(Section):
     trials: PositiveInt = 240
     waste_trials: NonNegativeInt = 24
     stop_trials: NonNegativeInt = 24
+    weights: dict[FaultType, PositiveFloat] = {}
     composed: NonNegativeInt = 0
     seed: int = 0
     samples: NonNegativeInt = 0
@@ -466,11 +468,11 @@ class EvalSettings(Section):
 class StudySettings(Section):
     """The arms and baselines of a study."""
 
-    arms: dict[Literal["clean", "sft", "dpo", "veto-only", "rubric-only"], PositiveInt] = Field(
-        {"clean": 3, "sft": 1, "dpo": 3, "veto-only": 1}, min_length=1
-    )
-    baselines: tuple[str, ...] = ("base", "clean+prompt", "clean+B0", "reference")
+    arms: dict[StudyArm, PositiveInt] = Field({"base": 1, "clean": 2, "sft": 2, "dpo": 2}, min_length=1)
+    baselines: tuple[str, ...] = ("base+prompt", "repeat", "clean+prompt", "clean+B0", "reference")
     baseline_trials: PositiveInt = 60
+    pool: tuple[str, ...] = ()
+    """Overrides, as on the command line, for the candidates that the arms on choosing pairs share."""
 
 
 class Recipe(Section):

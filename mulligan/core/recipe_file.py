@@ -37,6 +37,13 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     )
 
 
+def overridden(recipe: Recipe, overrides: Sequence[str], where: str) -> Recipe:
+    values = recipe.model_dump(mode="json")
+    for override in overrides:
+        _apply(values, override)
+    return validated(Recipe, values, where)
+
+
 def _located(name: str, beside: Path) -> str:
     """A file is looked for in the working directory, and then beside the recipe."""
     file = Path(name).expanduser()

@@ -9,12 +9,11 @@ from importlib.metadata import version
 from os.path import relpath
 from pathlib import Path
 
-import yaml
 from pydantic_core import to_jsonable_python
 
 from mulligan.core.dependencies import Dependencies
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, replacing, shipped, write_json, write_text
+from mulligan.core.files import as_yaml, read_json, replacing, shipped, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES
@@ -196,7 +195,7 @@ class Stage:
         recipe, path = self.recipe, self.folder.recipe
         if self.command in ("eval", "audit") and path.exists():
             recipe = load_recipe(path).but(**{self.command: getattr(recipe, self.command)})
-        write_text(path, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False))
+        write_text(path, as_yaml(recipe.model_dump(mode="json")))
 
 
 def _brief(value: object) -> str:

@@ -169,7 +169,7 @@ def _policy(folder: RunFolder, recipe: Recipe, source: Source | None, prompted: 
 def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, prompted: bool = False) -> Stage:
     """Plays the trials with one policy."""
     found = _policy(folder, recipe, source, prompted) | _eval_world(folder, recipe)
-    found |= keys(KEY.eval.trials, KEY.eval.waste_trials, KEY.eval.stop_trials, KEY.eval.samples)
+    found |= keys(KEY.eval.trials, KEY.eval.waste_trials, KEY.eval.stop_trials, KEY.eval.weights, KEY.eval.samples)
     found |= keys(KEY.eval.temperature, KEY.seed).when(recipe.eval.samples)
     outputs = (folder.evaluation(name) / "trials.jsonl", folder.evaluation(name) / "metrics.json")
     return Stage(folder, recipe, f"eval/{name}", "eval", found, outputs, source=source, definition=DEFINITION)

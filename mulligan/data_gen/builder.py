@@ -83,7 +83,7 @@ class Builder:
                 kept += 1
         self.tally.no_pair.update(no_pair.values())
         reasons, name = {*decision.no_row.values(), *no_pair.values()}, decision.candidates[0].candidate.decision
-        self.sample.offer(name, reasons, best, lambda: decision.shown(selection.targets[:1]))
+        self.sample.offer(name, reasons, best, lambda: decision.shown(selection.targets[:1], selection.rubric))
 
     def capped_pairs(self) -> Iterator[DpoRow]:
         """Pairs that reject a repeated call take turns with the others, most of which reject stopping too soon.

@@ -34,6 +34,7 @@ class SampledDecision(Record):
     after: str
     excerpt: Excerpt
     fates: tuple[Fate, ...]
+    item_names: dict[str, str]
 
 
 class Sample:

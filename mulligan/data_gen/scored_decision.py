@@ -11,6 +11,7 @@ from mulligan.data_gen.sample import Fate, SampledDecision
 from mulligan.data_gen.selection import Scored
 from mulligan.data_gen.traces import trace_of, trouble_before
 from mulligan.models.chat import ChatFormat
+from mulligan.rubric.items import Rubric
 
 
 class ScoredDecision:
@@ -27,7 +28,7 @@ class ScoredDecision:
         self.no_pair: dict[str, str] = {}
         """Why each candidate that is left out is, by its id."""
 
-    def shown(self, chosen: Sequence[Scored]) -> SampledDecision:
+    def shown(self, chosen: Sequence[Scored], rubric: Rubric) -> SampledDecision:
         first = self.candidates[0]
         trace, before = trace_of(self.episode, first=first), context(self.episode, first.candidate.round)
         fates = [
@@ -42,7 +43,11 @@ class ScoredDecision:
         ]
         about = {name: trace[name] for name in ("workflow", "faults", "after")}
         return SampledDecision(
-            id=first.candidate.decision, excerpt=Excerpt.of(before, len(before)), fates=fates, **about
+            id=first.candidate.decision,
+            excerpt=Excerpt.of(before, len(before)),
+            fates=fates,
+            item_names={item.id: item.name for item in rubric.items},
+            **about,
         )
 
     @cached_property

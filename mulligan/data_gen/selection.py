@@ -31,7 +31,7 @@ class Selection:
     """The verdict on one decision's candidates. `targets` are best first, and the best is `chosen` in every pair."""
 
     def __init__(self, candidates: list[Scored], recipe: Recipe, rubric: Rubric) -> None:
-        self._settings, self._rubric = recipe.build, rubric
+        self._settings, self.rubric = recipe.build, rubric
         possible = [one for one in candidates if not self._unfit(one)]
         self._best_rate = min((one.candidate.cost.failure_rate for one in possible), default=0)
         self._right = sorted((one for one in possible if not self._lacking(one)), key=self._rank)
@@ -69,12 +69,12 @@ class Selection:
         return "the judge found it wrong" if settings.use_rubric and self._condemned(one) else None
 
     def _condemned(self, one: Scored) -> bool:
-        return one.score.by_model and self._rubric.condemns(one.score.scores)
+        return one.score.by_model and self.rubric.condemns(one.score.scores)
 
     def _rank(self, one: Scored) -> tuple[object, ...]:
         """A script's bare calls are the last resort. Words that were found good come before none."""
         candidate, ranked = one.candidate, self._settings.use_rubric
-        worded = any(one.score.scores.get(item.id) is not None for item in self._rubric.items if item.prose)
+        worded = any(one.score.scores.get(item.id) is not None for item in self.rubric.items if item.prose)
         return (
             candidate.source in (SCRIPT, REPAIR) and not worded,
             ranked and not worded,
@@ -104,6 +104,6 @@ class Selection:
             return "execution sees no difference"
         if settings.use_veto and not (rejected.candidate.degraded or self._condemned(rejected)):
             return "nothing shows it to be wrong"
-        if self._rubric.margin(chosen.score.scores, rejected.score.scores) < settings.min_margin - _ROUNDING:
+        if self.rubric.margin(chosen.score.scores, rejected.score.scores) < settings.min_margin - _ROUNDING:
             return None if settings.use_veto and self._condemned(rejected) else "below build.min_margin"
         return None

@@ -40,7 +40,7 @@ def trial_setups(recipe: Recipe) -> list[Setup]:
         ("waste",): settings.waste_trials,
         ("stop",): settings.stop_trials,
     }
-    setups = faulted_setups(recipe, settings.split, settings.seed, wanted)
+    setups = faulted_setups(recipe, settings.split, settings.seed, wanted, settings.weights)
     if not setups:
         raise MulliganError("world.faults and the eval keys leave no trial to evaluate")
     return setups

@@ -1,15 +1,19 @@
 """What a study keeps of one arm and seed: little enough to commit, and all that its findings need."""
 
+import re
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated, write_text
+from mulligan.core.hashing import digest
 from mulligan.core.records import Json, Record, Trial
 from mulligan.core.taxonomy import FaultType
+from mulligan.envs.catalog import world_of
 from mulligan.eval.measures import measure
 from mulligan.eval.results import trial_key
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+"""Version 1 lacks the fields of a row that have a default."""
 
 
 class Row(Record):
@@ -18,12 +22,19 @@ class Row(Record):
     workflow: str
     fault: FaultType
     unseen_domain: bool
+    """It is of a domain that training never saw, or in an environment needs such a tool."""
     pass_at_1: bool
     control: bool
     far: bool | None
     der: bool | None
     e5: float | None
     call_efficiency: float | None
+    crsr: bool | None = None
+    wrong_writes: bool | None = None
+    on_write: bool | None = None
+    """Whether its fault strikes a write."""
+    answer: str | None = None
+    """Of the last words in the episode without a fault, three letters of a hash for each."""
 
 
 class Piece(Record):
@@ -41,9 +52,12 @@ class Piece(Record):
 
 
 def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, Row]:
-    workflow = trial.setup.workflow
-    what: Json = {"workflow": workflow, "fault": trial.setup.faults[0].type}
-    what |= {"unseen_domain": workflow.partition("/")[0] not in trained_domains}
+    workflow, fault, world = trial.setup.workflow, trial.setup.faults[0], world_of(trial.setup)
+    unseen = workflow.partition("/")[0] not in trained_domains or bool(trial.unseen_tools)
+    said = "".join(round_.action.answer for round_ in trial.twin_course.rounds[-1:])
+    what: Json = {"workflow": workflow, "fault": fault.type, "unseen_domain": unseen}
+    what["on_write"] = any(call.name == world.tool_at(fault.step) for call in world.unwritten(()))
+    what["answer"] = " ".join(digest(word)[:3] for word in re.findall(r"\w+", said.lower()))
     figures = {name: measure(name).of(trial) for name in Row.model_fields.keys() - what.keys()}
     return trial_key(trial), Row.model_validate(what | figures)
 
@@ -54,9 +68,9 @@ def write_piece(path: Path, piece: Piece) -> None:
 
 def read_piece(path: Path) -> Piece:
     values = read_json(path)
-    if isinstance(values, dict) and values.get("format_version") != _FORMAT_VERSION:
+    if isinstance(values, dict) and values.get("format_version") not in (1, _FORMAT_VERSION):
         raise MulliganError(
-            f"{path} has format version {values.get('format_version')!r}, and this Mulligan reads version "
-            f"{_FORMAT_VERSION}; upgrade Mulligan or choose another --out"
+            f"{path} has format version {values.get('format_version')!r}, and this Mulligan reads up to "
+            f"version {_FORMAT_VERSION}; upgrade Mulligan or choose another --out"
         )
     return validated(Piece, values, path)

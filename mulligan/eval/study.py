@@ -1,11 +1,13 @@
 """A study's findings: each arm's figures, `dpo` against the others, and whether it meets the aims."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import fmean
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.methods import ARMS, CONTROL, DPO, METHODS, SFT
 from mulligan.core.records import Json
 from mulligan.core.taxonomy import FaultType
 from mulligan.eval.contrasts import Pair
@@ -13,28 +15,50 @@ from mulligan.eval.gate import MET, MISSED, UNMEASURED, UNSETTLED
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.pieces import Piece, Row
 
-CANDIDATE, CONTROL = "dpo", "clean"
-GAIN, LOSS, MOST_DUPLICATES, LEAST_PASSED = 0.25, 0.03, 0.05, 0.5
+CANDIDATE, BASE = DPO.name, "base"
+PAIR_ARMS: dict[str, Json] = {
+    "rubric-and-veto": {},
+    "veto-only": {"use_rubric": False},
+    "rubric-only": {"use_veto": False},
+}
+"""The arms that differ in how their pairs are chosen, with their `build` keys. The first is set against the others."""
+GAIN, OVER_CHEAP, OVER_SFT, LOSS, MOST_DUPLICATES, LEAST_PASSED = 0.25, 0.10, 0.05, 0.03, 0.05, 0.5
+_NO_ALTERNATIVE = (*METHODS, *PAIR_ARMS, "reference", "retry", "believe", "give-up")
+"""Trained to recover, or scripts that know the solution."""
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Column:
+    """A figure of a study: what a trial adds to it, and which trials count."""
+
     label: str
-    measure: str
+    of: Callable[[Row], float | None]
     among: Callable[[Row], bool] = lambda row: True
 
 
+def _lost_reply(row: Row) -> bool:
+    return row.fault == FaultType.LOST_REPLY
+
+
+def _unwritten(row: Row) -> bool:
+    return row.fault == FaultType.TIMEOUT_ERROR and bool(row.on_write)
+
+
+_PASSED = attrgetter("pass_at_1")
 COLUMNS = {
-    "pass_at_1": Column("Pass@1", "pass_at_1"),
-    "seen_domains": Column("In seen domains", "pass_at_1", lambda row: not row.unseen_domain),
-    "unseen_domains": Column("In unseen domains", "pass_at_1", lambda row: row.unseen_domain),
-    "control": Column("No fault", "control"),
-    "far": Column("Failure avoidance", "far"),
-    "e5": Column("Round efficiency", "e5"),
-    "call_efficiency": Column("Call efficiency", "call_efficiency"),
-    "lost_replies_passed": Column("Lost replies: passed", "pass_at_1", lambda row: row.fault == FaultType.LOST_REPLY),
-    "lost_replies_duplicated": Column("Lost replies: duplicated", "der", lambda row: row.fault == FaultType.LOST_REPLY),
+    "pass_at_1": Column("Pass@1", _PASSED),
+    "seen_domains": Column("Seen tools", _PASSED, lambda row: not row.unseen_domain),
+    "unseen_domains": Column("Unseen tools", _PASSED, lambda row: row.unseen_domain),
+    "crsr": Column("CRSR", attrgetter("crsr")),
+    "control": Column("No fault", attrgetter("control")),
+    "harm": Column("Wrong or duplicate writes", lambda row: bool(row.der or row.wrong_writes)),
+    "far": Column("Failure avoidance", attrgetter("far")),
+    "e5": Column("Round efficiency", attrgetter("e5")),
+    "call_efficiency": Column("Call efficiency", attrgetter("call_efficiency")),
+    "lost_replies_passed": Column("Timed out after the write: passed", _PASSED, _lost_reply),
+    "lost_replies_duplicated": Column("Timed out after the write: duplicated", attrgetter("der"), _lost_reply),
+    "unwritten_passed": Column("Timed out before the write: passed", _PASSED, _unwritten),
 }
 _Trials = dict[str, Row]
 
@@ -43,7 +67,7 @@ def _sample(seeds: Sequence[_Trials], column: Column) -> Sample:
     """A trial counts once, with its mean over the seeds: meeting it again with another model makes it no new trial."""
     values: dict[tuple[str, str], list[float]] = defaultdict(list)
     for key, row in (item for trials in seeds for item in trials.items()):
-        value = getattr(row, column.measure) if column.among(row) else None
+        value = column.of(row) if column.among(row) else None
         values[row.workflow, key] += [] if value is None else [value]
     return Sample.of((workflow, fmean(own) if own else None) for (workflow, _), own in sorted(values.items()))
 
@@ -53,7 +77,7 @@ def _figures(seeds: Sequence[_Trials]) -> Json:
     shown = {row.fault for trials in seeds for row in trials.values()}
 
     def passed(kind: FaultType) -> Json:
-        return clustered(_sample(seeds, Column("", "pass_at_1", lambda row: row.fault == kind))).model_dump()
+        return clustered(_sample(seeds, Column("", _PASSED, lambda row: row.fault == kind))).model_dump()
 
     return found | {"by_fault": {kind.value: passed(kind) for kind in FaultType if kind in shown}}
 
@@ -70,43 +94,62 @@ def _differences(pairs: Sequence[tuple[_Trials, _Trials]], names: Sequence[str],
     }
 
 
-def _contrast(baseline: dict[int, _Trials], candidate: dict[int, _Trials]) -> Json | None:
-    """Over the seeds that both have, so that each model meets the one that was made from the same episodes."""
-    seeds = sorted(baseline.keys() & candidate.keys())
-    pairs = [(baseline[seed], candidate[seed]) for seed in seeds]
+def _contrast(baseline: dict[int, _Trials], candidate: dict[int, _Trials], *, untrained: bool = False) -> Json | None:
+    """Over the seeds that both have, so that each model meets the one that was made from the same episodes.
+
+    An `untrained` baseline is the same at every seed.
+    """
+    seeds = sorted(candidate.keys() if untrained else baseline.keys() & candidate.keys())
+    pairs = [(baseline[min(baseline) if untrained else seed], candidate[seed]) for seed in seeds]
     if not pairs:
         return None
     both_pass = _differences(pairs, ("e5", "call_efficiency"), both_pass=True)
     return {"seeds": seeds, **_differences(pairs, list(COLUMNS)), "both_pass": both_pass}
 
 
-def _gained(contrast: Json) -> str:
-    if contrast["value"] < GAIN - _ROUNDING:
+def _likeness(base: _Trials, seeds: Sequence[_Trials]) -> float | None:
+    """The F1 of the words of two final answers, over the episodes without a fault that both pass."""
+    scores = []
+    for one, other in ((base[key], own[key]) for own in seeds for key in own.keys() & base.keys()):
+        if one.control and other.control and one.answer and other.answer is not None:
+            a, b = Counter(one.answer.split()), Counter(other.answer.split())
+            scores.append(2 * (a & b).total() / (a.total() + b.total()))
+    return fmean(scores) if scores else None
+
+
+def _gained(contrast: Json, least: float) -> str:
+    if contrast["value"] < least - _ROUNDING:
         return MISSED
     return MET if (contrast["low"] or 0) > 0 else UNSETTLED
 
 
-def _kept(contrast: Json, loss: float) -> str:
-    """So fine a margin is missed only if the whole interval is beyond it."""
-    if contrast["low"] is None:
-        return UNSETTLED
-    return MISSED if contrast["high"] < -loss else MET if contrast["low"] >= -loss else UNSETTLED
+def _earns_its_place(over_sft: Json) -> bool:
+    harm = over_sft["harm"]
+    halved = harm["baseline"] > 0 and 2 * harm["candidate"] <= harm["baseline"] + _ROUNDING
+    return bool(halved or over_sft["pass_at_1"]["value"] >= OVER_SFT - _ROUNDING)
 
 
-def _aims(arms: Json, contrasts: Json) -> dict[str, str]:
-    def state(arm: str, name: str, judge: Callable[[Json], str]) -> str:
-        return judge(contrasts[arm][name]) if arm in contrasts and contrasts[arm][name]["n"] else UNMEASURED
+def _handles_timeouts(own: Json) -> str:
+    passed = [own[name]["value"] for name in ("lost_replies_passed", "unwritten_passed")]
+    if None in passed:
+        return UNMEASURED
+    few = (own["lost_replies_duplicated"]["value"] or 0) <= MOST_DUPLICATES + _ROUNDING
+    return MET if few and min(passed) >= LEAST_PASSED - _ROUNDING else MISSED
 
-    lost = UNMEASURED
-    if CANDIDATE in arms and (own := arms[CANDIDATE]["all"])["lost_replies_passed"]["n"]:
-        few = own["lost_replies_duplicated"]["value"] <= MOST_DUPLICATES + _ROUNDING
-        lost = MET if few and own["lost_replies_passed"]["value"] >= LEAST_PASSED - _ROUNDING else MISSED
+
+def _aims(arms: Json, contrasts: Json, cheap: str | None) -> dict[str, str]:
+    """The first two need their interval above zero. The others are judged by their estimates."""
+
+    def state(arm: str | None, judge: Callable[[Json], str | bool]) -> str:
+        found = judge(contrasts[arm]) if arm in contrasts else UNMEASURED
+        return found if isinstance(found, str) else MET if found else MISSED
+
     return {
-        "pass_at_1": state(CONTROL, "pass_at_1", _gained),
-        "far": state(CONTROL, "far", _gained),
-        "control": state(CONTROL, "control", lambda contrast: _kept(contrast, LOSS)),
-        "lost_replies": lost,
-        "sft": state("sft", "pass_at_1", lambda contrast: _kept(contrast, 0)),
+        "pass_at_1": state(CONTROL, lambda one: _gained(one["pass_at_1"], GAIN)),
+        "cheap": state(cheap, lambda one: _gained(one["pass_at_1"], OVER_CHEAP)),
+        "sft": state(SFT.name, _earns_its_place),
+        "timeouts": _handles_timeouts(arms[CANDIDATE]["all"]) if CANDIDATE in arms else UNMEASURED,
+        "control": state(BASE, lambda one: one["control"]["value"] >= -LOSS - _ROUNDING),
     }
 
 
@@ -133,6 +176,26 @@ def findings(pieces: Sequence[Piece]) -> Json:
         for arm, seeds in trials.items()
     }
     candidate = trials.get(CANDIDATE, {})
-    contrasts = {arm: found for arm in trials if arm != CANDIDATE and (found := _contrast(trials[arm], candidate))}
-    workflows = {row.workflow for piece in pieces for row in piece.trials.values()}
-    return {"workflows": len(workflows), "arms": arms, "contrasts": contrasts, "aims": _aims(arms, contrasts)}
+    contrasts = {
+        arm: found
+        for arm in trials
+        if arm != CANDIDATE
+        and (found := _contrast(trials[arm], candidate, untrained=arm.partition("+")[0] not in (*ARMS, *PAIR_ARMS)))
+    }
+    alternatives = [arm for arm in contrasts if arm.partition("+")[0] not in _NO_ALTERNATIVE]
+    cheap = min(alternatives, key=lambda arm: contrasts[arm]["pass_at_1"]["value"], default=None)
+    full, *ablated = PAIR_ARMS
+    base = next(iter(trials.get(BASE, {}).values()), {})
+    return {
+        "workflows": len({row.workflow for piece in pieces for row in piece.trials.values()}),
+        "arms": arms,
+        "contrasts": contrasts,
+        "best_alternative": cheap,
+        "pair_contrasts": {
+            arm: found
+            for arm in (*ablated, SFT.name)
+            if (found := _contrast(trials.get(arm, {}), trials.get(full, {})))
+        },
+        "like_base": {arm: _likeness(base, [*trials[arm].values()]) for arm in ARMS if arm in trials},
+        "aims": _aims(arms, contrasts, cheap),
+    }

@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from warnings import catch_warnings
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import read_csv, reading
+from mulligan.core.files import json_lines, read_csv, reading
 
 MOST_RECORD = 32_000_000
 MOST_DOCUMENT = 500_000_000
@@ -100,7 +100,7 @@ def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) ->
         try:
             indented = file.readline(8).strip() in ("[", "{")
             file.seek(0)
-            lines = _lines(file, path)
+            lines = (Entry(path, "line", *line) for line in json_lines(file, parsed, MOST_RECORD))
             first = list(islice(lines, 2))
             # BFCL, among others, calls JSON Lines `.json`.
             by_name = {".jsonl", ".ndjson"} & {*suffixes} and not indented
@@ -111,25 +111,6 @@ def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) ->
                 yield from _document(file.read(MOST_DOCUMENT + 1), path, is_message)
         except (EOFError, zlib.error) as error:
             raise MulliganError(f"{path} is damaged or cut short ({error})") from error
-
-
-def _lines(file: IO[str], path: Path) -> Iterator[Entry]:
-    for number in count(1):
-        if not (line := file.readline(MOST_RECORD + 2)):
-            return
-        if len(line.removesuffix("\n")) > MOST_RECORD:
-            yield Entry(path, "line", number, problem=_TOO_BIG)
-            while line and not line.endswith("\n"):
-                line = file.readline(MOST_RECORD)
-        elif line := line.lstrip("\ufeff").strip():  # files that were joined keep each one's mark
-            try:
-                yield Entry(path, "line", number, parsed(line))
-            except json.JSONDecodeError as error:
-                yield Entry(
-                    path, "line", number, problem=f"not one whole JSON value ({error.msg}, column {error.colno})"
-                )
-            except ValueError as error:
-                yield Entry(path, "line", number, problem=str(error))
 
 
 def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Iterator[Entry]:

@@ -1,13 +1,10 @@
 """Sharing requests among a model's servers, and deciding when and where to try one again."""
 
 import asyncio
-import math
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Literal, TypeVar
 
 from mulligan.core.errors import BackendError, MulliganError
@@ -26,20 +23,6 @@ class RetryableError(Exception):
     message: str
     kind: Literal["unreachable", "limited", "failed"] = "failed"
     retry_after: float | None = None
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a server asks for, given as a number or as a date."""
-    readers: list[Callable[[], float]] = [
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    ]
-    for read in readers:
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := read()):
-                return max(0.0, seconds)
-    return None
 
 
 class Endpoints:

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import replace
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import openai
@@ -16,7 +17,7 @@ from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.concessions import PLAIN_NAMES, Concession, conceded, concession_to, plain_name
-from mulligan.models.endpoints import Endpoints, RetryableError, retry_after
+from mulligan.models.endpoints import Endpoints, RetryableError
 from mulligan.models.messages import hermes_block, parse_reply, read_call
 from mulligan.models.signatures import Signatures
 
@@ -156,9 +157,9 @@ class ServerBackend:
         said = said.replace(self._key, "***") if self._key else said
         message = f"the server at {url} refused a request for '{self._source.name}': {status} {said}".strip()
         if (status in (408, 409, 429) or status >= 500) and _NO_CREDIT not in said:
-            return RetryableError(
-                message, "limited" if status == 429 else "failed", retry_after(error.response.headers)
-            )
+            asked = self._clients[url]._parse_retry_after_header(error.response.headers)
+            pause = max(0.0, asked) if asked is not None and isfinite(asked) else None
+            return RetryableError(message, "limited" if status == 429 else "failed", pause)
         if _TOO_LONG.search(said):
             return TooLongError(message)
         # These may be about this one request, as a content filter's are. The rest are about the key or the URL.

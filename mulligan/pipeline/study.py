@@ -9,16 +9,17 @@ from filelock import FileLock
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, writing
 from mulligan.core.folder import RunFolder
-from mulligan.core.methods import ARMS
+from mulligan.core.hashing import seed_of
+from mulligan.core.methods import ARMS, DPO, SFT
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.core.recipe_file import load_recipe
+from mulligan.core.recipe_file import load_recipe, overridden
 from mulligan.core.records import Json, Trial
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import eval_stage, stages
 from mulligan.envs.replay.borrowing import with_borrowed
 from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
-from mulligan.eval.study import findings
+from mulligan.eval.study import PAIR_ARMS, findings
 from mulligan.pipeline.journal import with_cap_left
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_ahead
@@ -26,7 +27,8 @@ from mulligan.pipeline.run import Run, run_in
 from mulligan.report.study import FILES, write_study
 from mulligan.rollout.sampling import workflows_in
 
-_ABLATIONS = {"veto-only": {"use_rubric": False}, "rubric-only": {"use_veto": False}}
+_JUDGED_WHOLE = "rubric-only"
+"""The arm in whose folder the pool is made, since without the veto every candidate gets a verdict."""
 _Path = str | PathLike[str]
 
 
@@ -35,28 +37,40 @@ def _with_needs(stage: Stage) -> list[Stage]:
 
 
 class _StudyCell:
-    """One arm with one seed. A seed's arms share a run folder, except the ablations, which build other rows."""
+    """One arm with one seed. A seed's arms share a run folder, except those on choosing pairs.
+
+    Each of those has a folder of its own, and trains DPO from the seed's `sft` on one pool of that model's candidates.
+    """
 
     def __init__(self, root: Path, recipe: Recipe, arm: str, seed: int) -> None:
-        self.arm, self.seed, self._root, ablation = arm, seed, root, _ABLATIONS.get(arm, {})
-        self._policy = "dpo" if ablation else arm
-        self._full = _StudyCell(root, recipe, "dpo", seed) if ablation else None
-        self._folder = RunFolder(root / "-".join(["seed", str(seed), *[arm] * bool(ablation)]))
-        trials = (
-            recipe.eval.trials if arm in recipe.study.arms else min(recipe.eval.trials, recipe.study.baseline_trials)
-        )
-        self._recipe = recipe.but(
+        self.arm, self.seed, self._root, pooled = arm, seed, root, arm in PAIR_ARMS
+        self._policy = DPO.name if pooled else arm
+        self._start = _StudyCell(root, recipe, SFT.name, seed) if pooled else None
+        self._pool = _StudyCell(root, recipe, _JUDGED_WHOLE, seed) if pooled and arm != _JUDGED_WHOLE else None
+        self._folder = RunFolder(root / "-".join(["seed", str(seed), *[arm] * pooled]))
+        main = arm in recipe.study.arms and not pooled
+        trials = recipe.eval.trials if main else min(recipe.eval.trials, recipe.study.baseline_trials)
+        recipe = recipe.but(
             seed=seed,
-            build=recipe.build.but(**ablation),
-            train=recipe.train.but(control=True),
+            train=recipe.train.but(control=not pooled),
             eval=recipe.eval.but(trials=trials, waste_trials=0, stop_trials=0),
         )
+        if self._start:
+            recipe = overridden(recipe, recipe.study.pool, "study.pool")
+            recipe = recipe.but(
+                seed=seed_of(seed, "pool"),
+                previous=f"{self._start._folder.root.resolve()}:{SFT.name}",
+                build=recipe.build.but(**PAIR_ARMS[arm]),
+                train=recipe.train.but(method=(DPO.name,)),
+            )
+        self._recipe = recipe
         self.spec, recipe = read_policy(self._policy), with_borrowed(self._recipe, self._folder)
         self._stages = stages(self._folder, recipe)
         self._evaluation = eval_stage(self._folder, recipe, self.spec.name, self.spec.source, self.spec.prompted)
         self._adapter = self.spec.source.name if self.spec.source.name in ARMS else None
-        self._chain = [*(_with_needs(self._stages[self._adapter]) if self._adapter else ()), self._evaluation]
-        self.name = arm if ablation else self.spec.name
+        self._training = _with_needs(self._stages[self._adapter]) if self._adapter else []
+        self._chain = [*self._training, self._evaluation]
+        self.name = arm if pooled else self.spec.name
         self._file = root / "pieces" / f"{self.name}-{seed}.json"
 
     def __str__(self) -> str:
@@ -67,6 +81,8 @@ class _StudyCell:
         piece = read_piece(self._file) if self._file.exists() else None
         if piece is None or any(stage.changed_since(piece.settings) for stage in self._chain):
             return None
+        if self._start and any(stage.changed_since(piece.settings.get("start", {})) for stage in self._start._training):
+            return None
         made_here = self._evaluation.outputs[0].exists()
         return None if made_here and any(stage.pending() for stage in self._chain) else piece
 
@@ -75,12 +91,13 @@ class _StudyCell:
         return bool(self._evaluation.unanswered)
 
     def check(self) -> None:
+        if self._start:
+            self._start.check()
         trained = [stage.name for stage in self._chain if stage.name in ARMS]
-        check_ahead(self._recipe, self._folder, trained, [self.spec])
+        check_ahead(self._recipe.but(previous=None), self._folder, trained, [self.spec])
 
     def make(self) -> None:
         if self._adapter:
-            self._build()
             self._train()
         self._run().evaluate([self._policy])
         trained = {name.partition("/")[0] for name in workflows_in(self._recipe, "train")}
@@ -88,7 +105,8 @@ class _StudyCell:
         piece = Piece(
             arm=self.name,
             seed=self.seed,
-            settings={key: value for entry in entries.values() for key, value in entry.settings.items()},
+            settings=self._settings(self._chain)
+            | ({"start": start._settings(start._training)} if (start := self._start) else {}),
             stages={name: {"seconds": entry.seconds, **entry.counts} for name, entry in entries.items()},
             libraries=entries[self._evaluation.name].libraries,
             trials=dict(row_of(trial, trained) for trial in read_records(self._evaluation.outputs[0], Trial)),
@@ -100,38 +118,41 @@ class _StudyCell:
         others = [RunFolder(path) for path in self._root.glob("seed-*") if path != self._folder.root]
         return run_in(with_cap_left(self._recipe, others), self._folder)
 
-    def _build(self) -> None:
-        """Builds its data, unless that is built: a server's late answer would void the arms trained on it."""
-        if self._full:
-            self._full._build()
-            self._adopt(self._full, "generate", "score")
-            self._run().build()
+    def _settings(self, chain: Sequence[Stage]) -> Json:
+        entries = self._folder.manifest().stages
+        return {key: value for stage in chain for key, value in entries[stage.name].settings.items()}
+
+    def _score(self) -> None:
+        """Unless its data is built: a server's late answer would void the arms trained on it."""
+        if self._start:
+            self._start._train()
+        if self._pool:
+            self._pool._score()
+            with self._folder.locked():
+                for name in ("generate", "score"):
+                    self._stages[name].adopt(self._pool._stages[name])
         elif self._stages["build"].pending():
             self._run().generate()
             self._run().score()
-            self._run().build()
 
     def _train(self) -> None:
-        if self._full and self._full._stages["sft"].fingerprint == self._stages["sft"].fingerprint:
-            self._full._run().train(["sft"])
-            self._adopt(self._full, "sft")
-        self._run().train([stage.name for stage in self._chain if stage.name in ARMS])
-
-    def _adopt(self, other: "_StudyCell", *names: str) -> None:
-        with self._folder.locked():
-            for name in names:
-                self._stages[name].adopt(other._stages[name])
+        self._score()
+        self._run().build()
+        self._run().train([stage.name for stage in self._training if stage.name in ARMS])
 
 
 def _cells(recipe: Recipe, root: Path) -> list[_StudyCell]:
     if recipe.train.rounds > 1 or recipe.previous:
         raise MulliganError("a study trains each arm once from the base model; leave out train.rounds and previous")
+    if recipe.train.method != (SFT.name, DPO.name):
+        raise MulliganError("a study's arms are those of train.method=[sft, dpo]")
     if not (recipe.build.use_rubric and recipe.build.use_veto):
         raise MulliganError("a study's dpo uses both the rubric and the veto; veto-only and rubric-only are its arms")
     cells = [
         _StudyCell(root, recipe, arm, recipe.seed + n) for arm, seeds in recipe.study.arms.items() for n in range(seeds)
     ]
     cells += [_StudyCell(root, recipe, policy, recipe.seed) for policy in recipe.study.baselines]
+    cells.sort(key=lambda cell: cell.name.partition("+")[0] in (*ARMS, *PAIR_ARMS))
     if twice := [cell for n, cell in enumerate(cells) if str(cell) in map(str, cells[:n])]:
         raise MulliganError(f"study.baselines: {twice[0].name} is in the study already")
     return cells

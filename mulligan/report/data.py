@@ -70,7 +70,7 @@ def _found_by_execution(candidate: Candidate) -> str:
     return f"Run. The episode ends well after it{rate}{lost}."
 
 
-def _candidate(fate: Fate) -> Json:
+def _candidate(fate: Fate, names: dict[str, str]) -> Json:
     score = fate.score
     return {
         "source": fate.candidate.source,
@@ -80,7 +80,9 @@ def _candidate(fate: Fate) -> Json:
         "total": score.total,
         "error": score.error,
         "items": [
-            [item, value, score.reasons.get(item, "")] for item, value in score.scores.items() if value is not None
+            [f"{item} {names[item]}", value, score.reasons.get(item, "")]
+            for item, value in score.scores.items()
+            if value is not None
         ],
         "noRow": fate.no_row,
         "noPair": fate.no_pair,
@@ -97,7 +99,9 @@ def sampled(folders: dict[str, RunFolder]) -> Json:
         total += folder.manifest().stages["build"].counts["decisions"]
         for decision in read_records(folder.sample, SampledDecision):
             fates = sorted(decision.fates, key=lambda fate: (not fate.chosen, bool(fate.no_pair), bool(fate.no_row)))
-            packs.add(of_excerpt(decision.excerpt) | {"candidates": list(map(_candidate, fates))})
+            packs.add(
+                of_excerpt(decision.excerpt) | {"candidates": [_candidate(fate, decision.item_names) for fate in fates]}
+            )
             listed.append(
                 {
                     "id": f"decision-{decision.id}",

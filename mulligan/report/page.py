@@ -79,10 +79,11 @@ def _link(cell: Cell, case_set: str) -> str | None:
     return "#" + urlencode({"at": "episodes", "set": case_set} | {key: value for key, value in cases.items() if value})
 
 
-def _as_of(rounds: dict[str, RunFolder]) -> tuple[str, str] | None:
-    """When the last stage finished, and its name. 0.1.0 kept no times."""
-    stages = ((e.finished, name) for own in rounds.values() for name, e in own.manifest().stages.items() if e.finished)
-    return max(stages, default=None)
+def _as_of(rounds: dict[str, RunFolder]) -> str:
+    """When the last stage finished. 0.1.0 kept no times."""
+    return max(
+        (entry.finished or "" for own in rounds.values() for entry in own.manifest().stages.values()), default=""
+    )
 
 
 def write_page(folder: RunFolder, found: ReportContents) -> None:

@@ -7,48 +7,86 @@ from pathlib import Path
 from jinja2 import Template
 
 from mulligan.core.files import read_text, write_changed
+from mulligan.core.methods import CONTROL, SFT
 from mulligan.core.records import Json
 from mulligan.eval.counts import COUNTS
+from mulligan.eval.gate import UNMEASURED
 from mulligan.eval.pieces import Piece, Row
-from mulligan.eval.study import CANDIDATE, COLUMNS, CONTROL, GAIN, LEAST_PASSED, LOSS, MOST_DUPLICATES
+from mulligan.eval.study import (
+    BASE,
+    CANDIDATE,
+    COLUMNS,
+    GAIN,
+    LEAST_PASSED,
+    LOSS,
+    MOST_DUPLICATES,
+    OVER_CHEAP,
+    OVER_SFT,
+    PAIR_ARMS,
+)
 from mulligan.report.sheets import as_csv, as_markdown, escaped
-from mulligan.report.tables import Cell, Figure, Table
+from mulligan.report.tables import Cell, Figure, Table, text_of
 
 FILES = ("study.csv", "study.svg", "study.md")
 _PLOT = Path(__file__).with_name("assets") / "study.svg.jinja"
-_AIMS = {
-    "pass_at_1": f"Pass@1 up by {100 * GAIN:g} points on {CONTROL}",
-    "far": f"Failure avoidance up by {100 * GAIN:g} points on {CONTROL}",
-    "control": f"Success without a fault within {100 * LOSS:g} points of {CONTROL}",
-    "lost_replies": f"At most {MOST_DUPLICATES:.0%} of lost replies duplicated, and at least {LEAST_PASSED:.0%} passed",
-    "sft": "Pass@1 no worse than sft",
-}
+_SHOWN = ("pass_at_1", "seen_domains", "unseen_domains", "crsr", "control", "harm")
+_MINUS = "\u2212"
 
 
-def study_table(found: Json, columns: Sequence[str] = tuple(COLUMNS)) -> Table:
-    def row(label: str, seeds: Sequence[object], figures: Json, *, signed: bool = False) -> list[Cell]:
-        trials = next(iter(filter(None, map(figures.get, COLUMNS))))["n"]
-        cells = [Figure.of(figures.get(name), signed=signed) for name in columns]
-        return [label, ", ".join(map(str, seeds)), trials, *cells]
-
-    rows = []
+def study_table(found: Json, columns: Sequence[str] = _SHOWN) -> Table:
+    rows: list[list[Cell]] = []
     for arm, own in found["arms"].items():
-        rows += [row(arm, [seed], figures) for seed, figures in own["seeds"].items()]
-        rows += [row(arm, own["seeds"], own["all"])] if len(own["seeds"]) > 1 else []
-    for arm, contrast in found["contrasts"].items():
-        label, both = f"{CANDIDATE} \u2212 {arm}", contrast["both_pass"]
-        rows.append(row(label, contrast["seeds"], contrast, signed=True))
-        if both.keys() & set(columns) and arm in found["trained"]:
-            rows.append(row(f"{label}, where both pass", contrast["seeds"], both, signed=True))
+        seeds = [Figure(figures["pass_at_1"]["value"]).parts()[0] for figures in own["seeds"].values()]
+        figures = [
+            Figure.of(own["all"][name]) if name in ("pass_at_1", "control") else Figure(own["all"][name]["value"])
+            for name in columns
+        ]
+        gain = Figure.of(found["contrasts"].get(arm, {}).get("pass_at_1"), signed=True)
+        rows.append([arm, own["all"]["pass_at_1"]["n"], ", ".join(seeds), *figures, gain])
     note = (
-        f"Percent, and points in the paired differences, with 95% intervals clustered by the {found['workflows']} "
-        "workflows. They do not cover the spread between seeds, so a difference on one seed is exploratory."
+        f"Percent, and points in the last column, which is paired. The 95% intervals are clustered by the "
+        f"{found['workflows']} workflows, and do not cover the spread between seeds."
     )
-    return Table("study", "Results", ["Arm", "Seeds", "Trials", *(COLUMNS[n].label for n in columns)], rows, note)
+    header = ["Arm", "Trials", "Pass@1 by seed", *(COLUMNS[n].label for n in columns), f"{CANDIDATE} {_MINUS} arm"]
+    return Table("study", "Results", header, rows, note)
 
 
 def aim_lines(found: Json) -> list[str]:
-    return [f"{_AIMS[name]}: {state}" for name, state in found["aims"].items()]
+    def change(arm: str | None, name: str, among: str = "contrasts") -> str:
+        return text_of(Figure.of(found[among].get(arm, {}).get(name), signed=True))
+
+    def own(name: str) -> str:
+        estimate = found["arms"].get(CANDIDATE, {}).get("all", {}).get(name)
+        return f"{estimate['value']:.0%} of {estimate['n']}" if estimate and estimate["n"] else "-"
+
+    cheap, full = found["best_alternative"], next(iter(PAIR_ARMS))
+    aims = {
+        "pass_at_1": (f"Pass@1 up by {100 * GAIN:g} points on {CONTROL}", change(CONTROL, "pass_at_1")),
+        "cheap": (
+            f"Pass@1 up by {100 * OVER_CHEAP:g} on the best cheap alternative",
+            f"{change(cheap, 'pass_at_1')} on {cheap}",
+        ),
+        "sft": (
+            f"Pass@1 up by {100 * OVER_SFT:g} on sft, or half its wrong or duplicate writes",
+            f"Pass@1 {change(SFT.name, 'pass_at_1')}, such writes {change(SFT.name, 'harm')}",
+        ),
+        "timeouts": (
+            f"Writes that time out: {LEAST_PASSED:.0%} pass in both states, at most {MOST_DUPLICATES:.0%} duplicate",
+            f"passed {own('unwritten_passed')} not written and {own('lost_replies_passed')} written, "
+            f"duplicated {own('lost_replies_duplicated')} that could be",
+        ),
+        "control": (f"Success without a fault within {100 * LOSS:g} points of {BASE}", change(BASE, "control")),
+    }
+    lines = [
+        f"{aims[name][0]}: {state}" + f" ({aims[name][1]})" * (state != UNMEASURED)
+        for name, state in found["aims"].items()
+    ]
+    if alike := [f"{arm} {value:.0%}" for arm, value in found["like_base"].items() if value is not None]:
+        lines.append(f"Words of the final answer in common with {BASE}, without a fault: {', '.join(alike)}")
+    return lines + [
+        f"Pass@1, {full} {_MINUS} {arm}: {change(arm, 'pass_at_1', 'pair_contrasts')}"
+        for arm in found["pair_contrasts"]
+    ]
 
 
 def _counts(pieces: Sequence[Piece]) -> Table:
@@ -68,7 +106,7 @@ def _plot(found: Json) -> str:
     arms = {arm: found["arms"][arm] for arm in (CONTROL, CANDIDATE) if arm in found["arms"]}
 
     def shares(figures: Json) -> dict[str, float | None]:
-        overall = {"All trials": "pass_at_1", "Seen domains": "seen_domains", "Unseen domains": "unseen_domains"}
+        overall = {"All trials": "pass_at_1", "Seen tools": "seen_domains", "Unseen tools": "unseen_domains"}
         estimates = {label: figures[name] for label, name in overall.items()} | figures["by_fault"]
         return {label: estimate["value"] for label, estimate in estimates.items()}
 

@@ -62,9 +62,19 @@ def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
         yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index), split=split)
 
 
-def faulted_setups(recipe: Recipe, split: Split, seed: int, wanted: dict[tuple[Need, ...], int]) -> list[Setup]:
+def faulted_setups(
+    recipe: Recipe,
+    split: Split,
+    seed: int,
+    wanted: dict[tuple[Need, ...], int],
+    weights: Mapping[FaultType, float] | None = None,
+) -> list[Setup]:
     """For each group of needs, so many set-ups. A group for which there is no fault type gets none."""
-    return [setup for needs, total in wanted.items() for setup in islice(endless(recipe, split, seed, needs), total)]
+    return [
+        setup
+        for needs, total in wanted.items()
+        for setup in islice(endless(recipe, split, seed, needs, weights), total)
+    ]
 
 
 def endless(

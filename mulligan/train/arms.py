@@ -1,9 +1,7 @@
 """Training one arm of a run: from its data to `adapters/ARM`."""
 
-from pathlib import Path
-
 from mulligan.core.files import write_records
-from mulligan.core.folder import RunFolder
+from mulligan.core.folder import RunFolder, previous_arm
 from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
@@ -17,10 +15,9 @@ from mulligan.train.plan import Plan
 
 def check_previous(recipe: Recipe) -> None:
     """Fails unless the run that this one follows has the adapters to go on from."""
-    if recipe.previous:
-        earlier = RunFolder(Path(recipe.previous).expanduser())
-        for arm in (earlier.last_arm, *[CONTROL] * recipe.train.control):
-            check_adapter(earlier, arm, recipe)
+    if earlier := previous_arm(recipe):
+        for arm in (earlier[1], *[CONTROL] * recipe.train.control):
+            check_adapter(earlier[0], arm, recipe)
 
 
 def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False) -> Plan:

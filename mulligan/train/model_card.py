@@ -3,9 +3,7 @@
 from itertools import takewhile
 from pathlib import Path
 
-import yaml
-
-from mulligan.core.files import read_json
+from mulligan.core.files import as_yaml, read_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.methods import CONTROL, METHODS
 from mulligan.core.recipe import Recipe, Source
@@ -67,7 +65,7 @@ def model_card(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, serve:
     on_the_hub = not Path(folder.base_model(recipe)).is_dir()
     tagged = metadata | ({"base_model": base} if on_the_hub else {}) | {"tags": ["mulligan", "tool-use", "lora"]}
     sections = [
-        f"---\n{yaml.safe_dump(tagged, sort_keys=False)}---",
+        f"---\n{as_yaml(tagged)}---",
         f"# {base}, tuned with Mulligan",
         f"{'The merged model' if merged else 'An adapter'} of the `{arm}` arm. The base model's licence applies.",
         "## Training",

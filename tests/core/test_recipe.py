@@ -33,7 +33,7 @@ def test_a_served_model_is_one_string_or_a_mapping(written):
     [
         ("model: m\ntrain: {sft: {epoch: 2}}", "train.sft: unknown key 'epoch'; the nearest known one is 'epochs'"),
         ("model: m\nprotocol: plan", "nearest known one is 'agent.protocol'"),
-        ("model: m\ntrain: {}\ntrain: {}", "line 3: not valid YAML: the key 'train' appears twice"),
+        ("model: m\ntrain: {}\ntrain: {}", 'line 3: not valid YAML: found duplicate key "train"'),
         ("model: m\n\tseed: 1", "line 2: not valid YAML"),
         ("model:\xa0m\nseed: 1", "line 1 has a no-break space"),
         ("model: m\neval: {trials: many}", "eval.trials: Input should be a valid integer"),

@@ -1,20 +1,25 @@
 """A study's findings, from pieces whose answers are known."""
 
 import pytest
+from support import ROOT
 
 from mulligan import MulliganError
-from mulligan.eval.pieces import Piece, Row
+from mulligan.eval.pieces import Piece, Row, read_piece
 from mulligan.eval.study import findings
+from mulligan.report.sheets import as_markdown
+from mulligan.report.study import aim_lines, study_table
 
 TRIALS = 200
 
 
 def piece(arm, seed, passes, control=lambda n: True, duplicates=lambda n: False, e5=1.0, trials=TRIALS, task="t"):
-    """Trial n is of workflow n // 10. Every tenth is a lost reply, and the last 50 are of an unseen domain."""
+    """Trial n is of workflow n // 10. Two of each are timeouts of a write, and the last 50 are of an unseen domain."""
     rows = {
         f"{n}-{task}": Row(
             workflow=f"domain/{n // 10}",
-            fault="Type_Error" if n % 10 else "Lost_Reply",
+            fault={0: "Lost_Reply", 1: "Timeout_Error"}.get(n % 10, "Type_Error"),
+            on_write=True,
+            answer="the same words" if arm == "base" else "the other words",
             unseen_domain=n >= 150,
             pass_at_1=passes(n),
             control=control(n),
@@ -44,8 +49,15 @@ def test_seeds_are_averaged_and_do_not_count_as_more_trials():
 
 def test_a_contrast_uses_only_the_seeds_and_trials_that_both_arms_have():
     dpo = [piece("dpo", 0, lambda n: n < 30), piece("dpo", 1, tenths(10))]
-    found = findings([*dpo, piece("base", 0, tenths(0), trials=60)])["contrasts"]["base"]
+    found = findings([*dpo, piece("clean+B0", 0, tenths(0), trials=60)])["contrasts"]["clean+B0"]
     assert (found["seeds"], found["pass_at_1"]["n"], found["pass_at_1"]["value"]) == ([0], 60, 0.5)
+
+
+def test_an_untrained_arm_meets_every_seed_and_the_best_alternative_knows_no_solution():
+    others = [piece(arm, 0, tenths(k)) for arm, k in (("base", 1), ("base+prompt", 3), ("clean", 2), ("reference", 10))]
+    found = findings([piece("dpo", 0, tenths(5)), piece("dpo", 1, tenths(3)), *others])
+    assert found["contrasts"]["base"]["pass_at_1"]["value"] == pytest.approx(0.3)
+    assert found["best_alternative"] == "base+prompt" and found["like_base"]["dpo"] == pytest.approx(2 / 3)
 
 
 def test_efficiency_where_both_pass_leaves_out_the_gain_in_passing():
@@ -58,22 +70,36 @@ def test_efficiency_where_both_pass_leaves_out_the_gain_in_passing():
     ("candidate", "aim", "state"),
     [
         (piece("dpo", 0, tenths(4)), "pass_at_1", "met"),
-        (piece("dpo", 0, tenths(3)), "far", "missed"),
+        (piece("dpo", 0, tenths(3)), "pass_at_1", "missed"),
         (piece("dpo", 0, lambda n: n % 20 in (0, 1, 2, 3, 10, 11, 12)), "pass_at_1", "met"),  # exactly 25 points
         (piece("dpo", 0, lambda n: n < 10, trials=20), "pass_at_1", "unsettled"),
-        (piece("dpo", 0, tenths(4)), "control", "met"),
-        (piece("dpo", 0, tenths(4), control=lambda n: n >= 10), "control", "unsettled"),
-        (piece("dpo", 0, tenths(4), control=tenths(8)), "control", "missed"),
-        (piece("dpo", 0, tenths(4), duplicates=lambda n: n == 0), "lost_replies", "met"),
-        (piece("dpo", 0, tenths(4), duplicates=lambda n: n in (0, 10)), "lost_replies", "missed"),
-        (piece("dpo", 0, tenths(0)), "lost_replies", "missed"),  # it duplicates nothing, by doing nothing
-        (piece("dpo", 0, tenths(4)), "sft", "unsettled"),
-        (piece("dpo", 0, tenths(2)), "sft", "missed"),
+        (piece("dpo", 0, tenths(3)), "cheap", "met"),
+        (piece("dpo", 0, tenths(2)), "cheap", "missed"),
+        (piece("dpo", 0, tenths(4), control=lambda n: n >= 6), "control", "met"),
+        (piece("dpo", 0, tenths(4), control=lambda n: n >= 7), "control", "missed"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n == 0), "timeouts", "met"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n in (0, 10)), "timeouts", "missed"),
+        (piece("dpo", 0, tenths(0)), "timeouts", "missed"),  # it duplicates nothing, by doing nothing
+        (piece("dpo", 0, tenths(1)), "timeouts", "missed"),  # it takes every timeout for a success
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n < 3), "sft", "missed"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n < 2), "sft", "met"),
+        (piece("dpo", 0, tenths(5), duplicates=lambda n: n < 4), "sft", "met"),
         (piece("dpo", 1, tenths(4)), "sft", "not measured"),
     ],
 )
 def test_an_aim_is_judged_by_its_rule(candidate, aim, state):
-    assert findings([piece("clean", 0, tenths(1)), piece("sft", 0, tenths(4)), candidate])["aims"][aim] == state
+    others = [
+        piece("base", 0, tenths(2)),
+        piece("clean", 0, tenths(1)),
+        piece("sft", 0, tenths(4), duplicates=lambda n: n < 4),
+    ]
+    assert findings([*others, candidate])["aims"][aim] == state
+
+
+def test_pieces_of_the_first_release_give_the_figures_that_it_did():
+    found = findings([read_piece(ROOT / f"tests/released/0.1.0/study-pieces/{arm}-0.json") for arm in ("clean", "dpo")])
+    assert [round(100 * found["arms"][arm]["all"]["pass_at_1"]["value"]) for arm in ("clean", "dpo")] == [2, 37]
+    assert "| dpo | 200 | 37 |" in as_markdown(study_table(found)) and len(aim_lines(found)) == 5
 
 
 def test_pieces_from_two_versions_of_a_domain_are_not_pooled():

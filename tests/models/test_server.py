@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from email.utils import formatdate
@@ -8,10 +9,11 @@ from support import ask, free_port, scripted_server
 
 from mulligan import MulliganError
 from mulligan.core.errors import BackendError, TooLongError
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.recipe import Recipe, RuntimeSettings, Source
 from mulligan.core.records import Call, Turn
 from mulligan.models.backend import Request
-from mulligan.models.endpoints import retry_after
+from mulligan.models.endpoints import RetryableError
+from mulligan.models.server import ServerBackend
 
 CALL = Call(name="f", arguments={"a": 1})
 
@@ -79,10 +81,14 @@ def test_no_request_goes_out_before_retry_after_has_passed():
     assert times[1] - times[0] >= 1
 
 
-def test_retry_after_is_read_as_seconds_or_as_a_date():
-    assert retry_after({"retry-after": "120"}) == 120
-    assert retry_after({"retry-after": formatdate(time.time() + 90, usegmt=True)}) == pytest.approx(90, abs=5)
-    assert [retry_after(headers) for headers in ({}, {"retry-after": "soon"}, {"retry-after": "inf"})] == [None] * 3
+@pytest.mark.parametrize(("header", "seconds"), [("120", 120), (90, 90), ("soon", None), ("inf", None), ("nan", None)])
+def test_retry_after_is_read_as_seconds_or_as_a_date(header, seconds):
+    sent = formatdate(time.time() + header, usegmt=True) if isinstance(header, int) else header
+    with scripted_server(lambda body: (429, {"retry-after": sent}, "slow down")) as (url, _):
+        backend = ServerBackend(Source(name="m", url=url), RuntimeSettings())
+        with pytest.raises(RetryableError) as failure:
+            asyncio.run(backend._post(Request([{"role": "user", "content": "Hi"}], 8), url))
+    assert failure.value.retry_after == (seconds and pytest.approx(seconds, abs=5))
 
 
 def test_a_rate_limit_uses_up_no_retries_while_other_requests_get_through():

@@ -17,7 +17,7 @@ SMALL += [
 ]
 SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6}"]
 SMALL += ["study={arms: {clean: 2, sft: 1, dpo: 2, veto-only: 1, rubric-only: 1}, baseline_trials: 4}"]
-SMALL += ["study.baselines=[clean+B0, reference]"]
+SMALL += ["study.baselines=[clean+B0, reference]", "study.pool=[generate.episodes=3]"]
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +37,14 @@ def test_every_arm_and_seed_gets_its_counts_and_they_are_those_of_its_trials(fin
     with (out / "study.csv").open() as file:
         rows = list(csv.DictReader(file))
     trials = dict.fromkeys([("clean", "0"), ("clean", "1"), ("sft", "0"), ("dpo", "0"), ("dpo", "1")], 6)
-    trials |= {("veto-only", "0"): 6, ("rubric-only", "0"): 6, ("clean+B0", "0"): 4, ("reference", "0"): 4}
+    trials |= {("veto-only", "0"): 4, ("rubric-only", "0"): 4, ("clean+B0", "0"): 4, ("reference", "0"): 4}
     assert {key: sum(int(r["pairs"]) for r in rows if (r["arm"], r["seed"]) == key) for key in trials} == trials
     assert stats(f"{out}/study.csv:reference")["pass_at_1"] == stats(f"{out}/seed-0:reference")["pass_at_1"]
     assert found["arms"]["reference"]["all"]["pass_at_1"]["value"] == 1
     assert compare(f"{out}/study.csv:clean", f"{out}/study.csv:dpo")["workflows"] == found["workflows"]
     assert found["contrasts"]["reference"]["pass_at_1"]["n"] == 4
     assert found["to_do"] == []
-    assert "Unseen domains" in "".join(ElementTree.parse(out / "study.svg").getroot().itertext())
+    assert "Unseen tools" in "".join(ElementTree.parse(out / "study.svg").getroot().itertext())
 
 
 def test_seeds_differ_in_their_data_and_meet_the_same_trials(finished):
@@ -60,20 +60,24 @@ def test_seeds_differ_in_their_data_and_meet_the_same_trials(finished):
         assert tokens["clean"] >= tokens["sft"] + tokens["dpo"]
 
 
-def test_an_ablation_has_the_same_candidates_and_sft_adapter_and_other_pairs(finished):
-    full, ablated = snapshot(finished[0] / "seed-0"), snapshot(finished[0] / "seed-0-veto-only")
-    for name in ("candidates.jsonl", "scores.jsonl", "adapters/sft/log.json"):  # the log holds its run's seconds
-        assert ablated[name][0] == full[name][0]
-    assert "execution sees no difference" in counts(finished[0] / "seed-0-veto-only", "build")["left_out_of_dpo"]
-    assert "execution sees no difference" not in counts(finished[0] / "seed-0", "build")["left_out_of_dpo"]
-    assert "use_veto: false" in (finished[0] / "seed-0-rubric-only/recipe.yaml").read_text()
+def test_the_arms_on_pairs_share_one_pool_and_go_on_from_sft(finished):
+    folders = [finished[0] / f"seed-0-{arm}" for arm in ("veto-only", "rubric-only")]
+    for name in ("candidates.jsonl", "scores.jsonl"):
+        assert snapshot(folders[0])[name][0] == snapshot(folders[1])[name][0]
+    assert counts(folders[0], "generate")["episodes"] == 4 and not (folders[0] / "adapters/sft").exists()
+    assert ["execution sees no difference" in counts(one, "build")["left_out_of_dpo"] for one in folders] == [
+        True,
+        False,
+    ]
+    paths = json.loads((folders[0] / "manifest.json").read_text())["stages"]["dpo"]["paths"]
+    assert paths["the previous round's adapter"] == "../seed-0/adapters/sft"
 
 
 def test_running_again_redoes_nothing(study):
     before = snapshot(study)
     result = cli("study", "smoke", "--out", study, *SMALL)
     assert snapshot(study) == before
-    assert "dpo \u2212 clean" in result.stdout and "Pass@1 up by 25 points on clean: missed" in result.stdout
+    assert "dpo \u2212 arm" in result.stdout and "Pass@1 up by 25 points on clean: missed" in result.stdout
 
 
 def test_pieces_made_elsewhere_give_the_same_files_without_their_run_folders(finished, tmp_path):
@@ -97,22 +101,22 @@ def test_edited_rows_void_the_pieces_that_were_trained_on_them(study):
     assert run_study("smoke", study, SMALL, seeds=[0])["to_do"] == ["clean of seed 1", "dpo of seed 1"]
 
 
-def test_the_judge_is_paid_once_a_seed_and_all_seeds_share_the_cap(tmp_path, tiny):
+def test_the_pool_is_judged_once_and_all_folders_share_the_cap(tmp_path, tiny):
     with scripted_server(steady_reply) as (url, seen):
         judge = f"score.judge={{name: judge, url: '{url}', price: {{input: 1, output: 1}}}}"
         small = [*SMALL, f"model={tiny}", judge, "build.min_score=0.1", "study.baselines=[]"]
-        run_study("smoke", tmp_path, small, arms=["dpo"], seeds=[0])
-        asked, cost = len(seen), counts(tmp_path / "seed-0", "score")["cost"]
         run_study("smoke", tmp_path, small, arms=["rubric-only"])
+        asked, cost = len(seen), sum(counts(folder, "score")["cost"] for folder in tmp_path.glob("seed-*"))
+        run_study("smoke", tmp_path, small, arms=["veto-only", "dpo"], seeds=[0])
         assert len(seen) == asked
         with pytest.raises(MulliganError, match="max_cost"):
-            run_study("smoke", tmp_path, [*small, f"runtime.max_cost={1.2 * cost}"], arms=["dpo"], seeds=[1])
+            run_study("smoke", tmp_path, [*small, f"runtime.max_cost={1.1 * cost}"], arms=["dpo"], seeds=[1])
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--arm dop", "no 'dop'; it has clean, sft, dpo"),
+        ("--arm dop", "no 'dop'; it has reference, clean, sft, dpo"),
         ("--seed 7", "no 7; it has 0, 1"),
         ("--arm sft --seed 1", "gives sft fewer seeds"),
         ("study.arms={vetoonly:_1}", "'veto-only'"),
@@ -130,8 +134,8 @@ def test_a_users_mistake_gives_one_line_and_harms_nothing(study, arguments, caus
 
 
 def test_a_newer_piece_and_a_folder_of_the_users_own_are_refused(study, tmp_path):
-    (study / "pieces/sft-0.json").write_text('{"format_version": 2}')
-    assert "sft-0.json has format version 2" in cli("study", "smoke", "--out", study, *SMALL).stderr
+    (study / "pieces/sft-0.json").write_text('{"format_version": 3}')
+    assert "sft-0.json has format version 3" in cli("study", "smoke", "--out", study, *SMALL).stderr
     (study / "pieces/sft-0.json").write_text('{"format_version": "1"}')
     assert "sft-0.json has format version '1'" in cli("study", "smoke", "--out", study, *SMALL).stderr
     (tmp_path / "study.md").write_text("My notes")

@@ -1,11 +1,10 @@
 """The report in headless Chromium, which is taken from PATH or from MULLIGAN_TEST_BROWSER."""
 
 import json
-import os
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import lines, scripted_server
 
 from mulligan import Run, write_report
@@ -13,40 +12,6 @@ from mulligan import Run, write_report
 pytestmark = pytest.mark.slow
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> <!-- {{ 7 * 7 }} &amp; 中文"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = os.environ.get("MULLIGAN_TEST_BROWSER") or shutil.which("chromium")
-    assert found, "these tests need Chromium: put it on PATH, or set MULLIGAN_TEST_BROWSER"
-    return found
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a report, and afterwards checks that it raised no error and asked for nothing."""
-    problems = []
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(
-            executable_path=browser, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        ).new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url.endswith("report.html") or problems.append(request.url))
-
-        def visit(report):
-            page.goto(report.as_uri())
-            return page
-
-        yield visit
-    assert not problems
-
-
-@pytest.fixture(scope="module")
-def scripted(tmp_path_factory):
-    out = tmp_path_factory.mktemp("scripted")
-    Run("smoke", out, ["world.levels=[1]", "eval.trials=80"]).evaluate(["reference", "retry"])
-    return out, write_report(out, baseline="retry", candidate="reference")
 
 
 def test_the_verdict_comes_first_and_the_heat_map_holds_the_stored_figures(scripted, opened):
@@ -70,7 +35,7 @@ def test_two_policies_stand_side_by_side_with_their_rounds_fault_and_effects(scr
     page = opened(report)
     trials = lines(out / "eval/retry/trials.jsonl")
     doubled = next(one for one in trials if one["outcome"]["duplicates"] and len(one["messages"][2]["tool_calls"]) == 2)
-    page.locator("#heat-map button", has_text=doubled["setup"]["faults"][0]["type"]).click()
+    page.locator("#heat-map tr", has_text=doubled["setup"]["faults"][0]["type"]).locator("a").first.click()
     page.select_option("#outcome", label="only the right passes")
     page.fill("#find", doubled["id"])
     expect(page.locator("#count")).to_have_text("1 to 1 of 1")
@@ -81,11 +46,12 @@ def test_two_policies_stand_side_by_side_with_their_rounds_fault_and_effects(scr
     expect(left.locator(".round")).to_have_count(doubled["outcome"]["rounds"])
     expect(left.locator(".round").first).to_contain_text("2 in parallel")
     expect(page.locator("#sides .fault")).to_have_count(2)
+    expect(left.locator(".why")).to_contain_text("took effect again")
     assert (left.locator(".duplicate").count(), right.locator(".duplicate").count()) == (1, 0)
-    page.check("#twin")
+    page.select_option("#episode", label="Without a fault")
     expect(page.locator("#sides h3")).to_have_text(["retry passed", "reference passed"])
     page.select_option("#outcome", label="both fail")
-    expect(page.locator("#count")).to_have_text("No trial matches.")
+    expect(page.locator("#count")).to_have_text("No case matches.")
     expect(page.locator("#sides article")).to_have_count(0)
 
 
@@ -114,6 +80,8 @@ def test_markup_from_a_model_or_in_a_name_stays_text(tmp_path, opened):
     page = opened(write_report(tmp_path, candidate=odd))
     expect(page.locator("#sides article").last.locator(".said")).to_have_text([MARKUP] * 2)
     expect(page.locator("#sides .call b")).to_have_text(MARKUP)
+    page.fill("#find", "onerror 中文")
+    expect(page.locator("#count")).to_have_text("1 to 2 of 2")
     expect(page.locator("h1")).to_have_text(f"{odd} fails the gate against idle")
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2 and page.title().startswith(odd)
 
@@ -131,4 +99,5 @@ def test_ten_thousand_trials_are_paged_and_the_last_is_reached(scripted, tmp_pat
     page.click("#later")
     expect(page.locator("#count")).to_have_text("101 to 200 of 10,000")
     page.fill("#find", "trial-09999")
+    expect(page.locator("#count")).to_have_text("1 to 1 of 1", timeout=60_000)
     expect(page.locator("#task")).to_contain_text(trials[9_999 % len(trials)]["messages"][1]["content"])

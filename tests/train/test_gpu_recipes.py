@@ -64,11 +64,15 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
         "agent.max_tokens=8",
         "eval={regression_tasks: 0, trials: 2, waste_trials: 1, stop_trials: 1}",
         "build={min_score: 0.3, max_pairs: 4}",
+        "agent.max_rounds=4",
     ]
     with scripted_server(steady_reply) as (url, _):
         judge = [f"score.judge=judge@{url}"] if load_recipe(recipe).score.judge.in_process else []
-        found = run_study(recipe, tmp_path / "study", [*small, *judge], seeds=[0])
-    assert list(found["arms"]) == [*study.arms, *study.baselines]
+        pool = f"study.pool=[generate.episodes=2, 'score.judge=judge@{url}']"
+        found = run_study(
+            recipe, tmp_path / "study", [*small, *judge, pool, "world.tools=needed", "world.max_steps=1"], seeds=[0]
+        )
+    assert set(found["arms"]) == {*study.arms, *study.baselines}
 
 
 def test_the_gpu_check_runs_small_and_finds_the_memory_estimate_close():

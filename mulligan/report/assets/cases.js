@@ -19,7 +19,7 @@ function behindFigure(set, policy, cases) {
   const counting = cases.filter((one) => marks[one] !== "-");
   const stands = (one) => share && marks[one] !== (better > 0 ? "1" : "0");
   const first = counting.filter(stands);
-  const order = share ? `, and the ${counted(first.length)} ${better ? "that count against it" : "in which it holds"} come first` : "";
+  const order = first.length ? `, and the ${counted(first.length)} ${better ? "that count against it" : "in which it holds"} come first` : "";
   $("behind").textContent = `${counted(counting.length)} cases are behind "${label}" of ${policy.name}${order}. ${about}`;
   return [...first, ...counting.filter((one) => !stands(one))];
 }
