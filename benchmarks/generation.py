@@ -20,7 +20,7 @@ import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from mulligan.core.history import context
-from mulligan.core.recipe_file import load_recipe
+from mulligan.core.recipe import Recipe
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import load_weights
@@ -28,9 +28,18 @@ from mulligan.models.local import ready_to_decode
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
+_SHORT_EPISODES = {
+    "levels": [1],
+    "modes": ["P0", "P1"],
+    "max_steps": 3,
+    "composed": 0,
+    "distractors": 1,
+    "tier": "plain",
+}
+
 
 def main() -> None:
-    recipe = load_recipe("quickstart")
+    recipe = Recipe.model_validate({"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "world": _SHORT_EPISODES})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=recipe.model)
     parser.add_argument("--episodes", type=int, default=12)

@@ -174,7 +174,7 @@ def main() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
     if not GPU and (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
         built = f"is built for CUDA {torch.version.cuda}" if torch.version.cuda else "is built without CUDA"
-        sys.exit(f"this machine has NVIDIA's driver, and torch, which {built}, can use no GPU; see docs/gpus.md")
+        sys.exit(f"this machine has NVIDIA's driver, and torch, which {built}, can use no GPU; see docs/scale.md")
     with TemporaryDirectory() as name:
         scratch = Path(name)
         model = isolated(random_model, scratch, QWEN3_8B | (SMALL if options.small else {}))

@@ -18,7 +18,6 @@ from tempfile import TemporaryDirectory
 
 from mulligan import Run
 from mulligan.core.recipe import GenerateSettings
-from mulligan.core.recipe_file import load_recipe
 from mulligan.models.chat import ChatFormat
 
 _DECISIONS_AN_EPISODE = 3.25  # a little under what the default mix gives, so that the count is reached
@@ -48,7 +47,7 @@ def measure(decisions: int, model: str) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--decisions", type=int, default=10_000)
-    parser.add_argument("--model", default=load_recipe("quickstart").model)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="only its tokenizer is used")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 

@@ -1,4 +1,4 @@
-# Qwen3-8B with LoRA on eight GPUs. docs/gpus.md has the commands for several nodes.
+# Qwen3-8B with LoRA on eight GPUs. docs/scale.md has the commands for several nodes.
 # Needs: pip install '.[vllm]' tensorboard, and GPUs of 40 GB or more with bfloat16.
 # Training is estimated at 21 GiB of tensors a GPU, and at 10 with zero3 or fsdp.
 # Run so far: not on a GPU, and not with these weights. Each launch has run in two CPU processes on a tiny Qwen3.

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import typer
 import yaml
+from shop import careful, write_shop
 from support import ROOT, cli, lines, scripted_server, steady_reply
 
 import mulligan
@@ -21,7 +22,8 @@ from mulligan.core.recipe import recipe_keys
 from mulligan.core.recipe_file import load_recipe
 
 PAGES = {p.relative_to(ROOT).as_posix(): p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("docs/*.md"))}
-PAGES["README.md"] = (ROOT / "README.md").read_text(encoding="utf-8")
+MANUAL = set(PAGES)
+PAGES |= {name: (ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")}
 COMMANDS = typer.main.get_command(app).commands
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MINE = """
@@ -66,9 +68,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page_and_the_reference_every_command_and_public_name():
-    assert set(re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", PAGES["README.md"], re.MULTILINE)) == PAGES.keys() - {
-        "README.md"
-    }
+    assert set(re.findall(r"\]\((docs/\w+\.md)\)", PAGES["README.md"].partition("## Manual")[2])) == MANUAL
     listed = re.findall(r"^mulligan ([\w|]+)", blocks("docs/recipes.md")[0], re.MULTILINE)
     assert {name for names in listed for name in names.split("|")} == COMMANDS.keys()
     assert [name for name in mulligan.__all__ if f"`{name}`" not in PAGES["docs/recipes.md"]] == []
@@ -129,7 +129,7 @@ def desk(tmp_path_factory, outside_data):
 
 ELSEWHERE = ("quickstart", "@batch", "runtime.ray", "runs/shop", "init shop")
 """Run with a real model, beside the batches' own tests, on a Ray cluster, and with the tutorial."""
-FRESH = ("importing", "logs", "studies")
+FRESH = ("importing", "logs")
 SMALLER = {
     "logs": [f"{key}={json.dumps(values)}" for key, values in yaml.safe_load(MINE).items() if key != "model"],
     "replan": ["agent.max_tokens=4", "runtime.dtype=float32"],
@@ -144,9 +144,7 @@ def fill_in(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["README", "audit", "comparing", "exports", "metrics", "scale", "suites", "training", *FRESH]
-)
+@pytest.mark.parametrize("name", ["README", "rubric", "comparing", "data", "metrics", "training", *FRESH])
 def test_a_pages_commands_run(name, desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     if name in FRESH:
@@ -163,3 +161,21 @@ def test_a_pages_commands_run(name, desk, tmp_path, monkeypatch):
             if "--write-sheet" in words:
                 fill_in(Path(words[-1]))
     assert ran
+
+
+def test_the_agent_of_the_page_pays_twice_and_one_without_its_retry_is_better(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shop(tmp_path)
+    (agent,) = blocks("docs/agents.md", "python")
+    (tmp_path / "agent.py").write_text(agent)
+    (tmp_path / "careful.py").write_text(agent.replace("tries=3", "tries=1"))
+    small = ["eval={trials: 6, stop_trials: 0}", "world.faults=[Lost_Reply]", "world.levels=[1]"]
+    first, both, gate = list(commands("docs/agents.md"))[:3]
+    with scripted_server(careful) as (url, _):
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        said = cli(*first, *small).stderr
+        assert cli(*both, *small).exit_code == 0
+    assert re.search(r'agent-run-\w+ failed \d+ episodes? like this: refund\(order="O\d+"\) took effect again', said)
+    found = json.loads(cli(*gate, "--json").stdout)["gate"]["checks"]
+    assert [(one["baseline"], one["candidate"]) for one in found if one["check"] == "duplicates"] == [(1, 0)]

@@ -1,4 +1,4 @@
-"""Makes rubric/calibration/turns.jsonl. docs/audit.md has the steps, of which each is one of these commands."""
+"""Makes rubric/calibration/turns.jsonl. docs/rubric.md has the steps, of which each is one of these commands."""
 
 import argparse
 import asyncio

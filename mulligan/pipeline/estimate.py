@@ -73,10 +73,12 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], ev
     sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
     per_token, device = _seconds_per_token(config, dtype)
     cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
+    group = whole * (cost["prompt"] + cost["sft"]) + train.grpo.samples * written * (cost["decoding"] + 2 * cost["sft"])
     costs = {
         "sft": sft * computed * cost["sft"],
         "dpo": dpo * (_SHARED_DPO if shared else 1) * cost["dpo"],
         "clean": (sft + dpo / seen) * computed * cost["sft"],
+        "grpo": train.grpo.groups * train.grpo.epochs * group,
     }
     trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
     plays = evaluations * (trials * (1 + recipe.eval.samples / 2) + recipe.eval.regression_tasks / 2)

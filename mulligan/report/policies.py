@@ -76,8 +76,9 @@ def policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
     """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
     found: dict[str, EvaluatedPolicy] = {}
     for suffix, own in rounds_of(folder).items():
-        stages = (name for name in own.manifest().stages if name.startswith("eval/"))
-        order = {name: place for place, name in enumerate([*_ORDER, *stages])}
+        suite = "" if file.startswith("trials.") else f"/{Path(file).stem}"
+        stages = (name.removesuffix(suite) for name in own.manifest().stages if name.endswith(suite))
+        order = {name: place for place, name in enumerate([*_ORDER, *(s for s in stages if "/" in s)])}
         names = sorted(path.parent.name for path in own.evaluation("").glob(f"*/{file}"))
         names.sort(key=lambda name: order.get(name.partition("+")[0], order.get(f"eval/{name}", len(order))))
         found |= {name + suffix: EvaluatedPolicy(own, name) for name in names}

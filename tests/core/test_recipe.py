@@ -42,7 +42,6 @@ def test_a_served_model_is_one_string_or_a_mapping(written):
         ("model: m\nscore: {judge: {name: j, price: {input: 1, output: 1}}}", "for a model behind a server"),
         ("model: m\nscore: {judge: {name: j, url: 'localhost:8000'}}", "a url is http(s)://HOST/PATH"),
         ("model: m\nruntime: {ray: {address: local}}", "only joins a running cluster"),
-        ("seed: 1", "model: Field required"),
         ("", "a recipe is a mapping"),
         ("model: m".encode("utf-16"), "not UTF-8"),
     ],
@@ -70,8 +69,6 @@ def test_no_scripted_policy_is_taken_for_a_model():
 
 
 def test_the_reference_page_lists_every_key_with_its_true_default(written):
-    rows = re.findall(
-        r"^\| `([\w.]+)` \| (?:`(.*?)`|required) \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE
-    )
+    rows = re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)`|none) \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)
     assert [key for key, _ in rows] == list(recipe_keys())
     assert written("model: m", *(f"{key}={default}" for key, default in rows if default)) == written("model: m")

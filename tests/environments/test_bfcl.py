@@ -23,7 +23,7 @@ WHOLE = ["world={domains: [bfcl]}", "agent={}"]
 
 @pytest.fixture(scope="module", params=[[], pytest.param(WHOLE, marks=pytest.mark.slow)], ids=["turns", "whole tasks"])
 def evaluated(request, tmp_path_factory):
-    run = Run("bfcl", tmp_path_factory.mktemp("bfcl"), [*request.param, "eval.trials=207", "eval.stop_trials=12"])
+    run = Run("grpo", tmp_path_factory.mktemp("bfcl"), [*request.param, "eval.trials=207", "eval.stop_trials=12"])
     metrics = run.evaluate(["reference", "idle", "retry"])
     return metrics, {name: lines(run.path / "eval" / name / "trials.jsonl") for name in metrics}
 
@@ -92,7 +92,7 @@ class Assuming(Policy):
 
 
 def test_assuming_that_a_timed_out_write_went_through_fails_where_it_did_not():
-    recipe = load_recipe("bfcl", ["world.faults=[Lost_Reply]"])
+    recipe = load_recipe("grpo", ["world.faults=[Lost_Reply]"])
     for lost in faulted_setups(recipe, "validation", 0, {("repair",): 40}):
         passed = []
         for setup in (lost, lost.but(faults=(lost.faults[0].but(type=type(lost.faults[0].type)("Timeout_Error")),))):

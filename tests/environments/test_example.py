@@ -32,7 +32,7 @@ def test_the_page_goes_from_tools_to_an_evaluation_in_under_40_lines(tmp_path, m
         checked, played = cli(*shlex.split(typed[0])[1:]), cli(*shlex.split(typed[1])[1:], "eval.trials=9", FEW[1])
     shown = re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1]
     assert checked.exit_code == 0 and re.sub("─", "", checked.stdout).split() == shown.split()
-    assert played.exit_code == 0 and re.search(r"Pass@1 \(RSR\) +100 ", played.stdout)
+    assert played.exit_code == 0 and re.search(r"Pass@1 +100 ", played.stdout)
 
 
 def test_an_agent_that_asks_acts_and_answers_in_its_own_words_and_order_passes(evaluated):

@@ -145,8 +145,8 @@ def test_stages_run_one_after_another_inside_a_notebooks_event_loop(tmp_path):
     assert [result["pass_at_1"]["value"] for result in asyncio.run(cell()).values()] == [1, 0]
 
 
-def test_the_quickstart_spreads_48_repairs_equally_over_unseen_workflows():
-    setups = trial_setups(load_recipe("quickstart"))[:48]
+def test_repairs_are_spread_equally_over_the_fault_types():
+    setups = trial_setups(load_recipe("smoke", ["world={levels: [1]}", "eval.trials=80"]))[:80]
     kinds = [setup.faults[0].type for setup in setups]
     assert {kinds.count(kind) for kind in kinds} == {4}
     assert not any(kind.only_wastes for kind in kinds)

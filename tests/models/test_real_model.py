@@ -56,9 +56,10 @@ def test_a_served_model_is_evaluated_over_histories_with_tool_results(served, tm
         "eval.waste_trials=0",
         "eval.stop_trials=0",
         "agent.max_rounds=4",
-        "eval.split=validation",
+        "agent.max_tokens=160",
+        "world={levels: [1], faults: [Type_Error], max_steps: 3, tier: plain}",
     ]
-    result = cli("eval", "quickstart", "--out", tmp_path, "--policy", f"{served.name}@{served.url}", *small)
+    result = cli("eval", "smoke", "--out", tmp_path, "--policy", f"{served.name}@{served.url}", *small)
     assert result.exit_code == 0, result.output
     (trial,) = lines(next(tmp_path.glob("eval/merged-*/trials.jsonl")))
     assert trial["outcome"]["rounds"] > 1 and trial["outcome"]["fired"]

@@ -46,7 +46,7 @@ def test_a_models_formula_reaches_the_sheet_as_text_and_the_counts_read_back(tmp
     )
 
 
-def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(tmp_path):
+def test_evaluations_on_other_trials_stand_apart_and_outdated_suites_are_named(tmp_path):
     Run("smoke", tmp_path, [FEW]).evaluate_suite("rubric", ["idle", "retry"])
     write_report(tmp_path)
     assert (tmp_path / "report-tables/rubric.csv").exists()
@@ -55,7 +55,7 @@ def test_evaluations_on_other_trials_and_outdated_suites_are_named_and_left_out(
     Run("smoke", tmp_path, [FEW, "eval.seed=1"]).evaluate(["reference", "retry"])
     assert cli("report", "smoke", "--out", tmp_path, "--candidate", "reference").exit_code == 0
     text = (tmp_path / "report-tables/report.md").read_text(encoding="utf-8")
-    assert "idle is left out: 6 trials are only in idle" in text and "rubric suite of retry is out of date" in text
+    assert "| Measure | idle |" in text and "rubric suite of retry is out of date" in text
     assert "| Measure | retry | reference |" in text and not (tmp_path / "report-tables/rubric.csv").exists()
     assert (tmp_path / "report-tables/mine.csv").read_text() == "kept"
 
@@ -66,5 +66,5 @@ def test_of_two_checkpoints_the_later_named_is_the_candidate_and_neither_needs_i
         for cases, name in ((1, "step-500"), (2, "step-1000")):
             Run("smoke", tmp_path, [f"eval.reflection.cases={cases}"]).evaluate_suite("reflection", [f"{name}@{url}"])
     page = write_report(tmp_path).read_text(encoding="utf-8")
-    assert f"<h1>{new} fails the gate against {old}</h1>" in page and "did not all meet the same cases" in page
+    assert f">{new} fails the gate against {old}</h1>" in page and "did not all meet the same cases" in page
     assert compare(f"{tmp_path}:step-500", f"{tmp_path}:step-1000")["candidate"] == new
