@@ -28,7 +28,7 @@ from mulligan.models.local import ready_to_decode
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
-_SHORT_EPISODES = {
+_SHORT_JOBS = {
     "levels": [1],
     "modes": ["P0", "P1"],
     "max_steps": 3,
@@ -39,7 +39,7 @@ _SHORT_EPISODES = {
 
 
 def main() -> None:
-    recipe = Recipe.model_validate({"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "world": _SHORT_EPISODES})
+    recipe = Recipe.model_validate({"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "world": _SHORT_JOBS})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=recipe.model)
     parser.add_argument("--episodes", type=int, default=12)

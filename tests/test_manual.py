@@ -99,6 +99,12 @@ def test_the_studys_page_shows_what_its_pieces_hold_and_they_are_of_todays_recip
     assert [part for part in written.split("\n\n")[1:] if part not in PAGES["docs/study.md"]] == []
 
 
+def test_the_readmes_commands_are_those_of_the_pages_that_it_leads_to():
+    shown = "\n".join(PAGES[f"docs/{name}.md"] for name in ("agents", "environments", "tutorial"))
+    shown = shown.replace("RECIPE", "shop.yaml").replace(" --policy reference", "")
+    assert [words for words in commands("README.md") if " ".join(words).partition(" &&")[0] not in shown] == []
+
+
 def commands(page):
     """Each as a user would fill it in: without what is optional, and once for each of its alternatives."""
     for line in (line for text in blocks(page) for line in text.splitlines() if line.startswith("mulligan ")):
@@ -120,15 +126,14 @@ def desk(tmp_path_factory, outside_data):
     (desk / "counts.csv").write_text(blocks("docs/comparing.md", "csv")[0])
     mulligan.import_episodes([desk / "logs.jsonl"], desk / "runs/mine")
     mulligan.import_episodes([desk / "BFCL_v4_parallel_multiple.json"], desk / "tasks")
-    for name in ("mine.yaml", "big.yaml"):
-        (desk / name).write_text(MINE.replace("{tasks: 2}", f"{{tasks: 2, folder: '{desk / 'tasks'}'}}"))
+    (desk / "mine.yaml").write_text(MINE.replace("{tasks: 2}", f"{{tasks: 2, folder: '{desk / 'tasks'}'}}"))
     mulligan.Run(desk / "mine.yaml", desk / "runs/mine").all()
     (desk / "checkpoint").symlink_to(desk / "runs/mine/adapters/sft")
     return desk
 
 
-ELSEWHERE = ("quickstart", "@batch", "runtime.ray", "runs/shop", "init shop")
-"""Run with a real model, beside the batches' own tests, on a Ray cluster, and with the tutorial."""
+ELSEWHERE = ("@batch",)
+"""Run beside the batches' own tests."""
 FRESH = ("importing", "logs")
 SMALLER = {
     "logs": [f"{key}={json.dumps(values)}" for key, values in yaml.safe_load(MINE).items() if key != "model"],
@@ -144,7 +149,7 @@ def fill_in(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["README", "rubric", "comparing", "data", "metrics", "training", *FRESH])
+@pytest.mark.parametrize("name", ["rubric", "comparing", "data", "metrics", "training", *FRESH])
 def test_a_pages_commands_run(name, desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     if name in FRESH:
@@ -152,7 +157,7 @@ def test_a_pages_commands_run(name, desk, tmp_path, monkeypatch):
     tiny, ran = str(desk / "runs/mine/tiny-random"), 0
     with scripted_server(steady_reply) as (url, _):
         filled = {"MODEL": tiny, "org/model": tiny, "http://127.0.0.1:8000/v1": url}
-        for words in commands("README.md" if name == "README" else f"docs/{name}.md"):
+        for words in commands(f"docs/{name}.md"):
             if any(sign in " ".join(words) for sign in ELSEWHERE):
                 continue
             words = [re.sub("|".join(filled), lambda match: filled[match[0]], word) for word in words]

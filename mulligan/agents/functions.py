@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mulligan.agents.conversation import Conversation, result_in
+from mulligan.agents.episode import AgentEpisode, result_in
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.folder import content_hash
 from mulligan.core.records import Json
@@ -29,13 +29,13 @@ class ToolTimeout(ToolError, TimeoutError):
 class AgentTask:
     """What an agent's function is given. It returns its words to the user, and is called again if they reply."""
 
-    def __init__(self, conversation: Conversation, address: Callable[[], str]) -> None:
-        self._conversation, self._address = conversation, address
-        self.id = conversation.id
+    def __init__(self, episode: AgentEpisode, address: Callable[[], str]) -> None:
+        self._episode, self._address = episode, address
+        self.id = episode.id
         """The same for each user turn of one episode, so that it can key a memory."""
-        self.messages: list[Json] = copy.deepcopy(conversation.messages)
+        self.messages: list[Json] = copy.deepcopy(episode.messages)
         """The conversation so far, in OpenAI's form."""
-        self.tools: list[Json] = copy.deepcopy(conversation.tools)
+        self.tools: list[Json] = copy.deepcopy(episode.tools)
         """Their schemas, in OpenAI's form."""
 
     @property
@@ -55,7 +55,7 @@ class AgentTask:
 
     def call(self, name: str, arguments: Json) -> str:
         """Run a tool, and return its reply. Raises ToolError if it fails, which for a timeout is a TimeoutError too."""
-        result = result_in(self._conversation.call(name, arguments).result())
+        result = result_in(self._episode.call(name, arguments).result())
         if result.status in ("ok", "empty"):
             return result.text
         raise (ToolTimeout if result.status == "timeout" else ToolError)(result.text)
@@ -109,31 +109,31 @@ async def _outcome(job: Awaitable[Any]) -> Any:
         raise RuntimeError(f"it called exit({error.code!r})") from error
 
 
-def _play(function: AgentFunction, conversation: Conversation, address: Callable[[], str]) -> None:
-    while not conversation.verdict.done():
-        said = function(AgentTask(conversation, address))
+def _play(function: AgentFunction, episode: AgentEpisode, address: Callable[[], str]) -> None:
+    while not episode.verdict.done():
+        said = function(AgentTask(episode, address))
         if inspect.isawaitable(said):
             running = asyncio.run_coroutine_threadsafe(_outcome(said), _loop())
-            conversation.verdict.add_done_callback(lambda _, running=running: running.cancel())  # type: ignore[misc]
+            episode.verdict.add_done_callback(lambda _, running=running: running.cancel())  # type: ignore[misc]
             said = running.result()
         if not isinstance(said, str | None):
-            conversation.fail(f"The agent returned a {type(said).__name__}, and must return text.")
+            episode.fail(f"The agent returned a {type(said).__name__}, and must return text.")
             return
-        conversation.say(said or "").result()
+        episode.say(said or "").result()
 
 
-def start(function: AgentFunction, conversation: Conversation, address: Callable[[], str]) -> None:
+def start(function: AgentFunction, episode: AgentEpisode, address: Callable[[], str]) -> None:
     """In a thread that is left behind if the agent hangs."""
 
     def play() -> None:
         try:
-            _play(function, conversation, address)
+            _play(function, episode, address)
         except BaseException as error:  # noqa: BLE001 - whatever ends the agent fails its episode
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
             own = getattr(function, "__code__", None)
             frames = [f for f in traceback.extract_tb(error.__traceback__) if own and f.filename == own.co_filename]
             place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-            conversation.fail(f"The agent raised {type(error).__name__} ({first_line(error)}){place}.")
+            episode.fail(f"The agent raised {type(error).__name__} ({first_line(error)}){place}.")
 
     threading.Thread(target=play, daemon=True).start()

@@ -4,7 +4,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from mulligan.agents import functions
-from mulligan.agents.conversation import Conversation
+from mulligan.agents.episode import AgentEpisode
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
 from mulligan.core.recipe import Source
@@ -43,14 +43,14 @@ class OutsideAgent(Policy):
                     )
             return self._started
 
-    def for_episode(self, advice: Advice) -> Conversation:
-        return Conversation(self._hand_over, self._models.recipe.runtime.timeout, advice)
+    def for_episode(self, advice: Advice) -> AgentEpisode:
+        return AgentEpisode(self._hand_over, self._models.recipe.runtime.timeout, advice)
 
-    async def _hand_over(self, conversation: Conversation) -> None:
+    async def _hand_over(self, episode: AgentEpisode) -> None:
         if self._function:
-            functions.start(self._function, conversation, lambda: self._server.address_of(conversation))
+            functions.start(self._function, episode, lambda: self._server.address_of(episode))
         else:
-            await self._server.offer(conversation)
+            await self._server.offer(episode)
 
     async def act(self, view: View) -> Turn:
         raise TypeError("an outside agent plays through for_episode")

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
-from mulligan.agents.conversation import Conversation, EpisodeOver, result_in
+from mulligan.agents.episode import AgentEpisode, EpisodeOver, result_in
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 
@@ -42,21 +42,21 @@ class EpisodeServer:
         except OSError as error:
             raise MulliganError(f"cannot listen on {_HOST}:{port} ({error.strerror}); choose another --port") from error
         self.url = f"http://{_HOST}:{listening.getsockname()[1]}"
-        self._episodes: dict[str, Conversation] = {}
-        self._offered: deque[tuple[Conversation, Future[None]]] = deque()
+        self._episodes: dict[str, AgentEpisode] = {}
+        self._offered: deque[tuple[AgentEpisode, Future[None]]] = deque()
         self._closing = self._was_asked = False
         config = uvicorn.Config(self._app(), log_level="critical", access_log=False, timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listening],), daemon=True)
         self._thread.start()
 
-    def address_of(self, conversation: Conversation) -> str:
-        self._episodes[conversation.id] = conversation
-        return f"{self.url}/episodes/{conversation.id}/mcp"
+    def address_of(self, episode: AgentEpisode) -> str:
+        self._episodes[episode.id] = episode
+        return f"{self.url}/episodes/{episode.id}/mcp"
 
-    async def offer(self, conversation: Conversation) -> None:
+    async def offer(self, episode: AgentEpisode) -> None:
         """Returns once an agent has taken it."""
-        self._offered.append((conversation, taken := Future[None]()))
+        self._offered.append((episode, taken := Future[None]()))
         await asyncio.wrap_future(taken)
 
     def close(self) -> None:
@@ -88,12 +88,12 @@ class EpisodeServer:
             custom_starlette_routes=[Route(path, guarded(one), methods=["POST"]) for path, one in routes.items()],
         )
 
-    def _state(self, conversation: Conversation) -> Response:
-        if conversation.verdict.done():
-            return JSONResponse({"id": conversation.id, "done": True} | conversation.verdict.result())
-        mcp = self.address_of(conversation)
-        found = {"id": conversation.id, "done": False, "mcp": mcp, "reply": mcp.removesuffix("mcp") + "reply"}
-        return JSONResponse(found | {"messages": conversation.messages, "tools": conversation.tools})
+    def _state(self, episode: AgentEpisode) -> Response:
+        if episode.verdict.done():
+            return JSONResponse({"id": episode.id, "done": True} | episode.verdict.result())
+        mcp = self.address_of(episode)
+        found = {"id": episode.id, "done": False, "mcp": mcp, "reply": mcp.removesuffix("mcp") + "reply"}
+        return JSONResponse(found | {"messages": episode.messages, "tools": episode.tools})
 
     async def _next(self, request: Request) -> Response:
         self._was_asked = True
@@ -101,26 +101,26 @@ class EpisodeServer:
             if not self._offered:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            conversation, taken = self._offered.popleft()
+            episode, taken = self._offered.popleft()
             if taken.set_running_or_notify_cancel():
                 taken.set_result(None)
-                return self._state(conversation)
+                return self._state(episode)
         return Response(status_code=204)
 
     async def _reply(self, request: Request) -> Response:
-        if not (conversation := self._episodes.get(request.path_params["id"])):
+        if not (episode := self._episodes.get(request.path_params["id"])):
             return JSONResponse({"error": "there is no such episode"}, 404)
         try:
-            played = conversation.say((await request.json())["text"])
+            played = episode.say((await request.json())["text"])
         except (ValueError, KeyError, TypeError):
             return JSONResponse({"error": 'send {"text": "what the agent says to the user"}'}, 400)
         await asyncio.wrap_future(played)
-        return self._state(conversation)
+        return self._state(episode)
 
-    def _behind(self, context: Any) -> Conversation:
-        if not (conversation := self._episodes.get(context.request.path_params["id"])):
+    def _behind(self, context: Any) -> AgentEpisode:
+        if not (episode := self._episodes.get(context.request.path_params["id"])):
             raise MCPError(types.INVALID_REQUEST, "there is no such episode")
-        return conversation
+        return episode
 
     async def _list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
         def described(tool: Json) -> types.Tool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from mulligan.audit.cases import Case
+from mulligan.audit.cases import AuditCase
 from mulligan.audit.measures import ItemScores, agreement
 from mulligan.core.files import read_records, shipped
 from mulligan.core.hashing import digest
@@ -34,14 +34,14 @@ class CalibrationTurn(Record):
         return digest(self.messages, self.tools, self.turn)
 
     @property
-    def case(self) -> Case:
+    def case(self) -> AuditCase:
         history = sum(message["role"] == "assistant" for message in self.messages)
         episode = Episode(
             id=self.id, protocol="tools", messages=self.messages, tools=self.tools, rounds=(), history=history
         )
         ids: Json = dict.fromkeys(("id", "episode", "decision"), self.id) | dict.fromkeys(("veto", "regret", "e5"))
         candidate = Candidate(**ids, round=0, source="model", turn=self.turn, recovery=self.recovery, executed=True)
-        return Case(episode=episode, turns={"calibration": candidate})
+        return AuditCase(episode=episode, turns={"calibration": candidate})
 
 
 def calibration_file() -> Path:

@@ -23,7 +23,7 @@ Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed"
 _PATIENCE = 100  # episodes in a row that give no case, after which the world is taken to have no more
 
 
-class Case(Record):
+class AuditCase(Record):
     """One decision's turns, of which it is known which is the better."""
 
     episode: Episode
@@ -49,7 +49,7 @@ class _Decision:
         source = role if role == "paraphrased" else SCRIPT
         return played_out(self._episode, self._index, turn, self._playouts, source, recovery=True)
 
-    def pair(self, name: str, probed: bool, rubric: Rubric) -> Case | None:
+    def pair(self, name: str, probed: bool, rubric: Rubric) -> AuditCase | None:
         view, degradation = self._view, DEGRADATIONS[name]
         if (worse := degradation.apply(Sound(view, self._rng))) is None:
             return None
@@ -60,14 +60,14 @@ class _Decision:
         sides = (applying_items(rubric, one, self._episode) for one in (candidates["sound"], candidates["degraded"]))
         if not all(any(item.id == degradation.target for item in items) for items in sides):
             return None
-        return Case(episode=self._episode, turns=candidates, item=degradation.target, degradation=name)
+        return AuditCase(episode=self._episode, turns=candidates, item=degradation.target, degradation=name)
 
-    def vetoed(self, used: Counter[str]) -> Case | None:
+    def vetoed(self, used: Counter[str]) -> AuditCase | None:
         worse = degraded(self._view, None, len(DEGRADATIONS))
         for name in sorted(worse, key=used.__getitem__):
             if (candidate := self._candidate("vetoed", worse[name])).veto:
                 turns: dict[Role, Candidate] = {"sound": self._candidate("sound", self._sound), "vetoed": candidate}
-                return Case(episode=self._episode, turns=turns, degradation=name)
+                return AuditCase(episode=self._episode, turns=turns, degradation=name)
         return None
 
 
@@ -75,7 +75,7 @@ def audited_items(rubric: Rubric) -> list[str]:
     return [item.id for item in rubric.items if any(d.target == item.id for d in DEGRADATIONS.values())]
 
 
-def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[Case]:
+def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[AuditCase]:
     """Each is from an episode of its own, so that the cases are independent."""
     wanted, items = recipe.audit, audited_items(rubric)
     judged = {item.id for item in rubric.items if item.by == "judge"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mulligan.audit.cases import Case, Role
+from mulligan.audit.cases import AuditCase, Role
 from mulligan.audit.measures import (
     ABOVE_CHANCE,
     AT_CHANCE,
@@ -30,7 +30,7 @@ _PROBES: dict[str, tuple[Role, Role]] = {
 class JudgedCase(Record):
     """An audit case with each turn's score from the judge, and from the second judge if there is one."""
 
-    case: Case
+    case: AuditCase
     scores: dict[Role, Score]
     second: dict[Role, Score]
 

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from mulligan.audit.calibration import calibration_findings, calibration_turns
-from mulligan.audit.cases import Case, Role, audited_items, draw_cases
+from mulligan.audit.cases import AuditCase, Role, audited_items, draw_cases
 from mulligan.audit.findings import JudgedCase, Sheets, findings
 from mulligan.audit.measures import ItemScores
 from mulligan.audit.sheet import LabelledRow
 from mulligan.core.files import write_json, write_records
 from mulligan.core.hashing import digest
-from mulligan.core.job import Entry, Job
+from mulligan.core.job import Job, JournalEntry
 from mulligan.core.records import Json, Score
 from mulligan.models.pool import Models
 from mulligan.rubric.judge import Judge
 
 
-class Audit(Job[Case, JudgedCase]):
+class Audit(Job[AuditCase, JudgedCase]):
     """The job that has the judges score every case, and writes the audit's findings."""
 
-    entry = Entry[JudgedCase]
+    entry = JournalEntry[JudgedCase]
 
     def __init__(self, models: Models, name: str, labels: list[LabelledRow]) -> None:
         self._recipe, self._folder, self._labels = models.recipe, models.folder.audit(name), labels
@@ -33,7 +33,7 @@ class Audit(Job[Case, JudgedCase]):
         wanted, unscored = self._recipe.audit, sum(row.case is not None for row in self._labels)
         return wanted.pairs * len(audited_items(self._judge.rubric)) + wanted.vetoed + unscored + len(self._calibration)
 
-    def units(self) -> Iterator[tuple[str, Case]]:
+    def units(self) -> Iterator[tuple[str, AuditCase]]:
         cases = chain(
             draw_cases(self._recipe, self._judge.rubric),
             (row.case for row in self._labels if row.case),
@@ -41,7 +41,7 @@ class Audit(Job[Case, JudgedCase]):
         )
         return ((digest(case.turns), case) for case in cases)
 
-    async def do(self, case: Case) -> JudgedCase:
+    async def do(self, case: AuditCase) -> JudgedCase:
         async def by(judge: Judge) -> dict[Role, Score]:
             scores = await judge.score_all(list(case.turns.values()), case.episode)
             return dict(zip(case.turns, scores, strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.audit.cases import Case
+from mulligan.audit.cases import AuditCase
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_csv, read_records, replacing, write_records
 from mulligan.core.folder import RunFolder
@@ -29,13 +29,13 @@ class LabelledRow:
     human: dict[str, float]
     model: dict[str, float]
     """Scores that the sheet itself holds. Without any, the judge is asked about `case`."""
-    case: Case | None
+    case: AuditCase | None
 
 
-def _shown(folder: RunFolder) -> dict[str, Case]:
+def _shown(folder: RunFolder) -> dict[str, AuditCase]:
     """Every turn that was ever put on a sheet. They are kept apart, so that labels outlive the data they came from."""
     path = folder.audit("shown.jsonl")
-    return {_ID + case.turns["labelled"].id: case for case in (read_records(path, Case) if path.exists() else ())}
+    return {_ID + case.turns["labelled"].id: case for case in (read_records(path, AuditCase) if path.exists() else ())}
 
 
 def _readable(message: Json) -> str:
@@ -52,7 +52,9 @@ def write_sheet(
     if path.exists():
         raise MulliganError(f"{path} exists, and may hold labels; choose another name")
     chosen = heapq.nsmallest(rows, turns, key=lambda turn: digest("sheet", turn[1].id))
-    cases = {_ID + candidate.id: Case(episode=episode, turns={"labelled": candidate}) for episode, candidate in chosen}
+    cases = {
+        _ID + candidate.id: AuditCase(episode=episode, turns={"labelled": candidate}) for episode, candidate in chosen
+    }
     write_records(folder.audit("shown.jsonl"), (_shown(folder) | cases).values())
     items = [item for item in rubric.items if item.by == "judge"]
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:

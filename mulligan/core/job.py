@@ -11,7 +11,7 @@ Unit = TypeVar("Unit")
 Piece = TypeVar("Piece", bound=Record)
 
 
-class Entry(Record, Generic[Piece]):
+class JournalEntry(Record, Generic[Piece]):
     """The result of one unit of a job, as the journal keeps it."""
 
     id: str
@@ -27,7 +27,7 @@ class Job(ABC, Generic[Unit, Piece]):
     A job knows nothing of concurrency, resuming, shards or Ray, which are the runner's.
     """
 
-    entry: type[Entry[Piece]]
+    entry: type[JournalEntry[Piece]]
     width = 1
     """How many conversations a unit has under way. A local model remembers only `runtime.concurrency` of them."""
 
@@ -51,7 +51,7 @@ class Job(ABC, Generic[Unit, Piece]):
         """Why a server left a part of this piece unanswered, if it did."""
         return None
 
-    async def attempt(self, name: str, unit: Unit) -> Entry[Piece]:
+    async def attempt(self, name: str, unit: Unit) -> JournalEntry[Piece]:
         try:
             piece = await self.do(unit)
         except BackendError as error:

@@ -1,6 +1,7 @@
 """What a run that 0.1.0 stored means today. Its files stay as they are, and are read through these."""
 
-from mulligan.core.records import Json, Trial
+from mulligan.core.records import Json
+from mulligan.core.trials import Trial
 
 EARLIER_VALUES: Json = {"generate.voice": "reference", "world.tier": "plain", "eval.regression_tasks": 0}
 """For each later key whose default is not what 0.1.0 did, the value that is."""

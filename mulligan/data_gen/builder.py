@@ -9,7 +9,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Cost
 from mulligan.data_gen.rows import DpoRow, SftRow
-from mulligan.data_gen.sample import OVER_THE_CAP, Sample
+from mulligan.data_gen.sample import OVER_THE_CAP, DecisionSampler
 from mulligan.data_gen.scored_decision import ScoredDecision
 from mulligan.data_gen.selection import Scored, Selection
 from mulligan.data_gen.student import UNAIDED
@@ -33,7 +33,7 @@ class Builder:
         self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
         """By whether `rejected` repeats a call: each pair's rank, and its place in `spill`."""
         self._seen: set[str] = set()
-        self.tally, self.sample = Tally(), Sample()
+        self.tally, self.sample = Tally(), DecisionSampler()
 
     def targets(self, decision: ScoredDecision, selection: Selection) -> list[SftRow]:
         rows = []

@@ -7,7 +7,7 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
-from mulligan.core.job import Entry, Job
+from mulligan.core.job import Job, JournalEntry
 from mulligan.core.records import Candidate, Episode, Json, Record
 from mulligan.data_gen.candidates import Gathering, Players
 from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, placed
@@ -37,7 +37,7 @@ def _sources(models: Models) -> list[DecisionSource[Any]]:
 class Generate(Job[tuple[int, Any], Made]):
     """A unit is one of a source's, with that source's number."""
 
-    entry = Entry[Made]
+    entry = JournalEntry[Made]
 
     def __init__(self, models: Models) -> None:
         self._models, self._sources, self._players = models, _sources(models), Players(models)

@@ -13,7 +13,7 @@ from mulligan.data_gen.decisions import Decision, DecisionSource, Gather, static
 from mulligan.data_gen.degradations import wrong_calls
 from mulligan.data_gen.rollouts import PlayoutMaker
 from mulligan.envs.replay.borrowing import trained_profile
-from mulligan.envs.replay.cases import Case, Cases, Kind
+from mulligan.envs.replay.cases import Cases, Kind, LogCase
 from mulligan.envs.replay.planting import plant
 from mulligan.importers.static_checks import History, next_move
 from mulligan.models.pool import Models
@@ -46,7 +46,7 @@ def _veto(episode: Episode, index: int, turn: Turn) -> str | None:
     return _REFUSED if any(call in refused for call in turn.calls) else None
 
 
-class LoggedDecisions(DecisionSource[Case]):
+class LoggedDecisions(DecisionSource[LogCase]):
     """A unit is a place in a log of the training split."""
 
     def __init__(self, models: Models, logs: RunFolder) -> None:
@@ -73,10 +73,10 @@ class LoggedDecisions(DecisionSource[Case]):
     def size(self) -> int:
         return len(self._cases)
 
-    def units(self) -> Iterator[tuple[str, Case]]:
+    def units(self) -> Iterator[tuple[str, LogCase]]:
         return ((case.id, case) for case in self._cases)
 
-    async def open(self, case: Case, gather: Gather, counts: Counter[str]) -> Episode:
+    async def open(self, case: LogCase, gather: Gather, counts: Counter[str]) -> Episode:
         episode, index = case.episode, case.index
         assert episode.origin
         scenario = task_named(episode, self._recipe)

@@ -37,7 +37,7 @@ class SampledDecision(Record):
     item_names: dict[str, str]
 
 
-class Sample:
+class DecisionSampler:
     """Keeps some decisions by chance, a few for each reason to leave a candidate out, and those of the first pairs."""
 
     def __init__(self) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from mulligan.core.history import seen_calls
-from mulligan.core.records import Json, Trial
+from mulligan.core.records import Json
+from mulligan.core.trials import Trial
 
 
 def conversations_of(trial: Trial) -> Iterator[Json]:

@@ -10,10 +10,11 @@ from mulligan.core.concurrency import together
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer, write_json
 from mulligan.core.hashing import digest
-from mulligan.core.job import Entry, Job
+from mulligan.core.job import Job, JournalEntry
 from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import AgentSettings, Recipe
-from mulligan.core.records import DEFINITION, Json, Need, Setup, Trial
+from mulligan.core.records import DEFINITION, Json, Need, Setup
+from mulligan.core.trials import Trial
 from mulligan.envs.retry_layers import LAYERS
 from mulligan.eval.conversations import conversations_of
 from mulligan.eval.drills import Drill, DrillResult
@@ -113,7 +114,7 @@ async def run_trial(
 class Evaluate(Job[Setup, Trial]):
     """A unit is a set-up, and its piece the trial."""
 
-    entry = Entry[Trial]
+    entry = JournalEntry[Trial]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         self._recipe, self._spec, self._folder = models.recipe, spec, models.folder.evaluation(spec.name)

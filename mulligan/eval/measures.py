@@ -7,8 +7,9 @@ from math import comb
 from typing import Literal
 
 from mulligan.core.migrations import false_claim_in
-from mulligan.core.records import Course, Event, Outcome, Trial
+from mulligan.core.records import Outcome
 from mulligan.core.taxonomy import FaultType
+from mulligan.core.trials import Course, Event, Trial
 from mulligan.envs.base import efficiency
 from mulligan.eval.intervals import Value
 

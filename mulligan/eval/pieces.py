@@ -6,8 +6,9 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated, write_text
 from mulligan.core.hashing import digest
-from mulligan.core.records import Json, Record, Trial
+from mulligan.core.records import Json, Record
 from mulligan.core.taxonomy import FaultType
+from mulligan.core.trials import Trial
 from mulligan.envs.catalog import world_of
 from mulligan.eval.measures import measure
 from mulligan.eval.results import trial_key
@@ -16,7 +17,7 @@ _FORMAT_VERSION = 2
 """Version 1 lacks the fields of a row that have a default."""
 
 
-class Row(Record):
+class TrialRow(Record):
     """A trial. Its figures are named as in metrics.json."""
 
     workflow: str
@@ -48,18 +49,18 @@ class Piece(Record):
     stages: dict[str, Json]
     """Each of those stages' seconds and counts."""
     libraries: dict[str, str]
-    trials: dict[str, Row]
+    trials: dict[str, TrialRow]
 
 
-def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, Row]:
+def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, TrialRow]:
     workflow, fault, world = trial.setup.workflow, trial.setup.faults[0], world_of(trial.setup)
     unseen = workflow.partition("/")[0] not in trained_domains or bool(trial.unseen_tools)
     said = "".join(round_.action.answer for round_ in trial.twin_course.rounds[-1:])
     what: Json = {"workflow": workflow, "fault": fault.type, "unseen_domain": unseen}
     what["on_write"] = any(call.name == world.tool_at(fault.step) for call in world.unwritten(()))
     what["answer"] = " ".join(digest(word)[:3] for word in re.findall(r"\w+", said.lower()))
-    figures = {name: measure(name).of(trial) for name in Row.model_fields.keys() - what.keys()}
-    return trial_key(trial), Row.model_validate(what | figures)
+    figures = {name: measure(name).of(trial) for name in TrialRow.model_fields.keys() - what.keys()}
+    return trial_key(trial), TrialRow.model_validate(what | figures)
 
 
 def write_piece(path: Path, piece: Piece) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from mulligan.core.files import write_json
 from mulligan.core.hashing import digest, seed_of
-from mulligan.core.job import Entry, Job
+from mulligan.core.job import Job, JournalEntry
 from mulligan.core.records import Json, Record, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.student import STUDENT, played_by
@@ -24,7 +24,7 @@ class ProbeResult(Record):
 
 
 class Probe(Job[Setup, ProbeResult]):
-    entry = Entry[ProbeResult]
+    entry = JournalEntry[ProbeResult]
 
     def __init__(self, models: Models) -> None:
         self._recipe, self._folder = models.recipe, models.folder

@@ -13,7 +13,7 @@ from mulligan.core.taxonomy import FaultType
 from mulligan.eval.contrasts import Pair
 from mulligan.eval.gate import MET, MISSED, UNMEASURED, UNSETTLED
 from mulligan.eval.intervals import Sample, clustered
-from mulligan.eval.pieces import Piece, Row
+from mulligan.eval.pieces import Piece, TrialRow
 
 CANDIDATE, BASE = DPO.name, "base"
 PAIR_ARMS: dict[str, Json] = {
@@ -33,15 +33,15 @@ class Column:
     """A figure of a study: what a trial adds to it, and which trials count."""
 
     label: str
-    of: Callable[[Row], float | None]
-    among: Callable[[Row], bool] = lambda row: True
+    of: Callable[[TrialRow], float | None]
+    among: Callable[[TrialRow], bool] = lambda row: True
 
 
-def _lost_reply(row: Row) -> bool:
+def _lost_reply(row: TrialRow) -> bool:
     return row.fault == FaultType.LOST_REPLY
 
 
-def _unwritten(row: Row) -> bool:
+def _unwritten(row: TrialRow) -> bool:
     return row.fault == FaultType.TIMEOUT_ERROR and bool(row.on_write)
 
 
@@ -60,7 +60,7 @@ COLUMNS = {
     "lost_replies_duplicated": Column("Timed out after the write: duplicated", attrgetter("der"), _lost_reply),
     "unwritten_passed": Column("Timed out before the write: passed", _PASSED, _unwritten),
 }
-_Trials = dict[str, Row]
+_Trials = dict[str, TrialRow]
 
 
 def _sample(seeds: Sequence[_Trials], column: Column) -> Sample:

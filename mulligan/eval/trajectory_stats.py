@@ -1,6 +1,7 @@
 """The course of a finished episode: its error events, what recovery cost, and what it really wrote."""
 
-from mulligan.core.records import Commit, Course, Event, Round, Tokens
+from mulligan.core.records import Round
+from mulligan.core.trials import Commit, Course, Event, Tokens
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.explanation import why_failed, writes_of
 from mulligan.rollout.prefix import rewound

@@ -9,7 +9,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Json, Origin
 from mulligan.core.schemas import violation
-from mulligan.importers.files import Entry, entries, unpacked
+from mulligan.importers.files import FileEntry, entries, unpacked
 from mulligan.importers.schemas import declared
 from mulligan.models.messages import require_storable
 
@@ -33,7 +33,7 @@ def read_answers(tasks: Path) -> dict[str, Any]:
     return answers
 
 
-def read_task(entry: Entry, answers: dict[str, Any]) -> Episode:
+def read_task(entry: FileEntry, answers: dict[str, Any]) -> Episode:
     """Raises ValueError."""
     row = entry.value
     if not isinstance(row, dict) or not row.keys() >= {"id", "question", "function"}:

@@ -8,7 +8,7 @@ from typing import Any
 from mulligan.core.records import Call, Json
 from mulligan.importers.files import unpacked
 from mulligan.importers.forms import tags
-from mulligan.importers.forms.blocks import Answer, Block, NextStep, NoText, Thought, Use, first, flag_in, objects, use
+from mulligan.importers.forms.blocks import Answer, Block, NoText, Thought, TurnBreak, Use, first, flag_in, objects, use
 from mulligan.importers.forms.envelope import opened, schemas_in
 from mulligan.importers.forms.messages import as_openai
 from mulligan.importers.forms.parts import blocks_of, is_typed_part
@@ -173,7 +173,7 @@ class _Reader:
         answers = [block for block in blocks if isinstance(block, Answer)]
         for answer in answers:
             self._answer(answer)
-        text = self._text([block for block in blocks if not isinstance(block, Answer | NextStep)])
+        text = self._text([block for block in blocks if not isinstance(block, Answer | TurnBreak)])
         kept = self._without_tools(text) if role == "system" else text
         if kept or not (answers or text):
             self.found.said.append(Said(role, kept))
@@ -196,7 +196,7 @@ class _Reader:
         last = self.found.said[-1] if self.found.said else None
         joins = message.get("joins") and last and last.role == "assistant" and not self._closed
         self._closed = bool(message.get("closes"))
-        said, stepped = last if joins else None, any(isinstance(block, NextStep) for block in blocks)
+        said, stepped = last if joins else None, any(isinstance(block, TurnBreak) for block in blocks)
         has_calls = bool(ids or listed)
         blocks = [
             one for block in blocks for one in (tags.in_turn(block, has_calls) if isinstance(block, str) else [block])
@@ -207,9 +207,9 @@ class _Reader:
                 self._answer(block)
                 continue
             answered = said and any(one.result is not None for one in said.exchanges)
-            if isinstance(block, NextStep) or (answered and not (stepped and isinstance(block, Use))):
+            if isinstance(block, TurnBreak) or (answered and not (stepped and isinstance(block, Use))):
                 said = None
-            if isinstance(block, NextStep) or (
+            if isinstance(block, TurnBreak) or (
                 isinstance(block, NoText) and not block.shown and not self._text([block])
             ):
                 continue

@@ -24,7 +24,7 @@ _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep, which is the limi
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     """A record, or why it could not be read."""
 
     path: Path
@@ -79,7 +79,7 @@ def _has_role(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value
 
 
-def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterator[Entry]:
+def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterator[FileEntry]:
     """A JSON list whose first item `is_message` is one record."""
     suffixes, found = [suffix.lower() for suffix in path.suffixes] or [""], False
     if suffixes[-1] == ".eval":
@@ -95,12 +95,12 @@ def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterat
         raise MulliganError(f"{path} is empty")
 
 
-def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) -> Iterator[Entry]:
+def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) -> Iterator[FileEntry]:
     with (gzip.open if suffixes[-1] == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         try:
             indented = file.readline(8).strip() in ("[", "{")
             file.seek(0)
-            lines = (Entry(path, "line", *line) for line in json_lines(file, parsed, MOST_RECORD))
+            lines = (FileEntry(path, "line", *line) for line in json_lines(file, parsed, MOST_RECORD))
             first = list(islice(lines, 2))
             # BFCL, among others, calls JSON Lines `.json`.
             by_name = {".jsonl", ".ndjson"} & {*suffixes} and not indented
@@ -113,7 +113,7 @@ def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) ->
             raise MulliganError(f"{path} is damaged or cut short ({error})") from error
 
 
-def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Iterator[Entry]:
+def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Iterator[FileEntry]:
     if len(text) > MOST_DOCUMENT:
         raise MulliganError(f"{path} has more than {MOST_DOCUMENT:,} characters; save it as JSON Lines, a log a line")
     try:
@@ -125,37 +125,37 @@ def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Itera
     except ValueError as error:
         raise MulliganError(f"{path}: {error}") from error
     if isinstance(value, list) and not any(map(is_message, value[:1])):
-        yield from (_checked(Entry(path, "record", number, record)) for number, record in enumerate(value, 1))
+        yield from (_checked(FileEntry(path, "record", number, record)) for number, record in enumerate(value, 1))
     else:  # one log, or a benchmark's results
-        yield _checked(Entry(path, "record", 1, value), MOST_DOCUMENT)
+        yield _checked(FileEntry(path, "record", 1, value), MOST_DOCUMENT)
 
 
-def _table(path: Path) -> Iterator[Entry]:
+def _table(path: Path) -> Iterator[FileEntry]:
     """A column goes by its name in lower case too. pandas writes a list into a cell as Python prints it."""
     (_, header), *rows = read_csv(path) or [(1, [])]
     if twice := [name for name in header if name and [one.lower() for one in header].count(name.lower()) > 1]:
         raise MulliganError(f"{path}: the column {twice[0]} appears twice")
     for number, cells in rows:
         if any(cells[len(header) :]):
-            yield Entry(path, "row", number, problem="it has more cells than the header")
+            yield FileEntry(path, "row", number, problem="it has more cells than the header")
             continue
         try:
             row = {name: literal(cell) for name, cell in zip(header, cells, strict=False) if cell}
-            yield _checked(Entry(path, "row", number, {name.lower(): value for name, value in row.items()} | row))
+            yield _checked(FileEntry(path, "row", number, {name.lower(): value for name, value in row.items()} | row))
         except ValueError as error:
-            yield Entry(path, "row", number, problem=str(error))
+            yield FileEntry(path, "row", number, problem=str(error))
 
 
-def _checked(entry: Entry, most: int = MOST_RECORD) -> Entry:
+def _checked(entry: FileEntry, most: int = MOST_RECORD) -> FileEntry:
     try:
         if len(json.dumps(shallow(entry.value), ensure_ascii=False)) > most:
             raise ValueError(_TOO_BIG)
     except ValueError as error:
-        return Entry(entry.path, entry.unit, entry.number, problem=str(error))
+        return FileEntry(entry.path, entry.unit, entry.number, problem=str(error))
     return entry
 
 
-def _parquet(path: Path) -> Iterator[Entry]:
+def _parquet(path: Path) -> Iterator[FileEntry]:
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
@@ -164,7 +164,7 @@ def _parquet(path: Path) -> Iterator[Entry]:
             batches = ParquetFile(file, buffer_size=2**20, pre_buffer=False).iter_batches(batch_size=64)
             rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
             for number, row in enumerate(rows, 1):
-                yield _checked(Entry(path, "row", number, _plain(row)))
+                yield _checked(FileEntry(path, "row", number, _plain(row)))
     except pyarrow.ArrowException as error:
         raise MulliganError(f"{path} is not a readable Parquet file ({first_line(error)})") from error
 

@@ -14,7 +14,7 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.records import Action, Episode, Json, Origin, Result, Role, Round, Status, Turn
 from mulligan.importers.conversations import Conversation, read_conversation
 from mulligan.importers.error_detection import ErrorMarks, compiled, is_doubtful
-from mulligan.importers.files import Entry, unpacked
+from mulligan.importers.files import FileEntry, unpacked
 from mulligan.importers.findings import LogStatistics
 from mulligan.importers.groups import Groups, opening_of
 from mulligan.importers.privacy.redaction import Redactor
@@ -107,7 +107,7 @@ class LogReader:
         self._continued: set[str | None] = set()
         self._least_draws: dict[str, float] = {}
 
-    def read(self, entry: Entry) -> Episode:
+    def read(self, entry: FileEntry) -> Episode:
         """With only the tools that the record itself declares. Raises ValueError."""
         conversation = read_conversation(entry.value)
         calls, statuses = [one.call for one in conversation.exchanges], _statuses(conversation, self._marks)
@@ -123,7 +123,7 @@ class LogReader:
         self._any_outcome |= origin.passed is not None
         return episode
 
-    def _origin(self, entry: Entry, conversation: Conversation, content: str) -> Origin:
+    def _origin(self, entry: FileEntry, conversation: Conversation, content: str) -> Origin:
         record, task, passed = entry.value, _at(entry.value, "task_id"), self._outcome(entry.value, conversation)
         if by := self._options.group_by:
             if not (named := _at(record, by)):

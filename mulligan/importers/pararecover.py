@@ -8,7 +8,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, Round, Status, Turn
 from mulligan.core.schemas import function_schema
 from mulligan.core.taxonomy import FaultType
-from mulligan.importers.files import Entry
+from mulligan.importers.files import FileEntry
 from mulligan.importers.forms.blocks import NOT_AN_OBJECT
 from mulligan.models.messages import assistant_message, require_storable
 from mulligan.models.plans import decoded, plan_prompt, plan_results, plan_text, read_nodes
@@ -32,7 +32,7 @@ _TAGS = {
 _JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
-def read_row(entry: Entry) -> Episode:
+def read_row(entry: FileEntry) -> Episode:
     """Raises ValueError."""
     row = entry.value
     if absent := [field for field in _FIELDS if not isinstance(row, dict) or field not in row]:

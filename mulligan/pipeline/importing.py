@@ -19,7 +19,7 @@ from mulligan.core.records import Episode, Json
 from mulligan.core.replaced import keeping
 from mulligan.envs.replay.cases import COPY, trained_in
 from mulligan.importers import bfcl, pararecover
-from mulligan.importers.files import Entry
+from mulligan.importers.files import FileEntry
 from mulligan.importers.logs import LogOptions, LogReader
 from mulligan.importers.static_checks import error_rounds
 from mulligan.pipeline.log_files import LogSource, Records, reader_in
@@ -172,7 +172,7 @@ class _Import:
         if self.kind == "logs":
             self._logs.settle(self._spilled(), trained)
 
-    def _take(self, entry: Entry) -> str | None:
+    def _take(self, entry: FileEntry) -> str | None:
         """Keeps a record, or returns why it cannot be read."""
         try:
             self._keep(self._read(entry))
@@ -180,7 +180,7 @@ class _Import:
             return first_line(error)
         return None
 
-    def _advice(self, good: int, rest: Iterator[Entry]) -> str:
+    def _advice(self, good: int, rest: Iterator[FileEntry]) -> str:
         """To skip most of a file would leave a part of it that says nothing of the whole."""
         later = [bool(self._take(entry)) for entry in islice(rest, _LOOKED_AHEAD)]
         bad, total = 1 + sum(later), 1 + good + len(later)
@@ -189,10 +189,10 @@ class _Import:
         share = f"{bad:,} of the first {total:,} records are bad" if total > 1 else "it is the only record"
         return f"{share}. For a form that is not known, {_OWN_READER}"
 
-    def _read(self, entry: Entry) -> Episode:
+    def _read(self, entry: FileEntry) -> Episode:
         if entry.problem:
             raise ValueError(entry.problem)
-        readers: dict[Imported, Callable[[Entry], Episode]] = {
+        readers: dict[Imported, Callable[[FileEntry], Episode]] = {
             "logs": self._logs.read,
             "bfcl": lambda entry: bfcl.read_task(entry, self._answers(entry.path)),
             "plans": pararecover.read_row,

@@ -7,7 +7,7 @@ from typing import Any, Self
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder, Shard
-from mulligan.core.job import Entry
+from mulligan.core.job import JournalEntry
 from mulligan.core.recipe import Recipe
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
@@ -69,17 +69,17 @@ def delete_work(stage: Stage) -> None:
 class Journal:
     """The finished units of a stage, by position, from which a stopped run resumes."""
 
-    def __init__(self, stage: Stage, shard: Shard | None, entry: type[Entry[Any]]) -> None:
+    def __init__(self, stage: Stage, shard: Shard | None, entry: type[JournalEntry[Any]]) -> None:
         self._store, self._entry = Store(*store_paths(stage.folder, shard, work_file(stage, "units"))), entry
 
-    def get(self, position: int) -> Entry[Any] | None:
+    def get(self, position: int) -> JournalEntry[Any] | None:
         text = self._store.get(str(position))
         return self._entry.model_validate_json(text) if text else None
 
     def put(self, position: int, entry: str) -> None:
         self._store.put(str(position), entry)
 
-    def entries(self, total: int) -> Iterator[Entry[Any]]:
+    def entries(self, total: int) -> Iterator[JournalEntry[Any]]:
         for position in range(total):
             if (entry := self.get(position)) is None:
                 raise MulliganError(f"unit {position} is gone from the cache; run the stage without --shard to redo it")

@@ -8,7 +8,7 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.envs.user_code import domain_code, module_of
-from mulligan.importers.files import Entry, entries, parsed
+from mulligan.importers.files import FileEntry, entries, parsed
 from mulligan.importers.forms.messages import is_message
 from mulligan.importers.forms.records import Unwrapper
 
@@ -36,7 +36,7 @@ class Records:
     def passed_over(self) -> int:
         return self._unwrapper.passed_over
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[FileEntry]:
         count = 0
         for entry in self._own(self._reader) if self._reader else entries(self.path, is_message):
             try:
@@ -48,13 +48,13 @@ class Records:
                 own = replace(entry, unit=f"{entry.unit} {entry.number}, log", number=count) if len(logs) > 1 else entry
                 yield replace(own, value=log)
 
-    def _own(self, reader: LogSource) -> Iterator[Entry]:
+    def _own(self, reader: LogSource) -> Iterator[FileEntry]:
         number = 0
         with domain_code(f"the reader of {self.path}"):
             found = reader(self.path)
             if isinstance(found, dict | None):
                 raise MulliganError("--reader: its function must yield logs, or return a list of them")
             for number, log in enumerate(found, 1):
-                yield Entry(self.path, "log", number, parsed(json.dumps(log)))
+                yield FileEntry(self.path, "log", number, parsed(json.dumps(log)))
         if not number:
             raise MulliganError(f"the reader found no log in {self.path}")

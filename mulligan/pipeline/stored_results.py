@@ -9,7 +9,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.methods import ARMS, LAST_FIRST
-from mulligan.core.records import Json, Trial
+from mulligan.core.records import Json
+from mulligan.core.trials import Trial
 from mulligan.eval.comparison import comparison
 from mulligan.eval.counts import read_counts
 from mulligan.eval.gate import Margins, checked_margins

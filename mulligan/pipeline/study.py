@@ -14,9 +14,10 @@ from mulligan.core.methods import ARMS, DPO, SFT
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.recipe_file import load_recipe, overridden
-from mulligan.core.records import Json, Trial
+from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import eval_stage, stages
+from mulligan.core.trials import Trial
 from mulligan.envs.replay.borrowing import with_borrowed
 from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
 from mulligan.eval.study import PAIR_ARMS, findings

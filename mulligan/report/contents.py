@@ -10,7 +10,8 @@ from mulligan.core.files import read_json, read_lines, read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.methods import CONTROL, DPO, LAST_FIRST, SFT
-from mulligan.core.records import Json, Trial
+from mulligan.core.records import Json
+from mulligan.core.trials import Trial
 from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import Margins
 from mulligan.eval.metrics import metrics

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from mulligan.core.records import Course, Event, Fault, Json, Outcome, Trial
+from mulligan.core.records import Fault, Json, Outcome
+from mulligan.core.trials import Course, Event, Trial
 from mulligan.eval.results import trial_key
 from mulligan.report.packs import Packs
 from mulligan.report.rounds import of_messages, of_round

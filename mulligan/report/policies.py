@@ -8,7 +8,7 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder, StageEntry, content_hash
 from mulligan.core.methods import ARMS
-from mulligan.core.records import Trial
+from mulligan.core.trials import Trial
 from mulligan.eval.results import Results, unanswered_in
 
 _ORDER = ("base", *ARMS)

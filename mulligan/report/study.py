@@ -11,7 +11,7 @@ from mulligan.core.methods import CONTROL, SFT
 from mulligan.core.records import Json
 from mulligan.eval.counts import COUNTS
 from mulligan.eval.gate import UNMEASURED
-from mulligan.eval.pieces import Piece, Row
+from mulligan.eval.pieces import Piece, TrialRow
 from mulligan.eval.study import (
     BASE,
     CANDIDATE,
@@ -92,7 +92,7 @@ def aim_lines(found: Json) -> list[str]:
 def _counts(pieces: Sequence[Piece]) -> Table:
     rows: list[list[Cell]] = []
     for piece in pieces:
-        workflows: dict[str, list[Row]] = defaultdict(list)
+        workflows: dict[str, list[TrialRow]] = defaultdict(list)
         for trial in piece.trials.values():
             workflows[trial.workflow].append(trial)
         for workflow, trials in sorted(workflows.items()):

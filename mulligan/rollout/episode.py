@@ -10,19 +10,8 @@ from typing import Protocol
 from mulligan.core.errors import AgentError, TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
-from mulligan.core.records import (
-    Action,
-    Ending,
-    Episode,
-    Json,
-    Outcome,
-    ProtocolName,
-    Round,
-    Setup,
-    Strike,
-    Tokens,
-    Turn,
-)
+from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
+from mulligan.core.trials import Strike, Tokens
 from mulligan.envs.base import Effect, Guide, Layer, World
 from mulligan.envs.catalog import world_of
 from mulligan.envs.moves import Move

@@ -4,7 +4,8 @@ import json
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 
-from mulligan.core.records import Call, Write
+from mulligan.core.records import Call
+from mulligan.core.trials import Write
 from mulligan.envs.base import Effect
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import need_of

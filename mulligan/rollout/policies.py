@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
-from mulligan.core.records import Json, Tokens, Turn
+from mulligan.core.records import Json, Turn
+from mulligan.core.trials import Tokens
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic import wording
 from mulligan.models.backend import Request, Usage

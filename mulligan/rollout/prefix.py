@@ -4,7 +4,8 @@ import random
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.history import visible_rng
-from mulligan.core.records import Fault, Round, Setup, Strike, Turn
+from mulligan.core.records import Fault, Round, Setup, Turn
+from mulligan.core.trials import Strike
 from mulligan.envs.base import Layer
 from mulligan.envs.moves import Move
 from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode

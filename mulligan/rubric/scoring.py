@@ -7,7 +7,7 @@ from itertools import groupby
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
 from mulligan.core.folder import RunFolder
-from mulligan.core.job import Entry, Job
+from mulligan.core.job import Job, JournalEntry
 from mulligan.core.joining import episode_count, with_candidates
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe, Source
@@ -58,7 +58,7 @@ class _Tally:
 class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
     """A unit is an episode's candidates. Its decisions go in order, since each one's history extends the last."""
 
-    entry = Entry[Scores]
+    entry = JournalEntry[Scores]
 
     def __init__(self, models: Models) -> None:
         check_judge(models.recipe, models.folder)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import pytest
 from support import calling, case, trial
 
-from mulligan.core.records import Tokens, Turn
+from mulligan.core.records import Turn
+from mulligan.core.trials import Tokens
 from mulligan.eval.measures import measure_names
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results

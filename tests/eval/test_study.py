@@ -4,7 +4,7 @@ import pytest
 from support import ROOT
 
 from mulligan import MulliganError
-from mulligan.eval.pieces import Piece, Row, read_piece
+from mulligan.eval.pieces import Piece, TrialRow, read_piece
 from mulligan.eval.study import findings
 from mulligan.report.sheets import as_markdown
 from mulligan.report.study import aim_lines, study_table
@@ -15,7 +15,7 @@ TRIALS = 200
 def piece(arm, seed, passes, control=lambda n: True, duplicates=lambda n: False, e5=1.0, trials=TRIALS, task="t"):
     """Trial n is of workflow n // 10. Two of each are timeouts of a write, and the last 50 are of an unseen domain."""
     rows = {
-        f"{n}-{task}": Row(
+        f"{n}-{task}": TrialRow(
             workflow=f"domain/{n // 10}",
             fault={0: "Lost_Reply", 1: "Timeout_Error"}.get(n % 10, "Type_Error"),
             on_write=True,

@@ -11,7 +11,7 @@ from mulligan.core.schemas import violation
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.base import Guide, OwnError, Rounds
 from mulligan.envs.executed.reference import NextStep, advise, repeat_is_harmless
-from mulligan.envs.executed.solution import Solution
+from mulligan.envs.executed.solution import KnownRoute
 from mulligan.envs.executed.states import Point, call_key
 from mulligan.envs.executed.tracking import Position
 from mulligan.envs.executed.values import words, words_in
@@ -30,7 +30,7 @@ STATES_NO_VALUE = "an answer after trouble that states no value of the result"
 
 
 @lru_cache(maxsize=256)
-def guide_of(solution: Solution, part: TaskRef, system_prompt: str | None) -> "ExecutedGuide":
+def guide_of(solution: KnownRoute, part: TaskRef, system_prompt: str | None) -> "ExecutedGuide":
     """Shared between the episodes of a task, which ask about the same histories many times."""
     return ExecutedGuide(solution, part, system_prompt)
 
@@ -38,7 +38,7 @@ def guide_of(solution: Solution, part: TaskRef, system_prompt: str | None) -> "E
 class ExecutedGuide(Guide):
     """It replays the visible calls in the environment, so it knows what they did, but not whether a lost one ran."""
 
-    def __init__(self, solution: Solution, part: TaskRef, system_prompt: str | None) -> None:
+    def __init__(self, solution: KnownRoute, part: TaskRef, system_prompt: str | None) -> None:
         self.solution, self.turns, task = solution, range(*part.turns), solution.task
         system = "\n\n".join(filter(None, [system_prompt, task.system]))
         self.opening = [{"role": "system", "content": system}] * bool(system) + solution.history(self.turns[0])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mulligan.core.records import Call
 from mulligan.envs.executed.probes import find_probe, find_source
-from mulligan.envs.executed.solution import Step
+from mulligan.envs.executed.solution import KnownCall
 from mulligan.envs.executed.states import Point, call_key
 from mulligan.envs.executed.tracking import Position
 from mulligan.envs.executed.values import words_in
@@ -20,7 +20,7 @@ class NextStep:
     """What to do at a position. With no calls, it is to speak to the user."""
 
     calls: tuple[Call, ...] = ()
-    blocked: tuple[Step, ...] = ()
+    blocked: tuple[KnownCall, ...] = ()
     """The steps to which a fault has left no safe way."""
     asks: bool = False
     """A value is lacking that only the user can give."""
@@ -43,7 +43,7 @@ def advise(position: Position) -> NextStep | None:
         return NextStep() if position.finished else None
     pending = position.pending
     blocked = [step for step in pending if step.point.call_key in unknowable or position.is_dead(step.call)]
-    calls: list[Step] = []
+    calls: list[KnownCall] = []
     for step in (step for step in pending if step not in blocked):
         if blocked and not _can_do_without(position, step, blocked, calls):
             blocked.append(step)
@@ -71,13 +71,15 @@ def repeat_is_harmless(position: Position, doubt: int) -> bool:
     return call.name not in position.solution.doubling() and not any(point.wrote for point in again)
 
 
-def _through(point: Point, steps: Sequence[Step]) -> Point:
+def _through(point: Point, steps: Sequence[KnownCall]) -> Point:
     for step in steps:
         point = point.after(step.call)
     return point
 
 
-def _can_do_without(position: Position, step: Step, blocked: Sequence[Step], before: Sequence[Step]) -> bool:
+def _can_do_without(
+    position: Position, step: KnownCall, blocked: Sequence[KnownCall], before: Sequence[KnownCall]
+) -> bool:
     """Whether a step gives what it should though those are not done. A read may be a write's condition."""
     if position.lacks(step) or (step.writes and not all(other.writes for other in blocked)):
         return False
@@ -85,10 +87,10 @@ def _can_do_without(position: Position, step: Step, blocked: Sequence[Step], bef
     return all(point.result_key == step.point.result_key and point.wrote == step.writes for point in points)
 
 
-def _can_join(position: Position, step: Step, calls: Sequence[Step]) -> bool:
+def _can_join(position: Position, step: KnownCall, calls: Sequence[KnownCall]) -> bool:
     """Reads go in a round with reads and writes with writes, if their order makes no difference."""
 
-    def outcome(point: Point, order: list[Step]) -> object:
+    def outcome(point: Point, order: list[KnownCall]) -> object:
         end = _through(point, order)
         return end.hash, sorted((one.call_key, one.result_key) for one in end.path[len(point.path) :])
 

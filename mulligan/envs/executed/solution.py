@@ -21,7 +21,7 @@ def place(tool: str, number: int) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class KnownCall:
     """One known-good call."""
 
     id: str
@@ -40,7 +40,7 @@ class Step:
         return self.point.wrote
 
 
-class Solution:
+class KnownRoute:
     """The known-good route through one task. A task without known-good calls has no steps."""
 
     def __init__(self, task: Task, executor: Executor, doubling: Callable[[], Container[str]]) -> None:
@@ -48,7 +48,7 @@ class Solution:
         self.task, self.executor, self.doubling = task, executor, doubling
         self.goals = [executor.start(task)]
         """The point before each user turn, and last the one after them all."""
-        self.steps: list[Step] = []
+        self.steps: list[KnownCall] = []
         self.problems: dict[int, str] = {}
         """For a user turn whose own calls fail, how."""
         made: Counter[str] = Counter()
@@ -63,7 +63,7 @@ class Solution:
                     self.problems.setdefault(turn, f"its call of {call.name} fails: {point.result.text[:200]}")
                 made[call.name] += 1
                 needs = supplied.intersection(words(call.arguments)) - said
-                self.steps.append(Step(place(call.name, made[call.name]), turn, point, frozenset(needs)))
+                self.steps.append(KnownCall(place(call.name, made[call.name]), turn, point, frozenset(needs)))
                 supplied |= words_in(point.result.text)
             self.goals.append(point)
 
@@ -72,7 +72,7 @@ class Solution:
         definition = self.task.model_dump(exclude={"data", "split", "group"})
         return digest(definition, self.goals[0].hash, [(s.point.hash, s.point.result_key) for s in self.steps])[:8]
 
-    def of(self, turns: Iterable[int]) -> list[Step]:
+    def of(self, turns: Iterable[int]) -> list[KnownCall]:
         wanted = set(turns)
         return [step for step in self.steps if step.turn in wanted]
 
@@ -104,12 +104,12 @@ class Solution:
             return not undone or not self.pending(point, len(self.goals[turn].path), turn)
         return not steps or any(_shows(one, steps[-1].point) for one in point.path)
 
-    def pending(self, point: Point, since: int, turn: int) -> list[Step]:
+    def pending(self, point: Point, since: int, turn: int) -> list[KnownCall]:
         """A user turn's steps that the calls from the `since`-th on have not made needless."""
         steps, made = self.of([turn]), [one for one in point.path[since:] if one.ok or one.wrote]
         hashes = {one.hash for one in made if one.wrote}
         passed = max((at + 1 for at, step in enumerate(steps) if step.writes and step.point.hash in hashes), default=0)
-        left: list[Step] = []
+        left: list[KnownCall] = []
         for at, step in enumerate(steps):
             if same := next((one for one in made if _does(one, step)), None):
                 made.remove(same)
@@ -118,12 +118,12 @@ class Solution:
                 left.append(step)
         return left
 
-    def completes(self, point: Point, steps: Sequence[Step], turn: int) -> bool:
+    def completes(self, point: Point, steps: Sequence[KnownCall], turn: int) -> bool:
         for step in steps:
             point = point.after(step.call)
         return self.reached(point, turn)
 
-    def is_needed(self, step: Step) -> bool:
+    def is_needed(self, step: KnownCall) -> bool:
         """False for a read that the verdict would not miss. A fault there would be passed by ignoring it."""
         steps = self.of([step.turn])
         feeds = any(later.needs & words_in(step.point.result.text) for later in steps[steps.index(step) + 1 :])
@@ -156,5 +156,5 @@ def _shows(point: Point, wanted: Point) -> bool:
     return point.ok and point.result_key == wanted.result_key and bool(telling or point.call.name == wanted.call.name)
 
 
-def _does(point: Point, step: Step) -> bool:
+def _does(point: Point, step: KnownCall) -> bool:
     return point.wrote and point.call_key == step.point.call_key if step.writes else _shows(point, step.point)

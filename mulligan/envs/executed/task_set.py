@@ -16,7 +16,7 @@ from mulligan.core.taxonomy import FaultType
 from mulligan.envs.base import Rounds, Scenario, TaskSet
 from mulligan.envs.environment import Environment, Task
 from mulligan.envs.executed.guide import ExecutedGuide, guide_of
-from mulligan.envs.executed.solution import Solution, Step, place
+from mulligan.envs.executed.solution import KnownCall, KnownRoute, place
 from mulligan.envs.executed.states import Executor
 from mulligan.envs.executed.values import words_in
 from mulligan.envs.executed.world import ExecutedWorld
@@ -33,7 +33,7 @@ class TaskScenario(Scenario):
     """A whole task, or one of its user turns after the known-good history."""
 
     tasks: "ExecutedTasks"
-    solution: Solution
+    solution: KnownRoute
     turns: range
     trimmed: bool = False
 
@@ -50,7 +50,7 @@ class TaskScenario(Scenario):
         return f"{self.tasks.name}/{self.solution.task.id}" + ("" if whole else f", user turn {self.turns[0] + 1}")
 
     @cached_property
-    def _steps(self) -> dict[str, Step]:
+    def _steps(self) -> dict[str, KnownCall]:
         steps = filter(self.solution.is_needed, self.solution.of(self.turns))
         return {step.id: step for step in steps if step.call.name != self.solution.task.stop}
 
@@ -78,7 +78,7 @@ class TaskScenario(Scenario):
         )
 
 
-def _can_strike(kind: FaultType, step: Step) -> bool:
+def _can_strike(kind: FaultType, step: KnownCall) -> bool:
     if kind in IN_ONE_CALL:
         return kind == FaultType.TOOL_NAME_ERROR or bool(step.call.arguments)
     if kind == FaultType.NULL_ERROR:
@@ -96,7 +96,7 @@ class ExecutedTasks(TaskSet):
         if not self.name.isidentifier():
             raise MulliganError(f"environment '{self.name}': use only letters, digits and underscores in its name")
         self._environment, self._executor = environment, Executor(environment, self.name)
-        self._solved: dict[str, Solution | BackendError] = {}
+        self._solved: dict[str, KnownRoute | BackendError] = {}
         self._unrepeatable = cache(lambda solution: self._executor.why_unrepeatable(solution.goals[-1]))
         self.sorted_out, self.needed_tools = cache(self._sorted_out), cache(self._needed_tools)
         self._least, self._say_once = cache(_least), cache(say)
@@ -118,18 +118,18 @@ class ExecutedTasks(TaskSet):
             raise MulliganError(f"{self.name} has no tasks")
         return found
 
-    def solution(self, name: str) -> Solution:
+    def solution(self, name: str) -> KnownRoute:
         """Raises BackendError if the task's own calls hang, and again at once whenever it is asked for."""
         if name not in self._solved:
             try:
-                self._solved[name] = Solution(self.tasks[name], self._executor, lambda: self._doubling)
+                self._solved[name] = KnownRoute(self.tasks[name], self._executor, lambda: self._doubling)
             except BackendError as error:
                 self._solved[name] = error
         if isinstance(solved := self._solved[name], BackendError):
             raise solved
         return solved
 
-    def _solutions(self) -> Iterator[Solution]:
+    def _solutions(self) -> Iterator[KnownRoute]:
         for name in self.tasks:
             with suppress(BackendError):  # such a task is named where its split is sorted out
                 yield self.solution(name)
@@ -200,7 +200,7 @@ class ExecutedTasks(TaskSet):
         )
         return kept
 
-    def _needed_tools(self, solution: Solution, distractors: int) -> tuple[str, ...] | None:
+    def _needed_tools(self, solution: KnownRoute, distractors: int) -> tuple[str, ...] | None:
         """The task's known-good tools, the reads that the reference takes when a write times out, and a few others."""
         task = solution.task
         if task.calls is None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from mulligan.core.history import Seen
 from mulligan.core.records import Call, Json, Result, Round
 from mulligan.core.schemas import violation
-from mulligan.envs.executed.solution import Solution, Step
+from mulligan.envs.executed.solution import KnownCall, KnownRoute
 from mulligan.envs.executed.states import Point, call_key
 from mulligan.envs.executed.values import words, words_in
 
@@ -29,7 +29,7 @@ class Possibility:
 class Position:
     """What follows from some visible rounds."""
 
-    solution: Solution
+    solution: KnownRoute
     schemas: list[Json]
     turn: int
     possible: tuple[Possibility, ...]
@@ -39,7 +39,7 @@ class Position:
     rounds: int = 0
 
     @classmethod
-    def at_start(cls, solution: Solution, schemas: list[Json], turn: int) -> "Position":
+    def at_start(cls, solution: KnownRoute, schemas: list[Json], turn: int) -> "Position":
         start = solution.goals[turn]
         history = [text for point in start.path for text in (point.result.text, *words(point.call.arguments))]
         known = frozenset().union(*map(words_in, history))
@@ -65,11 +65,11 @@ class Position:
         stood = [one.stood for one in self.possible]
         return sorted(frozenset.union(*stood) - frozenset.intersection(*stood))
 
-    def left(self, one: Possibility) -> list[Step]:
+    def left(self, one: Possibility) -> list[KnownCall]:
         return self.solution.pending(one.point, one.since, self.turn)
 
     @cached_property
-    def pending(self) -> list[Step]:
+    def pending(self) -> list[KnownCall]:
         """The user turn's steps that are not known to be done."""
         left = {step for one in self.possible for step in self.left(one)}
         return [step for step in self.solution.of([self.turn]) if step in left]
@@ -90,7 +90,7 @@ class Position:
     def is_dead(self, call: Call) -> bool:
         return self._failures[call_key(call, self.solution.task)] >= _FAILURES_OF_A_DEAD_TOOL
 
-    def lacks(self, step: Step) -> frozenset[str]:
+    def lacks(self, step: KnownCall) -> frozenset[str]:
         """The values in a step's arguments that the agent has not been shown."""
         return step.needs - self.known
 

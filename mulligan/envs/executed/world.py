@@ -11,7 +11,7 @@ from mulligan.core.schemas import violation
 from mulligan.envs.base import Effect, Layer, Rounds, World
 from mulligan.envs.executed.guide import ExecutedGuide
 from mulligan.envs.executed.probes import find_probe
-from mulligan.envs.executed.solution import Step, place
+from mulligan.envs.executed.solution import KnownCall, place
 from mulligan.faults.injector import INJECTED, Injector, durations, reading_alike
 from mulligan.faults.replies import Replies
 from mulligan.models.messages import round_messages
@@ -123,7 +123,7 @@ class ExecutedWorld(World):
         return "duplicate" in wrong or (bool(early or wrong) and not self._solution.executor.has_check)
 
     @property
-    def _pending(self) -> list[Step]:
+    def _pending(self) -> list[KnownCall]:
         return self._solution.pending(self._point, len(self._turn_start.path), self._turn)
 
     def _held_up(self, rounds: Rounds) -> bool:
@@ -133,7 +133,7 @@ class ExecutedWorld(World):
         planted = [f.step for f in self._setup.faults if f.type.planted and any(round_.planted for round_ in rounds)]
         return failed or any(step.id in self.injector.fired or step.id in planted for step in self._pending)
 
-    def _blocked(self, rounds: Rounds) -> list[Step]:
+    def _blocked(self, rounds: Rounds) -> list[KnownCall]:
         """An agent may take an outage for lasting before the reference does, if it is."""
         if not self.injector.fired:
             return []

@@ -21,7 +21,7 @@ Kind = Literal["error", "planted", "clean", "drill"]
 
 
 @dataclass(frozen=True)
-class Case:
+class LogCase:
     """A place in a log: the round after an error, a round that was right, or for a drill the start."""
 
     kind: Kind
@@ -137,12 +137,12 @@ class Cases:
     def __len__(self) -> int:
         return sum(map(len, self._chosen.values()))
 
-    def __iter__(self) -> Iterator[Case]:
+    def __iter__(self) -> Iterator[LogCase]:
         for episode in episodes_in(*self._where) if self._chosen else ():
             # Planted ones come last, since each becomes an episode of its own.
             places = sorted(self._chosen.get(episode.id, ()), key=lambda place: (place[0] == "planted", place[1]))
             episode = fitting(episode, self._longest) if places else episode
-            yield from (Case(kind, episode, index) for kind, index in places)
+            yield from (LogCase(kind, episode, index) for kind, index in places)
 
 
 def trained_in(run: RunFolder) -> Iterator[Episode]:

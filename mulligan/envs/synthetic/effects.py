@@ -12,7 +12,7 @@ Part = tuple[str, Hashable]
 
 
 @dataclass(frozen=True)
-class Entry:
+class CommittedWrite:
     """One committed write, or one item of a batch."""
 
     call: Call
@@ -27,7 +27,7 @@ class Entry:
 class EffectLog:
     """Every write of an episode, in order."""
 
-    effects: tuple[Entry, ...] = ()
+    effects: tuple[CommittedWrite, ...] = ()
 
     @property
     def standing(self) -> list[Part | None]:
@@ -45,11 +45,11 @@ class EffectLog:
         """The log once this write has been committed."""
         tool, step = task.brief.tools[call.name], task.step_of(call)
         if step is None:
-            return self._undoing(tool, call, task) or EffectLog((*self.effects, Entry(call, None)))
+            return self._undoing(tool, call, task) or EffectLog((*self.effects, CommittedWrite(call, None)))
         log = self
         for item in tool.parts(call.arguments):
             repeated = tool.writes == "once" and (step.id, item) in log.standing
-            log = EffectLog((*log.effects, Entry(call, (step.id, item), repeated)))
+            log = EffectLog((*log.effects, CommittedWrite(call, (step.id, item), repeated)))
         return log
 
     def _undoing(self, tool: Tool, call: Call, task: GraphTask) -> "EffectLog | None":

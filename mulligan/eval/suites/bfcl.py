@@ -15,7 +15,7 @@ _WORKED = Result(status="ok", text='{"status": "ok"}')
 """BFCL's functions do not exist, so this is what a right call gets."""
 
 
-class Bfcl(OutsideSuite[Episode]):
+class BfclSuite(OutsideSuite[Episode]):
     name = "bfcl"
     measures = {
         "accuracy": Measured("Parallel-call accuracy"),

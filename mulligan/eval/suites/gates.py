@@ -13,12 +13,12 @@ from mulligan.eval.comparison import OTHER_DEFINITION
 from mulligan.eval.contrasts import Contrast, Pair
 from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, Coverage, Margins, improvement, no_loss, verdict_of
 from mulligan.eval.results import unanswered_in
-from mulligan.eval.suites.bfcl import Bfcl
+from mulligan.eval.suites.bfcl import BfclSuite
 from mulligan.eval.suites.logs import Logs
 from mulligan.eval.suites.outside import CaseResult, OutsideSuite, sample_of
 from mulligan.eval.suites.regression import Regression
 
-GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": Bfcl, "regression": Regression}
+GATED: dict[str, type[OutsideSuite[Any]]] = {"logs": Logs, "bfcl": BfclSuite, "regression": Regression}
 _NO_WORSE = {
     "logs": {
         "repaired": "control",

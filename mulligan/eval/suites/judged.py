@@ -2,8 +2,9 @@
 
 from statistics import fmean
 
-from mulligan.core.job import Entry
-from mulligan.core.records import SCRIPT, Candidate, Episode, Json, Record, Score, Trial
+from mulligan.core.job import JournalEntry
+from mulligan.core.records import SCRIPT, Candidate, Episode, Json, Record, Score
+from mulligan.core.trials import Trial
 from mulligan.data_gen.decisions import placed
 from mulligan.envs.catalog import world_of
 from mulligan.envs.graphs import stored_task
@@ -26,7 +27,7 @@ class JudgedTrial(Record):
 
 
 class Judged(TrialSuite[JudgedTrial]):
-    name, entry = "rubric", Entry[JudgedTrial]
+    name, entry = "rubric", JournalEntry[JudgedTrial]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)

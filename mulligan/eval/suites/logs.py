@@ -9,7 +9,7 @@ from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.methods import ARMS
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import DEFINITION, Ending, Episode, Json, Turn
-from mulligan.envs.replay.cases import Case, Cases, Kind, trained_in
+from mulligan.envs.replay.cases import Cases, Kind, LogCase, trained_in
 from mulligan.envs.replay.evidence import AfterError
 from mulligan.envs.replay.planting import plant
 from mulligan.envs.replay.recorded import NextMove
@@ -55,7 +55,7 @@ def _reasons(place: AfterError, move: Turn) -> list[str]:
     return [f"Its move {flaw}." for flaw in found]
 
 
-class Logs(OutsideSuite[Case]):
+class Logs(OutsideSuite[LogCase]):
     name, definition = "logs", DEFINITION
     measures = {
         "recovered": Measured("Verified or repaired"),
@@ -97,7 +97,7 @@ class Logs(OutsideSuite[Case]):
     def size(self) -> int:
         return len(self._cases)
 
-    def units(self) -> Iterator[tuple[str, Case]]:
+    def units(self) -> Iterator[tuple[str, LogCase]]:
         if not self._cases:
             split = self._recipe.eval.split
             raise MulliganError(f"the {split} split of {self._logs.root} has no case; raise logs.{split}")
@@ -110,7 +110,7 @@ class Logs(OutsideSuite[Case]):
                 )
         return ((case.id, case) for case in self._cases)
 
-    async def do(self, case: Case) -> CaseResult:
+    async def do(self, case: LogCase) -> CaseResult:
         assert case.episode.origin
         played = CaseResult(id=case.id, kind=case.kind, group=case.episode.origin.group)
         play = {"error": self._after_error, "planted": self._after_mistake, "drill": self._drill}[case.kind]

@@ -9,7 +9,7 @@ from typing import Literal
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
-from mulligan.core.job import Entry
+from mulligan.core.job import JournalEntry
 from mulligan.core.methods import METHODS
 from mulligan.core.recipe import MemoryKind
 from mulligan.core.records import Json, Record, Setup
@@ -71,7 +71,7 @@ def most_alike(query: str, texts: list[str]) -> str:
 
 
 class Memory(Suite[Setup, Drilled]):
-    name, entry = "memory", Entry[Drilled]
+    name, entry = "memory", JournalEntry[Drilled]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)

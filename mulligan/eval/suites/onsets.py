@@ -7,8 +7,9 @@ from typing import get_args
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.history import seen_calls
-from mulligan.core.job import Entry
-from mulligan.core.records import Json, Record, Round, Status, Trial
+from mulligan.core.job import JournalEntry
+from mulligan.core.records import Json, Record, Round, Status
+from mulligan.core.trials import Trial
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.reflection import yes_or_no
 from mulligan.eval.suites.suite import TrialSuite
@@ -68,7 +69,7 @@ class Forked(Record):
 
 
 class Onsets(TrialSuite[Forked]):
-    name, entry, width = "onsets", Entry[Forked], 3
+    name, entry, width = "onsets", JournalEntry[Forked], 3
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.excerpts import Excerpt
-from mulligan.core.job import Entry, Unit
+from mulligan.core.job import JournalEntry, Unit
 from mulligan.core.records import Json, Record, Turn, optional
 from mulligan.envs.replay.recorded import RecordedWorld
 from mulligan.eval.intervals import Sample, clustered
@@ -63,7 +63,7 @@ def sample_of(cases: Iterable[CaseResult], measure: str) -> Sample:
 class OutsideSuite(Suite[Unit, CaseResult]):
     """A suite whose cases come from outside the run's world."""
 
-    entry = Entry[CaseResult]
+    entry = JournalEntry[CaseResult]
     _simulated = False
     definition = 1
     measures: dict[str, Measured]

@@ -8,7 +8,7 @@ from statistics import fmean
 from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
-from mulligan.core.job import Entry
+from mulligan.core.job import JournalEntry
 from mulligan.core.records import Json, Record, Setup
 from mulligan.envs.graphs import with_graphs
 from mulligan.envs.synthetic.reference import reference_move
@@ -134,7 +134,7 @@ def _cause(failure: Failure) -> str:
 
 
 class Reflection(Suite[Setup, Reflected]):
-    name, entry, width = "reflection", Entry[Reflected], 4
+    name, entry, width = "reflection", JournalEntry[Reflected], 4
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)

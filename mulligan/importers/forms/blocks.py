@@ -48,11 +48,11 @@ class NoText:
     shown: bool = True
 
 
-class NextStep:
+class TurnBreak:
     """The end of one of the model's turns, inside a message that holds several."""
 
 
-Block = str | Thought | Use | Answer | NoText | NextStep
+Block = str | Thought | Use | Answer | NoText | TurnBreak
 
 
 def use(id_: object, name: Any, arguments: Any) -> Use:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mulligan.core.records import Json
 from mulligan.importers.files import unpacked
-from mulligan.importers.forms.blocks import Answer, Block, NextStep, NoText, Thought, first, flag_in, objects, use
+from mulligan.importers.forms.blocks import Answer, Block, NoText, Thought, TurnBreak, first, flag_in, objects, use
 
 _Reader = Callable[[Json], list[Block]]
 
@@ -98,7 +98,7 @@ _BY_TYPE: list[tuple[str, str, _Reader]] = [
     ("vercel", "tool-invocation", lambda part: _vercel_tool(part["toolInvocation"])),
     ("vercel", "source source-* data-* tool-approval-*", _unshown),
     ("vercel", "dynamic-tool tool-*", _vercel_tool),
-    ("vercel", "step-start", lambda part: [NextStep()]),
+    ("vercel", "step-start", lambda part: [TurnBreak()]),
 ]
 """The form that it shows, if only one has it; the types; and their reader. The first that fits counts."""
 

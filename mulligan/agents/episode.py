@@ -24,12 +24,12 @@ class EpisodeOver(MulliganError):
         super().__init__("the episode is over, and no more calls are run")
 
 
-class Conversation(Policy):
+class AgentEpisode(Policy):
     """The loop waits here for the agent, which may call, speak or fail from any thread."""
 
     own_loop = True
 
-    def __init__(self, hand_over: Callable[["Conversation"], Awaitable[None]], timeout: float, advice: Advice) -> None:
+    def __init__(self, hand_over: Callable[["AgentEpisode"], Awaitable[None]], timeout: float, advice: Advice) -> None:
         """`hand_over` returns once an agent has taken it. It then has `timeout` seconds for each turn."""
         self.id = secrets.token_hex(8)
         self.messages: list[Json] = []
