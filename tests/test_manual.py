@@ -181,6 +181,7 @@ def test_the_agent_of_the_page_pays_twice_and_one_without_its_retry_is_better(tm
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         said = cli(*first, *small).stderr
         assert cli(*both, *small).exit_code == 0
-    assert re.search(r'agent-run-\w+ failed \d+ episodes? like this: refund\(order="O\d+"\) took effect again', said)
+    assert re.search(r'agent-run-\w+ failed 6 of its episodes.*\n +6 +refund\(order="O\d+"\) took effect again', said)
+    assert re.match(r"# careful-run-\w+ .* against agent-run", Path("runs/shop/report-tables/report.md").read_text())
     found = json.loads(cli(*gate, "--json").stdout)["gate"]["checks"]
     assert [(one["baseline"], one["candidate"]) for one in found if one["check"] == "duplicates"] == [(1, 0)]

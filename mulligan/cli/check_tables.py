@@ -18,7 +18,7 @@ def show_check(report: dict[str, Json]) -> None:
         if name not in domains:
             _show_environment(name, found)
         if found["cannot_show"] and not found["problems"]:
-            show(f"{name} is sound, and has no place for {', '.join(found['cannot_show'])}.")
+            show(f"{name} is sound. None of its tasks can have these faults: {', '.join(found['cannot_show'])}.")
         show(*found["problems"])
 
 
@@ -34,3 +34,5 @@ def _show_environment(name: str, found: Json) -> None:
         for remedy, calls in remedies.items():
             table.add_row(tool, remedy, str(calls))
     show(*[table] * bool(found["writes"]))
+    if found["reads"]:
+        show(f"Taken for reads, since they never change the snapshot: {', '.join(found['reads'])}.")

@@ -139,15 +139,19 @@ def _show_logs(found: Json) -> None:
     moves: list[list[Cell]] = [[*pair] for pair in found["next_moves"].items()]
     show_tables(
         Table("", "Tools", ["Tool", "Role", "Schema", "Calls", "Errors"], rows, note),
-        Table("", "After an error", ["The agent, once it had thought,", "Times"], moves),
+        Table("", "After an error", ["What the agent did next", "Times"], moves),
         _results(found, "errors", "The commonest results that are taken as errors", ""),
         _results(found, "doubtful", "Results that read like errors, and are not taken as such", _DOUBTS),
+        _results(found, "others", "The commonest other short results", "If one is a failure, mark it with --error."),
     )
     doubts = sum(tool["doubtful"] for tool in tools.values())
     notes = {
         f"Outcomes: {_listing(found['outcomes'])}.": True,
+        "No log succeeded, so none is a drill or gives a clean turn. Is the value after --outcome FIELD= right?": (
+            list(found["outcomes"]) == ["failed"]
+        ),
         "Without --outcome there are no drills, and every log is trusted.": list(found["outcomes"]) == ["unknown"],
-        "No result looks like an error; --error says what marks one.": not found["errors"],
+        "No result is taken as an error; --error says what marks one.": not found["errors"],
         f"Results that read like errors but are not marked: {doubts:,}. --preview shows them.": doubts
         and "results" not in found,
         f"Left out as the beginnings of other logs: {found['continued']:,}.": found["continued"],

@@ -47,7 +47,7 @@ def show_metrics(results: dict[str, Json]) -> None:
 def show_verdicts(found: ReportContents) -> None:
     if example := before_and_after(found):
         show("", *example)
-    show("", *(f"{gate.cases}: {'. '.join(gate.verdict)}" for gate in gates_of(found)))
+    show("", *(gate.line for gate in gates_of(found)))
 
 
 def show_dry_run(lines: list[Json]) -> None:

@@ -446,7 +446,7 @@ class EvalSettings(Section):
     """The trials, and the suites."""
 
     split: Split = "validation"
-    trials: PositiveInt = 240
+    trials: NonNegativeInt = 240
     waste_trials: NonNegativeInt = 24
     stop_trials: NonNegativeInt = 24
     weights: dict[FaultType, PositiveFloat] = {}

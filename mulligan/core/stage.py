@@ -135,10 +135,16 @@ class Stage:
             sharded = (
                 " or `mulligan merge`" if self.name in ("generate", "score") and self.folder.shard_caches() else ""
             )
+            kept = f"to use it as it is, give {self.folder.root / 'recipe.yaml'} as the recipe; or else "
             raise MulliganError(
-                f"{user} needs {self.name}, which in {self.folder.root} {reason}; "
+                f"{user} needs {self.name}, which in {self.folder.root} {reason}; {kept * self._made_otherwise}"
                 f"run `mulligan {self.command}`{sharded} first, with the same recipe and overrides"
             )
+
+    @property
+    def _made_otherwise(self) -> bool:
+        entry = self.folder.manifest().stages.get(self.name)
+        return bool(entry and self.changed_since(entry.settings))
 
     @property
     def unanswered(self) -> int:

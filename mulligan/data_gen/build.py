@@ -92,9 +92,10 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         and recipe.agent.protocol == "tools"
         and not tally.sft.wording[False].turns
     ):
+        needs = "a model as generate.teacher" if recipe.world.has_environment else "generate.voice=reference"
         say(
             "note: no target is an answer in words, since the student gave none that was right. A model that cannot "
-            "yet use tools needs generate.voice=reference."
+            f"yet use tools needs {needs}."
         )
     if 2 * tally.with_target[REAL_ERROR] < tally.decisions[REAL_ERROR]:
         say(

@@ -64,7 +64,7 @@ def _provisos(sft: Makeup, pairs: Makeup) -> str:
         "show schemas that were inferred from calls": count("schemas", "inferred".__eq__),
         "hold tool results that a model simulated": count("workflow", is_simulated),
     }
-    return "".join(f" {rows} rows {note}." for note, rows in notes.items() if rows)
+    return "".join(f" {rows} of the rows and pairs {note}." for note, rows in notes.items() if rows)
 
 
 def _against_itself(pairs: Makeup) -> list[str]:

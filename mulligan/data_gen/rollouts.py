@@ -125,6 +125,7 @@ class Rollouts(DecisionSource[_Unit]):
             await live.run(_Acting(act), recipe.agent, user=self._user)
         except _NoTurn:
             live.ending = "unknown"
+            counts["cut_short"] += 1
         return live.record().but(control=unit.control)
 
 

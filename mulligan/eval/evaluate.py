@@ -1,5 +1,6 @@
 """The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
 
+import re
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -32,6 +33,8 @@ from mulligan.rollout.sampling import faulted_setups, need_of
 from mulligan.rollout.users import user_of
 
 _REASONS_SHOWN = 3
+_VALUES = re.compile(r'"[^"]*"|\d+')
+"""Reasons that differ only in these are of one kind."""
 
 
 def trial_setups(recipe: Recipe) -> list[Setup]:
@@ -42,7 +45,7 @@ def trial_setups(recipe: Recipe) -> list[Setup]:
         ("stop",): settings.stop_trials,
     }
     setups = faulted_setups(recipe, settings.split, settings.seed, wanted, settings.weights)
-    if not setups:
+    if not (setups and settings.trials):
         raise MulliganError("world.faults and the eval keys leave no trial to evaluate")
     return setups
 
@@ -152,6 +155,7 @@ class Evaluate(Job[Setup, Trial]):
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:
         logs, reasons = self._folder / "conversations.jsonl", Counter[str]()
+        examples: dict[str, str] = {}
         logs.unlink(missing_ok=True)
         with (
             record_writer(self._folder / "trials.jsonl") as write,
@@ -163,11 +167,16 @@ class Evaluate(Job[Setup, Trial]):
                     write(trial.but(others_unanswered=unanswered))
                     for conversation in conversations_of(trial) if trial.training else ():
                         write_log(conversation)
-                    reasons.update(" ".join(one.why) for one in (trial.course, trial.twin_course) if one.why)
+                    for why in (" ".join(one.why) for one in (trial.course, trial.twin_course) if one.why):
+                        reasons[kind := _VALUES.sub("", why)] += 1
+                        examples.setdefault(kind, why)
                     yield trial
 
             results = Results.of(self._spec.name, written(), unanswered)
-        for reason, count in reasons.most_common(_REASONS_SHOWN * self._policy.own_loop):
-            say(f"{self._spec.name} failed {count:,} episode{'s' * (count > 1)} like this: {reason}")
+        if reasons and self._policy.own_loop:
+            say(f"{self._spec.name} failed {reasons.total():,} of its episodes. The commonest reasons, by example:")
+            for kind, count in reasons.most_common(_REASONS_SHOWN):
+                say(f"{count:>6,}  {examples[kind]}")
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
-        return {"trials": len(results.keys), "passed": int(results.samples["pass_at_1"].totals.sum())}
+        passed, stopped = (int(results.samples[name].totals.sum()) for name in ("pass_at_1", "safe_stops"))
+        return {"trials": len(results.keys), "passed": passed} | ({"stopped_safely": stopped} if stopped else {})

@@ -25,7 +25,8 @@ class ToolUse:
     """Up to two of its replies, if it only thinks."""
     failures: Counter[str] = field(default_factory=Counter)
     doubts: Counter[str] = field(default_factory=Counter)
-    """How the results start that were taken as errors, and those that only read like one."""
+    others: Counter[str] = field(default_factory=Counter)
+    """How the results start that were taken as errors, those that only read like one, and other short ones."""
 
 
 def _count(texts: Counter[str], text: str) -> None:
@@ -54,6 +55,8 @@ class LogStatistics:
             self.unlogged += seen.result.status == "unlogged"
             if seen.ok and episode.rounds[seen.round].doubtful and is_doubtful(seen.result.text):
                 _count(tool.doubts, seen.result.text)
+            elif seen.ok and 0 < len(seen.result.text) <= _GIST:  # a failure that nothing marks is seldom long
+                _count(tool.others, seen.result.text)
             if seen.ok and episode.origin.roles.get(seen.call.name) == "think" and len(tool.thoughts) < 2:
                 tool.thoughts.add(seen.result.text)
         for index in error_rounds(episode):

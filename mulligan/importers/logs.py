@@ -30,7 +30,7 @@ _CONVERSATION_IDS = [
     for name in ("conversation", "session", "thread", "chat", "trace")
     for suffix in ("_id", "Id")
 ]
-_SHOWN = 3
+_SHOWN, _FIELDS = 3, 12
 _EARLIER = "earlier"
 """Until an episode is complete, its origin keeps the hashes of its beginnings under this key."""
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -127,7 +127,8 @@ class LogReader:
         record, task, passed = entry.value, _at(entry.value, "task_id"), self._outcome(entry.value, conversation)
         if by := self._options.group_by:
             if not (named := _at(record, by)):
-                raise ValueError(f"it has no {by} to group it by")
+                fields = f" (its fields are {', '.join(list(record)[:_FIELDS])})" if isinstance(record, dict) else ""
+                raise ValueError(f"it has no {by} to group it by{fields}")
             group = self._groups.add([named], None)
         else:
             told = [_at(conversation.facts, name) for name in ("conversation", "trace")]
@@ -207,9 +208,12 @@ class LogReader:
         }
 
     def commonest_results(self) -> Json:
-        """For each tool, those that were taken as errors, and those that were not but read like one."""
+        """For each tool, those that were taken as errors, those that were not but read like one, and the others."""
         return {
-            name: {"errors": dict(tool.failures.most_common(_SHOWN)), "doubtful": dict(tool.doubts.most_common(_SHOWN))}
+            name: {
+                kind: dict(texts.most_common(_SHOWN))
+                for kind, texts in {"errors": tool.failures, "doubtful": tool.doubts, "others": tool.others}.items()
+            }
             for name, tool in sorted(self._found.tools.items())
             if tool.calls
         }

@@ -1,5 +1,6 @@
 """Writing a run's data or model into a folder of its own."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
@@ -12,6 +13,9 @@ from mulligan.core.records import Json
 from mulligan.core.stage_graph import stages
 from mulligan.data_gen.exports import EXPORTS
 from mulligan.envs.catalog import load_domains
+from mulligan.eval.gate import checked_margins
+from mulligan.report.contents import gather
+from mulligan.report.verdicts import gates_of
 from mulligan.train.export import MODEL_EXPORTS, export_model
 
 
@@ -24,6 +28,13 @@ def _needed(format: str, arm: str | None, last: str) -> str:
     if arm and arm not in ARMS:
         raise MulliganError(f"no arm '{arm}'; the arms are {', '.join(ARMS)}")
     return EXPORTS[format][0] if format in EXPORTS else arm or last
+
+
+def _verdicts(folder: RunFolder, arm: str) -> list[str]:
+    """Of each gate that has current results for this arm."""
+    with suppress(MulliganError):  # it has none
+        return [gate.line for gate in gates_of(gather(folder, None, arm, checked_margins(None)))]
+    return []
 
 
 def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: Path | None) -> Json:
@@ -41,6 +52,9 @@ def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: 
             if format in EXPORTS:
                 found = EXPORTS[format][1](folder, scratch)
             else:
-                found = export_model(recipe, folder, needed, format == "merged", scratch, target)
+                verdicts = _verdicts(folder, needed)
+                found = export_model(recipe, folder, needed, format == "merged", scratch, target, verdicts)
+                for line in verdicts or [f"note: no gate has judged this {needed}; `mulligan eval` would"]:
+                    say(line)
     say(f"export: written to {target}")
     return found

@@ -187,7 +187,7 @@ class _Import:
         if 2 * bad <= total:
             return "--skip-bad leaves it out"
         share = f"{bad:,} of the first {total:,} records are bad" if total > 1 else "it is the only record"
-        return f"{share}. For a form that is not known, {_OWN_READER}"
+        return f"{share}. If their form is not one that Mulligan knows, {_OWN_READER}"
 
     def _read(self, entry: FileEntry) -> Episode:
         if entry.problem:

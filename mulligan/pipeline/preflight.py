@@ -66,7 +66,8 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spe
     deque(own_rows(recipe) if untrained else (), maxlen=0)
     with folder.locked():
         with charging_simulators(recipe, folder):
-            trial_setups(recipe)
+            if recipe.eval.trials:
+                trial_setups(recipe)
         judge = recipe.score.judge if stages(folder, recipe)["score"].pending() else None
         check_sources(recipe, folder, judge, *(e.source for e in specs if e.source.name not in untrained))
 

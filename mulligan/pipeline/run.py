@@ -79,8 +79,8 @@ class Run:
                 say(f"Round {number} of {self._recipe.train.rounds}")
                 self._round(number)._probe()
                 self._round(number)._up_to_adapters()  # anew, since its recipe's weights come from the probe
-            results = self.evaluate()
-            if self._recipe.score.judge == RULES:  # it costs nothing
+            results = self.evaluate() if self._recipe.eval.trials else {}
+            if results and self._recipe.score.judge == RULES:  # it costs nothing
                 self.evaluate_suite("rubric")
             self.suites = {suite: self.evaluate_suite(suite) for suite in outside_suites(self._recipe, self._folder)}
         return results

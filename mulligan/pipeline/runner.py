@@ -52,7 +52,7 @@ class Runner:
         """Bring the stage up to date. `ask_again` is for the units that a server left unanswered last time."""
         again = (ask_again and self._stage.unanswered > 0) or self._tasks_changed()
         if self._stage.plays_unnamed_model and not self._stage.why_due():
-            say(f"{self._stage.name}: played again, since only a `revision` tells that the same model is behind it")
+            say(f"{self._stage.name}: played again, since it may have changed; a `revision` says that it has not")
             again = True
         self._complete(lambda journal: wait_for(self._work(journal)), again=again)
 

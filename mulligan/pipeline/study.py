@@ -145,6 +145,8 @@ class _StudyCell:
 def _cells(recipe: Recipe, root: Path) -> list[_StudyCell]:
     if recipe.train.rounds > 1 or recipe.previous:
         raise MulliganError("a study trains each arm once from the base model; leave out train.rounds and previous")
+    if not recipe.eval.trials:
+        raise MulliganError("a study compares its arms on trials; raise eval.trials")
     if recipe.train.method != (SFT.name, DPO.name):
         raise MulliganError("a study's arms are those of train.method=[sft, dpo]")
     if not (recipe.build.use_rubric and recipe.build.use_veto):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from mulligan.core.errors import MulliganError
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.recipe_file import load_recipe
@@ -15,7 +17,10 @@ from mulligan.rollout.reward import reward
 from mulligan.rollout.starts import Starts
 
 
-def _turn(message: Json) -> Turn:
+def _turn(message: Json | BaseModel) -> Turn:
+    message = message.model_dump() if isinstance(message, BaseModel) else message
+    if not isinstance(message, dict) or message.get("role", "assistant") != "assistant":
+        raise MulliganError('step takes an assistant message, such as {"role": "assistant", "content": "Done."}')
     text = message.get("content") or ""
     try:
         made = [call["function"] for call in message.get("tool_calls") or ()]
@@ -43,7 +48,7 @@ class TrainingEpisode:
     def done(self) -> bool:
         return self._live.ending is not None
 
-    def step(self, message: Json) -> list[Json]:
+    def step(self, message: Json | BaseModel) -> list[Json]:
         """Play an assistant message in OpenAI's form. Returns those that follow it: results, or the user's reply."""
         if self.done:
             raise MulliganError("the episode is over; reset for another")

@@ -19,6 +19,7 @@ from mulligan.eval.results import Results
 from mulligan.eval.suites.gates import GATED, suite_comparison
 from mulligan.report.episodes import Episodes
 from mulligan.report.policies import EvaluatedPolicy, full_name, latest, policies_with, rounds_of
+from mulligan.rollout.policies import SCRIPTED
 
 TRIALS = "trials"
 _GATES = ("logs", TRIALS, "bfcl", "regression")
@@ -60,10 +61,13 @@ def _sides(
 
     others = [name for name in names if name != baseline]
     candidate = (
-        candidate or latest(others, *LAST_FIRST) or max(reversed(others), key=lambda n: len(peers(n)), default=None)
+        candidate
+        or latest(others, *LAST_FIRST)
+        or max(reversed(others), key=lambda n: (n.partition("+")[0] not in SCRIPTED, len(peers(n))), default=None)
     )
     fitting = peers(candidate) if candidate else []
-    return baseline or latest(fitting, CONTROL, "base") or next(iter(fitting), None), candidate
+    first = min(fitting, key=lambda name: name.partition("+")[0] in SCRIPTED, default=None)  # a script is no rival
+    return baseline or latest(fitting, CONTROL, "base") or first, candidate
 
 
 def _alike(a: Results, b: Results) -> bool:

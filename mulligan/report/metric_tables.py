@@ -54,9 +54,13 @@ def measured(results: Iterable[Json]) -> list[str]:
 
 
 def size_note(metrics: Json, method: str = "clustered") -> str:
-    trials, workflows = metrics["pass_at_1"]["n"], len(metrics["by_workflow"])
+    trials, workflows = metrics["control"]["n"], len(metrics["by_workflow"])
+    stops = trials - metrics["pass_at_1"]["n"]
+    apart = f" In {stops:,} the right ending is to stop in words, and those are in no faulted pass rate." * bool(stops)
     lacking = f", and {metrics['unanswered']:,} more unanswered" if metrics.get("unanswered") else ""
-    return f"{trials:,} trials of {workflows} workflows{lacking}. {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
+    return (
+        f"{trials:,} trials of {workflows} workflows{lacking}.{apart} {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
+    )
 
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
@@ -148,10 +152,15 @@ def verdict(compared: Json) -> tuple[str, str]:
     reasons = {
         MISSED: "Missed",
         UNSETTLED: "Too few trials to be sure of",
-        UNMEASURED: "Not measured, so switch its margin off if you can do without",
+        UNMEASURED: "Not measured",
     }
     found = {state: [_label(check) for check in checks if check["state"] == state] for state in reasons}
     why = " ".join(f"{reasons[state]}: {'; '.join(labels)}." for state, labels in found.items() if labels)
+    if found[UNMEASURED]:
+        example = "control" if "suite" in compared else "cost"
+        why += f" To do without a check, switch its margin off, as in --margin {example}=off."
+    elif found[UNSETTLED] and not found[MISSED]:
+        why += " It takes more held-out " + ("cases." if "suite" in compared else "tasks, and a higher eval.trials.")
     return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate{where} against {a}", why + more
 
 

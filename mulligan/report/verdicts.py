@@ -33,6 +33,10 @@ class Gate:
     def verdict(self) -> tuple[str, str]:
         return verdict(self.compared)
 
+    @property
+    def line(self) -> str:
+        return f"{self.cases}: {'. '.join(self.verdict)}"
+
 
 def gates_of(found: ReportContents) -> list[Gate]:
     def cases(name: str) -> str:

@@ -33,11 +33,15 @@ def check_environment(tasks: ExecutedTasks, advance: Callable[[], None]) -> Json
     splits, left_out, problems = Counter[str](), dict[str, str](), []
     writes: dict[str, Counter[str]] = defaultdict(Counter)
     shown: set[FaultType] = set()
+    called: set[str] = set()
     episodes = 0
     for split in get_args(Split):
         sound, unsound = tasks.sorted_out(split, False, False)
         splits[split], left_out = len(sound), left_out | unsound
         for scenario in sound:
+            plain = stage(scenario.setup(Setup(workflow="", seed=0)))
+            rounds = plain.finished_by_reference().rounds if scenario.has_reference else ()
+            called |= {call.name for round_ in rounds for call in round_.action.calls}
             for fault in (fault for kind in tasks.kinds for fault in scenario.sites(kind)):
                 if not scenario.has_reference or (fault.type.planted and fault.type in shown):
                     shown.add(fault.type)
@@ -59,6 +63,7 @@ def check_environment(tasks: ExecutedTasks, advance: Callable[[], None]) -> Json
         "left_out": left_out,
         "episodes": episodes,
         "writes": {name: dict(found.most_common()) for name, found in sorted(writes.items())},
+        "reads": sorted(called - writes.keys()),
         "cannot_show": [kind.value for kind in tasks.kinds if kind not in shown],
         "problems": problems,
     }

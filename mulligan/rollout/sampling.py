@@ -1,6 +1,7 @@
 """Drawing set-ups, spread evenly over fault types, levels and workflows."""
 
 import random
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -142,7 +143,8 @@ class _Sampler:
         try:
             yield from self._drawn(seed, weights)
         finally:
-            self._say_unshown()
+            if not sys.is_finalizing():  # an endless draw may be closed only then, when nothing can be printed
+                self._say_unshown()
 
     def _drawn(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
@@ -174,11 +176,8 @@ class _Sampler:
         self._unshown.append(f"{kind}{f' at level {level}' * (len(self._recipe.world.levels) > 1)}")
 
     def _say_unshown(self) -> None:
-        if self._unshown:
-            cases = "as a case in which to stop" if "stop" in self._needs else "here"
-            say_once(
-                f"note: no {self._split} task can show {', '.join(self._unshown)} {cases}; others take their share"
-            )
+        if self._unshown and "stop" not in self._needs:  # that a fault always leaves a way on is no news
+            say_once(f"note: no {self._split} task can show {', '.join(self._unshown)}; other faults take their share")
         self._unshown.clear()
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:

@@ -40,7 +40,9 @@ def _copy(base: str, adapter: Path, to: Path) -> None:
         say("note: vLLM serves no adapter with DoRA or modules_to_save; for that, export with --format merged")
 
 
-def export_model(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path) -> Json:
+def export_model(
+    recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path, verdicts: list[str]
+) -> Json:
     """Write into `scratch`, which will become `target`. Returns the `serve` command and the `model` name it serves."""
     base, adapter, calls = folder.base_model(recipe), folder.adapter(arm), recipe.agent.protocol == "tools"
     chat = ChatFormat.load(str(adapter), calls=calls, thinking=recipe.thinking)  # the template that it was trained on
@@ -55,8 +57,7 @@ def export_model(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scra
     def command(path: Path, model: str) -> str:
         return serve_command(chat, name, path, calls=calls, lora=None if merged else (model, adapter))
 
-    write_text(
-        scratch / "README.md", model_card(recipe, folder, arm, merged, command(Path(), public_name(recipe.model)))
-    )
+    serve = command(Path(), public_name(recipe.model))
+    write_text(scratch / "README.md", model_card(recipe, folder, arm, merged, serve, verdicts))
     save_tokenizer(chat, scratch)
     return {"model": name, "serve": command(target, base)}

@@ -11,7 +11,7 @@ from mulligan.core.stage_graph import eval_stage
 from mulligan.data_gen.card import public_name, scored_by
 
 _UNITS = {"rows": "turns", "pairs": "pairs", "groups": "groups of its own episodes"}
-_MEASURES = {"pass_at_1": "Pass@1, faulted", "control": "Pass rate without a fault", "far": "Failure avoidance"}
+_MEASURES = {"pass_at_1": "Pass@1", "control": "Success without a fault", "far": "Failure avoidance"}
 
 
 def _training(recipe: Recipe, folder: RunFolder, arm: str) -> str:
@@ -40,7 +40,7 @@ def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
     }
     names = [name for name in rules if rules[name] == rules.get(arm)]
     if arm not in names:
-        return "It has not been evaluated."
+        return "It has not been evaluated on trials."
     results = [read_json(folder.evaluation(name) / "metrics.json") for name in names]
     world = (
         "the recipe's domains"
@@ -59,7 +59,7 @@ def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
     )
 
 
-def model_card(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, serve: str) -> str:
+def model_card(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, serve: str, verdicts: list[str]) -> str:
     base = public_name(recipe.model)
     metadata = {"library_name": "transformers" if merged else "peft", "pipeline_tag": "text-generation"}
     on_the_hub = not Path(folder.base_model(recipe)).is_dir()
@@ -71,6 +71,7 @@ def model_card(recipe: Recipe, folder: RunFolder, arm: str, merged: bool, serve:
         "## Training",
         _training(recipe, folder, arm),
         "## Evaluation",
+        *verdicts,
         _evaluation(recipe, folder, arm),
         "## Serving",
         "Use the chat template in this folder. From inside it:",

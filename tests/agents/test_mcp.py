@@ -48,7 +48,8 @@ def test_the_agents_sdk_pays_twice_with_its_own_retries_and_once_with_a_check(pr
     for trial in lost:
         payment = payment_in(trial["messages"][0]["content"])
         why = f"pay(to={json.dumps(payment['to'])}, amount={payment['amount']}) took effect again."
-        assert trial["course"]["why"] == [why] and why in result.output
+        assert trial["course"]["why"] == [why]
+    assert re.search(r"failed 2 of its episodes.*\n +2 +pay\(.*took effect again", result.output)
 
 
 @contextmanager

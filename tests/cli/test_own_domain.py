@@ -32,7 +32,7 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     assert EXAMPLE.count("\n") < 100
     check, run = (shlex.split(line)[1:] for line in re.findall(r"^mulligan .*library\.py.*$", PAGE, re.MULTILINE))
     checked = cli(*check)
-    assert checked.exit_code == 0 and "library is sound, and has no place for" in checked.stdout
+    assert checked.exit_code == 0 and "library is sound. None of its tasks can have these faults" in checked.stdout
     few = ["train.control=false", "generate.student_samples=0", "build.max_pairs=2", FP32]
     few += [
         "eval={regression_tasks: 0, trials: 4, waste_trials: 1, stop_trials: 1}",
@@ -41,7 +41,7 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     ]
     result = cli(*run, *few)
     assert result.exit_code == 0, result.stderr
-    assert "note: no train workflow can show Partial_Write" in result.stderr
+    assert "note: no train task can show Partial_Write" in result.stderr
     episodes = lines(tmp_path / "runs/library/episodes.jsonl")
     assert {episode["setup"]["workflow"] for episode in episodes} == {"library/lend"}
     assert {"State_Refusal", "Stale_Result", "Lost_Reply"} < {f["type"] for e in episodes for f in e["setup"]["faults"]}

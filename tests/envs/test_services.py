@@ -60,7 +60,7 @@ def serving(folder, port):
 def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/tutorial.md").read_text().split("```")
-    commands = [shlex.split(line) for block in page[1::2] for line in block.strip().splitlines()]
+    commands = [shlex.split(line) for block in page[1::2] if block[0] == "\n" for line in block.strip().splitlines()]
     printed = {}
     for program, command, *arguments in commands:
         if program == "cd":
@@ -72,9 +72,19 @@ def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     assert "shop is sound" in printed["check"].stdout and "Held-out logs" in printed["run"].stdout
     assert "the gate on your logs against base" in printed["compare"].stdout
     assert "vllm serve" in printed["export"].stdout
+    for told in (printed["export"].stderr, (tmp_path / "shop/runs/shop/export/adapter/README.md").read_text()):
+        assert "Your held-out logs: dpo fails the gate" in told
     assert "the gate on your logs" in (tmp_path / "shop/runs/shop/report.html").read_text()
     assert {"logs", "shop/refund"} < {r["trace"]["workflow"] for r in lines(tmp_path / "shop/runs/shop/data/sft.jsonl")}
     assert "exists; name a new folder" in cli("init").stderr
+    (tmp_path / "alone.yaml").write_text(next(block for block in page if block.startswith("yaml"))[4:])
+    few = [
+        "logs={folder: runs/shop, planted: 2, clean: 2, validation: 0.85}",
+        "eval.logs={errors: 2, planted: 2, drills: 1}",
+    ]
+    alone = cli("run", tmp_path / "alone.yaml", *SMALL[:2], *SMALL[3:5], *few, "eval.regression_tasks=0")
+    assert alone.exit_code == 0 and "the gate on your logs" in alone.stdout and "Trials in" not in alone.stdout
+    assert {row["trace"]["workflow"] for row in lines(tmp_path / "shop/runs/alone/data/sft.jsonl")} == {"logs"}
 
 
 @pytest.mark.slow

@@ -170,8 +170,12 @@ def test_the_preview_shows_each_tools_commonest_errors_and_its_doubtful_results(
     steps = [(*LOOK[:2], f"Order {n} was not found") for n in (7, 18)]
     path = write_logs(tmp_path / "logs.jsonl", log(*steps, REFUSED, LOOK))
     assert import_episodes([path])["results"] == {
-        "get_order": {"errors": {}, "doubtful": {"Order # was not found": 2}},
-        "refund": {"errors": {REFUSED[2]: 1}, "doubtful": {}},
+        "get_order": {
+            "errors": {},
+            "doubtful": {"Order # was not found": 2},
+            "others": {re.sub(r"\d+", "#", LOOK[2]): 1},
+        },
+        "refund": {"errors": {REFUSED[2]: 1}, "doubtful": {}, "others": {}},
     }
     errors, _, doubts = cli("import", path, "--preview").stdout.partition("Results that read like errors")
     assert REFUSED[2] in errors and "Order # was not found" in doubts

@@ -56,7 +56,7 @@ def test_a_merged_model_is_16_bit_and_has_the_adapters_logits(smoke_copy, tiny, 
     merged = logits(AutoModelForCausalLM.from_pretrained(folder, dtype="float32"))
     expected, base = tuned(tiny, smoke_copy, "sft"), logits(load_weights(tiny, "float32"))
     assert (merged - expected).norm() < 0.02 * (expected - base).norm()
-    assert ("It has not been evaluated." in (folder / "README.md").read_text()) == quantized
+    assert ("It has not been evaluated" in (folder / "README.md").read_text()) == quantized
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,11 @@ class ExecutedGuide(Guide):
         if step.calls:
             return Move(calls=step.calls)
         if step.blocked:
-            return Move(calls=self._stop_call(), ending="gave_up")
+            calls = self._stop_call()
+            return Move(calls=calls, ending="gave_up", answer="" if calls else "I could not finish: a tool failed.")
         # It hands on what the tools said, so that a `check` which looks for a value in the answer finds it.
         told = "\n".join(seen.result.text for seen in self._this_turn(rounds) if seen.ok)
-        return Move(ending="answer", answer=told, asks=step.asks)
+        return Move(ending="answer", answer=told or "What would you like next?", asks=step.asks)
 
     def wishes(self, turn: int) -> str:
         return "\n".join(filter(None, [self.solution.task.instruction, *self.solution.task.user[: turn + 1]]))

@@ -143,7 +143,10 @@ class Executor:
             return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
         held = [(point, self._held[point]) for point in end.path if point in self._held]
         if _hash(state) != end.hash or any(self._state_hash(one, end.task) != at.hash for at, one in held):
-            return "its states share their data, so that a write to one changes another; reset and copy must not"
+            return (
+                "its states share their data, so that a write to one changes another, and reset and copy must not; "
+                f"or its snapshot holds a time, so {_SEED_IT}"
+            )
         return None
 
     def _twice(self, act: Callable[[], T]) -> T:
