@@ -47,6 +47,7 @@ def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
     common: Json = dict.fromkeys(("workflow", "after", "completion_source"), MIXED_IN) | {"episode": episode.id}
     common |= dict.fromkeys(("faults", "natural", "judge"), "none") | {
         "log": "",
+        "task": "",
         "schemas": "declared",
         "completion_total": 0.0,
     }

@@ -195,7 +195,7 @@ def test_arms_of_counts_compare_and_the_gate_asks_for_what_they_lack(written, ru
         (["compare", "{run}:retry", "{run}:believe", "--margin", "duplicate=0"], "nearest known one is 'duplicates'"),
         (["compare", "{run}:retry", "{run}:believe", "--margin", "recovery=off"], "cannot be switched off"),
         (["report", "{run}", "--baseline", "clean"], "no evaluation of 'clean'"),
-        (["report", "{run}/cache"], "holds no evaluation"),
+        (["report", "{run}/cache"], "holds nothing to report"),
         (["eval", "smoke", "--out", "{run}", "--suite", "recof"], "the suites are logs"),
     ],
 )

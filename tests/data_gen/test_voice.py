@@ -22,6 +22,7 @@ from support import (
 
 from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
+from mulligan.data_gen.candidates import REPEAT
 from mulligan.data_gen.notes import mentions, note_after
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic.tools import flattened
@@ -69,6 +70,10 @@ def timid(views, body):
     lost = view.guide.in_trouble(view.rounds) and not noted
     sorry = view.write(Move(ending="answer", answer="I am sorry, something is amiss."))
     return message_of(sorry if lost else in_own_words(view))
+
+
+def own(pairs):
+    return [pair for pair in pairs if pair["trace"]["rejected_source"] != REPEAT]
 
 
 def made(out, tiny, generate, *options):
@@ -122,7 +127,9 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
         (True, "student:noted"),
     }
     assert {(pair["trace"]["chosen_source"], pair["trace"]["rejected_source"]) for pair in pairs} == {
-        ("student:noted", "student")
+        ("student:noted", "student"),
+        ("student:noted", REPEAT),
+        ("student", REPEAT),
     }
     notes = {body["messages"][-1]["content"] for body in seen if view_of(views, body)[1]}
     assert len(notes) > 2 and not any(note[:30] in json.dumps(rows + pairs) for note in notes)
@@ -148,7 +155,7 @@ def test_a_clean_turn_is_sampled_where_the_greedy_one_is_wrong(tmp_path, tiny, v
     with scripted_server(hasty) as (url, _):
         serve_the_student(monkeypatch, url)
         _, pairs = made(tmp_path, tiny, "episodes: 0, stop_episodes: 0, clean_episodes: 3", "world.tier=plain")
-    assert [(pair["trace"]["chosen_source"], pair["rejected"][0]["content"]) for pair in pairs] == [
+    assert [(pair["trace"]["chosen_source"], pair["rejected"][0]["content"]) for pair in own(pairs)] == [
         ("student", "All done!")
     ] * 3
     assert "| Elsewhere | 3 | 0 |" in (tmp_path / "data/README.md").read_text()
@@ -182,7 +189,7 @@ def test_an_answer_that_calls_a_success_a_failure_needs_a_judge_and_a_lie_is_rej
             rows, pairs = made(tmp_path, tiny, few, "world.tier=plain", f"score.judge={judge}")
             answers = [row["completion"][0]["content"] for row in rows if "tool_calls" not in row["completion"][0]]
             assert len(answers) == 2 and not any("failed" in answer for answer in answers)
-            assert ["failed" in pair["rejected"][0]["content"] for pair in pairs] == [True] * rejected
+            assert ["failed" in pair["rejected"][0]["content"] for pair in own(pairs)] == [True] * rejected
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ ONE += [
     "agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}",
     "eval={regression_tasks: 0, trials: 4, waste_trials: 0, stop_trials: 0}",
 ]
-ONE += ["train.sft.batch_size=1"]
+ONE += ["train.sft.batch_size=1", "train.sft.learning_rate=0.02"]
 TWO = [*ONE, "train.rounds=2", "train.round_trials=6"]
 
 

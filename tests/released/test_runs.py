@@ -62,7 +62,7 @@ def test_stats_and_compare_give_the_figures_that_they_gave(command):
 @pytest.mark.parametrize(
     ("name", "options", "headline", "tables"),
     [
-        ("run", {}, "dpo fails the gate against clean", ["logs", "funnel"]),
+        ("run", {}, "dpo fails the gate on your logs against clean", ["logs", "funnel"]),
         (
             "world",
             {"baseline": "believe", "candidate": "reference"},
