@@ -8,17 +8,27 @@ import json
 import shutil
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
 from playwright.sync_api import sync_playwright
 
 from mulligan import Run, write_report
+from mulligan.core.files import read_records, write_records
+from mulligan.core.hashing import digest
+from mulligan.core.trials import Trial
+
+_PLAYED = 500
+"""Further trials are copies under other ids, which scatter them over the page's packs."""
 
 
 def measure(trials: int, folder: Path, browser: str) -> dict[str, float]:
-    size = f"eval={{trials: {trials}, waste_trials: 0, stop_trials: 0, composed: 5}}"
+    size = f"eval={{trials: {min(trials, _PLAYED)}, waste_trials: 0, stop_trials: 0, composed: 5}}"
     Run("smoke", folder, [size, "agent.max_rounds=20"]).evaluate(["believe", "retry"])
+    for path in folder.glob("eval/*/trials.jsonl"):
+        played = cycle(list(read_records(path, Trial)))
+        write_records(path, (next(played).but(id=digest(number)) for number in range(trials)))
     started = time.perf_counter()
     report = write_report(folder)
     written, opened = time.perf_counter() - started, []

@@ -176,7 +176,7 @@ def test_the_agent_of_the_page_pays_twice_and_one_without_its_retry_is_better(tm
     (tmp_path / "careful.py").write_text(agent.replace("tries=3", "tries=1"))
     small = ["eval={trials: 6, stop_trials: 0}", "world.faults=[Lost_Reply]", "world.levels=[1]"]
     first, both, gate = list(commands("docs/agents.md"))[:3]
-    with scripted_server(careful) as (url, _):
+    with scripted_server(lambda body: {"role": "assistant"} | careful(body)) as (url, _):
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         said = cli(*first, *small).stderr

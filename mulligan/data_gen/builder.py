@@ -8,6 +8,7 @@ from typing import IO, TypeVar
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Cost
+from mulligan.data_gen.candidates import SKIP
 from mulligan.data_gen.rows import DpoRow, SftRow
 from mulligan.data_gen.sample import OVER_THE_CAP, DecisionSampler
 from mulligan.data_gen.scored_decision import ScoredDecision
@@ -31,7 +32,7 @@ class Builder:
         self._settings, self._spill = recipe.build, spill
         self._balanced = recipe.generate.voice != "reference"
         self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
-        """By whether `rejected` repeats a call: each pair's rank, and its place in `spill`."""
+        """By whether `rejected` is mistimed: each pair's rank, and its place in `spill`."""
         self._seen: set[str] = set()
         self.tally, self.sample = Tally(), DecisionSampler()
 
@@ -51,14 +52,14 @@ class Builder:
         kept, no_pair = 0, decision.no_pair
         best: dict[bool, tuple[bool, int, bool, str]] = {}
 
-        def order(one: Scored) -> tuple[bool, bool, bool, bool, str]:
+        def order(one: Scored) -> tuple[bool, bool, bool, bool, bool, str]:
             """Wrong actions come before weak words, and the student's unaided turns first, for a cap to keep."""
             sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
-            return sound, one.candidate.degraded, not one.own, source != UNAIDED, one.candidate.id
+            return sound, one.candidate.degraded, not one.own, source != UNAIDED, source == SKIP, one.candidate.id
 
         others = [one for one in sorted(decision.candidates, key=order) if one not in selection.targets[:1]]
-        repeats = [one for one in others if self._balanced and decision.repeats(one)]
-        for rejected in _in_turns([one for one in others if one not in repeats], repeats):
+        mistimed = [one for one in others if self._balanced and decision.mistimed(one)]
+        for rejected in _in_turns([one for one in others if one not in mistimed], mistimed):
             if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
                 no_pair[rejected.candidate.id] = reason or "over build.pairs_per_decision"
             elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
@@ -74,21 +75,22 @@ class Builder:
                     chosen=decision.side(chosen), rejected=decision.side(rejected), trace=trace, **decision.columns
                 )
                 self._seen.add(content)
-                harmless, repeat = self._balanced and not rejected.candidate.veto, rejected in repeats
+                timing = rejected in mistimed  # these go by episode alone, so that a cap keeps each with its mirror
+                harmless = self._balanced and not (timing or rejected.candidate.veto)
                 place = decision.episode.id if self._balanced else chosen.candidate.decision
-                rank = not against_itself(trace), 0 if repeat else kept, harmless, place
-                self._pairs[repeat].append((*rank, self._spill.tell()))
+                rank = timing or not against_itself(trace), 0 if timing else kept, harmless, place
+                self._pairs[timing].append((*rank, self._spill.tell()))
                 self._spill.write(row.model_dump_json().encode() + b"\n")
-                best.setdefault(repeat, rank)
+                best.setdefault(timing, rank)
                 kept += 1
         self.tally.no_pair.update(no_pair.values())
         reasons, name = {*decision.no_row.values(), *no_pair.values()}, decision.candidates[0].candidate.decision
         self.sample.offer(name, reasons, best, lambda: decision.shown(selection.targets[:1], selection.rubric))
 
     def capped_pairs(self) -> Iterator[DpoRow]:
-        """Pairs that reject a repeated call take turns with the others, most of which reject stopping too soon.
+        """Pairs that reject a repeated or a skipped call take turns with the others.
 
-        Of each kind the student against itself comes first, and every decision's first pair before any second.
+        Of those others the student against itself comes first, and every decision's first pair before any second.
         """
         pairs = _in_turns(*map(sorted, self._pairs.values()))
         kept = pairs[: self._settings.max_pairs]

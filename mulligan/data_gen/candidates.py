@@ -18,7 +18,7 @@ from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
 from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
 
-REPEAT = f"{DEGRADED}repeats-last-turn"
+REPEAT, SKIP = f"{DEGRADED}repeats-last-turn", f"{DEGRADED}skips-a-turn"
 
 
 class Players:
@@ -51,7 +51,12 @@ class Gathering:
         self._turns: dict[str, tuple[str, Turn]] = {}
         self._tried: list[Tried] = []
 
-    async def all(self) -> list[Tried]:
+    @property
+    def tried(self) -> list[Tried]:
+        return self._tried
+
+    async def all(self, before: "Gathering | None" = None) -> list[Tried]:
+        """`before` is that of the episode's last decision, which may get a candidate from this one."""
         decision, teacher, scripted_voice = self._decision, self._players.teacher, self._settings.voice == "reference"
         await self._add((source, turn) for source, turn in decision.own if source != SCRIPT or scripted_voice)
         await self._ask_student()
@@ -70,6 +75,10 @@ class Gathering:
             await self._add((DEGRADED + name, turn) for name, turn in worse.items())
         if decision.executed and self._settings.degradations and not scripted_voice:
             await self._add_repeat()
+            if before and len(before._decision.rounds) == len(decision.rounds) - 1 and self._better_than_a_repeat:
+                # The same two turns, with the other one right. Without this pair DPO learns to shun the call
+                # itself, and answers or checks before it has done the work.
+                await before._add_if_wrong(SKIP, self._better_than_a_repeat)
         return self._tried
 
     async def _add_repeat(self) -> None:
@@ -77,9 +86,20 @@ class Gathering:
         last = self._decision.rounds[-1] if self._decision.rounds else None
         if not (last and last.turn.calls) or any(one.turn.calls == last.turn.calls for one in self._tried):
             return
+        await self._add_if_wrong(REPEAT, last.turn)
+
+    async def _add_if_wrong(self, source: str, turn: Turn) -> None:
+        """Its calls get the right turn's words, so that the two differ in what they do."""
         good = next((one.turn for one in self._tried if one.right and one.turn.calls), Turn())
-        await self._add([(REPEAT, Turn(text=good.text, calls=last.turn.calls))])
-        self._tried = [one for one in self._tried if one.source != REPEAT or one.wrong]
+        await self._add([(source, Turn(text=good.text, calls=turn.calls) if turn.calls else turn)])
+        self._tried = [one for one in self._tried if one.source not in (REPEAT, SKIP) or one.wrong]
+
+    @property
+    def _better_than_a_repeat(self) -> Turn | None:
+        calls = self._decision.rounds[-1].turn.calls
+        if not any(calls and one.turn.calls == calls and one.wrong for one in self._tried):
+            return None
+        return next((one.turn for one in sorted(self._tried, key=lambda one: not one.right) if not one.wrong), None)
 
     @property
     def _student_is_right(self) -> bool:

@@ -50,12 +50,13 @@ class Generate(Job[tuple[int, Any], Made]):
         return ((name, (at, unit)) for at, source in enumerate(self._sources) for name, unit in source.units())
 
     async def do(self, unit: tuple[int, Any]) -> Made:
-        gathered: list[tuple[Decision, list[Tried]]] = []
+        gathered: list[tuple[Decision, Gathering]] = []
         counts: Counter[str] = Counter()
 
         async def gather(decision: Decision) -> list[Tried]:
-            gathered.append((decision, await Gathering(self._players, decision, counts).all()))
-            return gathered[-1][1]
+            before = gathered[-1][1] if gathered else None
+            gathered.append((decision, gathering := Gathering(self._players, decision, counts)))
+            return await gathering.all(before)
 
         episode = await self._sources[unit[0]].open(unit[1], gather, counts)
         candidates = [
@@ -66,8 +67,8 @@ class Generate(Job[tuple[int, Any], Made]):
                 recovery=decision.recovery,
                 executed=decision.executed,
             )
-            for decision, tried in gathered
-            for one in tried
+            for decision, gathering in gathered
+            for one in gathering.tried
         ]
         return Made(episode=episode, candidates=candidates, skipped=counts)
 

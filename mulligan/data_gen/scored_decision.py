@@ -6,6 +6,7 @@ from functools import cached_property
 from mulligan.core.excerpts import Excerpt
 from mulligan.core.history import CHARACTERS_A_TOKEN, characters_in, context, offered
 from mulligan.core.records import Episode, Json
+from mulligan.data_gen.candidates import SKIP
 from mulligan.data_gen.rows import CONTROL_TOKEN, GARBLED, OVERLONG, Row, prompt_columns, side
 from mulligan.data_gen.sample import Fate, SampledDecision
 from mulligan.data_gen.selection import Scored
@@ -55,10 +56,10 @@ class ScoredDecision:
         self.least_tokens = len(Row(**self.columns).prompt_ids(self._chat))
         return self.least_tokens
 
-    def repeats(self, one: Scored) -> bool:
-        """Whether it sends the calls of the round before again."""
+    def mistimed(self, one: Scored) -> bool:
+        """Whether it sends the calls of the round before again, or is the next round's turn."""
         calls, at = one.candidate.turn.calls, one.candidate.round
-        return bool(calls and at) and calls == self.episode.rounds[at - 1].turn.calls
+        return one.candidate.source == SKIP or (bool(calls and at) and calls == self.episode.rounds[at - 1].turn.calls)
 
     def side(self, one: Scored) -> list[Json]:
         return side(one.candidate.turn, one.candidate.round, self._chat.thinking)

@@ -22,7 +22,7 @@ from support import (
 
 from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
-from mulligan.data_gen.candidates import REPEAT
+from mulligan.data_gen.candidates import REPEAT, SKIP
 from mulligan.data_gen.notes import mentions, note_after
 from mulligan.envs.moves import Move, Words
 from mulligan.envs.synthetic.tools import flattened
@@ -72,8 +72,12 @@ def timid(views, body):
     return message_of(sorry if lost else in_own_words(view))
 
 
+def said(side):
+    return [call["function"] for call in side[0].get("tool_calls", ())]
+
+
 def own(pairs):
-    return [pair for pair in pairs if pair["trace"]["rejected_source"] != REPEAT]
+    return [pair for pair in pairs if pair["trace"]["rejected_source"] not in (REPEAT, SKIP)]
 
 
 def made(out, tiny, generate, *options):
@@ -111,6 +115,7 @@ def test_a_teacher_that_is_right_in_other_words_is_the_target_and_never_rejected
         pair["chosen"][0]["content"] == pair["rejected"][0]["content"]
         for pair in pairs
         if "give_up" not in str(pair["chosen"]) and "tool_calls" in pair["chosen"][0]
+        if said(pair["rejected"]) or pair["trace"]["rejected_source"] != SKIP
     )
 
 
@@ -130,7 +135,14 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
         ("student:noted", "student"),
         ("student:noted", REPEAT),
         ("student", REPEAT),
+        ("student:noted", SKIP),
+        ("student", SKIP),
     }
+    repeats, skips = ([pair for pair in pairs if pair["trace"]["rejected_source"] == one] for one in (REPEAT, SKIP))
+    for skip in skips:  # the next decision has the same two turns the other way round
+        mirror = skip["trace"]["episode"], said(skip["chosen"]), said(skip["rejected"])
+        assert mirror in [(one["trace"]["episode"], said(one["rejected"]), said(one["chosen"])) for one in repeats]
+    assert len(skips) > 10
     notes = {body["messages"][-1]["content"] for body in seen if view_of(views, body)[1]}
     assert len(notes) > 2 and not any(note[:30] in json.dumps(rows + pairs) for note in notes)
     assert all(
