@@ -89,10 +89,15 @@ class Gathering:
         await self._add_if_wrong(REPEAT, last.turn)
 
     async def _add_if_wrong(self, source: str, turn: Turn) -> None:
-        """Its calls get the right turn's words, so that the two differ in what they do."""
-        good = next((one.turn for one in self._tried if one.right and one.turn.calls), Turn())
+        """Its calls get the right turn's words, so that the two differ in what they do.
+
+        It is there only to be rejected, so it is taken back if it is sound or makes a sound turn look slow.
+        """
+        turns, tried = dict(self._turns), self._tried
+        good = next((one.turn for one in tried if one.right and one.turn.calls), Turn())
         await self._add([(source, Turn(text=good.text, calls=turn.calls) if turn.calls else turn)])
-        self._tried = [one for one in self._tried if one.source not in (REPEAT, SKIP) or one.wrong]
+        if [one.wrong for one in self._tried] != [*(one.wrong for one in tried), True]:
+            self._turns, self._tried = turns, tried
 
     @property
     def _better_than_a_repeat(self) -> Turn | None:

@@ -19,7 +19,7 @@ from mulligan.train.prefixes import tree_tokens, why_unshared
 _PROBE_TOKENS = {"cpu": 384, "cuda": 4096}
 _COSTS = {
     "cpu in float32": {"sft": 3.5, "dpo": 5, "prompt": 1.2, "decoding": 15},
-    "cpu": {"sft": 8, "dpo": 11.5, "prompt": 2.5, "decoding": 60},
+    "cpu": {"sft": 5.5, "dpo": 8, "prompt": 1.8, "decoding": 42},
     "cuda": {"sft": 5, "dpo": 6.5, "prompt": 1.5, "decoding": 10},
 }
 """What a token costs, in tokens of the probe. The CPU's are fitted to runs, and the GPU's are only reasoned."""
@@ -62,15 +62,17 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], ev
     examples = [[e for row in episode_rows(episode) for e in examples_of(row, chat)] for episode in episodes]
     config, dtype = load_config(folder.base_model(recipe)), pick_dtype(recipe.runtime.dtype)
     shared = not why_unshared(recipe, "sft", config)
-    seen = mean(sequence_tokens(folded(group)) for group in examples)
-    computed = mean(map(tree_tokens, examples)) if shared else seen
+    fitting = [[one for one in group if len(one.input_ids) <= recipe.build.max_length] for group in examples]
+    seen = max(1.0, mean(sequence_tokens(folded(group)) for group in fitting))
+    computed = mean(tree_tokens(group) if group else 0 for group in fitting) if shared else seen
+    paired = mean([len(group[-1].input_ids) for group in fitting if group] or [0])
     whole = mean(len(group[-1].input_ids) for group in examples)
     written = mean(sum(example.labelled for example in group) for group in examples)
 
     wanted, train = recipe.generate, recipe.train
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
-    sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * whole * train.dpo.epochs
+    sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * paired * train.dpo.epochs
     per_token, device = _seconds_per_token(config, dtype)
     cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
     group = whole * (cost["prompt"] + cost["sft"]) + train.grpo.samples * written * (cost["decoding"] + 2 * cost["sft"])

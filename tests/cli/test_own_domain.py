@@ -41,7 +41,7 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     ]
     result = cli(*run, *few)
     assert result.exit_code == 0, result.stderr
-    assert "note: no train task can show Partial_Write" in result.stderr
+    assert re.search("note: no train task can show .*Partial_Write", result.stderr)
     episodes = lines(tmp_path / "runs/library/episodes.jsonl")
     assert {episode["setup"]["workflow"] for episode in episodes} == {"library/lend"}
     assert {"State_Refusal", "Stale_Result", "Lost_Reply"} < {f["type"] for e in episodes for f in e["setup"]["faults"]}

@@ -150,8 +150,9 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
     )
     assert "let me see to that" in json.dumps([row["prompt"] for row in rows])
     card = (tmp_path / "data/README.md").read_text()
-    assert f"{len(pairs)} of the {len(pairs)} pairs are two of the student's own" in card
-    assert f"| After trouble | 0 | {len(pairs)} |" in card and "| Right, let me (100%) |" in card
+    own = [pair for pair in pairs if pair["trace"]["rejected_source"] == "student"]
+    assert f"{len(own)} of the {len(pairs)} pairs are two of the student's own" in card
+    assert f"| After trouble | 0 | {len(own)} |" in card and "| Right, let me (100%) |" in card
 
     twins = lines(tmp_path / "data/twins.jsonl")
     assert len({row["trace"]["episode"] for row in twins}) == 12

@@ -186,3 +186,5 @@ def test_tasks_without_known_good_calls_go_through_every_stage_on_their_check(tm
     assert (careful_["pass_at_1"]["value"], careful_["fired"]["value"], idle["pass_at_1"]["value"]) == (1, 1, 0)
     assert careful_["e5"]["value"] is None and rows
     assert "degraded:retries-blindly" in {pair["trace"]["rejected_source"] for pair in pairs}
+    # The look before each refund could be skipped, but a turn that is tried only to be rejected sets no pace.
+    assert {one["regret"] for one in lines(tmp_path / "run/candidates.jsonl") if one["source"] == "rollout"} == {0}

@@ -79,7 +79,7 @@ def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     assert "exists; name a new folder" in cli("init").stderr
     (tmp_path / "alone.yaml").write_text(next(block for block in page if block.startswith("yaml"))[4:])
     few = [
-        "logs={folder: runs/shop, planted: 2, clean: 2, validation: 0.85}",
+        "logs={folder: runs/shop, planted: 2, clean: 2, validation: 0.85, test: 0.1}",
         "eval.logs={errors: 2, planted: 2, drills: 1}",
     ]
     alone = cli("run", tmp_path / "alone.yaml", *SMALL[:2], *SMALL[3:5], *few, "eval.regression_tasks=0")
