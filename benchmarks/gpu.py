@@ -115,8 +115,10 @@ def _trained(recipe: str, out: Path, overrides: list[str], arm: str) -> Json:
         train_arms([stages(RunFolder(out), load_recipe(recipe, overrides))[arm]])
     seconds, peak = round(time.perf_counter() - started, 1), round(counted.peak / 2**30, 2) if counted else peak_gib()
     log = json.loads((out / "adapters" / arm / "log.json").read_text(encoding="utf-8"))
-    losses = [step["loss"] for step in log if "loss" in step]
-    return {"seconds": seconds, "peak_gib": peak, "first_loss": losses[0], "last_loss": losses[-1]}
+    steps = [step for step in log if "loss" in step]
+    first, last = steps[0], steps[-1]
+    found = {"seconds": seconds, "peak_gib": peak, "first_loss": first["loss"], "last_loss": last["loss"]}
+    return found | ({"first_reward": first["rewards/chosen"]} if arm == "dpo" else {})
 
 
 def check_training(recipe: str, model: str, scratch: Path, overrides: list[str]) -> Json:
@@ -159,8 +161,8 @@ def check_vllm(recipe: str, model: str, scratch: Path, overrides: list[str]) -> 
 
 def problems(training: Json) -> list[str]:
     found = [f"the loss of {arm} is not finite" for arm, run in training.items() if not math.isfinite(run["last_loss"])]
-    if abs(training["dpo"]["first_loss"] - math.log(2)) > 0.05:
-        found.append("DPO's first loss is not ln 2, so its reference is not the SFT model")
+    if abs(training["dpo"]["first_reward"]) > 0.1:
+        found.append("DPO's first reward is not 0, so its reference is not the SFT model")
     return found
 
 

@@ -30,7 +30,7 @@ from trl import DPOTrainer, SFTTrainer
 from mulligan import Run
 from mulligan.core.files import read_records, write_json
 from mulligan.core.folder import RunFolder
-from mulligan.core.recipe import GenerateSettings, Recipe
+from mulligan.core.recipe import DpoSettings, GenerateSettings, Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.rows import Row, examples_of, folded_rows, sequence_tokens
 from mulligan.models.chat import ChatFormat
@@ -116,6 +116,7 @@ def _stock(work: Work, settings: Json, output: str, rows: list[Json], **more: An
         more["train_sampling_strategy"] = "group_by_length"
     if work.arm == "dpo":  # TRL cannot group pairs by length itself
         rows, more["train_sampling_strategy"] = sorted(rows, key=lambda row: len(json.dumps(row))), "sequential"
+        more |= {"loss_type": ["sigmoid", "sft"], "loss_weights": [1.0, DpoSettings().sft_weight]}
     config = config_class(work.arm)(
         output,
         per_device_train_batch_size=settings["batch_size"],

@@ -14,5 +14,5 @@ generate: {episodes: 32, stop_episodes: 0, clean_episodes: 8, student_samples: 1
 build: {max_pairs: 32, max_length: 1536}
 train:
   sft: {learning_rate: 0.0001, batch_size: 2, gradient_accumulation: 1}
-  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1, sft_weight: 1}
+  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
 eval: {trials: 24, waste_trials: 0, stop_trials: 0, regression_tasks: 0}

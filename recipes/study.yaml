@@ -21,7 +21,7 @@ train:
   control: true
   checkpoint_steps: 10
   sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1}
-  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1, sft_weight: 1}
+  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
 eval:
   split: test
   trials: 120

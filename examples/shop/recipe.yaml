@@ -9,7 +9,7 @@ generate: {episodes: 16, stop_episodes: 0, clean_episodes: 6, student_samples: 1
 build: {max_pairs: 24}
 train:
   sft: {learning_rate: 0.0001, batch_size: 4, gradient_accumulation: 1}
-  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1, sft_weight: 1}
+  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
 eval:
   trials: 8
   waste_trials: 0

@@ -336,7 +336,8 @@ class DpoSettings(TrainerSettings):
     learning_rate: PositiveFloat = 1e-5
     beta: PositiveFloat = 0.1
     loss: str = "sigmoid"
-    sft_weight: NonNegativeFloat = 0
+    sft_weight: NonNegativeFloat = 1.0
+    """Both sides of a pair are much alike, so the preference alone pulls `chosen` down with `rejected`."""
 
 
 class GrpoSettings(TrainerSettings):

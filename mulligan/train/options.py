@@ -15,7 +15,7 @@ from trl import DPOConfig, GRPOConfig, SFTConfig
 
 from mulligan.core.errors import MulliganError, first_line, nearest
 from mulligan.core.methods import DPO, GRPO, SFT, method_of
-from mulligan.core.recipe import Recipe
+from mulligan.core.recipe import DpoSettings, Recipe
 from mulligan.core.records import Json
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.synthetic.workflows import is_simulated
@@ -110,7 +110,7 @@ def _dpo_arguments(recipe: Recipe) -> Json:
     if f"'{dpo.loss}'" not in described:  # TRL itself finds out at the first step of DPO, when SFT has taken its hours
         raise MulliganError(f"train.dpo.loss: TRL has no loss '{dpo.loss}'. {described.partition('. If')[0]}")
     if dpo.options.keys() & {"loss_type", "loss_weights"}:
-        if dpo.sft_weight or dpo.loss != "sigmoid":
+        if dpo.loss != "sigmoid" or dpo.sft_weight not in (0, DpoSettings().sft_weight):
             raise MulliganError("give either train.dpo.loss and sft_weight, or loss_type and loss_weights as options")
         return _WHOLE_ROWS | {"beta": dpo.beta}
     terms = [(dpo.loss, 1.0), *([("sft", dpo.sft_weight)] if dpo.sft_weight else [])]

@@ -81,7 +81,7 @@ def test_two_ranks_train_the_adapters_of_one_process(smoke_copy, tiny, alone, co
         assert (found["processes"], found["distribution"]) == (2, distribution)  # pitfall 26
         assert losses(smoke_copy, arm) == pytest.approx(losses(alone[0], arm), abs=1e-3)
         assert math.isfinite(found["validation_loss"])
-    assert losses(smoke_copy, "dpo")[0] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
+    assert steps(smoke_copy, "dpo")[0]["rewards/chosen"] == pytest.approx(0, abs=1e-4)  # pitfall 21
     (_, sft, dpo), (base, expected_sft, expected_dpo) = loaded_anew(smoke_copy, tiny), alone[1]  # pitfall 10
     assert math.dist(sft, expected_sft) < 0.02 * math.dist(base, expected_sft)
     assert math.dist(dpo, expected_dpo) < 0.05 * math.dist(expected_sft, expected_dpo)
@@ -102,7 +102,7 @@ def test_4_bit_training_gives_adapters_for_the_16_bit_model_that_the_pipeline_ta
     options = [*SHORT, *accumulating(4), "train.load_in_4bit=true", "train.processes=1"]
     launch("single_gpu", smoke_copy, options, [["-m", "mulligan.train.sft"], ["-m", "mulligan.train.dpo"]])
     assert 1e-4 < abs(losses(smoke_copy, "sft")[0] - losses(alone[0], "sft")[0]) < 0.1  # rounded weights
-    assert losses(smoke_copy, "dpo")[0] == pytest.approx(math.log(2), abs=1e-4)  # pitfall 21
+    assert steps(smoke_copy, "dpo")[0]["rewards/chosen"] == pytest.approx(0, abs=1e-4)  # pitfall 21
     (base, sft, dpo), (_, expected_sft, _) = loaded_anew(smoke_copy, tiny), alone[1]
     assert math.dist(sft, expected_sft) < 0.5 * math.dist(base, expected_sft) and dpo != sft
     result = cli("run", "smoke", "--out", smoke_copy, *options)

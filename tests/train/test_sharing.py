@@ -94,6 +94,8 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
     units = len(rows) if arm == "dpo" else 8
     settings = {"batch_size": 1 if accumulate and arm == "sft" else units // pieces, "warmup": 0, "epochs": 2}
     settings |= {"gradient_accumulation": units // settings["batch_size"], "learning_rate": RATE}
+    if arm == "dpo":  # TRL's SFT term is a mean over a batch's tokens, so it depends on which pairs share one
+        settings["sft_weight"] = 0
     settings |= {"options": STEPS | (options or {})} | (ours or {})
     recipe = Recipe(model=model, runtime={"dtype": "float32"}, train={arm: settings})
     plan = Plan(arm, recipe, model, chat, split_rows(rows, chat))
@@ -162,6 +164,8 @@ def test_dpo_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, t
 @pytest.mark.parametrize(
     ("ours", "stock"),
     [
+        ({"sft_weight": 1}, {"loss_type": ["sigmoid", "sft"]}),
+        ({"sft_weight": 1, "options": STEPS | {"loss_type": ["hinge"]}}, {"loss_type": ["hinge"]}),
         ({"loss": "ipo"}, {"loss_type": ["ipo"]}),
         ({"loss": "hinge", "beta": 0.03}, {"loss_type": ["hinge"], "beta": 0.03}),
         ({"loss": "apo_zero", "sft_weight": 0.5}, {"loss_type": ["apo_zero", "sft"], "loss_weights": [1.0, 0.5]}),
