@@ -8,11 +8,11 @@ world:
   distractors: 0
   levels: [1]
   max_steps: 1          # turns of one call
-  faults: [Timeout_Error, Lost_Reply, Rate_Limit, Null_Error]
+  faults: [Timeout_Error, Lost_Reply, Rate_Limit]
 agent: {max_rounds: 5, max_malformed: 2, max_tokens: 128}
-generate: {episodes: 32, stop_episodes: 0, clean_episodes: 8, student_samples: 1}
-build: {max_pairs: 32, max_length: 1536}
+generate: {episodes: 52, stop_episodes: 0, clean_episodes: 20, student_samples: 1}
+build: {max_pairs: 20, max_length: 2048}
 train:
-  sft: {learning_rate: 0.0001, batch_size: 2, gradient_accumulation: 1}
+  sft: {learning_rate: 0.0002, batch_size: 2, gradient_accumulation: 1}
   dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
 eval: {trials: 24, waste_trials: 0, stop_trials: 0, regression_tasks: 0}
