@@ -40,7 +40,8 @@ def test_the_log_passes_its_own_drills_and_idle_fails_them_all(airline, tmp_path
 
 @pytest.mark.slow
 def test_a_real_model_trains_on_the_three_shortest_decisions_and_is_evaluated(airline, tmp_path):  # pitfall 2
-    options = [NO_WORLD, "logs.planted=20", "logs.clean=0", FP32, "build.max_pairs=1", "agent.max_tokens=16"]
+    options = [f"model={SMOL}", FP32, "agent.max_tokens=16"]
+    options += [NO_WORLD, "logs.planted=20", "logs.clean=0", "build.max_pairs=1"]
     options += ["train.sft.batch_size=1", "train.dpo.batch_size=1", "eval.logs={errors: 1, planted: 1, drills: 0}"]
     run = Run("logs", tmp_path, options)
     run.generate()
