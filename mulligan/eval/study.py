@@ -166,7 +166,8 @@ def _check_same_trials(pieces: Sequence[Piece]) -> None:
                 )
 
 
-def findings(pieces: Sequence[Piece]) -> Json:
+def findings(pieces: Sequence[Piece], planned: Sequence[str] = ()) -> Json:
+    """No alternative is the best one until each of those among the `planned` arms has a piece."""
     _check_same_trials(pieces)
     trials: dict[str, dict[int, _Trials]] = defaultdict(dict)
     for piece in pieces:
@@ -182,8 +183,9 @@ def findings(pieces: Sequence[Piece]) -> Json:
         if arm != CANDIDATE
         and (found := _contrast(trials[arm], candidate, untrained=arm.partition("+")[0] not in (*ARMS, *PAIR_ARMS)))
     }
-    alternatives = [arm for arm in contrasts if arm.partition("+")[0] not in _NO_ALTERNATIVE]
-    cheap = min(alternatives, key=lambda arm: contrasts[arm]["pass_at_1"]["value"], default=None)
+    alternatives = [arm for arm in (*contrasts, *planned) if arm.partition("+")[0] not in _NO_ALTERNATIVE]
+    known = alternatives if contrasts.keys() >= set(alternatives) else []
+    cheap = min(known, key=lambda arm: contrasts[arm]["pass_at_1"]["value"], default=None)
     full, *ablated = PAIR_ARMS
     base = next(iter(trials.get(BASE, {}).values()), {})
     return {

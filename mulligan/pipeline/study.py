@@ -165,7 +165,7 @@ def _summary(root: Path, recipe: Recipe, cells: Sequence[_StudyCell]) -> Json:
     with writing(root), FileLock(root / ".lock"):  # the seeds may run side by side
         stored = {cell: cell.stored() for cell in cells}
         pieces = [piece for piece in stored.values() if piece]
-        found = findings(pieces) | {
+        found = findings(pieces, [cell.arm for cell in cells]) | {
             "trained": list(recipe.study.arms),
             "to_do": [str(cell) for cell, piece in stored.items() if not piece],
         }

@@ -60,6 +60,13 @@ def test_an_untrained_arm_meets_every_seed_and_the_best_alternative_knows_no_sol
     assert found["best_alternative"] == "base+prompt" and found["like_base"]["dpo"] == pytest.approx(2 / 3)
 
 
+def test_no_alternative_is_the_best_while_another_is_still_to_be_evaluated():
+    pieces = [piece("dpo", 0, tenths(5)), piece("repeat", 0, tenths(0))]
+    assert findings(pieces, ["dpo", "sft", "repeat", "reference"])["aims"]["cheap"] == "met"
+    found = findings(pieces, ["dpo", "repeat", "clean+prompt"])
+    assert (found["aims"]["cheap"], found["best_alternative"]) == ("not measured", None)
+
+
 def test_efficiency_where_both_pass_leaves_out_the_gain_in_passing():
     found = findings([piece("clean", 0, tenths(2), e5=0.75), piece("dpo", 0, tenths(8), e5=0.5)])["contrasts"]["clean"]
     assert found["e5"]["value"] == pytest.approx(0.25)
