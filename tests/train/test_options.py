@@ -43,7 +43,7 @@ def test_validation_holds_out_whole_episodes_and_its_loss_reaches_tensorboard(sh
 
 def test_options_reach_trl_and_peft(short_copy):
     passed = ["train.lora.options={use_rslora: true, rank_pattern: {q_proj: 2}}"]
-    passed += ["train.sft.options.lr_scheduler_type=constant", "train.dpo.loss=hinge"]
+    passed += ["train.sft.options.lr_scheduler_type=constant", "train.dpo.loss=hinge", "train.dpo.sft_weight=0"]
     Run("smoke", short_copy, [*FEW, *passed, "train.sft.options.gradient_checkpointing=true"]).train()
     config = json.loads((short_copy / "adapters/dpo/adapter_config.json").read_text())
     assert config["use_rslora"] and config["rank_pattern"] == {"q_proj": 2}
