@@ -23,7 +23,7 @@ def test_dpo_starts_from_the_sft_model_and_holds_it_as_the_reference(smoke_copy,
         PeftModel.from_pretrained(load_weights(tiny, "float32"), smoke_copy / "adapters/sft"), prompt, chosen
     )
     first, *_, last = steps(smoke_copy, "dpo")
-    assert first["loss"] == pytest.approx(math.log(2) - sft / len(chosen), abs=1e-3)  # with the SFT term
+    assert first["loss"] == pytest.approx(math.log(2) - sft / len(chosen), abs=1e-4)  # with the SFT term
     assert last["loss"] < first["loss"]
     assert abs(sft - base) > 1
     assert last["logps/chosen"] - last["rewards/chosen"] / 0.1 == pytest.approx(sft, abs=0.02)
