@@ -27,6 +27,6 @@ eval:
   trials: 120
   weights: {Timeout_Error: 2, Lost_Reply: 3}  # so that enough of the trials have a write that times out
 study:
-  arms: {base: 1, clean: 2, sft: 2, dpo: 2, rubric-and-veto: 1, veto-only: 1, rubric-only: 1}
+  arms: {base: 1, clean: 2, sft: 2, dpo: 2, rubric-and-veto: [1], veto-only: [1], rubric-only: [1]}
   # Few enough candidates for each to be judged. Name a judge of your own in the place of the last.
   pool: [generate.episodes=16, generate.clean_episodes=0, score.judge=labeller@batch]

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     Field,
@@ -10,6 +10,9 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -32,6 +35,7 @@ DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 """How the world's rate limits say how long to wait."""
 _SETS_ENVIRONMENT = re.compile(rb"(?<![\w\"'])ENVIRONMENT\s*(?::[^=\n]+)?=(?!=)|import[\s\w,(]*\bENVIRONMENT\b")
 StudyArm = Literal["base", "clean", "sft", "dpo", "rubric-and-veto", "veto-only", "rubric-only"]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
@@ -466,14 +470,28 @@ class EvalSettings(Section):
     bfcl: BfclSettings = BfclSettings()
 
 
+def _seeds(value: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return parse(value)
+    except ValidationError:
+        raise ValueError("give a number of seeds, such as 2, or a list of them, such as [0, 3]") from None
+
+
+_Seeds = Annotated[PositiveInt | Annotated[tuple[Seed, ...], Field(min_length=1)], WrapValidator(_seeds)]
+
+
 class StudySettings(Section):
     """The arms and baselines of a study."""
 
-    arms: dict[StudyArm, PositiveInt] = Field({"base": 1, "clean": 2, "sft": 2, "dpo": 2}, min_length=1)
+    arms: dict[StudyArm, _Seeds] = Field({"base": 1, "clean": 2, "sft": 2, "dpo": 2}, min_length=1)
     baselines: tuple[str, ...] = ("base+prompt", "repeat", "clean+prompt", "clean+B0", "reference")
     baseline_trials: PositiveInt = 60
     pool: tuple[str, ...] = ()
     """Overrides, as on the command line, for the candidates that the arms on choosing pairs share."""
+
+    def seeds(self, arm: StudyArm, first: int) -> list[int]:
+        given = self.arms[arm]
+        return list(range(first, first + given)) if isinstance(given, int) else sorted(set(given))
 
 
 class Recipe(Section):
@@ -483,7 +501,7 @@ class Recipe(Section):
     template: Literal["auto", "compact"] = "auto"
     thinking: bool = False
     previous: str | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: Seed = 0
     world: WorldSettings = WorldSettings()
     agent: AgentSettings = AgentSettings()
     logs: LogSettings = LogSettings()

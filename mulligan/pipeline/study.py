@@ -151,10 +151,9 @@ def _cells(recipe: Recipe, root: Path) -> list[_StudyCell]:
         raise MulliganError("a study's arms are those of train.method=[sft, dpo]")
     if not (recipe.build.use_rubric and recipe.build.use_veto):
         raise MulliganError("a study's dpo uses both the rubric and the veto; veto-only and rubric-only are its arms")
-    cells = [
-        _StudyCell(root, recipe, arm, recipe.seed + n) for arm, seeds in recipe.study.arms.items() for n in range(seeds)
-    ]
-    cells += [_StudyCell(root, recipe, policy, recipe.seed) for policy in recipe.study.baselines]
+    study = recipe.study
+    cells = [_StudyCell(root, recipe, arm, seed) for arm in study.arms for seed in study.seeds(arm, recipe.seed)]
+    cells += [_StudyCell(root, recipe, policy, recipe.seed) for policy in study.baselines]
     cells.sort(key=lambda cell: cell.name.partition("+")[0] in (*ARMS, *PAIR_ARMS))
     if twice := [cell for n, cell in enumerate(cells) if str(cell) in map(str, cells[:n])]:
         raise MulliganError(f"study.baselines: {twice[0].name} is in the study already")
@@ -192,7 +191,7 @@ def run_study(
             raise MulliganError(f"the study has no {unknown[0]!r}; it has {', '.join(map(str, dict.fromkeys(known)))}")
     chosen = [cell for cell in cells if cell.arm in (arms or [cell.arm]) and cell.seed in (seeds or [cell.seed])]
     if not chosen:
-        raise MulliganError(f"the study gives {', '.join(arms)} fewer seeds; raise them in study.arms")
+        raise MulliganError(f"the study gives {', '.join(arms)} no such seed; add it in study.arms")
     if not (root / "pieces").is_dir() and (taken := [name for name in FILES if (root / name).exists()]):
         raise MulliganError(
             f"{root} is no study's folder, and a study would replace its {taken[0]}; choose another --out"

@@ -95,6 +95,18 @@ def test_a_change_voids_only_the_pieces_that_depend_on_it(study):
     assert (study / "pieces/dpo-0.json").exists()
 
 
+def test_an_arm_with_named_seeds_goes_on_from_their_sft_and_is_paired_with_their_dpo(study):
+    found = run_study("smoke", study, [*SMALL, "study.arms={sft: [1], dpo: 2, veto-only: [1], rubric-only: [0]}"])
+    assert found["to_do"] == []
+    assert {arm: found["contrasts"][arm]["seeds"] for arm in ("sft", "veto-only", "rubric-only")} == {
+        "sft": [1],
+        "veto-only": [1],
+        "rubric-only": [0],
+    }
+    paths = json.loads((study / "seed-1-veto-only/manifest.json").read_text())["stages"]["dpo"]["paths"]
+    assert paths["the previous round's adapter"] == "../seed-1/adapters/sft"
+
+
 def test_edited_rows_void_the_pieces_that_were_trained_on_them(study):
     rows = study / "seed-1/data/dpo.jsonl"
     rows.write_text("".join(rows.read_text().splitlines(keepends=True)[1:]))
@@ -118,8 +130,9 @@ def test_the_pool_is_judged_once_and_all_folders_share_the_cap(tmp_path, tiny):
     [
         ("--arm dop", "no 'dop'; it has reference, clean, sft, dpo"),
         ("--seed 7", "no 7; it has 0, 1"),
-        ("--arm sft --seed 1", "gives sft fewer seeds"),
+        ("--arm sft --seed 1", "gives sft no such seed"),
         ("study.arms={vetoonly:_1}", "'veto-only'"),
+        ("study.arms={sft:_[]}", "study.arms.sft: give a number of seeds"),
         ("study.baselines=[sft]", "sft is in the study already"),
         ("study.baselines=[./absent]", "cannot load the model"),
         ("train.rounds=2", "leave out train.rounds"),
