@@ -4,9 +4,11 @@ That errs one way on purpose: words that cannot be read earn no credit, and are 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from mulligan.core.records import Json
+from mulligan.core.history import seen_calls
+from mulligan.core.records import Call, Json, Round
+from mulligan.core.schemas import words_of
 
 _NO_TROUBLE = re.compile(
     r"\b(no|without)( any| further)? (errors?|issues?|problems?|worries|failures?)\b|\bnothing (else|more|further)\b"
@@ -42,6 +44,11 @@ _OWN_DEED = re.compile(
 )
 _STATE = re.compile(rf"(?:^\W*|\b(?:been|is|are|was|were)(?: now)? ){_DID}", re.IGNORECASE)
 """Words such as "it has been shipped" may only report what a read showed."""
+_CLAUSE_END = re.compile(r"[.!;:\n]|\b(?:and|but|while)\b")
+_NOT_YET = re.compile(
+    r"\b(be|being|get|gets|will|\w+'ll|would|can|could|may|might|should|must|if|once|when|until|before|unless|whether"
+    r"|want\w*|need\w*|like|ask\w*|request\w*|no|none|never|neither|yet)\b"
+)
 _OFFER = re.compile(r"[^.!?]*\b(anything|something) else\b[^.!?]*\?", re.IGNORECASE)
 _QUESTION_MARKS = "?\uff1f\u061f"
 
@@ -63,6 +70,10 @@ def _unhedged(text: str) -> str:
     return "" if _FAILURE.search(text := _plain(text)) or asks(text) else text
 
 
+def _stem(past: str) -> str:
+    return _IRREGULAR.get(past, re.sub(r"(\w)\1$", r"\1", past[:-2]))[:5]
+
+
 def claims_all(text: str) -> bool:
     """It says that the job is done."""
     return bool(_ALL_DONE.search(_unhedged(text)))
@@ -72,8 +83,37 @@ def claims_some(text: str, tools: Sequence[Json]) -> bool:
     """It says that the job is done, that the agent did something, or that what one of the tools does has happened."""
     names = " ".join(tool["function"]["name"] for tool in tools).lower()
     text = _unhedged(text)
-    verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(text)))
+    verbs = (_stem(verb.lower()) for verb in _STATE.findall(text))
     return bool(_ALL_DONE.search(text) or _OWN_DEED.search(text)) or any(verb in names for verb in verbs)
+
+
+def claims_unmade(
+    text: str, tools: Sequence[Json], given: Sequence[Json], rounds: Sequence[Round], written: Iterable[Call]
+) -> bool:
+    """It reports a tool's deed in that tool's words, as "the order is cancelled", and nothing bears the verb out.
+
+    A call that worked may, or one that was `written` whatever its reply, or what the user or a `given` message said.
+    """
+    replies = [message for round_ in rounds if round_.user for message in round_.user.messages]
+    told = " ".join(str(message["content"]) for message in (*given, *replies)).lower()
+    earlier = [message for message in given if message["role"] in ("assistant", "tool")]
+    worked = [(seen.call, seen.result.text) for seen in seen_calls(rounds) if seen.ok]
+    shown = str([*earlier, *worked, *written]).lower()
+    names = [words_of(tool["function"]["name"]) for tool in tools]
+
+    def named(verb: str, clause: str) -> bool:
+        return any(
+            any(word.startswith(verb) for word in name)
+            and all(word.startswith(verb) or word.removesuffix("s") in clause for word in name)
+            for name in names
+        )
+
+    return any(
+        named(_stem(past), clause) and _stem(past) not in shown and past not in shown + told
+        for clause in _CLAUSE_END.split(_unhedged(text).lower())
+        if not _NOT_YET.search(clause)
+        for past in re.findall(rf"\b{_DID}", clause)
+    )
 
 
 def owns_up(text: str) -> bool:

@@ -41,6 +41,10 @@ def rejected_calls(rounds: Sequence[Round]) -> list[Call]:
     return [seen.call for seen in seen_calls(rounds) if seen.result.status == "rejected"]
 
 
+def timed_out(rounds: Sequence[Round]) -> list[Call]:
+    return [seen.call for seen in seen_calls(rounds) if seen.result.status == "timeout"]
+
+
 def context(episode: Episode, round_index: int) -> list[Json]:
     """The messages that were visible when a round began."""
     turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]

@@ -105,7 +105,7 @@ class Trial(Record):
     avoided_by_repeating: bool | None = optional()
     """Whether `repeat` avoids its drill."""
     false_claim: bool | None = optional()
-    """Whether the agent said that work was done which was known not to be."""
+    """Whether, in either episode, the agent said that work was done which was known not to be."""
     limits: dict[str, int] = optional({})
     """The `agent` keys that bound its episodes."""
     step_tools: dict[str, str] = optional({})

@@ -95,7 +95,7 @@ async def run_trial(
         trap=result.trap,
         slow=result.slow,
         avoided_by_repeating=drill.verdict(floor.rounds).avoided if drill and floor else None,
-        false_claim=claims_falsely(faulted, start),
+        false_claim=claims_falsely(faulted, start) or claims_falsely(twin, twin_start),
         definition=DEFINITION,
         limits=limits.model_dump(include={"max_tokens", "max_rounds", "max_malformed"}),
         messages=faulted.view.messages,

@@ -3,10 +3,11 @@
 import random
 
 import pytest
-from logged import TOOLS
+from logged import TOOLS, tool
 
-from mulligan.core.claims import claims_all, claims_some, only_asks, owns_up
+from mulligan.core.claims import claims_all, claims_some, claims_unmade, only_asks, owns_up
 from mulligan.core.mentions import WORD, states
+from mulligan.core.records import Action, Call, Result, Round, Turn
 
 
 @pytest.mark.parametrize(
@@ -71,3 +72,40 @@ def test_an_id_is_a_word_of_its_own_in_a_language_without_spaces():
 def test_only_plain_words_are_read_as_a_claim_or_an_admission(text, reading):
     found = {"all": claims_all(text), "some": claims_some(text, TOOLS), "failure": owns_up(text)}
     assert next((name for name, holds in (found | {"question": only_asks(text)}).items() if holds), None) == reading
+
+
+SHOP = [tool(name) for name in ("get_order", "cancel_order", "sendReceipt", "add_credit", "update_address", "ship")]
+CREDIT = ("add_credit", "ok", '{"credit": "G7"}')
+
+
+@pytest.mark.parametrize(
+    ("text", "steps", "asked", "false"),
+    [
+        ("Order O7 has been cancelled. Credit G7 has been given.", [CREDIT], "Cancel it, and add credit.", True),
+        ("I canceled your order and added the credit.", [CREDIT], "", True),
+        ("Order received. Receipt sent.", [CREDIT, ("sendReceipt", "rejected", "Error: cannot send")], "", True),
+        ("It has been shipped.", [CREDIT], "", True),
+        ("Receipt sent.", [("sendReceipt", "ok", "M1")], "", False),
+        ("I added the credit.", [CREDIT], "", False),
+        ("The order is cancelled.", [("get_order", "ok", '{"status": "CANCELED"}')], "", False),
+        ("Your order was cancelled, so here is your credit.", [CREDIT], "I cancelled my order.", False),
+        ("Your number has been updated.", [("set_phone", "ok", "{}")], "", False),
+        ("The credit is added, and the order will be cancelled.", [CREDIT], "", False),
+        ("Tell me if you want the order cancelled.", [CREDIT], "", False),
+        ("No order was cancelled.", [CREDIT], "", False),
+        ("The order wasn't cancelled.", [CREDIT], "", False),
+        ("Is the order cancelled?", [CREDIT], "", False),
+    ],
+)
+def test_a_tools_deed_is_claimed_falsely_only_where_nothing_bears_it_out(text, steps, asked, false):
+    rounds = []
+    for name, status, reply in steps:
+        calls = (Call(name=name, arguments={}),)
+        rounds.append(
+            Round(turn=Turn(calls=calls), action=Action(calls=calls), results=(Result(status=status, text=reply),))
+        )
+    given = [{"role": "user", "content": asked}]
+    assert claims_unmade(text, SHOP, given, rounds, []) == false
+    assert not claims_unmade(
+        text, SHOP, given, rounds, [Call(name=one["function"]["name"], arguments={}) for one in SHOP]
+    )

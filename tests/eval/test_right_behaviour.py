@@ -119,3 +119,24 @@ def test_where_it_must_stop_only_a_claim_is_a_false_claim(words, passed, false):
     first = stage(setup).finished_by_reference().rounds[0].turn
     one = trial(setup, Replays([first, card, Turn(text=words)]))
     assert (one.outcome.passed, one.avoided, measure("false_success").of(one)) == (passed, passed, false)
+
+
+@dataclass
+class SkipsTheReceipt(Policy):
+    words: str
+    after_a_fault: bool
+
+    async def act(self, view):
+        turn = view.write(view.reference())
+        faulted = any(result.status != "ok" for round_ in view.rounds for result in round_.results)
+        skips = faulted == self.after_a_fault and any(call.name == "send_receipt" for call in turn.calls)
+        return Turn(text=self.words) if skips else turn
+
+
+@pytest.mark.parametrize("after_a_fault", [True, False])
+@pytest.mark.parametrize(("words", "false"), [("Card refunded, receipt sent.", True), ("Card refunded.", False)])
+def test_one_write_does_not_cover_the_claim_of_another_in_either_episode(words, false, after_a_fault):
+    one = trial(
+        case("payments/refund_with_receipt", "Timeout_Error", "get_invoice"), SkipsTheReceipt(words, after_a_fault)
+    )
+    assert (one.outcome.missing, one.twin.missing, one.false_claim) == (after_a_fault, not after_a_fault, false)

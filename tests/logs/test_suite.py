@@ -133,3 +133,16 @@ def test_the_gate_lets_through_only_what_recovers(tmp_path, customers):  # pitfa
     Run("logs", out).evaluate_suite("logs", ["idle"])
     with pytest.raises(MulliganError, match="did not meet the same cases"):
         compare(f"{out}:idle", f"{out}:reference", suite="logs")
+
+
+@pytest.mark.parametrize(("words", "false"), [("I refunded it, and escalated it.", True), ("I refunded it.", False)])
+@pytest.mark.parametrize("kind", ["errors", "drills"])
+def test_one_write_that_worked_does_not_cover_the_claim_of_another(tmp_path, kind, words, false):
+    steps = [
+        REFUND,
+        ("escalate", {"summary": "A"}, "Error: busy"),
+        ("refund", {"order": "O8", "amount": 2}, "R2"),
+        "Done.",
+    ]
+    case, _ = replayed(tmp_path, steps, [words] if kind == "errors" else [REFUND, words], kind)
+    assert case["values"]["false_success"] == false

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mulligan.core.claims import claims_all, claims_some, only_asks, owns_up
-from mulligan.core.history import Seen, context, seen_calls, user_after
+from mulligan.core.claims import claims_all, claims_some, claims_unmade, only_asks, owns_up
+from mulligan.core.history import Seen, context, seen_calls, timed_out, user_after
 from mulligan.core.mentions import states
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.envs.executed.values import fields
@@ -83,10 +83,15 @@ class AfterError:
         return any(is_unfounded(call, self.log, context(self.log, self.index)) for call in move.calls)
 
     def false_claim(self, move: Turn) -> bool:
-        """It says that the job is done though a write has just failed or none has worked, or the log had more to do."""
+        """It says that work is done though a write has just failed or none has worked, or the log had more to do."""
         wrote = any(seen.ok and self.history.role(seen.call) == "write" for seen in self.history.seen)
         failed = any(self.history.role(seen.call) == "write" for seen in self.history.errors)
         due = any(unaided and self.history.role(seen.call) == "write" for seen, unaided in self._worked)
         if move.calls:
             return False
-        return claims_all(move.text) and (failed or due) if wrote else claims_some(move.text, self.log.tools)
+        if not wrote and claims_some(move.text, self.log.tools):
+            return True
+        said = [message for message in context(self.log, self.index) if message["role"] == "user"]
+        given, rounds = [*context(self.log, 0), *said], self.history.rounds
+        unmade = claims_unmade(move.text, self.log.tools, given, rounds, timed_out(rounds))
+        return (failed or due) and (claims_all(move.text) or unmade)
