@@ -1,6 +1,7 @@
 # What recovery training buys a model that can already call tools, against a fair control: mulligan study study
 # It needs BFCL's package: pip install --no-deps bfcl-eval==2026.3.23 mpmath
 model: ibm-granite/granite-4.0-350m
+runtime: {concurrency: 16}  # an evaluation then takes 7 GB in float32, and at 32 it takes 13
 world:
   domains: [bfcl]
   episode: turn         # one user turn, after the known-good history
