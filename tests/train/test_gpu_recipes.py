@@ -69,9 +69,9 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
     with scripted_server(steady_reply) as (url, _):
         judge = [f"score.judge=judge@{url}"] if load_recipe(recipe).score.judge.in_process else []
         pool = f"study.pool=[generate.episodes=2, 'score.judge=judge@{url}']"
-        found = run_study(
-            recipe, tmp_path / "study", [*small, *judge, pool, "world.tools=needed", "world.max_steps=1"], seeds=[0]
-        )
+        small += [*judge, pool, "world.tools=needed", "world.max_steps=1"]
+        run_study(recipe, tmp_path / "study", small, seeds=[0])
+        found = run_study(recipe, tmp_path / "study", small, arms=["rubric-and-veto", "veto-only", "rubric-only"])
     assert set(found["arms"]) == {*study.arms, *study.baselines}
 
 
