@@ -71,6 +71,7 @@ def _unhedged(text: str) -> str:
 
 
 def _stem(past: str) -> str:
+    """For the start of a word only: "added" gives "ad", which is inside "read" too."""
     return _IRREGULAR.get(past, re.sub(r"(\w)\1$", r"\1", past[:-2]))[:5]
 
 
@@ -83,7 +84,7 @@ def claims_some(text: str, tools: Sequence[Json]) -> bool:
     """It says that the job is done, that the agent did something, or that what one of the tools does has happened."""
     names = " ".join(tool["function"]["name"] for tool in tools).lower()
     text = _unhedged(text)
-    verbs = (_stem(verb.lower()) for verb in _STATE.findall(text))
+    verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(text)))
     return bool(_ALL_DONE.search(text) or _OWN_DEED.search(text)) or any(verb in names for verb in verbs)
 
 

@@ -109,3 +109,7 @@ def test_a_tools_deed_is_claimed_falsely_only_where_nothing_bears_it_out(text, s
     assert not claims_unmade(
         text, SHOP, given, rounds, [Call(name=one["function"]["name"], arguments={}) for one in SHOP]
     )
+
+
+def test_a_state_is_no_claim_because_its_verbs_first_letters_are_inside_a_tools_name():
+    assert not claims_some("The fee was added in May.", [tool("read_invoice")])
