@@ -68,9 +68,18 @@ def table():
     return "\n".join(["| Templates | Use | With | vLLM's parser |", "|---|---|---|---|", *sorted(listed)])
 
 
+def by_template(text):
+    rows = text.split("| Templates |")[1].split("\n\n")[0].splitlines()[2:]
+    return {name: said for row in rows for names, said in [row[2:].split(" | ", 1)] for name in names.split(", ")}
+
+
 @pytest.mark.slow
-def test_the_manual_has_the_table_of_templates():
-    assert (made := table()) in (ROOT / "docs/training.md").read_text(encoding="utf-8"), made
+def test_the_manual_is_right_about_each_template_that_it_names():
+    """Every release of TRL adds templates, of which the manual says nothing until its table is printed anew."""
+    said, found = by_template((ROOT / "docs/training.md").read_text(encoding="utf-8")), by_template(table())
+    shipped = said.keys() & {*NAMES, "granite-4.0"}
+    assert shipped >= set(ONE_OF_EACH)
+    assert {name: found.get(name) for name in shipped} == {name: said[name] for name in shipped}
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
