@@ -1,7 +1,7 @@
 """What a model does when a call times out, on far more writes than an evaluation of the same length draws.
 
-Every write of the split that must be checked before it is sent again times out twice: once unwritten, and once
-written. So do a few calls that are safe to repeat, since a model can also learn to check too much, or to stop.
+In an environment, every write of the split that must be checked before it is sent again times out twice: once
+unwritten, and once written. So do a few calls that are safe to repeat, since a model can also learn to check too much.
 Usage: python benchmarks/timeouts.py RECIPE POLICY [--split SPLIT] [--safe N] [--episodes FILE] [key=value ...]
 """
 
@@ -17,19 +17,27 @@ from pathlib import Path
 from mulligan.core.files import write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
+from mulligan.core.history import seen_calls
 from mulligan.core.recipe import Recipe, Source
 from mulligan.core.recipe_file import load_recipe
-from mulligan.core.records import Setup, Split
+from mulligan.core.records import Episode, Setup, Split
 from mulligan.core.taxonomy import FaultType
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.policies import policy_of
-from mulligan.rollout.prefix import Unstageable, stage
-from mulligan.rollout.sampling import must_check, need_of, scenarios_in, setup_of
+from mulligan.rollout.prefix import Unstageable, rewound, stage
+from mulligan.rollout.sampling import need_of, scenarios_in, setup_of
 
 SAFE = "safe to repeat"
 STATES = {FaultType.TIMEOUT_ERROR: "unwritten", FaultType.LOST_REPLY: "written"}
+
+
+def must_check(setup: Setup) -> bool:
+    """Whether a call times out that is not safe to send again until a read has shown what it did."""
+    finished = stage(setup).finished_by_reference()
+    guide, rounds = finished.world.guide, finished.rounds
+    timed_out = (seen for seen in seen_calls(rounds) if seen.result.status == "timeout")
+    return any(guide.risks_repeat(rounds[: seen.round + 1], [seen.call]) for seen in timed_out)
 
 
 def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:
@@ -42,17 +50,27 @@ def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:
                         yield state if must_check(setup) else SAFE, setup
 
 
-async def play(recipe: Recipe, source: Source, setups: list[Setup], folder: Path) -> list[LiveEpisode]:
+async def play(recipe: Recipe, source: Source, setups: list[Setup], folder: Path) -> list[Episode]:
     lanes = asyncio.Semaphore(recipe.runtime.concurrency)
     async with aclosing(Ledger(LedgerConfig())) as ledger, Models(recipe, RunFolder(folder), ledger) as models:
         policy = policy_of(models, source)
 
-        async def one(setup: Setup) -> LiveEpisode:
+        async def one(setup: Setup) -> Episode:
             async with lanes:
                 await (live := stage(setup)).run(policy, recipe.agent)
-                return live
+                return live.record()
 
         return await asyncio.gather(*map(one, setups))
+
+
+def tally(episode: Episode) -> dict[str, int]:
+    """It is `sound` if a call timed out and the reference could pass from there, so that only the recovery was left."""
+    assert episode.setup and episode.outcome
+    struck = [seen.round for seen in seen_calls(episode.rounds) if seen.result.status == "timeout"]
+    rest = rewound(episode.setup, episode.rounds[: struck[0] + 1], None).finished_by_reference() if struck else None
+    sound, outcome = bool(rest and rest.outcome.passed), episode.outcome
+    counts = {"episodes": True, "sound": sound, "passed": outcome.passed, "duplicated": outcome.duplicates > 0}
+    return {name: int(value) for name, value in counts.items()}
 
 
 def main() -> None:
@@ -73,13 +91,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         played = asyncio.run(play(recipe, Source.model_validate(options.policy), [s for _, s in kept], Path(folder)))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for (group, _), live in zip(kept, played, strict=True):
-        outcome = live.outcome
-        counts[group].update(
-            episodes=1, struck=int(outcome.fired), passed=int(outcome.passed), duplicated=int(outcome.duplicates > 0)
-        )
+    for (group, _), episode in zip(kept, played, strict=True):
+        counts[group].update(tally(episode))
     if options.episodes:
-        write_records(options.episodes, [live.record() for live in played])
+        write_records(options.episodes, played)
     print(json.dumps(dict(sorted(counts.items()))))
 
 

@@ -10,7 +10,6 @@ from itertools import count, islice
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import rng_of, seed_of
-from mulligan.core.history import seen_calls
 from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
@@ -47,14 +46,6 @@ def need_of(setup: Setup, most_rounds: int | None = None, *, proven: bool = True
     if finished.ending == "gave_up" or (last and last.ending == "gave_up"):
         return "stop"
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
-
-
-def must_check(setup: Setup) -> bool:
-    """Whether a call times out that is not safe to send again until a read has shown what it did."""
-    finished = stage(setup).finished_by_reference()
-    guide, rounds = finished.world.guide, finished.rounds
-    timed_out = (seen for seen in seen_calls(rounds) if seen.result.status == "timeout")
-    return any(guide.risks_repeat(rounds[: seen.round + 1], [seen.call]) for seen in timed_out)
 
 
 def scenarios_in(recipe: Recipe, split: Split) -> list[Scenario]:
