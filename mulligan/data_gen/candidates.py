@@ -119,13 +119,14 @@ class Gathering:
         checkable = decision.executed or in_a_log
         voiced = samples > 0 and checkable and self._settings.voice != "reference"
         await self._ask(players.greedy, UNAIDED, 1, when=voiced or decision.awaits_words)
-        if decision.awaits_words and not self._student_is_right:
+        words_due = decision.awaits_words or (voiced and self._due == "answer")
+        if words_due and not self._student_is_right:
             await self._ask_in_the_twin()
         await self._ask(
             players.sampled, UNAIDED, samples, when=decision.recovery or (voiced and not self._student_is_right)
         )
         troubled = any(r.action.problem or any(one.status != "ok" for one in r.results) for r in decision.rounds)
-        needs_note = decision.recovery or (decision.awaits_words and troubled)
+        needs_note = decision.recovery or (words_due and troubled)
         if voiced and needs_note and self._settings.voice == "student" and not self._student_is_right:
             note = note_after(decision.rounds, self._due)
             turns = await self._replies(players.sampled, with_note(decision.messages, note), samples)

@@ -47,6 +47,7 @@ class _Unit(NamedTuple):
     setup: Setup
     player: Source
     control: bool = False
+    natural: bool = False
 
 
 class Rollouts(DecisionSource[_Unit]):
@@ -81,10 +82,11 @@ class Rollouts(DecisionSource[_Unit]):
         for setup in islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes):
             yield _Unit(setup, wanted.rollout)
         for setup in islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes):
-            yield _Unit(setup, STUDENT)
+            yield _Unit(setup, STUDENT, natural=True)
 
     async def open(self, unit: _Unit, gather: Gather, counts: Counter[str]) -> Episode:
         live, policy, recipe = stage(unit.setup), self._players[unit.player], self._recipe
+        leash = _Leash() if unit.player == STUDENT and not unit.natural else None
 
         async def decide(rounds: tuple[Round, ...], source: str, turn: Turn | None) -> list[Tried]:
             view = View(unit.setup.protocol, live.world.guide, rounds)
@@ -110,6 +112,8 @@ class Rollouts(DecisionSource[_Unit]):
             """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
             own = scripted_turn(policy, view, recipe) if isinstance(policy, Scripted) else await policy.act(view)
             tried = await decide(view.rounds, role_of(unit.player, "rollout"), own)
+            if leash and own and tried:
+                return leash.turn_among(tried)
             if own and (unit.player != REFERENCE or recipe.generate.voice == "reference"):
                 return tried[0].turn if tried else own  # its own, in the data's voice
             tried = [one for one in tried if not one.source.startswith(DEGRADED)]
@@ -127,6 +131,24 @@ class Rollouts(DecisionSource[_Unit]):
             live.ending = "unknown"
             counts["cut_short"] += 1
         return live.record().but(control=unit.control)
+
+
+@dataclass
+class _Leash:
+    """The student plays one wrong turn in an episode, and none that loses it.
+
+    Left alone it loops or loses before an answer is due. Its rows are then all calls, and teach it never to stop.
+    """
+
+    slipped: bool = False
+
+    def turn_among(self, tried: list[Tried]) -> Turn:
+        """The first is the student's own."""
+        own, others = tried[0], [one for one in tried[1:] if not one.source.startswith(DEGRADED)]
+        if own.wrong and (self.slipped or own.verdict.veto):
+            return next(chain((one for one in others if one.right), (one for one in others if not one.wrong)), own).turn
+        self.slipped |= own.wrong
+        return own.turn
 
 
 class _NoTurn(Exception):

@@ -115,6 +115,24 @@ def test_targets_are_calls_without_words_and_the_students_own_true_answers(tmp_p
     assert {turn["content"][:7] for turn in control} == {"", "One mom", "I found", "Both re"}
 
 
+def looping(body):
+    """After an error it lists the orders for ever."""
+    said = student(body)
+    return careful(body | {"messages": body["messages"][:2]}) if "sorry" in (said["content"] or "") else said
+
+
+@pytest.mark.parametrize("player", [student, looping])
+def test_episodes_that_the_student_plays_teach_it_to_answer_though_it_would_never_get_there(
+    tmp_path, tiny, monkeypatch, player
+):
+    few = "generate={episodes: 4, stop_episodes: 0, clean_episodes: 0, student_samples: 1, rollout: base}"
+    with scripted_server(player) as (url, _):
+        serve_the_student(monkeypatch, url)
+        rows, _ = made(write_shop(tmp_path), tmp_path / "run", tiny, few, "world.faults=[Lost_Reply]")
+    closing = {row["trace"]["episode"] for row in rows if "Both refunds" in row["completion"][0]["content"]}
+    assert closing == {episode["id"] for episode in lines(tmp_path / "run/episodes.jsonl")} and len(closing) == 4
+
+
 def test_a_named_finisher_gives_a_pass_rate_and_only_the_best_is_a_target(tmp_path, tiny):
     few = "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, playouts: 2, teacher: null, student_samples: 0}"
     with scripted_server(by_name) as (url, _):
