@@ -1,7 +1,7 @@
 # A small version of the study: a model that already calls tools learns to recover, on BFCL's tasks, on a CPU.
 # No GPU and no key. It needs BFCL's package, which scripts/quickstart installs.
 model: ibm-granite/granite-4.0-350m
-runtime: {concurrency: 16}  # at 32, generation can take 13 GB in float32
+runtime: {concurrency: 16}  # as in the study, since decoding on a CPU takes memory for each
 world:
   domains: [bfcl]
   episode: turn         # one user turn, after the known-good history
