@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from pathlib import Path
 
+from mulligan.core.concurrency import in_lanes
 from mulligan.core.files import write_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import rng_of
@@ -51,16 +52,11 @@ def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:
 
 
 async def play(recipe: Recipe, source: Source, setups: list[Setup], folder: Path) -> list[Episode]:
-    lanes = asyncio.Semaphore(recipe.runtime.concurrency)
+    episodes = [stage(setup) for setup in setups]
     async with aclosing(Ledger(LedgerConfig())) as ledger, Models(recipe, RunFolder(folder), ledger) as models:
         policy = policy_of(models, source)
-
-        async def one(setup: Setup) -> Episode:
-            async with lanes:
-                await (live := stage(setup)).run(policy, recipe.agent)
-                return live.record()
-
-        return await asyncio.gather(*map(one, setups))
+        await in_lanes(lambda live: live.run(policy, recipe.agent), episodes, recipe.runtime.concurrency)
+    return [live.record() for live in episodes]
 
 
 def tally(episode: Episode) -> dict[str, int]:

@@ -116,8 +116,7 @@ class Rollouts(DecisionSource[_Unit]):
                 return leash.turn_among(tried)
             if own and (unit.player != REFERENCE or recipe.generate.voice == "reference"):
                 return tried[0].turn if tried else own  # its own, in the data's voice
-            tried = [one for one in tried if not one.source.startswith(DEGRADED)]
-            right, unverified = [one.turn for one in tried if one.right], [one.turn for one in tried if not one.wrong]
+            right, unverified = _fit_to_play(tried)
             if turn := next(filter(None, [*right, own, *unverified]), None):
                 return turn
             raise _NoTurn
@@ -133,6 +132,12 @@ class Rollouts(DecisionSource[_Unit]):
         return live.record().but(control=unit.control)
 
 
+def _fit_to_play(tried: list[Tried]) -> tuple[list[Turn], list[Turn]]:
+    """The turns that are known to be right, and those that are not known to be wrong."""
+    tried = [one for one in tried if not one.source.startswith(DEGRADED)]
+    return [one.turn for one in tried if one.right], [one.turn for one in tried if not one.wrong]
+
+
 @dataclass
 class _Leash:
     """The student plays one wrong turn in an episode, and none that loses it.
@@ -144,9 +149,9 @@ class _Leash:
 
     def turn_among(self, tried: list[Tried]) -> Turn:
         """The first is the student's own."""
-        own, others = tried[0], [one for one in tried[1:] if not one.source.startswith(DEGRADED)]
+        own = tried[0]
         if own.wrong and (self.slipped or own.verdict.veto):
-            return next(chain((one for one in others if one.right), (one for one in others if not one.wrong)), own).turn
+            return next(chain(*_fit_to_play(tried)), own.turn)
         self.slipped |= own.wrong
         return own.turn
 

@@ -73,3 +73,13 @@ def test_the_report_benchmark_runs():
 def test_the_import_benchmark_runs():
     result = json.loads(sh(sys.executable, ROOT / "benchmarks/importing.py", "--logs", 200, "--turns", 50, "--json"))
     assert (result["tenth"]["episodes"], result["full"]["episodes"]) == (20, 200) and "ratio" in result
+
+
+def test_the_benchmark_of_timeouts_tells_a_check_from_a_blind_retry():
+    def counts(policy):
+        return json.loads(sh(sys.executable, ROOT / "benchmarks/timeouts.py", "quickstart", policy, "--safe", 3))
+
+    checked, retried = counts("reference"), counts("retry")
+    assert all(one["episodes"] == one["sound"] == one["passed"] > 0 == one["duplicated"] for one in checked.values())
+    assert retried["unwritten"] == checked["unwritten"]
+    assert retried["written"]["duplicated"] > retried["written"]["passed"] == 0

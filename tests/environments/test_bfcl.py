@@ -3,12 +3,10 @@
 import asyncio
 import json
 import re
-import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
-from support import ROOT, lines
+from support import lines
 
 from mulligan import Run
 from mulligan.core.recipe import AgentSettings
@@ -118,15 +116,3 @@ def test_a_trimmed_list_keeps_the_read_that_checks_a_write():
     used = {step.call.name for step in solution.steps}
     assert "get_booking_history" in set(trimmed := tasks.needed_tools(solution, 0)) - used
     assert len(tasks.needed_tools(solution, 2)) == len(trimmed) + 2 < len(solution.task.tools)
-
-
-@pytest.mark.slow
-def test_the_benchmark_of_timeouts_tells_a_check_from_a_blind_retry():
-    def counts(policy):
-        command = [sys.executable, ROOT / "benchmarks/timeouts.py", "quickstart", policy, "--safe", "3"]
-        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-    checked, retried = counts("reference"), counts("retry")
-    assert all(one["episodes"] == one["sound"] == one["passed"] > 0 == one["duplicated"] for one in checked.values())
-    assert retried["unwritten"] == checked["unwritten"]
-    assert retried["written"]["duplicated"] > retried["written"]["passed"] == 0
