@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
-from mulligan.cli.tables import show, show_dry_run, show_metrics, show_tables
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName
+from mulligan.cli.tables import show, show_metrics, show_tables
+from mulligan.cli.working import exit_with_estimate, working
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import stored_results
-from mulligan.pipeline.run import Run, reported
+from mulligan.pipeline.run import Run, point_to_report, reported
 from mulligan.pipeline.study import run_study
 from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
 from mulligan.report.study import aim_lines, study_table
@@ -69,16 +70,15 @@ def evaluate(
     dry_run: DryRun = False,
 ) -> None:
     """Evaluate policies on workflows that training never saw. Only the rubric suite needs a judge."""
-    with exit_on_error():
-        job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_dry_run(job.dry_run("eval", policies=policy or (), suite=suite))
-            return
-        with reported(job):
-            if suite is None:
-                show_metrics(job.evaluate(policy or ()))
-            else:
-                show_tables(*suite_tables(suite, job.evaluate_suite(suite, policy or ())))
+    if dry_run:
+        exit_with_estimate(recipe, out, overrides, "eval", policies=policy or (), suite=suite)
+    with working(), reported(job := Run(recipe, out, overrides or ())):
+        found = job.evaluate(policy or ()) if suite is None else job.evaluate_suite(suite, policy or ())
+    if suite is None:
+        show_metrics(found)
+    else:
+        show_tables(*suite_tables(suite, found))
+    point_to_report(job)
 
 
 @app.command()
@@ -90,10 +90,12 @@ def serve(
     port: Annotated[int | None, typer.Option(help="On 127.0.0.1.", show_default="runtime.port")] = None,
 ) -> None:
     """Offer the trials to an agent of your own, as MCP servers on loopback. Ends once all are played."""
-    with exit_on_error():
+    with working():
         job = Run(recipe, out, [*(overrides or ()), *([] if port is None else [f"runtime.port={port}"])])
         with reported(job):
-            show_metrics(job.serve(name))
+            metrics = job.serve(name)
+    show_metrics(metrics)
+    point_to_report(job)
 
 
 @app.command()
@@ -106,7 +108,7 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""
-    with exit_on_error():
+    with working():
         found = run_study(recipe, out, overrides or (), arms=arm or (), seeds=seed or ())
     if as_json:
         print(json.dumps(found))
@@ -128,7 +130,7 @@ def stats(
     as_json: AsJson = False,
 ) -> None:
     """Every measure with its interval, from trials or from per-task counts."""
-    with exit_on_error():
+    with working():
         found = stored_results.stats(results, method=method)
         if by and f"by_{by}" not in found:
             splits = [name.removeprefix("by_") for name in found if name.startswith("by_")]
@@ -154,7 +156,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Whether B recovers better than A, where, how sure that is, and what got worse."""
-    with exit_on_error():
+    with working():
         found = stored_results.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
     if as_json:
         print(json.dumps(found))
@@ -179,7 +181,7 @@ def report(
     margin: Margin = None,
 ) -> None:
     """Write report.html, which opens offline, and its tables as CSV and Markdown."""
-    with exit_on_error():
+    with working():
         given = Path(run).expanduser()
         beside = given.parent if (given.parent / "manifest.json").exists() and given.name == "recipe.yaml" else None
         folder = RunFolder.of(run, out or beside or (given if given.is_dir() else None))

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.arguments import exit_on_error
 from mulligan.cli.tables import show, show_tables
+from mulligan.cli.working import working
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.pipeline.importing import import_episodes
@@ -63,7 +63,7 @@ def import_(
     ] = None,
 ) -> None:
     """Read your agent's logs, or outside tasks, into a run folder."""
-    with exit_on_error():
+    with working():
         if not (out or preview):
             raise MulliganError("give --out DIR, or --preview to write nothing")
         found = import_episodes(

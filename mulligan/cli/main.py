@@ -6,17 +6,18 @@ from typing import Annotated
 import typer
 
 from mulligan.cli import evaluation, importing
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, exit_on_error
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.check_tables import show_check
-from mulligan.cli.tables import show_dry_run, show_export, show_means, show_metrics, show_tables, show_verdicts
+from mulligan.cli.tables import show_export, show_means, show_metrics, show_tables, show_verdicts
 from mulligan.cli.training_tables import show_plans, show_row
+from mulligan.cli.working import exit_with_estimate, working
 from mulligan.core.errors import MulliganError
 from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.init_project import write_project
-from mulligan.pipeline.run import Run, reported
+from mulligan.pipeline.run import Run, point_to_report, reported
 from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(
@@ -56,15 +57,15 @@ def _batches(job: Run, command: str, write: Path | None, read: list[Path] | None
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False) -> None:
     """Run every stage. The same command again carries on where it stopped."""
-    with exit_on_error():
+    if dry_run:
+        exit_with_estimate(recipe, out, overrides, "run")
+    with working():
         job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_dry_run(job.dry_run())
-        else:
-            with reported(job, show_verdicts):
-                show_metrics(job.all())
-                for suite, found in job.suites.items():
-                    show_tables(*suite_tables(suite, found))
+        metrics = job.all()
+    show_metrics(metrics)
+    for suite, found in job.suites.items():
+        show_tables(*suite_tables(suite, found))
+    point_to_report(job, show_verdicts)
 
 
 @app.command()
@@ -72,12 +73,10 @@ def generate(
     recipe: RecipeName, overrides: Overrides = None, out: Out = None, shard: ShardOption = None, dry_run: DryRun = False
 ) -> None:
     """Roll out faulted episodes, and play out candidates for each decision."""
-    with exit_on_error():
-        job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_dry_run(job.dry_run("generate"))
-        else:
-            job.generate(shard=shard)
+    if dry_run:
+        exit_with_estimate(recipe, out, overrides, "generate")
+    with working():
+        Run(recipe, out, overrides or ()).generate(shard=shard)
 
 
 @app.command()
@@ -91,19 +90,22 @@ def score(
     dry_run: DryRun = False,
 ) -> None:
     """Score every candidate against the rubric."""
-    with exit_on_error():
+    if dry_run:
+        exit_with_estimate(recipe, out, overrides, "score")
+    with working():
         job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_dry_run(job.dry_run("score"))
-        elif _batches(job, "score", write_batch, read_batch):
-            show_means(job.score(shard=shard))
+        if not _batches(job, "score", write_batch, read_batch):
+            return
+        counts = job.score(shard=shard)
+    show_means(counts)
 
 
 @app.command()
 def merge(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write the files of generate or score from its finished shards."""
-    with exit_on_error():
-        show_means(Run(recipe, out, overrides or ()).merge())
+    with working():
+        counts = Run(recipe, out, overrides or ()).merge()
+    show_means(counts)
 
 
 @app.command()
@@ -120,16 +122,18 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Test the recipe's judge on turns with known flaws, before paying it to score a run."""
-    with exit_on_error():
+    if dry_run and not write_sheet:
+        exit_with_estimate(recipe, out, overrides, "audit", labels=labels)
+    with working():
         job = Run(recipe, out, overrides or ())
         if write_sheet and (labels or dry_run):
             raise MulliganError("--write-sheet only writes a sheet; give it without --labels and --dry-run")
         if write_sheet:
             say(f"{write_sheet} has {job.write_label_sheet(write_sheet)} turns to label in its _human columns.")
-        elif dry_run:
-            show_dry_run(job.dry_run("audit", labels=labels))
-        elif _batches(job, "audit", write_batch, read_batch, labels):
-            show_audit(job.audit(labels=labels))
+        if write_sheet or not _batches(job, "audit", write_batch, read_batch, labels):
+            return
+        found = job.audit(labels=labels)
+    show_audit(found)
 
 
 @app.command()
@@ -153,15 +157,17 @@ def export(
     ] = None,
 ) -> None:
     """Write the model for serving, and print its vllm command. Or write the data in another format."""
-    with exit_on_error():
-        show_export(Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm))
+    with working():
+        counts = Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm)
+    show_export(counts)
 
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write SFT rows, DPO pairs and their data card, and a report in which to read them."""
-    with exit_on_error(), reported(job := Run(recipe, out, overrides or ())):
+    with working(), reported(job := Run(recipe, out, overrides or ())):
         job.build()
+    point_to_report(job)
 
 
 @app.command()
@@ -177,12 +183,11 @@ def train(
     ] = False,
 ) -> None:
     """Train an adapter for each of train.method, and the control if the recipe asks for it."""
-    with exit_on_error():
+    with working():
         job = Run(recipe, out, overrides or ())
-        if dry_run:
-            show_plans(job.plan_training(arm or ()))
-        else:
-            job.train(arm or ())
+        found = (job.plan_training if dry_run else job.train)(arm or ())
+    if dry_run:
+        show_plans(found)
 
 
 @app.command()
@@ -194,8 +199,9 @@ def view(
     line: Annotated[int, typer.Option(metavar="N", help="The row's line in data/NAME.jsonl.")] = 1,
 ) -> None:
     """Show a row as the trainer sees it, with its trained tokens marked."""
-    with exit_on_error():
-        show_row(Run(recipe, out, overrides or ()).view_row(data, line))
+    with working():
+        row = Run(recipe, out, overrides or ()).view_row(data, line)
+    show_row(row)
 
 
 @app.command()
@@ -204,7 +210,7 @@ def init(
     mcp: Annotated[str | None, typer.Option(metavar="stdio|URL", help="Reach the tools as an MCP server.")] = None,
 ) -> None:
     """Write a working project to start from: tools, an MCP server, a domain, a recipe and made-up logs."""
-    with exit_on_error():
+    with working():
         names = write_project(folder.expanduser(), mcp)
     say(f"Wrote {', '.join(names)} to {folder}. The README has the next commands.")
 
@@ -221,7 +227,7 @@ def check(
     composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
 ) -> None:
     """Play every task of an environment or a domain under every fault, and say what is wrong with it."""
-    with exit_on_error():
+    with working():
         report = check_domains(domains or (), seeds=seeds, composed=composed)
     show_check(report)
     raise typer.Exit(any(found["problems"] for found in report.values()))

@@ -319,10 +319,14 @@ def run_in(recipe: Recipe, folder: RunFolder) -> Run:
 
 
 @contextmanager
-def reported(run: Run, then: Callable[[ReportContents], None] = lambda found: None) -> Iterator[None]:
-    """As the commands do: writes the report after the work, even a first one, and says where it is."""
+def reported(run: Run) -> Iterator[None]:
+    """As the commands do: writes the report after the work, even a first one."""
     with run._report_kept_current(always=True):
         yield
+
+
+def point_to_report(run: Run, first: Callable[[ReportContents], None] = lambda found: None) -> None:
+    """Says where the report is that the run has just written."""
     assert run._report
-    then(run._report)
+    first(run._report)
     say(f"The report is {run._folder.report}")
