@@ -52,7 +52,7 @@ def show_verdicts(found: ReportContents) -> None:
 
 def show_dry_run(lines: list[Json]) -> None:
     if not lines:
-        show("No model would be asked.")
+        show("Mulligan would ask no model.")
         return
     names = (Column(heading, overflow="fold") for heading in ("Stage", "Model"))
     table = Table(*names, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))

@@ -8,7 +8,7 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Job
-from mulligan.core.progress import bar
+from mulligan.core.progress import bar, say_once
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -92,6 +92,9 @@ async def estimate_usage(jobs: Sequence[PlannedJob]) -> list[Json]:
     for stage, make in jobs:
         if not (stage.pending() or stage.unanswered or stage.plays_unnamed_model):
             continue
+        if stage.source and stage.source.own_loop:
+            say_once(f"note: {stage.source.name} asks its models itself, so it is not played and its cost is left out")
+            continue
         if any(is_simulated(domain.name) for domain in load_domains(stage.recipe.world.domains)):
             raise MulliganError(
                 "a dry run asks no model, and a simulated domain cannot be played without its simulator"
@@ -101,7 +104,7 @@ async def estimate_usage(jobs: Sequence[PlannedJob]) -> list[Json]:
         async with aclosing(Ledger(config)) as ledger, _DryRunModels(stage.recipe, stage.folder, ledger) as models:
             models.backends = []
             job = make(models)
-            units = generated or _draw(job, stage.name)
+            units = generated if generated and stage.name == "score" else _draw(job, stage.name)
             pieces = [await job.do(unit) for unit in units.items]
         lines += [_line(stage, backend, units.scale) for backend in models.backends]
         if stage.name == "generate":  # its files do not exist yet, so scoring goes on from this sample

@@ -82,6 +82,15 @@ class Evaluation:
             stage.check_needs()
         return list(self._jobs.values())
 
+    def billed(self) -> list[PlannedJob]:
+        """The jobs that may cost money: the policy is served or an agent, or the simulated user is served."""
+        user = self._recipe.world.user
+        return [
+            self._jobs[name]
+            for name, spec in self._specs.items()
+            if spec.source.url or spec.source.own_loop or (user and user.url)
+        ]
+
     def run(self) -> dict[str, Json]:
         """Returns each policy's findings. A suite that works on the trials first runs those that are due."""
         recipe, stages = self._recipe, {name: stage for name, (stage, _) in self._jobs.items()}

@@ -220,7 +220,7 @@ class Run:
         model has a price, the `cost` and the `cost_at_max_tokens`.
         """
         plans: dict[str, Callable[[], list[PlannedJob]]] = {
-            "run": lambda: [self._data_job("generate"), self._data_job("score")] * self._recipe.train.builds,
+            "run": self._run_jobs,
             "generate": lambda: [self._data_job("generate")],
             "score": lambda: [self._data_job("generate"), self._data_job("score")],
             "eval": lambda: self._evaluation(policies, suite).planned(),
@@ -263,6 +263,14 @@ class Run:
         if self._folder.imported == "bfcl":
             raise MulliganError(f"{self.path} holds BFCL tasks, which are only for `mulligan eval --suite bfcl`")
         return self._stages[name], Scoring if name == "score" else Generate
+
+    def _run_jobs(self) -> list[PlannedJob]:
+        """What `all` would ask of models: for the data, and in those evaluations in which a served one has a part."""
+        recipe = self._recipe
+        jobs = [self._data_job("generate"), self._data_job("score")] * recipe.train.builds
+        for suite in [None] * bool(recipe.eval.trials) + [*outside_suites(recipe, self._folder)]:
+            jobs += self._evaluation(default_policies(recipe, self._arms, suite), suite).billed()
+        return jobs
 
     def _judged_job(self, command: str, labels: _Path | None) -> PlannedJob:
         if command not in ("score", "audit"):

@@ -50,4 +50,4 @@ def test_json_can_be_piped(command):
 
 
 def test_an_estimate_stands_alone(command):
-    assert command("eval", *SMALL, "--policy", "reference", "--dry-run") == "No model would be asked.\n"
+    assert command("eval", *SMALL, "--policy", "reference", "--dry-run") == "Mulligan would ask no model.\n"

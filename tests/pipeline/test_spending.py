@@ -110,6 +110,26 @@ def test_a_dry_run_asks_nothing_writes_nothing_and_foresees_the_bill(tmp_path):
         assert run.dry_run() == []  # every verdict is cached
 
 
+def test_the_dry_run_of_a_whole_run_counts_a_served_baseline(tmp_path):
+    with scripted_server(steady_reply) as (url, seen):
+        rival = json.dumps({"name": "rival", "url": url, "price": {"input": 2, "output": 8}})
+        size = ["eval={trials: 6, waste_trials: 0, stop_trials: 0, regression_tasks: 0}", f"eval.baselines=['{rival}']"]
+        run = Run("smoke", tmp_path / "run", [*served(url), *size])
+        counted = [line for line in run.dry_run() if line["stage"].startswith("eval")]
+        assert counted == run.dry_run("eval", policies=[rival]) and counted[0]["cost"] > 0
+    assert not seen and not run.path.exists()
+
+
+def test_a_dry_run_does_not_start_an_agent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "agent.py").write_text("def run(task):\n    open('started', 'w').close()\n    return 'Done.'\n")
+    size = ["eval={trials: 30, waste_trials: 0, stop_trials: 0}", "eval.baselines=[agent.py:run]"]
+    for command in ("run", "eval"):
+        result = cli(command, "smoke", *size, "--dry-run")
+        assert result.exit_code == 0 and not (tmp_path / "started").exists()
+    assert cli("eval", "smoke", *size, "--policy", "agent.py:run").exit_code == 0 and (tmp_path / "started").exists()
+
+
 def test_a_dry_run_of_a_large_job_scales_up_a_sample(tmp_path, monkeypatch):
     run = Run("smoke", tmp_path, [*served("http://127.0.0.1:1/v1", episodes=44), "generate.teacher=null"])
     whole = run.dry_run()
