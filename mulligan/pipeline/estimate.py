@@ -54,8 +54,8 @@ def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dt
     ) * per_token
 
 
-def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], evaluations: int) -> str:
-    """`stages` are those still to be done, and `evaluations` how many policies are still to be evaluated."""
+def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], plays: float) -> str:
+    """`stages` are those still to be done, and `plays` how many trials, of all policies together."""
     chat = student_format(recipe, folder)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
@@ -82,8 +82,6 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], ev
         "clean": (sft + dpo / seen) * computed * cost["sft"],
         "grpo": train.grpo.groups * train.grpo.epochs * group,
     }
-    trials = recipe.eval.trials + recipe.eval.waste_trials + recipe.eval.stop_trials
-    plays = evaluations * (trials * (1 + recipe.eval.samples / 2) + recipe.eval.regression_tasks / 2)
 
     played = faulted * (1 + recipe.has_twins) + wanted.clean_episodes + wanted.natural_episodes
     decisions, samples = played * mean(map(len, examples)), faulted * wanted.student_samples
@@ -104,5 +102,5 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], ev
     )
     return (
         f"Estimated time: about {max(1, round(sum(seconds.values()) / 60))} min on this {device.upper()} in {dtype} "
-        f"({parts}), plus any teacher, finisher and later rounds.{served}"
+        f"({parts}), plus any teacher, finisher, single-turn BFCL and later rounds.{served}"
     )

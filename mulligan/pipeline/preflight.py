@@ -11,11 +11,11 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.core.recipe import BATCH, TINY_MODEL, Recipe, Source
-from mulligan.core.stage_graph import eval_stage, stages
+from mulligan.core.stage_graph import eval_stage, stages, suite_stage
 from mulligan.data_gen.mixing import own_rows
 from mulligan.eval.evaluate import trial_setups
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.regression import regression_setups
+from mulligan.eval.suites.regression import Regression, outside_domains, regression_setups
 from mulligan.models.sources import check_served, locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.journal import charging_simulators
@@ -72,20 +72,34 @@ def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spe
         check_sources(recipe, folder, judge, *(e.source for e in specs if e.source.name not in untrained))
 
 
+def _plays_due(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], spec: PolicySpec) -> float:
+    """The episodes that a run has yet to play with this policy, counted in trials with their controls."""
+    wanted, new = recipe.eval, spec.source.name in untrained
+    trials, plays = eval_stage(folder, recipe, spec.name, spec.source, spec.prompted), 0.0
+    if wanted.trials and (new or trials.pending()):
+        plays += (wanted.trials + wanted.waste_trials + wanted.stop_trials) * (1 + wanted.samples / 2)
+    regressed = wanted.regression_tasks and recipe.agent.protocol == "tools" and outside_domains(recipe)
+    if (
+        regressed
+        and spec.name in ("base", *recipe.train.arms)
+        and (new or suite_stage(trials, Regression.name).pending())
+    ):
+        plays += wanted.regression_tasks / 2
+    return plays
+
+
 def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     """Checks a whole run before it starts, and says how long the rest of it will take."""
     planned = stages(folder, recipe)
     untrained = [arm for arm in arms if planned[arm].pending()]
     specs = [read_policy(name) for name in ["base", *recipe.eval.baselines, *arms]]
-    evaluations = sum(
-        e.source.name in untrained or eval_stage(folder, recipe, e.name, e.source, e.prompted).pending() for e in specs
-    )
+    plays = sum(_plays_due(recipe, folder, untrained, spec) for spec in specs)
     if recipe.train.rounds > 1 and folder.imported == "plans":
         raise MulliganError("train.rounds needs a world to play in, and imported plans have none")
     folder.source_of("bfcl", recipe.eval.bfcl.folder)
     if recipe.eval.regression_tasks and recipe.eval.regression_domains:
         regression_setups(recipe)
-    if not evaluations:
+    if not (untrained or plays):
         return
     check_ahead(recipe, folder, untrained, specs)
     if recipe.train.builds and planned["generate"].pending():
@@ -98,4 +112,4 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
     if not (folder.imported or recipe.logs.folder) and all(one.has_reference for one in scenarios_in(recipe, "train")):
         due = [name for name in ("generate", "score") if recipe.train.builds and planned[name].pending()]
         with folder.locked(), charging_simulators(recipe, folder):
-            say(time_estimate(recipe, folder, [*due, *untrained], evaluations))
+            say(time_estimate(recipe, folder, [*due, *untrained], plays))

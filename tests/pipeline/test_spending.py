@@ -7,7 +7,7 @@ import re
 import threading
 
 import pytest
-from support import cli, outputs, repeats, scripted_server, served, snapshot, steady_reply, usage_for
+from support import FP32, cli, outputs, repeats, scripted_server, served, snapshot, steady_reply, usage_for
 
 from mulligan import MulliganError, Run
 from mulligan.core.folder import RunFolder
@@ -18,6 +18,7 @@ from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of
 from mulligan.pipeline.estimate import time_estimate
+from mulligan.pipeline.preflight import preflight
 
 PRICED = [f"{role}.price={{input: 2, output: 8}}" for role in ("generate.rollout", "generate.teacher", "score.judge")]
 
@@ -175,6 +176,21 @@ def test_the_estimate_has_the_time_of_sampling_and_of_the_judge(smoke, tiny):
     served = ["score.judge=j@http://127.0.0.1:1/v1", "generate.episodes=2000"]
     slow, fast = (int(re.search(r"judging (\d+)", estimate(*served, f"runtime.concurrency={n}"))[1]) for n in (1, 10))
     assert slow == pytest.approx(10 * fast, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "parts"),
+    [
+        (["eval.trials=0"], []),
+        (["eval.trials=0", "train.dpo.beta=0.3"], ["training"]),
+        (["eval.trials=13"], ["evaluation"]),
+        (["eval.regression_tasks=5"], ["evaluation"]),
+    ],
+)
+def test_the_estimate_has_only_the_work_that_the_run_will_do(smoke_copy, capsys, options, parts):
+    recipe = load_recipe("smoke", [FP32, *options])
+    preflight(recipe, RunFolder(smoke_copy), recipe.train.arms)
+    assert re.findall(r"[( ](sampling|judging|training|evaluation) \d", capsys.readouterr().err) == parts
 
 
 def capped(tmp_path, url, *more, cap=0.05):
