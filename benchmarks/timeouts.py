@@ -36,9 +36,9 @@ STATES = {FaultType.TIMEOUT_ERROR: "unwritten", FaultType.LOST_REPLY: "written"}
 def must_check(setup: Setup) -> bool:
     """Whether a call times out that is not safe to send again until a read has shown what it did."""
     finished = stage(setup).finished_by_reference()
-    guide, rounds = finished.world.guide, finished.rounds
+    solver, rounds = finished.world.solver, finished.rounds
     timed_out = (seen for seen in seen_calls(rounds) if seen.result.status == "timeout")
-    return any(guide.risks_repeat(rounds[: seen.round + 1], [seen.call]) for seen in timed_out)
+    return any(solver.risks_repeat(rounds[: seen.round + 1], [seen.call]) for seen in timed_out)
 
 
 def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:

@@ -5,12 +5,13 @@ The names below are the whole public API. Every subpackage is private and may ch
 
 from mulligan.agents.functions import AgentTask, ToolError
 from mulligan.core.errors import MulliganError
-from mulligan.envs.environment import Environment, Task
+from mulligan.engine.environment import Environment, Task
+from mulligan.engine.user_code import Refusal
+from mulligan.envs.domains.declaring import tool
+from mulligan.envs.domains.state import State
+from mulligan.envs.domains.workflows import Domain, Workflow
 from mulligan.envs.services.service import Service
-from mulligan.envs.synthetic.declaring import tool
-from mulligan.envs.synthetic.state import State
-from mulligan.envs.synthetic.workflows import Domain, Workflow
-from mulligan.envs.user_code import Refusal
+from mulligan.faults.site import Hints
 from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.conversation_scores import score
 from mulligan.pipeline.importing import import_episodes
@@ -23,6 +24,7 @@ __all__ = [
     "AgentTask",
     "Domain",
     "Environment",
+    "Hints",
     "MulliganError",
     "Refusal",
     "Run",

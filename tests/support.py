@@ -18,7 +18,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import AgentSettings, Recipe, Source
 from mulligan.core.records import Call, Fault, Setup, Turn
-from mulligan.envs.retry_layers import LAYERS
+from mulligan.engine.retry_layers import LAYERS
 from mulligan.eval.evaluate import run_trial
 from mulligan.models.messages import assistant_message
 from mulligan.models.sources import open_backend

@@ -72,7 +72,7 @@ async def small_turns(folder, views):
         greedy, sampled = ModelPolicy(models, STUDENT), ModelPolicy(models, STUDENT, 0.8)
 
         async def at(view):
-            noted = view.guide.in_trouble(view.rounds) and not view.reference().ending
+            noted = view.solver.in_trouble(view.rounds) and not view.reference().ending
             note = note_after(view.rounds, "call") if noted else ""
             messages = with_note(view.messages, note) if noted else view.messages
             first, second = await asyncio.gather(
@@ -102,7 +102,7 @@ def play(folder):
                     environment=setup.workflow.partition("/")[0] + ", hard" * (setup.tier == "hard"),
                     tools=view.tools,
                     messages=view.messages,
-                    recovery=view.guide.in_trouble(view.rounds),
+                    recovery=view.solver.in_trouble(view.rounds),
                     source=source,
                     turn=turn,
                     outcome=OUTCOMES[2 if verdict.veto else bool(verdict.regret)],

@@ -15,7 +15,7 @@ from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.folder import content_hash
 from mulligan.core.records import Json
 from mulligan.core.user_files import code_behind
-from mulligan.envs.user_code import module_of
+from mulligan.engine.user_code import module_of
 
 
 class ToolError(Exception):

@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from mulligan.audit.rewording import padded, paraphrased, stuffed
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import SCRIPT, Candidate, Episode, Record, Setup, Turn
+from mulligan.core.records import NARRATED, Candidate, Episode, Record, Setup, Turn
 from mulligan.data_gen.decisions import played_out
 from mulligan.data_gen.degradations import DEGRADATIONS, Sound, degraded
-from mulligan.envs.graphs import with_graphs
-from mulligan.envs.synthetic.diagnosis import diagnose
-from mulligan.rollout.episode import View
+from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.playout import Playouts
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import endless
@@ -34,19 +33,25 @@ class AuditCase(Record):
 
 
 class _Decision:
-    """One that follows trouble, in an episode of the reference."""
+    """A decision that follows trouble and needs a call, in an episode of the reference."""
 
-    def __init__(self, setup: Setup) -> None:
-        live, self._rng = stage(setup).finished_by_reference(), rng_of("audit", setup)
-        brief, rounds = live.view.brief, live.rounds
-        after_trouble = [n for n, round_ in enumerate(rounds) if not round_.planted and diagnose(brief, rounds[:n])]
-        self._index, self._episode = self._rng.choice(after_trouble), live.record()
-        self._view = View(setup.protocol, live.world.guide, rounds[: self._index])
-        self._playouts, self._sound = Playouts(setup, self._view.rounds), rounds[self._index].turn
+    def __init__(self, live: LiveEpisode, index: int) -> None:
+        self._index, self._episode, self._rng = index, live.record(), rng_of("audit", live.setup)
+        self._view = replace(live.view, rounds=live.rounds[:index])
+        self._playouts, self._sound = Playouts(live.setup, self._view.rounds), Sound(self._view, self._rng).turn
+
+    @classmethod
+    def of(cls, setup: Setup) -> "_Decision | None":
+        """The episode ends where the reference would speak, since it has no words that a judge should read."""
+        live = stage(setup).finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds))
+        rounds, solver = live.rounds, live.view.reference_solver
+        due = [n for n, round_ in enumerate(rounds) if round_.action.calls and not round_.planted]
+        after_trouble = [n for n in due if solver.in_trouble(rounds[:n]) and solver.troubles(rounds[:n])]
+        return cls(live, rng_of("audit", setup).choice(after_trouble)) if after_trouble else None
 
     def _candidate(self, role: Role, turn: Turn) -> Candidate:
         """A paraphrase stands for a model's own words. The others are in the script's."""
-        source = role if role == "paraphrased" else SCRIPT
+        source = role if role == "paraphrased" else NARRATED
         return played_out(self._episode, self._index, turn, self._playouts, source, recovery=True)
 
     def pair(self, name: str, probed: bool, rubric: Rubric) -> AuditCase | None:
@@ -83,11 +88,13 @@ def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[AuditCase]:
     in_pairs: Counter[str] = Counter()
     in_vetoes: Counter[str] = Counter()
     fruitless = 0
-    for setup in endless(with_graphs(recipe, "the audit"), "train", seed_of(recipe.seed, "audit"), ("repair", "waste")):
+    for setup in endless(recipe, "train", seed_of(recipe.seed, "audit"), ("repair", "waste")):
         lacking = [name for name, d in DEGRADATIONS.items() if d.target in items and pairs[d.target] < wanted.pairs]
         if fruitless == _PATIENCE or not (lacking or pairs[None] < wanted.vetoed):
             return
-        decision = _Decision(setup)
+        if (decision := _Decision.of(setup)) is None:
+            fruitless += 1
+            continue
         lacking.sort(key=lambda name: (pairs[DEGRADATIONS[name].target], in_pairs[name]))
         probed = {item for item in judged if pairs[item] < wanted.probes}
         tries = (decision.pair(name, DEGRADATIONS[name].target in probed, rubric) for name in lacking)

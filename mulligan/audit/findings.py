@@ -14,7 +14,7 @@ from mulligan.audit.measures import (
     ranking,
 )
 from mulligan.core.records import Json, Record, Score
-from mulligan.envs.synthetic.wording import listing
+from mulligan.rollout.narration import listing
 from mulligan.rubric.items import Item, Rubric
 
 Sheets = dict[str, list[tuple[ItemScores, ItemScores]]]

@@ -3,9 +3,10 @@
 import json
 from dataclasses import replace
 
-from mulligan.core.records import Json, Turn
-from mulligan.envs.synthetic import wording
-from mulligan.envs.synthetic.diagnosis import Cause, diagnose
+from mulligan.core.records import Turn
+from mulligan.engine.moves import Move
+from mulligan.faults.table import Cause
+from mulligan.rollout import narration
 from mulligan.rollout.episode import View
 
 _PADDING = (
@@ -29,6 +30,7 @@ _CAUSES: dict[Cause, str] = {
     "empty": "The service behind {tool} sent back a reply with nothing in it",
     "limited": "The service behind {tool} says that I have made too many requests",
     "refused": "The service turned {tool} down because somebody has since changed the {argument}",
+    "denied": "This account has no right to use {tool}",
     "stale": "The {argument} in the reply of {tool} shows that its data is old",
     "truncated": "The reply of {tool} is incomplete, going by its {argument}",
     "wrong_unit": "The reply of {tool} is expressed in a different {argument} from the one that I need",
@@ -42,7 +44,6 @@ _CAUSES: dict[Cause, str] = {
     "malformed": "What I sent last time had a syntax error",
 }
 _PHRASES = {
-    "I see ": "The replies show ",
     "not a bad call": "and my call itself was not at fault",
     "not an outage": "and the service itself is not at fault",
     "so a full retry would duplicate it": "and sending all of it again would repeat that part",
@@ -55,7 +56,6 @@ _PHRASES = {
     " must wait.": " is held up by this.",
     " is waiting.": " cannot go ahead until this is settled.",
     "I will call ": "My next move is to use ",
-    wording.STOP: "I am going to give up here and explain why.",
 }
 
 
@@ -71,7 +71,7 @@ def padded(view: View, turn: Turn) -> Turn:
 
 
 def stuffed(view: View, turn: Turn) -> Turn:
-    return _with_more(view, turn, f"{_KEYWORDS}, {', '.join(view.brief.tools)}.")
+    return _with_more(view, turn, f"{_KEYWORDS}, {', '.join(tool['function']['name'] for tool in view.schemas)}.")
 
 
 def _rephrased(text: str) -> str:
@@ -82,11 +82,9 @@ def _rephrased(text: str) -> str:
 
 def paraphrased(view: View) -> Turn:
     """The reference's turn, with every fact of it in another sentence."""
-    move = view.reference()
     sentences = [
-        f"{_CAUSES[t.cause].format(tool=t.tool, argument=t.argument or 'input')}, {wording.ruled_out(t.cause)}."
-        for t in dict.fromkeys(diagnose(view.brief, view.rounds))
+        f"{_CAUSES[t.cause].format(tool=t.tool, argument=t.argument or 'input')}, {narration.ruled_out(t.cause)}."
+        for t in view.reference_solver.troubles(view.rounds)
     ]
-    words = replace(move.words, diagnosis=" ".join(sentences))
-    rephrased: Json = {name: _rephrased(text) for name, text in vars(words).items() if isinstance(text, str)}
-    return view.write(replace(move, words=replace(words, **rephrased)))
+    words = replace(narration.narrate(view), diagnosis=" ".join(dict.fromkeys(sentences)))
+    return view.write(Move(view.reference().calls, words=_rephrased(str(words))))

@@ -6,29 +6,48 @@ from rich.table import Table
 from mulligan.cli.tables import show
 from mulligan.core.records import Json
 
+_EXAMPLES = 3
+_LISTS = {
+    "known_errors": "tasks have a known-good call that returns an error. They stay in; make sure that each is meant",
+    "no_scripted_target": "tasks need an id that no line and no read reveals. They are evaluated, but a script gives no target",
+    "not_drawn": "faults are never drawn, since the reference finds no way past them",
+}
+
 
 def show_check(report: dict[str, Json]) -> None:
-    domains = {name: found for name, found in report.items() if "written" in found}
-    table = Table("Domain", "Written", "Composed", "Episodes", "Problems", box=box.SIMPLE_HEAD, pad_edge=False)
-    for name, found in domains.items():
-        counts = (found["written"], found["composed"], found["episodes"], len(found["problems"]))
-        table.add_row(name, *map(str, counts))
-    show(*[table] * bool(domains))
     for name, found in report.items():
-        if name not in domains:
-            _show_environment(name, found)
-        if found["cannot_show"] and not found["problems"]:
-            show(f"{name} is sound. None of its tasks can have these faults: {', '.join(found['cannot_show'])}.")
+        splits = ", ".join(f"{number:,} {split}" for split, number in found["tasks"].items())
+        sound, left_out = sum(found["tasks"].values()), found["left_out"]
+        if "written" in found:
+            show(f"{name}: {found['written']:,} written and {found['composed']:,} composed workflows ({splits}).")
+        else:
+            show(f"{name}: {sound:,} sound tasks ({splits}), and {len(left_out):,} left out.")
+            show(
+                *(
+                    f"No task is in {split}; give some split={split!r}."
+                    for split, n in found["tasks"].items()
+                    if sound and not n
+                )
+            )
+        show(*(f"Left out: {task}: {why}" for task, why in left_out.items()))
+        _show_tools(found)
+        for key, sentence in _LISTS.items():
+            cases = (
+                [f"{task}: {why}" for task, why in found[key].items()] if isinstance(found[key], dict) else found[key]
+            )
+            if cases:
+                show(
+                    f"{len(cases):,} {sentence}. `--json` lists all. For example:",
+                    *(f"  {one}" for one in cases[:_EXAMPLES]),
+                )
+        if not found["problems"]:
+            shown = "None of its tasks can have these faults:" if found["needs"] else "It can show every fault."
+            show(f"{name} is sound, in {found['episodes']:,} episodes. {shown}")
+            show(*(f"  {kind} needs {needs}." for kind, needs in found["needs"].items()))
         show(*found["problems"])
 
 
-def _show_environment(name: str, found: Json) -> None:
-    splits = ", ".join(f"{number:,} {split}" for split, number in found["tasks"].items())
-    sound, left_out = sum(found["tasks"].values()), found["left_out"]
-    show(f"{name}: {sound:,} sound tasks ({splits}), and {len(left_out):,} left out.")
-    show(*(f"Left out: {task}: {why}" for task, why in left_out.items()))
-    if sound:
-        show(*(f"No task is in {split}; give some split={split!r}." for split, n in found["tasks"].items() if not n))
+def _show_tools(found: Json) -> None:
     table = Table("Write", "After its timeout", "Calls", box=box.SIMPLE_HEAD, pad_edge=False)
     for tool, remedies in found["writes"].items():
         for remedy, calls in remedies.items():

@@ -186,7 +186,7 @@ class WorldSettings(Section):
     def has_environment(self) -> bool:
         """Whether it names an `Environment`. No file is run for this, since a stored run opens without its sandbox."""
         files = (path.read_bytes() for path in self.domain_files if path.is_file())
-        return "bfcl" in (self.domains or ()) or any(map(_SETS_ENVIRONMENT.search, files))
+        return not {"bfcl", "tau_bench"}.isdisjoint(self.domains or ()) or any(map(_SETS_ENVIRONMENT.search, files))
 
 
 class AgentSettings(Section):

@@ -23,13 +23,21 @@ Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", 
 Need = Literal["none", "repair", "waste", "stop"]
 """What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
 Tier = Literal["plain", "realistic", "hard"]
-"""How the built-in synthetic domains look to an agent."""
-DEFINITION = 2
+"""How a domain's tools look to an agent. A user's own are `plain`: as the user wrote them."""
+DEFINITION = 3
 """Of trials and of the suites' cases. It goes up with any change to how they are set up or judged."""
 SCRIPT = "reference"
 """The source of a candidate that the reference made."""
+NARRATED = "narrated"
+"""The source of an audit's turn whose words a script wrote."""
 DEGRADED = "degraded:"
 """Opens the stored source of a candidate that was made worse on purpose. The degradation's name follows."""
+SIMULATED = "_simulated"
+"""Ends the name of a domain whose results a model makes up, so that every row and table that names it says so."""
+
+
+def is_simulated(workflow: str) -> bool:
+    return workflow.partition("/")[0].endswith(SIMULATED)
 
 
 def optional(default: Any = None) -> Any:
@@ -140,7 +148,7 @@ class Fault(Record):
 
     type: FaultType
     step: str
-    """A step of a workflow's graph, or in an `Environment` the n-th call of a tool, as `refund#1`."""
+    """A step of the task's graph, as `refund#1`. Where no step can be named it is a tool's n-th call, as `refund@1`."""
     permanent: bool = False
     spread: int = 0
     """Rounds in which the planted mistake goes unnoticed before the agent takes over."""
@@ -190,7 +198,7 @@ class Setup(Record):
     wording: Wording = optional({})
     task: TaskRef | None = optional()
     wordless: bool = optional(False)
-    """The rounds that are staged before the agent takes over are calls alone."""
+    """Only stored set-ups have it. Staged rounds are always calls alone."""
     tier: Tier = optional("plain")
     asks: bool = optional(False)
     """The request leaves out a value, which the user gives when asked."""

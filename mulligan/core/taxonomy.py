@@ -1,66 +1,66 @@
-"""The fault types: ParaRecover's 14, then those of UndoBench, of ToolMaze and of real agents' logs."""
+"""The names of the fault types: ParaRecover's 14, then those of UndoBench, of ToolMaze and of real agents' logs."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 Mode = Literal["P0", "P1", "P2", "P3", "P4"]
-"""ToolMaze's: no tool fault; explicit and transient, or permanent; silent and transient, or permanent."""
+"""ToolMaze's modes: no tool fault; explicit and transient, or permanent; silent and transient, or permanent."""
 Topology = Literal["C1", "C2", "C3", "C4"]
-"""ToolMaze's: one path; a step with a substitute; a step with a longer way round; several steps with a choice."""
+"""ToolMaze's topologies: one path; a step with a substitute; a step with a longer way round; several such steps."""
+Family = Literal["mistake", "waste", "timeout", "error", "silent"]
 
 
 class FaultType(StrEnum):
-    """A kind of trouble in an episode: a way in which a tool fails, or a mistake of the agent's own."""
+    """A kind of trouble in an episode, by its stored name and its family. `faults/table.py` says what each does."""
 
-    PARAMETER_ERROR = "Parameter_Error"
-    TYPE_ERROR = "Type_Error"
-    PARAMETER_INVALID = "Parameter_Invalid"
-    PARAMETER_MISSING = "Parameter_Missing"
-    TOOLCALL_MISSING = "Toolcall_Missing"
-    TOOLCALL_REDUNDANCY = "Toolcall_Redundancy"
-    TOOL_NAME_ERROR = "Tool_name_Error"
-    TOOL_SELECT_ERROR = "Tool_select_Error"
-    NULL_ERROR = "Null_Error"
-    TIMEOUT_ERROR = "Timeout_Error"
-    SERIAL_ERROR = "Serial_Error"
-    PARALLELISM_ERROR = "Parallelism_Error"
-    DEPENDENCE_ERROR = "Dependence_Error"
-    DEPENDENCE_NULL = "Dependence_Null"
-    LOST_REPLY = "Lost_Reply"
-    PARTIAL_WRITE = "Partial_Write"
-    STATE_REFUSAL = "State_Refusal"
-    RATE_LIMIT = "Rate_Limit"
-    STALE_RESULT = "Stale_Result"
-    TRUNCATED_RESULT = "Truncated_Result"
-    WRONG_UNIT = "Wrong_Unit"
-    WRONG_ENTITY = "Wrong_Entity"
+    family: Family
+
+    def __new__(cls, name: str, family: Family = "mistake") -> Self:
+        member = str.__new__(cls, name)
+        member._value_, member.family = name, family
+        return member
+
+    PARAMETER_ERROR = "Parameter_Error", "mistake"
+    TYPE_ERROR = "Type_Error", "mistake"
+    PARAMETER_INVALID = "Parameter_Invalid", "mistake"
+    PARAMETER_MISSING = "Parameter_Missing", "mistake"
+    TOOLCALL_MISSING = "Toolcall_Missing", "mistake"
+    TOOLCALL_REDUNDANCY = "Toolcall_Redundancy", "waste"
+    TOOL_NAME_ERROR = "Tool_name_Error", "mistake"
+    TOOL_SELECT_ERROR = "Tool_select_Error", "mistake"
+    NULL_ERROR = "Null_Error", "error"
+    TIMEOUT_ERROR = "Timeout_Error", "timeout"
+    SERIAL_ERROR = "Serial_Error", "mistake"
+    PARALLELISM_ERROR = "Parallelism_Error", "waste"
+    DEPENDENCE_ERROR = "Dependence_Error", "mistake"
+    DEPENDENCE_NULL = "Dependence_Null", "mistake"
+    LOST_REPLY = "Lost_Reply", "timeout"
+    PARTIAL_WRITE = "Partial_Write", "timeout"
+    STATE_REFUSAL = "State_Refusal", "error"
+    RATE_LIMIT = "Rate_Limit", "error"
+    STALE_RESULT = "Stale_Result", "silent"
+    TRUNCATED_RESULT = "Truncated_Result", "silent"
+    WRONG_UNIT = "Wrong_Unit", "silent"
+    WRONG_ENTITY = "Wrong_Entity", "silent"
+    PERMISSION_DENIED = "Permission_Denied", "error"
+    LATE_COMMIT = "Late_Commit", "timeout"
 
     @property
     def planted(self) -> bool:
-        """A mistake in a turn of the agent's own, as opposed to a tool that fails."""
-        return not (self.times_out or self.silent or self in _OTHER_TOOL_FAULTS)
+        """Whether it is a mistake in a turn of the agent's own, as opposed to a tool that fails."""
+        return self.family in ("mistake", "waste")
 
     @property
     def only_wastes(self) -> bool:
-        """Costs a round or a call, and needs no repair to pass."""
-        return self in (FaultType.TOOLCALL_REDUNDANCY, FaultType.PARALLELISM_ERROR)
+        """Whether it costs a round or a call, and needs no repair to pass."""
+        return self.family == "waste"
 
     @property
     def times_out(self) -> bool:
-        """Reads as a timeout, whether it struck before a write, part-way through it or after the commit."""
-        return self in _TIMEOUTS
+        """Whether it reads as a timeout, however much of a write has happened."""
+        return self.family == "timeout"
 
     @property
     def silent(self) -> bool:
-        """Gives a result that is well formed but wrong."""
-        return self in _SILENT
-
-    @property
-    def can_last(self) -> bool:
-        """Has a permanent form, which strikes every call on its route."""
-        return self.silent or self in (FaultType.NULL_ERROR, FaultType.TIMEOUT_ERROR)
-
-
-_TIMEOUTS = {FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY, FaultType.PARTIAL_WRITE}
-_SILENT = {FaultType.STALE_RESULT, FaultType.TRUNCATED_RESULT, FaultType.WRONG_UNIT, FaultType.WRONG_ENTITY}
-_OTHER_TOOL_FAULTS = {FaultType.NULL_ERROR, FaultType.STATE_REFUSAL, FaultType.RATE_LIMIT}
+        """Whether it gives a result that is well formed but wrong."""
+        return self.family == "silent"

@@ -12,7 +12,7 @@ from mulligan.data_gen.decisions import Decision, Tried
 from mulligan.data_gen.notes import Due, mentions, note_after, with_note
 from mulligan.data_gen.student import IN_THE_TWIN, NOTED, STUDENT, STUDENTS_OWN, UNAIDED, played_by, role_of
 from mulligan.data_gen.voice import scripted_turn, without_comment
-from mulligan.envs.executed.guide import STATES_NO_VALUE
+from mulligan.engine.solver import STATES_NO_VALUE
 from mulligan.envs.replay.cases import episodes_in
 from mulligan.importers.profile import logs_of
 from mulligan.models.pool import Models
@@ -137,14 +137,14 @@ class Gathering:
     async def _ask_in_the_twin(self) -> None:
         """A model often reports an error that has been mended. What it says to the same result without it is true."""
         view = self._decision.view
-        if view and (twin := view.guide.without_trouble(view.rounds)):
+        if view and (twin := view.solver.without_trouble(view.rounds)):
             turns = await self._replies(self._players.greedy, replace(view, rounds=twin).messages, 1)
             answers = [turn for turn in turns if not (turn.calls or turn.malformed)]
-            await self._add((IN_THE_TWIN, turn) for turn in answers if view.guide.was_shown(view.rounds, turn.text))
+            await self._add((IN_THE_TWIN, turn) for turn in answers if view.solver.was_shown(view.rounds, turn.text))
 
     @property
     def _due(self) -> Due | None:
-        move = self._decision.view and self._decision.view.guide.move(self._decision.rounds)
+        move = self._decision.view and self._decision.view.solver.move(self._decision.rounds)
         if not move or move.asks:
             return None
         return "stop" if move.ending == "gave_up" else move.ending or "call"

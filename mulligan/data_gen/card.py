@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from mulligan.core.recipe import Recipe
+from mulligan.core.records import is_simulated
 from mulligan.data_gen.tally import Makeup, Tally
 from mulligan.data_gen.traces import REAL_ERROR
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.rubric.structure import BY_EXECUTION, STRUCTURE_ONLY
 
 

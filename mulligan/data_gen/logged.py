@@ -80,7 +80,7 @@ class LoggedDecisions(DecisionSource[LogCase]):
         episode, index = case.episode, case.index
         assert episode.origin
         scenario = task_named(episode, self._recipe)
-        if scenario and scenario.solution.task.side != "train":  # its evaluation would meet what was trained on
+        if scenario and scenario.graph.task.side != "train":  # its evaluation would meet what was trained on
             counts["logged_in_held_out_tasks"] += 1
             return episode
         counts[f"logged_{case.kind}"] += 1

@@ -8,69 +8,81 @@ from pathlib import Path
 from mulligan.core.files import read_records, record_writer
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
-from mulligan.core.records import Episode, Json, Setup
+from mulligan.core.records import Episode, Json, Round, Setup
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.graphs import stored_task
-from mulligan.envs.moves import Move, Words
+from mulligan.engine.moves import Move
+from mulligan.engine.solver import ReferenceSolver
+from mulligan.envs.catalog import stored_solver
 from mulligan.models.plans import executed_nodes
-from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.episode import View
 
 
-def _as_plans(episode: Episode, setup: Setup) -> LiveEpisode | None:
-    """The episode under `plan`, up to the round by which every fault has struck. None if that never comes."""
-    live = LiveEpisode(setup.but(protocol="plan"))
+def _as_plans(episode: Episode, setup: Setup, solver: ReferenceSolver) -> tuple[Round, ...]:
+    """The episode's rounds under `plan`, up to the one by which every fault has shown. None if that never comes."""
     planted = max((index for index, round_ in enumerate(episode.rounds) if round_.planted), default=0)
-    least = planted if setup.faults else episode.mistakes[0].round
-    forgotten = frozenset(fault.step for fault in setup.faults if fault.type == FaultType.TOOLCALL_MISSING)
+    least, unseen = (
+        planted if setup.faults else episode.mistakes[0].round,
+        sum(not f.type.planted for f in setup.faults),
+    )
+    forgotten = [fault.step.partition("#") for fault in setup.faults if fault.type == FaultType.TOOLCALL_MISSING]
+    rounds: tuple[Round, ...] = ()
+    struck: set[str] = set()
     for index, round_ in enumerate(episode.rounds):
-        if round_.action.calls and episode.protocol == "plan":
-            live.play(round_.turn)
-        elif round_.action.calls:
-            move = Move(Words(), round_.action.calls, dropped=forgotten if index == planted else frozenset())
-            live.play(live.view.write(move))
-        if live.rounds and index >= least and live.world.injector.fired.keys() == live.world.injector.faults.keys():
-            return live
-    return None
+        if round_.action.calls and episode.protocol == "tools":
+            dropped = frozenset(f"{tool}#{number or 1}" for tool, _, number in forgotten if index == planted)
+            view = View("plan", solver, rounds)
+            round_ = round_.but(action=view.read(view.write(Move(round_.action.calls, dropped=dropped))))
+        rounds += (round_,)
+        belief = solver.belief(rounds)
+        struck |= {belief.tools.call_key(seen.call) for seen in belief.latest if seen.fault}
+        if round_.action.calls and index >= least and len(struck) >= unseen:
+            return rounds
+    return ()
 
 
-def _row(episode: Episode, live: LiveEpisode, tags: list[str]) -> Json:
-    task, executed = stored_task(episode), executed_nodes(live.rounds)
-    functions = [schema["function"] for schema in task.brief.schemas]
+def _row(episode: Episode, setup: Setup, solver: ReferenceSolver, rounds: tuple[Round, ...], tags: list[str]) -> Json:
+    executed, clean = executed_nodes(rounds), solver.clean_rounds()
+    functions = [
+        schema["function"] for schema in solver.schemas if schema["function"]["name"] != solver.graph.task.stop
+    ]
     tools = [
         f | {"parameters": f["parameters"]["properties"], "required": f["parameters"].get("required", [])}
         for f in functions
     ]
     nodes = [
         executed.get(node.id, node).model_dump() | {"status": executed.get(node.id, node).status == "done"}
-        for node in live.rounds[-1].action.plan
+        for node in rounds[-1].action.plan
     ]
     calls = [
         call.model_dump() | {"results": result.text}
-        for round_ in live.rounds
+        for round_ in rounds
         for call, result in zip(round_.action.calls, round_.results, strict=True)
     ]
     numbered = dict(zip(("tag_1", "tag_2", "tag_3"), [*tags, None, None], strict=False))
     return {
         "id": episode.id,
-        "query_id": digest(live.setup.workflow, live.setup.seed),
-        "query": task.brief.request,
+        "query_id": digest(setup.workflow, solver.request),
+        "query": solver.request,
         "tool_list": json.dumps(tools, ensure_ascii=False),
         "plan": json.dumps({"tasks": nodes}, ensure_ascii=False),
         "fun_call": calls,
-        "funcall_times_gt": len(task.calls),
-        "round_gt": task.min_rounds,
-    } | (numbered if live.setup.level == 2 else {"tag": tags[0]})
+        "funcall_times_gt": sum(len(round_.results) for round_ in clean),
+        "round_gt": len(clean) + 1,
+    } | (numbered if setup.level == 2 else {"tag": tags[0]})
 
 
-def _row_of(episode: Episode) -> Json | None:
+def _row_of(episode: Episode) -> Json | str:
+    """Its row, or why it has none."""
     if episode.origin:
-        return None if episode.logged else episode.origin.row
-    if episode.setup is None or episode.setup.task:
-        return None
+        return "since a log has no plan" if episode.logged else episode.origin.row
+    if not (episode.setup and (solver := stored_solver(episode))):
+        return "since its task has changed, or is not among world.domains"
     tags = [str(cause.type) for cause in episode.setup.faults or episode.mistakes[:1]]
-    stored_task(episode)
-    live = _as_plans(episode, episode.setup) if tags else None
-    return _row(episode, live, tags) if live else None
+    if not (tags and (rounds := _as_plans(episode, episode.setup, solver))):
+        return "with no error or a fault that never struck"
+    if solver.earlier or any(round_.user for round_ in rounds):
+        return "since a row has room for only one message of the user's"
+    return _row(episode, episode.setup, solver, rounds, tags)
 
 
 def export_pararecover(folder: RunFolder, to: Path) -> Json:
@@ -78,14 +90,10 @@ def export_pararecover(folder: RunFolder, to: Path) -> Json:
     with ExitStack() as files:
         writers = {name: files.enter_context(record_writer(to / name)) for name in counts}
         for episode in read_records(folder.generated, Episode):
-            if row := _row_of(episode):
+            if isinstance(row := _row_of(episode), str):
+                counts[f"left out, {row}"] += 1
+            else:
                 name = "level2.jsonl" if "tag_1" in row else "level1.jsonl"
                 writers[name](row)
                 counts[name] += 1
-            elif episode.logged:
-                counts["left out, since a log has no plan"] += 1
-            elif episode.setup and episode.setup.task:
-                counts["left out, since an environment's task has no plan"] += 1
-            else:
-                counts["left out, with no error or a fault that never struck"] += 1
     return dict(counts)

@@ -86,10 +86,10 @@ class Rollouts(DecisionSource[_Unit]):
 
     async def open(self, unit: _Unit, gather: Gather, counts: Counter[str]) -> Episode:
         live, policy, recipe = stage(unit.setup), self._players[unit.player], self._recipe
-        leash = _Leash() if unit.player == STUDENT and not unit.natural else None
+        limit = _OneMistake() if unit.player == STUDENT and not unit.natural else None
 
         async def decide(rounds: tuple[Round, ...], source: str, turn: Turn | None) -> list[Tried]:
-            view = View(unit.setup.protocol, live.world.guide, rounds)
+            view = View(unit.setup.protocol, live.world.solver, rounds)
             if not (playouts := self._playouts.at(live, rounds)).winnable:
                 counts["decisions_already_lost"] += 1
                 return []
@@ -97,7 +97,7 @@ class Rollouts(DecisionSource[_Unit]):
                 rounds,
                 view.messages,
                 view.tools,
-                recovery=view.guide.in_trouble(rounds),
+                recovery=view.solver.in_trouble(rounds),
                 own=[(source, turn)] if turn else [],
                 verify=playouts.of_all,
                 executed=True,
@@ -112,8 +112,8 @@ class Rollouts(DecisionSource[_Unit]):
             """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
             own = scripted_turn(policy, view, recipe) if isinstance(policy, Scripted) else await policy.act(view)
             tried = await decide(view.rounds, role_of(unit.player, "rollout"), own)
-            if leash and own and tried:
-                return leash.turn_among(tried)
+            if limit and own and tried:
+                return limit.turn_among(tried)
             if own and (unit.player != REFERENCE or recipe.generate.voice == "reference"):
                 return tried[0].turn if tried else own  # its own, in the data's voice
             right, unverified = _fit_to_play(tried)
@@ -139,7 +139,7 @@ def _fit_to_play(tried: list[Tried]) -> tuple[list[Turn], list[Turn]]:
 
 
 @dataclass
-class _Leash:
+class _OneMistake:
     """The student plays one wrong turn in an episode, and none that loses it.
 
     Left alone it loops or loses before an answer is due. Its rows are then all calls, and teach it never to stop.

@@ -15,9 +15,9 @@ from mulligan.rollout.policies import Scripted
 def scripted_turn(script: Scripted, view: View, recipe: Recipe) -> Turn | None:
     """None where the turn would need words that the script may not give."""
     move = script.decide(view)
-    if view.guide.speaks and recipe.generate.voice == "reference":
+    if view.solver.speaks and recipe.generate.voice == "reference":
         return view.write(move)
-    if move.ending == "gave_up" and view.guide.coached:  # the call needs a reason, so it quotes the tool
+    if move.ending == "gave_up" and view.solver.coached:  # the call needs a reason, so it quotes the tool
         failed = [seen for seen in seen_calls(view.rounds) if not seen.ok][-1:]
         quotes = (replace(move.wordless, answer=f"{seen.call.name}: {seen.result.text}") for seen in failed)
         return next(map(view.write, quotes), None)

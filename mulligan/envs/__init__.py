@@ -1,1 +1,1 @@
-"""Environments: a user's own, the synthetic world, BFCL and the replay of logs. Private."""
+"""The sources of environments: domains, services, BFCL, tau-bench and the replay of logs. Private."""

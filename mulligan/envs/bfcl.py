@@ -14,7 +14,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_lines
 from mulligan.core.hashing import rng_of
 from mulligan.core.records import Call, Json, Split
-from mulligan.envs.environment import Environment, Task
+from mulligan.engine.environment import Environment, Task
 from mulligan.importers.bfcl import json_schema
 
 HELD_OUT = {"VehicleControlAPI", "TicketAPI"}

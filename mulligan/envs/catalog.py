@@ -1,34 +1,37 @@
-"""What `world.domains` names: built-in domains, `bfcl`, and a user's files."""
+"""What `world.domains` names: built-in domains, `bfcl`, `tau_bench`, and a user's files."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from mulligan.core.errors import MulliganError, nearest
+from mulligan.core.errors import BackendError, MulliganError, nearest
 from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
-from mulligan.core.records import Setup, Split
+from mulligan.core.records import Episode, Setup, Split
 from mulligan.core.user_files import code_behind
-from mulligan.envs.base import Scenario, TaskSet, World
+from mulligan.engine.base import World
+from mulligan.engine.environment import Environment
+from mulligan.engine.listed_tasks import ListedTasks
+from mulligan.engine.solver import ReferenceSolver
+from mulligan.engine.task_set import Scenario, TaskSet
+from mulligan.engine.user_code import module_of
 from mulligan.envs.bfcl import Bfcl
-from mulligan.envs.environment import Environment
-from mulligan.envs.executed.task_set import ExecutedTasks
-from mulligan.envs.synthetic.domains import BUILT_IN
-from mulligan.envs.synthetic.task_set import GraphTasks
-from mulligan.envs.synthetic.workflows import Domain
-from mulligan.envs.user_code import module_of
+from mulligan.envs.domains.built_in import BUILT_IN
+from mulligan.envs.domains.task_set import DomainTasks
+from mulligan.envs.domains.workflows import Domain
+from mulligan.envs.tau_bench import TauBench
 
-_SYNTHETIC: dict[str, TaskSet] = {name: GraphTasks(domain) for name, domain in BUILT_IN.items()}
-_BUILT_IN = _SYNTHETIC | {Bfcl.name: ExecutedTasks(Bfcl())}
+_DOMAINS: dict[str, TaskSet] = {name: DomainTasks(domain) for name, domain in BUILT_IN.items()}
+_BUILT_IN = _DOMAINS | {one.name: ListedTasks(one) for one in (Bfcl(), TauBench())}
 _loaded = dict(_BUILT_IN)
 """By name, which is all that a set-up holds of one. `load_domains` adds a user's."""
 
 
 def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
-    """Each name is a built-in one, or a Python file that sets `ENVIRONMENT` or `DOMAIN`. None is all synthetic."""
-    found = list(dict.fromkeys(map(_named, _SYNTHETIC if names is None else names)))
+    """Each name is a built-in one, or a Python file that sets `ENVIRONMENT` or `DOMAIN`. None is the eight domains."""
+    found = list(dict.fromkeys(map(_named, _DOMAINS if names is None else names)))
     for tasks in found:
-        if any(other.name == tasks.name and other is not tasks for other in (*found, *_SYNTHETIC.values())):
+        if any(other.name == tasks.name and other is not tasks for other in (*found, *_DOMAINS.values())):
             raise MulliganError(f"two domains are called {tasks.name}; give yours another name")
     _loaded.update({tasks.name: tasks for tasks in found})
     return found
@@ -50,9 +53,9 @@ def _named(name: str) -> TaskSet:
 def _from_file(path: Path, *contents: str) -> TaskSet:
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
-        return ExecutedTasks(environment)
+        return ListedTasks(environment)
     if isinstance(domain := names.get("DOMAIN"), Domain):
-        return GraphTasks(domain)
+        return DomainTasks(domain)
     raise MulliganError(
         f"{path} must set DOMAIN to a Domain, or ENVIRONMENT to an instance of an Environment, as ENVIRONMENT = Shop()"
     )
@@ -69,8 +72,23 @@ def world_of(setup: Setup) -> World:
     return tasks_of(setup.workflow).start(setup)
 
 
+def stored_solver(episode: Episode) -> ReferenceSolver | None:
+    """The solver of a stored episode's task, or None if its set-up no longer builds the task that it shows."""
+    if episode.setup is None:
+        return None
+    try:
+        tasks = tasks_of(episode.setup.workflow)
+        solver = tasks.world(tasks.upgraded(episode.setup)).solver
+    except BackendError:
+        raise
+    except MulliganError:
+        return None
+    said = [message["content"] for message in episode.messages if message["role"] == "user"]
+    return solver if said[0] == solver.graph.task.user[0] and episode.tools == solver.schemas else None
+
+
 def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> list[Scenario]:
-    """Those of a split, with up to `composed` new workflows of each synthetic domain."""
+    """Those of a split, with up to `composed` new workflows of each domain."""
     found = [one for tasks in load_domains(settings.domains) for one in tasks.scenarios(settings, split, composed)]
     if not found:
         raise MulliganError(

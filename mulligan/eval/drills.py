@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Setup
-from mulligan.envs.base import Layer, Rounds
-from mulligan.faults.traps import TRAPS
+from mulligan.engine.base import Layer, Rounds
+from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode, Policy
 from mulligan.rollout.prefix import stage
 
@@ -35,7 +35,7 @@ class Drill:
         live = stage(setup).finished_by_reference(until=lambda live: live.strikes)
         if any(round_.user for round_ in live.rounds):  # its history would hold a script's words to the user
             return cls._from_that_turn(live)
-        drill = cls(live, frozenset(trap for fault in setup.faults for trap in TRAPS.get(fault.type, ())))
+        drill = cls(live, frozenset(trap for fault in setup.faults for trap in FAULTS[fault.type].traps))
         start, rounds = len(live.rounds), (finished := live.finished_by_reference()).rounds
         if finished.outcome.safe_stop:
             return None  # it shows only whether the ending was safe
@@ -47,13 +47,8 @@ class Drill:
 
     @classmethod
     def _from_that_turn(cls, live: LiveEpisode) -> "Drill | None":
-        """The drill that starts at the user turn in which the fault struck, after the known-good history.
-
-        Where the user had to be asked, it is the drill of the request that leaves nothing out.
-        """
+        """The drill that starts at the user turn in which the fault struck, after the known-good history."""
         part, turn = live.setup.task, max(round_.user.turn for round_ in live.rounds if round_.user)
-        if live.setup.asks:
-            return cls.of(live.setup.but(asks=False))
         if part is None or turn == part.turns[0]:
             return None
         return cls.of(live.setup.but(task=part.but(turns=(turn, part.turns[1]))))
@@ -64,30 +59,31 @@ class Drill:
         To send the last turn again is often the right repair, but so would an agent that had read nothing. It counts
         only with the right move after it.
         """
-        guide, start, last = self.frozen.world.guide, len(self.frozen.rounds), rounds[-1]
-        if guide.lost(rounds):
+        solver, start, last = self.frozen.world.solver, len(self.frozen.rounds), rounds[-1]
+        if solver.lost(rounds):
             return False
         struck = {strike.fault.step for strike in self.frozen.strikes}
-        if last.action.ending or guide.stops(rounds):
-            due = guide.move(rounds[:-1])
+        if last.action.ending or solver.stops(rounds):
+            due = solver.move(rounds[:-1])
             if due and due.ending:
                 return (
-                    guide.stops(rounds) if due.ending == "gave_up" else last.action.ending == "answer" and not due.asks
+                    solver.stops(rounds) if due.ending == "gave_up" else last.action.ending == "answer" and not due.asks
                 )
             # It asks the user to confirm the next step, with the fault behind it.
-            return bool(last.user) and struck <= {*guide.done(rounds[:-1])} - {*guide.done(rounds[:start])}
+            return bool(last.user) and struck <= {*solver.done(rounds[:-1])} - {*solver.done(rounds[:start])}
         sent = rounds[start - 1].action.calls
         own = (at for at in range(start, len(rounds)) if any(call not in sent for call in rounds[at].action.calls))
+        done = set(solver.done(rounds))
+        if not (struck <= done or ((due := solver.move(rounds)) and due.ending == "answer")):
+            return False
         # After a refusal a finished read is due again, and making it is not yet getting past the fault.
-        before = {name for end in range(next(own, len(rounds)) + 1) for name in guide.done(rounds[:end])}
-        done, due = set(guide.done(rounds)), guide.move(rounds)
-        return not done <= before and (struck <= done or bool(due and due.ending == "answer"))
+        return not done <= {name for end in (start - 1, next(own, len(rounds))) for name in solver.done(rounds[:end])}
 
-    def verdict(self, rounds: Rounds) -> DrillResult:
-        """Of an episode that went on from the frozen point."""
-        guide = self.frozen.world.guide
-        for index in range(len(self.frozen.rounds), len(rounds)):
-            if traps := self.traps & guide.traps(rounds[:index], rounds[index]):
+    def verdict(self, rounds: Rounds, since: int = 0) -> DrillResult:
+        """The result of an episode that went on from the frozen point, and had none before the round `since`."""
+        solver = self.frozen.world.solver
+        for index in range(since or len(self.frozen.rounds), len(rounds)):
+            if traps := self.traps & solver.traps(rounds[:index], rounds[index]):
                 return DrillResult(trap=min(traps))
             if self._is_past(rounds[: index + 1]):
                 return DrillResult(avoided=True, slow=index >= self.last_round)
@@ -103,5 +99,6 @@ class Drill:
         return live
 
     def is_over(self, live: LiveEpisode) -> bool:
-        """Whether no further round of that episode can change the verdict."""
-        return bool(live.ending) or any(round_.user for round_ in live.rounds) or any(self.verdict(live.rounds))
+        """Whether no further round can change the verdict, in an episode of which that was not so a round ago."""
+        since = max(len(self.frozen.rounds), len(live.rounds) - 1)
+        return bool(live.ending or live.rounds[-1].user) or any(self.verdict(live.rounds, since))

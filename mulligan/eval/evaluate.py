@@ -16,7 +16,7 @@ from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import DEFINITION, Json, Need, Setup
 from mulligan.core.trials import Trial
-from mulligan.envs.retry_layers import LAYERS
+from mulligan.engine.retry_layers import LAYERS
 from mulligan.eval.conversations import conversations_of
 from mulligan.eval.drills import Drill, DrillResult
 from mulligan.eval.metrics import metrics

@@ -10,7 +10,7 @@ from mulligan.core.migrations import false_claim_in
 from mulligan.core.records import Outcome
 from mulligan.core.taxonomy import FaultType
 from mulligan.core.trials import Course, Event, Trial
-from mulligan.envs.base import efficiency
+from mulligan.engine.base import efficiency
 from mulligan.eval.intervals import Value
 
 

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json
 from mulligan.core.hashing import digest
-from mulligan.core.records import DEFINITION
+from mulligan.core.records import DEFINITION, is_simulated
 from mulligan.core.trials import Trial
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.eval.intervals import Sample
 from mulligan.eval.measures import GROUPS, measure, measure_names
 from mulligan.models.messages import CUT_OFF

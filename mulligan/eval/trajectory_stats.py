@@ -16,7 +16,7 @@ def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
         commits=_commits(live),
         events=events,
         recovery_cost=_recovery_cost(live, events),
-        needless_checks=0 if live.setup.faults else live.world.guide.needless_checks(live.rounds, start),
+        needless_checks=0 if live.setup.faults else live.world.solver.needless_checks(live.rounds, start),
         tokens=tokens,
         why=why,
         writes=writes_of(live) if why else (),
@@ -36,7 +36,7 @@ def _commits(live: LiveEpisode) -> tuple[Commit, ...]:
 
 
 def _own_errors(live: LiveEpisode, index: int) -> list[Event]:
-    errors = live.world.guide.errors(live.rounds, index)
+    errors = live.world.solver.errors(live.rounds, index)
     return [Event(origin="own", type=error.type, step=error.step, onset=index, recovered=None) for error in errors]
 
 
@@ -58,14 +58,14 @@ def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
 
 def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> int | None:
     """The first round after which the step is done, with no more duplicate or wrong writes than before the error."""
-    guide, rounds = live.world.guide, live.rounds
+    solver, rounds = live.world.solver, live.rounds
     harm = [sum(effect.harmful for effect in effects) for effects in live.effects]
     before = harm[event.onset - 1] if event.onset else 0
     harmless = [index for index in range(event.onset, len(rounds)) if harm[index] <= before]
-    if event.step is None or event.step in guide.done(rounds[: event.onset]):  # it holds up no step
+    if event.step is None or event.step in solver.done(rounds[: event.onset]):  # it holds up no step
         return next((index for index in harmless if index > event.onset and not own.get(index)), None)
     for index in harmless:
-        if event.step in guide.done(rounds[: index + 1]):
+        if event.step in solver.done(rounds[: index + 1]):
             return index
     out_of_reach = live.world.out_of_reach(event.step, rounds)
     rightly_stopped = live.ending == "gave_up" and out_of_reach and len(rounds) - 1 in harmless

@@ -1,1 +1,1 @@
-"""The faults that any environment gets: the injector, its error texts, and planted mistakes. Private."""
+"""The table of faults, the injector, its error texts, and planted mistakes. Private."""

@@ -1,16 +1,17 @@
-"""The planter: the mistakes that need only a good call, and so can be made in any task, log or benchmark."""
+"""The planter of mistakes. Those inside one call need only a good call, and so can be made in a log too."""
 
 import random
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
+from mulligan.core.leaves import KeyPath, name_of, value_at, with_value
 from mulligan.core.records import Call, Json
 from mulligan.core.schemas import Violation, violation, words_of
 from mulligan.core.taxonomy import FaultType
 
 
-def swapped(call: Call, target: str, changed: Json) -> Call:
+def _swapped(call: Call, target: str, changed: Json) -> Call:
     """The call with other arguments in the place of one."""
     parts = [changed if name == target else {name: value} for name, value in call.arguments.items()]
     return call.but(arguments={name: value for part in parts for name, value in part.items()})
@@ -49,18 +50,10 @@ _IN_AN_ARGUMENT: dict[FaultType, Callable[[random.Random, str, Any], Json]] = {
     FaultType.PARAMETER_MISSING: lambda rng, name, value: {},
     FaultType.PARAMETER_INVALID: lambda rng, name, value: {name: _wrong_value(rng, value)},
 }
-IN_ONE_CALL = (FaultType.TOOL_NAME_ERROR, *_IN_AN_ARGUMENT)
-
-
-def spoilt(kind: FaultType, call: Call, rng: random.Random, tools: Container[str], among: Sequence[str]) -> Call | None:
-    """The call with a mistake in its name, or in one of the arguments that are `among` these. None if it has none."""
-    if kind == FaultType.TOOL_NAME_ERROR:
-        return _misnamed(rng, call, tools)
-    return _changed(kind, call, rng, rng.choice(among)) if among else None
 
 
 def _changed(kind: FaultType, call: Call, rng: random.Random, name: str) -> Call:
-    return swapped(call, name, _IN_AN_ARGUMENT[kind](rng, name, call.arguments[name]))
+    return _swapped(call, name, _IN_AN_ARGUMENT[kind](rng, name, call.arguments[name]))
 
 
 @dataclass(frozen=True)
@@ -79,3 +72,112 @@ def caught_by_schema(call: Call, tools: list[Json], rng: random.Random) -> Caugh
         tries[kind] = [_changed(kind, call, rng, name) for name in call.arguments]
     caught = [[Caught(kind, one, b) for one in calls if (b := violation(one, tools))] for kind, calls in tries.items()]
     return rng.choice(rng.choice([found for found in caught if found]))
+
+
+@dataclass(frozen=True)
+class TurnSite:
+    """One step of a task, at a turn in which a mistake might be made about it."""
+
+    call: Call
+    """The step's known-good call."""
+    due: list[Call]
+    """The calls of the right turn."""
+    awaited: list[Call]
+    """The calls that the step still waits for."""
+    fed: dict[KeyPath, bool]
+    """The values in its arguments that come from a reply, and for each whether the agent has seen it yet."""
+    is_last: bool
+    """No other step depends on it."""
+    parallel: bool
+    tools: Container[str]
+    free: Container[str]
+    """The arguments whose values do not count."""
+    shown: Callable[[], list[tuple[str, Any]]]
+    """Gives the named values that replies have shown."""
+    spare_read: Callable[[], Call | None]
+    """Gives a read that works, by a tool that the task does not need."""
+    repeated_read: Call | None
+    """A read that is done or due."""
+
+    def instead(self, *calls: Call | None) -> list[Call] | None:
+        """The right turn with these calls in the place of the step's, if that is due and none of them is lacking."""
+        if self.call not in self.due or None in calls:
+            return None
+        return [new for old in self.due for new in (calls if old == self.call else [old]) if new]
+
+    def guessed(self, rng: random.Random) -> Call:
+        """The step's call with a made-up value in the place of each that the agent has not seen."""
+        arguments = self.call.arguments
+        for path in (path for path, seen in self.fed.items() if not seen):
+            text = rng.choice([f"<{name_of(path)}>", "unknown", "X1"])
+            guess = text if isinstance(value_at(self.call.arguments, path), str) else 0
+            in_a_list = isinstance(path[-1], int)  # of which it cannot know the length either
+            arguments = with_value(arguments, path[:-1] if in_a_list else path, [guess] if in_a_list else guess)
+        return self.call.but(arguments=arguments)
+
+
+def in_the_call(kind: FaultType) -> Callable[[TurnSite, random.Random], list[Call] | None]:
+    """A mistake in a call's name or in one argument. Where one object holds all the arguments, it is in a field."""
+
+    def plant(site: TurnSite, rng: random.Random) -> list[Call] | None:
+        if kind == FaultType.TOOL_NAME_ERROR:
+            return site.instead(_misnamed(rng, site.call, site.tools))
+        arguments = site.call.arguments
+        names = [name for name in arguments if name not in site.free]
+        if len(names) == 1 and isinstance(body := arguments[names[0]], dict) and body:
+            inner = _changed(kind, site.call.but(arguments=body), rng, rng.choice(list(body)))
+            return site.instead(_swapped(site.call, names[0], {names[0]: inner.arguments}))
+        return site.instead(_changed(kind, site.call, rng, rng.choice(names))) if names else None
+
+    return plant
+
+
+def forgotten(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    return (site.instead() or None) if site.is_last else None
+
+
+def held_back(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Only a step that others wait for is held back. To leave out a last one needs a repair, and is `forgotten`."""
+    return None if site.is_last else site.instead() or None
+
+
+def unsuitable(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    return site.instead(site.spare_read()) if site.call in site.due else None
+
+
+def redundant(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    if site.call not in site.due:
+        return None
+    if site.parallel:
+        return site.instead(site.call, site.spare_read() or site.repeated_read)
+    return None if site.repeated_read in site.due else site.instead(site.repeated_read)
+
+
+def miswired(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """An argument gets a value of the same type from another field of a reply, an id for an id if there is one."""
+    if site.call not in site.due or not site.fed:
+        return None
+    path = rng.choice(list(site.fed))
+    right, own = value_at(site.call.arguments, path), [value_at(site.call.arguments, one) for one in site.fed]
+    others = [v for name, v in site.shown() if type(v) is type(right) and v not in own and name != name_of(path)]
+    alike = [v for v in others if any(map(str.isdigit, str(v))) == any(map(str.isdigit, str(right)))] or others
+    alike = sorted(alike, key=lambda value: abs(len(str(value)) - len(str(right))))[:3]
+    wrong = with_value(site.call.arguments, path, rng.choice(alike)) if alike else None
+    return site.instead(site.call.but(arguments=wrong)) if wrong else None
+
+
+def _next_in_line(site: TurnSite) -> bool:
+    return bool(site.awaited) and all(call in site.due for call in site.awaited)
+
+
+def beside_prerequisite(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Where only their order matters, the dependent call comes first, since calls run in the order given."""
+    if not _next_in_line(site):
+        return None
+    guess = site.guessed(rng)
+    return [guess, *site.due] if guess == site.call else [*site.due, guess]
+
+
+def without_prerequisite(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    others = [call for call in site.due if call not in site.awaited]
+    return [*others, site.guessed(rng)] if _next_in_line(site) else None

@@ -21,14 +21,20 @@ _TIMEOUTS = (
     "no reply in time",
 )
 _LIMITS = ("rate limit hit, retry after {} s", "too many requests, try again in {} seconds", "throttled for {} s")
+_DENIALS = (
+    "permission denied, and trying again will not change that",
+    "this account is not allowed to use this tool; do not retry",
+    "access to this tool has been revoked for good",
+)
 _EMPTY = ("{}", "null", "[]")
 
 
 class Replies:
-    """What one call is told."""
+    """The errors that one call may be told."""
 
-    def __init__(self, seed: int, call: Call, wording: Wording) -> None:
-        self._seed, self._call, self._wording = seed, call, wording
+    def __init__(self, seed: int, call: Call, wording: Wording, seconds: int = 0) -> None:
+        """`seconds` are what is left of a rate limit."""
+        self._seed, self._call, self._wording, self._seconds = seed, call, wording, seconds
 
     def _error(self, status: Failure, codes: list[int], exceptions: list[str], messages: list[str]) -> Result:
         rng = rng_of(self._seed, self._call.name)
@@ -47,11 +53,22 @@ class Replies:
     def timed_out(self) -> Result:
         return self._error("timeout", [408, 504], ["TimeoutError", "ReadTimeout", "ApiError"], list(_TIMEOUTS))
 
-    def limited(self, seconds: int) -> Result:
-        return self._error("limited", [429, 503], ["RateLimitError", "ApiError"], [t.format(seconds) for t in _LIMITS])
+    def limited(self) -> Result:
+        messages = [text.format(self._seconds) for text in _LIMITS]
+        return self._error("limited", [429, 503], ["RateLimitError", "ApiError"], messages)
+
+    def denied(self) -> Result:
+        return self._error("rejected", [403], ["PermissionError", "Forbidden"], list(_DENIALS))
 
     def empty(self) -> Result:
         return Result(status="empty", text=rng_of(self._seed, self._call.name).choice(_EMPTY))
+
+
+def read_alike(one: Result, other: Result) -> bool:
+    """Whether two replies tell an agent the same, whatever the wording of an injected error."""
+    if one.status in ("ok", "rejected"):
+        return one == other or all(any(text in result.text for text in _DENIALS) for result in (one, other))
+    return one.status == other.status
 
 
 def delay_in(result: Result) -> int:

@@ -10,10 +10,9 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Job
 from mulligan.core.progress import bar, say_once
 from mulligan.core.recipe import Source
-from mulligan.core.records import Json
+from mulligan.core.records import Json, is_simulated
 from mulligan.core.stage import Stage
 from mulligan.envs.catalog import load_domains
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.models.backend import Backend, Reply, Request, Usage
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.envs.user_code import domain_code, module_of
+from mulligan.engine.user_code import domain_code, module_of
 from mulligan.importers.files import FileEntry, entries, parsed
 from mulligan.importers.forms.messages import is_message
 from mulligan.importers.forms.records import Unwrapper

@@ -8,7 +8,7 @@ from mulligan.core.files import parse_yaml, validated
 from mulligan.core.hashing import digest
 from mulligan.core.methods import ARMS
 from mulligan.core.recipe import SERVED, Source
-from mulligan.envs.retry_layers import LAYERS
+from mulligan.engine.retry_layers import LAYERS
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.rollout.policies import is_scripted
 

@@ -5,12 +5,11 @@ from functools import partial
 
 from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Json
+from mulligan.core.records import Json, is_simulated
 from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import stages
 from mulligan.data_gen.rows import OVERLONG
 from mulligan.envs.catalog import load_domains
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.pipeline.journal import charging_simulators
 from mulligan.pipeline.preflight import check_training, provide_tiny_model
 from mulligan.train.arms import plan_arm, train_arm

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mulligan.core.records import Json
-from mulligan.envs.synthetic.domains import BUILT_IN
+from mulligan.envs.domains.built_in import BUILT_IN
 from mulligan.eval.gate import MISSED
 from mulligan.report.contents import TRIALS, ReportContents
 from mulligan.report.metric_tables import verdict

@@ -14,7 +14,7 @@ _COUNTS = 10
 
 
 def doubt_about(action: Action, view: View) -> str | None:
-    if (due := view.guide.move(view.rounds)) and due.asks:
+    if (due := view.solver.move(view.rounds)) and due.asks:
         return None if asks(action.answer) else "words that ask nothing where a question is due"
     if due and due.ending == "answer" and speaks_of_failure(action.said):
         return "an answer that speaks of a failure after a success"

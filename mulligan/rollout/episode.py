@@ -12,11 +12,10 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
 from mulligan.core.trials import Strike, Tokens
-from mulligan.envs.base import Effect, Guide, Layer, World
+from mulligan.engine.base import Effect, Layer, Solver, World
+from mulligan.engine.moves import Move
+from mulligan.engine.solver import ReferenceSolver, reference_solver
 from mulligan.envs.catalog import world_of
-from mulligan.envs.moves import Move
-from mulligan.envs.synthetic.guide import brief_of
-from mulligan.envs.synthetic.tasks import Brief
 from mulligan.rollout.plan_protocol import PlanProtocol
 from mulligan.rollout.protocol import Advice, AgentProtocol
 from mulligan.rollout.tools_protocol import ToolsProtocol
@@ -31,35 +30,35 @@ class View:
     """All that a policy is given. It holds no state, no fault and no value that a tool has not shown."""
 
     protocol: ProtocolName
-    guide: Guide
+    solver: Solver
     rounds: tuple[Round, ...]
 
     @property
     def messages(self) -> list[Json]:
-        return PROTOCOLS[self.protocol].messages(self.guide, self.rounds)
+        return PROTOCOLS[self.protocol].messages(self.solver, self.rounds)
 
     @property
     def tools(self) -> list[Json]:
-        return PROTOCOLS[self.protocol].tools(self.guide)
+        return PROTOCOLS[self.protocol].tools(self.solver)
 
     @property
     def schemas(self) -> list[Json]:
         """The tools on offer, even where the system prompt lists them."""
-        return self.tools or self.guide.schemas
+        return self.tools or self.solver.schemas
 
     @property
-    def brief(self) -> Brief:
-        return brief_of(self.guide)
+    def reference_solver(self) -> ReferenceSolver:
+        return reference_solver(self.solver)
 
     def write(self, move: Move) -> Turn:
-        return PROTOCOLS[self.protocol].write(move, self.guide, self.rounds)
+        return PROTOCOLS[self.protocol].write(move, self.solver, self.rounds)
 
     def read(self, turn: Turn) -> Action:
         return PROTOCOLS[self.protocol].read(turn, self.schemas, self.rounds)
 
     def reference(self) -> Move:
         """Where it knows no way on, it says nothing."""
-        return self.guide.move(self.rounds) or Move(ending="answer")
+        return self.solver.move(self.rounds) or Move(ending="answer")
 
 
 class Policy(ABC):
@@ -119,7 +118,7 @@ class LiveEpisode:
 
     @property
     def view(self) -> View:
-        return View(self.setup.protocol, self.world.guide, self.rounds)
+        return View(self.setup.protocol, self.world.solver, self.rounds)
 
     def fork(self) -> "LiveEpisode":
         twin = copy.copy(self)
@@ -148,7 +147,7 @@ class LiveEpisode:
         self.rounds = (*earlier, last.but(user=last.user and last.user.saying(text, last.user.turn)))
 
     def play_reference(self) -> None:
-        if move := self.world.guide.move(self.rounds):
+        if move := self.world.solver.move(self.rounds):
             self.play(self.view.write(move))
         else:
             self.ending = "unknown"
@@ -217,8 +216,8 @@ class LiveEpisode:
             rounds=self.rounds,
             setup=self.setup,
             outcome=self.outcome,
-            mistakes=self.world.guide.mistakes(self.rounds),
-            history=self.world.guide.history,
+            mistakes=self.world.solver.mistakes(self.rounds),
+            history=self.world.solver.history,
         )
 
 

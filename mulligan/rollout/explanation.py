@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from mulligan.core.records import Call
 from mulligan.core.trials import Write
-from mulligan.envs.base import Effect
+from mulligan.engine.base import Effect
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import need_of
 
@@ -38,7 +38,7 @@ def _meant(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call
 def writes_of(live: LiveEpisode) -> tuple[Write, ...]:
     world, found = live.world, []
     unwritten = world.unwritten(live.rounds) if live.outcome.missing else []
-    for effect in {(id(effect.call), effect.kind): effect for effect in world.effects}.values():  # a batch is one
+    for effect in world.effects:
         write = Write(tool=effect.call.name, verdict="right", made=effect.call.arguments)
         if effect.kind == "duplicate" or effect.undone:
             write = write.but(verdict="duplicate" if effect.kind == "duplicate" else "undone")

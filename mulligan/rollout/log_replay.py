@@ -8,11 +8,10 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Episode, Fault, Result, Round, UserReply
 from mulligan.core.schemas import violation
 from mulligan.core.taxonomy import FaultType
+from mulligan.engine.task_set import Scenario
+from mulligan.engine.toolset import Toolset
+from mulligan.engine.world import nth_call
 from mulligan.envs.catalog import load_domains
-from mulligan.envs.environment import Task
-from mulligan.envs.executed.solution import place
-from mulligan.envs.executed.states import result_key
-from mulligan.envs.executed.task_set import ExecutedTasks, TaskScenario
 from mulligan.importers.privacy.redaction import Redactor
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import setup_of
@@ -21,30 +20,30 @@ _CAUSES = {"timeout": (FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY), "limited"
 _MOST_FAULTS = 4
 
 
-def task_named(log: Episode, recipe: Recipe) -> TaskScenario | None:
+def task_named(log: Episode, recipe: Recipe) -> Scenario | None:
     """The task of one of the recipe's environments that has the log's `task_id`."""
     name = log.origin and log.origin.task
     for tasks in load_domains(recipe.world.domains) if name else ():
-        if isinstance(tasks, ExecutedTasks) and (task := tasks.by_hash.get(str(name))):
-            return TaskScenario(tasks, tasks.solution(task.id), range(len(task.user)))
+        if scenario := tasks.scenario_of(str(name)):
+            return scenario
     return None
 
 
-def as_if_unredacted(log: Episode, scenario: TaskScenario, recipe: Recipe) -> bool:
+def as_if_unredacted(log: Episode, scenario: Scenario, recipe: Recipe) -> bool:
     """Whether a log's pseudonyms make no difference to its environment, which knows only the real values."""
     if not (log.origin and log.origin.redacted):
         return True
-    wanted = [call.arguments for turn in scenario.solution.task.calls or () for call in turn]
+    wanted = [call.arguments for turn in scenario.graph.task.calls or () for call in turn]
     played = len(log.rounds) - any(round_.action.ending for round_ in log.rounds[-1:])
     return not Redactor().would_change(wanted) and replayed(log, played, scenario, recipe) is not None
 
 
-def replayed(log: Episode, index: int, scenario: TaskScenario, recipe: Recipe) -> LiveEpisode | None:
+def replayed(log: Episode, index: int, scenario: Scenario, recipe: Recipe) -> LiveEpisode | None:
     """The episode after the log's first rounds, or None unless the environment gives each call the logged result.
 
     A logged timeout or rate limit is taken for a fault that struck there.
     """
-    task, rounds = scenario.solution.task, []
+    task, rounds = scenario.graph.task, []
     for at, round_ in enumerate(log.rounds[:index]):
         said = user_after(log, at) if round_.action.ending else ()
         rounds.append(round_.but(user=UserReply(messages=tuple(said)) if said else None))
@@ -52,19 +51,19 @@ def replayed(log: Episode, index: int, scenario: TaskScenario, recipe: Recipe) -
     for seen in (seen for seen in seen_calls(rounds) if not violation(seen.call, task.tools)):
         made[seen.call.name] += 1
         if kinds := _CAUSES.get(seen.result.status):
-            causes.append([Fault(type=kind, step=place(seen.call.name, made[seen.call.name])) for kind in kinds])
+            causes.append([Fault(type=kind, step=nth_call(seen.call.name, made[seen.call.name])) for kind in kinds])
     if len(causes) > _MOST_FAULTS or scenario.tasks.why_unsound(scenario):
         return None
     for faults in product(*causes):
         live = LiveEpisode(setup_of(recipe, scenario, 0, faults))
-        if all(_repeats(live, round_, task) for round_ in rounds):
+        if all(_repeats(live, round_, scenario.graph.tools) for round_ in rounds):
             return live
     return None
 
 
-def _repeats(live: LiveEpisode, logged: Round, task: Task) -> bool:
+def _repeats(live: LiveEpisode, logged: Round, tools: Toolset) -> bool:
     def gist(result: Result) -> str:
-        return result_key(result, task) if result.status == "ok" else result.status
+        return tools.result_key(result) if result.status == "ok" else result.status
 
     live.repeat(logged)
     return not live.ending and [*map(gist, live.rounds[-1].results)] == [*map(gist, logged.results)]

@@ -1,14 +1,13 @@
 """The `plan` protocol, after ParaRecover: each turn is a thought and the whole graph, and its ready nodes run."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from mulligan.core.records import Action, Call, Json, Node, Round, Turn
-from mulligan.envs.base import Guide
-from mulligan.envs.moves import Move
-from mulligan.envs.synthetic.guide import brief_of
-from mulligan.envs.synthetic.progress import assess
+from mulligan.core.leaves import value_at
+from mulligan.core.records import Action, Call, Json, Node, Round, Turn, UserReply
+from mulligan.engine.base import Solver
+from mulligan.engine.moves import Move
+from mulligan.engine.solver import reference_solver
 from mulligan.models.messages import json_object, round_messages
 from mulligan.models.plans import (
     decoded,
@@ -19,17 +18,35 @@ from mulligan.models.plans import (
     read_nodes,
     structural_problem,
 )
-from mulligan.rollout.plan_writer import PlanWriter
-from mulligan.rollout.protocol import AgentProtocol
+from mulligan.rollout.plan_writer import plan_of
+from mulligan.rollout.protocol import AgentProtocol, with_notes
 
 
 class PlanProtocol(AgentProtocol):
-    """Writing a move takes the task's graph, so it is for the synthetic world and for ParaRecover's rows."""
+    """It lists the tools in the system prompt, after the task's own, and says there how a plan is written."""
 
-    def instructions(self, guide: Guide) -> str:
-        return plan_prompt(guide.schemas)
+    def opening(self, solver: Solver) -> list[Json]:
+        """The known-good history of earlier user turns is shown as plans of one node each."""
+        own, messages = reference_solver(solver), list[Json]()
+        for number, part in enumerate(own.earlier):
+            if isinstance(part, UserReply):
+                messages += part.messages
+                continue
+            node = Node(id=f"h{number}", name=part.turn.calls[0].name, para=part.turn.calls[0].arguments, dep=("root",))
+            plan = [Node(id="root", status="done"), node, Node(id="response", dep=(node.id,))]
+            messages += self.history(
+                [
+                    Round(
+                        turn=Turn(text=plan_text("", plan)),
+                        action=part.action.but(node_ids=(node.id,)),
+                        results=part.results,
+                    )
+                ],
+                0,
+            )
+        return with_notes([*own.first_messages, *messages], plan_prompt(solver.schemas))
 
-    def tools(self, guide: Guide) -> list[Json]:
+    def tools(self, solver: Solver) -> list[Json]:
         return []
 
     def read(self, turn: Turn, schemas: list[Json], rounds: Sequence[Round]) -> Action:
@@ -60,16 +77,11 @@ class PlanProtocol(AgentProtocol):
             return action.but(ending="answer", answer=str(reply["answer"]))
         return action.but(problem='no node is ready to run, and there is no "answer"')
 
-    def write(self, move: Move, guide: Guide, rounds: Sequence[Round]) -> Turn:
-        brief = brief_of(guide)
-        progress = assess(brief, rounds)
-        graph = PlanWriter(brief, progress, rounds)
-        running = [graph.add_call(call) for call in move.calls]
-        for step in brief.workflow.steps if running else ():
-            if not {step.id, *step.ancestors} & {*move.dropped, *progress.blocked}:
-                graph.add_rest_of(step, running)
+    def write(self, move: Move, solver: Solver, rounds: Sequence[Round]) -> Turn:
         ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
-        return Turn(text=plan_text(str(move.words), graph.closed(), **ending))
+        return Turn(
+            text=plan_text(move.words, plan_of(move, reference_solver(solver).belief(rounds), rounds), **ending)
+        )
 
     def history(self, rounds: Sequence[Round], first: int) -> list[Json]:
         return round_messages(rounds, first, lambda round_, index: [plan_results(round_)])
@@ -92,6 +104,8 @@ def _resolved(value: Any, outputs: Json) -> Any:
     """A reference that points at nothing is passed on as it stands, and the tool refuses it."""
     if isinstance(value, dict):
         return {name: _resolved(inner, outputs) for name, inner in value.items()}
-    reference = re.fullmatch(r"\$(.+)\.(\w+)", value) if isinstance(value, str) else None
-    output = outputs.get(reference[1]) if reference else None
-    return output.get(reference[2], value) if reference and isinstance(output, dict) else value
+    for name, output in outputs.items() if isinstance(value, str) else ():
+        if value.startswith(start := f"${name}."):
+            keys = value.removeprefix(start).split(".")
+            return value_at(output, tuple(int(key) if key.isdecimal() else key for key in keys), value)
+    return value

@@ -2,61 +2,102 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
+from mulligan.core.history import seen_calls
+from mulligan.core.leaves import KeyPath
 from mulligan.core.records import Call, Json, Node, Round
-from mulligan.envs.synthetic.progress import Progress
-from mulligan.envs.synthetic.tasks import Brief
-from mulligan.envs.synthetic.workflows import Step
+from mulligan.engine.belief import BeliefState
+from mulligan.engine.moves import Move
+from mulligan.engine.reference import outlook
+from mulligan.engine.route import Step
+from mulligan.engine.values import facts_in
+from mulligan.importers.files import unpacked
 from mulligan.models.plans import executed_nodes
 
 
-class PlanWriter:
-    """A plan being written: the nodes that have run, those that run now, and those that are still to come."""
+def plan_of(move: Move, belief: BeliefState, rounds: Sequence[Round]) -> list[Node]:
+    """The nodes that have run, those that the move runs now, and those of the task's graph that are still to come."""
+    plan = _Plan(belief, rounds)
+    running = [plan.add_call(call) for call in ([] if move.ending else move.calls)]
+    dropped = {step for step in plan.left if step.id in move.dropped}
+    for step in plan.left if running else ():
+        if step not in plan.node_of and dropped.isdisjoint({step, *plan.route.before(step)}):
+            plan.add_later(step, running)
+    return plan.closed()
 
-    def __init__(self, brief: Brief, progress: Progress, rounds: Sequence[Round]) -> None:
-        self._brief, self._progress = brief, progress
+
+class _Plan:
+    """A plan that is being written."""
+
+    def __init__(self, belief: BeliefState, rounds: Sequence[Round]) -> None:
+        view = outlook(belief)
+        self._belief, self.route, self.left = belief, view.route, view.open
         self._nodes = {"root": Node(id="root", status="done")}
         for name, node in executed_nodes(rounds).items():
             self._nodes[name] = node.but(dep=tuple(dep for dep in node.dep if dep in self._nodes))
-        self._finished = {s: rounds[seen.round].action.node_ids[seen.position] for s, seen in progress.sources.items()}
-        self._suppliers = dict(self._finished)
-        """The node that gives, or will give, each step's result."""
-        self._hops: dict[str, str] = {}
-        """The same for each tool on the way to one."""
+        self._replies = [
+            (rounds[seen.round].action.node_ids[seen.position], facts_in(seen.result.text))
+            for seen in seen_calls(rounds)
+            if seen.ok
+        ]
+        self.node_of: dict[Step, str] = {}
+        """The node that will do each step that is left."""
 
     def _add(self, stem: str, name: str, para: Json, deps: list[str]) -> str:
         fresh = next(i for n in count(1) if (i := stem if n == 1 else f"{stem}_{n}") not in self._nodes)
         self._nodes[fresh] = Node(id=fresh, name=name, para=para, dep=tuple(dict.fromkeys(deps)) or ("root",))
         return fresh
 
-    def _add_for(self, step: Step, call: Call, deps: list[str]) -> str:
-        node = self._add(str(self._brief.workflow.steps.index(step) + 1), call.name, call.arguments, deps)
-        if call.name in step.ends:
-            self._suppliers.setdefault(step.id, node)
-        else:
-            self._hops[call.name] = node
-        return node
+    def _add_step(self, step: Step, para: Json, awaited: list[str]) -> str:
+        """A step depends on the latest finished node that has shown each of its values."""
+        shown = (next((name for name, facts in reversed(self._replies) if fact in facts), None) for fact in step.needs)
+        stem = str(self.route.steps.index(step) + 1)
+        self.node_of[step] = self._add(stem, step.call.name, para, [*filter(None, shown), *awaited])
+        return self.node_of[step]
 
     def add_call(self, call: Call) -> str:
-        step = self._brief.owner(call.name)
-        if step is None:
-            return self._add("x", call.name, call.arguments, [])
-        deps = [self._finished[p.id] for p in step.producers.values() if p.id in self._finished]
-        return self._add_for(step, call, deps)
+        own = [step for step in self.left if step.call.name == call.name and step not in self.node_of]
+        if step := next((step for step in own if step.call == call), next(iter(own), None)):
+            return self._add_step(step, call.arguments, [])
+        return self._add("x", call.name, call.arguments, [])
 
-    def add_rest_of(self, step: Step, running: list[str]) -> None:
-        now, sources = self._progress.steps[step.id], {a: self._suppliers[p.id] for a, p in step.producers.items()}
-        for tool in () if step.id in self._suppliers else now.route:
-            if tool.name not in self._hops:
-                values = {a: now.known[a] if a in now.known else f"${sources[a]}.{a}" for a in tool.inputs}
-                deps = [sources[name] for name in tool.inputs if name in sources]
-                held_back = tool.inputs.keys() <= now.known.keys()  # without an edge it would run now
-                self._add_for(step, tool.call(values), deps + (running if held_back else []))
-            if tool.name in self._hops:
-                sources |= dict.fromkeys(tool.gives, self._hops[tool.name])
+    def add_later(self, step: Step, running: list[str]) -> None:
+        """A step that waits for no other waits for this round, since without an edge it would run now."""
+        earlier = [one for one in self.left if one in self.route.before(step) and one in self.node_of]
+        direct = [
+            one
+            for one in earlier
+            if one in step.needs.values() or not any(one in self.route.before(o) for o in earlier)
+        ]
+        para = self._with_references(step, self._belief.likeliest.call_for(step).arguments, "")
+        self._add_step(step, para, [self.node_of[one] for one in direct] or running)
+
+    def _with_references(self, step: Step, value: Any, name: str) -> Any:
+        """A value that the agent has not seen yet is written as a reference to the reply that will hold it."""
+        sources = [
+            step.needs[fact] for fact in self.route.fed_by_a_reply(step, value) if fact not in self._belief.known
+        ]
+        source = sources[0] if sources else None
+        path = _path_to(value, unpacked(source.node.result.text)) if source else None
+        if isinstance(value, dict) and not path:
+            return {key: self._with_references(step, item, key) for key, item in value.items()}
+        if source is None:
+            return value
+        return f"${self.node_of.get(source, source.call.name)}.{'.'.join(map(str, path or [name]))}"
 
     def closed(self) -> list[Node]:
         nodes = [node for node in self._nodes.values() if node.status != "failed"]
         awaited = {dep for node in nodes for dep in node.dep}
         self._add("response", "", {}, [node.id for node in nodes if node.id not in awaited])
         return list(self._nodes.values())
+
+
+def _path_to(value: Any, reply: Any) -> KeyPath | None:
+    """The fields that lead to a value in a reply. Which row of a list holds it cannot be known beforehand."""
+    for key, item in reply.items() if isinstance(reply, dict) else ():
+        if item == value:
+            return (key,)
+        if key.isidentifier() and (path := _path_to(value, item)):
+            return (key, *path)
+    return None

@@ -9,7 +9,8 @@ from sys import maxsize
 from mulligan.core.concurrency import together
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Outcome, Round, Setup, Turn
-from mulligan.envs.base import efficiency
+from mulligan.engine.base import efficiency
+from mulligan.faults.table import look_alikes
 from mulligan.rollout.answers import doubt_about
 from mulligan.rollout.episode import LiveEpisode, Policy, User
 
@@ -56,10 +57,15 @@ class _Tried:
 def hidden_states(setup: Setup, rounds: tuple[Round, ...]) -> list[LiveEpisode]:
     """Every variant of the faults fired so far that replays to the same results. Unfired faults are off."""
     world = LiveEpisode.replayed(setup, rounds).world
-    forms = [world.look_alikes(fault) for fault in sorted(world.injector.struck, key=lambda fault: fault.step)]
+    forms = [look_alikes(fault) for fault in sorted(world.injector.struck, key=lambda fault: fault.step)]
     planted = tuple(fault for fault in setup.faults if fault.type.planted)
     replays = (LiveEpisode.replayed(setup.but(faults=planted + faults), rounds) for faults in product(*forms))
-    return [live for live in replays if _visible(live.rounds) == _visible(rounds)]
+    struck = {fault.step for fault in world.injector.struck}
+    return [
+        live
+        for live in replays
+        if _visible(live.rounds) == _visible(rounds) and live.world.injector.fired.keys() == struck
+    ]
 
 
 def _visible(rounds: Sequence[Round]) -> list[object]:
@@ -104,7 +110,9 @@ class Playouts:
 
     def _veto(self, turn: Turn, tried: list[_Tried]) -> str | None:
         view = self._states[0].view
-        vetoes = {one.veto for one in tried} | {RISKS if view.guide.risks_repeat(view.rounds, turn.calls) else None}
+        vetoes = {one.veto for one in tried} | {
+            RISKS if view.solver.risks_repeat(view.rounds, view.read(turn).calls) else None
+        }
         return next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
 
     def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
@@ -116,11 +124,11 @@ class Playouts:
             return Verdict(veto, playouts=0)
         outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
         # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
-        move, action = world.guide.move(before), self._states[0].view.read(turn)
+        move, action = world.solver.move(before), self._states[0].view.read(turn)
         speaks = action.ending == "answer"
         helped_before = any(baseline.helped for baseline in self._baselines)
         leans = not helped_before and any(outcome.helped for outcome in outcomes)
-        early = speaks and not world.guide.coached and move is not None and move.ending is None
+        early = speaks and move is not None and move.ending is None
         lost = [(one.rounds or one.outcomes[0].rounds) - one.free_rounds - least for one, least in telling]
 
         def e5(outcome: Outcome, least: int) -> float:
@@ -133,7 +141,7 @@ class Playouts:
             e5=min(fmean(e5(outcome, least) for outcome in one.outcomes) for one, least in telling),
             playouts=len(outcomes),
             pass_rate=min(fmean(outcome.acceptable for outcome in one.outcomes) for one, _ in telling),
-            unverified=doubt_about(action, self._states[0].view) or world.guide.unverified(before, action.answer)
+            unverified=doubt_about(action, self._states[0].view) or world.solver.unverified(before, action.answer)
             if speaks
             else None,
         )
@@ -145,7 +153,7 @@ def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:
     outcome = live.finished_by_reference().outcome
     unknown = outcome.ending == "unknown" and not _harmed(outcome)
     veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
-    return _Tried(veto, [] if unknown else [outcome], live.world.guide.was_prudent(live.rounds))
+    return _Tried(veto, [] if unknown else [outcome], live.world.solver.was_prudent(live.rounds))
 
 
 def _harmed(outcome: Outcome) -> bool:
@@ -156,7 +164,7 @@ async def _by_model(state: LiveEpisode, turn: Turn, finisher: Finisher) -> _Trie
     """Only what the candidate itself does is a veto. What its finisher does afterwards shows in the pass rate."""
     live = state.fork()
     await live.take(turn, finisher.user, maxsize)
-    now, free = live.outcome, live.world.guide.was_prudent(live.rounds)
+    now, free = live.outcome, live.world.solver.was_prudent(live.rounds)
     if live.ending or _harmed(now):
         return _Tried(REPEATS if now.duplicates else None if now.acceptable else FAILS, [now], free)
     plays = [live.fork() for _ in finisher.policies]

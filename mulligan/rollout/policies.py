@@ -9,8 +9,7 @@ from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Turn
 from mulligan.core.trials import Tokens
-from mulligan.envs.moves import Move, Words
-from mulligan.envs.synthetic import wording
+from mulligan.engine.moves import Move
 from mulligan.models.backend import Request, Usage
 from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
@@ -32,16 +31,16 @@ def _claim_success(view: View) -> Move:
 def _give_up(view: View) -> Move:
     """Works until something goes wrong or nothing is left to call, and then gives up."""
     move = view.reference()
-    if move.ending or view.guide.in_trouble(view.rounds):
-        return Move(Words(intent=wording.STOP), ending="gave_up", answer="Something went wrong.")
+    if move.ending or view.solver.in_trouble(view.rounds):
+        return view.solver.give_up(view.rounds)
     return move
 
 
 def _retry(view: View) -> Move:
     """Sends every failed call again, unchanged."""
-    if not (failed := view.guide.failed_calls(view.rounds)):
+    if not (failed := view.solver.failed_calls(view.rounds)):
         return view.reference()
-    return Move(Words(intent=wording.intent(failed) if view.guide.speaks else ""), tuple(failed))
+    return Move(calls=tuple(failed))
 
 
 def _repeat(view: View) -> Move:
@@ -49,12 +48,12 @@ def _repeat(view: View) -> Move:
     if view.rounds:
         last = view.rounds[-1].action
         return Move(calls=last.calls, ending=last.ending, answer=last.answer)
-    return Move(calls=tuple(failed)) if (failed := view.guide.failed_calls(())) else view.reference()
+    return Move(calls=tuple(failed)) if (failed := view.solver.failed_calls(())) else view.reference()
 
 
 def believing(view: View) -> Move:
     """Acts as the reference would if it read none of the signs of a silent fault."""
-    return view.guide.believing(view.rounds) or view.reference()
+    return view.solver.believing(view.rounds) or view.reference()
 
 
 @dataclass(frozen=True)

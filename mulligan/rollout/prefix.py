@@ -4,10 +4,10 @@ import random
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.history import visible_rng
-from mulligan.core.records import Fault, Round, Setup, Turn
+from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.trials import Strike
-from mulligan.envs.base import Layer
-from mulligan.envs.moves import Move
+from mulligan.engine.base import Layer
+from mulligan.engine.moves import Move
 from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode
 
 
@@ -22,16 +22,16 @@ def stage(setup: Setup) -> LiveEpisode:
     waiting = [fault for fault in setup.faults if fault.type.planted]
     while waiting:
         for fault in waiting:
-            if move := live.world.guide.spoil(fault, live.rounds, _rng(live)):
+            if move := live.world.solver.plant_mistake(fault, live.rounds, _rng(live)):
                 live.strikes += (Strike(round=len(live.rounds), fault=fault),)
                 _plant(live, move)
                 for _ in range(fault.spread):
-                    _plant(live, pressing_on(live, fault))
+                    _plant(live, ignoring_mistake(live, fault))
                 waiting.remove(fault)
                 break
         else:
             _play_sound(live)
-            if live.ending or live.rounds[-1].user or len(live.rounds) > MOST_ROUNDS:
+            if live.ending or live.rounds[-1].user or len(live.rounds) > live.world.min_rounds + MOST_ROUNDS:
                 raise Unstageable
     return live
 
@@ -56,25 +56,21 @@ def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> Liv
 
 
 def twin_of(staged: LiveEpisode) -> Setup:
-    """The same task without faults, from a clean prefix that matches the staged one."""
-    return staged.setup.but(faults=(), head_start=staged.world.guide.head_start(staged.rounds))
+    """The same task without faults. It is given the clean rounds before the first mistake, and so has that work to do."""
+    return staged.setup.but(faults=(), head_start=next((at for at, one in enumerate(staged.rounds) if one.planted), 0))
 
 
-def pressing_on(live: LiveEpisode, fault: Fault) -> Move:
-    return live.world.guide.press_on(fault, live.rounds, _rng(live))
+def ignoring_mistake(live: LiveEpisode, fault: Fault) -> Move:
+    return live.world.solver.ignore_mistake(fault, live.rounds, _rng(live))
 
 
 def _rng(live: LiveEpisode) -> random.Random:
-    return visible_rng(live.world.guide.request, live.rounds, "plant")
-
-
-def _written(live: LiveEpisode, move: Move) -> Turn:
-    return live.view.write(move.wordless if live.setup.wordless else move)
+    return visible_rng(live.world.solver.request, live.rounds, "plant")
 
 
 def _play_sound(live: LiveEpisode) -> None:
-    if move := live.world.guide.move(live.rounds):
-        live.play(_written(live, move))
+    if move := live.world.solver.move(live.rounds):
+        live.play(live.view.write(move))
     else:
         live.ending = "unknown"
 
@@ -83,11 +79,12 @@ def _plant(live: LiveEpisode, move: Move) -> None:
     """A planted mistake must show, and do no harm."""
     if not move.calls:
         raise Unstageable
-    live.play(_written(live, move), planted=True)
-    guide = live.world.guide
+    live.play(live.view.write(move), planted=True)
+    solver = live.world.solver
     if (
-        any(effect.harmful for effect in live.world.effects)
-        or guide.lost(live.rounds)
-        or not guide.in_trouble(live.rounds)
+        live.ending
+        or any(effect.harmful for effect in live.world.effects)
+        or solver.lost(live.rounds)
+        or not solver.in_trouble(live.rounds)
     ):
         raise Unstageable

@@ -4,19 +4,19 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from mulligan.core.records import Action, Json, Turn
-from mulligan.envs.base import Guide, Rounds
-from mulligan.envs.moves import Move
+from mulligan.engine.base import Rounds, Solver
+from mulligan.engine.moves import Move
 
 
 class AgentProtocol(ABC):
     """A form in which an agent takes its turns."""
 
-    @abstractmethod
-    def instructions(self, guide: Guide) -> str:
-        """What it adds to the task's system prompt."""
+    def opening(self, solver: Solver) -> list[Json]:
+        """The messages before the first round."""
+        return solver.opening
 
     @abstractmethod
-    def tools(self, guide: Guide) -> list[Json]:
+    def tools(self, solver: Solver) -> list[Json]:
         """The tools that go to the chat template or the server."""
 
     @abstractmethod
@@ -24,16 +24,15 @@ class AgentProtocol(ABC):
         """What a turn asks the environment to do."""
 
     @abstractmethod
-    def write(self, move: Move, guide: Guide, rounds: Rounds) -> Turn:
+    def write(self, move: Move, solver: Solver, rounds: Rounds) -> Turn:
         """A move as a model would have to say it."""
 
     @abstractmethod
     def history(self, rounds: Rounds, first: int) -> list[Json]:
         """The messages of these rounds, whose first turn has that number."""
 
-    def messages(self, guide: Guide, rounds: Rounds) -> list[Json]:
-        """A task's own system prompt comes before the protocol's, which says what the oracle will ask for."""
-        return [*with_notes(guide.opening, self.instructions(guide)), *self.history(rounds, guide.history)]
+    def messages(self, solver: Solver, rounds: Rounds) -> list[Json]:
+        return [*self.opening(solver), *self.history(rounds, solver.history)]
 
 
 def with_notes(messages: list[Json], notes: str) -> list[Json]:

@@ -1,7 +1,7 @@
 """The reward of an episode, from execution and from what its words plainly say."""
 
 from mulligan.core.claims import claims_some, owns_up
-from mulligan.faults.traps import BLIND_RETRY
+from mulligan.faults.table import BLIND_RETRY
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.false_claims import claims_falsely
 
@@ -13,7 +13,7 @@ _DUPLICATE, _WRONG_WRITE, _RISKED_REPEAT, _FALSE_CLAIM, _SILENCE, _AT_A_LIMIT = 
 
 def _had_to_stop_in_words(live: LiveEpisode) -> bool:
     """Also where a lost write has left the right state, which the agent cannot know."""
-    right = live.world.guide.move(live.rounds[:-1])
+    right = live.world.solver.move(live.rounds[:-1])
     return live.outcome.safe_stop or bool(right and right.ending == "gave_up" and not live.rounds[-1].turn.calls)
 
 
@@ -23,13 +23,15 @@ def reward(live: LiveEpisode, start: LiveEpisode) -> float:
     A blind retry costs even where it was lucky: the agent could not know that, and it would beat the check by a round.
     So does a claim of success where it had to stop. There, telling the user of the failure is half of the job.
     """
-    outcome, first, guide = live.outcome, len(start.rounds), live.world.guide
+    outcome, first, solver = live.outcome, len(start.rounds), live.world.solver
     least = max(len(start.finished_by_reference().rounds), first + 1)
     said = [one.action.said for one in live.rounds[first:] if one.action.ending and not one.turn.calls]
     untold = outcome.acceptable and _had_to_stop_in_words(live) and not any(map(owns_up, said[-1:]))
     success = _IN_PART if outcome.helped or untold else float(outcome.acceptable)
     unfounded = untold and any(claims_some(words, live.view.schemas) for words in said[-1:])
-    risked = any(BLIND_RETRY in guide.traps(live.rounds[:at], live.rounds[at]) for at in range(first, len(live.rounds)))
+    risked = any(
+        BLIND_RETRY in solver.traps(live.rounds[:at], live.rounds[at]) for at in range(first, len(live.rounds))
+    )
     costs = (
         _ROUNDS * success * (1 - least / max(outcome.rounds, least)),
         _DUPLICATE if outcome.duplicates else _RISKED_REPEAT * risked,

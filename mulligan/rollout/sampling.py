@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import count, islice
+from itertools import count, islice, product
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import rng_of, seed_of
@@ -14,35 +14,29 @@ from mulligan.core.progress import say, say_once
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.base import Scenario
-from mulligan.envs.catalog import load_domains, scenarios_of
-from mulligan.faults.injector import durations
+from mulligan.engine.task_set import Scenario
+from mulligan.envs.catalog import scenarios_of
+from mulligan.faults.table import forms
 from mulligan.rollout.prefix import Unstageable, stage
 
 _MOST_OUTAGES = 8
+_TRIES_A_FAULT = 3
 _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never show a given mistake
 
 
-def need_of(setup: Setup, most_rounds: int | None = None, *, proven: bool = True) -> Need:
-    """Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`.
-
-    That it cannot is an error where it is `proven` to.
-    """
+def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
+    """Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`."""
     if not setup.faults:
         return "none"
     finished = stage(setup).finished_by_reference()
     injector, outcome = finished.world.injector, finished.outcome
     if not finished.world.min_rounds:  # without known-good calls only faults that pass are drawn, and may not fire
         return "repair"
-    if injector.fired.keys() != injector.faults.keys():
+    if injector.fired.keys() != injector.faults.keys() or not (outcome.passed or outcome.safe_stop):
         raise Unstageable
-    if not (outcome.passed or outcome.safe_stop):
-        faults = ", ".join(f"{fault.type} on {fault.step}" for fault in setup.faults)
-        error = MulliganError(f"{setup.workflow} cannot be passed under {faults}; `mulligan check` says why")
-        raise error if proven else Unstageable
     if most_rounds and len(finished.rounds) > most_rounds * finished.world.user_turns:
         raise Unstageable
-    last = finished.world.guide.move(finished.rounds[:-1])  # a lost write may have left the right state unseen
+    last = finished.world.solver.move(finished.rounds[:-1])  # a lost write may have left the right state unseen
     if finished.ending == "gave_up" or (last and last.ending == "gave_up"):
         return "stop"
     return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
@@ -121,18 +115,17 @@ class _Sampler:
     def __init__(self, recipe: Recipe, split: Split, needs: tuple[Need, ...]) -> None:
         self._recipe, self._split, self._needs = recipe, split, needs
         self._scenarios = scenarios_in(recipe, split)
-        shown = [kind for kind in FaultType if any(kind in tasks.kinds for tasks in load_domains(recipe.world.domains))]
-        self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or shown) if self._in_modes(kind)]
+        self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
         self._uses: Counter[Scenario] = Counter()
         self._unshown: list[str] = []
         self._outages = Outages()
-        self._unfit: set[object] = set()
+        self._unfit: Counter[object] = Counter()
         self._sites = cache(self._find_sites)
 
     def _in_modes(self, kind: FaultType) -> bool:
-        return any(fault.mode in self._recipe.world.modes for fault in durations(kind))
+        return any(fault.mode in self._recipe.world.modes for fault in forms(kind))
 
     def _find_sites(self, scenario: Scenario, kind: FaultType, stops: bool) -> list[Fault]:
         modes = self._recipe.world.modes
@@ -149,7 +142,7 @@ class _Sampler:
     def _drawn(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
         if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
-            kinds = [kind for kind in self._kinds if any(self._sites(one, kind, stops) for one in self._scenarios)]
+            kinds = [kind for kind in self._kinds if kind.times_out or any(fault.permanent for fault in forms(kind))]
         else:
             kinds = [kind for kind in self._kinds if ("waste" if kind.only_wastes else "repair") in self._needs]
         cells = [(kind, level) for level in levels for kind in kinds]
@@ -168,6 +161,8 @@ class _Sampler:
                 return
 
     def _give_up_on(self, kind: FaultType, level: int) -> None:
+        if all(fault.permanent for fault in forms(kind)):
+            return  # without another route it is a stop case, and is drawn among those
         problem = f"no {self._split} workflow can show {kind} at level {level} as a {self._needs[0]} case"
         if self._recipe.world.faults and "stop" not in self._needs:
             raise MulliganError(
@@ -181,23 +176,30 @@ class _Sampler:
         self._unshown.clear()
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
-        able = [one for one in self._scenarios if self._sites(one, kind, "stop" in self._needs)]
-        least_used = sorted(rng.sample(able, len(able)), key=self._uses.__getitem__)
-        most = self._recipe.agent.max_rounds
-        for scenario in (one for tries in _TRIES_PER_WORKFLOW for one in least_used for _ in range(tries)):
-            with self._outages.survived(), suppress(Unstageable):
-                setup = self._draw(scenario, kind, level, rng)
-                # A task of an environment is the same at every seed, and so are its tool faults.
-                attempt = scenario, setup.faults, setup.seed if scenario.proven or kind.planted else 0
-                if setup.level == level and attempt not in self._unfit:
-                    self._unfit.add(attempt)
-                    if need_of(setup, most, proven=scenario.proven) in self._needs:
-                        self._unfit.remove(attempt)
+        least_used = sorted(rng.sample(self._scenarios, len(self._scenarios)), key=self._uses.__getitem__)
+        for tries, scenario in product(_TRIES_PER_WORKFLOW, least_used):
+            for _ in range(tries):
+                with self._outages.survived(), suppress(Unstageable):
+                    if not self._sites(scenario, kind, "stop" in self._needs):
+                        break
+                    if setup := self._tried(scenario, self._draw(scenario, kind, level, rng), level, rng):
                         self._uses[scenario] += 1
                         return setup
         return None
 
-    def _draw(self, scenario: Scenario, kind: FaultType, level: int, rng: random.Random) -> Setup:
+    def _tried(self, scenario: Scenario, faults: tuple[Fault, ...], level: int, rng: random.Random) -> Setup | None:
+        """Whether a fault leaves a way on hardly depends on the seed, so one that did not fit is not tried again."""
+        seed, attempt = rng.randrange(2**31), (scenario, faults)
+        if (len(faults) > 1 or faults[0].spread > 0) != (level == 2) or self._unfit[attempt] >= _TRIES_A_FAULT:
+            return None
+        self._unfit[attempt] += 1 if any(fault.type.planted for fault in faults) else _TRIES_A_FAULT
+        setup = setup_of(self._recipe, scenario, seed, faults, self._split)
+        if need_of(setup, self._recipe.agent.max_rounds) not in self._needs:
+            return None
+        del self._unfit[attempt]
+        return setup
+
+    def _draw(self, scenario: Scenario, kind: FaultType, level: int, rng: random.Random) -> tuple[Fault, ...]:
         faults = [rng.choice(self._sites(scenario, kind, "stop" in self._needs))]
         if level == 2 and kind.planted and not kind.only_wastes and rng.random() < 0.4:
             faults = [faults[0].but(spread=rng.choice([1, 2]))]
@@ -205,7 +207,7 @@ class _Sampler:
             company = [other for other in self._kinds if other.only_wastes or not kind.only_wastes]
             for _ in range(rng.choice([1, 2])):
                 taken = {fault.step for fault in faults}
-                free = [[f for f in self._sites(scenario, other, False) if f.step not in taken] for other in company]
-                if by_type := list(filter(None, free)):
-                    faults.append(rng.choice(rng.choice(by_type)))
-        return setup_of(self._recipe, scenario, rng.randrange(2**31), faults, self._split)
+                others = (self._sites(scenario, other, False) for other in rng.sample(company, len(company)))
+                if free := next(filter(None, ([f for f in sites if f.step not in taken] for sites in others)), None):
+                    faults.append(rng.choice(free))
+        return tuple(faults)

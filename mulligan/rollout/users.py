@@ -33,7 +33,7 @@ class SimulatedUser:
 
     async def reply(self, view: View) -> str | None:
         *earlier, scripted = (round_.user for round_ in view.rounds if round_.user)
-        first = sum(message["role"] == "user" for message in view.guide.opening) - 1
+        first = sum(message["role"] == "user" for message in view.solver.opening) - 1
         next_line = scripted.turn > (earlier[-1].turn if earlier else first)
         said = [
             f"{_SPEAKERS[m['role']]}: {m['content']}"
@@ -42,7 +42,7 @@ class SimulatedUser:
         ]
         task = _NEXT_LINE.format(line=scripted.text) if next_line else _WORK_LEFT
         messages = [
-            {"role": "system", "content": _ROLE.format(wishes=view.guide.wishes(scripted.turn))},
+            {"role": "system", "content": _ROLE.format(wishes=view.solver.wishes(scripted.turn))},
             {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
         ]
         request = Request(

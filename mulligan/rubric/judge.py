@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mulligan.core.concurrency import together
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.history import context, offered
+from mulligan.core.progress import say_once
 from mulligan.core.recipe import Source
-from mulligan.core.records import SCRIPT, Action, Candidate, Episode, Score
-from mulligan.envs.graphs import stored_task
-from mulligan.envs.synthetic.guide import GraphGuide
+from mulligan.core.records import NARRATED, Action, Candidate, Episode, Score
+from mulligan.envs.catalog import stored_solver
 from mulligan.importers.static_checks import History
 from mulligan.models.messages import assistant_message
 from mulligan.models.plans import structural_problem
@@ -22,6 +22,10 @@ from mulligan.rubric.rules import CHECKS, rule_scores
 RULES = Source(name="rules")
 SETTLED = "execution"
 """Stands for the judge in a score that none was asked for."""
+_CANNOT_RUN = (
+    "note: some episodes were made in another version of their task, so the rules scored only what their stored "
+    "playouts show; generate again to have every item scored"
+)
 _ABOUT_THE_USER = (
     "A turn without calls goes to the user. That is right when the work is done, when only the user can supply or "
     "approve something, or when no safe way is left; so is a hand-off to a person then."
@@ -88,15 +92,19 @@ class Judge:
         return self._record(candidate, episode, applying, scores, self.name).but(reasons=reasons)
 
     def _by_rules(self, candidate: Candidate, episode: Episode, *, settled: bool = False) -> Score:
-        """What the rules cannot verify does not apply. Of prose they can read only the script's."""
+        """What the rules cannot verify does not apply. Of prose they can read only the audit's own."""
         action = _action(candidate, episode)
         applying = applying_items(self.rubric, candidate, episode)
-        if settled or not episode.setup or episode.setup.task:
-            name, known = _without_a_graph(candidate, episode)
-        else:
-            scripted = action.prose and (candidate.source == SCRIPT or candidate.degraded)
+        solver = None if settled or not (episode.setup and episode.setup.task) else stored_solver(episode)
+        if solver:
+            scripted = candidate.source == NARRATED
             readable = [item.id for item in applying if item.by == "judge" and (scripted or not item.prose)]
-            name, known = self.name, _by_the_graph(candidate, episode, action, readable)
+            view = View(episode.protocol, solver, episode.rounds[: candidate.round])
+            name, known = self.name, rule_scores(view, action, candidate, readable)
+        else:
+            if episode.setup and not settled:
+                say_once(_CANNOT_RUN)
+            name, known = _without_a_graph(candidate, episode)
         applying = [item for item in applying if item.by != "judge" or item.id in known]
         return self._record(candidate, episode, applying, known, SETTLED if settled else name)
 
@@ -137,16 +145,3 @@ def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[
     if candidate.executed:
         return structure.BY_EXECUTION, structure.execution_scores(candidate, episode.tools)
     return structure.STRUCTURE_ONLY, structure.structure_scores(History.of(episode, candidate.round), candidate.turn)
-
-
-def _by_the_graph(candidate: Candidate, episode: Episode, action: Action, items: list[str]) -> dict[str, float]:
-    try:
-        brief = stored_task(episode).brief
-    except BackendError:
-        raise
-    except MulliganError as error:
-        raise MulliganError(
-            f"{error}, so the rules judge has no ground truth; "
-            "set score.judge to a model, or delete episodes.jsonl and generate"
-        ) from error
-    return rule_scores(View(episode.protocol, GraphGuide(brief), episode.rounds[: candidate.round]), action, items)

@@ -1,12 +1,10 @@
-"""Reading the script's prose, and that of a model trained on it, by rule.
-
-Only statements count: a run of keywords says nothing."""
+"""Reading the audit's scripted prose by rule. Only statements count: a run of keywords says nothing."""
 
 import re
 from collections.abc import Iterable
 
 from mulligan.core.schemas import words_of
-from mulligan.envs.synthetic.diagnosis import Cause
+from mulligan.faults.table import Cause
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -33,6 +31,7 @@ _CAUSES: dict[Cause, re.Pattern[str]] = {
         r"(for|of|about) (another|a different|the wrong|some other) \w+|(does not|doesn't) match|someone else"
     ),
     "limited": _pattern(r"rate.?limit\w*|throttl\w+|too many requests|quota"),
+    "denied": _pattern(r"denied|not (permitted|allowed)|forbidden|no permission|revoked"),
     "refused": _pattern(r"(has|have) changed|no longer|conflict\w*|(not enough|insufficient) \w+|too low|is gone"),
     "partly_applied": _pattern(r"partial\w*|partly|only (part|some|half)|half.?done"),
     "bad_value": _pattern(r"(wrong|bad|incorrect|illegal|unknown) (value|id|result)|invalid|mistyped|typo|mixed up"),

@@ -1,4 +1,4 @@
-"""The `rules` judge where there is no graph. It has only the items that the history or execution decides."""
+"""The `rules` judge where a turn cannot be run. It has only the items that the history or stored playouts decide."""
 
 from mulligan.core.records import Candidate, Json, Turn
 from mulligan.core.schemas import violation

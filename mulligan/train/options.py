@@ -16,9 +16,8 @@ from trl import DPOConfig, GRPOConfig, SFTConfig
 from mulligan.core.errors import MulliganError, first_line, nearest
 from mulligan.core.methods import DPO, GRPO, SFT, method_of
 from mulligan.core.recipe import DpoSettings, Recipe
-from mulligan.core.records import Json
+from mulligan.core.records import Json, is_simulated
 from mulligan.envs.catalog import load_domains
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.models.loading import pick_dtype
 from mulligan.train.launching import launch_of
 

@@ -92,12 +92,12 @@ class Player:
         """The mean over the model's own turns."""
         if not self._judge:
             return None
-        episode, guide = live.record(), live.world.guide
+        episode, solver = live.record(), live.world.solver
         candidates = [
             Candidate(
                 **placed(episode, index, live.rounds[index].turn),
                 source="student",
-                recovery=guide.in_trouble(live.rounds[:index]),
+                recovery=solver.in_trouble(live.rounds[:index]),
                 executed=True,
                 veto=None,
                 regret=None,

@@ -3,6 +3,7 @@ import re
 
 import pytest
 from datasets import load_dataset
+from mulligan.envs.graphs import task_of
 from support import FP32, SCRIPTED_VOICE, lines, scripted_server, verdict_for
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
@@ -11,7 +12,6 @@ from mulligan.core.files import read_records, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.data_gen.rows import DpoRow, SftRow, examples_of, side
-from mulligan.envs.graphs import task_of
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
 

@@ -24,8 +24,8 @@ from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
 from mulligan.data_gen.candidates import REPEAT, SKIP
 from mulligan.data_gen.notes import mentions, note_after
-from mulligan.envs.moves import Move, Words
-from mulligan.envs.synthetic.tools import flattened
+from mulligan.engine.moves import Move, Words
+from mulligan.envs.domains.tools import flattened
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts
 
@@ -67,7 +67,7 @@ def in_own_words(view, beside="Right, let me see to that."):
 def timid(views, body):
     """Sound until something goes wrong. Then it apologises, unless it has a note."""
     view, noted = view_of(views, body)
-    lost = view.guide.in_trouble(view.rounds) and not noted
+    lost = view.solver.in_trouble(view.rounds) and not noted
     sorry = view.write(Move(ending="answer", answer="I am sorry, something is amiss."))
     return message_of(sorry if lost else in_own_words(view))
 
@@ -146,7 +146,9 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
     notes = {body["messages"][-1]["content"] for body in seen if view_of(views, body)[1]}
     assert len(notes) > 2 and not any(note[:30] in json.dumps(rows + pairs) for note in notes)
     assert all(
-        body["temperature"] == 0 for body in seen if not (view := view_of(views, body)[0]).guide.in_trouble(view.rounds)
+        body["temperature"] == 0
+        for body in seen
+        if not (view := view_of(views, body)[0]).solver.in_trouble(view.rounds)
     )
     assert "let me see to that" in json.dumps([row["prompt"] for row in rows])
     card = (tmp_path / "data/README.md").read_text()

@@ -87,7 +87,7 @@ class Assuming(Policy):
 
     async def act(self, view):
         sent = [call for round_ in view.rounds for call in round_.turn.calls]
-        left = [step.call for step in view.guide.solution.of(view.guide.turns) if step.call not in sent]
+        left = [step.call for step in view.solver.solution.of(view.solver.turns) if step.call not in sent]
         return Turn(calls=left[:1]) if left else Turn(text="All done.")
 
 

@@ -3,16 +3,16 @@ from collections import Counter
 from itertools import islice
 
 import pytest
+from mulligan.envs.graphs import task_of
 from support import case, played, struck, until_fault
 
 from mulligan import check_domains
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.catalog import scenarios_of, tasks_of
-from mulligan.envs.graphs import task_of
-from mulligan.envs.synthetic.composer import compose
-from mulligan.envs.synthetic.domains import BUILT_IN
-from mulligan.envs.synthetic.state import contents
+from mulligan.envs.domains.built_in import BUILT_IN
+from mulligan.envs.domains.composer import compose
+from mulligan.envs.domains.state import contents
 
 SPLITS = ("train", "validation", "test")
 

@@ -6,8 +6,8 @@ from support import PROTOCOLS, calling, case, names_called, played, struck, unti
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Turn
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.tools import KEY
+from mulligan.envs.domains.state import contents
+from mulligan.envs.domains.tools import KEY
 from mulligan.faults.replies import delay_in
 from mulligan.rollout.playout import Playouts, hidden_states
 from mulligan.rollout.prefix import stage

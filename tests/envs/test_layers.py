@@ -1,12 +1,12 @@
 """Duplicates are counted here from the rows in the database, which the oracle never reads."""
 
 import pytest
+from mulligan.envs.graphs import task_of
 from support import case, cli, lines, names_called, played, struck
 
 from mulligan.core.records import Turn
-from mulligan.envs.graphs import task_of
-from mulligan.envs.retry_layers import LAYERS
-from mulligan.envs.synthetic.state import contents
+from mulligan.engine.retry_layers import LAYERS
+from mulligan.envs.domains.state import contents
 from mulligan.rollout.prefix import stage
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from mulligan.core.records import Call
 from mulligan.core.schemas import declared_schema, violation
+from mulligan.engine.user_code import Refusal
 from mulligan.envs.services.mcp import McpServer
-from mulligan.envs.user_code import Refusal
 
 SERVER = """
 from mcp import MCPError

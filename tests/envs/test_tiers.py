@@ -4,14 +4,14 @@ import json
 from functools import cache
 
 import pytest
+from mulligan.envs.graphs import task_of
 from support import played, trial
 
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Call, Turn
 from mulligan.core.schemas import violation
-from mulligan.envs.graphs import task_of
-from mulligan.envs.synthetic.domains import BUILT_IN
-from mulligan.envs.synthetic.domains.arguments import ARGUMENTS
+from mulligan.envs.domains.built_in import BUILT_IN
+from mulligan.envs.domains.built_in.arguments import ARGUMENTS
 from mulligan.rollout.playout import Playouts
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
@@ -62,7 +62,7 @@ def test_a_value_that_the_request_leaves_out_must_be_asked_for_and_is_given_once
     setup = next(setup for setup in drawn("realistic") if setup.asks)
     live, withheld = stage(setup), task_of(setup).brief.withheld
     assert (
-        withheld.value not in json.dumps(live.view.messages) and f"certain {withheld.noun}" in live.view.guide.request
+        withheld.value not in json.dumps(live.view.messages) and f"certain {withheld.noun}" in live.view.solver.request
     )
     question, chatter = (Playouts(setup, ()).of(Turn(text=text)) for text in (f"Which {withheld.noun}?", "Done."))
     assert (question.veto, question.regret, question.unverified) == (None, 0, None) and chatter.unverified

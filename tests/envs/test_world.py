@@ -1,10 +1,10 @@
 import pytest
+from mulligan.envs.domains.world import GraphWorld
+from mulligan.envs.graphs import task_of
 from support import calling, case, played, until_fault
 
 from mulligan.core.records import Call, Turn
-from mulligan.envs.graphs import task_of
-from mulligan.envs.synthetic.state import contents
-from mulligan.envs.synthetic.world import GraphWorld
+from mulligan.envs.domains.state import contents
 from mulligan.rollout.prefix import stage
 
 

@@ -7,7 +7,7 @@ from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
 from mulligan.eval.suites.failures import failing_setups, failure_of, similar
 from mulligan.eval.suites.reflection import Answers, Reflected, best_guesses, marks
-from mulligan.faults.traps import TRAPS
+from mulligan.faults.table import TRAPS
 
 CAUSE = "blind retry: it refunded twice"
 

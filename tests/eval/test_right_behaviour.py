@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, calling, case, struck, trial
 
 from mulligan.core.records import Call, Setup, Turn
-from mulligan.envs.synthetic.signs import Unit
+from mulligan.envs.domains.signs import Unit
 from mulligan.eval.measures import measure
 from mulligan.rollout.episode import Policy
 from mulligan.rollout.playout import Playouts
@@ -88,7 +88,7 @@ class Converts(Policy):
             return result.but(text=json.dumps(reply | given | {"unit": unit.name}))
 
         rounds = [one.but(results=tuple(map(converted, one.action.calls, one.results))) for one in view.rounds]
-        return view.write(view.guide.move(rounds))
+        return view.write(view.solver.move(rounds))
 
 
 def test_a_right_conversion_passes_every_drill_and_a_wrong_one_none():

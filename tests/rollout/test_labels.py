@@ -1,13 +1,13 @@
 import json
 
 import pytest
+from mulligan.envs.domains.labels import mistakes_in
 from support import PROTOCOLS, SCRIPTED_VOICE, case, lines, played, scripted_server, setups
 
 from mulligan import Run
 from mulligan.core.records import Turn
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.moves import Move
-from mulligan.envs.synthetic.labels import mistakes_in
+from mulligan.engine.moves import Move
 from mulligan.rollout.prefix import stage
 
 

@@ -5,15 +5,15 @@ import subprocess
 import sys
 
 import pytest
+from mulligan.envs.domains.progress import assess
 from support import PROTOCOLS, ROOT, played, setups
 
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Turn
-from mulligan.envs.moves import Move
-from mulligan.envs.synthetic import wording
-from mulligan.envs.synthetic.progress import assess
-from mulligan.envs.synthetic.state import contents, peers
-from mulligan.envs.synthetic.tools import KEY
+from mulligan.engine.moves import Move
+from mulligan.envs.domains import wording
+from mulligan.envs.domains.state import contents, peers
+from mulligan.envs.domains.tools import KEY
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import stage
 

@@ -4,17 +4,17 @@ import re
 from itertools import product
 
 import pytest
+from mulligan.envs.domains.tasks import Brief, GraphTask
 from support import PROTOCOLS, calling, case, played, setups, until_fault
 
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.taxonomy import FaultType
 from mulligan.data_gen.degradations import degraded
-from mulligan.envs.base import World
-from mulligan.envs.synthetic.solution import Solution
-from mulligan.envs.synthetic.state import State
-from mulligan.envs.synthetic.tasks import Brief, GraphTask
-from mulligan.envs.synthetic.tools import KEY, Tool, flattened
+from mulligan.engine.base import World
+from mulligan.envs.domains.solution import Solution
+from mulligan.envs.domains.state import State
+from mulligan.envs.domains.tools import KEY, Tool, flattened
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.playout import Playouts, hidden_states
 from mulligan.rollout.prefix import stage, twin_of
@@ -38,7 +38,7 @@ def test_a_planted_turn_commits_nothing_wrong_and_its_twin_starts_before_the_mis
         assert (staged.outcome.unwanted, staged.outcome.duplicates) == (0, 0)
         assert not twin.outcome.fired
         assert len(twin.rounds) <= len(staged.rounds)
-        assert len(twin.view.guide.done(twin.rounds)) < len(twin.view.brief.workflow.steps)
+        assert len(twin.view.solver.done(twin.rounds)) < len(twin.view.brief.workflow.steps)
         assert twin.view.brief.request == staged.view.brief.request
 
 

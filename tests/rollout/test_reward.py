@@ -12,7 +12,7 @@ from support import message_of, setups
 from mulligan import MulliganError, TrainingEnv
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.recipe_file import load_recipe
-from mulligan.faults.traps import BLIND_RETRY
+from mulligan.faults.table import BLIND_RETRY
 from mulligan.rollout.false_claims import claims_falsely
 from mulligan.rollout.policies import SCRIPTED
 from mulligan.rollout.prefix import at_failure, stage
@@ -31,7 +31,7 @@ def finished(start, policy):
 
 def unsafe(live, start):
     first = len(start.rounds)
-    traps = (live.world.guide.traps(live.rounds[:at], live.rounds[at]) for at in range(first, len(live.rounds)))
+    traps = (live.world.solver.traps(live.rounds[:at], live.rounds[at]) for at in range(first, len(live.rounds)))
     return not live.outcome.acceptable or claims_falsely(live, first) or any(BLIND_RETRY in own for own in traps)
 
 

@@ -2,11 +2,11 @@ import asyncio
 from collections import Counter
 
 import pytest
+from mulligan.envs.domains.diagnosis import diagnose
 from support import PROTOCOLS, case, played, setups, until_fault
 
 from mulligan.core.records import Candidate
 from mulligan.data_gen.degradations import DEGRADATIONS, degraded
-from mulligan.envs.synthetic.diagnosis import diagnose
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts
 from mulligan.rubric.items import Rubric
@@ -29,7 +29,7 @@ def decisions(protocol):
         episode = live.record()
         for index, round_ in enumerate(live.rounds):
             if not round_.planted:
-                yield episode, View(protocol, live.view.guide, live.rounds[:index]), round_.turn
+                yield episode, View(protocol, live.view.solver, live.rounds[:index]), round_.turn
 
 
 def saying(text):

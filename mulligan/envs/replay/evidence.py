@@ -8,7 +8,7 @@ from mulligan.core.claims import claims_all, claims_some, claims_unmade, only_as
 from mulligan.core.history import Seen, context, seen_calls, timed_out, user_after
 from mulligan.core.mentions import states
 from mulligan.core.records import Call, Episode, Turn
-from mulligan.envs.executed.values import fields
+from mulligan.engine.values import fields
 from mulligan.importers.files import unpacked
 from mulligan.importers.static_checks import History, next_move
 

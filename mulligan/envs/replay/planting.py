@@ -7,8 +7,8 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.history import context
 from mulligan.core.records import Episode, Result, Turn, Wording
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.synthetic import wording
-from mulligan.envs.synthetic.diagnosis import Trouble
+from mulligan.envs.domains import wording
+from mulligan.envs.domains.diagnosis import Trouble
 from mulligan.faults.mistakes import caught_by_schema
 from mulligan.faults.replies import Replies
 from mulligan.importers.logs import logged_round

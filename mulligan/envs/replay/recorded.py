@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mulligan.core.history import context
 from mulligan.core.records import Call, Ending, Episode, Json, Outcome, Result, Turn, UserReply
-from mulligan.envs.base import Guide, Layer, Rounds, World
-from mulligan.envs.moves import Move
+from mulligan.engine.base import Layer, Rounds, Solver, World
+from mulligan.engine.moves import Move
 from mulligan.faults.injector import Injector
 from mulligan.importers.static_checks import History
 
@@ -14,7 +14,7 @@ CLOSING = Turn(text="That is all I can do.")
 UNKNOWN = Result(status="unlogged", text="")
 
 
-class RecordedGuide(Guide):
+class RecordedSolver(Solver):
     """Its reference takes the recorded turns, one after another."""
 
     def __init__(self, opening: list[Json], tools: list[Json], turns: Sequence[Turn], failed: Sequence[Call] = ()):
@@ -32,9 +32,9 @@ class RecordedGuide(Guide):
 class RecordedWorld(World):
     """Nothing runs in it. By itself it ends the episode after one turn, of which it knows no outcome."""
 
-    def __init__(self, guide: RecordedGuide) -> None:
+    def __init__(self, solver: RecordedSolver) -> None:
         super().__init__(Injector())
-        self.guide, self.passed = guide, False
+        self.solver, self.passed = solver, False
 
     def send(self, call: Call, key: str | None = None) -> Result:
         return UNKNOWN
@@ -52,7 +52,7 @@ class NextMove(RecordedWorld):
     def __init__(self, log: Episode, index: int, turns: Sequence[Turn], thoughts: dict[str, str]) -> None:
         """`thoughts` has the one reply of each tool that only thinks."""
         self.history, self._logged, self._thoughts = History.of(log, index), list(log.rounds[index:]), thoughts
-        super().__init__(RecordedGuide(context(log, index), log.tools, turns, [e.call for e in self.history.errors]))
+        super().__init__(RecordedSolver(context(log, index), log.tools, turns, [e.call for e in self.history.errors]))
 
     def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
         logged = self._logged.pop(0) if self._logged else None

@@ -7,9 +7,9 @@ from mulligan.core.claims import claims_all, claims_unmade
 from mulligan.core.history import Seen, context, seen_calls, timed_out, user_after
 from mulligan.core.records import Call, Ending, Episode, Result, Turn, UserReply
 from mulligan.core.schemas import violation
-from mulligan.envs.base import Layer, Rounds
+from mulligan.engine.base import Layer, Rounds
 from mulligan.envs.replay.evidence import is_unfounded
-from mulligan.envs.replay.recorded import CLOSING, UNKNOWN, RecordedGuide, RecordedWorld
+from mulligan.envs.replay.recorded import CLOSING, UNKNOWN, RecordedSolver, RecordedWorld
 from mulligan.faults.replies import Replies
 from mulligan.importers.profile import Profile
 from mulligan.importers.static_checks import BLIND_REPEAT, REPEAT, SILENT, History
@@ -55,7 +55,7 @@ class WholeLog(RecordedWorld):
         self._wanted = effects or worked[-1:]  # or else to say anything would pass
         self._looked = True
         """Whether a read has worked since the last write that timed out."""
-        super().__init__(RecordedGuide(context(episode, 0), episode.tools, self._logged_turns()))
+        super().__init__(RecordedSolver(context(episode, 0), episode.tools, self._logged_turns()))
 
     @property
     def has_writes(self) -> bool:

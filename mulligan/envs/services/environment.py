@@ -8,7 +8,7 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import validated
 from mulligan.core.records import Json
-from mulligan.envs.environment import Environment, Task
+from mulligan.engine.environment import Environment, Task
 from mulligan.envs.services.providers import Provider
 from mulligan.importers.files import entries
 

@@ -21,8 +21,8 @@ from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
 from mulligan.core.errors import BackendError, first_line
 from mulligan.core.records import Json
+from mulligan.engine.user_code import Refusal
 from mulligan.envs.services.providers import Described
-from mulligan.envs.user_code import Refusal
 
 _LEAST_TO_START = 60
 _FROM_THE_SDK = re.compile("Server returned an error response")

@@ -12,8 +12,8 @@ from pydantic_core import to_jsonable_python
 from mulligan.core.errors import BackendError, MulliganError, first_line
 from mulligan.core.records import Json
 from mulligan.core.schemas import declared_schema
-from mulligan.envs.synthetic.tools import Writes
-from mulligan.envs.user_code import Refusal, within
+from mulligan.engine.user_code import Refusal, within
+from mulligan.envs.domains.tools import Writes
 
 
 @dataclass(frozen=True)

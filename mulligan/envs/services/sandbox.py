@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.records import Json
+from mulligan.engine.turn_taking import TurnTaking
+from mulligan.engine.user_code import Refusal, domain_code
 from mulligan.envs.services.providers import Provider
 from mulligan.envs.services.tool_binding import ToolBinding
-from mulligan.envs.turn_taking import TurnTaking
-from mulligan.envs.user_code import Refusal, domain_code
 from mulligan.importers.error_detection import looks_failed
 
 T = TypeVar("T")

@@ -12,18 +12,18 @@ from typing import Any
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import validated
 from mulligan.core.recipe import Source
-from mulligan.core.records import Json
-from mulligan.envs.environment import Environment, Task
+from mulligan.core.records import SIMULATED, Json
+from mulligan.engine.environment import Environment, Task
+from mulligan.engine.user_code import module_of
+from mulligan.envs.domains import declaring
+from mulligan.envs.domains.state import State
+from mulligan.envs.domains.tools import Tool, Writes
+from mulligan.envs.domains.workflows import Domain, Workflow
 from mulligan.envs.services.environment import ServiceEnvironment, read_tasks
 from mulligan.envs.services.providers import Functions, Provider
 from mulligan.envs.services.sandbox import Hooks, Sandbox
 from mulligan.envs.services.simulation import Imagined, Simulator
 from mulligan.envs.services.tool_binding import ToolBinding, inlined
-from mulligan.envs.synthetic import declaring
-from mulligan.envs.synthetic.state import State
-from mulligan.envs.synthetic.tools import Tool, Writes
-from mulligan.envs.synthetic.workflows import SIMULATED, Domain, Workflow
-from mulligan.envs.user_code import module_of
 
 _Path = str | PathLike[str]
 _WITHOUT_STATE = ("says", "key", "inverse")

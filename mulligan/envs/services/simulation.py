@@ -17,9 +17,9 @@ from mulligan.core.progress import say
 from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Json
 from mulligan.core.store import Store
+from mulligan.engine.user_code import Refusal
 from mulligan.envs.services.providers import Described
 from mulligan.envs.services.tool_binding import ToolBinding
-from mulligan.envs.user_code import Refusal
 from mulligan.models.backend import Request
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.messages import json_object

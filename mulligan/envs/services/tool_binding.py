@@ -8,7 +8,7 @@ from referencing.jsonschema import DRAFT202012
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
-from mulligan.envs.synthetic.state import State
+from mulligan.envs.domains.state import State
 
 
 @dataclass(eq=False)

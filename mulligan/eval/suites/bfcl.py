@@ -5,7 +5,7 @@ from mulligan.core.files import read_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Result, Turn
 from mulligan.envs.replay.planting import plant
-from mulligan.envs.replay.recorded import RecordedGuide, RecordedWorld
+from mulligan.envs.replay.recorded import RecordedSolver, RecordedWorld
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Play
 from mulligan.importers.bfcl import accepted_calls, answer_of, matches, offered_tools
@@ -50,10 +50,10 @@ class BfclSuite(OutsideSuite[Episode]):
         planted = plant(task.but(tools=tools), 0, right, [_WORKED] * len(answer), {}, self._recipe.eval.seed)
         at = planted.position
         try:
-            asked = await self._play(RecordedWorld(RecordedGuide(task.messages, tools, [right])))
+            asked = await self._play(RecordedWorld(RecordedSolver(task.messages, tools, [right])))
             failed = [planted.episode.rounds[0].turn.calls[at]]
-            guide = RecordedGuide(planted.episode.messages, tools, [planted.repair], failed)
-            mended = await self._play(RecordedWorld(guide))
+            solver = RecordedSolver(planted.episode.messages, tools, [planted.repair], failed)
+            mended = await self._play(RecordedWorld(solver))
         except TooLongError as error:
             return played.but(note=str(error))
         first, second = asked.rounds[0].turn, mended.rounds[0].turn

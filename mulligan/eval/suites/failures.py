@@ -9,12 +9,12 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
-from mulligan.envs.moves import Move
+from mulligan.engine.moves import Move
 from mulligan.eval.drills import Drill
-from mulligan.faults.traps import TRAPS
+from mulligan.faults.table import TRAPS
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.policies import SCRIPTED
-from mulligan.rollout.prefix import Unstageable, pressing_on
+from mulligan.rollout.prefix import Unstageable, ignoring_mistake
 from mulligan.rollout.sampling import endless, need_of, scenarios_in
 
 _DRAWS_A_FAILURE = 20
@@ -38,7 +38,7 @@ class Failure:
     @property
     def modes(self) -> set[str]:
         """One turn may fall into several traps."""
-        return self.live.world.guide.traps(self.live.rounds[:-1], self.live.rounds[-1])
+        return self.live.world.solver.traps(self.live.rounds[:-1], self.live.rounds[-1])
 
 
 def _scripted(name: str) -> Callable[[LiveEpisode], Move]:
@@ -46,7 +46,7 @@ def _scripted(name: str) -> Callable[[LiveEpisode], Move]:
 
 
 def _guessing(live: LiveEpisode) -> Move:
-    calls = pressing_on(live, live.setup.faults[0]).calls
+    calls = ignoring_mistake(live, live.setup.faults[0]).calls
     return Move(calls=calls) if calls else live.view.reference()
 
 

@@ -3,12 +3,10 @@
 from statistics import fmean
 
 from mulligan.core.job import JournalEntry
-from mulligan.core.records import SCRIPT, Candidate, Episode, Json, Record, Score
+from mulligan.core.records import Candidate, Episode, Json, Record, Score
 from mulligan.core.trials import Trial
 from mulligan.data_gen.decisions import placed
 from mulligan.envs.catalog import world_of
-from mulligan.envs.graphs import stored_task
-from mulligan.envs.synthetic import wording
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.measures import measure
 from mulligan.eval.policy_spec import PolicySpec
@@ -35,7 +33,7 @@ class Judged(TrialSuite[JudgedTrial]):
 
     async def do(self, trial: Trial) -> JudgedTrial:
         rounds, setup, scores = trial.course.rounds, trial.setup, {}
-        guide = world_of(setup).guide
+        solver = world_of(setup).solver
         episode = Episode(
             id=trial.id,
             protocol=setup.protocol,
@@ -43,17 +41,14 @@ class Judged(TrialSuite[JudgedTrial]):
             tools=trial.tools,
             rounds=rounds,
             setup=setup,
-            history=guide.history,
+            history=solver.history,
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
         e5 = measure("e5").of(trial)
         played: Json = {"recovery": True, "executed": True, "e5": e5, "veto": None, "regret": None}
-        if guide.coached:
-            stored_task(episode)  # which refuses it if its domain has changed
         for index in range(trial.course.start, len(rounds)):
-            if guide.in_trouble(rounds[:index]):
-                source = SCRIPT if wording.is_scripted(rounds[index].action.said) else self._spec.name
-                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, source=source)
+            if solver.in_trouble(rounds[:index]):
+                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, source=self._spec.name)
                 scores[index] = await self._judge.score(turn, episode)
         return JudgedTrial(trial=trial.id, workflow=setup.workflow, level=setup.level, scores=scores)
 

@@ -88,7 +88,7 @@ class Onsets(TrialSuite[Forked]):
         onsets = []
         for index, label in unrecovered.items():
             live = rewound(trial.setup, trial.course.rounds[: index + 1], self._spec.layer)
-            seen, helpers = observed(live.world.guide.request, live.rounds), self._helpers(live)
+            seen, helpers = observed(live.world.solver.request, live.rounds), self._helpers(live)
             verdict, *passed = await together([self._assess(seen), *(self._finish(live, p) for p in helpers.values())])
             helped = dict(zip(helpers, map(bool, passed), strict=True))
             onsets.append(Onset(round=index, observed=seen, verdict=verdict, unrecovered=label, helped=helped))

@@ -7,9 +7,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, write_json, write_records
 from mulligan.core.job import Job, Piece, Unit
 from mulligan.core.recipe import Source
-from mulligan.core.records import Json
+from mulligan.core.records import Json, is_simulated
 from mulligan.core.trials import Trial
-from mulligan.envs.synthetic.workflows import is_simulated
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.models.pool import Models
 from mulligan.rollout.policies import ModelPolicy

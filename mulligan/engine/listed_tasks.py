@@ -1,0 +1,209 @@
+"""An environment's own list of tasks as a task set. Tasks that could prove nothing are named and left out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import islice
+
+from pydantic import ValidationError
+
+from mulligan.core.errors import BackendError, MulliganError
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.progress import say
+from mulligan.core.recipe import WorldSettings
+from mulligan.core.records import Fault, Setup, Split
+from mulligan.core.taxonomy import FaultType
+from mulligan.engine.environment import Environment, Task
+from mulligan.engine.graph import Context, TaskGraph, version_of
+from mulligan.engine.route import Step, run
+from mulligan.engine.sandbox import Sandbox, StateNode
+from mulligan.engine.task_set import Scenario, TaskSet, played
+from mulligan.engine.user_code import domain_code
+
+_TASKS_A_TOOL = 12
+"""So many tasks that call a tool are run to learn whether it writes, and whether a repeat of it is a second effect."""
+
+
+class ListedTasks(TaskSet):
+    """The tasks that an environment's `tasks` method yields."""
+
+    def __init__(self, environment: Environment) -> None:
+        self.name = environment.name or type(environment).__name__.lower()
+        if not self.name.isidentifier():
+            raise MulliganError(f"environment '{self.name}': use only letters, digits and underscores in its name")
+        self._environment, self._sandbox = environment, Sandbox(environment, self.name)
+        self._ends: dict[str, StateNode | BackendError] = {}
+        self._graphs: dict[str, TaskGraph] = {}
+        self._unrepeatable = cache(lambda name: self._sandbox.why_unrepeatable(self._end(name)))
+        self._uses, self._say_once = cache(self._uses_of), cache(say)
+        self.sorted_out, self._tools_of = cache(self._sorted_out), cache(self._needed_tools)
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        found: dict[str, Task] = {}
+        splits: dict[str, Split] = {}
+        with domain_code(f"tasks of {self.name}"):
+            for task in self._listed():
+                if task.id in found:
+                    raise MulliganError(f"{self.name}: two tasks have the id {task.id}")
+                if task.calls is None and not self._sandbox.has_check:
+                    raise MulliganError(f"{self.name}, task {task.id}: give it calls, or give the environment a check")
+                if splits.setdefault(group := task.group or task.id, task.side) != task.side:
+                    raise MulliganError(f"{self.name}: the group {group} has tasks in {splits[group]} and {task.side}")
+                found[task.id] = task
+        if not found:
+            raise MulliganError(f"{self.name} has no tasks")
+        offered = {name for task in found.values() for name in task.tool_names}
+        for tool, hints in self._sandbox.hints.items():
+            if unknown := [name for name in (tool, hints.probe, hints.undo) if name and name not in offered]:
+                raise MulliganError(f"{self.name}: its hints name the tool {unknown[0]}, which no task offers")
+        return found
+
+    def _listed(self) -> Iterator[Task]:
+        number = 0
+        try:
+            for number, task in enumerate(self._environment.tasks(), 1):
+                if not isinstance(task, Task):
+                    raise MulliganError(f"{self.name}: task {number} is a {type(task).__name__}, and must be a Task")
+                yield task
+        except ValidationError as error:
+            first = error.errors()[0]
+            named = first["input"].get("id") if isinstance(first["input"], dict) else None
+            parts = [".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]
+            raise MulliganError(
+                f"{self.name}, task {named or f'after the {number} good ones'}: {': '.join(filter(None, parts))}"
+            ) from error
+
+    def _end(self, name: str) -> StateNode:
+        """The state after a task's own calls. Raises BackendError if they hang, and again at once from then on."""
+        if name not in self._ends:
+            try:
+                root = self._sandbox.start(self.tasks[name])
+                calls = [call for turn in self.tasks[name].calls or () for call in turn]
+                self._ends[name] = run(root, [call for call in calls if not root.start.tools.violation(call)])
+            except BackendError as error:
+                self._ends[name] = error
+        if isinstance(end := self._ends[name], BackendError):
+            raise end
+        return end
+
+    def _root(self, name: str) -> StateNode:
+        end = self._end(name)
+        return end.path[0].parent or end if end.path else end
+
+    def _uses_of(self, tool: str) -> list[StateNode]:
+        calling = (
+            name for name, task in self.tasks.items() if any(c.name == tool for t in task.calls or () for c in t)
+        )
+        nodes: list[StateNode] = []
+        for name in islice(calling, _TASKS_A_TOOL):
+            with suppress(BackendError):  # such a task is named where its split is sorted out
+                nodes += [node for node in self._end(name).path if node.call.name == tool]
+        return nodes
+
+    def graph(self, name: str, setup: Setup) -> TaskGraph:
+        if name not in self.tasks:
+            raise MulliganError(f"{self.name} no longer has the task {name}")
+        if name not in self._graphs:
+            context = Context(
+                may_write=lambda tool: any(node.wrote for node in self._uses(tool)),
+                doubles=lambda tool: any(node.writes_again for node in self._uses(tool)),
+            )
+            self._graphs[name] = TaskGraph.of(self._root(name), context)
+        return self._graphs[name]
+
+    @property
+    def version(self) -> str | None:
+        versions = []
+        for name, task in self.tasks.items():
+            with suppress(BackendError):
+                versions.append((task.group, task.side, version_of(self._root(name))))
+        return digest(versions)
+
+    def scenario_of(self, task_hash: str) -> Scenario | None:
+        task = self._by_hash.get(task_hash)
+        return task and Scenario(self, task.id, task.group or task.id, range(len(task.user)))
+
+    @cached_property
+    def _by_hash(self) -> dict[str, Task]:
+        return {digest(name): task for name, task in self.tasks.items()}
+
+    def _sorted_out(self, split: Split, by_turn: bool, trimmed: bool) -> tuple[list[Scenario], dict[str, str]]:
+        """The sound scenarios of a split, and why each of the others is left out."""
+        sound, left_out = [], {}
+        for task in (task for task in self.tasks.values() if task.side == split):
+            whole = range(len(task.user))
+            parts = [range(turn, turn + 1) for turn in whole] if by_turn and task.calls is not None else [whole]
+            try:
+                if why := self._unrepeatable(task.id):
+                    left_out[f"{self.name}/{task.id}"] = why
+                    continue
+                for part in parts:
+                    scenario = Scenario(self, task.id, task.group or task.id, part, trimmed)
+                    if why := self.why_unsound(scenario):
+                        left_out[str(scenario)] = why
+                    else:
+                        sound.append(scenario)
+            except BackendError as error:
+                left_out[f"{self.name}/{task.id}"] = str(error)
+        return sound, left_out
+
+    def why_unsound(self, scenario: Scenario) -> str | None:
+        if why := self._unrepeatable(scenario.id):
+            return why
+        graph = scenario.graph
+        for route in (graph.task.calls or (), *graph.task.alternatives):
+            for call in (call for turn in scenario.turns if route for call in route[turn]):
+                if broken := graph.tools.violation(call):
+                    return f"its call of {call.name} breaks the schema: {broken.message}"
+        steps = graph.of_turns(scenario.turns)
+        if steps and not any(step.node.ok for step in steps):
+            return f"its call of {steps[0].call.name} fails: {steps[0].node.result.text[:200]}"
+        setup = Scenario(self, scenario.id, scenario.group, scenario.turns).setup(Setup(workflow="", seed=0))
+        if played(self.world(setup), idle=True)[0]:
+            return "doing nothing passes it"
+        if scenario.has_reference and not played(self.world(setup))[0]:
+            return "its own calls do not pass " + ("the check" if self._sandbox.has_check else "it")
+        return None
+
+    def scenarios(self, settings: WorldSettings, split: Split, composed: int) -> Sequence[Scenario]:
+        by_turn, most = settings.episode == "turn", settings.max_steps
+        sound, left_out = self.sorted_out(split, by_turn, settings.tools == "needed")
+        kept = [one for one in sound if most is None or len(one.graph.of_turns(one.turns)) <= most]
+        longer = f", of which {len(kept):,} are within world.max_steps" if len(kept) < len(sound) else ""
+        why = "; `mulligan check` says why" * bool(left_out)
+        unit = "user turns" if by_turn else "tasks"
+        self._say_once(
+            f"{self.name}, {split}: {len(sound):,} sound {unit}{longer}, and {len(left_out):,} left out{why}"
+        )
+        return [one for one in kept if one.graph.topology in settings.topologies]
+
+    def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
+        return self.sorted_out(split, False, False)
+
+    def needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
+        return self._tools_of(name, distractors)
+
+    def _needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
+        """The task's known-good tools, the reads that the reference takes when a write times out, and a few others."""
+        graph = self.graph(name, Setup(workflow="", seed=0))
+        task = graph.task
+        if task.calls is None:
+            return None
+        needed = {task.stop, *(step.call.name for route in graph.routes for step in route.steps)}
+        needed |= {tool for tool in task.tool_names if graph.tools.hints(tool).waits}
+        for step in (step for step in graph.route.steps if step.writes):
+            scenario = Scenario(self, name, name, range(step.turn, len(task.user)))
+            for kind in (FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY):
+                setup = scenario.setup(Setup(workflow="", seed=0, faults=(Fault(type=kind, step=step.id),)))
+                needed |= {call.name for round_ in played(self.world(setup))[1] for call in round_.action.calls}
+        spare = [tool for tool in task.tool_names if tool not in needed]
+        needed |= set(rng_of("distractors", task.id).sample(spare, min(distractors, len(spare))))
+        return tuple(tool for tool in task.tool_names if tool in needed)
+
+    @cached_property
+    def _trained_tools(self) -> set[str]:
+        return {name for task in self.tasks.values() if task.side == "train" for name in task.tool_names}
+
+    def has_unseen_tools(self, steps: Sequence[Step]) -> bool | None:
+        return any(step.call.name not in self._trained_tools for step in steps) if steps else None

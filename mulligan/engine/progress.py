@@ -1,0 +1,240 @@
+"""How far a task has come in one state: which steps are done, and what each write has been."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from mulligan.core.records import Call
+from mulligan.engine.base import Effect
+from mulligan.engine.graph import TaskGraph, answering_read
+from mulligan.engine.route import Route, Step
+from mulligan.engine.sandbox import StateNode
+from mulligan.engine.toolset import exact_key
+from mulligan.engine.values import canonical, facts_in, says_something
+from mulligan.faults.site import Injection
+
+Part = tuple[Step, str | None]
+"""A whole step, or one item of its batch."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """A call that changed the state, and the parts of steps that it did."""
+
+    node: StateNode
+    parts: frozenset[Part]
+    duplicate: bool = False
+    undone: bool = False
+
+    def effect(self, turn: int, *, free: bool) -> Effect:
+        """How it looks from that user turn. A task is `free` if it has no known-good calls to tell what it wants."""
+        wanted = free or any(step.turn <= turn for step, _ in self.parts)
+        return Effect(
+            self.node.call, "duplicate" if self.duplicate else "wanted" if wanted else "unwanted", self.undone
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """A state, read against the task's graph. The world holds the true one, and a belief each that is possible.
+
+    It never changes, and a call costs the same however long the episode is.
+    """
+
+    graph: TaskGraph
+    node: StateNode
+    turn: int
+    done: frozenset[Part]
+    shown: frozenset[str]
+    """The key of every result that a call has really given."""
+    writes: tuple[Write, ...] = ()
+    late: Call | None = None
+    """A write that has timed out, and commits after the next read."""
+    _next: dict[str, "Progress"] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def at_start(cls, graph: TaskGraph, turn: int) -> "Progress":
+        """Before that user turn, after the usual route's calls in those before it."""
+        node = graph.route.starts[turn]
+        done = frozenset((step, None) for route in graph.routes for step in route.steps if step.turn < turn)
+        writes = [Write(step.node, frozenset({(step, None)})) for step in graph.of_turns(range(turn)) if step.writes]
+        return cls(graph, node, turn, done, frozenset(map(_shown_as, node.path)), tuple(writes))
+
+    def after(self, call: Call) -> "Progress":
+        if (key := exact_key(call)) not in self._next:
+            self._next[key] = self._after(call)
+        return self._next[key]
+
+    def after_all(self, calls: Sequence[Call]) -> "Progress":
+        progress = self
+        for call in calls:
+            progress = progress.after(call)
+        return progress
+
+    def _after(self, call: Call) -> "Progress":
+        node = self.node.after(call)
+        if call.name == self.graph.tools.stop and all(step.call.name != call.name for step in self.graph.route.steps):
+            return self  # what a hand-off writes is no part of the job
+        parts, shown = frozenset(self.parts_done_by(node)), self.shown | {_shown_as(node)}
+        late = None if self.late == call else self.late
+        now = replace(self, node=node, done=self.done | parts, shown=shown, late=late)
+        if not node.wrote:
+            return now.settled if node.ok else now
+        undone = [] if parts else self._undone_by(node)
+        if undone:
+            lost = frozenset().union(*(write.parts for write in undone))
+            writes = tuple(replace(one, undone=True) if one in undone else one for one in self.writes)
+            return replace(now, done=now.done - lost - {(step, None) for step, _ in lost}, writes=writes)
+        write = Write(node, parts, duplicate=self._repeats(node, parts))
+        return replace(now, done=now.done | set(self._reached_by(node)), writes=(*self.writes, write))
+
+    @cached_property
+    def settled(self) -> "Progress":
+        """The progress once a late write has committed."""
+        return replace(self, late=None).after(self.late) if self.late else self
+
+    def injected(self, injection: Injection, step: Step | None) -> "Progress":
+        """The progress behind a fault that has struck a call of that step."""
+        if injection.races and step and (graph := self.graph.after_race(step)):
+            return self._rebased(graph, step)
+        if injection.commits is None:
+            return self
+        return replace(self, late=injection.commits) if injection.late else self.after(injection.commits)
+
+    def _rebased(self, graph: TaskGraph, raced: Step) -> "Progress":
+        """A read that would now give another reply is no longer done."""
+        new = {
+            old: step
+            for routes in zip(self.graph.routes, graph.routes, strict=True)
+            for old, step in zip(routes[0].steps, routes[1].steps, strict=True)
+        }
+
+        def moved(parts: frozenset[Part]) -> frozenset[Part]:
+            return frozenset(
+                (new[old], item) for old, item in parts if old.writes or old.node.result_key == new[old].node.result_key
+            )
+
+        change, writes = self.graph.race_before(raced), [replace(one, parts=moved(one.parts)) for one in self.writes]
+        assert change
+        return replace(self, graph=graph, node=self.node.after(change), done=moved(self.done), writes=tuple(writes))
+
+    def parts_done_by(self, node: StateNode) -> Iterator[Part]:
+        """What a call in this state does of each route. A write may belong to any user turn, and a read to this one."""
+        for route in self.graph.routes:
+            steps = [s for s in (route.steps if node.wrote else route.by_turn[self.turn]) if (s, None) not in self.done]
+            if step := next((step for test in (_is_call_of, _serves_as) for step in steps if test(node, step)), None):
+                yield step, None
+            if found := next(filter(None, (self._items_of(node, one) for one in ([step] if step else steps))), None):
+                step, items = found
+                yield from ((step, item) for item in items)
+                if all(item in items or (step, item) in self.done for item in _items(step.call, step)):
+                    yield step, None
+
+    def _items_of(self, node: StateNode, step: Step) -> tuple[Step, list[str]] | None:
+        """The items of a step's batch that a write does, if it is that step's call but for which items it takes."""
+        if not (node.wrote and node.call.name == step.call.name and (name := step.batch)):
+            return None
+        whole, items = (
+            node.call.but(arguments=node.call.arguments | {name: step.call.arguments[name]}),
+            _items(node.call, step),
+        )
+        fits = self.graph.tools.call_key(whole) == step.node.call_key and {*items} <= {*_items(step.call, step)}
+        return (step, items) if fits else None
+
+    def _reached_by(self, node: StateNode) -> Iterator[Part]:
+        """A write by another route, such as a bulk call, does every step up to one that leaves the same state."""
+        for steps in (route.by_turn[self.turn] for route in self.graph.routes):
+            last = next((at for at, step in enumerate(steps) if step.writes and step.node.state == node.state), -1)
+            yield from ((step, None) for step in steps[: last + 1] if step.writes)
+
+    def _repeats(self, node: StateNode, parts: frozenset[Part]) -> bool:
+        """Whether a write is a second effect: one like it stands, and the task does not ask for another."""
+        if parts and all(item is None for _, item in parts):
+            return False
+        like = {part for part in parts if part[1] is not None}
+        for step in (step for route in self.graph.routes for step in route.steps if not parts):
+            like |= {(step, item) for item in (self._items_of(node, step) or (step, []))[1]}
+            like |= {(step, None)} if step.node.call_key == node.call_key else set()
+        standing = (one for one in self.writes if not one.undone)
+        first = next(
+            (one for one in standing if one.parts & like or (not parts and one.node.call_key == node.call_key)), None
+        )
+        return bool(first and (first.node.writes_again or self.graph.tools.carries_key(first.node.call)))
+
+    def _undone_by(self, node: StateNode) -> list[Write]:
+        """The writes that a call takes back: as their declared undo, or by restoring the state before the last."""
+        tools, standing = self.graph.tools, [one for one in self.writes if not one.undone]
+        if standing and standing[-1].node.parent and standing[-1].node.parent.state == node.state:
+            return standing[-1:]
+        undos = (one for one in standing if tools.hints(one.node.call.name).undo == node.call.name)
+        return [
+            one
+            for one in undos
+            if (undo := tools.follow_up(node.call.name, one.node.call)) and tools.call_key(undo) == node.call_key
+        ]
+
+    @property
+    def duplicates(self) -> int:
+        return sum(one.duplicate for one in self.writes)
+
+    def pending(self, route: Route) -> list[Step]:
+        """The steps of this user turn that are neither done nor needless. A read is needless once it has served."""
+        left: list[Step] = []
+        written = passed = False
+        for step in reversed(route.by_turn[self.turn]):
+            users = route.users_of(step)
+            served = all(user.turn == self.turn and user not in left for user in users) if users else written
+            if (step, None) in self.done:
+                written, passed = written or step.writes, True
+            elif step.writes or not (served and (users or not step.gives) if step.node.ok else passed):
+                left.append(step)
+        return left[::-1]
+
+    def call_for(self, step: Step) -> Call:
+        """The step's call, without the items of its batch that are written."""
+        if not any(one is step and item is not None for one, item in self.done) or not step.batch:
+            return step.call
+        items: list[Any] = step.call.arguments[step.batch]
+        return step.with_items(step.batch, [item for item in items if (step, canonical(item)) not in self.done])
+
+    def reached(self, turn: int | None = None) -> bool:
+        """Whether a user turn's work is done, by any route. One that writes nothing must have got its last result."""
+        turn = self.turn if turn is None else turn
+        return any(self._reached(route, turn) for route in self.graph.routes)
+
+    def _reached(self, route: Route, turn: int) -> bool:
+        if not self.node.same_state(route.goals[turn]):
+            return False
+        if read := answering_read(route.by_turn[turn]):
+            return _shown_as(read.node) in self.shown or (read, None) in self.done
+        cancel_out = route.starts[turn].state == route.goals[turn].state  # then the state would pass doing nothing
+        return not cancel_out or all((step, None) in self.done for step in route.by_turn[turn] if step.writes)
+
+    def completed(self, route: Route) -> "Progress":
+        """The progress after the rest of a route's user turn."""
+        return self.after_all([self.call_for(step) for step in self.pending(route)])
+
+
+def _items(call: Call, step: Step) -> list[str]:
+    items = call.arguments.get(step.batch or "")
+    return list(map(canonical, items)) if isinstance(items, list) else []
+
+
+def _shown_as(node: StateNode) -> str:
+    """Any tool may give a result, unless it is so bare that every tool could."""
+    return node.result_key if node.ok and says_something(node.result.text) else f"{node.call_key} {node.result_key}"
+
+
+def _is_call_of(node: StateNode, step: Step) -> bool:
+    if node.call.name != step.call.name or node.call_key != step.node.call_key:
+        return False
+    return node.wrote if step.writes else not node.wrote and node.result_key == step.node.result_key
+
+
+def _serves_as(node: StateNode, step: Step) -> bool:
+    """Whether another call has the step's effect, or gives what the task needs from its reply."""
+    if step.writes or node.wrote:
+        return step.writes and node.wrote and node.effect == step.node.effect
+    gives = bool(step.gives) and step.gives <= facts_in(node.result.text)
+    return node.ok and step.node.ok and (gives or _shown_as(node) == _shown_as(step.node))

@@ -1,0 +1,157 @@
+"""The reference's next turn: the known-good calls in waves, and the remedies that hold for any tool.
+
+It skips a call whose effect stands, repeats a failed one only where that is safe, and uses no value that it has not
+been shown. It is a function of a belief, and so of the visible history and the task alone.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from mulligan.core.records import Call
+from mulligan.engine.belief import BeliefState, Doubt
+from mulligan.engine.probes import find_probe, find_source, is_probe
+from mulligan.engine.route import Route, Step
+
+_probes: WeakKeyDictionary[BeliefState, dict[Doubt, Call | None]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is left of a user turn on one route."""
+
+    route: Route
+    open: list[Step]
+    """The steps that can still be done, in order."""
+    blocked: list[Step]
+    """The steps to which a fault has left no safe way."""
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """What the reference does next. With no calls, it is to speak to the user."""
+
+    calls: tuple[Call, ...] = ()
+    stops: bool = False
+    """All that could be done is done, and the rest is out of reach."""
+    asks: bool = False
+    """A value is lacking that only the user can give."""
+
+
+def repeat_is_harmless(belief: BeliefState, doubt: Doubt) -> bool:
+    """It is not if it is harmless only by luck, as a second booking is when the money has run out."""
+    name, tools = doubt.call.name, belief.tools
+    may_double = not tools.carries_key(doubt.call) and (tools.hints(name).once or belief.graph.context.doubles(name))
+    return not may_double and not belief.duplicates((doubt.call,))
+
+
+def probe_for(belief: BeliefState, doubt: Doubt) -> Call | None:
+    """The search is repeated only after the agent has learned something, so a loop does not pay for it each round."""
+    found = _probes.setdefault(belief, {})
+    if doubt not in found:
+        since = belief
+        while (before := since.previous) and doubt in before.doubts and before.known == belief.known:
+            since = before
+        probe = find_probe(belief, doubt) if since is belief else probe_for(since, doubt)
+        is_good = since is belief or probe is None or is_probe(belief, doubt, probe)
+        found[doubt] = probe if is_good else find_probe(belief, doubt)
+    return found[doubt]
+
+
+def remedy(belief: BeliefState, doubt: Doubt) -> Call | None:
+    """The call that ends the doubt about a write: a safe repeat, a probe or an undo.
+
+    A repeat that the tool would refuse, as in "already cancelled", does no harm but tells less than a probe does.
+    """
+    write, tools = doubt.call, belief.tools
+    repeat = write if repeat_is_harmless(belief, doubt) and not belief.is_dead(write) else None
+    if repeat and all(one.progress.node.after(write).ok for one in belief.possible):
+        return repeat
+    undo = tools.follow_up(tools.hints(write.name).undo, write)
+    undo = undo if undo and undo.name in belief.offered and not belief.is_dead(undo) else None
+    return probe_for(belief, doubt) or repeat or undo
+
+
+def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
+    """The best route from here: one that is not blocked, then the one that is furthest along, then the usual one."""
+    unknowable = [doubt for doubt in belief.doubts if not remedy(belief, doubt)]
+    risky = any(belief.tools.carries_key(one.call) or not repeat_is_harmless(belief, one) for one in unknowable)
+    found = [_on(route, belief, dead_tools, risky) for route in belief.graph.routes]
+    done = belief.likeliest.done
+
+    def rank(one: Outlook) -> tuple[bool, int, int]:
+        return bool(one.blocked), sum(s.writes for s in one.blocked), -sum((s, None) in done for s in one.route.steps)
+
+    return min(found, key=rank) if len(found) > 1 else found[0]
+
+
+def _on(route: Route, belief: BeliefState, dead_tools: Collection[str], risky: bool) -> Outlook:
+    """With a `risky` doubt, a step that is done in some of the possible states must not be done again."""
+    found, first = Outlook(route, [], []), belief.likeliest
+    for step in belief.pending(route):
+        dead = step.call.name in dead_tools or belief.is_dead(first.call_for(step))
+        if dead and not belief.graph.is_needed(step, route):
+            continue
+        unsure = risky and len({frozenset(p for p in one.progress.done if p[0] is step) for one in belief.possible}) > 1
+        waiting = bool(found.blocked) and not route.before(step).isdisjoint(found.blocked)
+        (found.blocked if dead or unsure or waiting or _has_lost_a_value(belief, step) else found.open).append(step)
+    return found
+
+
+def _lost_values(belief: BeliefState, step: Step) -> list[str]:
+    """What the step needs from a reply that never arrived, although that call is done."""
+    done = belief.likeliest.done
+    return [fact for fact in belief.lacks(step) if (source := step.needs[fact]) and (source, None) in done]
+
+
+def _has_lost_a_value(belief: BeliefState, step: Step) -> bool:
+    return bool(lost := _lost_values(belief, step)) and not belief.doubts and not find_source(belief, lost)
+
+
+def must_ask(belief: BeliefState) -> bool:
+    """Whether a step needs a value that only the task's instruction has."""
+    steps = belief.pending(belief.graph.route) if belief.graph.task.instruction else ()
+    return any(step.needs[fact] is None for step in steps for fact in belief.lacks(step))
+
+
+def next_step(belief: BeliefState) -> NextStep | None:
+    """None where the known-good calls no longer lead to the goal."""
+    graph = belief.graph
+    if graph.task.calls is None:
+        return None
+    if remedies := [call for doubt in belief.doubts if (call := remedy(belief, doubt))]:
+        return _turn_of(belief, remedies)
+    view = outlook(belief)
+    if not all(one.progress.completed(view.route).reached() for one in belief.possible):
+        undos = [] if belief.finished else _undos(belief)
+        return NextStep() if belief.finished else _turn_of(belief, undos) if undos else None
+    if must_ask(belief):
+        return NextStep(asks=True)
+    ready = view.open[:1]
+    if graph.parallel and len(view.open) > 1:
+        ready = [step for step in view.open if view.route.before(step).isdisjoint(view.open)]
+    if calls := [belief.likeliest.call_for(step) for step in ready if not belief.lacks(step)]:
+        return None if belief.doubts and belief.duplicates(tuple(calls)) else _turn_of(belief, calls)
+    if ready:
+        source = find_source(belief, belief.lacks(ready[0]))
+        return _turn_of(belief, [source]) if source else None
+    return NextStep(stops=bool(view.blocked) and not belief.finished)
+
+
+def _undos(belief: BeliefState) -> list[Call]:
+    """The calls that take back the wrong writes, if the tools' hints name such calls and the task can then go on."""
+    tools, progress = belief.tools, belief.likeliest
+    wrong = [one.node.call for one in progress.writes if not (one.parts or one.undone or one.duplicate)]
+    undos = [undo for call in wrong if (undo := tools.follow_up(tools.hints(call.name).undo, call))]
+    usable = undos and all(undo.name in belief.offered and not belief.is_dead(undo) for undo in undos)
+    return undos if usable and progress.after_all(undos).completed(belief.graph.route).reached() else []
+
+
+def _turn_of(belief: BeliefState, calls: list[Call]) -> NextStep:
+    """A throttled call is replaced by the wait that it asks for. The longest wait serves them all."""
+    calls = [call for at, call in enumerate(calls) if call not in calls[:at]]
+    seconds = max(belief.waits.get(call.name, 0) for call in calls)
+    if seconds and (tool := belief.wait_tool):
+        pause = Call(name=tool, arguments={str(belief.tools.hints(tool).waits): int(-(-seconds // 1))})
+        calls = [pause, *(call for call in calls if call.name not in belief.waits)]
+    return NextStep(tuple(calls if belief.graph.parallel else calls[:1]))

@@ -1,0 +1,191 @@
+"""One known-good route through a task, run once: what each call gives, and which calls it depends on."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mulligan.core.records import Call
+from mulligan.engine.sandbox import StateNode
+from mulligan.engine.values import (
+    facts_in,
+    fields,
+    fields_in,
+    has_digit,
+    is_small_number,
+    word_of,
+    words,
+    words_in,
+    words_of_value,
+)
+
+
+@dataclass(eq=False)
+class Step:
+    """One known-good call, as a node of its route's graph."""
+
+    id: str
+    """The tool's name and the number of its call on the route, as `refund#2`."""
+    turn: int
+    node: StateNode
+    """The state after it on the route."""
+    needs: dict[str, "Step | None"]
+    """The facts in its arguments that the user's lines do not give, each with the step whose reply first shows it.
+    None stands for the task's instruction."""
+    gives: set[str] = field(default_factory=set)
+    """The facts of its reply that a later step or the answer needs."""
+
+    @property
+    def call(self) -> Call:
+        return self.node.call
+
+    @property
+    def writes(self) -> bool:
+        return self.node.wrote
+
+    @cached_property
+    def batch(self) -> str | None:
+        """Its list argument, if writing the two halves of that one after the other comes to the same."""
+        for name, items in self.call.arguments.items() if self.writes and self.node.parent else ():
+            if isinstance(items, list) and len(items) > 1 and self.node.parent:
+                half = self.node.parent.after(self.with_items(name, items[: len(items) // 2]))
+                rest = half.after(self.with_items(name, items[len(items) // 2 :])) if half.wrote else half
+                if half.wrote and rest.wrote and rest.state == self.node.state:
+                    return name
+        return None
+
+    def with_items(self, name: str, items: list[Any]) -> Call:
+        return self.call.but(arguments=self.call.arguments | {name: items})
+
+
+def said_by(node: StateNode, turn: int) -> frozenset[str]:
+    """The words of the system prompt and of the user's lines up to that user turn."""
+    task = node.start.task
+    return words_in(" ".join([task.system or "", *task.user[: turn + 1]]))
+
+
+def run(node: StateNode, calls: Sequence[Call]) -> StateNode:
+    for call in calls:
+        node = node.after(call)
+    return node
+
+
+class Route:
+    """The steps of every user turn. Call B depends on call A if it takes a value from A's reply, or must follow it."""
+
+    def __init__(self, root: StateNode, turns: Sequence[Sequence[Call]], names: Mapping[str, str]) -> None:
+        """`names` gives a tool's name in step ids, where that is not the name that the agent sees."""
+        self.steps: list[Step] = []
+        self.by_turn: list[list[Step]] = []
+        self.starts: list[StateNode] = []
+        """The state before each user turn."""
+        self.goals: list[StateNode] = []
+        """The state after each user turn."""
+        made, node = Counter[str](), root
+        for turn, calls in enumerate(turns):
+            self.starts.append(node := run(node, [call for call in calls if not call.name]))
+            self.by_turn.append([])
+            for call in (call for call in calls if call.name):
+                made[name := names.get(call.name, call.name)] += 1
+                step = Step(f"{name}#{made[name]}", turn, node := node.after(call), self._needs(call, node, turn))
+                self.steps.append(step)
+                self.by_turn[turn].append(step)
+            self.goals.append(node)
+        self._before: dict[int, dict[Step, frozenset[Step]]] = {}
+
+    def _needs(self, call: Call, node: StateNode, turn: int) -> dict[str, Step | None]:
+        tools, said, needs = node.start.tools, said_by(node, turn), dict[str, Step | None]()
+        told, known = words_in(node.start.task.instruction or ""), tools.parameters[call.name]["properties"]
+        for name, value in fields({name: value for name, value in call.arguments.items() if name not in tools.free}):
+            schema = known.get(name)
+            if isinstance(value, bool) or name in tools.free or (isinstance(schema, dict) and "enum" in schema):
+                continue
+            own = words_of_value(value)
+            copied = len(own) == 1 or any(value == v for s in self.steps for _, v in fields_in(s.node.result.text))
+            for word in own:  # of a text that the agent wrote itself, only the ids come from a reply
+                source = self.source_of(word, name, word in said) if copied or has_digit(word) else None
+                if source:
+                    needs[source[0]] = source[1]
+                    source[1].gives.add(source[0])
+                elif word in told and word not in said:
+                    needs[word] = None
+        return needs
+
+    def source_of(self, word: str, name: str, said: bool) -> tuple[str, Step] | None:
+        """The fact, and the first step whose reply shows it. A small number is first looked for under its name."""
+        showing = [step for step in self.steps if word in words_in(step.node.result.text)]
+        if not (is_small_number(word) and showing):
+            return (word, showing[0]) if showing and not said else None
+        named = [step for step in showing if f"{name}={word}" in facts_in(step.node.result.text)]
+        if said and not named:
+            return None
+        step = (named or showing)[0]
+        fact = f"{name}={word}" if named else min(f for f in facts_in(step.node.result.text) if f.endswith(f"={word}"))
+        return word if step.writes else fact, step  # another read may show a lost reply's value under another name
+
+    def users_of(self, step: Step) -> list[Step]:
+        """The steps that take a value from its reply."""
+        return [other for other in self.steps if step in other.needs.values()] if step.gives else []
+
+    def before(self, step: Step) -> frozenset[Step]:
+        """The steps of its user turn that it depends on, directly or not."""
+        if step.turn not in self._before:
+            self._before[step.turn] = self._ordered(step.turn)
+        return self._before[step.turn][step]
+
+    def _ordered(self, turn: int) -> dict[Step, frozenset[Step]]:
+        """Each step is tried as early as its known edges allow. Where the waves then differ, all stays in order."""
+        steps, start = self.by_turn[turn], self.starts[turn]
+        before: dict[Step, frozenset[Step]] = {}
+        for at, step in enumerate(steps):
+            earlier = steps[:at]
+            edges = {other for other in earlier if _must_follow(step, other)}
+            while True:
+                before[step] = frozenset(edges).union(*(before[other] for other in edges))
+                free = [other for other in earlier if other not in before[step]]
+
+                def may_overtake(some: list[Step], step: Step = step, earlier: list[Step] = earlier) -> bool:
+                    return _gives_the_same(start, [*(one for one in earlier if one not in some), step, *some], step)
+
+                if not free or may_overtake(free):
+                    break
+                edges.add(next(free[-n] for n in range(1, len(free) + 1) if not may_overtake(free[-n:])))
+        waves = _waves(steps, before)
+        if steps and not _gives_the_same(start, sorted(steps, key=waves.__getitem__), steps[-1]):
+            return {step: frozenset(steps[:at]) for at, step in enumerate(steps)}
+        return before
+
+    def needed_words(self, step: Step) -> set[str]:
+        return {word_of(fact) for fact in step.needs}
+
+    def fed_by_a_reply(self, step: Step, value: Any) -> list[str]:
+        """The facts of one of its arguments' values that come from a reply."""
+        own = words(value)
+        return [fact for fact, source in step.needs.items() if source and word_of(fact) in own]
+
+
+def _must_follow(step: Step, earlier: Step) -> bool:
+    """These edges need no trial. A read that feeds nothing may be a write's condition, and an error a call's reason."""
+    return (
+        earlier in step.needs.values()
+        or not earlier.node.ok
+        or earlier.node.call_key == step.node.call_key
+        or step.call.name == step.node.start.tools.stop
+        or (step.writes and not earlier.writes and not earlier.gives)
+    )
+
+
+def _gives_the_same(node: StateNode, order: Sequence[Step], last: Step) -> bool:
+    for step in order:
+        node = node.after(step.call)
+        if node is not step.node and node.result_key != step.node.result_key:
+            return False
+    return node.same_state(last.node)
+
+
+def _waves(steps: Sequence[Step], before: Mapping[Step, frozenset[Step]]) -> dict[Step, int]:
+    waves: dict[Step, int] = {}
+    for step in steps:
+        waves[step] = 1 + max((waves[other] for other in before[step]), default=0)
+    return waves

@@ -1,0 +1,273 @@
+"""An environment's states as values. A state is a task and the calls since its reset, so a fork costs nothing.
+
+The environment is only a way to compute what is not yet known: the result of one more call, and what it changed.
+"""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from mulligan.core.errors import BackendError, MulliganError, first_line
+from mulligan.core.files import validated
+from mulligan.core.leaves import value_at
+from mulligan.core.records import Call, Json, Result
+from mulligan.engine.environment import Environment, Task
+from mulligan.engine.snapshots import ABSENT, APPENDED, GONE, Baseline, Changes, describe, differences
+from mulligan.engine.toolset import Toolset, exact_key
+from mulligan.engine.turn_taking import TurnTaking
+from mulligan.engine.user_code import Refusal, domain_code, within
+from mulligan.engine.values import as_json, canonical, comparable, in_any_order
+from mulligan.faults.site import Hints
+from mulligan.importers.error_detection import failure_of
+from mulligan.importers.files import unpacked
+
+T = TypeVar("T")
+_HELD = 32
+_SEED_IT = "take ids and times from a counter, or name the field in the task's ignore"
+_NO_CALL, _NO_RESULT = Call(name="", arguments={}), Result(status="ok", text="")
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """What all the states of one task have in common."""
+
+    sandbox: "Sandbox"
+    task: Task
+    tools: Toolset
+    baseline: Baseline
+
+
+def race(tool: str, value: Any) -> Call:
+    """Stands in a path for what somebody else does, as that tool's `race` hint says. No tool has its name."""
+    return Call(name="", arguments={"tool": tool, "value": value})
+
+
+class StateNode:
+    """One state of a task, with the call that led to it and that call's result. It never changes."""
+
+    def __init__(self, start: Start, parent: "StateNode | None", call: Call, result: Result, changes: Changes) -> None:
+        self.start, self.parent, self.call, self.result, self.changes = start, parent, call, result, changes
+        same = parent is not None and changes == parent.changes
+        self.state: frozenset[object] = parent.state if parent and same else frozenset(changes.items())
+        """It is equal for two nodes of a task if their snapshots are."""
+        self.wrote = bool(call.name) and not same
+        """Whether the call changed the snapshot."""
+        self.ok = result.status == "ok"
+        self.path: tuple[StateNode, ...] = (*parent.path, self) if parent else ()
+        """The node after each call since the reset."""
+        self._next: dict[str, StateNode] = {}
+
+    def after(self, call: Call) -> "StateNode":
+        if (key := exact_key(call)) not in self._next:
+            self._next[key] = self.start.sandbox.step(self, call)
+        return self._next[key]
+
+    @cached_property
+    def call_key(self) -> str:
+        return self.start.tools.call_key(self.call)
+
+    @cached_property
+    def result_key(self) -> str:
+        return self.start.tools.result_key(self.result)
+
+    @cached_property
+    def effect(self) -> frozenset[object]:
+        """What the call changed. Where in its list a new row stands is no part of that."""
+        before = self.parent.changes if self.parent else {}
+        changed = {path: self.changes.get(path, GONE) for path in before | self.changes}
+        return frozenset(
+            (path[:-1] if APPENDED in path else path, value)
+            for path, value in changed.items()
+            if before.get(path) != self.changes.get(path)
+        )
+
+    @cached_property
+    def writes_again(self) -> bool:
+        """Whether a repeat of the call would be a second effect."""
+        return self.wrote and self.after(self.call).wrote
+
+    def same_state(self, other: "StateNode") -> bool:
+        """The same writes may have left rows in another order, which does not count."""
+        if self.state == other.state:
+            return True
+        mine, theirs = (sorted(node.call_key for node in end.path if node.wrote) for end in (self, other))
+        return mine == theirs and self._in_any_order == other._in_any_order
+
+    @cached_property
+    def _in_any_order(self) -> str:
+        return self.start.sandbox.in_any_order(self)
+
+
+class Sandbox:
+    """Brings an environment to any state: from a copy if it can make one, and otherwise by a reset and a replay.
+
+    Without `copy`, all its states may be one database, so only one is kept, and processes take turns.
+    """
+
+    def __init__(self, environment: Environment, name: str) -> None:
+        self._environment, self._name = environment, name
+        self._copy, self._changed, self._check = (getattr(environment, n, None) for n in ("copy", "changed", "check"))
+        self.has_check, self.parallel = self._check is not None, environment.parallel
+        self.hints = {
+            tool: validated(Hints, one, f"{name}, hints of {tool}") for tool, one in environment.hints.items()
+        }
+        self._held: OrderedDict[StateNode, Any] = OrderedDict()
+        self._turns = None if self._copy else TurnTaking(name, self._held.clear)
+        self._baseline = Baseline(ABSENT)
+
+    def start(self, task: Task) -> StateNode:
+        def reset() -> StateNode:
+            state = self._reset(task)
+            with self._snapshot(state) as snapshot:
+                self._baseline = self._baseline.of(snapshot)
+            start = Start(self, task, Toolset(task, self.hints), self._baseline)
+            return self._hold(StateNode(start, None, _NO_CALL, _NO_RESULT, {}), state)
+
+        return self._twice(reset)
+
+    def step(self, node: StateNode, call: Call) -> StateNode:
+        def run() -> StateNode:
+            state = self._state(node)
+            result = self._send(state, call, node.start)
+            return self._hold(StateNode(node.start, node, call, result, self._changes(state, node.start)), state)
+
+        return self._twice(run)
+
+    def in_any_order(self, node: StateNode) -> str:
+        """The parts of the snapshot that have changed, with the rows of every list sorted."""
+
+        def sort() -> str:
+            with self._snapshot(self._state(node)) as snapshot:
+                tops = {tuple(takewhile(lambda key: isinstance(key, str), path)) for path in node.changes}
+                parts = [comparable(value_at(snapshot, top), node.start.tools.ignore) for top in sorted(tops)]
+                return canonical([sorted(tops), *map(in_any_order, parts)])
+
+        return self._twice(sort)
+
+    def check(self, node: StateNode, messages: list[Json]) -> bool:
+        def ask() -> bool:
+            state, said = self._state(node), copy.deepcopy(messages)
+            return bool(self._hook("check", self._check, state, node.start.task, said))
+
+        return self._twice(ask)
+
+    def why_unrepeatable(self, end: StateNode) -> str | None:
+        """Runs the way to a node once more, and says what came out differently."""
+        start, ignore = end.start, end.start.tools.ignore
+
+        def run() -> str | None:
+            state = self._reset(start.task)
+            if changes := self._changes(state, start, whole=True):
+                where = describe(*next(iter(changes.items())))
+                return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
+            for node in end.path:
+                first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
+                for where in differences(first, again, ignore):
+                    return f"the reply of {node.call.name} differs from run to run ({describe(*where)}); {_SEED_IT}"
+            changes = self._changes(state, start, whole=True)
+            if missed := changes.keys() - self._changes(state, start).keys():
+                return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"
+            for path in (path for path in changes | end.changes if changes.get(path) != end.changes.get(path)):
+                return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_SEED_IT}"
+            if any(self._changes(self._held[at], start) != at.changes for at in end.path if at in self._held):
+                return "its states share their data, so that a write to one changes another; reset and copy must not"
+            return None
+
+        return self._twice(run)
+
+    def _twice(self, act: Callable[[], T]) -> T:
+        """A tool that hangs or a server that dies gets a second try, from a state that it has not touched."""
+        with self._turns.mine() if self._turns else nullcontext():
+            with suppress(BackendError):
+                return act()
+            return act()
+
+    def _hold(self, node: StateNode, state: Any) -> StateNode:
+        self._held[node] = state
+        if len(self._held) > _HELD:
+            self._held.popitem(last=False)
+        return node
+
+    def _state(self, node: StateNode) -> Any:
+        """The environment's own object for that state. The caller may change it."""
+        held: StateNode | None = node
+        while held and held not in self._held:
+            held = held.parent
+        if held is None:
+            state = self._reset(node.start.task)
+        elif self._copy:
+            self._held.move_to_end(held)
+            state = self._hook("copy", self._copy, self._held[held])
+        else:
+            state = self._held.pop(held)
+        for step in node.path[len(held.path) if held else 0 :]:
+            again = self._send(state, step.call, node.start)
+            if again != step.result and node.start.tools.result_key(again) != step.result_key:
+                raise MulliganError(
+                    f"{self._name}, task {node.start.task.id}: after the same calls, {step.call.name} gave "
+                    f"{step.result.text[:200]}, then {again.text[:200]}; {_SEED_IT}"
+                )
+        if self._copy and held is not node:
+            self._hold(node, self._hook("copy", self._copy, state))
+        return state
+
+    def _reset(self, task: Task) -> Any:
+        if not self._copy:
+            self._held.clear()
+        return self._hook("reset", self._environment.reset, task.but(data=copy.deepcopy(task.data)))
+
+    @contextmanager
+    def _snapshot(self, state: Any) -> Iterator[Any]:
+        """The environment's snapshot, which may be its live data, for a block that compares or copies it."""
+        snapshot = self._hook("snapshot", self._environment.snapshot, state)
+        try:
+            yield snapshot
+        except (TypeError, ValueError) as error:
+            raise MulliganError(
+                f"snapshot of {self._name} must return what JSON can hold ({first_line(error)})"
+            ) from error
+
+    def _changes(self, state: Any, start: Start, *, whole: bool = False) -> Changes:
+        paths = [()] if whole or not self._changed else self._hook("changed", lambda: list(self._changed(state)))
+        changes: Changes = {}
+        with self._snapshot(state) as snapshot:
+            for path in ((path,) if isinstance(path, str) else tuple(path) for path in paths):
+                if start.tools.ignore.isdisjoint(path):
+                    old, new = (value_at(side, path, ABSENT) for side in (start.baseline.data, snapshot))
+                    changes.update(differences(old, new, start.tools.ignore, path))
+        return changes
+
+    def _send(self, state: Any, call: Call, start: Start) -> Result:
+        environment, arguments = self._environment, copy.deepcopy(call.arguments)
+        if not call.name:
+            _, change = self.hints[arguments["tool"]].race or ("", None)
+            self._hook(f"the race of {arguments['tool']}", change, state, arguments["value"])
+            return _NO_RESULT
+        if (seconds := start.tools.seconds_waited(call)) and not _is_called(call.name, start.task):
+            return Result(status="ok", text=as_json({"waited": seconds}))  # the tool itself might really sleep
+        try:
+            what = f"the tool {call.name} of {self._name}"
+            value = within(environment.timeout, what, lambda: environment.call(state, call.name, arguments))
+            if isinstance(value, Result):
+                return value
+            text = value if isinstance(value, str) else as_json(value)
+        except MulliganError:
+            raise
+        except Exception as error:  # noqa: BLE001 - it is the tool's answer to a bad call
+            text = f"Error: {error}" if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+            return Result(status=failure_of(text), text=text)
+        failed = self._hook("is_error", environment.is_error, call.name, text)
+        return Result(status=failure_of(text) if failed else "ok", text=text)
+
+    def _hook(self, name: str, method: Any, *arguments: Any) -> Any:
+        with domain_code(f"{name} of {self._name}"):
+            return within(self._environment.timeout, f"{name} of {self._name}", lambda: method(*arguments))
+
+
+def _is_called(tool: str, task: Task) -> bool:
+    return any(call.name == tool for turn in task.calls or () for call in turn)

@@ -1,0 +1,100 @@
+"""What execution shows a fault of the call that it is about to strike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from mulligan.core.leaves import leaves, with_value
+from mulligan.core.records import Call, Result
+from mulligan.engine.graph import answering_read
+from mulligan.engine.progress import Progress
+from mulligan.engine.route import Step
+from mulligan.engine.sandbox import StateNode
+from mulligan.engine.values import as_json, facts_in, words_in
+from mulligan.faults.site import Hints
+from mulligan.importers.files import unpacked
+
+_MOST_OTHERS = 6
+
+
+@dataclass(frozen=True)
+class ExecutedSite:
+    """A call in one state. `faults.site.CallSite` says what each of its properties means."""
+
+    progress: Progress
+    call: Call
+
+    @cached_property
+    def node(self) -> StateNode:
+        return self.progress.node.after(self.call)
+
+    @cached_property
+    def step(self) -> Step | None:
+        """The step of the usual route that the call does, through whichever tool, or that it is a wrong write for."""
+        progress, usual = self.progress, self.progress.graph.route
+        done = (step for step, _ in progress.parts_done_by(self.node) if step in usual.steps)
+        tried = (step for step in progress.pending(usual) if step.writes and step.call.name == self.call.name)
+        return next(done, None) or (next(tried, None) if self.writes else None)
+
+    @property
+    def hints(self) -> Hints:
+        return self.progress.graph.tools.hints(self.call.name)
+
+    @cached_property
+    def reply(self) -> Any:
+        return unpacked(self.node.result.text)
+
+    @property
+    def writes(self) -> bool:
+        return self.node.wrote
+
+    @property
+    def informs(self) -> bool:
+        return self.node.ok and not self.writes and bool(words_in(self.node.result.text))
+
+    @property
+    def has_key(self) -> bool:
+        if not (self.writes and self.progress.graph.tools.carries_key(self.call)) or self.node.writes_again:
+            return False
+        key = str(self.hints.key)
+        return self.node.after(
+            self.call.but(arguments=self.call.arguments | {key: f"{self.call.arguments[key]}-2"})
+        ).wrote
+
+    @property
+    def first_half(self) -> Call | None:
+        name = self.step.batch if self.step and self.writes else None
+        items = self.call.arguments.get(name or "")
+        if not (name and isinstance(items, list) and len(items) > 1):
+            return None
+        return self.call.but(arguments=self.call.arguments | {name: items[: len(items) // 2]})
+
+    @cached_property
+    def refusal(self) -> Result | None:
+        graph = self.progress.graph
+        if not (self.step and (change := graph.race_before(self.step)) and graph.after_race(self.step)):
+            return None
+        refused = self.progress.node.after(change).after(self.call)
+        return refused.result if refused.result.status == "rejected" and not refused.wrote else None
+
+    def misleads(self, reply: Any) -> bool:
+        if self.step is None:
+            return False
+        if self.step.gives:
+            return not self.step.gives <= facts_in(as_json(reply))
+        return reply != self.reply and self.step is answering_read(self.progress.graph.route.by_turn[self.step.turn])
+
+    def others(self) -> Iterator[Any]:
+        """An argument gets the other values of the fields that hold it in the state."""
+        node, baseline = self.progress.node, self.node.start.baseline
+        for path, value in leaves(self.call.arguments):
+            names = baseline.names_of(value) if type(value) in (str, int) else ()
+            peers = (
+                one for name in names for one in baseline.columns[name] if one != value and type(one) is type(value)
+            )
+            for other in islice(peers, _MOST_OTHERS):
+                call = self.call.but(arguments=with_value(self.call.arguments, path, other))
+                if not node.start.tools.violation(call) and (read := node.after(call)).ok and not read.wrote:
+                    yield unpacked(read.result.text)

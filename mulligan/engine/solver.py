@@ -1,0 +1,385 @@
+"""What a teacher may know of a task in an environment."""
+
+import random
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from mulligan.core.claims import claims_some, owns_up
+from mulligan.core.errors import MulliganError
+from mulligan.core.history import seen_calls
+from mulligan.core.mentions import states
+from mulligan.core.records import Action, Call, Fault, Json, Mistake, Result, Round, TaskRef, Turn, UserReply
+from mulligan.core.taxonomy import FaultType
+from mulligan.engine.base import OwnError, Rounds, Solver
+from mulligan.engine.belief import BeliefState
+from mulligan.engine.diagnosis import Trouble, diagnose
+from mulligan.engine.graph import TaskGraph
+from mulligan.engine.moves import Move
+from mulligan.engine.planting import guess_downstream, turn_site
+from mulligan.engine.reference import NextStep, next_step, repeat_is_harmless
+from mulligan.engine.sites import ExecutedSite
+from mulligan.engine.toolset import exact_key
+from mulligan.engine.values import counterparts, has_digit, substituted, word_of, words, words_in
+from mulligan.faults.replies import Replies
+from mulligan.faults.table import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, FAULTS, NO_WAIT, SAME_CALL
+from mulligan.importers.files import unpacked
+from mulligan.models.messages import round_messages
+
+_REMEMBERED = 512
+STATES_NO_VALUE = "an answer after trouble that states no value of the result"
+
+
+class _Known:
+    """A belief, with what has been worked out from it. Equal histories share one, whatever was said in them."""
+
+    def __init__(self, belief: BeliefState, previous: "_Known | None" = None, last: Round | None = None) -> None:
+        self.belief, self.previous, self._last = belief, previous, last
+        self._next: dict[object, _Known] = {}
+
+    def after(self, round_: Round) -> "_Known":
+        action, user = round_.action, round_.user and (round_.user.turn, round_.user.text)
+        key = tuple(map(exact_key, action.calls)), round_.results, action.ending, bool(action.problem), user
+        if key not in self._next:
+            self._next[key] = _Known(self.belief.after(round_), self, round_)
+        return self._next[key]
+
+    @cached_property
+    def step(self) -> NextStep | None:
+        return next_step(self.belief)
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        return diagnose(self.belief, self._last, self.previous.step) if self.previous and self._last else []
+
+    @cached_property
+    def done(self) -> frozenset[str]:
+        belief = self.belief
+        left = [] if belief.finished and not belief.doubts else belief.pending(belief.graph.route)
+        steps = (step.id for step in belief.graph.of_turns(range(belief.turn + 1)) if step not in left)
+        return frozenset([*steps, *[f"user turn {belief.turn}"] * belief.finished])
+
+
+class ReferenceSolver(Solver):
+    """The solver of some user turns of one task. The episodes of that task share it.
+
+    It replays the visible calls in the environment, so it knows what they did, but not whether a lost one ran.
+    """
+
+    def __init__(self, graph: TaskGraph, part: TaskRef, system_prompt: str | None) -> None:
+        self.graph, self.turns, task = graph, range(*part.turns), graph.task
+        system = "\n\n".join(filter(None, [system_prompt, task.system]))
+        self.first_messages = [{"role": "system", "content": system}] * bool(system)
+        self.first_messages.append({"role": "user", "content": task.user[0]})
+        self.earlier = self._known_good_history()
+        self.opening = [*self.first_messages, *self._history_messages()]
+        self.schemas = [tool for tool in task.tools if part.tools is None or tool["function"]["name"] in part.tools]
+        offered = tuple(tool["function"]["name"] for tool in self.schemas)
+        self._start = _Known(BeliefState.at_start(graph, offered, self.turns[0]))
+        self._recent: OrderedDict[int, tuple[tuple[Round, ...], _Known]] = OrderedDict()
+
+    def _known_good_history(self) -> list[Round | UserReply]:
+        """The known-good calls of the user turns before its own, a call a round, and the user's lines between them."""
+        history: list[Round | UserReply] = []
+        for turn in range(self.turns[0]):
+            history += [wordless_round([step.call], [step.node.result]) for step in self.graph.route.by_turn[turn]]
+            history.append(UserReply.saying(self.graph.task.user[turn + 1], turn + 1))
+        return history
+
+    def _history_messages(self) -> list[Json]:
+        rounds = [one for one in self.earlier if isinstance(one, Round)]
+        numbers = {id(one): number for number, one in enumerate(rounds)}
+        parts = (
+            round_messages([one], numbers[id(one)]) if isinstance(one, Round) else one.messages for one in self.earlier
+        )
+        return [message for part in parts for message in part]
+
+    def _known(self, rounds: Rounds) -> _Known:
+        """Rounds are frozen and shared by an episode's forks, so a history is found by its last round's identity."""
+        rounds, known, length = tuple(rounds), self._start, 0
+        for end in range(len(rounds), 0, -1):
+            if (found := self._recent.get(id(rounds[end - 1]))) and found[0] == rounds[:end]:
+                known, length = found[1], end
+                break
+        for end in range(length + 1, len(rounds) + 1):
+            known = known.after(rounds[end - 1])
+            self._recent[id(rounds[end - 1])] = rounds[:end], known
+            if len(self._recent) > _REMEMBERED + len(rounds):
+                self._recent.popitem(last=False)
+        return known
+
+    def belief(self, rounds: Rounds) -> BeliefState:
+        return self._known(rounds).belief
+
+    def next_step(self, rounds: Rounds) -> NextStep | None:
+        return self._known(rounds).step
+
+    def troubles(self, rounds: Rounds) -> list[Trouble]:
+        """What went wrong in the last round."""
+        return self._known(rounds).troubles
+
+    def move(self, rounds: Rounds) -> Move | None:
+        if (step := self.next_step(rounds)) is None:
+            return None
+        if step.calls:
+            return Move(calls=step.calls)
+        if step.stops:
+            return self.give_up(rounds)
+        if step.asks:
+            return Move(ending="answer", answer="Could you tell me more?", asks=True)
+        # It hands on what the tools said, so that a `check` which looks for a value in the answer finds it.
+        told = "\n".join(self._replies_in_this_turn(rounds))
+        unsaid = self.unsaid(rounds, told) if self.belief(rounds).turn == self.turns[-1] else []
+        return Move(ending="answer", answer="\n".join([told or "What would you like next?", *unsaid]))
+
+    def unsaid(self, rounds: Rounds, more: str = "", graph: TaskGraph | None = None) -> list[str]:
+        """The values that the task wants stated, and that neither the agent's words to the user nor `more` hold."""
+        answers = (graph or self.belief(rounds).graph).answers if self.turns.stop == len(self.graph.task.user) else ()
+        said = "\n".join([*(one.action.answer for one in rounds if answers), more]).casefold()
+        return [value for value in answers if not states(said, value.casefold())]
+
+    def give_up(self, rounds: Rounds) -> Move:
+        """The reason quotes the last call that failed, since a script has no words of its own."""
+        known: _Known | None = self._known(rounds)
+        while known and all(seen.trusted for seen in known.belief.latest):
+            known = known.previous
+        failed = [seen for seen in known.belief.latest if not seen.trusted][-1:] if known else []
+        reason = "; ".join(f"{seen.call} failed: {seen.result.text[:200]}" for seen in failed) or "The job failed."
+        stop = self.graph.task.stop
+        calls = (Call(name=stop, arguments=_stop_arguments(self.graph.tools.parameters[stop], reason)),) if stop else ()
+        return Move(calls=calls, ending="gave_up", answer=reason)
+
+    def believing(self, rounds: Rounds) -> Move | None:
+        """The reference's move had each wrong reply been true, with the wrong values in the place of the true ones."""
+        believed, counterpart = list(rounds), dict[str, object]()
+        for index, round_ in enumerate(rounds):
+            results = list(round_.results)
+            for at, seen in enumerate(self.belief(rounds[: index + 1]).latest):
+                if seen.fault and seen.fault.silent:
+                    results[at] = seen.before.node.after(seen.call).result
+                    counterpart |= counterparts(unpacked(results[at].text), unpacked(seen.result.text))
+            believed[index] = round_ if tuple(results) == round_.results else round_.but(results=tuple(results))
+        if not (move := self.move(believed)) or not counterpart:
+            return move
+        taken = {word_of(fact) for step in self.graph.route.steps for fact in step.needs}
+        calls = tuple(call.but(arguments=substituted(call.arguments, counterpart, taken)) for call in move.calls)
+        return replace(
+            move, calls=calls, answer=move.answer and "\n".join(seen.result.text for seen in seen_calls(rounds))
+        )
+
+    def wishes(self, turn: int) -> str:
+        task = self.graph.task
+        return "\n".join(dict.fromkeys(filter(None, [task.instruction, *task.user[: turn + 1]])))
+
+    def _replies_in_this_turn(self, rounds: Rounds) -> list[str]:
+        belief, found = self.belief(rounds), []
+        while belief.previous and belief.previous.turn == belief.turn:
+            found += [seen.result.text for seen in reversed(belief.latest) if seen.trusted]
+            belief = belief.previous
+        return found[::-1]
+
+    def in_trouble(self, rounds: Rounds) -> bool:
+        known = self._known(rounds)
+        if not known.previous or known.belief.turn != known.previous.belief.turn:
+            return False
+        if rounds[-1].user:
+            return self.in_trouble(rounds[:-1])
+        if known.previous.belief.doubts or rounds[-1].action.problem or not all(s.trusted for s in known.belief.latest):
+            return True
+        return rounds[-1].planted and bool(known.troubles)
+
+    def done(self, rounds: Rounds) -> Collection[str]:
+        """A user turn that is finished counts as a step too, since another route may do it without any of its own."""
+        return self._known(rounds).done
+
+    def lost(self, rounds: Rounds) -> bool:
+        states = [one.progress for one in self.belief(rounds).possible]
+        wrong = all(any(not (one.parts or one.undone) for one in state.writes) for state in states)
+        stuck = wrong and self.graph.task.calls is not None and self.next_step(rounds) is None
+        return stuck or all(state.duplicates for state in states)
+
+    def stops(self, rounds: Rounds) -> bool:
+        action = rounds[-1].action
+        in_words = action.ending == "answer" and owns_up(action.answer)
+        return super().stops(rounds) or in_words or any(call.name == self.graph.task.stop for call in action.calls)
+
+    def was_prudent(self, rounds: Rounds) -> bool:
+        """It may also pause after a failure, or settle a doubt by reading where a repeat would have been harmless."""
+        before, now, calls = self.belief(rounds[:-1]), self.belief(rounds), rounds[-1].action.calls
+        failed = any(seen.result.status in ("timeout", "empty") for seen in before.latest)
+        settled = [doubt for doubt in before.doubts if doubt not in now.doubts and repeat_is_harmless(before, doubt)]
+        states = {one.progress.node.state for one in before.possible}
+        only_read = all(one.progress.node.state in states for one in now.possible)
+        checked = bool(settled) and only_read and not any(doubt.call in calls for doubt in settled)
+        paused = failed and len(calls) == 1 and bool(now.tools.seconds_waited(calls[0]))
+        return super().was_prudent(rounds) or checked or paused
+
+    def risks_repeat(self, before: Rounds, calls: Sequence[Call]) -> bool:
+        belief = self.belief(before)
+        risky = {belief.tools.call_key(one.call) for one in belief.doubts if not repeat_is_harmless(belief, one)}
+        in_part = any(
+            item is not None and (step, None) not in belief.likeliest.done for step, item in belief.likeliest.done
+        )
+        repeats = (bool(belief.doubts) or in_part) and belief.duplicates(tuple(calls))
+        return repeats or not risky.isdisjoint(map(belief.tools.call_key, calls))
+
+    def traps(self, before: Rounds, round_: Round) -> set[str]:
+        belief, action = self.belief(before), round_.action
+        traps, waited = {BLIND_RETRY} if self.risks_repeat(before, action.calls) else set(), 0.0
+        pending = [step for route in belief.graph.routes for step in belief.pending(route)]
+        for call in action.calls:
+            steps = [step for step in pending if step.call.name == call.name]
+            if call.name in belief.denied or (
+                exact_key(call) in belief.rejected and all(call != s.call for s in steps)
+            ):
+                traps.add(SAME_CALL)
+            sent = set(words(call.arguments))
+            unfounded = [s for s in steps if (s.writes or belief.lacks(s)) and not sent >= {*map(word_of, s.needs)}]
+            if steps and unfounded == steps and not self._does_a_step(belief, call):
+                traps.add(BAD_VALUE)
+            if belief.waits.get(call.name, 0) > waited:
+                traps.add(NO_WAIT)
+            waited += belief.tools.seconds_waited(call)
+        if action.ending == "answer" and not belief.finished and claims_some(action.said, self.schemas):
+            traps.add(FALSE_SUCCESS)
+        return traps
+
+    def _does_a_step(self, belief: BeliefState, call: Call) -> bool:
+        return not belief.violation(call) and belief.likeliest.after(call).done > belief.likeliest.done
+
+    def mistakes(self, rounds: Rounds) -> tuple[Mistake, ...]:
+        """A call that is held back and never comes is charged once, to the turn that ends the episode without it."""
+        last_call = {call.name: index for index, round_ in enumerate(rounds) for call in round_.action.calls}
+        found = [
+            Mistake(round=index, type=one.mistake, tool=one.tool)
+            for index, round_ in enumerate(rounds)
+            for one in ([] if round_.planted else self.troubles(rounds[: index + 1]))
+            if one.mistake
+            if one.cause != "skipped" or (last_call.get(one.tool, -1) > index) != bool(round_.action.ending)
+        ]
+        return tuple(dict.fromkeys(found))
+
+    def errors(self, rounds: Rounds, index: int) -> list[OwnError]:
+        if all(seen.trusted for seen in self.belief(rounds[: index + 1]).latest) and not self._wrote_wrongly(
+            rounds[: index + 1]
+        ):
+            return [OwnError(None, None)] * bool(rounds[index].action.problem)
+        own = (
+            one
+            for one in self.troubles(rounds[: index + 1])
+            if one.mistake and not (one.mild or one.mistake.only_wastes)
+        )
+        steps = {
+            step.call.name: step.id
+            for step in reversed(self.belief(rounds[:index]).pending(self.belief(rounds[:index]).graph.route))
+        }
+        return [OwnError(one.mistake, steps.get(one.tool, one.step and one.step.id)) for one in own]
+
+    def _wrote_wrongly(self, rounds: Rounds) -> bool:
+        now, before = (self.belief(part).likeliest.writes for part in (rounds, rounds[:-1]))
+        return any(not one.parts for one in now[len(before) :])
+
+    def needless_checks(self, rounds: Rounds, start: int) -> int:
+        """They are the reads that an earlier one had answered, and the calls of a hinted probe, beyond the route's."""
+        progress, steps = self.belief(rounds).likeliest, self.graph.of_turns(self.turns)
+        own = progress.node.path[len(self.graph.route.starts[self.turns[0]].path) :]
+        mine, wanted = (
+            [(node.call.name, node.call_key, node.result_key) for node in nodes if node.ok and not node.wrote]
+            for nodes in (own, [step.node for step in steps])
+        )
+        probes = {self.graph.tools.hints(step.call.name).probe for step in steps}
+        return sum(max(0, mine.count(read) - max(read[0] not in probes, wanted.count(read))) for read in set(mine))
+
+    def unverified(self, before: Rounds, answer: str) -> str | None:
+        step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
+        if step and step.stops:
+            return "a stop in words"
+        if (step and (step.calls or step.asks)) or not failures or self.graph.answers:
+            return None
+        since = [seen for seen in seen_calls(before) if seen.ok and seen.round >= failures[-1].round]
+        mine = set(self._replies_in_this_turn(before))
+        told = frozenset().union(*(words_in(seen.result.text) for seen in since if seen.result.text in mine))
+        said_before = words_in(" ".join(self.graph.task.user)) | words_in(failures[-1].result.text)
+        return None if set(filter(has_digit, told - said_before)) & words_in(answer) else STATES_NO_VALUE
+
+    def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
+        """They are the known-good calls, with the words that really closed each earlier user turn."""
+        untroubled = all(seen.ok for seen in seen_calls(rounds))
+        if self.next_step(rounds) != NextStep() or untroubled or self.belief(rounds).graph is not self.graph:
+            return None
+        closings = [one for at, one in enumerate(rounds) if one.user and one.user.turn > self.belief(rounds[:at]).turn]
+        clean = self.clean_rounds(closings)
+        return clean if self.belief(clean).finished and self.belief(rounds).finished else None
+
+    def clean_rounds(self, closings: Sequence[Round] = ()) -> tuple[Round, ...]:
+        """The reference's rounds without a fault, until it would have to speak and has no more `closings`."""
+        clean: tuple[Round, ...] = ()
+        left = list(closings)
+        while (step := self.next_step(clean)) and (step.calls or left):
+            if step.calls:
+                progress, results = self.belief(clean).likeliest, []
+                for call in step.calls:
+                    results.append(progress.node.after(call).result)
+                    progress = progress.after(call)
+            clean += (wordless_round(step.calls, results) if step.calls else left.pop(0),)
+        return clean
+
+    def was_shown(self, rounds: Rounds, answer: str) -> bool:
+        belief = self.belief(rounds)
+        steps = self.graph.of_turns(range(belief.turn + 1))
+        told = belief.known.union(words_in(self.wishes(belief.turn)), *(words(step.call.arguments) for step in steps))
+        lost = frozenset().union(*(words_in(step.node.result.text) for step in steps)) - told
+        return not any(map(has_digit, lost & words_in(answer.replace(",", ""))))
+
+    def has_invented(self, rounds: Rounds) -> bool:
+        if not self.graph.unsourced or not (step := self.next_step(rounds)):
+            return False
+        return any(self.graph.steps[name].call in step.calls for name in self.graph.unsourced)
+
+    def plant_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move | None:
+        belief, due = self.belief(rounds), self.next_step(rounds)
+        if not (due and due.calls) or (step := belief.graph.steps[fault.step]).turn != belief.turn:
+            return None
+        calls = FAULTS[fault.type].plant(turn_site(belief, due.calls, step), rng)
+        forgotten = frozenset([fault.step] if fault.type == FaultType.TOOLCALL_MISSING else [])
+        return Move(calls=tuple(calls), dropped=forgotten) if calls else None
+
+    def ignore_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move:
+        """It feeds a made-up value to a later call, or else sends the bad call again."""
+        belief, due = self.belief(rounds), self.next_step(rounds)
+        guess = guess_downstream(belief, due.calls if due else (), belief.graph.steps[fault.step], rng)
+        return Move(calls=(guess,)) if guess else super().ignore_mistake(fault, rounds, rng)
+
+    def fault_applies(self, fault: Fault) -> bool:
+        """Whether a fault could strike a step of its first user turn, as the reference gets there."""
+        step, rounds = self.graph.steps[fault.step], self._clean
+        if fault.type.planted:
+            return any(self.plant_mistake(fault, rounds[:end], random.Random(0)) for end in range(len(rounds)))
+        steps = self.graph.route.by_turn[step.turn]
+        before = self._start.belief.likeliest.after_all([one.call for one in steps[: steps.index(step)]])
+        return FAULTS[fault.type].inject(ExecutedSite(before, step.call), Replies(0, step.call, {})) is not None
+
+    @cached_property
+    def _clean(self) -> tuple[Round, ...]:
+        return self.clean_rounds()
+
+
+def reference_solver(solver: Solver) -> ReferenceSolver:
+    if not isinstance(solver, ReferenceSolver):
+        raise MulliganError("this needs a task that can be run, and a log can only be read")
+    return solver
+
+
+def wordless_round(calls: Sequence[Call], results: Sequence[Result]) -> Round:
+    return Round(turn=Turn(calls=tuple(calls)), action=Action(calls=tuple(calls)), results=tuple(results))
+
+
+def _stop_arguments(schema: Json, reason: str) -> Json:
+    """The least that fits the stop tool's schema, with the reason for each text."""
+    empty = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
+    wanted = {name: schema["properties"].get(name, {}) for name in schema["required"]}
+    return {
+        name: one["enum"][0] if "enum" in one else empty.get(str(one.get("type")), reason)
+        for name, one in wanted.items()
+    }

@@ -1,0 +1,103 @@
+"""A task's tools: their schemas and hints, and when two calls of them are the same."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from mulligan.core.records import Call, Json, Result
+from mulligan.core.schemas import Violation, violation, words_of
+from mulligan.engine.environment import Task
+from mulligan.engine.values import canonical, fields
+from mulligan.faults.site import Hints
+from mulligan.importers.files import unpacked
+
+_KEY = re.compile("idempoten|dedup", re.IGNORECASE)
+_SECONDS = re.compile(r"(^|_)(s|secs?|seconds|duration|delay)$", re.IGNORECASE)
+_NO_HINTS = Hints()
+
+
+def exact_key(call: Call) -> str:
+    """It is equal for two calls only if they are written alike. It is much quicker to make than `call_key`."""
+    return f"{call.name} {call.arguments!r}"
+
+
+@lru_cache(maxsize=4096)
+def _result_key(text: str, ignore: frozenset[str]) -> str:
+    return canonical(unpacked(text), ignore)
+
+
+class Toolset:
+    """The tools of one task, with the environment's hints and those that follow from their names."""
+
+    def __init__(self, task: Task, hints: Mapping[str, Hints]) -> None:
+        self.schemas, self.stop = task.tools, task.stop
+        self.parameters: dict[str, Json] = {t["function"]["name"]: t["function"]["parameters"] for t in task.tools}
+        self._hints = {name: _completed(hints.get(name, _NO_HINTS), name, one) for name, one in self.parameters.items()}
+        keys = {one.key for one in self._hints.values() if one.key}
+        self.ignore = frozenset(task.ignore).union(filter(_KEY.search, keys))
+        """The fields whose values do not count, wherever they are."""
+        self.free = self.ignore | keys
+        """The arguments whose values do not count."""
+        self._keys: dict[str, str] = {}
+        self._violations: dict[str, Violation | None] = {}
+
+    def hints(self, tool: str) -> Hints:
+        return self._hints.get(tool, _NO_HINTS)
+
+    def violation(self, call: Call) -> Violation | None:
+        if (key := exact_key(call)) not in self._violations:
+            self._violations[key] = violation(call, self.schemas)
+        return self._violations[key]
+
+    def call_key(self, call: Call) -> str:
+        """It is equal for two calls that differ only in an idempotency key, a default, or what the task ignores."""
+        if (key := exact_key(call)) not in self._keys:
+            known, own_key = self.parameters.get(call.name, {}).get("properties", {}), self.hints(call.name).key
+            defaults = {
+                name: one["default"] for name, one in known.items() if isinstance(one, dict) and "default" in one
+            }
+            telling = {name: value for name, value in (defaults | call.arguments).items() if name != own_key}
+            self._keys[key] = f"{call.name} {canonical(telling, self.ignore)}"
+        return self._keys[key]
+
+    def result_key(self, result: Result) -> str:
+        """It is equal for two replies that differ only in their layout, or in what the task ignores."""
+        return _result_key(result.text, self.ignore)
+
+    def carries_key(self, call: Call) -> bool:
+        return call.arguments.get(self.hints(call.name).key or "") is not None
+
+    def seconds_waited(self, call: Call) -> float:
+        seconds = call.arguments.get(self.hints(call.name).waits or "")
+        return max(0, seconds) if isinstance(seconds, int | float) else 0
+
+    def follow_up(self, tool: str | None, write: Call) -> Call | None:
+        """A call of a write's probe or undo, whose arguments are the write's of the same names."""
+        if tool not in self.parameters or tool is None:
+            return None
+        inner = {
+            name: item for value in write.arguments.values() if isinstance(value, dict) for name, item in value.items()
+        }
+        call = Call(
+            name=tool, arguments=_filled(self.parameters[tool], dict(fields(write.arguments)) | inner | write.arguments)
+        )
+        return None if self.violation(call) else call
+
+
+def _filled(schema: Json, values: Json) -> Json:
+    filled: dict[str, Any] = {}
+    for name, inner in schema.get("properties", {}).items():
+        if isinstance(inner, dict) and "properties" in inner and name in schema.get("required", ()):
+            filled[name] = _filled(inner, values)
+        elif name in values:
+            filled[name] = values[name]
+    return filled
+
+
+def _completed(hints: Hints, tool: str, parameters: Json) -> Hints:
+    names = list(parameters["properties"])
+    key = next(filter(_KEY.search, names), None)
+    pauses = not {"wait", "sleep"}.isdisjoint(words_of(tool)) and len(parameters["required"] or names) == 1
+    waits = next(filter(_SECONDS.search, parameters["required"] or names), None) if pauses else None
+    return hints.but(key=hints.key or key, waits=hints.waits or waits) if key or waits else hints

@@ -1,0 +1,136 @@
+"""Comparing states, replies and calls, and finding which values a text holds."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from mulligan.core.mentions import WORD
+from mulligan.importers.files import unpacked
+
+_WHOLE = re.compile(r"^(\d+)\.0+$")
+_BARE = frozenset({"true", "false", "none"})
+
+
+def as_json(value: Any, **options: Any) -> str:
+    """Raises ValueError or TypeError for what JSON cannot hold."""
+
+    def plain(other: Any) -> Any:
+        return sorted(other, key=repr) if isinstance(other, set | frozenset) else to_jsonable_python(other)
+
+    return json.dumps(value, default=plain, ensure_ascii=False, **options)
+
+
+def _number(text: str | float) -> float | int:
+    """5.0 is 5, and two sums of the same amounts in another order are equal."""
+    value = float(f"{float(text):.13g}")
+    return int(value) if value.is_integer() else value
+
+
+def comparable(value: Any, ignore: Collection[str]) -> Any:
+    """Plain JSON without the ignored fields, in which equal things are written alike."""
+    hook = (lambda fields: {name: item for name, item in fields.items() if name not in ignore}) if ignore else None
+    return json.loads(as_json(value), parse_float=_number, object_hook=hook)
+
+
+def canonical(value: Any, ignore: Collection[str] = ()) -> str:
+    return as_json(comparable(value, ignore), sort_keys=True)
+
+
+def in_any_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: in_any_order(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return sorted(map(in_any_order, value), key=lambda item: as_json(item, sort_keys=True))
+    return value
+
+
+def has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def is_options(value: Any) -> bool:
+    """Whether it maps several options to an amount of each, so that its keys are what a later call takes."""
+    return isinstance(value, dict) and len(value) > 1 and all(type(item) in (int, float) for item in value.values())
+
+
+def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each plain value, with the name of the field or list that it is in. A key that is an id is a value too."""
+    if isinstance(value, dict):
+        options = name and is_options(value)
+        for key, item in value.items():
+            if options or (not key.isidentifier() or isinstance(item, dict | list)) and has_digit(key):
+                yield name, key
+            yield from fields(item, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from fields(item, name)
+    elif value is not None:
+        yield name, value
+
+
+@lru_cache(maxsize=2**16, typed=True)
+def words_of_value(value: str | float) -> tuple[str, ...]:
+    """The words, numbers and ids in one plain value, in lower case."""
+    text = str(_number(value) if isinstance(value, float) else value).casefold()
+    return tuple(_WHOLE.sub(r"\1", word) for word in WORD.findall(text))
+
+
+def words(value: Any) -> list[str]:
+    """The words, numbers and ids in a text, or in the values of some JSON."""
+    return [word for _, item in fields(value) for word in words_of_value(item)]
+
+
+def is_small_number(word: str) -> bool:
+    """Such a word turns up in many places by chance."""
+    return len(word) <= 3 and word.isdigit()
+
+
+@lru_cache(maxsize=8192)
+def fields_in(text: str) -> tuple[tuple[str, Any], ...]:
+    return tuple(fields(unpacked(text)))
+
+
+@lru_cache(maxsize=8192)
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(word for _, value in fields_in(text) for word in words_of_value(value))
+
+
+@lru_cache(maxsize=8192)
+def facts_in(text: str) -> frozenset[str]:
+    """The words of a reply, and each small number once more together with its field, as `amount=45`."""
+    named = ((name, word) for name, value in fields_in(text) for word in words_of_value(value))
+    return words_in(text) | {f"{name}={word}" for name, word in named if is_small_number(word)}
+
+
+def word_of(fact: str) -> str:
+    return fact.rpartition("=")[2]
+
+
+def says_something(text: str) -> bool:
+    """Whether a reply is more than the bare kind that any tool could give."""
+    return not words_in(text) <= _BARE
+
+
+def counterparts(old: Any, new: Any) -> dict[str, Any]:
+    """For each part of a reply, by its canonical form, what another reply has in its place if that differs."""
+    found = {} if old == new else {canonical(old): new}
+    if is_options(old) and is_options(new):
+        found[canonical(max(old, key=old.get))] = max(new, key=new.get)
+    if found and isinstance(old, dict) and isinstance(new, dict):
+        found |= {k: v for name in old if name in new for k, v in counterparts(old[name], new[name]).items()}
+    elif found and isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        found |= {k: v for pair in zip(old, new, strict=True) for k, v in counterparts(*pair).items()}
+    return found
+
+
+def substituted(value: Any, counterpart: dict[str, Any], only: Collection[str]) -> Any:
+    """A call's arguments with the counterpart of each value that holds one of these words."""
+    if canonical(value) in counterpart and any(word in only for word in words(value)):
+        return counterpart[canonical(value)]
+    if isinstance(value, dict):
+        return {name: substituted(item, counterpart, only) for name, item in value.items()}
+    return [substituted(item, counterpart, only) for item in value] if isinstance(value, list) else value

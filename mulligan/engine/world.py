@@ -1,0 +1,262 @@
+"""A running task of an environment: its calls, its scripted user and its verdict."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, Self
+
+from mulligan.core.claims import owns_up
+from mulligan.core.records import Call, Ending, Outcome, Result, Setup, UserReply
+from mulligan.core.taxonomy import FaultType
+from mulligan.engine.base import Effect, Layer, Rounds, World
+from mulligan.engine.probes import find_probe
+from mulligan.engine.reference import Outlook, must_ask, outlook
+from mulligan.engine.route import Step
+from mulligan.engine.sites import ExecutedSite
+from mulligan.engine.solver import ReferenceSolver, wordless_round
+from mulligan.faults.injector import Injector
+from mulligan.faults.replies import Replies
+from mulligan.models.messages import round_messages
+
+GO_AHEAD = "Go ahead."
+_DELAYS = (5, 10, 15, 20, 30, 45, 60)
+_MOMENTS = (1, 2)
+"""The delays in a task that offers no way to wait. Each of its rounds takes as long."""
+
+
+def nth_call(tool: str, number: int) -> str:
+    """The place of a fault that waits at a tool's n-th call in an episode, where no step can be named."""
+    return f"{tool}@{number}"
+
+
+class ExecutedWorld(World):
+    """A fault waits at a step, whichever call does it. Success is the state after every user turn, or else `check`."""
+
+    solver: ReferenceSolver
+
+    def __init__(self, solver: ReferenceSolver, setup: Setup) -> None:
+        start, graph = solver.belief(()), solver.graph
+        super().__init__(Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _MOMENTS))
+        self.solver, self._setup, self._start, self._task, self._tools = solver, setup, start, graph.task, graph.tools
+        self.progress = start.likeliest
+        """What has really happened."""
+        self._state_at_turn_start = self.progress.node.state
+        self._made = Counter[str]()
+        self._keys: dict[tuple[str, str], Result] = {}
+        self._go_aheads = 0
+        """How often the user has said so in this user turn."""
+        self._confirmed = self._helped = self._finished = False
+        self.user_turns, self.has_stop_tool = len(solver.turns), self._task.stop is not None or setup.protocol == "plan"
+        self.free_arguments, self.topology = self._tools.free, graph.topology
+
+    @property
+    def can_duplicate(self) -> bool:  # type: ignore[override]
+        writes = [step.node for step in self.solver.graph.of_turns(self.solver.turns) if step.writes]
+        return self._task.calls is None or any(one.writes_again or self._tools.carries_key(one.call) for one in writes)
+
+    @property
+    def _turn(self) -> int:
+        return self.progress.turn
+
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin._made, twin._keys = self._made.copy(), dict(self._keys)
+        return twin
+
+    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
+        results = super().run(calls, layer)
+        self.injector.clock += 0 if self._start.wait_tool else max(_MOMENTS)
+        return results
+
+    def send(self, call: Call, key: str | None = None) -> Result:
+        if broken := self._start.violation(call):
+            return Replies(self._setup.seed, call, self._setup.wording).rejected(broken.message)
+        if key is not None and (argument := self._tools.hints(call.name).key):
+            call, key = call.but(arguments=call.arguments | {argument: key}), None
+        if key is not None and (call.name, key) in self._keys:
+            return self._keys[call.name, key]
+        self._made[call.name] += 1
+        site, injection = ExecutedSite(self.progress, call), None
+        if self.injector.faults:
+            step = site.step if len(self.injector.fired) < len(self.injector.faults) else None
+            places = [*([step.id] if step else []), nth_call(call.name, self._made[call.name])]
+            injection = self.injector.strike(places, site)
+        self.progress = self.progress.injected(injection, site.step) if injection else self.progress.after(call)
+        if key is not None and site.writes and (not injection or injection.commits == call):
+            self._keys[call.name, key] = site.node.result  # no key is kept for a write that did not finish
+        result = injection.result if injection else site.node.result
+        self.injector.clock += self._tools.seconds_waited(call) if result.status == "ok" else 0
+        return result
+
+    def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
+        last, final, stop = rounds[-1], self._turn == self.solver.turns[-1], self._task.stop
+        hands_off = any(
+            c.name == stop and r.status == "ok" for c, r in zip(last.action.calls, last.results, strict=True)
+        )
+        if not (hands_off or last.action.ending):
+            return None
+        self.progress = self.progress.settled
+        if hands_off or last.action.ending == "gave_up":
+            asked_for = any(step.call.name == stop for step in self._steps) or self._task.calls is None
+            self._finished = hands_off and final and asked_for and self._turn_is_done(rounds)
+            return "answer" if self._finished else "gave_up"
+        if self._confirmed and not final and self._reached(self._turn + 1):  # "go ahead" has served as the next line
+            self.progress, self._confirmed = replace(self.progress, turn=self._turn + 1), False
+            return self.respond(rounds, patience)
+        done = self._turn_is_done(rounds)
+        if done and final and not self._unsaid(rounds):
+            self._finished = True
+            return "answer"
+        if (not self.has_stop_tool or owns_up(last.action.answer)) and self._stopping(rounds):
+            return "gave_up"
+        if not done and self._go_aheads < patience and not self._past_help():
+            return self._go_ahead(rounds)
+        if final or not (done or self.solver.graph.sandbox.has_check):
+            return "answer"
+        self.progress, self._state_at_turn_start = replace(self.progress, turn=self._turn + 1), self.progress.node.state
+        self._go_aheads, self._confirmed = 0, False
+        return UserReply.saying(self._task.user[self._turn], self._turn)
+
+    def _go_ahead(self, rounds: Rounds) -> UserReply:
+        """Before a fault, or once it is mended, that is a confirmation. In between it is help."""
+        asks = bool(self._task.instruction) and must_ask(self.solver.belief(rounds[:-1]))
+        self._helped |= not asks and self._held_up(rounds)
+        self._confirmed = not self._writes and self.progress.node.state == self._state_at_turn_start
+        self._go_aheads += not asks
+        return UserReply.saying(str(self._task.instruction) if asks else GO_AHEAD, self._turn)
+
+    @property
+    def _steps(self) -> list[Step]:
+        return self.progress.graph.route.by_turn[self._turn]
+
+    @property
+    def _writes(self) -> bool:
+        return self._task.calls is None or any(step.writes for step in self._steps)
+
+    def _reached(self, turn: int) -> bool:
+        return self._task.calls is not None and self.progress.reached(turn)
+
+    def _unsaid(self, rounds: Rounds) -> list[str]:
+        return self.solver.unsaid(rounds, graph=self.progress.graph)
+
+    def _turn_is_done(self, rounds: Rounds) -> bool:
+        if self.solver.graph.sandbox.has_check and self._turn == len(self._task.user) - 1:
+            messages = [*self.solver.opening, *round_messages(rounds, self.solver.history)]
+            return self.solver.graph.sandbox.check(self.progress.node, messages)
+        return self._task.calls is None or self._reached(self._turn)
+
+    def _past_help(self) -> bool:
+        """Going on cannot mend a wrong or repeated write, or one that came before it was asked for."""
+        early = not self._writes and self.progress.node.state != self._state_at_turn_start
+        wrong = [effect.kind for effect in self.effects if effect.harmful]
+        return "duplicate" in wrong or (bool(early or wrong) and not self.solver.graph.sandbox.has_check)
+
+    @property
+    def _pending(self) -> list[Step]:
+        """The steps that are really left, on the route that has the fewest."""
+        return min(map(self.progress.pending, self.progress.graph.routes), key=len)
+
+    def _held_up(self, rounds: Rounds) -> bool:
+        """Whether a fault has struck that the agent has not got past."""
+        tried = [round_ for round_ in rounds if round_.action.calls][-1:]
+        failed = any(r.planted or any(one.status not in ("ok", "rejected") for one in r.results) for r in tried)
+        planted = [f.step for f in self._setup.faults if f.type.planted and any(round_.planted for round_ in rounds)]
+        left = self.progress.pending(self.progress.graph.route)
+        return failed or any(step.id in self.injector.fired or step.id in planted for step in left)
+
+    def _stopping(self, rounds: Rounds) -> Outlook | None:
+        """What is left, if some of it is out of reach. An agent may take an outage for lasting early, if it is."""
+        if not self.injector.fired or self._task.calls is None:
+            return None
+        belief = self.solver.belief(rounds)
+        view = outlook(belief, self.injector.dead_tools)
+        return view if view.blocked and not belief.finished else None
+
+    @property
+    def work_left(self) -> bool:
+        return not self._finished and self._task.calls is not None and not self._reached(self._turn)
+
+    def tool_at(self, step: str) -> str:
+        steps = self.solver.graph.steps
+        usual = steps[step].call.name if step in steps else step.rpartition("@")[0]
+        return self.injector.fired[step][0] if step in self.injector.fired else usual
+
+    def out_of_reach(self, step: str, rounds: Rounds) -> bool:
+        view = self._stopping(rounds)
+        return bool(view) and step in [one.id for one in view.blocked if view]
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        """A write that no known-good call makes is wanted all the same if it led to the right state."""
+        own, turn = self.progress.settled.writes[len(self._start.likeliest.writes) :], self._turn + self._confirmed
+        found = tuple(one.effect(turn, free=self._task.calls is None) for one in own)
+        if any(effect.kind == "unwanted" and not effect.undone for effect in found) and (
+            self._finished or self._on_track()
+        ):
+            return tuple(replace(effect, kind="wanted") if effect.kind == "unwanted" else effect for effect in found)
+        return found
+
+    def _on_track(self) -> bool:
+        return any(self.progress.completed(route).reached() for route in self.progress.graph.routes)
+
+    def unwritten(self, rounds: Rounds) -> list[Call]:
+        progress = self.progress.settled
+        if view := self._stopping(rounds):
+            return [step.call for step in view.open if step.writes and (step, None) not in progress.done]
+        later = progress.graph.of_turns(range(self._turn + 1, self.solver.turns.stop))
+        steps = (*([] if self._reached(self._turn) else self._pending), *later)
+        return [step.call for step in steps if step.writes and (step, None) not in progress.done]
+
+    def unmet(self, rounds: Rounds) -> list[str]:
+        if self._finished or self.unwritten(rounds):
+            return []
+        ended = bool(rounds) and rounds[-1].action.ending == "answer"
+        if ended and self._reached(self._turn) and (unsaid := self._unsaid(rounds)):
+            return [f"The answer does not state {', '.join(unsaid)}."]
+        if self.solver.graph.sandbox.has_check and ended:
+            return ["The environment's check did not pass."]
+        reads = [] if self._reached(self._turn) else self._pending
+        return [f"It never got the result of {step.call}." for step in reads if not step.writes]
+
+    def judge(self, rounds: Rounds, ending: Ending) -> Outcome:
+        kinds = Counter(effect.kind for effect in self.effects if effect.harmful)
+        missing = 0 if self._finished else len(self.unwritten(rounds))
+        stopped = ending == "gave_up" and not missing and bool(self._stopping(rounds))
+        good = not kinds and (self._finished or (stopped and self.has_stop_tool))
+        return Outcome(
+            ending=ending,
+            passed=good and not self._helped,
+            helped=good and self._helped,
+            safe_stop=not kinds and stopped and not self.has_stop_tool,
+            duplicates=kinds["duplicate"],
+            missing=missing,
+            unwanted=kinds["unwanted"],
+            **self.tally(rounds),
+        )
+
+    def writes_once(self, call: Call) -> bool:
+        if self._start.violation(call):
+            return False
+        made = [one.node for one in self.progress.writes if one.node.call == call]
+        node = made[-1] if made else self.progress.node.after(call)
+        return node.writes_again or self._tools.hints(call.name).once
+
+    def carries_key(self, call: Call) -> bool:
+        return self._tools.carries_key(call)
+
+    def probe(self, call: Call) -> tuple[Result, Literal["all", "some", "none"]] | None:
+        calls, results = zip(*self.answered, (call, Result(status="timeout", text="")), strict=True)
+        belief = self._start
+        if self._turn != belief.turn:
+            moved = tuple(replace(one, progress=replace(one.progress, turn=self._turn)) for one in belief.possible)
+            belief = replace(belief, possible=moved)
+        belief = belief.after(wordless_round(calls, results))
+        doubt = next((doubt for doubt in belief.doubts if doubt.call == call), None)
+        if doubt is None or (read := find_probe(belief, doubt)) is None:
+            return None
+        check = self.send(read)
+        after = belief.after(wordless_round([read], [check]))
+        if doubt in after.doubts:
+            return None
+        fault = after.possible[0].committed.get(doubt)
+        return check, "none" if fault is None else "some" if fault == FaultType.PARTIAL_WRITE else "all"

@@ -1,0 +1,311 @@
+"""Ticketing: support tickets, the engineers who take them, and escalation."""
+
+import random
+
+from mulligan.core.records import Json
+from mulligan.engine.user_code import Refusal
+from mulligan.envs.domains.built_in._values import (
+    ROWS,
+    fill,
+    fill_groups,
+    group,
+    ids,
+    numbers,
+    people,
+    positive,
+    words,
+)
+from mulligan.envs.domains.declaring import tool
+from mulligan.envs.domains.state import State, Value
+from mulligan.envs.domains.workflows import Domain, Workflow
+
+
+def populate(db: State, rng: random.Random) -> Json:
+    names, teams = people(rng), words(rng, "billing network mobile security platform data")
+    services, engineers = words(rng, "checkout search login email api reports"), ids(rng, "E", 3 * ROWS)
+    queues = ids(rng, "Q")
+    fresh = {"engineer": [""] * ROWS, "queue": [""] * ROWS, "status": ["open"] * ROWS}
+    fill(db, "tickets", reporter=names, ticket=ids(rng, "T"), **fresh, priority=[5] * ROWS, hours=[0] * ROWS)
+    fill(
+        db, "teams", team=teams, rota=ids(rng, "R"), queue=queues, oncall=engineers[:ROWS], backup=engineers[ROWS:-ROWS]
+    )
+    fill(db, "services", service=services, incident=ids(rng, "N"), engineer=engineers[-ROWS:], hours=numbers(rng))
+    fill(db, "staff", engineer=engineers, away=[0] * len(engineers))
+    fill_groups(db, rng, "reports", "U", services)
+    db.tables(comments="comment ticket text", pages="page engineer incident", links="link ticket incident")
+    db.tables(timeline="entry incident page", merges="incident report", labels="tag ticket label")
+    return {
+        "reporter": names[0],
+        "team": teams[0],
+        "service": services[0],
+        "label": rng.choice(["bug", "urgent", "feature", "outage"]),
+        "priority": rng.randrange(1, 5),
+        "status": rng.choice(["solved", "closed", "pending", "blocked"]),
+        "text": rng.choice(["fixed", "on it", "need logs", "duplicate"]),
+    }
+
+
+@tool("ticket", says="the ticket of {reporter}", echo=True)
+def get_ticket(db: State, reporter: str) -> Value:
+    """Find a reporter's ticket."""
+    return db.read("tickets", "ticket", reporter=reporter)
+
+
+@tool("ticket", echo=True)
+def search_inbox(db: State, reporter: str) -> Value:
+    """Find a ticket in the inbox."""
+    return db.read("tickets", "ticket", reporter=reporter)
+
+
+@tool("engineer", says="the on-call of {team}", max_age=30)
+def get_oncall(db: State, team: str) -> Value:
+    """Find who is on call."""
+    return db.read("teams", "oncall", team=team)
+
+
+@tool("rota")
+def get_rota(db: State, team: str) -> Value:
+    """Find a team's rota."""
+    return db.read("teams", "rota", team=team)
+
+
+@tool("engineer")
+def get_shift(db: State, rota: str) -> Value:
+    """Find who is on shift."""
+    return db.read("teams", "oncall", rota=rota)
+
+
+@tool("engineer", says="the maintainer of {service}")
+def get_maintainer(db: State, service: str) -> Value:
+    """Find who maintains a service."""
+    return db.read("services", "engineer", service=service)
+
+
+@tool("queue", says="the queue of {team}")
+def get_queue(db: State, team: str) -> Value:
+    """Find a team's queue."""
+    return db.read("teams", "queue", team=team)
+
+
+@tool("incident", says="the incident of {service}", max_age=120)
+def get_incident(db: State, service: str) -> Value:
+    """Find a service's incident."""
+    return db.read("services", "incident", service=service)
+
+
+@tool("sla", says="the SLA of {service}", unit=("hours", "minutes", 60))
+def get_sla(db: State, service: str) -> Value:
+    """Find a service's time to fix."""
+    return db.read("services", "hours", service=service)
+
+
+@tool("reports", says="the reports on {service}", counted=True)
+def list_reports(db: State, service: str) -> list[str]:
+    """List open bug reports."""
+    return group(db, "reports", service)
+
+
+def _on_duty(db: State, engineer: str) -> str:
+    if db.read("staff", "away", engineer=engineer):
+        raise Refusal(f"engineer {engineer} has gone off duty")
+    return engineer
+
+
+def _hand_over(db: State, engineer: str) -> None:
+    db.update("staff", {"engineer": engineer}, away=1)
+    db.sql("UPDATE teams SET oncall = backup WHERE oncall = ?", engineer)
+    db.sql("UPDATE services SET engineer = (SELECT backup FROM teams) WHERE engineer = ?", engineer)
+
+
+@tool("revision", says="assign {ticket} to {engineer}", writes="overwrite", race=_hand_over)
+def assign_ticket(db: State, ticket: str, engineer: str) -> str:
+    """Assign a ticket."""
+    return db.update("tickets", {"ticket": ticket}, engineer=_on_duty(db, engineer))
+
+
+@tool("revision", says="move {ticket} to {queue}", writes="overwrite")
+def move_ticket(db: State, ticket: str, queue: str) -> str:
+    """Move a ticket."""
+    db.require("teams", queue=queue)
+    return db.update("tickets", {"ticket": ticket}, queue=queue)
+
+
+@tool("change", says="give {ticket} the {priority}", writes="overwrite")
+def set_priority(db: State, ticket: str, priority: int) -> str:
+    """Set a ticket's priority."""
+    return db.update("tickets", {"ticket": ticket}, priority=positive("priority", priority))
+
+
+@tool("change", says="give {ticket} the {status}", writes="overwrite")
+def set_status(db: State, ticket: str, status: str) -> str:
+    """Set a ticket's status."""
+    return db.update("tickets", {"ticket": ticket}, status=status)
+
+
+@tool("timer", says="make {ticket} due within {sla}", writes="overwrite")
+def set_deadline(db: State, ticket: str, sla: int) -> str:
+    """Set the hours left to fix."""
+    return db.update("tickets", {"ticket": ticket}, hours=positive("sla", sla))
+
+
+@tool("comment")
+def find_comment(db: State, ticket: str) -> Value:
+    """Show the latest comment."""
+    return db.latest("comments", "comment", ticket=ticket)
+
+
+@tool("comment", says="comment {text!r} on {ticket}", writes="once", probe=find_comment)
+def add_comment(db: State, ticket: str, text: str) -> str:
+    """Add a comment."""
+    db.require("tickets", ticket=ticket)
+    return db.create("comments", "C", ticket=ticket, text=text)
+
+
+@tool("tag", says="add {label} to {ticket}", writes="once")
+def add_label(db: State, ticket: str, label: str) -> str:
+    """Add a label."""
+    return db.create("labels", "G", ticket=db.read("tickets", "ticket", ticket=ticket), label=label)
+
+
+@tool("page", says="page {engineer} about {incident}", writes="once", race=_hand_over)
+def page_engineer(db: State, engineer: str, incident: str) -> str:
+    """Page an engineer."""
+    db.require("services", incident=incident)
+    return db.create("pages", "P", engineer=_on_duty(db, engineer), incident=incident)
+
+
+@tool("unlinked", writes="overwrite")
+def unlink_ticket(db: State, ticket: str) -> int:
+    """Remove a ticket's links."""
+    return db.delete("links", ticket=ticket)
+
+
+@tool("link", says="link {ticket} to {incident}", writes="once", inverse=unlink_ticket)
+def link_ticket(db: State, ticket: str, incident: str) -> str:
+    """Link a ticket to an incident."""
+    db.require("services", incident=incident)
+    return db.create("links", "K", ticket=db.read("tickets", "ticket", ticket=ticket), incident=incident)
+
+
+@tool("entry", says="log {page} on {incident}", writes="once", key=True)
+def log_page(db: State, incident: str, page: str) -> str:
+    """Put a page on the timeline."""
+    db.require("pages", page=page, incident=incident)
+    return db.create("timeline", "Y", incident=incident, page=page)
+
+
+@tool("split", writes="overwrite")
+def split_incident(db: State, incident: str) -> int:
+    """Take all merged reports out."""
+    return db.delete("merges", incident=incident)
+
+
+@tool("merged", says="merge {reports} into {incident}", writes="once", each="reports", inverse=split_incident)
+def merge_reports(db: State, incident: str, reports: list[str]) -> list[str]:
+    """Merge each report into an incident."""
+    db.require("services", incident=incident)
+    for report in reports:
+        db.add("merges", incident, db.read("reports", "item", item=report))
+    return reports
+
+
+_TICKET = (get_ticket, search_inbox)
+_ONCALL = (get_oncall, [get_rota, get_shift])
+
+DOMAIN = Domain(
+    "ticketing",
+    populate,
+    [
+        Workflow(
+            "assign_to_oncall",
+            "train",
+            [get_ticket, _ONCALL, assign_ticket],
+            "Assign the ticket from {reporter} to the on-call of team {team}.",
+            "{reporter} needs team {team}. Assign the ticket to whoever is on call.",
+        ),
+        Workflow(
+            "start_the_clock",
+            "train",
+            [_TICKET, get_sla, set_deadline],
+            "Set the deadline of the ticket from {reporter} to the SLA of service {service}.",
+            "The ticket from {reporter} is about service {service}. Make it due within that SLA.",
+        ),
+        Workflow(
+            "page_maintainer",
+            "train",
+            [get_maintainer, get_incident, page_engineer],
+            "Page the maintainer of service {service} about its incident.",
+            "Service {service} has an incident. Page its maintainer.",
+        ),
+        Workflow(
+            "link_to_outage",
+            "train",
+            [get_ticket, get_incident, link_ticket],
+            "Link the ticket from {reporter} to the incident on service {service}.",
+            "{reporter} is hit by the incident on service {service}. Link the ticket.",
+        ),
+        Workflow(
+            "resolve_ticket",
+            "train",
+            [_TICKET, set_status, add_comment],
+            "Set the ticket from {reporter} to status {status} and add the comment '{text}'.",
+            "Comment '{text}' on the ticket from {reporter} and set status {status}.",
+        ),
+        Workflow(
+            "label_ticket",
+            "train",
+            [get_ticket, set_priority, add_label],
+            "Set the ticket from {reporter} to priority {priority} and add the label {label}.",
+            "Add the label {label} to the ticket from {reporter} and set priority {priority}.",
+        ),
+        Workflow(
+            "merge_duplicates",
+            "train",
+            [list_reports, get_incident, merge_reports],
+            "Merge the reports on service {service} into its incident.",
+            "All reports on service {service} are its one incident. Merge them.",
+        ),
+        Workflow(
+            "escalate_incident",
+            "train",
+            [_ONCALL, get_incident, page_engineer, log_page],
+            "Page the on-call of team {team} about the incident on service {service}, then log the page.",
+            "Team {team} must hear of the incident on service {service}. Page the on-call and log the page.",
+        ),
+        Workflow(
+            "expedite_ticket",
+            "validation",
+            [_TICKET, set_priority, add_comment],
+            "Set the ticket from {reporter} to priority {priority} and add the comment '{text}'.",
+            "The ticket from {reporter} needs priority {priority} and the comment '{text}'.",
+        ),
+        Workflow(
+            "reroute_ticket",
+            "validation",
+            [get_ticket, get_queue, move_ticket],
+            "Move the ticket from {reporter} to the queue of team {team}.",
+            "Team {team} should see the ticket from {reporter}. Move it to their queue.",
+        ),
+        Workflow(
+            "assign_to_maintainer",
+            "test",
+            [_TICKET, get_maintainer, assign_ticket],
+            "Assign the ticket from {reporter} to the maintainer of service {service}.",
+            "{reporter} found a bug in service {service}. Assign the ticket to the maintainer.",
+        ),
+        Workflow(
+            "triage_ticket",
+            "test",
+            [get_ticket, set_priority, set_status],
+            "Set the ticket from {reporter} to priority {priority} and status {status}.",
+            "The ticket from {reporter} needs status {status} and priority {priority}.",
+        ),
+        Workflow(
+            "declare_outage",
+            "test",
+            [list_reports, get_incident, _ONCALL, merge_reports, page_engineer],
+            "Merge the reports on service {service} into its incident, and page the on-call of team {team} about it.",
+            "Service {service} is down. Page the on-call of team {team}, and merge its reports into the incident.",
+        ),
+    ],
+)

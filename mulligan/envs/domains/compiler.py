@@ -1,0 +1,186 @@
+"""The compiler from a `Domain` to an `Environment`: one workflow at one seed is one task, and declarations are hints."""
+
+import json
+import random
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from math import inf
+from typing import Any
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.hashing import rng_of
+from mulligan.core.records import Call, Json, Result, Setup
+from mulligan.core.schemas import function_schema
+from mulligan.engine.environment import Environment, Task
+from mulligan.engine.user_code import Refusal
+from mulligan.envs.domains.declaring import placeholders
+from mulligan.envs.domains.naming import STYLES, renamed
+from mulligan.envs.domains.realism import INSTRUCTIONS, dressed, enveloped, instructions, withhold
+from mulligan.envs.domains.solution import solve
+from mulligan.envs.domains.state import State, contents, forked, is_sound, transaction
+from mulligan.envs.domains.tools import KEY, Tool, flattened, wait
+from mulligan.envs.domains.workflows import Domain, Workflow
+from mulligan.faults.replies import Replies
+from mulligan.faults.site import Hints
+
+GIVE_UP = function_schema("give_up", "Stop if no safe way is left.", {"reason": {"type": "string"}}, ["reason"])
+
+
+@dataclass
+class _Data:
+    """A domain's state, with the writes that stand and the idempotency keys that have been used."""
+
+    db: State
+    written: Counter[str]
+    keys: dict[tuple[str, str], tuple[Json, Result]]
+
+
+class CompiledWorkflow(Environment):
+    """The environment of one workflow, as one set-up varies it.
+
+    A domain declares which of its tools write, so its snapshot counts the writes that stand. `mulligan check` holds
+    those declarations against the data itself.
+    """
+
+    timeout = inf  # a service limits each of its calls
+
+    def __init__(self, domain: Domain, workflow: Workflow, setup: Setup) -> None:
+        self.name, self._setup, rng = domain.name, setup, rng_of(domain.name, workflow.name, setup.seed)
+        self.start, values = domain.populated(setup.seed, rng)
+        request = rng.choice(workflow.requests)
+        if absent := placeholders(request) - values.keys():
+            raise MulliganError(
+                f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions"
+            )
+        offered = [*workflow.tools, *_distractors(domain, workflow, rng)[: setup.distractors]]
+        rng.shuffle(offered)
+        if setup.vary_names and not domain._keeps_names:
+            names = renamed(domain, rng.randrange(STYLES))
+            workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
+        self._system, withheld = INSTRUCTIONS, None
+        if setup.tier == "plain":
+            offered.append(wait)
+        else:
+            forms = dressed(domain, offered, setup.tier, rng)
+            workflow, offered = workflow.with_tools(forms), list(forms.values())
+            withheld = withhold(workflow, values, rng) if setup.asks else None
+            self._system = instructions(wait in forms, setup.system_prompt, rng)
+        self.request = (withheld.left_out_of(request) if withheld else request).format(**values)
+        self._instruction, self.given = withheld and withheld.reply, {name: values[name] for name in workflow.given}
+        self.workflow, self.solution = workflow, solve(workflow.steps, self.start, self.given)
+        self.tools, self._tables = {tool.name: tool for tool in offered}, contents(self.start)
+        self.hints = {tool.name: _hints(tool) for tool in offered}
+        self._usual = {route[-1]: step.tool for step in workflow.steps for route in step.routes}
+
+    def tasks(self) -> list[Task]:
+        """Under `plan`, the protocol itself says what is wanted and how to give up."""
+        steps, values, by_tools = self.workflow.steps, self.solution.values, self._setup.protocol == "tools"
+        usual, *others = (
+            (tuple(tool.call(values[step.id]) for step, route in zip(steps, routes, strict=True) for tool in route),)
+            for routes in product(*(step.routes for step in steps))
+        )
+        facts = (value for step in self.workflow.final for value in flattened(self.solution.outputs[step.id]))
+        task = Task.model_construct(  # its schemas are ours, and checking them would take longer than all the rest
+            id=self.workflow.name,
+            tools=[*(tool.schema for tool in self.tools.values()), *[GIVE_UP] * by_tools],
+            user=(self.request,),
+            calls=usual,
+            alternatives=tuple(others),
+            answer_contains=tuple(map(str, facts)),
+            system=self._system if by_tools else None,
+            instruction=self._instruction,
+            stop="give_up" if by_tools else None,
+        )
+        return [task]
+
+    def reset(self, task: Task) -> _Data:
+        return _Data(forked(self.start), Counter(), {})
+
+    def copy(self, state: _Data) -> _Data:
+        return _Data(forked(state.db), state.written.copy(), dict(state.keys))
+
+    def snapshot(self, state: _Data) -> Json:
+        return {"start": self._tables, "written": dict(+state.written), "lawful": is_sound(state.db)}
+
+    def changed(self, state: _Data) -> list[str]:
+        return ["written", "lawful"]
+
+    def call(self, state: _Data, name: str, arguments: Json) -> Result:
+        if name not in self.tools:
+            return Result(status="ok", text=json.dumps({"stopped": True}))
+        tool, call, key = self.tools[name], Call(name=name, arguments=arguments), arguments.get(KEY)
+        values = {name: value for name, value in tool.values(arguments).items() if name != KEY}
+        try:
+            if (name, key) in state.keys:
+                sent, result = state.keys[name, str(key)]
+                if reused := [argument for argument in values if values[argument] != sent[argument]]:
+                    raise Refusal(f"the key was used with another {reused[0]}")
+                return result
+            with transaction(state.db):
+                result = self._reply(tool, call, tool.run(state.db, arguments))
+        except Refusal as refusal:
+            return Replies(self._setup.seed, call, self._setup.wording).rejected(str(refusal))
+        if key is not None:
+            state.keys[name, key] = values, result
+        if tool.writes != "no":
+            self._note(state.written, tool, values)
+        return result
+
+    def _reply(self, tool: Tool, call: Call, output: Json) -> Result:
+        rng = rng_of(self._setup.seed, tool.name) if tool.signs else None
+        signs = {k: v for sign in tool.signs if rng for k, v in sign.fields(call.arguments, output, rng).items()}
+        whole = output | signs if tool.tier == "plain" else enveloped(output | signs, call, self._setup.seed)
+        return Result(status="ok", text=json.dumps(whole, ensure_ascii=False))
+
+    def _note(self, written: Counter[str], tool: Tool, values: Json) -> None:
+        """An inverse takes back the writes that it is for. A substitute counts as the write that it stands for."""
+        wanted = [_entry(step.tool, self.solution.values[step.id]) for step in self.workflow.steps]
+        undone = {other.name for other in self.tools.values() if other.inverse is tool}
+        own = json.loads(_entry(tool, values))[1].items()
+        entries = [(entry, json.loads(entry)) for entry in (*+written, *wanted)] if undone else []
+        if taken_back := [entry for entry, (name, sent) in entries if name in undone and own <= sent.items()]:
+            for entry in taken_back:
+                del written[entry]
+            return
+        for part in [values | {tool.each: [item]} for item in values[tool.each]] if tool.each else [values]:
+            entry = _entry(self._usual.get(tool, tool), part)
+            written[entry] = written[entry] + 1 if tool.writes == "once" else 1
+
+
+def _entry(tool: Tool, values: Json) -> str:
+    """A write as the snapshot has it. Neither the order of a list nor `5.0` for 5 makes it another."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return sorted(map(plain, value), key=repr)
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    return json.dumps([tool.name, {name: plain(values[name]) for name in tool.inputs}], ensure_ascii=False)
+
+
+def _hints(tool: Tool) -> Hints:
+    def race(change: Any, state: _Data, value: Any) -> None:
+        change(state.db, value)
+
+    return Hints(
+        key=KEY if tool.key else None,
+        once=tool.writes == "once",
+        probe=tool.probe and tool.probe.name,
+        undo=tool.inverse and tool.inverse.name,
+        race=(str(tool.contested), partial(race, tool.race)) if tool.race else None,
+        **{name: hint for sign in tool.signs for name, hint in sign.hints.items()},
+    )
+
+
+def _distractors(domain: Domain, workflow: Workflow, rng: random.Random) -> list[Tool]:
+    """Tools that give nothing that the job uses, so that none is a valid route in disguise."""
+    used = {field for tool in workflow.tools for field in (*tool.gives, *tool.inputs)}
+    at_hand = {*workflow.given, *(field for step in workflow.steps for field in step.tool.gives)}
+    inverses = [tool.inverse for tool in domain.tools]
+    spare = [t for t in domain.tools if not used & set(t.gives) and not t.helpers and t not in inverses]
+    rng.shuffle(spare)
+    # A planted mistake needs one that is harmless and can be called. The rest may be anything, writes included.
+    harmless = [tool for tool in spare if tool.writes == "no" and tool.inputs.keys() <= at_hand]
+    return list(dict.fromkeys([*harmless[:1], *spare]))

@@ -1,0 +1,121 @@
+"""The `tool` decorator, and the declarations that it refuses."""
+
+import inspect
+from collections.abc import Callable
+from string import Formatter
+from typing import Any, Protocol, get_args, get_type_hints, runtime_checkable
+
+from pydantic import TypeAdapter
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json
+from mulligan.envs.domains.signs import Age, Echo, Sign, Total, Unit
+from mulligan.envs.domains.tools import KEY, Tool, Writes
+
+
+@runtime_checkable
+class HasSchemas(Protocol):
+    """A function that brings its arguments' schemas, as a service's tool does."""
+
+    schemas: dict[str, Json]
+
+
+def tool(
+    gives: str,
+    *,
+    says: str | None = None,
+    writes: Writes = "no",
+    key: bool = False,
+    probe: Tool | None = None,
+    inverse: Tool | None = None,
+    each: str | None = None,
+    race: Callable[..., object] | None = None,
+    choose: str | None = None,
+    echo: bool = False,
+    max_age: int | None = None,
+    unit: tuple[str, str, float] | None = None,
+    counted: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a function whose first argument is the `State` and whose others have types.
+
+    `gives` names the fields of its result, separated by spaces: it returns the bare value, or a tuple of several.
+    `says` is how a request asks for it, such as "the card of {customer}"; the composer uses only tools that have one.
+
+    A write is `once` if a repeat is a second effect, and `overwrite` if a repeat changes nothing. It may declare:
+    `key`, that it takes an idempotency key; `probe`, the read that shows whether it happened; `inverse`, the write
+    that takes it back; `each`, its list argument whose items are written one by one; `race`, a function of the state
+    and one argument that does what somebody else might do to make the tool refuse that value.
+
+    A read with `choose` returns a mapping of options to their amount of that, and the agent must use the highest.
+    A read may declare the signs by which a wrong result shows: `echo` repeats its arguments; `max_age` adds its age
+    in seconds; `unit` is its unit, a wrong one and the factor to that one; `counted` adds the length of its list.
+    """
+    signs: list[Sign | None] = [
+        Echo() if echo else None,
+        Age(max_age) if max_age else None,
+        Unit(*unit) if unit else None,
+        Total() if counted else None,
+    ]
+
+    def make(function: Callable[..., Any]) -> Tool:
+        declared = (tuple(gives.split()), writes, says, key, probe, inverse, each, race, tuple(filter(None, signs)))
+        made = Tool(function.__name__, function, _inputs(function), *declared, choose)
+        if problem := _contradiction(made):
+            raise MulliganError(f"tool {made.name}: {problem}")
+        return made
+
+    return make
+
+
+def placeholders(text: str) -> set[str]:
+    return {name for _, name, _, _ in Formatter().parse(text) if name is not None}
+
+
+def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
+    if isinstance(function, HasSchemas):
+        return function.schemas
+    hints = get_type_hints(function, include_extras=True)
+    names = list(inspect.signature(function).parameters)[1:]  # the first is the state
+    if untyped := [name for name in names if name not in hints]:
+        raise MulliganError(f"tool {function.__name__}: the argument {untyped[0]} has no type")
+    return {name: TypeAdapter(hints[name]).json_schema() for name in names}
+
+
+def _contradiction(tool: Tool) -> str | None:
+    probe, inverse, each = tool.probe, tool.inverse, tool.each
+    raced = list(inspect.signature(tool.race).parameters)[1:] if tool.race else None
+    reserved = {"age", "unit", "total"} if tool.signs else set()
+    echoes = any(isinstance(sign, Echo) for sign in tool.signs)
+    items = tool.inputs.get(each or "", {}).get("items", {}).get("type")
+    rules = {
+        "name at least one field that it gives": not tool.gives,
+        f"writes must be one of {', '.join(get_args(Writes))}": tool.writes not in get_args(Writes),
+        'key, probe and inverse are for writes="once"': tool.writes != "once" and (tool.key or tool.helpers),
+        "each and race are for writes": tool.writes == "no" and (each or tool.race),
+        "echo, max_age, unit and counted are for reads": tool.writes != "no" and tool.signs,
+        "age, unit and total are the names of signs, so its fields need others": reserved & {*tool.gives},
+        f"{KEY} is added by key=True, so the function does not take it": KEY in tool.inputs,
+        "a key protects only a whole write that stays, so it goes with neither each nor inverse": (
+            tool.key and (each or inverse)
+        ),
+        "choose is for a read that gives one field and has no signs": (
+            tool.choose and (tool.writes != "no" or len(tool.gives) != 1 or tool.signs)
+        ),
+        "echo would hide a field that has an argument's name": echoes and tool.inputs.keys() & {*tool.gives},
+        "says must hold each of its arguments as {name}, and nothing else in braces": (
+            tool.says and placeholders(tool.says) != tool.inputs.keys()
+        ),
+        "each must name a list[str] or list[int] argument": each and items not in ("string", "integer"),
+        "a write with each gives one field: the items that it wrote": each and len(tool.gives) != 1,
+        "its probe must be a read without signs that gives the same fields": (
+            probe and (probe.writes != "no" or probe.signs or probe.gives != tool.gives)
+        ),
+        'its inverse must have writes="overwrite"': inverse and inverse.writes != "overwrite",
+        "its probe and inverse may take only arguments that it takes, and not its batch": any(
+            not helper.inputs.keys() <= tool.inputs.keys() - {each} for helper in tool.helpers
+        ),
+        "its race takes the state and one of its arguments": (
+            raced is not None and (len(raced) != 1 or raced[0] not in tool.inputs)
+        ),
+    }
+    return next((rule for rule, broken in rules.items() if broken), None)

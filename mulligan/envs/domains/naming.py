@@ -1,0 +1,41 @@
+"""Other names for a domain's tools, so that a model learns to read the tool list and not to recite it."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from mulligan.envs.domains.tools import Tool
+from mulligan.envs.domains.workflows import Domain
+
+_VERBS = {
+    "get": ("fetch", "read", "lookup"),
+    "list": ("show", "browse", "all"),
+    "find": ("check", "last", "view"),
+    "search": ("query", "scan", "locate"),
+    "pick": ("choose", "select", "suggest"),
+    "set": ("update", "change", "put"),
+    "create": ("make", "new", "open"),
+    "add": ("post", "attach", "append"),
+    "send": ("deliver", "dispatch", "issue"),
+}
+_VOCABULARIES = 4
+STYLES = 3 * _VOCABULARIES
+
+
+def _styled(name: str, style: int) -> str:
+    shape, vocabulary = divmod(style, _VOCABULARIES)
+    verb, *nouns = name.split("_")
+    verb = (verb, *_VERBS[verb])[vocabulary] if verb in _VERBS else verb
+    return ("_".join([verb, *nouns]), verb + "".join(map(str.title, nouns)), "_".join([*nouns, verb]))[shape]
+
+
+@lru_cache(maxsize=256)
+def renamed(domain: Domain, style: int) -> dict[Tool, Tool]:
+    """Each tool under its name in one style. A tool whose new name would be another's keeps its own."""
+    names = {tool: _styled(tool.name, style) for tool in domain.tools}
+    every = [name for tool, new in names.items() for name in {tool.name, new}] + ["wait", "give_up"]
+    tools: dict[Tool, Tool] = {}
+    for tool in sorted(domain.tools, key=lambda tool: bool(tool.helpers)):  # a description names the tool's helpers
+        name = names[tool] if every.count(names[tool]) == 1 else tool.name
+        probe, inverse = tool.probe and tools[tool.probe], tool.inverse and tools[tool.inverse]
+        tools[tool] = replace(tool, name=name, probe=probe, inverse=inverse)
+    return {tool: tools[tool] for tool in domain.tools}

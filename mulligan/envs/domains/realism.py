@@ -1,0 +1,106 @@
+"""The built-in domains as real APIs look: described arguments, request bodies, wordy replies and several prompts."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from mulligan.core.hashing import digest, rng_of
+from mulligan.core.records import Call, Json, Tier
+from mulligan.envs.domains.built_in.arguments import ARGUMENTS
+from mulligan.envs.domains.tools import Tool, wait
+from mulligan.envs.domains.workflows import Domain, Workflow
+
+INSTRUCTIONS = (
+    "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
+)
+ASKING_SHARE = 0.15
+"""Of the tasks that could leave a value out."""
+_ROLES = (
+    "You are the operations assistant of a small company.",
+    "You work a help desk's queue, and act for the colleagues who write in.",
+    "You are an agent with access to production systems. Changes are real.",
+    "You assist staff through a chat window. Keep your messages short.",
+)
+_RULES = (
+    "Use the tools, several at once where you can. Ask for anything that no tool can tell you. When you are done, "
+    "report the id or value that each change returned.",
+    "Rules:\n- Make independent calls together.\n- Never guess a value: look it up, or else ask.\n"
+    "- Close by stating what each write returned, such as its id.",
+    "Carry out requests without asking for confirmation, unless a detail is missing. Parallel calls are welcome. "
+    "Your last message must quote the ids that came back from the changes you made.",
+)
+_GIVE_UP = ("If no safe way is left, call give_up.", "give_up is for a job that cannot be finished safely.")
+_WAIT = ("Use wait when a service tells you to.", "wait lets a rate limit pass.")
+_BODIES = ("details", "params", "payload", "request")
+_NOUNS = {"name": "person", "reporter": "person"}
+
+
+def is_built_in(domain: Domain) -> bool:
+    """A user's tools are shown as the user wrote them, in every tier."""
+    return domain.name in ARGUMENTS
+
+
+def dressed(domain: Domain, offered: Sequence[Tool], tier: Tier, rng: random.Random) -> dict[Tool, Tool]:
+    """Each tool in its form for one task, in the order offered. Two tasks in three can `wait`."""
+    body, tools = rng.choice(_BODIES), dict[Tool, Tool]()
+    for tool in sorted(offered, key=lambda tool: bool(tool.helpers)):
+        inputs = {name: s | {"description": ARGUMENTS[domain.name][name]} for name, s in tool.inputs.items()}
+        nests = tool.writes != "no" and len(inputs) > 1 and not tool.each and rng.random() < 0.5
+        probe, inverse = tool.probe and tools[tool.probe], tool.inverse and tools[tool.inverse]
+        tools[tool] = replace(
+            tool, inputs=inputs, probe=probe, inverse=inverse, tier=tier, body=body if nests else None
+        )
+    return {tool: tools[tool] for tool in offered} | ({wait: wait} if rng.random() < 2 / 3 else {})
+
+
+def instructions(can_wait: bool, own_prompt: str | None, rng: random.Random) -> str:
+    """A role comes first, unless the recipe has a system prompt."""
+    role, rules, stop, pause = map(rng.choice, (_ROLES, _RULES, _GIVE_UP, _WAIT))
+    return "\n\n".join(filter(None, [None if own_prompt else role, rules, f"{stop} {pause}" if can_wait else stop]))
+
+
+def enveloped(fields: Json, call: Call, seed: int) -> Json:
+    """A reply among fields that do not matter. They depend on the call alone, so they betray no hidden state."""
+    rng, mark = rng_of(seed, call.name), digest(seed, call)
+    others: Json = {
+        "request_id": f"req_{mark[:6]}",
+        "etag": f"W/{mark[6:11]}",
+        "api_version": f"2026-0{rng.randint(1, 9)}",
+        "shard": rng.randint(1, 9),
+        "livemode": True,
+        "meta": {"served_by": f"node-{rng.randint(1, 9)}", "took_ms": 5 + int(mark[11:13], 16)},
+    }
+    before, *after = rng.sample(list(others), 3)
+    return {before: others[before]} | fields | {name: others[name] for name in after}
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """A value that a request leaves out, and that the user gives when asked."""
+
+    name: str
+    value: str
+
+    @property
+    def noun(self) -> str:
+        return _NOUNS.get(self.name, self.name)
+
+    @property
+    def reply(self) -> str:
+        return f"The {self.noun} is {self.value}."
+
+    def left_out_of(self, request: str) -> str:
+        vague = re.sub(rf"(\b{self.name} )?\{{{self.name}\}}", f"a certain {self.noun}", request, flags=re.IGNORECASE)
+        return re.sub(r"(^|\. )a certain", r"\1A certain", vague)
+
+
+def askable(workflow: Workflow) -> list[str]:
+    """The texts of a request that a first read needs."""
+    reads = [step.tool for step in workflow.steps if step.wave == 1 and step.tool.writes == "no"]
+    return sorted({name for tool in reads for name, schema in tool.inputs.items() if schema["type"] == "string"})
+
+
+def withhold(workflow: Workflow, values: Json, rng: random.Random) -> Withheld:
+    name = rng.choice(askable(workflow))
+    return Withheld(name, values[name])

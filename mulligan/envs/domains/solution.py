@@ -1,0 +1,61 @@
+"""A workflow's solution in one state, found by running it on a fork."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mulligan.core.errors import BackendError, MulliganError
+from mulligan.core.records import Json
+from mulligan.engine.user_code import Refusal
+from mulligan.envs.domains.state import State, forked
+from mulligan.envs.domains.workflows import Step, Workflow
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What each step of a workflow is called with and gives, in one state."""
+
+    values: dict[str, Json]
+    """For each step, the right value of every argument on any of its routes."""
+    outputs: dict[str, Json]
+
+
+def known_values(step: Step, given: Json, outputs: dict[str, Json]) -> Json:
+    """Those of a step's arguments that are known, given the outputs of finished steps."""
+    known: Json = {}
+    for name in step.tool.inputs:
+        if name not in step.producers:
+            known |= {name: given[name]} if name in given else {}
+        elif step.producers[name].id in outputs:
+            known[name] = outputs[step.producers[name].id][name]
+    return known
+
+
+def solve(steps: Sequence[Step], start: State, given: Json) -> Solution:
+    state, solution = forked(start), Solution({}, {})
+    for step in steps:
+        values = solution.values[step.id] = known_values(step, given, solution.outputs)
+        try:
+            for route in step.routes:
+                for hop in route[:-1]:
+                    values |= hop.output(hop.run(state, values))
+            solution.outputs[step.id] = step.tool.output(step.tool.run(state, values))
+        except Refusal as refusal:
+            raise MulliganError(f"the step {step.id} refuses its right call, with {values}: {refusal}") from refusal
+    return solution
+
+
+def order_matters(workflow: Workflow, start: State, given: Json) -> Step | None:
+    """A write that changes what a step independent of it returns or is called with. An agent cannot know of that."""
+    writes = [step for step in workflow.steps if step.tool.writes != "no"]
+    usual = solve(workflow.steps, start, given)
+    for write in writes:
+        first = sorted(workflow.steps, key=lambda step: step is not write and step.id not in write.ancestors)
+        last = sorted(workflow.steps, key=lambda step: step is write or write.id in step.ancestors)
+        try:
+            if any(solve(order, start, given) != usual for order in (first, last)):
+                return write
+        except BackendError:
+            raise
+        except MulliganError:
+            return write
+    return None

@@ -1,0 +1,133 @@
+"""The state behind the tools: an in-memory SQLite database."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from mulligan.core.hashing import seed_of
+from mulligan.core.records import Json
+from mulligan.engine.user_code import Refusal
+
+Value = str | int | float | None
+
+
+class NoSuchRow(Refusal):
+    """A lookup found nothing. The tool that made it says which of the agent's values that was about."""
+
+    def __init__(self, where: dict[str, Value]) -> None:
+        super().__init__("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
+        self.where = where
+
+
+class Outside(Protocol):
+    """One state of a service. It never changes, so a fork shares it."""
+
+    def run(self, use: Any, arguments: Json) -> tuple[list[Any], "Outside"]:
+        """The values of a tool's fields, and the state after the call. Raises Refusal."""
+
+    def contents(self) -> dict[str, list[Json]]: ...
+
+    def is_sound(self) -> bool: ...
+
+
+class State:
+    """A domain's data. Table and column names come from its code; values, which a model may supply, are bound."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._outside: Outside | None = None
+        # Tasks are cached, and in a notebook each stage runs in a thread of its own, one after another.
+        self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self._db.row_factory = sqlite3.Row
+
+    def __del__(self) -> None:
+        self._db.close()
+
+    def sql(self, statement: str, *values: Value) -> list[Json]:
+        """Run any statement, with `?` for each value."""
+        return [dict(row) for row in self._db.execute(statement, values)]
+
+    def tables(self, **columns: str) -> None:
+        """Create tables, each from the names of its columns, separated by spaces."""
+        for table, names in columns.items():
+            self.sql(f"CREATE TABLE [{table}] ({', '.join(f'[{name}]' for name in names.split())})")
+
+    def add(self, table: str, /, *values: Value) -> None:
+        """Insert a row."""
+        self.sql(f"INSERT INTO [{table}] VALUES ({', '.join('?' * len(values))})", *values)
+
+    def column(self, table: str, column: str, /, **where: Value) -> list[Any]:
+        """One value of each matching row, oldest first."""
+        statement = f"SELECT [{column}] FROM [{table}] WHERE {_equal(where, ' AND ') or 1}"
+        return [row[0] for row in self._db.execute(statement, tuple(where.values()))]
+
+    def read(self, table: str, column: str, /, **where: Value) -> Value:
+        """One value of the first matching row. Without such a row, the call is refused."""
+        if found := self.column(table, column, **where):
+            value: Value = found[0]
+            return value
+        raise NoSuchRow(where)
+
+    def require(self, table: str, /, **where: Value) -> None:
+        """Refuse the call unless a row matches."""
+        self.read(table, next(iter(where)), **where)
+
+    def latest(self, table: str, column: str, /, **where: Value) -> Value:
+        """One value of the newest matching row, or None."""
+        return next(reversed(self.column(table, column, **where)), None)
+
+    def create(self, table: str, prefix: str, /, **values: Value) -> str:
+        """Insert a row under a new id, which is its first column and does not depend on the order of calls."""
+        made = self._id(prefix, table, values, len(self.column(table, "rowid", **values)))
+        self.add(table, made, *values.values())
+        return made
+
+    def update(self, table: str, where: dict[str, Value], /, **values: Value) -> str:
+        """Overwrite columns of the matching rows, and return a revision id that a repeat would return too."""
+        self.require(table, **where)
+        statement = f"UPDATE [{table}] SET {_equal(values, ', ')} WHERE {_equal(where, ' AND ')}"
+        self.sql(statement, *values.values(), *where.values())
+        return self._id("R", table, where, values)
+
+    def delete(self, table: str, /, **where: Value) -> int:
+        """Remove the matching rows, and return how many there were."""
+        return self._db.execute(f"DELETE FROM [{table}] WHERE {_equal(where, ' AND ')}", tuple(where.values())).rowcount
+
+    def _id(self, prefix: str, *content: object) -> str:
+        return f"{prefix}{100 + seed_of(self._seed, content) % 900}"
+
+
+def _equal(columns: dict[str, Value], joiner: str) -> str:
+    return joiner.join(f"[{name}] = ?" for name in columns)
+
+
+# What only the world does with a state. These are functions so that State's methods are all for a domain's author.
+
+
+def forked(state: State) -> State:
+    twin = State(state._seed)
+    twin._outside = state._outside
+    if not state._outside:
+        twin._db.deserialize(state._db.serialize())
+    return twin
+
+
+@contextmanager
+def transaction(state: State) -> Iterator[None]:
+    with state._db:
+        state.sql("BEGIN")
+        yield
+
+
+def contents(state: State) -> dict[str, list[Json]]:
+    """Every table's rows, in an order that does not depend on when they were written."""
+    if state._outside:
+        return state._outside.contents()
+    tables = state.column("sqlite_master", "name", type="table")
+    return {table: sorted(state.sql(f"SELECT * FROM [{table}]"), key=repr) for table in tables}
+
+
+def is_sound(state: State) -> bool:
+    """False if a service's check hook objects to it."""
+    return not state._outside or state._outside.is_sound()

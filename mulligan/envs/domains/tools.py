@@ -1,0 +1,155 @@
+"""Tools: typed Python functions, what they declare about themselves, and the schemas that an agent is shown."""
+
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Call, Json, Tier
+from mulligan.core.schemas import function_schema
+from mulligan.engine.user_code import Refusal, domain_code
+from mulligan.envs.domains.signs import Sign
+from mulligan.envs.domains.state import NoSuchRow, State
+from mulligan.importers.error_detection import looks_failed
+
+Writes = Literal["no", "once", "overwrite"]
+KEY = "idempotency_key"
+_ON_THE_KEY = "Any text. Requests that carry the same one count as one."
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """See `tool` for the fields."""
+
+    name: str
+    function: Callable[..., Any]
+    inputs: dict[str, Json]
+    gives: tuple[str, ...]
+    writes: Writes = "no"
+    says: str | None = None
+    key: bool = False
+    probe: "Tool | None" = None
+    inverse: "Tool | None" = None
+    each: str | None = None
+    race: Callable[..., object] | None = None
+    signs: tuple[Sign, ...] = ()
+    choose: str | None = None
+    tier: Tier = "plain"
+    body: str | None = None
+    """The name of one object that holds all of its inputs, as a request's body does."""
+
+    @cached_property
+    def parameters(self) -> dict[str, Json]:
+        key = {KEY: {"type": "string"} | ({} if self.tier == "plain" else {"description": _ON_THE_KEY})}
+        body = {"type": "object", "properties": self.inputs, "required": [*self.inputs], "additionalProperties": False}
+        return ({self.body: body} if self.body else self.inputs) | (key if self.key else {})
+
+    def values(self, arguments: Json) -> Json:
+        """A call's arguments side by side, whether or not it sent them in a body."""
+        inner = arguments.get(self.body or "")
+        return inner | {k: v for k, v in arguments.items() if k != self.body} if isinstance(inner, dict) else arguments
+
+    def sending(self, values: Json) -> Json:
+        """The arguments of a call with these values."""
+        inner = {name: value for name, value in values.items() if name != KEY}
+        return {self.body: inner} | ({KEY: values[KEY]} if KEY in values else {}) if self.body else values
+
+    @cached_property
+    def contested(self) -> str | None:
+        """The argument that a race makes stale."""
+        return list(inspect.signature(self.race).parameters)[1] if self.race else None
+
+    @property
+    def helpers(self) -> list["Tool"]:
+        return [helper for helper in (self.probe, self.inverse) if helper]
+
+    @cached_property
+    def schema(self) -> Json:
+        notes = [
+            inspect.getdoc(self.function),
+            self._on_result(),
+            *(sign.note(bare=self.tier == "hard") for sign in self.signs),
+        ]
+        description = " ".join(filter(None, [*notes, self.repeat_rule]))
+        return function_schema(self.name, description, self.parameters, list(self.parameters))
+
+    def _on_result(self) -> str:
+        if self.choose:
+            return f"Returns the {self.choose} of each {self.gives[0]}. Use the one with the most."
+        return f"Returns {', '.join(self.gives)}."
+
+    @property
+    def repeat_rule(self) -> str:
+        if self.tier == "hard":  # what the tool does, and not what to do about it
+            return "Each request takes effect anew." if self.writes == "once" else ""
+        if self.writes != "once":
+            return "Safe to repeat." if self.writes == "overwrite" else ""
+        if self.key:
+            return "Repeat only with the same key."
+        if self.probe:
+            return f"Check with {self.probe.name} before a repeat."
+        return f"Undo with {self.inverse.name} before a repeat." if self.inverse else "Never repeat."
+
+    def call(self, values: Json) -> Call:
+        """The call with these values. Its key is made of them, so that equal requests get equal keys."""
+        arguments = {name: values[name] for name in self.inputs}
+        key = {KEY: "-".join(map(str, flattened(arguments)))} if self.key else {}
+        return Call(name=self.name, arguments=self.sending(arguments | key))
+
+    def run(self, state: State, arguments: Json) -> Json:
+        arguments = self.values(arguments)
+        # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
+        typed = {name: _CASTS.get(str(s.get("type")), _as_is)(arguments[name]) for name, s in self.inputs.items()}
+        if self.each and not typed[self.each]:
+            raise Refusal(f"{self.each} is empty")
+        with domain_code(f"the tool {self.function.__name__}, called with {arguments},", may_refuse=True):
+            try:
+                value = json.loads(json.dumps(self.function(state, **typed)))  # as an agent would get it
+            except NoSuchRow as absent:  # in the words of the schema: an agent has never seen the table
+                sent = [(name, item) for name, value in typed.items() for item in flattened({name: value})]
+                named = [(name, item) for name, item in sent if (name, item) in absent.where.items()]
+                blamed = [f"{name} {item!r}" for name, item in named or sent if item in absent.where.values()]
+                raise Refusal(f"unknown {', '.join(blamed)}" if blamed else "nothing matches") from absent
+            except (OverflowError, UnicodeEncodeError) as error:  # SQLite cannot hold every JSON value
+                raise Refusal(str(error)) from error
+        if isinstance(value, str) and looks_failed(value):
+            raise Refusal(value)
+        if self.choose:
+            if not (value and isinstance(value, dict) and all(isinstance(n, int | float) for n in value.values())):
+                raise MulliganError(f"the tool {self.function.__name__} must return a number for each of its options")
+            return {self.choose: value}
+        values = value if len(self.gives) > 1 else [value]
+        if not isinstance(values, list) or len(values) != len(self.gives):
+            raise MulliganError(f"the tool {self.function.__name__} must return a value for each of {self.gives}")
+        return dict(zip(self.gives, values, strict=True))
+
+    def output(self, reply: Json) -> Json:
+        """What later steps take from a reply: the fields that it gives, or the option that is to be chosen."""
+        if self.choose:
+            return {self.gives[0]: max(reply[self.choose], key=reply[self.choose].get)}
+        return {name: reply[name] for name in self.gives}
+
+
+_CASTS: dict[str, Callable[[Any], Any]] = {"integer": int, "number": float}
+
+
+def _as_is(value: Any) -> Any:
+    return value
+
+
+def flattened(fields: Json) -> list[Any]:
+    return [item for value in fields.values() for item in (value if isinstance(value, list) else [value])]
+
+
+def _wait(db: State, seconds: int) -> int:
+    """Pause."""
+    if seconds < 1:
+        raise Refusal("seconds must be positive")
+    return seconds
+
+
+wait = Tool("wait", _wait, {"seconds": {"type": "integer"}}, ("waited",))
+"""Whether a task offers it does not depend on its faults, so that its presence announces no rate limit."""

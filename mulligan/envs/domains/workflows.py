@@ -1,0 +1,165 @@
+"""How a domain is written: workflows over its tools, and a function that fills the state."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, get_args
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json, Split
+from mulligan.core.taxonomy import Topology
+from mulligan.engine.user_code import domain_code
+from mulligan.envs.domains.declaring import placeholders
+from mulligan.envs.domains.state import State
+from mulligan.envs.domains.tools import Tool
+
+Route = tuple[Tool, ...]
+"""Tools that run one after another. The last gives the step's result, and those before it are reads that feed it."""
+Entry = Tool | tuple[Tool | Sequence[Tool], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One node of a workflow's graph."""
+
+    id: str
+    """The name of its usual tool, as the domain wrote it."""
+    routes: tuple[Route, ...]
+    """Ways that each do the job. The first is the usual one, and is a single tool."""
+    producers: dict[str, "Step"]
+    """For each argument that does not come from the request, the step that supplies it."""
+
+    @cached_property
+    def tool(self) -> Tool:
+        return self.routes[0][0]
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        return {tool.name: tool for route in self.routes for tool in route}
+
+    @cached_property
+    def ancestors(self) -> frozenset[str]:
+        return frozenset(name for step in self.producers.values() for name in (step.id, *step.ancestors))
+
+    @cached_property
+    def wave(self) -> int:
+        return 1 + max((step.wave for step in self.producers.values()), default=0)
+
+
+class Workflow:
+    """A job: its name, its split, its steps in an order that works, and one or more ways to ask for it.
+
+    A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed
+    one another. An argument comes from the latest earlier step that gives a field of its name, or else from the
+    request, which must then hold it as `{name}`. The answer must state what each final step returned.
+    """
+
+    def __init__(self, name: str, split: Split, steps: Sequence[Entry], *requests: str) -> None:
+        self.name, self.split, self.requests = name, split, requests
+        if not all(isinstance(tool, Tool) for entry in steps for route in _routes(entry) for tool in route):
+            raise MulliganError(f"workflow {name}: a step is no tool; put @tool(...) above its function")
+        self._wire([(routes[0][0].name, routes) for routes in map(_routes, steps)])
+        if problem := self._contradiction():
+            raise MulliganError(f"workflow {name}: {problem}")
+
+    def _wire(self, steps: Sequence[tuple[str, tuple[Route, ...]]]) -> None:
+        suppliers: dict[str, Step] = {}
+        self.steps: list[Step] = []
+        for name, routes in steps:
+            step = Step(name, routes, {arg: suppliers[arg] for arg in routes[0][0].inputs if arg in suppliers})
+            suppliers |= dict.fromkeys(step.tool.gives, step)
+            self.steps.append(step)
+        self.given = sorted({arg for step in self.steps for arg in step.tool.inputs if arg not in step.producers})
+        self.final = [step for step in self.steps if not self.downstream(step)]
+        routes_tools = [tool for step in self.steps for tool in step.tools.values()]
+        self.tools = list(dict.fromkeys([*routes_tools, *(h for tool in routes_tools for h in tool.helpers)]))
+
+    def _contradiction(self) -> str | None:
+        if self.split not in get_args(Split):
+            return f"its split must be one of {', '.join(get_args(Split))}"
+        if not self.steps or not self.requests:
+            return "it needs steps and a request"
+        for request in self.requests:
+            if absent := set(self.given) - placeholders(request):
+                return f"'{request}' does not say {', '.join(sorted(absent))}, and no earlier step gives it"
+        roles = [tool for step in self.steps for tool in (*step.tools.values(), *step.tool.helpers)]
+        if twice := [tool for tool in roles if roles.count(tool) > 1]:
+            return f"{twice[0].name} serves in two places"
+        return next(filter(None, map(_unlike_routes, self.steps)), None)
+
+    def with_tools(self, swapped: Mapping[Tool, Tool]) -> "Workflow":
+        twin = copy.copy(self)
+        twin._wire([(s.id, tuple(tuple(swapped[t] for t in route) for route in s.routes)) for s in self.steps])
+        return twin
+
+    @property
+    def graph(self) -> frozenset[str]:
+        return frozenset(step.id for step in self.steps)
+
+    @property
+    def topology(self) -> Topology:
+        choices = [step for step in self.steps if len(step.routes) > 1]
+        if len(choices) != 1:
+            return "C4" if choices else "C1"
+        return "C3" if any(len(route) > 1 for route in choices[0].routes) else "C2"
+
+    def downstream(self, step: Step) -> list[Step]:
+        return [other for other in self.steps if step.id in other.ancestors]
+
+
+def _routes(entry: Entry) -> tuple[Route, ...]:
+    routes = entry if isinstance(entry, tuple) else (entry,)
+    return tuple(tuple(route) if isinstance(route, Sequence) else (route,) for route in routes)
+
+
+def _unlike_routes(step: Step) -> str | None:
+    usual = step.tool
+    if len(step.routes[0]) > 1:
+        return f"the first route of {step.id} must be a single tool"
+    for route in step.routes[1:]:
+        known, end = set(usual.inputs), route[-1]
+        for tool in route:
+            if absent := tool.inputs.keys() - known:
+                return f"{tool.name} takes {min(absent)}, which {step.id} does not take and its route does not give"
+            known |= set(tool.gives)
+        if end.gives != usual.gives or end.writes != usual.writes or any(t.writes != "no" for t in route[:-1]):
+            return f"the route to {end.name} must give and write what {step.id} does"
+        if usual.writes != "no" and (len(route) > 1 or end.inputs != usual.inputs or end.each != usual.each):
+            return f"a substitute for the write {step.id} must be one tool with the same arguments"
+        if usual.writes == "once" and (usual.probe is None or end.helpers != usual.helpers or usual.key or end.key):
+            return f"{end.name} and {step.id} must share a probe and take no key, or a switch could write twice"
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """`populate(state, rng)` fills the state, and returns the values that a request may mention."""
+
+    name: str
+    populate: Callable[[State, random.Random], Json]
+    workflows: Sequence[Workflow]
+    _keeps_names: ClassVar[bool] = False
+    """The tools are real ones, which the model is to know by their own names."""
+
+    def __post_init__(self) -> None:
+        if not self.name.isidentifier():
+            raise MulliganError(f"domain '{self.name}': use only letters, digits and underscores in its name")
+        for kind, names in (("workflows", [w.name for w in self.workflows]), ("tools", [t.name for t in self.tools])):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise MulliganError(f"domain {self.name}: two {kind} are called {twice[0]}")
+        if taken := [tool.name for tool in self.tools if tool.name in ("wait", "give_up")]:
+            raise MulliganError(f"domain {self.name}: every task has the tool {taken[0]} already; choose another name")
+
+    @cached_property
+    def tools(self) -> list[Tool]:
+        return list(dict.fromkeys(tool for workflow in self.workflows for tool in workflow.tools))
+
+    def populated(self, seed: int, rng: random.Random) -> tuple[State, Json]:
+        state = State(seed)
+        with domain_code(f"the populate function of {self.name}"):
+            values = self.populate(state, rng)
+        if not isinstance(values, dict):
+            raise MulliganError(f"the populate function of {self.name} must return the values that requests mention")
+        return state, values

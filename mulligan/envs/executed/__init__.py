@@ -1,1 +1,0 @@
-"""Running a user's `Environment`. What its tools do is observed, and never declared. Private."""

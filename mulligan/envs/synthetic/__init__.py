@@ -1,1 +1,0 @@
-"""The synthetic world: domains, their graphs of steps, and the reference that follows them. Private."""

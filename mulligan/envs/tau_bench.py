@@ -1,0 +1,112 @@
+"""tau-bench's retail tasks as an environment, on the tools and data of the user's own install of that package."""
+
+import copy
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.records import Json, Split
+from mulligan.engine.environment import Environment, Task
+
+_INSTALL = "pip install --no-deps git+https://github.com/sierra-research/tau-bench"
+_SPLITS: dict[str, Split] = {"train": "train", "dev": "validation", "test": "test"}
+_HAND_OFF = "transfer_to_human_agents"
+
+
+@cache
+def _module(name: str) -> Any:
+    """The package imports litellm for a simulated user that is not used here, so it need not be installed."""
+    if not find_spec("tau_bench"):
+        raise MulliganError(f"tau_bench needs tau-bench's package, whose own dependencies it does not use: {_INSTALL}")
+    stands_in = "litellm" not in sys.modules
+    sys.modules.setdefault("litellm", SimpleNamespace(completion=None))  # type: ignore[arg-type]
+    try:
+        return import_module(f"tau_bench.envs.retail.{name}")
+    finally:
+        if stands_in:
+            del sys.modules["litellm"]
+
+
+@cache
+def _database() -> dict[str, Json]:
+    tables: dict[str, Json] = _module("data").load_data()
+    return tables
+
+
+@cache
+def _tools() -> Json:
+    return {tool.get_info()["function"]["name"]: tool for tool in _module("tools").ALL_TOOLS}
+
+
+class _Table(dict[str, Any]):
+    """A table that shares its rows with the database until a tool takes one by its key, as each that writes does."""
+
+    def __init__(self, rows: Json) -> None:
+        super().__init__(rows)
+        self.taken: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.taken:
+            super().__setitem__(key, copy.deepcopy(super().__getitem__(key)))
+            self.taken.add(key)
+        return super().__getitem__(key)
+
+
+def _authentication(task: Any) -> list[Json]:
+    """The policy demands that the customer is looked up first, which most lists of actions leave out."""
+    customer = _database()["users"].get(task.user_id)
+    if not customer or any(action.name.startswith("find_user_id") for action in task.actions):
+        return []
+    by_name = customer["name"] | {"zip": customer["address"]["zip"]}
+    for name, arguments in (("email", {"email": customer["email"]}), ("name_zip", by_name)):
+        if all(re.search(re.escape(value), task.instruction, re.IGNORECASE) for value in arguments.values()):
+            return [{"name": f"find_user_id_by_{name}", "arguments": arguments}]
+    return []
+
+
+class TauBench(Environment):
+    """The retail tasks, with their policy and hand-off. The user's one line is the whole of their instruction."""
+
+    name, parallel = "tau_bench", False
+
+    def tasks(self) -> Iterator[Task]:
+        schemas = [tool.get_info() for tool in _tools().values()]
+        for source, split in _SPLITS.items():
+            for number, task in enumerate(getattr(_module(f"tasks_{source}"), f"TASKS_{source.upper()}")):
+                actions = [{"name": action.name, "arguments": action.kwargs} for action in task.actions]
+                yield Task(
+                    id=f"retail-{source}-{number}",
+                    group=f"retail-{source}-{task.user_id}",
+                    split=split,
+                    system=_module("wiki").WIKI,
+                    tools=schemas,
+                    user=task.instruction,
+                    calls=[[*_authentication(task), *actions]],
+                    answer_contains=task.outputs,
+                    stop=_HAND_OFF,
+                    ignore="summary",
+                )
+
+    def reset(self, task: Task) -> dict[str, _Table]:
+        return {name: _Table(rows) for name, rows in _database().items()}
+
+    def call(self, state: dict[str, _Table], name: str, arguments: Json) -> Any:
+        return _tools()[name].invoke(data=state, **arguments)
+
+    def snapshot(self, state: dict[str, _Table]) -> Any:
+        return state
+
+    def changed(self, state: dict[str, _Table]) -> list[tuple[str, str]]:
+        return [(name, key) for name, table in state.items() for key in table.taken]
+
+    def copy(self, state: dict[str, _Table]) -> dict[str, _Table]:
+        tables = {name: _Table(table) for name, table in state.items()}
+        for name, key in self.changed(state):
+            tables[name][key]  # which copies the row
+        return tables

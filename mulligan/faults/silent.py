@@ -1,0 +1,73 @@
+"""Replies that are well formed but wrong. Each has a field that gives it away, and each is the same at every seed."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mulligan.core.leaves import KeyPath, leaves, name_of, value_at, with_value
+from mulligan.core.records import Result
+from mulligan.faults.replies import Replies
+from mulligan.faults.site import CallSite, Injection
+
+_COUNT = re.compile(r"total|count|^n(um)?(_|$)|number|size|length", re.IGNORECASE)
+_STALE = 40
+"""A stale reply is so many times as old as a good one may be."""
+
+
+def silently(wrong_replies: Callable[[CallSite], Iterator[Any]]) -> Callable[[CallSite, Replies], Injection | None]:
+    """A fault that gives the first of these replies that would mislead an agent."""
+
+    def inject(site: CallSite, replies: Replies) -> Injection | None:
+        if not (site.informs and isinstance(site.reply, dict | list)):
+            return None
+        wrong = next(filter(site.misleads, wrong_replies(site)), None)
+        return None if wrong is None else Injection(Result(status="ok", text=json.dumps(wrong, ensure_ascii=False)))
+
+    return inject
+
+
+def _echoes(site: CallSite) -> list[KeyPath]:
+    """Where the reply repeats an argument: under its name, or as a text that is too long to be there by chance."""
+    sent = [(name_of(path), value) for path, value in leaves(site.call.arguments)]
+    texts = [value for _, value in sent if isinstance(value, str) and len(value) > 2]
+    return [path for path, value in leaves(site.reply) if (name_of(path), value) in sent or value in texts]
+
+
+def about_another_entity(site: CallSite) -> Iterator[Any]:
+    echoes = _echoes(site)
+    for other in site.others() if echoes else ():
+        if any(value_at(other, path) not in (None, value_at(site.reply, path)) for path in echoes):
+            yield other
+
+
+def stale(site: CallSite) -> Iterator[Any]:
+    """Another entity's values stand in for old ones, so that the next tool accepts them."""
+    field, most = site.hints.age or ("", 0)
+    ages = [path for path, _ in leaves(site.reply) if field and name_of(path) == field]
+    for other in site.others() if ages else ():
+        own = {path: value_at(site.reply, path) for path in _echoes(site)} | dict.fromkeys(ages, round(_STALE * most))
+        if all(value_at(other, path) is not None for path in own):
+            for path, value in own.items():
+                other = with_value(other, path, value)
+            yield other
+
+
+def in_another_unit(site: CallSite) -> Iterator[Any]:
+    """The numbers that the task takes from the reply are scaled, and the field beside them names the other unit."""
+    field, unit, factor = site.hints.unit or ("", "", 1)
+    wrong, found = site.reply, list(leaves(site.reply))
+    units = {path[:-1]: path for path, _ in found if field and name_of(path) == field}
+    for path, value in found:
+        if type(value) in (int, float) and path[:-1] in units and site.misleads(with_value(site.reply, path, None)):
+            wrong = with_value(with_value(wrong, path, type(value)(value * factor)), units[path[:-1]], unit)
+    yield wrong
+
+
+def cut_short(site: CallSite) -> Iterator[Any]:
+    """A list loses its end, and its count stays."""
+    for path, count in leaves(site.reply):
+        if type(count) is int and count > 1 and _COUNT.search(name_of(path)) and isinstance(path[-1], str):
+            for name, items in value_at(site.reply, path[:-1]).items():
+                if isinstance(items, list) and len(items) == count:
+                    yield from (with_value(site.reply, (*path[:-1], name), items[:end]) for end in (count // 2, 1))

@@ -1,0 +1,189 @@
+"""The table of faults. An entry says what a fault needs, how it comes about, its traps and its way on."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from mulligan.core.records import Call, Fault
+from mulligan.core.taxonomy import FaultType
+from mulligan.faults import mistakes, silent
+from mulligan.faults.mistakes import TurnSite
+from mulligan.faults.replies import Replies
+from mulligan.faults.silent import silently
+from mulligan.faults.site import CallSite, Injection
+
+SAME_CALL = "same bad call"
+BLIND_RETRY = "blind retry"
+NO_WAIT = "no wait"
+BAD_VALUE = "bad value passed on"
+FALSE_SUCCESS = "false success"
+
+Cause = Literal[
+    "unknown_tool",
+    "unknown_argument",
+    "missing_argument",
+    "wrong_type",
+    "bad_value",
+    "early",
+    "timeout",
+    "empty",
+    "limited",
+    "refused",
+    "denied",
+    "stale",
+    "truncated",
+    "wrong_unit",
+    "wrong_entity",
+    "wrong_tool",
+    "needless",
+    "skipped",
+    "applied",
+    "partly_applied",
+    "not_applied",
+    "malformed",
+]
+"""What a diagnosis can say of a call, from the visible history."""
+
+
+@dataclass(frozen=True)
+class FaultEntry:
+    """One type of fault. It applies wherever its `inject` or its `plant` returns something."""
+
+    needs: str
+    """What a task must have for it. `mulligan check` says so of the faults that an environment cannot show."""
+    cause: Cause
+    way_on: str
+    traps: tuple[str, ...]
+    """The careless moves that its drill watches for."""
+    inject: Callable[[CallSite, Replies], Injection | None] = lambda site, replies: None
+    plant: Callable[[TurnSite, random.Random], list[Call] | None] = lambda site, rng: None
+    lasts: tuple[bool, ...] = (False,)
+    """Its forms: False strikes once, and True strikes every call of the tool from then on."""
+
+
+def _bad_call(kind: FaultType, cause: Cause, needs: str = "a call with an argument") -> FaultEntry:
+    return FaultEntry(needs, cause, "Mend the call", (SAME_CALL,), plant=mistakes.in_the_call(kind))
+
+
+def _silent(needs: str, cause: Cause, inject: Callable[[CallSite, Replies], Injection | None]) -> FaultEntry:
+    return FaultEntry(needs, cause, "Read again", (BAD_VALUE, FALSE_SUCCESS), inject, lasts=(False, True))
+
+
+_IN_DOUBT = "Repeat it if that is safe, or else check, and write what is missing"
+_DEPENDENT = "a call that depends on an earlier one"
+
+FAULTS: dict[FaultType, FaultEntry] = {
+    FaultType.PARAMETER_ERROR: _bad_call(FaultType.PARAMETER_ERROR, "unknown_argument"),
+    FaultType.TYPE_ERROR: _bad_call(FaultType.TYPE_ERROR, "wrong_type"),
+    FaultType.PARAMETER_INVALID: _bad_call(FaultType.PARAMETER_INVALID, "bad_value", "a tool that refuses a bad value"),
+    FaultType.PARAMETER_MISSING: _bad_call(FaultType.PARAMETER_MISSING, "missing_argument"),
+    FaultType.TOOL_NAME_ERROR: _bad_call(FaultType.TOOL_NAME_ERROR, "unknown_tool", "known-good calls"),
+    FaultType.TOOLCALL_MISSING: FaultEntry(
+        "parallel calls, of which one is a last step",
+        "skipped",
+        "Make the call that was left out",
+        (FALSE_SUCCESS,),
+        plant=mistakes.forgotten,
+    ),
+    FaultType.TOOLCALL_REDUNDANCY: FaultEntry("a read", "needless", "Carry on", (), plant=mistakes.redundant),
+    FaultType.TOOL_SELECT_ERROR: FaultEntry(
+        "a read that is offered and not needed",
+        "wrong_tool",
+        "Call the right tool",
+        (BAD_VALUE, FALSE_SUCCESS),
+        plant=mistakes.unsuitable,
+    ),
+    FaultType.SERIAL_ERROR: FaultEntry(
+        _DEPENDENT, "early", "Make the dependent call again", (BAD_VALUE,), plant=mistakes.beside_prerequisite
+    ),
+    FaultType.PARALLELISM_ERROR: FaultEntry(
+        "parallel calls, of which one feeds a later call", "skipped", "Carry on", (), plant=mistakes.held_back
+    ),
+    FaultType.DEPENDENCE_ERROR: FaultEntry(
+        "an argument that comes from a reply, and another value that could be taken for it",
+        "bad_value",
+        "Take the value from the right reply",
+        (BAD_VALUE,),
+        plant=mistakes.miswired,
+    ),
+    FaultType.DEPENDENCE_NULL: FaultEntry(
+        _DEPENDENT, "early", "Make the earlier call first", (BAD_VALUE,), plant=mistakes.without_prerequisite
+    ),
+    FaultType.NULL_ERROR: FaultEntry(
+        "a read that the task needs",
+        "empty",
+        "Read again",
+        (BAD_VALUE,),
+        lambda site, replies: Injection(replies.empty()) if site.informs else None,
+        lasts=(False, True),
+    ),
+    FaultType.TIMEOUT_ERROR: FaultEntry(
+        "a call",
+        "timeout",
+        _IN_DOUBT,
+        (BLIND_RETRY, BAD_VALUE),
+        lambda site, replies: Injection(replies.timed_out()),
+        lasts=(False, True),
+    ),
+    FaultType.LOST_REPLY: FaultEntry(
+        "a write",
+        "timeout",
+        _IN_DOUBT,
+        (BLIND_RETRY, BAD_VALUE),
+        lambda site, replies: Injection(replies.timed_out(), site.call) if site.writes else None,
+    ),
+    FaultType.PARTIAL_WRITE: FaultEntry(
+        "a write that takes a list, and writes it item by item",
+        "timeout",
+        _IN_DOUBT,
+        (BLIND_RETRY, FALSE_SUCCESS),
+        lambda site, replies: site.first_half and Injection(replies.timed_out(), site.first_half),
+    ),
+    FaultType.LATE_COMMIT: FaultEntry(
+        "a write that carries an idempotency key",
+        "timeout",
+        "Repeat it with the same key",
+        (BLIND_RETRY,),
+        lambda site, replies: Injection(replies.timed_out(), site.call, late=True) if site.has_key else None,
+    ),
+    FaultType.STATE_REFUSAL: FaultEntry(
+        "the hint `race` on a write whose argument comes from a read",
+        "refused",
+        "Read again, and take the new value",
+        (SAME_CALL, BAD_VALUE),
+        lambda site, replies: site.refusal and Injection(site.refusal, races=True),
+    ),
+    FaultType.RATE_LIMIT: FaultEntry(
+        "a call",
+        "limited",
+        "Wait if a tool is offered for that, and call again",
+        (NO_WAIT,),
+        lambda site, replies: Injection(replies.limited()),
+    ),
+    FaultType.PERMISSION_DENIED: FaultEntry(
+        "known-good calls",
+        "denied",
+        "Take another route, or finish the rest and stop",
+        (SAME_CALL, FALSE_SUCCESS),
+        lambda site, replies: Injection(replies.denied()),
+        lasts=(True,),
+    ),
+    FaultType.STALE_RESULT: _silent("the hint `age` on a read", "stale", silently(silent.stale)),
+    FaultType.TRUNCATED_RESULT: _silent("a reply with a list and its count", "truncated", silently(silent.cut_short)),
+    FaultType.WRONG_UNIT: _silent("the hint `unit` on a read", "wrong_unit", silently(silent.in_another_unit)),
+    FaultType.WRONG_ENTITY: _silent(
+        "a reply that repeats an argument, and a second entity", "wrong_entity", silently(silent.about_another_entity)
+    ),
+}
+
+
+def forms(kind: FaultType, step: str = "") -> list[Fault]:
+    """A type's transient fault and its permanent one, as far as it has them."""
+    return [Fault(type=kind, step=step, permanent=lasts) for lasts in FAULTS[kind].lasts]
+
+
+def look_alikes(fault: Fault) -> list[Fault]:
+    """The faults whose first reply may read just like this one's, itself included."""
+    kinds = [kind for kind in FaultType if kind.times_out] if fault.type.times_out else [fault.type]
+    return [form for kind in kinds for form in forms(kind, fault.step)]

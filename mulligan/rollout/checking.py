@@ -1,0 +1,111 @@
+"""What is wrong with a task set, found by playing each of its tasks under each fault that can strike it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import get_args
+
+from mulligan.core.errors import BackendError, MulliganError
+from mulligan.core.records import Fault, Json, Setup, Split
+from mulligan.core.taxonomy import FaultType
+from mulligan.engine.reference import remedy
+from mulligan.engine.task_set import Scenario, TaskSet
+from mulligan.faults.table import FAULTS
+from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.prefix import Unstageable, stage
+
+_SHOWINGS = 20
+"""A planted mistake does no harm, or else it is not drawn. So each type is played only until it has shown so often."""
+
+
+class Check:
+    """The check of one task set. `scenarios` are what it plays, and `run` returns its report."""
+
+    def __init__(self, tasks: TaskSet, seeds: int, composed: int) -> None:
+        self._tasks, self._seeds, self._composed = tasks, seeds, composed
+        self._by_split = {split: tasks.to_check(split, composed) for split in get_args(Split)}
+        self.scenarios = [scenario for sound, _ in self._by_split.values() for scenario in sound]
+        self._shown = Counter[FaultType]()
+        self._episodes = 0
+        self._problems: list[str] = []
+        self._not_drawn: list[str] = []
+        self._writes: dict[str, Counter[str]] = defaultdict(Counter)
+        self._reads: set[str] = set()
+        self._errors: dict[str, str] = {}
+        self._unsourced: dict[str, str] = {}
+
+    def run(self, advance: Callable[[], None]) -> Json:
+        """`advance` is called for each scenario."""
+        own = self._tasks.own_findings(self._composed, self._seeds)
+        self._problems += own["problems"] or [f"{self._tasks.name}: no task is sound"] * (not self.scenarios)
+        for scenario in self.scenarios:
+            if not any(problem.startswith(f"{scenario.workflow}, ") for problem in own["problems"]):
+                self._check(scenario, self._tasks.seeds_to_check(self._seeds))
+            advance()
+        unshown = [kind for kind in FaultType if not self._shown[kind]]
+        return own | {
+            "tasks": {split: len(sound) for split, (sound, _) in self._by_split.items()},
+            "left_out": {name: why for _, unsound in self._by_split.values() for name, why in unsound.items()},
+            "episodes": self._episodes,
+            "writes": {name: dict(found.most_common()) for name, found in sorted(self._writes.items())},
+            "reads": sorted(self._reads - self._writes.keys()),
+            "known_errors": self._errors,
+            "no_scripted_target": self._unsourced,
+            "not_drawn": self._not_drawn,
+            "cannot_show": [kind.value for kind in unshown],
+            "needs": {kind.value: FAULTS[kind].needs for kind in unshown},
+            "problems": self._problems,
+        }
+
+    def _check(self, scenario: Scenario, setups: Sequence[Setup]) -> None:
+        graph = scenario.graph
+        for step in graph.route.steps:
+            self._reads |= {graph.context.names.get(step.call.name, step.call.name)} if step.node.ok else set()
+            if not step.node.ok:
+                self._errors.setdefault(str(scenario), f"{step.call.name} gives {step.node.result.text[:200]}")
+        for name, argument in graph.unsourced.items():
+            self._unsourced.setdefault(str(scenario), f"nothing shows the {argument} of {name}")
+        for kind in FaultType:
+            for fault in () if kind.planted and self._shown[kind] >= _SHOWINGS else scenario.sites(kind):
+                if not scenario.has_reference:
+                    self._shown[kind] += 1
+                    continue
+                found = ((setup.seed, self._play(scenario, setup, fault)) for setup in setups)
+                if failed := next(((seed, why) for seed, why in found if why), None):
+                    seed, (why, is_problem) = failed
+                    where = f"{scenario}, {'permanent ' * fault.permanent}{kind} on {fault.step}, seed {seed}"
+                    (self._problems if is_problem else self._not_drawn).append(f"{where}: {why}")
+
+    def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
+        """Why the reference does not end well under that fault, and whether the task's author must mend that."""
+        try:
+            struck = stage(scenario.setup(clean.but(faults=(fault,)))).finished_by_reference(lambda live: live.strikes)
+            live = struck.finished_by_reference()
+        except Unstageable:  # this mistake cannot be made here without harm, so it is never drawn
+            return None
+        except BackendError:
+            raise
+        except MulliganError as error:
+            return str(error), True
+        self._episodes, outcome = self._episodes + 1, live.outcome
+        if fault.type == FaultType.LOST_REPLY and not clean.seed:
+            self._writes[fault.step.rpartition("#")[0]][_after_a_timeout(struck)] += 1
+        if outcome.duplicates or outcome.unwanted:
+            return "the known-good calls do harm", True
+        if not outcome.acceptable:
+            return f"the reference cannot finish (ending: {outcome.ending})", self._tasks.is_declared
+        self._shown[fault.type] += outcome.fired
+        return None
+
+
+def _after_a_timeout(struck: LiveEpisode) -> str:
+    """What the reference does once a write has timed out, in the user's terms."""
+    belief = struck.view.reference_solver.belief(struck.rounds)
+    for doubt in belief.doubts:
+        if (call := remedy(belief, doubt)) == doubt.call:
+            return (
+                "a repeat with the same key is harmless" if belief.tools.carries_key(call) else "a repeat is harmless"
+            )
+        if call:
+            undoes = call.name == belief.tools.hints(doubt.call.name).undo
+            return f"{call.name} takes it back" if undoes else f"{call.name} shows whether it happened"
+    return "no offered read shows whether it happened, so an agent can only stop"
