@@ -16,12 +16,12 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.gates import GATED
 from mulligan.eval.suites.judged import Judged
 from mulligan.eval.suites.logs import held_out
-from mulligan.eval.suites.memory import Memory
-from mulligan.eval.suites.onsets import Onsets
-from mulligan.eval.suites.reflection import Reflection
 from mulligan.eval.suites.regression import NO_DOMAIN, outside_domains
 from mulligan.eval.suites.suite import Suite, TrialSuite
 from mulligan.importers.profile import logs_of
+from mulligan.papers.memory import Memory
+from mulligan.papers.onsets import Onsets
+from mulligan.papers.reflection import Reflection
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import PlannedJob, Runner
@@ -102,7 +102,7 @@ class Evaluation:
             for job in (*(self._job(self._specs[name], None) for name in due), *self._jobs.values()):
                 Runner(*job).run()
             if self._suite is Onsets:
-                from mulligan.eval.suites.forecast import forecast  # scikit-learn takes a second to import
+                from mulligan.papers.forecast import forecast  # scikit-learn takes a second to import
 
                 fit = forecast_stage(list(stages.values()))
                 fit.run(partial(forecast, self._folder, list(stages)))

@@ -11,11 +11,11 @@ from mulligan import Run
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Turn
-from mulligan.eval.suites.forecast import gain, highest, quality
-from mulligan.eval.suites.forecaster import Events, constant, forecasts, fusion_inputs, threshold
-from mulligan.eval.suites.onsets import Observed, Onsets, observed
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
+from mulligan.papers.forecast import gain, highest, quality
+from mulligan.papers.forecaster import Events, constant, forecasts, fusion_inputs, threshold
+from mulligan.papers.onsets import Observed, Onsets, observed
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.rollout.episode import Policy
 

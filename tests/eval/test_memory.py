@@ -5,8 +5,8 @@ from support import FP32, case, cli, scripted_server
 
 from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
-from mulligan.eval.suites.failures import failing_setups, failure_of
-from mulligan.eval.suites.memory import Cell, CellResult, Drilled, far_of
+from mulligan.papers.failures import failing_setups, failure_of
+from mulligan.papers.memory import Cell, CellResult, Drilled, far_of
 
 OPTIONS = ["world.faults=[Parameter_Missing, Null_Error]", "eval.memory={drills: 6, distances: [1, 3]}"]
 WARNING = "the last step was a mistake"

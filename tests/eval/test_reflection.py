@@ -5,9 +5,9 @@ from support import PROTOCOLS, case, cli, lines, scripted_server
 
 from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
-from mulligan.eval.suites.failures import failing_setups, failure_of, similar
-from mulligan.eval.suites.reflection import Answers, Reflected, best_guesses, marks
 from mulligan.faults.traps import TRAPS
+from mulligan.papers.failures import failing_setups, failure_of, similar
+from mulligan.papers.reflection import Answers, Reflected, best_guesses, marks
 
 CAUSE = "blind retry: it refunded twice"
 

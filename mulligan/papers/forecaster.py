@@ -16,7 +16,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
 
 from mulligan.eval.intervals import Floats
-from mulligan.eval.suites.onsets import Observed
+from mulligan.papers.onsets import Observed
 
 Flags = NDArray[np.bool_]
 Rows = NDArray[np.intp]

@@ -17,10 +17,10 @@ from mulligan.envs.graphs import with_graphs
 from mulligan.eval.drills import Drill
 from mulligan.eval.intervals import Estimate, Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.failures import failing_setups, failure_of, similar
 from mulligan.eval.suites.suite import Suite
-from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.models.pool import Models
+from mulligan.papers.failures import failing_setups, failure_of, similar
+from mulligan.papers.transcripts import tool_list, transcript
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.protocol import Advice

@@ -11,10 +11,10 @@ from mulligan.core.job import JournalEntry
 from mulligan.core.records import Json, Record, Round, Status
 from mulligan.core.trials import Trial
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.reflection import yes_or_no
 from mulligan.eval.suites.suite import TrialSuite
-from mulligan.eval.suites.transcripts import transcript
 from mulligan.models.pool import Models
+from mulligan.papers.reflection import yes_or_no
+from mulligan.papers.transcripts import transcript
 from mulligan.rollout.episode import LiveEpisode, Policy
 from mulligan.rollout.policies import is_scripted, policy_of
 from mulligan.rollout.prefix import rewound

@@ -14,11 +14,11 @@ from mulligan.envs.graphs import with_graphs
 from mulligan.envs.synthetic.reference import reference_move
 from mulligan.eval.intervals import Sample, Value, clustered
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.failures import Failure, failing_setups, failure_of
 from mulligan.eval.suites.suite import Suite
-from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.faults.traps import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, NO_WAIT, SAME_CALL
 from mulligan.models.pool import Models
+from mulligan.papers.failures import Failure, failing_setups, failure_of
+from mulligan.papers.transcripts import tool_list, transcript
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import stage
 

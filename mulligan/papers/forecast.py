@@ -11,8 +11,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Pair
 from mulligan.eval.intervals import Estimate, Floats, Sample
-from mulligan.eval.suites.forecaster import FOLDS, Events, Flags, Forecast, Rows, constant, forecasts
-from mulligan.eval.suites.onsets import Forked, Onset
+from mulligan.papers.forecaster import FOLDS, Events, Flags, Forecast, Rows, constant, forecasts
+from mulligan.papers.onsets import Forked, Onset
 
 _BUDGETS = (0.1, 0.25, 0.5)
 
