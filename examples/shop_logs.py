@@ -52,8 +52,8 @@ class Agent:
     def call(self, name, field, lost=False, **arguments):
         """Returns the result's value, or None after an error."""
         try:
-            value = self.shop[name](**arguments)
-            text = TIMEOUT if lost else json.dumps({field: value})
+            reply = self.shop[name](**arguments)
+            value, text = reply[field], TIMEOUT if lost else json.dumps(reply)
         except (LookupError, ValueError) as error:
             value, text = None, f"Error: {error}"
         call = {

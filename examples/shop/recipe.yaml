@@ -1,7 +1,7 @@
 # Small enough for a CPU. For real use name your own model, raise the counts, and set a judge:
 #   score: {judge: "MODEL@http://127.0.0.1:8000/v1"}
 model: ibm-granite/granite-4.0-350m
-world: {domains: [domain.py], levels: [1], composed: 0, distractors: 1}
+world: {domains: [domain.py], levels: [1], tools: needed, distractors: 1}
 agent: {max_rounds: 10, max_malformed: 2, max_tokens: 128}
 # These apply once logs are imported into the run folder, or logs.folder names a folder of them.
 logs: {validation: 0.3, test: 0.1, planted: 24, clean: 24, borrow: [system_prompt, weights, wording]}

@@ -10,7 +10,7 @@ DATA: dict[str, list[dict]] = {}
 def reset(seed: int) -> dict:
     """Start again from this seed's data, and return what a request may mention."""
     rng = random.Random(seed)
-    DATA.update(customers=[], refunds=[], credits=[], receipts=[])
+    DATA.update(customers=[], refunds=[], credits=[], receipts=[], shipments=[])
     for name, number in zip(rng.sample(NAMES, 3), rng.sample(range(10, 100), 3), strict=True):
         ids = {"customer": f"C{number}", "order": f"O{number * 7 + 100}", "card": f"K{999 - number * 3}"}
         DATA["customers"].append({"email": f"{name}{rng.randrange(100)}@example.org", **ids, "status": "open"})
@@ -36,49 +36,58 @@ def _add(table: str, prefix: str, **row: object) -> str:
     return made
 
 
-def find_customer(email: str) -> str:
+def find_customer(email: str) -> dict:
     """Find a customer."""
-    return _customer("email", email)["customer"]
+    return {"customer": _customer("email", email)["customer"]}
 
 
-def get_order(customer: str) -> str:
+def get_order(customer: str) -> dict:
     """Get a customer's latest order."""
-    return _customer("customer", customer)["order"]
+    return {"order": _customer("customer", customer)["order"]}
 
 
-def get_card(customer: str) -> str:
+def get_card(customer: str) -> dict:
     """Get a customer's card."""
-    return _customer("customer", customer)["card"]
+    return {"card": _customer("customer", customer)["card"]}
 
 
-def find_refund(order: str) -> str | None:
+def find_refund(order: str) -> dict:
     """Show an order's refund."""
     _customer("order", order)
-    return next((row["id"] for row in DATA["refunds"] if row["order"] == order), None)
+    return {"refund": next((row["id"] for row in DATA["refunds"] if row["order"] == order), None)}
 
 
-def refund_order(order: str, card: str) -> str:
+def refund_order(order: str, card: str) -> dict:
     """Refund an order to a card."""
     if _customer("order", order) is not _customer("card", card):
         raise ValueError(f"card {card} did not pay for {order}")
-    return _add("refunds", "R", order=order, card=card)
+    return {"refund": _add("refunds", "R", order=order, card=card)}
 
 
-def add_credit(customer: str, amount: int) -> str:
+def add_credit(customer: str, amount: int) -> dict:
     """Give store credit."""
     _customer("customer", customer)
     if amount < 1:
         raise ValueError("amount must be positive")
-    return _add("credits", "G", customer=customer, amount=amount)
+    return {"credit": _add("credits", "G", customer=customer, amount=amount)}
 
 
-def cancel_order(order: str) -> str:
+def cancel_order(order: str) -> dict:
     """Cancel an order."""
     _customer("order", order)["status"] = "cancelled"
-    return f"X{order[1:]}"
+    return {"cancellation": f"X{order[1:]}"}
 
 
-def send_receipt(order: str) -> str:
+def send_receipt(order: str) -> dict:
     """Send an order's receipt."""
     _customer("order", order)
-    return _add("receipts", "M", order=order)
+    return {"receipt": _add("receipts", "M", order=order)}
+
+
+def reship_order(order: str, idempotency_key: str) -> dict:
+    """Ship an order again. Use the ticket's id as the key: a repeat with the same key ships nothing more."""
+    _customer("order", order)
+    earlier = next((row for row in DATA["shipments"] if row["key"] == idempotency_key), None)
+    if earlier and earlier["order"] != order:
+        raise ValueError(f"key {idempotency_key} was used for another order")
+    return {"shipment": earlier["id"] if earlier else _add("shipments", "S", order=order, key=idempotency_key)}

@@ -209,7 +209,7 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
     mcp: Annotated[str | None, typer.Option(metavar="stdio|URL", help="Reach the tools as an MCP server.")] = None,
 ) -> None:
-    """Write a working project to start from: tools, an MCP server, a domain, a recipe and made-up logs."""
+    """Write a working project to start from: tools, an MCP server, tasks, an environment, a recipe and made-up logs."""
     with working():
         names = write_project(folder.expanduser(), mcp)
     say(f"Wrote {', '.join(names)} to {folder}. The README has the next commands.")

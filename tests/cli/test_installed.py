@@ -43,7 +43,7 @@ def test_smoke_runs_outside_the_clone_and_a_second_time_redoes_nothing(tmp_path,
     assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
     assert snapshot(tmp_path / "runs/smoke") == before
     sh(site / "bin/mulligan", "init", "shop", **outside)
-    assert "shop is sound" in sh(site / "bin/mulligan", "check", "shop/domain.py", **outside)
+    assert "shop: 65 sound tasks" in sh(site / "bin/mulligan", "check", "shop/domain.py", **outside)
 
 
 def test_the_python_example_runs(tmp_path):

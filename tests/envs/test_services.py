@@ -1,7 +1,8 @@
-"""A user's own tools: the project of `mulligan init`, as written and with what may go wrong behind it."""
+"""A user's own tools: the project of `mulligan init`, the same shop as a domain, and what may go wrong behind them."""
 
 import json
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,19 +22,31 @@ from mulligan.train.launching import free_port
 SMALL = [
     "model=tiny-random",
     FP32,
-    "generate={voice: reference, student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 4}",
+    "generate={student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 4}",
     "agent={max_rounds: 8, max_malformed: 1, max_tokens: 8}",
     "build.max_pairs=2",
     "eval={regression_tasks: 0, trials: 4, waste_trials: 0, stop_trials: 0, logs: {errors: 3, planted: 3, drills: 2}}",
     "logs.planted=4",
     "logs.clean=4",
 ]
-CLEAN = "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 12}"
+CLEAN = "generate={student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 12}"
+STDIO = '[sys.executable, HERE / "server.py"]'
 
 
 def project(folder, *options, **changes):
-    """`changes` are pairs of old and new text, by the stem of their file."""
     assert cli("init", folder, *options).exit_code == 0
+    return edited(folder, changes)
+
+
+def domain_project(folder, source='HERE / "tools.py"', domain=(), **changes):
+    """The shop as a `Service.domain` with workflows. `source` is the code that says where its tools are."""
+    shutil.copytree(ROOT / "tests/released/0.1.0/project", folder, dirs_exist_ok=True)
+    reached = [('HERE / "tools.py"', source), ("from pathlib", "import sys\nfrom pathlib")]
+    return edited(folder, changes | {"domain": [*reached, *domain]})
+
+
+def edited(folder, changes):
+    """`changes` are pairs of old and new text, by the stem of their file."""
     for stem, pairs in changes.items():
         text = (folder / f"{stem}.py").read_text()
         for old, new in pairs:
@@ -56,6 +69,31 @@ def serving(folder, port):
             server.kill()
 
 
+def test_the_projects_tasks_are_sound_in_every_split_and_its_writes_recover_in_different_ways(tmp_path):
+    found = check_domains([project(tmp_path) / "domain.py"])["shop"]
+    assert found["tasks"] == {"train": 35, "validation": 15, "test": 15}
+    assert not found["left_out"] and not found["problems"]
+    assert list(found["writes"]["refund_order"]) == ["find_refund shows whether it happened"]
+    assert list(found["writes"]["reship_order"]) == ["a repeat is harmless"]
+    assert all("can only stop" in way for way in found["writes"]["add_credit"])
+
+
+def test_the_projects_reference_reads_the_order_and_the_card_in_one_round(tmp_path):
+    options = ["eval={trials: 12, regression_tasks: 0}"]
+    run = Run(project(tmp_path) / "recipe.yaml", tmp_path / "run", options)
+    assert run.evaluate(["reference"])["reference"]["pass_at_1"]["value"] == 1
+    messages = [message for trial in lines(run.path / "eval/reference/trials.jsonl") for message in trial["messages"]]
+    rounds = [{call["function"]["name"] for call in message.get("tool_calls") or ()} for message in messages]
+    assert any({"get_order", "get_card"} <= names for names in rounds)
+
+
+@pytest.mark.parametrize("name", ["tasks.jsonl", "domain.py"])
+def test_init_writes_nothing_where_one_of_its_files_exists(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert f"{name} exists; name a new folder" in cli("init", tmp_path).stderr
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "mine")]
+
+
 @pytest.mark.slow
 def test_the_tutorials_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -69,7 +107,7 @@ def test_the_tutorials_commands_run(tmp_path, monkeypatch):
         small = [*SMALL, "logs.validation=0.85"] if command in ("run", "export") else []
         result = printed[command] = cli(command, *arguments, *small)
         assert result.exit_code == (3 if command == "compare" else 0), result.stderr  # a random model must not pass
-    assert "shop is sound" in printed["check"].stdout and "Held-out logs" in printed["run"].stdout
+    assert "shop: 65 sound tasks" in printed["check"].stdout and "Held-out logs" in printed["run"].stdout
     assert "the gate on your logs against base" in printed["compare"].stdout
     assert "vllm serve" in printed["export"].stdout
     for told in (printed["export"].stderr, (tmp_path / "shop/runs/shop/export/adapter/README.md").read_text()):
@@ -98,6 +136,16 @@ def test_an_mcp_server_on_loopback_goes_from_init_to_an_adapter(tmp_path):
     assert (run.path / "adapters/dpo/adapter_model.safetensors").exists()
     direct = Run(project(tmp_path / "plain") / "recipe.yaml", tmp_path / "direct", SMALL)
     direct.generate()
+    # Each source writes its tools' schemas in its own way, and an episode's id depends on them.
+    served, called = ([(e["messages"], e["outcome"]) for e in lines(r.path / "episodes.jsonl")] for r in (run, direct))
+    assert served == called and len(served) == 12
+
+
+@pytest.mark.slow
+def test_a_domain_gives_the_same_data_from_an_mcp_server_as_from_its_functions(tmp_path):
+    run = Run(domain_project(tmp_path / "shop", STDIO) / "recipe.yaml", tmp_path / "run", SMALL)
+    direct = Run(domain_project(tmp_path / "plain") / "recipe.yaml", tmp_path / "direct", SMALL)
+    assert run.generate()["episodes"] == direct.generate()["episodes"] == 12
     assert all(lines(direct.path / name) == lines(run.path / name) for name in ("episodes.jsonl", "candidates.jsonl"))
 
 
@@ -110,13 +158,24 @@ def breaking(folder, how):
     ]
 
 
+@pytest.fixture
+def teacher():
+    """The override for a teacher that reports the tools' replies, so that an episode can end in words."""
+
+    def report(body):
+        return {"content": "Done: " + " ".join(one["content"] for one in body["messages"] if one["role"] == "tool")}
+
+    with scripted_server(report) as (url, _):
+        yield f"generate.teacher=teacher@{url}"
+
+
 @pytest.mark.parametrize("how", ["time.sleep(600)", "os._exit(1)"])
 @pytest.mark.slow
-def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how):
+def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how, teacher):
     quick = [("sandbox=True)", "sandbox=True, timeout=3)")]
-    folder = project(tmp_path / "shop", "--mcp", "stdio", tools=breaking(tmp_path, how), domain=quick)
+    folder = domain_project(tmp_path / "shop", STDIO, tools=breaking(tmp_path, how), domain=quick)
     (tmp_path / "broken").touch()
-    run = Run(folder / "recipe.yaml", tmp_path / "run", [CLEAN, "generate.clean_episodes=6"])
+    run = Run(folder / "recipe.yaml", tmp_path / "run", [*SMALL, CLEAN, "generate.clean_episodes=6", teacher])
     first = run.generate()
     lost, kept = lines(run.path / "unanswered/generate.jsonl"), lines(run.path / "episodes.jsonl")
     assert 0 < len(lost) == first["unanswered"] == 6 - len(kept) < 6
@@ -129,7 +188,7 @@ def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how):
 @pytest.mark.slow
 def test_a_server_that_is_gone_stops_the_stage_with_one_line_and_a_new_one_carries_on(tmp_path):
     port = free_port()
-    folder = project(tmp_path / "shop", "--mcp", f"http://127.0.0.1:{port}/mcp")
+    folder = domain_project(tmp_path / "shop", repr(f"http://127.0.0.1:{port}/mcp"))
     command = ["generate", folder / "recipe.yaml", "--out", tmp_path / "run", *SMALL]
     with serving(folder, port):
         assert cli(*command).exit_code == 0
@@ -140,7 +199,7 @@ def test_a_server_that_is_gone_stops_the_stage_with_one_line_and_a_new_one_carri
 
 
 def test_a_task_that_fails_while_it_is_drawn_is_replaced(tmp_path):
-    folder = project(tmp_path / "shop", tools=breaking(tmp_path, "raise ConnectionError('gone')"), domain=[])
+    folder = domain_project(tmp_path / "shop", tools=breaking(tmp_path, "raise ConnectionError('gone')"))
     (tmp_path / "broken").touch()
     result = cli("generate", folder / "recipe.yaml", "--out", tmp_path / "run", *SMALL, "generate.clean_episodes=0")
     assert "a task is left out and another drawn" in result.stderr
@@ -162,7 +221,7 @@ def test_a_task_that_fails_while_it_is_drawn_is_replaced(tmp_path):
     ],
 )
 def test_a_slip_in_a_service_is_named(tmp_path, stem, old, new, cause):
-    result = cli("check", project(tmp_path, **{"domain": [], stem: [(old, new)]}) / "domain.py", "--composed", 0)
+    result = cli("check", domain_project(tmp_path, **{stem: [(old, new)]}) / "domain.py", "--composed", 0)
     assert (result.exit_code, type(result.exception)) == (1, SystemExit)
     assert cause in result.stdout + result.stderr
 
@@ -214,7 +273,7 @@ def test_functions_as_people_write_them(tmp_path):
 def test_two_processes_take_turns_at_one_sandbox(tmp_path):
     port = free_port()
     folder = project(tmp_path / "shop", "--mcp", f"http://127.0.0.1:{port}/mcp")
-    job = [folder / "recipe.yaml", CLEAN, "--out"]
+    job = [folder / "recipe.yaml", *SMALL, CLEAN, "--out"]
     with serving(folder, port):
         command = [sys.executable, "-m", "mulligan", "generate", *job, tmp_path / "split", "--shard"]
         assert [shard.wait() for shard in [subprocess.Popen([*command, f"{n}/2"]) for n in range(2)]] == [0, 0]
