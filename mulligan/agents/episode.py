@@ -88,7 +88,7 @@ class AgentEpisode(Policy):
 
 
 def result_in(played: Round | None) -> Result:
-    """What a call is told. `give_up` has no result of its own."""
+    """What a call is told."""
     if played is None:
         raise EpisodeOver
-    return played.results[0] if played.results else Result(status="ok", text="Stopped.")
+    return played.results[0]

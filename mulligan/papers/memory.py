@@ -13,14 +13,13 @@ from mulligan.core.job import JournalEntry
 from mulligan.core.methods import METHODS
 from mulligan.core.recipe import MemoryKind
 from mulligan.core.records import Json, Record, Setup
-from mulligan.envs.graphs import with_graphs
 from mulligan.eval.drills import Drill
 from mulligan.eval.intervals import Estimate, Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.failures import failing_setups, failure_of, similar
 from mulligan.eval.suites.suite import Suite
-from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.models.pool import Models
+from mulligan.papers.failures import failing_setups, failure_of, similar
+from mulligan.papers.transcripts import request_of, tool_list, transcript
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.protocol import Advice
@@ -59,8 +58,8 @@ class _Earlier:
 
     @classmethod
     def of(cls, live: LiveEpisode) -> "_Earlier":
-        brief, outcome = live.view.brief, "the job was done" if live.outcome.passed else "the last step was a mistake"
-        return cls(tool_list(brief.schemas), f"{transcript(brief.request, live.rounds)}\nOutcome: {outcome}.")
+        view, outcome = live.view, "the job was done" if live.outcome.passed else "the last step was a mistake"
+        return cls(tool_list(view.schemas), f"{transcript(request_of(view.solver), live.rounds)}\nOutcome: {outcome}.")
 
 
 def most_alike(query: str, texts: list[str]) -> str:
@@ -75,7 +74,6 @@ class Memory(Suite[Setup, Drilled]):
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
-        self._recipe = with_graphs(self._recipe, "the memory suite")
         self._policy, self._settings = self._model(spec.source, "policy"), models.recipe.eval.memory
         taught = not spec.source.url and spec.source.name in _TAUGHT
         kinds: tuple[MemoryKind, ...] = ("none",) if taught else self._settings.kinds
@@ -113,7 +111,7 @@ class Memory(Suite[Setup, Drilled]):
         if kind == "concatenation":
             return "\n\n".join(["Your earlier jobs, oldest first:", *told])
         if kind == "retrieval":
-            query = transcript(now.view.brief.request, now.rounds)
+            query = transcript(request_of(now.view.solver), now.rounds)
             return f"The earlier job of yours that is most like this one:\n\n{most_alike(query, told)}"
         if kind == "lessons":
             asked = (_LESSON.format(tools=episode.tools, episode=episode.told) for episode in episodes)

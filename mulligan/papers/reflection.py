@@ -10,15 +10,13 @@ from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import JournalEntry
 from mulligan.core.records import Json, Record, Setup
-from mulligan.envs.domains.reference import reference_move
-from mulligan.envs.graphs import with_graphs
 from mulligan.eval.intervals import Sample, Value, clustered
 from mulligan.eval.policy_spec import PolicySpec
-from mulligan.eval.suites.failures import Failure, failing_setups, failure_of
 from mulligan.eval.suites.suite import Suite
-from mulligan.eval.suites.transcripts import tool_list, transcript
 from mulligan.faults.table import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, NO_WAIT, SAME_CALL
 from mulligan.models.pool import Models
+from mulligan.papers.failures import Failure, failing_setups, failure_of
+from mulligan.papers.transcripts import request_of, tool_list, transcript
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import stage
 
@@ -119,17 +117,16 @@ def best_guesses(cases: list[Reflected]) -> dict[str, float]:
 
 
 def _shown(live: LiveEpisode) -> str:
-    """The reference finishes it, but without the words in which it would tell what had gone wrong."""
-    brief, (*rounds, last) = live.view.brief, live.finished_by_reference().rounds
-    if not live.ending:
-        bare = reference_move(brief, rounds).answer if last.action.ending == "answer" else ""
-        last = last.but(action=last.action.but(answer=bare))
-    episode = transcript(brief.request, [*rounds, last])
-    return f"An agent used tools to do a job.\n\n{tool_list(brief.schemas)}\n\n{episode}\n\n"
+    """The reference finishes its user turn. Its answer is left out, since a script has no words of its own."""
+    *rounds, last = live.finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds)).rounds
+    if len(rounds) >= len(live.rounds):
+        last = last.but(action=last.action.but(answer=""))
+    episode = transcript(request_of(live.view.solver), [*rounds, last])
+    return f"An agent used tools to do a job.\n\n{tool_list(live.view.schemas)}\n\n{episode}\n\n"
 
 
 def _cause(failure: Failure) -> str:
-    tools = [call.name for call in failure.live.rounds[-1].action.calls] or [failure.live.setup.faults[0].step]
+    tools = [call.name for call in failure.live.rounds[-1].action.calls] or [failure.live.world.tool_at(failure.live.setup.faults[0].step)]
     return f"{failure.trap}: {_MODES[failure.trap]} ({', '.join(tools)})"
 
 
@@ -138,7 +135,6 @@ class Reflection(Suite[Setup, Reflected]):
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
-        self._recipe = with_graphs(self._recipe, "the reflection suite")
         self._policy = self._model(spec.source, "policy")
 
     @property
@@ -152,7 +148,8 @@ class Reflection(Suite[Setup, Reflected]):
         failure = failure_of(setup)
         assert failure
         # A tool's fault stays in the sound episode, so that an error message alone does not give the answer.
-        sound = stage(setup.but(faults=()) if setup.faults[0].type.planted else setup)
+        own = failure.live.setup
+        sound = stage(own.but(faults=()) if own.planted else own)
         shown, (first, last) = _shown(failure.live), failure.steps
         modes = [f"- {name}: {meaning}" for name, meaning in rng_of(setup).sample([*_MODES.items()], len(_MODES))]
         questions = [

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 
 from mulligan.core.records import Json, Round
+from mulligan.engine.base import Solver
+from mulligan.rubric.transcript import message_line
 
 
 def _step(number: int, round_: Round, prose: bool) -> str:
@@ -17,11 +19,19 @@ def _step(number: int, round_: Round, prose: bool) -> str:
         lines.append(f"Nothing was run: {action.problem}")
     if action.ending:
         lines.append(f"{'Answered.' if action.ending == 'answer' else 'Gave up.'} {action.answer}".strip())
+    if round_.user:
+        lines.append(f"The user said: {round_.user.text}")
     return f"Step {number}: " + "\n  ".join(lines)
 
 
+def request_of(solver: Solver) -> str:
+    """The user's line, and after it whatever was said and called in the user turns before."""
+    *earlier, request = (message for message in solver.opening if message["role"] != "system")
+    return "\n  Before that, ".join([request["content"], *map(message_line, earlier)])
+
+
 def transcript(request: str, rounds: Sequence[Round], *, last: int | None = None, prose: bool = False) -> str:
-    """Without `prose` it leaves out what the agent said beside its calls, where the reference names every fault."""
+    """Without `prose` it leaves out what the agent said beside its calls."""
     steps = [_step(number, round_, prose) for number, round_ in enumerate(rounds, 1)]
     return "\n".join([f"Request: {request}", *steps[-(last or len(steps)) :]])
 

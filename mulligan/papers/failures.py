@@ -11,11 +11,11 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
 from mulligan.engine.moves import Move
 from mulligan.eval.drills import Drill
-from mulligan.faults.table import TRAPS
+from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.policies import SCRIPTED
 from mulligan.rollout.prefix import Unstageable, ignoring_mistake
-from mulligan.rollout.sampling import endless, need_of, scenarios_in
+from mulligan.rollout.sampling import endless, need_of, scenarios_in, setup_of
 
 _DRAWS_A_FAILURE = 20
 
@@ -82,14 +82,13 @@ def similar(failure: Failure, recipe: Recipe, proximity: int) -> Failure | None:
         return failure
     setup = failure.live.setup
     own, rng = setup.faults[0], rng_of("similar", setup, proximity)
-    scenarios = {one.workflow: one for one in scenarios_in(recipe, recipe.eval.split)}
-    others = [name for name in scenarios if name != setup.workflow]
-    names = [setup.workflow] if proximity == 2 else rng.sample(others, len(others))
-    kinds = [kind for kind, traps in TRAPS.items() if failure.trap in traps and kind != own.type]
+    scenarios = scenarios_in(recipe, recipe.eval.split)
+    near = [one for one in rng.sample(scenarios, len(scenarios)) if (one.workflow == setup.workflow) == (proximity == 2)]
+    kinds = [kind for kind, entry in FAULTS.items() if failure.trap in entry.traps and kind != own.type]
     for kind in (own.type, *rng.sample(kinds, len(kinds))):
-        for name, fault in [(one, site) for one in names for site in scenarios[one].sites(kind)]:
-            if (name, fault.step) != (setup.workflow, own.step):
-                other = setup.but(workflow=name, seed=rng.randrange(2**31), faults=(fault,))
+        for scenario, fault in ((one, site) for one in near for site in one.sites(kind)):
+            if (scenario.workflow, fault.step) != (setup.workflow, own.step):
+                other = setup_of(recipe, scenario, rng.randrange(2**31), (fault,))
                 with suppress(Unstageable):
                     if need_of(other) == "repair" and (found := failure_of(other, failure.trap)):
                         return found
