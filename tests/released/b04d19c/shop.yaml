@@ -1,0 +1,3 @@
+# shop.yaml
+model: Qwen/Qwen3-8B
+world: {domains: [shop.py]}
