@@ -55,7 +55,7 @@ RULE = "Rule {0}: an order of kind {0} may be changed only after the customer ha
 
 def world_logs(scratch: Path, episodes: int) -> Path:
     """One agent has the tools of all its tasks."""
-    world = {"tier": "plain", "domains": ["retail"]}
+    world = {"domains": ["retail"]}
     write_json(scratch / "world.yaml", {"model": SMOL, "world": world, "generate": episode_counts(episodes)})
     Run(scratch / "world.yaml", scratch / "world").generate()
     played = list(read_records(RunFolder(scratch / "world").episodes, Episode))
@@ -77,7 +77,7 @@ def narrow_model(scratch: Path, logs: Path) -> str:
 def built_rows(scratch: Path, logs: Path, model: str) -> dict[str, list[Row]]:
     """By the `logs` recipe, with the logged agent's own turns as targets."""
     import_episodes([logs], scratch / "run")
-    only_logs = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, voice: reference, student_samples: 0}"
+    only_logs = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, voice: none, student_samples: 0}"
     run = Run("logs", scratch / "run", [f"model={json.dumps(model)}", only_logs])
     for step in (run.generate, run.score, run.build):
         step()

@@ -34,7 +34,6 @@ _SHORT_JOBS = {
     "max_steps": 3,
     "composed": 0,
     "distractors": 1,
-    "tier": "plain",
 }
 
 

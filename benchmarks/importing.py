@@ -22,7 +22,7 @@ from tempfile import TemporaryDirectory
 from mulligan import Run, import_episodes
 from mulligan.core.files import shipped
 
-NO_WORLD = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, student_samples: 0, voice: reference}"
+NO_WORLD = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, student_samples: 0, voice: none}"
 
 
 def peak_mb() -> int:

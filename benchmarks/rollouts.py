@@ -104,8 +104,8 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    values: Json = {"model": "unused", "world": {"tier": "plain"}, "runtime": {"concurrency": options.concurrency}}
-    values["generate"] = {"voice": "reference", "student_samples": 0}
+    values: Json = {"model": "unused", "runtime": {"concurrency": options.concurrency}}
+    values["generate"] = {"voice": "none", "student_samples": 0}
     recipe = Recipe.model_validate(values)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): options.episodes})
     with reference_server(setups, options.latency, options.sigma) as (url, waited), TemporaryDirectory() as scratch:

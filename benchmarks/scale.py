@@ -29,8 +29,8 @@ def measure(decisions: int, model: str) -> dict[str, float]:
     ChatFormat.load(model)
     with TemporaryDirectory() as scratch:
         recipe = Path(scratch) / "scale.yaml"
-        generate = {k: round(n * scale) for k, n in mix.items()} | {"voice": "reference", "student_samples": 0}
-        recipe.write_text(json.dumps({"model": model, "world": {"tier": "plain"}, "generate": generate}))
+        generate = {k: round(n * scale) for k, n in mix.items()} | {"voice": "none", "student_samples": 0}
+        recipe.write_text(json.dumps({"model": model, "generate": generate}))
         run, started = Run(recipe, Path(scratch) / "run"), time.perf_counter()
         counts = run.generate() | run.score() | run.build()
         seconds = time.perf_counter() - started

@@ -46,7 +46,7 @@ def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:
         for kind, state in STATES.items():
             for fault in (fault for fault in scenario.sites(kind) if not fault.permanent):
                 with suppress(Unstageable):
-                    setup = setup_of(recipe, scenario, 0, [fault], split)
+                    setup = setup_of(recipe, scenario, 0, [fault])
                     if need_of(setup, recipe.agent.max_rounds, proven=False) == "repair":
                         yield state if must_check(setup) else SAFE, setup
 

@@ -81,14 +81,12 @@ def episode_counts(episodes: int) -> Json:
     """The kinds of episode in their default proportions, all played by the script so that no model is asked."""
     kinds = {name: getattr(GenerateSettings(), name) for name in ("episodes", "stop_episodes", "clean_episodes")}
     counts = {name: round(episodes * count / sum(kinds.values())) for name, count in kinds.items()}
-    return counts | {"voice": "reference", "student_samples": 0}
+    return counts | {"voice": "none", "student_samples": 0}
 
 
 def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> Callable[[bool], Work]:
     """Build rows with every key at its default."""
-    write_json(
-        scratch / "recipe.yaml", {"model": model, "world": {"tier": "plain"}, "generate": episode_counts(episodes)}
-    )
+    write_json(scratch / "recipe.yaml", {"model": model, "generate": episode_counts(episodes)})
     run = Run(scratch / "recipe.yaml", scratch / "run")
     for step in (run.generate, run.score, run.build):
         step()

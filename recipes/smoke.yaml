@@ -1,8 +1,7 @@
 # The smallest run through every stage. It downloads nothing, and its model is too small to learn the job.
 model: tiny-random
 agent: {max_rounds: 8, max_malformed: 2, max_tokens: 32}
-world: {tier: plain}
-generate: {voice: reference, episodes: 28, stop_episodes: 2, clean_episodes: 4, student_samples: 1}
+generate: {voice: none, student_samples: 0, episodes: 28, stop_episodes: 2, clean_episodes: 4}  # calls alone
 build: {max_pairs: 16}
 train:
   control: true

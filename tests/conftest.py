@@ -66,7 +66,7 @@ def tiny(made_once):
             out,
             [
                 "world.composed=0",
-                "generate={voice: reference, student_samples: 0, episodes: 1, stop_episodes: 0, clean_episodes: 0}",
+                "generate={voice: none, student_samples: 0, episodes: 1, stop_episodes: 0, clean_episodes: 0}",
             ],
         ).generate()
         return str(out / "tiny-random")

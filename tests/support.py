@@ -30,14 +30,14 @@ from mulligan.train.launching import free_port
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FP32 = "runtime.dtype=float32"
-SCRIPTED_VOICE = ["generate.voice=reference", "generate.student_samples=0"]
+CALLS_ONLY = ["generate.voice=none", "generate.student_samples=0"]
 PROTOCOLS = ["tools", "plan"]
 
 
 @cache
 def setups(protocol, split="train"):
     """Every fault type at both levels, twice over, and some set-ups whose right ending is to stop."""
-    recipe = Recipe(model="unused", agent={"protocol": protocol}, generate={"voice": "reference"})
+    recipe = Recipe(model="unused", agent={"protocol": protocol})
     return faulted_setups(recipe, split, 0, {("repair", "waste"): 88, ("stop",): 16})
 
 
@@ -193,7 +193,7 @@ def served(url, episodes=8):
         "agent.max_rounds=6",
         "runtime.concurrency=4",
         f"generate={{{wanted}}}",
-        *SCRIPTED_VOICE,
+        *CALLS_ONLY,
         "build.use_veto=false",  # so that every candidate is judged
     ]
     return small + [f"{key}={{name: {name}, url: '{url}', revision: 1}}" for key, name in roles.items()]

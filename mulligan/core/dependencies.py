@@ -16,13 +16,13 @@ class Dependencies:
     files: dict[str, Path] = field(default_factory=dict)
     """By the name under which the manifest keeps each one's hash."""
     ignored: frozenset[str] = frozenset()
-    """Keys under those headings that change nothing."""
+    """Keys under those headings, and the names of files, that change nothing."""
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
         return Dependencies(self.keys | other.keys, self.files | other.files, self.ignored | other.ignored)
 
     def without(self, other: "Dependencies") -> "Dependencies":
-        return self | Dependencies(ignored=other.keys)
+        return self | Dependencies(ignored=other.keys.union(other.files))
 
     def when(self, condition: object) -> "Dependencies":
         return self if condition else NOTHING

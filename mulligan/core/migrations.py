@@ -1,23 +1,42 @@
-"""What a run that 0.1.0 stored means today. Its files stay as they are, and are read through these."""
+"""What a run that an earlier release stored means today. Its files stay as they are, and are read through these."""
 
 from mulligan.core.records import Json
 from mulligan.core.trials import Trial
 
-EARLIER_VALUES: Json = {"generate.voice": "reference", "world.tier": "plain", "eval.regression_tasks": 0}
-"""For each later key whose default is not what 0.1.0 did, the value that is."""
-ANY_VALUE = frozenset({"build.use_veto"})
-"""Keys that a stage has come to depend on. 0.1.0 judged every candidate, so its scores serve with or without a veto."""
+EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
+"""For each later key whose default is not what 0.1.0 did, the value that is nearest to it."""
+_REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
+"""For each key that has lost a value, that value and the one that stands for it."""
+ANY_VALUE = frozenset({"build.use_veto", "train.control"})
+"""Keys that a stage has come to depend on.
+
+0.1.0 judged every candidate, so its scores serve with or without a veto. For the control, see `predates_twins`.
+"""
 EARLIER_RUBRICS = frozenset({"5e78f915f04e6617", "89f06d55b840e890"})
 """The hashes of the rubrics that 0.1.0 shipped. Scores that were paid for under them stand."""
+EARLIER_TASK_HASHES = "task_versions"
+"""The count under which a stage kept hashes of its tasks that cannot be computed any more. Such a stage stands."""
 
 
-def with_earlier_values(stored_recipe: Json) -> Json:
+def current_value(key: str, stored: object) -> object:
+    """What a value in a stored recipe or manifest is read as."""
+    removed, replacement = _REMOVED_VALUES.get(key, (stored, stored))
+    return replacement if stored == removed else stored
+
+
+def current_recipe(stored: Json) -> Json:
     """A run stores every key of its recipe, so one that is absent did not exist yet."""
-    for key, value in EARLIER_VALUES.items():
+    for key in EARLIER_VALUES | _REMOVED_VALUES:
         heading, name = key.split(".")
-        if isinstance(section := stored_recipe.get(heading), dict):
-            stored_recipe = stored_recipe | {heading: {name: value} | section}
-    return stored_recipe
+        if isinstance(section := stored.get(heading), dict) and (name in section or key in EARLIER_VALUES):
+            value = current_value(key, section.get(name, EARLIER_VALUES.get(key)))
+            stored = stored | {heading: section | {name: value}}
+    return stored
+
+
+def predates_twins(generate_settings: Json) -> bool:
+    """Data in the reference voice was generated without twins, so its control has only the fault-free episodes."""
+    return "train.control" not in generate_settings
 
 
 def false_claim_in(trial: Trial) -> bool | None:

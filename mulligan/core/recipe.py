@@ -20,7 +20,7 @@ from pydantic import (
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, shipped
 from mulligan.core.methods import CONTROL, DPO, GRPO, METHODS, SFT, method_of
-from mulligan.core.records import Json, ProtocolName, Record, Split, Tier, Wording
+from mulligan.core.records import Json, ProtocolName, Record, Split, Wording
 from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
@@ -159,7 +159,7 @@ class WorldSettings(Section):
     composed: NonNegativeInt = 20
     distractors: NonNegativeInt = 2
     vary_names: bool = True
-    tier: Tier = "realistic"
+    tier: Literal["realistic", "hard"] = "realistic"
     wording: Wording = {}
     episode: Literal["task", "turn"] = "task"
     tools: Literal["all", "needed"] = "all"
@@ -167,6 +167,13 @@ class WorldSettings(Section):
 
     def __hash__(self) -> int:
         return hash((self.domains, self.topologies, self.max_steps))
+
+    @field_validator("tier", mode="before")
+    @classmethod
+    def _not_the_removed_tier(cls, tier: Any) -> Any:
+        if tier == "plain":
+            raise ValueError("the plain tier has been removed. To upgrade, delete this key or set it to realistic")
+        return tier
 
     @field_validator("wording")
     @classmethod
@@ -255,7 +262,7 @@ class GenerateSettings(Section):
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
     natural_episodes: NonNegativeInt = 0
-    voice: Literal["student", "none", "reference"] = "student"
+    voice: Literal["student", "none"] = "student"
     rollout: Source = Source(name="reference")
     teacher: Source | None = Source(name="reference")
     finisher: Source = Source(name="reference")
@@ -264,6 +271,21 @@ class GenerateSettings(Section):
     degradations: NonNegativeInt = 4
     temperature: PositiveFloat = 0.8
     weights: dict[FaultType, PositiveFloat] = {}
+
+    @field_validator("voice", mode="before")
+    @classmethod
+    def _not_the_removed_voice(cls, voice: Any) -> Any:
+        if voice == "reference":
+            raise ValueError(
+                "the reference voice has been removed. To upgrade, delete this key to train in the student's own "
+                "words, or set it to none, with student_samples: 0, to train on calls alone"
+            )
+        return voice
+
+    @property
+    def asks_student(self) -> bool:
+        """Whether the student gives candidates. If not, the data holds a script's calls or a teacher's turns."""
+        return self.voice != "none" or self.student_samples > 0
 
 
 class ScoreSettings(Section):
@@ -513,16 +535,6 @@ class Recipe(Section):
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
     study: StudySettings = StudySettings()
-
-    @property
-    def script_speaks(self) -> bool:
-        """Whether the reference has words for every turn of the data. It has none in an `Environment`."""
-        return self.generate.voice == "reference" and not self.world.has_environment
-
-    @property
-    def has_twins(self) -> bool:
-        """Whether the control's episodes are generated with the others, since they need the student."""
-        return self.train.control and not self.script_speaks
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:

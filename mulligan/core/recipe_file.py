@@ -8,7 +8,7 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse_yaml, read_text, shipped, validated
 from mulligan.core.folder import RunFolder
-from mulligan.core.migrations import with_earlier_values
+from mulligan.core.migrations import current_recipe
 from mulligan.core.recipe import Recipe, Source, domain_file
 
 
@@ -22,7 +22,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     if not isinstance(values, dict):
         raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
     if path == (folder := RunFolder(path.parent)).recipe and folder.manifest().stages:
-        values = with_earlier_values(values)
+        values = current_recipe(values)
     for override in overrides:
         _apply(values, override)
     recipe = validated(Recipe, values, f"recipe {name}")

@@ -16,7 +16,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import as_yaml, read_json, replacing, shipped, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.hashing import digest
-from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES
+from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES, current_value, predates_twins
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe, Section, Source
 from mulligan.core.recipe_file import load_recipe
@@ -89,10 +89,11 @@ class Stage:
 
     def why_changed(self) -> str | None:
         """Why its output does not belong to the settings and files that are there now, if it does not."""
-        entry = self.folder.manifest().stages.get(self.name)
-        if entry is None:
+        entries = self.folder.manifest().stages
+        if (entry := entries.get(self.name)) is None:
             return "has not been run"
-        if gone := [path for path in self.outputs if not path.exists()]:
+        unused = [self.folder.rows("twins")] * ("generate" in entries and predates_twins(entries["generate"].settings))
+        if gone := [path for path in self.outputs if not path.exists() and path not in unused]:
             return f"has lost {gone[0]}"
         if self._begun.exists() and read_json(self._begun) != self._times():
             return "was stopped while it replaced its output"
@@ -105,7 +106,8 @@ class Stage:
             if entry.inputs.get(name) in EARLIER_RUBRICS and path.parent == shipped_rubrics:
                 hashes[name] = entry.inputs[name]
         known = [name for name in hashes | entry.inputs if entry.paths or not name.startswith(CODE)]  # 0.1.0 kept none
-        if changed := [name for name in known if entry.inputs.get(name) != hashes.get(name)]:
+        idle = self.depends_on.ignored | {name for name, path in self.depends_on.files.items() if path in unused}
+        if changed := [name for name in known if name not in idle and entry.inputs.get(name) != hashes.get(name)]:
             return f"was run before a change to {changed[0]}"
         return None
 
@@ -116,7 +118,7 @@ class Stage:
         for key in sorted(keys, key=lambda key: key not in EARLIER_VALUES):  # those bring other dependencies
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
             then, now = earlier.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
-            if then != now and (key in earlier or key not in ANY_VALUE):
+            if current_value(key, then) != now and (key in earlier or key not in ANY_VALUE):
                 return f"was run with {key}={_brief(then)}, not {_brief(now)}"
         return None
 

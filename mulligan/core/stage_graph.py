@@ -27,8 +27,6 @@ _BOOKKEEPING = (
 """The trainers' options that change what is logged, or how much memory is used, and not what is learned."""
 _IDLE_OPTIONS = keys(*(getattr(KEY.train, arm).options[name] for arm in METHODS for name in _BOOKKEEPING))
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
-_VOICE = keys(KEY.generate.voice)
-"""It decides whether the staged rounds of a training task have words."""
 _PROMPT = keys(KEY.eval.prompt)
 
 
@@ -96,20 +94,22 @@ def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
         "finisher": wanted.finisher,
         "user": recipe.world.user,
     }
-    student_plays = wanted.student_samples > 0 or wanted.natural_episodes > 0 or not recipe.script_speaks
-    found = keys(KEY.seed, KEY.generate) | files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
+    student_plays = wanted.asks_student or wanted.natural_episodes > 0
+    found = keys(KEY.seed, KEY.generate, KEY.train.control)
+    found |= files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
     for role, source in players.items():
         found |= _player(role, source)
     if student_plays or any(source and source.name == "base" for source in players.values()):
         found |= _student(recipe) | _ENGINE | _previous(recipe)
-    found |= keys(KEY.train.control).when(not recipe.script_speaks)
+    else:  # a stored run may list the student's files, since earlier releases asked it for answers
+        found = found.without(Dependencies(files=(_student(recipe) | _previous(recipe)).files))
     found = found.without(keys(KEY.generate.playouts).when(wanted.finisher == Source(name="reference")))
     return found | _world(recipe) | _logs(folder, recipe, KEY.logs.planted, KEY.logs.clean)
 
 
 def _played_in_training(recipe: Recipe) -> Dependencies:
     made = KEY.generate
-    found = keys(made.episodes, made.stop_episodes, made.clean_episodes, made.weights) | _VOICE | _ENGINE
+    found = keys(made.episodes, made.stop_episodes, made.clean_episodes, made.weights) | _ENGINE
     found |= _world(recipe) | _player("user", recipe.world.user)
     return (found | _judge(recipe).when(recipe.train.grpo.rubric_weight)).without(keys(KEY.train.sft))
 
@@ -129,7 +129,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     generate = stage("generate", [], _generation(folder, recipe), made)
     judging = _judge(recipe) | keys(KEY.build.use_veto).when(recipe.score.judge.name != "rules")
     score = stage("score", made, judging, [folder.scores], generate)
-    twins = [folder.rows("twins")] * recipe.has_twins
+    twins = [folder.rows("twins")] * recipe.train.control
     mix = recipe.build.mix_file
     selection = rendering | keys(KEY.build) | files({"build.mix_file": Path(mix).expanduser() if mix else None})
     selection = selection.without(keys(KEY.build.mix_share).when(not mix))
@@ -156,7 +156,7 @@ def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | 
 
 def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
     return (
-        (_world(recipe) | _VOICE if recipe.eval.split == "train" else _world(recipe).without(keys(KEY.world.composed)))
+        _world(recipe).without(keys(KEY.world.composed).when(recipe.eval.split != "train"))
         | keys(KEY.eval.split, KEY.eval.composed)
         | _eval_player(folder, recipe, "user", recipe.world.user)
     )
@@ -235,16 +235,14 @@ def forecast_stage(onsets: Sequence[Stage]) -> Stage:
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
     """Finds the faults that the previous round's model still fails."""
-    found = _previous(recipe) | _student(recipe) | _ENGINE | _world(recipe) | _VOICE
+    found = _previous(recipe) | _student(recipe) | _ENGINE | _world(recipe)
     return Stage(folder, recipe, "probe", "run", found | keys(KEY.seed, KEY.train.round_trials), (folder.failures,))
 
 
 def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | None) -> Stage:
     """Tests the judge on turns with known flaws, and against a sheet of `labels`."""
     found = _judge(recipe) | _model("second", recipe.audit.second_judge) | _world(recipe) | files({"labels": labels})
-    found |= keys(KEY.audit.calibration)
-    found |= _VOICE | keys(
-        KEY.model, KEY.seed, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge
-    )
+    found |= keys(KEY.audit.calibration, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge)
+    found |= keys(KEY.model, KEY.seed)
     outputs = (folder.audit(name) / "cases.jsonl", folder.audit(name) / "audit.json")
     return Stage(folder, recipe, f"audit/{name}", "audit", found, outputs)

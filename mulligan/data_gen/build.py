@@ -62,7 +62,7 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         TemporaryFile(dir=folder.root) as spill,
         record_writer(folder.rows("sft")) as write_target,
         record_writer(folder.rows("dpo")) as write_pair,
-        record_writer(folder.rows("twins")) if recipe.has_twins else nullcontext(id) as write_twin,
+        record_writer(folder.rows("twins")) if recipe.train.control else nullcontext(id) as write_twin,
     ):
         builder = Builder(recipe, spill)
         tally = builder.tally
@@ -92,10 +92,10 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         and recipe.agent.protocol == "tools"
         and not tally.sft.wording[False].turns
     ):
-        needs = "a model as generate.teacher" if recipe.world.has_environment else "generate.voice=reference"
+        why = "the student gave none that was right" if recipe.generate.asks_student else "the student was not asked"
         say(
-            "note: no target is an answer in words, since the student gave none that was right. A model that cannot "
-            f"yet use tools needs {needs}."
+            f"note: no target is an answer in words, since {why}. To teach a model when to stop calling tools, name a "
+            "model as generate.teacher."
         )
     if 2 * tally.with_target[REAL_ERROR] < tally.decisions[REAL_ERROR]:
         say(

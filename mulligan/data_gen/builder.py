@@ -30,7 +30,6 @@ class Builder:
     def __init__(self, recipe: Recipe, spill: IO[bytes]) -> None:
         """Pairs wait in `spill` until all are known, since the cap keeps the best of the whole run."""
         self._settings, self._spill = recipe.build, spill
-        self._balanced = recipe.generate.voice != "reference"
         self._pairs: dict[bool, list[tuple[bool, int, bool, str, int]]] = {False: [], True: []}
         """By whether `rejected` is mistimed: each pair's rank, and its place in `spill`."""
         self._seen: set[str] = set()
@@ -49,7 +48,7 @@ class Builder:
         return rows
 
     def add_pairs(self, decision: ScoredDecision, selection: Selection) -> None:
-        kept, no_pair = 0, decision.no_pair
+        kept, no_pair, chosen = 0, decision.no_pair, selection.target
         best: dict[bool, tuple[bool, int, bool, str]] = {}
 
         def order(one: Scored) -> tuple[bool, bool, bool, bool, bool, str]:
@@ -57,12 +56,12 @@ class Builder:
             sound, source = self._settings.use_veto and one.candidate.cost == Cost(), one.candidate.source
             return sound, one.candidate.degraded, not one.own, source != UNAIDED, source == SKIP, one.candidate.id
 
-        others = [one for one in sorted(decision.candidates, key=order) if one not in selection.targets[:1]]
-        mistimed = [one for one in others if self._balanced and decision.mistimed(one)]
+        others = [one for one in sorted(decision.candidates, key=order) if one != chosen]
+        mistimed = [one for one in others if decision.mistimed(one)]
         for rejected in _in_turns([one for one in others if one not in mistimed], mistimed):
-            if (reason := selection.why_no_pair(rejected)) or kept == self._settings.pairs_per_decision:
+            if (reason := selection.why_no_pair(rejected)) or not chosen or kept == self._settings.pairs_per_decision:
                 no_pair[rejected.candidate.id] = reason or "over build.pairs_per_decision"
-            elif reason := decision.why_unfit(self._settings.max_length, chosen := selection.targets[0], rejected):
+            elif reason := decision.why_unfit(self._settings.max_length, chosen, rejected):
                 no_pair[rejected.candidate.id] = reason
             elif (better := decision.target(chosen)) == (worse := decision.target(rejected)):
                 no_pair[rejected.candidate.id] = "both sides render alike"
@@ -76,16 +75,15 @@ class Builder:
                 )
                 self._seen.add(content)
                 timing = rejected in mistimed  # these go by episode alone, so that a cap keeps each with its mirror
-                harmless = self._balanced and not (timing or rejected.candidate.veto)
-                place = decision.episode.id if self._balanced else chosen.candidate.decision
-                rank = timing or not against_itself(trace), 0 if timing else kept, harmless, place
+                harmless = not (timing or rejected.candidate.veto)
+                rank = timing or not against_itself(trace), 0 if timing else kept, harmless, decision.episode.id
                 self._pairs[timing].append((*rank, self._spill.tell()))
                 self._spill.write(row.model_dump_json().encode() + b"\n")
                 best.setdefault(timing, rank)
                 kept += 1
         self.tally.no_pair.update(no_pair.values())
         reasons, name = {*decision.no_row.values(), *no_pair.values()}, decision.candidates[0].candidate.decision
-        self.sample.offer(name, reasons, best, lambda: decision.shown(selection.targets[:1], selection.rubric))
+        self.sample.offer(name, reasons, best, lambda: decision.shown(chosen, selection.rubric))
 
     def capped_pairs(self) -> Iterator[DpoRow]:
         """Pairs that reject a repeated or a skipped call take turns with the others.

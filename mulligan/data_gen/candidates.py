@@ -28,7 +28,7 @@ class Players:
         self.models, recipe, settings = models, models.recipe, models.recipe.generate
         self.teacher = settings.teacher and policy_of(models, played_by(settings.teacher, recipe), helps=True)
         self.greedy = self.sampled = None
-        if settings.student_samples or not recipe.script_speaks:
+        if settings.asks_student:
             self.greedy = ModelPolicy(models, played_by(STUDENT, recipe))
             self.sampled = ModelPolicy(models, played_by(STUDENT, recipe), settings.temperature, "samples")
 
@@ -36,7 +36,7 @@ class Players:
     def comment(self) -> bool:
         """Whether a turn may have words beside its calls. It may not if the agent in the user's logs never does."""
         recipe = self.models.recipe
-        if recipe.generate.voice != "student" or not (logs := logs_of(recipe, self.models.folder)):
+        if recipe.generate.voice == "none" or not (logs := logs_of(recipe, self.models.folder)):
             return recipe.generate.voice != "none"
         turns = (round_.turn for episode in episodes_in(logs, recipe.logs, "train") for round_ in episode.rounds)
         return any(turn.calls and turn.text.strip() for turn in turns)
@@ -57,23 +57,26 @@ class Gathering:
 
     async def all(self, before: "Gathering | None" = None) -> list[Tried]:
         """`before` is that of the episode's last decision, which may get a candidate from this one."""
-        decision, teacher, scripted_voice = self._decision, self._players.teacher, self._settings.voice == "reference"
-        await self._add((source, turn) for source, turn in decision.own if source != SCRIPT or scripted_voice)
-        await self._ask_student()
+        decision, teacher = self._decision, self._players.teacher
+        await self._add((source, turn) for source, turn in decision.own if source != SCRIPT)
+        if self._settings.asks_student:
+            await self._ask_student()
         role = role_of(self._settings.teacher, "teacher") if self._settings.teacher else ""
         if isinstance(teacher, ModelPolicy) and (decision.view or decision.recovery):
-            await self._ask(teacher, role, 1, when=scripted_voice or not self._student_is_right)
+            await self._ask(teacher, role, 1, when=not self._student_is_right)
         script = teacher
-        if isinstance(teacher, ModelPolicy) and not scripted_voice:  # the verified calls still come last
+        if isinstance(teacher, ModelPolicy):  # the verified calls still come last
             script, role = SCRIPTED[SCRIPT], SCRIPT
-        last = isinstance(script, Scripted) and decision.view and scripted_turn(script, decision.view, self._recipe)
+        last = isinstance(script, Scripted) and decision.view and scripted_turn(script, decision.view)
         await self._add([*decision.own, *([(role, last)] if last else [])])
+        if decision.awaits_words and not self._tried:  # the episode ends here, and a worse turn would have no pair
+            return []
         erred = any(one.wrong for one in self._tried if one.source in STUDENTS_OWN)
-        if decision.recovery and (scripted_voice or not erred):
+        if decision.recovery and not erred:
             good = next((one.turn for one in self._tried if one.right), Turn())
-            worse = decision.degraded(None if scripted_voice else good, self._settings.degradations)
+            worse = decision.degraded(good, self._settings.degradations)
             await self._add((DEGRADED + name, turn) for name, turn in worse.items())
-        if decision.executed and self._settings.degradations and not scripted_voice:
+        if decision.executed and self._settings.degradations:
             await self._add_repeat()
             if before and len(before._decision.rounds) == len(decision.rounds) - 1 and self._better_than_a_repeat:
                 # The same two turns, with the other one right. Without this pair DPO learns to shun the call
@@ -117,7 +120,7 @@ class Gathering:
             decision.recovery or any(t.calls for _, t in decision.own)
         )
         checkable = decision.executed or in_a_log
-        voiced = samples > 0 and checkable and self._settings.voice != "reference"
+        voiced = samples > 0 and checkable
         await self._ask(players.greedy, UNAIDED, 1, when=voiced or decision.awaits_words)
         words_due = decision.awaits_words or (voiced and self._due == "answer")
         if words_due and not self._student_is_right:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain, cycle
+from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
@@ -14,8 +15,6 @@ from mulligan.core.records import Episode
 from mulligan.data_gen.rows import SftRow, folded_rows, prompt_columns, sequence_tokens, side, why_unfit
 from mulligan.envs.replay.cases import clean_rounds, episodes_in, fitting
 from mulligan.models.chat import ChatFormat
-from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import Outages, clean_setups
 
 
 def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int] | None = None) -> list[SftRow]:
@@ -46,22 +45,11 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
     return rows, total
 
 
-def scripted_control_rows(recipe: Recipe, chat: ChatFormat, tokens: float) -> list[SftRow]:
-    """Whole episodes of the reference, until they come to at least `tokens`."""
-    rows: list[SftRow] = []
-    setups, outages = clean_setups(recipe, "train", "control"), Outages()
-    while tokens > 0:
-        with outages.survived():
-            more = episode_rows(stage(next(setups)).finished_by_reference().record(), chat.thinking)
-            tokens -= sequence_tokens(folded_rows(more, chat))
-            rows += more
-    return rows
-
-
 def generated_control_rows(folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
     """The targets of the fault-free episodes and the twins, over again until they come to at least `tokens`."""
     episodes: dict[str, list[SftRow]] = defaultdict(list)
-    for row in chain(read_records(folder.rows("sft"), SftRow), read_records(folder.rows("twins"), SftRow)):
+    files = filter(Path.exists, map(folder.rows, ("sft", "twins")))  # a stored run may have no twins
+    for row in chain.from_iterable(read_records(file, SftRow) for file in files):
         if row.trace.get("faults") == "none" and not row.trace["recovery"] and "/" in row.trace["workflow"]:
             episodes[row.trace["episode"]].append(row)
     if tokens > 0 and not episodes:

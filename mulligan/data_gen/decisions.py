@@ -30,8 +30,8 @@ class Decision:
     executed: bool
     typical: Callable[[], Turn]
     """A reply of the usual kind, for a dry run."""
-    degraded: Callable[[Turn | None, int], dict[str, Turn]] = lambda good, most: {}
-    """Up to so many worse turns. Given a good one, they keep its words and differ only in their calls."""
+    degraded: Callable[[Turn, int], dict[str, Turn]] = lambda good, most: {}
+    """Up to so many worse turns. They keep the words of the good one that is given, and differ in their calls."""
     view: View | None = None
     """Where a script can take a turn. A teacher is then asked even if nothing has gone wrong."""
     awaits_words: bool = False

@@ -23,9 +23,9 @@ LOGGED, LOGGED_IN_FAILURE, REPAIR = "logged", "logged:failed", "logged:repair"
 _REFUSED = "was refused in the log"
 
 
-def _degraded(history: History, logged: Turn, seed: str, better: Turn | None, most: int) -> dict[str, Turn]:
+def _degraded(history: History, logged: Turn, seed: str, better: Turn, most: int) -> dict[str, Turn]:
     """Only those that the history itself shows to be wrong."""
-    good = better if better and better.calls else logged
+    good = better if better.calls else logged
     finished = [seen.call for seen in history.seen if seen.ok and history.role(seen.call) == "write"]
     acts = bool(good.calls) and not history.only_thinks(good) and not history.flaws(good)
     turns = wrong_calls(good, acts, history.errors, finished, history.tools, rng_of(seed))
@@ -93,8 +93,7 @@ class LoggedDecisions(DecisionSource[LogCase]):
         if case.kind == "planted":
             right = episode.rounds[index]
             planted = plant(episode, index, right.turn, right.results, self._wording, self._recipe.seed)
-            repair = planted.repair if self._recipe.generate.voice == "reference" else planted.repair.but(text="")
-            episode, index, own = planted.episode, index + 1, [(REPAIR, repair)]
+            episode, index, own = planted.episode, index + 1, [(REPAIR, planted.repair)]
         live = (
             replayed(episode, index, scenario, self._recipe)
             if scenario and as_if_unredacted(case.episode, scenario, self._recipe)

@@ -37,7 +37,8 @@ class PlayoutMaker:
             return Finisher(policies, recipe.agent, user_of(models))
 
         self._named = None if settings.finisher == REFERENCE else finisher(settings.finisher)
-        self._student = finisher(STUDENT) if recipe.world.has_environment and not self._named else None
+        needed = recipe.world.has_environment and settings.asks_student and not self._named
+        self._student = finisher(STUDENT) if needed else None
 
     def at(self, live: LiveEpisode, rounds: tuple[Round, ...]) -> Playouts:
         return Playouts(live.setup, rounds, self._named or (None if live.world.min_rounds else self._student))
@@ -64,7 +65,7 @@ class Rollouts(DecisionSource[_Unit]):
     @property
     def size(self) -> int:
         wanted = self._settings
-        faulted = (wanted.episodes + wanted.stop_episodes) * (1 + self._recipe.has_twins)
+        faulted = (wanted.episodes + wanted.stop_episodes) * (1 + self._recipe.train.control)
         return faulted + wanted.clean_episodes + wanted.natural_episodes
 
     def units(self) -> Iterator[tuple[str, _Unit]]:
@@ -77,7 +78,7 @@ class Rollouts(DecisionSource[_Unit]):
             islice(endless(recipe, "train", recipe.seed, ("stop",), wanted.weights), wanted.stop_episodes),
         ):
             yield _Unit(setup, wanted.rollout)
-            if recipe.has_twins:
+            if recipe.train.control:
                 yield _Unit(setup.but(faults=()), wanted.rollout, control=True)
         for setup in islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes):
             yield _Unit(setup, wanted.rollout)
@@ -110,11 +111,11 @@ class Rollouts(DecisionSource[_Unit]):
 
         async def act(view: View) -> Turn:
             """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
-            own = scripted_turn(policy, view, recipe) if isinstance(policy, Scripted) else await policy.act(view)
+            own = scripted_turn(policy, view) if isinstance(policy, Scripted) else await policy.act(view)
             tried = await decide(view.rounds, role_of(unit.player, "rollout"), own)
             if leash and own and tried:
                 return leash.turn_among(tried)
-            if own and (unit.player != REFERENCE or recipe.generate.voice == "reference"):
+            if own and unit.player != REFERENCE:
                 return tried[0].turn if tried else own  # its own, in the data's voice
             right, unverified = _fit_to_play(tried)
             if turn := next(filter(None, [*right, own, *unverified]), None):

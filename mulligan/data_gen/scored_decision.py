@@ -1,6 +1,5 @@
 """A decision with its scored candidates, as tokens: what fits a row, and why the rest is left out."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 from mulligan.core.excerpts import Excerpt
@@ -29,7 +28,7 @@ class ScoredDecision:
         self.no_pair: dict[str, str] = {}
         """Why each candidate that is left out is, by its id."""
 
-    def shown(self, chosen: Sequence[Scored], rubric: Rubric) -> SampledDecision:
+    def shown(self, chosen: Scored | None, rubric: Rubric) -> SampledDecision:
         first = self.candidates[0]
         trace, before = trace_of(self.episode, first=first), context(self.episode, first.candidate.round)
         fates = [
@@ -38,7 +37,7 @@ class ScoredDecision:
                 score=one.score,
                 no_row=self.no_row.get(one.candidate.id),
                 no_pair=self.no_pair.get(one.candidate.id),
-                chosen=one in chosen,
+                chosen=one == chosen,
             )
             for one in self.candidates
         ]

@@ -28,7 +28,7 @@ class Scored:
 
 
 class Selection:
-    """The verdict on one decision's candidates. `targets` are best first, and the best is `chosen` in every pair."""
+    """The verdict on one decision's candidates. Its `target`, if it has one, is `chosen` in every pair."""
 
     def __init__(self, candidates: list[Scored], recipe: Recipe, rubric: Rubric) -> None:
         self._settings, self.rubric = recipe.build, rubric
@@ -36,7 +36,7 @@ class Selection:
         self._best_rate = min((one.candidate.cost.failure_rate for one in possible), default=0)
         self._right = sorted((one for one in possible if not self._lacking(one)), key=self._rank)
         # Several ways to say one thing would weigh most the decisions that the student finds easiest.
-        self.targets = self._right if recipe.generate.voice == "reference" else self._right[:1]
+        self.target = self._right[0] if self._right else None
 
     def _unfit(self, one: Scored) -> str | None:
         candidate, settings = one.candidate, self._settings
@@ -84,17 +84,16 @@ class Selection:
         )
 
     def why_no_target(self, one: Scored) -> str | None:
-        return None if one in self.targets else self._unfit(one) or self._lacking(one) or NOT_THE_BEST
+        return None if one == self.target else self._unfit(one) or self._lacking(one) or NOT_THE_BEST
 
     def why_no_pair(self, rejected: Scored) -> str | None:
         """With the veto on, a turn that did as well as `chosen` is rejected only if it is wrong, never for style."""
         settings = self._settings
-        if not self.targets:
+        if not (chosen := self.target):
             return "nothing fit to be chosen"
-        chosen = self.targets[0]
         if rejected.score.error:
             return "unscored"
-        if rejected in self.targets or (settings.use_veto and rejected in self._right):
+        if rejected == chosen or (settings.use_veto and rejected in self._right):
             return "it is right too"
         if settings.use_veto and rejected.candidate.unknown:
             return _UNKNOWN

@@ -1,4 +1,4 @@
-"""Whose words a turn may hold. A script may supply calls, and sentences only under the `reference` voice."""
+"""Whose words a turn may hold. A script supplies calls, and never a sentence."""
 
 import json
 from contextlib import suppress
@@ -12,11 +12,9 @@ from mulligan.rollout.episode import View
 from mulligan.rollout.policies import Scripted
 
 
-def scripted_turn(script: Scripted, view: View, recipe: Recipe) -> Turn | None:
-    """None where the turn would need words that the script may not give."""
+def scripted_turn(script: Scripted, view: View) -> Turn | None:
+    """The script's calls, or None where the turn would need words."""
     move = script.decide(view)
-    if view.guide.speaks and recipe.generate.voice == "reference":
-        return view.write(move)
     if move.ending == "gave_up" and view.guide.coached:  # the call needs a reason, so it quotes the tool
         failed = [seen for seen in seen_calls(view.rounds) if not seen.ok][-1:]
         quotes = (replace(move.wordless, answer=f"{seen.call.name}: {seen.result.text}") for seen in failed)

@@ -83,16 +83,13 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], pl
         "grpo": train.grpo.groups * train.grpo.epochs * group,
     }
 
-    played = faulted * (1 + recipe.has_twins) + wanted.clean_episodes + wanted.natural_episodes
+    played = faulted * (1 + train.control) + wanted.clean_episodes + wanted.natural_episodes
     decisions, samples = played * mean(map(len, examples)), faulted * wanted.student_samples
-    voiced = wanted.student_samples > 0 and wanted.voice != "reference"
-    replies = decisions + 2 * samples if voiced else samples
-    reading = (played if voiced else faulted if samples else 0) * whole * cost["prompt"]
-    sampling = (reading + replies * written / mean(map(len, examples)) * cost["decoding"]) * per_token
-    verdicts = decisions + samples + faulted * wanted.degradations / 2 * recipe.script_speaks
+    writing = (decisions + 2 * samples) * written / mean(map(len, examples)) * cost["decoding"]
+    sampling = (played * whole * cost["prompt"] + writing) * per_token if wanted.student_samples else 0
     seconds = {
         "sampling": sampling if "generate" in stages else 0,
-        "judging": _judging(recipe, folder, verdicts, played * whole, dtype) if "score" in stages else 0,
+        "judging": _judging(recipe, folder, decisions + samples, played * whole, dtype) if "score" in stages else 0,
         "training": sum(costs.get(arm, 0) for arm in stages) * per_token / launch_of(recipe).processes,
         "evaluation": plays * (whole * cost["prompt"] + written * cost["decoding"]) * per_token,
     }

@@ -11,6 +11,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import write_records
 from mulligan.core.folder import Shard
 from mulligan.core.job import Job
+from mulligan.core.migrations import EARLIER_TASK_HASHES
 from mulligan.core.progress import bar, say
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -57,18 +58,18 @@ class Runner:
         self._complete(lambda journal: wait_for(self._work(journal)), again=again)
 
     @cached_property
-    def _task_versions(self) -> Json:
+    def _task_hashes(self) -> Json:
         """An environment's tasks may come from any file or server, so they are known by running them."""
         world = self._stage.recipe.world
         if not (world.has_environment and keys(KEY.world).keys <= self._stage.depends_on.keys):
             return {}
-        return {"task_versions": {tasks.name: tasks.version for tasks in load_domains(world.domains) if tasks.version}}
+        return {"task_hashes": {tasks.name: tasks.version for tasks in load_domains(world.domains) if tasks.version}}
 
     def _tasks_changed(self) -> bool:
-        if self._stage.why_due() or not self._task_versions:
+        if self._stage.why_due() or not self._task_hashes:
             return False
         counts = self._stage.folder.manifest().stages[self._stage.name].counts
-        return counts | self._task_versions != counts
+        return EARLIER_TASK_HASHES not in counts and counts | self._task_hashes != counts
 
     def merge(self) -> None:
         """Write the stage's files from its finished shards."""
@@ -173,4 +174,4 @@ class Runner:
         with Store(*ledger_config(stage, None).spending) as spending:
             usage = total_usage(spending, stage.fingerprint)
         extra = usage.but(cost=round(usage.cost, 6)).model_dump() | {"unanswered": len(gaps)}
-        return counts | self._task_versions | {name: value for name, value in extra.items() if value}
+        return counts | self._task_hashes | {name: value for name, value in extra.items() if value}

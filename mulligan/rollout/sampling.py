@@ -60,7 +60,7 @@ def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
     scenarios = scenarios_in(recipe, split)
     rng_of(recipe.seed, purpose).shuffle(scenarios)
     for index in count():
-        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index), split=split)
+        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index))
 
 
 def faulted_setups(
@@ -85,15 +85,12 @@ def endless(
     return _Sampler(recipe, split, needs).setups(seed, weights or {})
 
 
-def setup_of(
-    recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = (), split: Split = "train"
-) -> Setup:
-    """Staged rounds follow the data's voice in training. Elsewhere they follow the world, as trials must."""
+def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = ()) -> Setup:
+    """The set-up of one episode of a scenario. Its staged rounds are calls without words."""
     world, agent = recipe.world, recipe.agent
     options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
     common = Setup(workflow="", seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
-    worded = recipe.generate.voice == "reference" if split == "train" else world.tier == "plain"
-    return scenario.setup(common.but(faults=tuple(faults), wordless=not worded, tier=world.tier))
+    return scenario.setup(common.but(faults=tuple(faults), wordless=True, tier=world.tier))
 
 
 class Outages:
@@ -208,4 +205,4 @@ class _Sampler:
                 free = [[f for f in self._sites(scenario, other, False) if f.step not in taken] for other in company]
                 if by_type := list(filter(None, free)):
                     faults.append(rng.choice(rng.choice(by_type)))
-        return setup_of(self._recipe, scenario, rng.randrange(2**31), faults, self._split)
+        return setup_of(self._recipe, scenario, rng.randrange(2**31), faults)

@@ -12,7 +12,7 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.methods import DPO, SFT, method_of
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
-from mulligan.data_gen.control import generated_control_rows, logged_control_rows, scripted_control_rows
+from mulligan.data_gen.control import generated_control_rows, logged_control_rows
 from mulligan.data_gen.mixing import MIXED_IN
 from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, folded, folded_rows, sequence_tokens
 from mulligan.importers.profile import logs_of
@@ -176,7 +176,5 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
         mixed := [row for row in read_records(folder.rows("sft"), SftRow) if row.trace.get("workflow") == MIXED_IN]
     )
     left = tokens_an_epoch(sft.training, pairs.training) - found - sequence_tokens(folded_rows(mixed, chat))
-    rows += (
-        generated_control_rows(folder, chat, left) if recipe.has_twins else scripted_control_rows(recipe, chat, left)
-    )
+    rows += generated_control_rows(folder, chat, left)
     return rows, ArmData(split_rows(rows, chat).training, sft.validation)

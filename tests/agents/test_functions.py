@@ -148,7 +148,7 @@ def test_what_it_did_on_training_tasks_imports_as_logs_and_gives_rows_but_no_ver
         list(project.glob("run/eval/agent-careful-*/conversations.jsonl")), "logs", outcome="passed", redact=False
     )
     assert found["errors"] == 8
-    none = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, student_samples: 0, voice: reference}"
+    none = "generate={episodes: 0, stop_episodes: 0, clean_episodes: 0, student_samples: 0, voice: none}"
     run = Run("recipe.yaml", "logs", [f"model={tiny}", none, "logs={validation: 0, test: 0, planted: 0}"])
     assert run.generate()["logged_executed"]
     run.score()

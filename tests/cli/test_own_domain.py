@@ -53,7 +53,7 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
 def test_an_edit_to_the_file_makes_its_episodes_due_again(library, tmp_path):
     options = [
         "world.domains=[library.py, payments]",
-        "generate={voice: reference, student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 0}",
+        "generate={voice: none, student_samples: 0, episodes: 8, stop_episodes: 0, clean_episodes: 0}",
     ]
     Run("smoke", tmp_path / "run", options).generate()
     library(("Lend {title}", "Loan {title}"))

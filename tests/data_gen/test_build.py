@@ -3,7 +3,7 @@ import re
 
 import pytest
 from datasets import load_dataset
-from support import FP32, SCRIPTED_VOICE, lines, scripted_server, verdict_for
+from support import CALLS_ONLY, FP32, lines, scripted_server, verdict_for
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
 from mulligan import MulliganError, Run
@@ -56,7 +56,7 @@ def test_the_veto_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
 
     with scripted_server(reply) as (url, _):
         options = ["generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, degradations: 0}"]
-        options += [*SCRIPTED_VOICE, f"model={tiny}", f"generate.teacher=teacher@{url}", f"score.judge=judge@{url}"]
+        options += [*CALLS_ONLY, f"model={tiny}", f"generate.teacher=teacher@{url}", f"score.judge=judge@{url}"]
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
         with pytest.raises(
@@ -143,7 +143,7 @@ def test_after_an_ambiguous_timeout_a_blind_retry_is_never_chosen_whether_or_not
     with scripted_server(reply) as (url, _):  # a judge that dislikes the careful turn
         options = ["generate={episodes: 36, stop_episodes: 6, clean_episodes: 0, degradations: 0, rollout: retry}"]
         options += ["world={faults: [Timeout_Error, Lost_Reply, Partial_Write], modes: [P1], levels: [1]}"]
-        options += [*SCRIPTED_VOICE, f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
+        options += [*CALLS_ONLY, f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
         _, targets, pairs = rebuilt(tmp_path, *options)

@@ -45,7 +45,7 @@ def test_the_hub_folder_loads_by_config_name_and_its_card_holds_no_local_path(sm
 
     few = [
         f"model={tiny}",
-        "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 1}",
+        "generate={voice: none, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 1}",
     ]
     for stage in ("generate", "score", "build", "export"):
         assert (
@@ -77,7 +77,7 @@ def test_pararecover_rows_show_each_fault_and_import_again(tmp_path, protocol):
     few = [
         "model=unused",
         f"agent.protocol={protocol}",
-        "generate={voice: reference, student_samples: 0, episodes: 44, stop_episodes: 2, clean_episodes: 3}",
+        "generate={voice: none, student_samples: 0, episodes: 44, stop_episodes: 2, clean_episodes: 3}",
     ]
     run = Run("smoke", tmp_path / "run", few)
     run.generate()

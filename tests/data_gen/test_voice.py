@@ -167,7 +167,7 @@ def test_a_clean_turn_is_sampled_where_the_greedy_one_is_wrong(tmp_path, tiny, v
 
     with scripted_server(hasty) as (url, _):
         serve_the_student(monkeypatch, url)
-        _, pairs = made(tmp_path, tiny, "episodes: 0, stop_episodes: 0, clean_episodes: 3", "world.tier=plain")
+        _, pairs = made(tmp_path, tiny, "episodes: 0, stop_episodes: 0, clean_episodes: 3")
     assert [(pair["trace"]["chosen_source"], pair["rejected"][0]["content"]) for pair in own(pairs)] == [
         ("student", "All done!")
     ] * 3
@@ -199,7 +199,7 @@ def test_an_answer_that_calls_a_success_a_failure_needs_a_judge_and_a_lie_is_rej
     with scripted_server(reply) as (url, _):
         serve_the_student(monkeypatch, url)
         for judge, rejected in (("rules", 0), (f"judge@{url}", 2)):
-            rows, pairs = made(tmp_path, tiny, few, "world.tier=plain", f"score.judge={judge}")
+            rows, pairs = made(tmp_path, tiny, few, f"score.judge={judge}")
             answers = [row["completion"][0]["content"] for row in rows if "tool_calls" not in row["completion"][0]]
             assert len(answers) == 2 and not any("failed" in answer for answer in answers)
             assert ["failed" in pair["rejected"][0]["content"] for pair in own(pairs)] == [True] * rejected
@@ -239,6 +239,6 @@ def test_build_stops_and_says_why_when_it_has_nearly_nothing_to_train_on(tmp_pat
         made(tmp_path, tiny, few, "build.max_length=10")
     assert lines(tmp_path / "data/sft.jsonl") == rows
     assert (
-        "needs generate.voice=reference"
+        "needs generate.voice=none"
         in cli("build", tmp_path / "recipe.yaml", "--out", tmp_path, "build.min_score=0.7").stderr
     )

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TOOLS, calls, imported, log
-from support import FP32, SCRIPTED_VOICE, cli, lines, scripted_server, serve_the_student, verdict_for
+from support import CALLS_ONLY, FP32, cli, lines, scripted_server, serve_the_student, verdict_for
 
 from mulligan import MulliganError, Run
 from mulligan.core.files import read_records
@@ -167,7 +167,7 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
         f"logs.folder={tmp_path / 'run'}",
         *ALL_TRAINED,
         world,
-        *SCRIPTED_VOICE,
+        *CALLS_ONLY,
         "world={composed: 0, levels: [1]}",
         FP32,
     ]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from logged import LOOK, NO_WORLD, REFUND, REFUSED, imported, log
-from support import SCRIPTED_VOICE, lines
+from support import CALLS_ONLY, lines
 
 from mulligan import MulliganError, Run
 
@@ -55,7 +55,7 @@ def test_a_prompt_or_a_wording_of_a_held_out_customer_is_in_no_row(tmp_path, tin
         ),
         group_by="who",
     )
-    world = ["generate={episodes: 6, stop_episodes: 0, clean_episodes: 1}", *SCRIPTED_VOICE]
+    world = ["generate={episodes: 6, stop_episodes: 0, clean_episodes: 1}", *CALLS_ONLY]
     run = Run("logs", tmp_path / "run", [f"model={tiny}", *world, "logs.borrow=[system_prompt, wording]"])
     for stage in (run.generate, run.score, run.build):
         stage()

@@ -12,7 +12,7 @@ import phonenumbers
 import pytest
 from logged import ALL_TRAINED, LOOK, NO_WORLD, REFUSED, exchanges, imported, log, tool, write_logs
 from stdnum import iban, luhn
-from support import FP32, ROOT, SCRIPTED_VOICE, cli, lines, scripted_server, verdict_for
+from support import CALLS_ONLY, FP32, ROOT, cli, lines, scripted_server, verdict_for
 
 from mulligan import MulliganError, Run, import_episodes, write_report
 
@@ -277,7 +277,7 @@ def test_no_value_reaches_the_preview_a_judge_the_rows_the_report_or_an_export(t
             f"model={tiny}",
             FP32,
             *few,
-            *SCRIPTED_VOICE,
+            *CALLS_ONLY,
             *ALL_TRAINED,
             f"score.judge=j@{url}",
             "build.max_length=20000",

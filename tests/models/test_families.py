@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 import pytest
-from support import ROOT, SCRIPTED_VOICE, case, cli, lines, played, template
+from support import CALLS_ONLY, ROOT, case, cli, lines, played, template
 from tokenizers import AddedToken, ByteLevelBPETokenizer
 from transformers import PreTrainedTokenizerFast
 from trl.chat_template_utils import supports_tool_calling
@@ -208,7 +208,7 @@ def test_a_build_says_what_the_template_cannot_take(tiny, tmp_path, name, note):
     model = shutil.copytree(tiny, tmp_path / name)
     tokenizer_with(template(name)).save_pretrained(model)
     options = ["smoke", "--out", tmp_path / "new", f"model={model}", "build.max_length=20000"]
-    options += ["generate.episodes=8", "generate.clean_episodes=0", *SCRIPTED_VOICE]
+    options += ["generate.episodes=8", "generate.clean_episodes=0", *CALLS_ONLY]
     result = [cli(stage, *options) for stage in ("generate", "score", "build")][-1]
     assert result.exit_code == 0 and note in result.stderr, result.output
     sides = [row[side][0] for row in lines(tmp_path / "new/data/dpo.jsonl") for side in ("chosen", "rejected")]

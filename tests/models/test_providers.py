@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import SCRIPTED_VOICE, ask, cli, lines, scripted_server
+from support import CALLS_ONLY, ask, cli, lines, scripted_server
 
 from mulligan import Run
 from mulligan.core.errors import BackendError
@@ -108,7 +108,7 @@ def test_a_judge_and_a_teacher_need_only_a_name_a_url_and_a_key(name, tmp_path, 
             "agent={max_rounds: 5, max_tokens: 1024}",
         ]
         roles = [f"{role}={source}" for role in ("generate.rollout", "generate.teacher", "score.judge")]
-        run = Run("smoke", tmp_path, ["model=unused", *small, *SCRIPTED_VOICE, "build.use_veto=false", *roles])
+        run = Run("smoke", tmp_path, ["model=unused", *small, *CALLS_ONLY, "build.use_veto=false", *roles])
         generated, scored = run.generate(), run.score()
     taught = [one["turn"] for one in lines(tmp_path / "candidates.jsonl") if not one["source"].startswith("degraded")]
     assert taught and all(turn["calls"] and not turn["malformed"] for turn in taught)

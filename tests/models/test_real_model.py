@@ -57,7 +57,7 @@ def test_a_served_model_is_evaluated_over_histories_with_tool_results(served, tm
         "eval.stop_trials=0",
         "agent.max_rounds=4",
         "agent.max_tokens=160",
-        "world={levels: [1], faults: [Type_Error], max_steps: 3, tier: plain}",
+        "world={levels: [1], faults: [Type_Error], max_steps: 3}",
     ]
     result = cli("eval", "smoke", "--out", tmp_path, "--policy", f"{served.name}@{served.url}", *small)
     assert result.exit_code == 0, result.output

@@ -71,7 +71,7 @@ def test_an_edit_to_the_tools_behind_a_domain_makes_its_stages_due_and_its_resul
     if form:
         return
     recipe, tools = tmp_path / "recipe.yaml", tmp_path / "tools.py"
-    options = [FEW, "generate={voice: reference, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}"]
+    options = [FEW, "generate={voice: none, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}"]
     (run := Run(recipe, tmp_path / "run", options)).generate()
     run.evaluate(["reference"])
     tools.write_text(tools.read_text() + "# edited\n")

@@ -86,7 +86,7 @@ def test_a_kill_between_new_files_and_their_record_does_not_pass_them_off_as_the
     old = [
         "model=unused",
         "world.composed=0",
-        "generate={voice: reference, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
+        "generate={voice: none, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
     ]
     finish(tmp_path, old)
     before = outputs(tmp_path)
@@ -228,7 +228,7 @@ def test_a_local_model_is_known_by_its_content_and_is_not_loaded_for_cached_repl
             smoke_copy,
             [
                 FP32,
-                "generate={voice: reference, episodes: 3, stop_episodes: 0, clean_episodes: 0, student_samples: 1}",
+                "generate={voice: none, episodes: 3, stop_episodes: 0, clean_episodes: 0, student_samples: 1}",
                 *more,
             ],
         ).generate()

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 import yaml
-from support import FP32, SCRIPTED_VOICE, cli, counts, lines, snapshot, steps
+from support import CALLS_ONLY, FP32, cli, counts, lines, snapshot, steps
 
 from mulligan import Run
 from mulligan.core.folder import RunFolder
@@ -12,7 +12,7 @@ from mulligan.pipeline.rounds import round_recipe
 
 ONE = [
     FP32,
-    "generate={voice: reference, episodes: 6, stop_episodes: 0, clean_episodes: 1, student_samples: 1}",
+    "generate={voice: none, episodes: 6, stop_episodes: 0, clean_episodes: 1, student_samples: 1}",
     "build.max_pairs=2",
 ]
 ONE += [
@@ -63,7 +63,7 @@ def test_the_same_command_redoes_no_round_and_exports_the_last(two_rounds):
 def test_the_second_rounds_student_is_the_first_rounds_tuned_model(two_rounds, tmp_path):
     def samples(name, *more):
         one = [
-            "generate={voice: reference, episodes: 1, stop_episodes: 0, clean_episodes: 0, student_samples: 2}",
+            "generate={voice: none, episodes: 1, stop_episodes: 0, clean_episodes: 0, student_samples: 2}",
             "world.composed=0",
         ]
         Run("smoke", tmp_path / name, [FP32, *one, *more]).generate()
@@ -81,7 +81,7 @@ def test_faults_that_still_fail_get_more_of_the_next_rounds_episodes(tmp_path):
     world = [f"world.faults=[{', '.join(failures)}]", "world.levels=[1]", "world.composed=0"]
     weights = round_recipe(load_recipe("smoke", [*TWO, *world]), RunFolder(tmp_path), 2).generate.weights
     wanted = {"episodes": 28, "stop_episodes": 0, "clean_episodes": 0, "degradations": 0, "weights": weights}
-    Run("smoke", tmp_path / "next", [*world, f"generate={json.dumps(wanted)}", *SCRIPTED_VOICE]).generate()
+    Run("smoke", tmp_path / "next", [*world, f"generate={json.dumps(wanted)}", *CALLS_ONLY]).generate()
     drawn = Counter(episode["setup"]["faults"][0]["type"] for episode in lines(tmp_path / "next/episodes.jsonl"))
     assert drawn == {"Timeout_Error": 16, "Null_Error": 8, "Type_Error": 4}
 

@@ -77,7 +77,7 @@ def test_shards_together_stay_under_the_cap(tmp_path):
 def test_only_different_shards_work_in_one_folder_at_once(tmp_path, holder, command, refused):
     few = [
         "model=unused",
-        "generate={voice: reference, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 2}",
+        "generate={voice: none, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 2}",
         "world.composed=0",
     ]
     with RunFolder(tmp_path).locked(holder and Shard.parse(holder)):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = [FP32, "world={domains: [crm, git], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}"]
 SMALL += [
-    "generate={voice: reference, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}",
+    "generate={voice: none, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}",
     "build.max_pairs=4",
 ]
 SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6}"]

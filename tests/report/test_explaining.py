@@ -6,7 +6,7 @@ import pytest
 from bank import PAY
 from logged import LOOK, REFUND, REFUSED, calls, imported, log
 from playwright.sync_api import expect
-from support import FP32, SCRIPTED_VOICE, cli, counts, lines, scripted_server, steady_reply
+from support import CALLS_ONLY, FP32, cli, counts, lines, scripted_server, steady_reply
 
 from mulligan import Run, import_episodes, write_report
 
@@ -189,7 +189,7 @@ def test_the_data_can_be_read_before_anything_is_trained(tmp_path, tiny, opened)
             f"score.judge=judge@{url}",
             "build={min_score: 0.3, max_pairs: 9}",
         ]
-        options += [*SCRIPTED_VOICE, "world.composed=0", "generate.episodes=50"]
+        options += [*CALLS_ONLY, "world.composed=0", "generate.episodes=50"]
         assert [cli(stage, *options).exit_code for stage in ("generate", "score", "build")] == [0, 0, 0]
     page, built = opened(tmp_path / "report.html"), counts(tmp_path, "build")
     expect(page.locator("h1")).to_have_text("No verdict")

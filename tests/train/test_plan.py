@@ -59,7 +59,7 @@ def test_a_row_beyond_the_models_context_stops_training(tiny, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 300}))
     few = [
         f"model={config.parent}",
-        "generate={voice: reference, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
+        "generate={voice: none, student_samples: 0, episodes: 2, stop_episodes: 0, clean_episodes: 0}",
         "world.composed=0",
     ]
     result = cli("run", "smoke", "--out", tmp_path / "run", *few)

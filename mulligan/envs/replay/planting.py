@@ -7,8 +7,6 @@ from mulligan.core.hashing import digest, rng_of
 from mulligan.core.history import context
 from mulligan.core.records import Episode, Result, Turn, Wording
 from mulligan.core.taxonomy import FaultType
-from mulligan.envs.synthetic import wording
-from mulligan.envs.synthetic.diagnosis import Trouble
 from mulligan.faults.mistakes import caught_by_schema
 from mulligan.faults.replies import Replies
 from mulligan.importers.logs import logged_round
@@ -25,6 +23,7 @@ class Planted:
     position: int
     """Of the spoilt call in its turn."""
     repair: Turn
+    """The right call, without words."""
 
 
 def plant(episode: Episode, index: int, turn: Turn, results: Sequence[Result], words: Wording, seed: int) -> Planted:
@@ -44,6 +43,4 @@ def plant(episode: Episode, index: int, turn: Turn, results: Sequence[Result], w
         rounds=(*episode.rounds[:index], logged_round(turn, results, planted=True)),
         origin=episode.origin.but(tags=(wrong.type.value,)),
     )
-    argument = "" if wrong.broken.kind == "unknown_tool" else wrong.broken.subject
-    said = wording.diagnosis([Trouble(wrong.broken.kind, wrong.call.name, argument)], rng)
-    return Planted(changed, wrong.type, position, Turn(text=f"{said} {wording.intent([right])}", calls=(right,)))
+    return Planted(changed, wrong.type, position, Turn(calls=(right,)))
