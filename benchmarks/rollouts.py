@@ -34,13 +34,18 @@ from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
 
+def key_of(messages: list[Json], tools: list[Json]) -> str:
+    """A request's identity, without the words beside a call, which the voice `none` drops."""
+    return digest([message.get("tool_calls") or message for message in messages], tools)
+
+
 def serve(replies: dict[str, Json], mean: float, sigma: float, waited: Any, ports: Any) -> None:
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_POST(self) -> None:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            key = digest(body["messages"], body["tools"])
+            key = key_of(body["messages"], body["tools"])
             seconds = rng_of(key).lognormvariate(math.log(mean) - sigma**2 / 2, sigma)
             time.sleep(seconds)
             with waited.get_lock():
@@ -68,7 +73,7 @@ def reference_server(setups: list[Setup], mean: float, sigma: float) -> Iterator
     """In a process of its own. Yields its URL, and the sum of its waits so far."""
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
     replies = {
-        digest(context(episode, index), episode.tools): assistant_message(round_.turn, index)
+        key_of(context(episode, index), episode.tools): assistant_message(round_.turn, index)
         for episode in episodes
         for index, round_ in enumerate(episode.rounds)
         if not round_.planted
