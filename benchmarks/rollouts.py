@@ -34,13 +34,18 @@ from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups
 
 
+def key_of(messages: list[Json], tools: list[Json]) -> str:
+    """A request's identity, without the words beside a call, which the voice `none` drops."""
+    return digest([message.get("tool_calls") or message for message in messages], tools)
+
+
 def serve(replies: dict[str, Json], mean: float, sigma: float, waited: Any, ports: Any) -> None:
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_POST(self) -> None:
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            key = digest(body["messages"], body["tools"])
+            key = key_of(body["messages"], body["tools"])
             seconds = rng_of(key).lognormvariate(math.log(mean) - sigma**2 / 2, sigma)
             time.sleep(seconds)
             with waited.get_lock():
@@ -68,7 +73,7 @@ def reference_server(setups: list[Setup], mean: float, sigma: float) -> Iterator
     """In a process of its own. Yields its URL, and the sum of its waits so far."""
     episodes = [stage(setup).finished_by_reference().record() for setup in setups]
     replies = {
-        digest(context(episode, index), episode.tools): assistant_message(round_.turn, index)
+        key_of(context(episode, index), episode.tools): assistant_message(round_.turn, index)
         for episode in episodes
         for index, round_ in enumerate(episode.rounds)
         if not round_.planted
@@ -104,8 +109,8 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    values: Json = {"model": "unused", "world": {"tier": "plain"}, "runtime": {"concurrency": options.concurrency}}
-    values["generate"] = {"voice": "reference", "student_samples": 0}
+    values: Json = {"model": "unused", "runtime": {"concurrency": options.concurrency}}
+    values["generate"] = {"voice": "none", "student_samples": 0}
     recipe = Recipe.model_validate(values)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): options.episodes})
     with reference_server(setups, options.latency, options.sigma) as (url, waited), TemporaryDirectory() as scratch:

@@ -1,10 +1,8 @@
-"""Whose words a turn may hold. A script may supply calls, and sentences only under the `reference` voice."""
+"""Whose words a turn may hold. A script supplies calls, and never a sentence."""
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 
-from mulligan.core.history import seen_calls
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Turn
 from mulligan.models.messages import json_object
@@ -12,16 +10,14 @@ from mulligan.rollout.episode import View
 from mulligan.rollout.policies import Scripted
 
 
-def scripted_turn(script: Scripted, view: View, recipe: Recipe) -> Turn | None:
-    """None where the turn would need words that the script may not give."""
+def scripted_turn(script: Scripted, view: View) -> Turn | None:
+    """The script's calls, or None where the turn would need words, or an id that nothing could have shown.
+
+    A turn that gives up quotes the tool's error as its reason, in the call of the stop tool or in a plan.
+    """
     move = script.decide(view)
-    if view.solver.speaks and recipe.generate.voice == "reference":
-        return view.write(move)
-    if move.ending == "gave_up" and view.solver.coached:  # the call needs a reason, so it quotes the tool
-        failed = [seen for seen in seen_calls(view.rounds) if not seen.ok][-1:]
-        quotes = (replace(move.wordless, answer=f"{seen.call.name}: {seen.result.text}") for seen in failed)
-        return next(map(view.write, quotes), None)
-    return view.write(move.wordless) if move.calls and not move.ending else None
+    stops = move.ending == "gave_up" and view.protocol == "plan"
+    return view.write(move) if (move.calls or stops) and not view.solver.has_invented(view.rounds) else None
 
 
 def without_comment(turn: Turn, recipe: Recipe) -> Turn:

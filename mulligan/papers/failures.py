@@ -83,7 +83,9 @@ def similar(failure: Failure, recipe: Recipe, proximity: int) -> Failure | None:
     setup = failure.live.setup
     own, rng = setup.faults[0], rng_of("similar", setup, proximity)
     scenarios = scenarios_in(recipe, recipe.eval.split)
-    near = [one for one in rng.sample(scenarios, len(scenarios)) if (one.workflow == setup.workflow) == (proximity == 2)]
+    near = [
+        one for one in rng.sample(scenarios, len(scenarios)) if (one.workflow == setup.workflow) == (proximity == 2)
+    ]
     kinds = [kind for kind, entry in FAULTS.items() if failure.trap in entry.traps and kind != own.type]
     for kind in (own.type, *rng.sample(kinds, len(kinds))):
         for scenario, fault in ((one, site) for one in near for site in one.sites(kind)):

@@ -126,7 +126,9 @@ def _shown(live: LiveEpisode) -> str:
 
 
 def _cause(failure: Failure) -> str:
-    tools = [call.name for call in failure.live.rounds[-1].action.calls] or [failure.live.world.tool_at(failure.live.setup.faults[0].step)]
+    tools = [call.name for call in failure.live.rounds[-1].action.calls] or [
+        failure.live.world.tool_at(failure.live.setup.faults[0].step)
+    ]
     return f"{failure.trap}: {_MODES[failure.trap]} ({', '.join(tools)})"
 
 

@@ -54,7 +54,7 @@ def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
     scenarios = scenarios_in(recipe, split)
     rng_of(recipe.seed, purpose).shuffle(scenarios)
     for index in count():
-        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index), split=split)
+        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index))
 
 
 def faulted_setups(
@@ -79,15 +79,12 @@ def endless(
     return _Sampler(recipe, split, needs).setups(seed, weights or {})
 
 
-def setup_of(
-    recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = (), split: Split = "train"
-) -> Setup:
-    """Staged rounds follow the data's voice in training. Elsewhere they follow the world, as trials must."""
+def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = ()) -> Setup:
+    """The set-up of one episode of a scenario. Its staged rounds are calls without words."""
     world, agent = recipe.world, recipe.agent
     options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
     common = Setup(workflow="", seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
-    worded = recipe.generate.voice == "reference" if split == "train" else world.tier == "plain"
-    return scenario.setup(common.but(faults=tuple(faults), wordless=not worded, tier=world.tier))
+    return scenario.setup(common.but(faults=tuple(faults), wordless=True, tier=world.tier))
 
 
 class Outages:
@@ -193,7 +190,7 @@ class _Sampler:
         if (len(faults) > 1 or faults[0].spread > 0) != (level == 2) or self._unfit[attempt] >= _TRIES_A_FAULT:
             return None
         self._unfit[attempt] += 1 if any(fault.type.planted for fault in faults) else _TRIES_A_FAULT
-        setup = setup_of(self._recipe, scenario, seed, faults, self._split)
+        setup = setup_of(self._recipe, scenario, seed, faults)
         if need_of(setup, self._recipe.agent.max_rounds) not in self._needs:
             return None
         del self._unfit[attempt]
