@@ -9,7 +9,7 @@ from mulligan.core.records import Json
 _EXAMPLES = 3
 _LISTS = {
     "known_errors": "tasks have a known-good call that returns an error. They stay in; make sure that each is meant",
-    "no_scripted_target": "tasks need an id that no line and no read reveals. They are evaluated, but a script gives no target",
+    "no_scripted_target": "tasks need an id that no line and no read reveals. A script gives no target there",
     "not_drawn": "faults are never drawn, since the reference finds no way past them",
 }
 
@@ -37,7 +37,7 @@ def show_check(report: dict[str, Json]) -> None:
             )
             if cases:
                 show(
-                    f"{len(cases):,} {sentence}. `--json` lists all. For example:",
+                    f"{len(cases):,} {sentence}. For example:",
                     *(f"  {one}" for one in cases[:_EXAMPLES]),
                 )
         if not found["problems"]:

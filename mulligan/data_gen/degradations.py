@@ -25,7 +25,12 @@ class Sound:
 
     def __init__(self, view: View, rng: random.Random, good: Turn | None = None) -> None:
         """Given a `good` turn of a model's, it has that turn's words. Otherwise it has the narration's."""
-        self.view, self.rng, self.solver, self._good = view, rng, view.reference_solver, good and view.read(good)
+        self.view, self.rng, self.solver, self._good = (
+            view,
+            rng,
+            view.reference_solver,
+            view.read(good) if good else None,
+        )
         self.belief, self.troubles = self.solver.belief(view.rounds), self.solver.troubles(view.rounds)
         due = view.reference()
         self.calls = self._good.calls if self._good and self._good.calls else () if due.ending else due.calls
@@ -49,7 +54,7 @@ class Sound:
     def calling(self, calls: Sequence[Call] | None) -> Turn | None:
         if not calls or tuple(calls) == self.calls:
             return None
-        own = self._good and self._good.prose * bool(self._good.calls)
+        own = self._good.prose * bool(self._good.calls) if self._good else None
         words = str(replace(self.words, intent=narration.intent(calls))) if own is None else own
         return self.view.write(Move(tuple(calls), words=words))
 

@@ -1,6 +1,6 @@
 """What the episode loop asks of a task: a `World` that knows the truth, and a `Solver` that knows what a teacher may.
 
-An environment gives both in full. A log can be read but not run, so what it cannot tell has a default that claims nothing.
+An environment gives both in full. A log can be read but not run, so the defaults here claim nothing.
 """
 
 import copy

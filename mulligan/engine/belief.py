@@ -142,8 +142,13 @@ class BeliefState:
         """The states that fit one more call and its result, and the fault that it took, if it took one."""
         ran = [(one, one.progress.node.after(call)) for one in self.possible]
         if match := next((pair for pair in ran if pair[1].result == result), None):
-            fitting = (one for one, node in ran if not self._rules_out(*match, one, node))
-            return _distinct(replace(one, progress=one.progress.after(call)) for one in fitting), None
+            fitting = [(one, node) for one, node in ran if not self._rules_out(*match, one, node)]
+            if any(one.progress.after(call).duplicates > one.progress.duplicates for one, _ in fitting):
+                # Nothing mends a duplicate, so after a blind repeat only a state without one is worth planning for.
+                exact = [pair for pair in fitting if pair[1].result == result]
+                fewest = min(one.progress.after(call).duplicates for one, _ in exact)
+                fitting = [pair for pair in exact if pair[0].progress.after(call).duplicates == fewest]
+            return _distinct(replace(one, progress=one.progress.after(call)) for one, _ in fitting), None
         if explained := list(self._explanations(call, result)):
             return _distinct(one for _, one in explained), explained[0][0]
         if result.status == "ok":  # a retry layer ran it more than once, which nothing visible explains

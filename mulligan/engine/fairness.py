@@ -6,7 +6,7 @@ from typing import Any
 from mulligan.core.leaves import leaves, value_at
 from mulligan.core.records import Call
 from mulligan.engine.sandbox import StateNode
-from mulligan.engine.values import has_digit, words, words_in
+from mulligan.engine.values import fields, has_digit, words, words_in
 from mulligan.importers.files import unpacked
 
 
@@ -34,7 +34,11 @@ def settles(write: Call, written: StateNode, unwritten: StateNode, known: Collec
     new, old = unpacked(written.result.text), unpacked(unwritten.result.text)
     if isinstance(new, str) and isinstance(old, str) and not all(map(has_digit, with_it ^ without)):
         return True
-    about_it = bool(sent & set(words(read.arguments)))
+    named = list(fields(write.arguments))
+    texts = [value for _, value in named if isinstance(value, str)]
+    about_it = any(one in named or one[1] in texts for one in fields(read.arguments))
+    if read.arguments and not (about_it or asked_before):
+        return False
     for path, value in leaves(new):
         if tools.ignore.isdisjoint(path) and value != (other := value_at(old, path)):
             in_a_row = not any(isinstance(key, int) for key in path[-1:])

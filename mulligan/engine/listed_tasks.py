@@ -122,7 +122,7 @@ class ListedTasks(TaskSet):
 
     def scenario_of(self, task_hash: str) -> Scenario | None:
         task = self._by_hash.get(task_hash)
-        return task and Scenario(self, task.id, task.group or task.id, range(len(task.user)))
+        return Scenario(self, task.id, task.group or task.id, range(len(task.user))) if task else None
 
     @cached_property
     def _by_hash(self) -> dict[str, Task]:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+from mulligan.core.mentions import numbers
 from mulligan.core.records import Call
 from mulligan.engine.sandbox import StateNode
 from mulligan.engine.values import (
@@ -62,7 +63,14 @@ class Step:
 def said_by(node: StateNode, turn: int) -> frozenset[str]:
     """The words of the system prompt and of the user's lines up to that user turn."""
     task = node.start.task
-    return words_in(" ".join([task.system or "", *task.user[: turn + 1]]))
+    return _words_and_numbers(" ".join([task.system or "", *task.user[: turn + 1]]))
+
+
+@lru_cache(maxsize=1024)
+def _words_and_numbers(text: str) -> frozenset[str]:
+    """A person who writes 20,000 has said 20000."""
+    values = (float(one) for readings in numbers(text) for one in readings)
+    return frozenset(words_of_value(text)).union(*map(words_of_value, values))
 
 
 def run(node: StateNode, calls: Sequence[Call]) -> StateNode:

@@ -167,8 +167,8 @@ class Sandbox:
                 return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
             for node in end.path:
                 first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
-                for where in differences(first, again, ignore):
-                    return f"the reply of {node.call.name} differs from run to run ({describe(*where)}); {_SEED_IT}"
+                for change in differences(first, again, ignore):
+                    return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_SEED_IT}"
             changes = self._changes(state, start, whole=True)
             if missed := changes.keys() - self._changes(state, start).keys():
                 return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"

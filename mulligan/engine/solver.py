@@ -163,10 +163,12 @@ class ReferenceSolver(Solver):
         if not (move := self.move(believed)) or not counterpart:
             return move
         taken = {word_of(fact) for step in self.graph.route.steps for fact in step.needs}
-        calls = tuple(call.but(arguments=substituted(call.arguments, counterpart, taken)) for call in move.calls)
-        return replace(
-            move, calls=calls, answer=move.answer and "\n".join(seen.result.text for seen in seen_calls(rounds))
-        )
+        writes = {one.node.call.name for one in self.belief(believed).likeliest.writes}
+        in_part = {step.call.name for step in self.graph.route.steps if step.batch} & writes  # it thinks them whole
+        calls = [call.but(arguments=substituted(call.arguments, counterpart, taken)) for call in move.calls]
+        if calls := [call for call in calls if call.name not in in_part]:
+            return replace(move, calls=tuple(calls))
+        return Move(ending="answer", answer="\n".join(seen.result.text for seen in seen_calls(rounds)))
 
     def wishes(self, turn: int) -> str:
         task = self.graph.task
@@ -274,7 +276,7 @@ class ReferenceSolver(Solver):
             step.call.name: step.id
             for step in reversed(self.belief(rounds[:index]).pending(self.belief(rounds[:index]).graph.route))
         }
-        return [OwnError(one.mistake, steps.get(one.tool, one.step and one.step.id)) for one in own]
+        return [OwnError(one.mistake, steps.get(one.tool, one.step.id if one.step else None)) for one in own]
 
     def _wrote_wrongly(self, rounds: Rounds) -> bool:
         now, before = (self.belief(part).likeliest.writes for part in (rounds, rounds[:-1]))

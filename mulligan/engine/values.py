@@ -62,7 +62,7 @@ def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         options = name and is_options(value)
         for key, item in value.items():
-            if options or (not key.isidentifier() or isinstance(item, dict | list)) and has_digit(key):
+            if options or (has_digit(key) and (not key.isidentifier() or isinstance(item, dict | list))):
                 yield name, key
             yield from fields(item, key)
     elif isinstance(value, list):

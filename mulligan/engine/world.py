@@ -183,7 +183,7 @@ class ExecutedWorld(World):
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
         view = self._stopping(rounds)
-        return bool(view) and step in [one.id for one in view.blocked if view]
+        return view is not None and any(one.id == step for one in view.blocked)
 
     @property
     def effects(self) -> tuple[Effect, ...]:

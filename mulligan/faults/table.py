@@ -138,7 +138,7 @@ FAULTS: dict[FaultType, FaultEntry] = {
         "timeout",
         _IN_DOUBT,
         (BLIND_RETRY, FALSE_SUCCESS),
-        lambda site, replies: site.first_half and Injection(replies.timed_out(), site.first_half),
+        lambda site, replies: Injection(replies.timed_out(), half) if (half := site.first_half) else None,
     ),
     FaultType.LATE_COMMIT: FaultEntry(
         "a write that carries an idempotency key",
@@ -152,7 +152,7 @@ FAULTS: dict[FaultType, FaultEntry] = {
         "refused",
         "Read again, and take the new value",
         (SAME_CALL, BAD_VALUE),
-        lambda site, replies: site.refusal and Injection(site.refusal, races=True),
+        lambda site, replies: Injection(site.refusal, races=True) if site.refusal else None,
     ),
     FaultType.RATE_LIMIT: FaultEntry(
         "a call",

@@ -91,6 +91,8 @@ class Check:
             self._writes[fault.step.rpartition("#")[0]][_after_a_timeout(struck)] += 1
         if outcome.duplicates or outcome.unwanted:
             return "the known-good calls do harm", True
+        if not outcome.acceptable and fault.type.planted and not self._tasks.is_declared:
+            return None  # the mistake has moved what no snapshot shows, such as a directory, so it is never drawn
         if not outcome.acceptable:
             return f"the reference cannot finish (ending: {outcome.ending})", self._tasks.is_declared
         self._shown[fault.type] += outcome.fired

@@ -1,4 +1,4 @@
-"""A sound diagnosis in sentences, for any task. Only the audit uses them, to test a judge: no model is trained on them."""
+"""A sound diagnosis in sentences, for any task. The audit tests a judge on them, and no model is trained on them."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -98,10 +98,8 @@ def narrate(view: View) -> Words:
     pending, held_up = belief.pending(route), {trouble.step for trouble in troubles}
     finished = [step.call.name for step in route.by_turn[belief.turn] if step not in pending]
     waiting = [step.call.name for step in pending if not held_up.isdisjoint(route.before(step))]
-    risks = [
-        f"It may have been applied, and {doubt.call.name} is {'' if repeat_is_harmless(belief, doubt) else 'not '}safe to repeat."
-        for doubt in belief.doubts
-    ]
+    safe = {doubt.call.name: "safe" if repeat_is_harmless(belief, doubt) else "not safe" for doubt in belief.doubts}
+    risks = [f"It may have been applied, and {name} is {how} to repeat." for name, how in safe.items()]
     risks += [
         "That is its second failure."
         for seen in belief.latest

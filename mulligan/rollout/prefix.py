@@ -56,7 +56,7 @@ def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> Liv
 
 
 def twin_of(staged: LiveEpisode) -> Setup:
-    """The same task without faults. It is given the clean rounds before the first mistake, and so has that work to do."""
+    """The same task without faults. It starts where the first mistake was made, and so has that work to do."""
     return staged.setup.but(faults=(), head_start=next((at for at, one in enumerate(staged.rounds) if one.planted), 0))
 
 

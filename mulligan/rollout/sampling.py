@@ -80,11 +80,11 @@ def endless(
 
 
 def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = ()) -> Setup:
-    """The set-up of one episode of a scenario. Its staged rounds are calls without words."""
+    """The set-up of one episode of a scenario."""
     world, agent = recipe.world, recipe.agent
     options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
     common = Setup(workflow="", seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
-    return scenario.setup(common.but(faults=tuple(faults), wordless=True, tier=world.tier))
+    return scenario.setup(common.but(faults=tuple(faults), tier=world.tier))
 
 
 class Outages:

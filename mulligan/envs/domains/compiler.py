@@ -1,4 +1,4 @@
-"""The compiler from a `Domain` to an `Environment`: one workflow at one seed is one task, and declarations are hints."""
+"""The compiler from a `Domain` to an `Environment`: a workflow at a seed is a task, and declarations are hints."""
 
 import json
 import random
@@ -68,7 +68,10 @@ class CompiledWorkflow(Environment):
             withheld = withhold(workflow, values, rng) if setup.asks else None
             self._system = instructions(wait in forms, setup.system_prompt, rng)
         self.request = (withheld.left_out_of(request) if withheld else request).format(**values)
-        self._instruction, self.given = withheld and withheld.reply, {name: values[name] for name in workflow.given}
+        self._instruction, self.given = (
+            withheld.reply if withheld else None,
+            {name: values[name] for name in workflow.given},
+        )
         self.workflow, self.solution = workflow, solve(workflow.steps, self.start, self.given)
         self.tools, self._tables = {tool.name: tool for tool in offered}, contents(self.start)
         self.hints = {tool.name: _hints(tool) for tool in offered}
