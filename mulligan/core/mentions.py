@@ -9,6 +9,8 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\u9fff\u
 _LETTER = rf"[^\W_{_UNSPACED}]"
 WORD = re.compile(rf"{_LETTER}+(?:(?:[.-]|_+){_LETTER}+)*|[{_UNSPACED}]+")
 """A word, number or id."""
+_IS_LETTER, _GOES_ON = re.compile(_LETTER), re.compile(rf"_*{_LETTER}|[-.]\d")
+_FOLLOWS_ID = re.compile(rf"(?<={_LETTER})|(?<={_LETTER}_)")
 _NUMBER = re.compile(
     rf"(?<!{_LETTER})(?<!{_LETTER}_)(?<!\d[.,])(?P<sign>(?<![-\d])[-\u2212][$\u20ac\u00a3\u00a5]?)?"
     r"(?P<digits>\d{1,2}(?:,\d\d)+,\d{3}(?!\d)|\d{1,3}(?:['\u2019,]\d{3})+(?![\d])|\d+)(?P<rest>(?:\.\d+)*(?:,\d\d?(?!\d))?)"
@@ -41,6 +43,11 @@ def states(text: str, value: str) -> bool:
     """A number counts by what it means, and anything else as it is spelt, but not as a part of a longer id."""
     if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value):
         return any(Decimal(value) in readings for readings in numbers(text))
-    before = rf"(?<!{_LETTER})(?<!{_LETTER}_)" if re.match(_LETTER, value) else ""
-    after = rf"(?!_*{_LETTER}|[-.]\d)" if re.search(rf"{_LETTER}$", value) else ""
-    return re.search(before + re.escape(_plain(value)) + after, _plain(text)) is not None
+    text, value = _plain(text), _plain(value)
+    starts = (found.start() for found in re.finditer(f"(?={re.escape(value)})", text)) if value in text else ()
+    open_ends = bool(_IS_LETTER.match(value)), bool(_IS_LETTER.match(value[-1:]))
+    return any(
+        not (open_ends[0] and _FOLLOWS_ID.match(text, at))
+        and not (open_ends[1] and _GOES_ON.match(text, at + len(value)))
+        for at in starts
+    )

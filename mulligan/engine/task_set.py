@@ -21,7 +21,7 @@ from mulligan.faults.table import forms
 _MOST_ROUNDS_A_STEP = 4
 _WITHOUT_CALLS = (FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY, FaultType.RATE_LIMIT)
 
-solver_of = lru_cache(maxsize=256)(ReferenceSolver)
+solver_of = lru_cache(maxsize=1024)(ReferenceSolver)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ class TaskSet(ABC):
         return world
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _least_rounds(solver: ReferenceSolver) -> int:
     """The reference's rounds without a fault: the graph's waves, and a turn for each time that it speaks."""
     return len(played(ExecutedWorld(solver, Setup(workflow="", seed=0)))[1])

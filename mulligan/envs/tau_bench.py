@@ -1,7 +1,6 @@
 """tau-bench's retail tasks as an environment, on the tools and data of the user's own install of that package."""
 
 import copy
-import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -58,16 +57,30 @@ class _Table(dict[str, Any]):
         return super().__getitem__(key)
 
 
+def _calls(task: Any) -> list[Json]:
+    """A task's actions, with the reads that the policy demands and that most lists of actions leave out.
+
+    The customer is looked up first, and an order is read before it is changed.
+    """
+    calls = [] if any(one.name.startswith("find_user_id") for one in task.actions) else _authentication(task)
+    for action in task.actions:
+        look = {"name": "get_order_details", "arguments": {"order_id": action.kwargs.get("order_id")}}
+        calls += [look] if "order_id" in action.kwargs and action.name != look["name"] and look not in calls else []
+        calls.append({"name": action.name, "arguments": action.kwargs})
+    return calls
+
+
 def _authentication(task: Any) -> list[Json]:
-    """The policy demands that the customer is looked up first, which most lists of actions leave out."""
     customer = _database()["users"].get(task.user_id)
-    if not customer or any(action.name.startswith("find_user_id") for action in task.actions):
-        return []
-    by_name = customer["name"] | {"zip": customer["address"]["zip"]}
-    for name, arguments in (("email", {"email": customer["email"]}), ("name_zip", by_name)):
-        if all(re.search(re.escape(value), task.instruction, re.IGNORECASE) for value in arguments.values()):
-            return [{"name": f"find_user_id_by_{name}", "arguments": arguments}]
-    return []
+    ways = (
+        {"email": {"email": customer["email"]}, "name_zip": customer["name"] | {"zip": customer["address"]["zip"]}}
+        if customer
+        else {}
+    )
+    said = (
+        way for way, values in ways.items() if all(one.lower() in task.instruction.lower() for one in values.values())
+    )
+    return [{"name": f"find_user_id_by_{way}", "arguments": ways[way]} for way in said][:1]
 
 
 class TauBench(Environment):
@@ -79,7 +92,6 @@ class TauBench(Environment):
         schemas = [tool.get_info() for tool in _tools().values()]
         for source, split in _SPLITS.items():
             for number, task in enumerate(getattr(_module(f"tasks_{source}"), f"TASKS_{source.upper()}")):
-                actions = [{"name": action.name, "arguments": action.kwargs} for action in task.actions]
                 yield Task(
                     id=f"retail-{source}-{number}",
                     group=f"retail-{source}-{task.user_id}",
@@ -87,7 +99,7 @@ class TauBench(Environment):
                     system=_module("wiki").WIKI,
                     tools=schemas,
                     user=task.instruction,
-                    calls=[[*_authentication(task), *actions]],
+                    calls=[_calls(task)],
                     answer_contains=task.outputs,
                     stop=_HAND_OFF,
                     ignore="summary",

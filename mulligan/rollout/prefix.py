@@ -57,7 +57,9 @@ def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> Liv
 
 def twin_of(staged: LiveEpisode) -> Setup:
     """The same task without faults. It starts where the first mistake was made, and so has that work to do."""
-    return staged.setup.but(faults=(), head_start=next((at for at, one in enumerate(staged.rounds) if one.planted), 0))
+    first = next((at for at, round_ in enumerate(staged.rounds) if round_.planted), 0)
+    waves = len(staged.view.reference_solver.clean_rounds()) if first else 1  # a tool's fault may have come before it
+    return staged.setup.but(faults=(), head_start=min(first, waves - 1))
 
 
 def ignoring_mistake(live: LiveEpisode, fault: Fault) -> Move:

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -116,7 +116,7 @@ class _Sampler:
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
             raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
         self._uses: Counter[Scenario] = Counter()
-        self._unshown: list[str] = []
+        self._unshown: dict[FaultType, list[int]] = defaultdict(list)
         self._outages = Outages()
         self._unfit: Counter[object] = Counter()
         self._sites = cache(self._find_sites)
@@ -165,11 +165,16 @@ class _Sampler:
             raise MulliganError(
                 f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults"
             )
-        self._unshown.append(f"{kind}{f' at level {level}' * (len(self._recipe.world.levels) > 1)}")
+        self._unshown[kind].append(level)
 
     def _say_unshown(self) -> None:
         if self._unshown and "stop" not in self._needs:  # that a fault always leaves a way on is no news
-            say_once(f"note: no {self._split} task can show {', '.join(self._unshown)}; other faults take their share")
+            every = len(set(self._recipe.world.levels))
+            kinds = (f"{kind}{f' at level {at[0]}' * (len(at) < every)}" for kind, at in self._unshown.items())
+            say_once(
+                f"note: no {self._split} task can show {', '.join(kinds)}; other faults take their share, "
+                "and `mulligan check` says what each needs"
+            )
         self._unshown.clear()
 
     def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:

@@ -19,7 +19,7 @@ from mulligan.envs.domains.declaring import placeholders
 from mulligan.envs.domains.naming import STYLES, renamed
 from mulligan.envs.domains.realism import INSTRUCTIONS, dressed, enveloped, instructions, withhold
 from mulligan.envs.domains.solution import solve
-from mulligan.envs.domains.state import State, contents, forked, is_sound, transaction
+from mulligan.envs.domains.state import State, changes_to, contents, forked, is_sound
 from mulligan.envs.domains.tools import KEY, Tool, flattened, wait
 from mulligan.envs.domains.workflows import Domain, Workflow
 from mulligan.faults.replies import Replies
@@ -30,7 +30,10 @@ GIVE_UP = function_schema("give_up", "Stop if no safe way is left.", {"reason": 
 
 @dataclass
 class _Data:
-    """A domain's state, with the writes that stand and the idempotency keys that have been used."""
+    """A domain's state, with the writes that stand and the idempotency keys that have been used.
+
+    Copies share one database, so whatever writes to it forks it first.
+    """
 
     db: State
     written: Counter[str]
@@ -99,10 +102,10 @@ class CompiledWorkflow(Environment):
         return [task]
 
     def reset(self, task: Task) -> _Data:
-        return _Data(forked(self.start), Counter(), {})
+        return _Data(self.start, Counter(), {})
 
     def copy(self, state: _Data) -> _Data:
-        return _Data(forked(state.db), state.written.copy(), dict(state.keys))
+        return _Data(state.db, state.written.copy(), dict(state.keys))
 
     def snapshot(self, state: _Data) -> Json:
         return {"start": self._tables, "written": dict(+state.written), "lawful": is_sound(state.db)}
@@ -121,14 +124,17 @@ class CompiledWorkflow(Environment):
                 if reused := [argument for argument in values if values[argument] != sent[argument]]:
                     raise Refusal(f"the key was used with another {reused[0]}")
                 return result
-            with transaction(state.db):
-                result = self._reply(tool, call, tool.run(state.db, arguments))
+            db = state.db if tool.writes == "no" else forked(state.db)
+            changes, result = changes_to(db), self._reply(tool, call, tool.run(db, arguments))
         except Refusal as refusal:
             return Replies(self._setup.seed, call, self._setup.wording).rejected(str(refusal))
         if key is not None:
             state.keys[name, key] = values, result
         if tool.writes != "no":
+            state.db = db
             self._note(state.written, tool, values)
+        elif changes_to(db) != changes:
+            raise MulliganError(f"{tool.function.__name__} changes the state, but is not declared as a write")
         return result
 
     def _reply(self, tool: Tool, call: Call, output: Json) -> Result:
@@ -165,6 +171,7 @@ def _entry(tool: Tool, values: Json) -> str:
 
 def _hints(tool: Tool) -> Hints:
     def race(change: Any, state: _Data, value: Any) -> None:
+        state.db = forked(state.db)
         change(state.db, value)
 
     return Hints(

@@ -1,8 +1,6 @@
 """The state behind the tools: an in-memory SQLite database."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Protocol
 
 from mulligan.core.hashing import seed_of
@@ -113,11 +111,9 @@ def forked(state: State) -> State:
     return twin
 
 
-@contextmanager
-def transaction(state: State) -> Iterator[None]:
-    with state._db:
-        state.sql("BEGIN")
-        yield
+def changes_to(state: State) -> int:
+    """How many rows have been written in it since it was made."""
+    return state._db.total_changes
 
 
 def contents(state: State) -> dict[str, list[Json]]:

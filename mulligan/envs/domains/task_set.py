@@ -91,7 +91,7 @@ class DomainTasks(TaskSet):
         return {"written": written, "composed": len(workflows) - written, "problems": problems}
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _graph(domain: Domain, workflow: Workflow, setup: Setup) -> TaskGraph:
     compiled = CompiledWorkflow(domain, workflow, setup)
     tools, (task,) = compiled.tools, compiled.tasks()
