@@ -10,7 +10,7 @@ _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plai
 ANY_VALUE = frozenset({"build.use_veto", "train.control"})
 """Keys that a stage has come to depend on.
 
-0.1.0 judged every candidate, so its scores serve with or without a veto. For the control, see `predates_twins`.
+0.1.0 judged every candidate, so its scores serve with or without a veto. For the control, see `made_without_twins`.
 """
 EARLIER_RUBRICS = frozenset({"5e78f915f04e6617", "89f06d55b840e890"})
 """The hashes of the rubrics that 0.1.0 shipped. Scores that were paid for under them stand."""
@@ -34,8 +34,8 @@ def current_recipe(stored: Json) -> Json:
     return stored
 
 
-def predates_twins(generate_settings: Json) -> bool:
-    """Data in the reference voice was generated without twins, so its control has only the fault-free episodes."""
+def made_without_twins(generate_settings: Json) -> bool:
+    """The reference voice made no twins and ignored `train.control`. Its control has only the fault-free episodes."""
     return "train.control" not in generate_settings
 
 

@@ -536,6 +536,11 @@ class Recipe(Section):
     eval: EvalSettings = EvalSettings()
     study: StudySettings = StudySettings()
 
+    @property
+    def has_twins(self) -> bool:
+        """Whether each faulted episode is also played without its faults, to give the control the student's turns."""
+        return self.train.control and self.generate.asks_student
+
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:
     """Every key in dotted form, with its default."""

@@ -16,7 +16,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import as_yaml, read_json, replacing, shipped, write_json, write_text
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.hashing import digest
-from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES, current_value, predates_twins
+from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES, current_value, made_without_twins
 from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe, Section, Source
 from mulligan.core.recipe_file import load_recipe
@@ -92,7 +92,8 @@ class Stage:
         entries = self.folder.manifest().stages
         if (entry := entries.get(self.name)) is None:
             return "has not been run"
-        unused = [self.folder.rows("twins")] * ("generate" in entries and predates_twins(entries["generate"].settings))
+        no_twins = "generate" in entries and made_without_twins(entries["generate"].settings)
+        unused = [self.folder.rows("twins")] * no_twins
         if gone := [path for path in self.outputs if not path.exists() and path not in unused]:
             return f"has lost {gone[0]}"
         if self._begun.exists() and read_json(self._begun) != self._times():
@@ -117,8 +118,8 @@ class Stage:
         keys = settings | {key: None for key in earlier if self._matters(key)}
         for key in sorted(keys, key=lambda key: key not in EARLIER_VALUES):  # those bring other dependencies
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
-            then, now = earlier.get(key, _defaults().get(key, "unset")), settings.get(key, "unset")
-            if current_value(key, then) != now and (key in earlier or key not in ANY_VALUE):
+            then, now = current_value(key, earlier.get(key, _defaults().get(key, "unset"))), settings.get(key, "unset")
+            if then != now and (key in earlier or key not in ANY_VALUE):
                 return f"was run with {key}={_brief(then)}, not {_brief(now)}"
         return None
 

@@ -95,7 +95,7 @@ def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
         "user": recipe.world.user,
     }
     student_plays = wanted.asks_student or wanted.natural_episodes > 0
-    found = keys(KEY.seed, KEY.generate, KEY.train.control)
+    found = keys(KEY.seed, KEY.generate) | keys(KEY.train.control).when(wanted.asks_student)
     found |= files({"episodes.jsonl": folder.episodes}).when(folder.imported == "plans")
     for role, source in players.items():
         found |= _player(role, source)
@@ -126,10 +126,11 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
     idle = _IDLE_OPTIONS | keys(KEY.train.sft.tree_tokens).when(not recipe.train.share_prefixes)
     training = (rendering | keys(KEY.runtime.dtype) | _TRAINING).without(idle)
     control = training | keys(KEY.train.dpo.epochs) | _world(recipe) | _logs(folder, recipe)
+    control = control.without(files({"data/twins.jsonl": folder.rows("twins")}).when(not recipe.has_twins))
     generate = stage("generate", [], _generation(folder, recipe), made)
     judging = _judge(recipe) | keys(KEY.build.use_veto).when(recipe.score.judge.name != "rules")
     score = stage("score", made, judging, [folder.scores], generate)
-    twins = [folder.rows("twins")] * recipe.train.control
+    twins = [folder.rows("twins")] * recipe.has_twins
     mix = recipe.build.mix_file
     selection = rendering | keys(KEY.build) | files({"build.mix_file": Path(mix).expanduser() if mix else None})
     selection = selection.without(keys(KEY.build.mix_share).when(not mix))

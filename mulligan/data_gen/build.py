@@ -62,7 +62,7 @@ def build(recipe: Recipe, folder: RunFolder) -> Json:
         TemporaryFile(dir=folder.root) as spill,
         record_writer(folder.rows("sft")) as write_target,
         record_writer(folder.rows("dpo")) as write_pair,
-        record_writer(folder.rows("twins")) if recipe.train.control else nullcontext(id) as write_twin,
+        record_writer(folder.rows("twins")) if recipe.has_twins else nullcontext(id) as write_twin,
     ):
         builder = Builder(recipe, spill)
         tally = builder.tally

@@ -45,10 +45,12 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
     return rows, total
 
 
-def generated_control_rows(folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
+def generated_control_rows(recipe: Recipe, folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
     """The targets of the fault-free episodes and the twins, over again until they come to at least `tokens`."""
     episodes: dict[str, list[SftRow]] = defaultdict(list)
-    files = filter(Path.exists, map(folder.rows, ("sft", "twins")))  # a stored run may have no twins
+    files = filter(
+        Path.exists, map(folder.rows, ["sft", *["twins"] * recipe.has_twins])
+    )  # a stored run may have no twins
     for row in chain.from_iterable(read_records(file, SftRow) for file in files):
         if row.trace.get("faults") == "none" and not row.trace["recovery"] and "/" in row.trace["workflow"]:
             episodes[row.trace["episode"]].append(row)

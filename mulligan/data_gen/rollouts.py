@@ -65,7 +65,7 @@ class Rollouts(DecisionSource[_Unit]):
     @property
     def size(self) -> int:
         wanted = self._settings
-        faulted = (wanted.episodes + wanted.stop_episodes) * (1 + self._recipe.train.control)
+        faulted = (wanted.episodes + wanted.stop_episodes) * (1 + self._recipe.has_twins)
         return faulted + wanted.clean_episodes + wanted.natural_episodes
 
     def units(self) -> Iterator[tuple[str, _Unit]]:
@@ -78,7 +78,7 @@ class Rollouts(DecisionSource[_Unit]):
             islice(endless(recipe, "train", recipe.seed, ("stop",), wanted.weights), wanted.stop_episodes),
         ):
             yield _Unit(setup, wanted.rollout)
-            if recipe.train.control:
+            if recipe.has_twins:
                 yield _Unit(setup.but(faults=()), wanted.rollout, control=True)
         for setup in islice(clean_setups(recipe, "train", "generate"), wanted.clean_episodes):
             yield _Unit(setup, wanted.rollout)

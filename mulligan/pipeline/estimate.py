@@ -83,7 +83,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], pl
         "grpo": train.grpo.groups * train.grpo.epochs * group,
     }
 
-    played = faulted * (1 + train.control) + wanted.clean_episodes + wanted.natural_episodes
+    played = faulted * (1 + recipe.has_twins) + wanted.clean_episodes + wanted.natural_episodes
     decisions, samples = played * mean(map(len, examples)), faulted * wanted.student_samples
     writing = (decisions + 2 * samples) * written / mean(map(len, examples)) * cost["decoding"]
     sampling = (played * whole * cost["prompt"] + writing) * per_token if wanted.student_samples else 0

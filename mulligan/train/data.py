@@ -176,5 +176,5 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
         mixed := [row for row in read_records(folder.rows("sft"), SftRow) if row.trace.get("workflow") == MIXED_IN]
     )
     left = tokens_an_epoch(sft.training, pairs.training) - found - sequence_tokens(folded_rows(mixed, chat))
-    rows += generated_control_rows(folder, chat, left)
+    rows += generated_control_rows(recipe, folder, chat, left)
     return rows, ArmData(split_rows(rows, chat).training, sft.validation)

@@ -69,7 +69,12 @@ def test_the_students_own_rollouts_give_decisions_for_the_teacher(tmp_path, tiny
     run.generate()
     run.score()
     run.build()
-    assert any("last turn" in row["completion"][0]["content"] for row in lines(tmp_path / "data/sft.jsonl"))
+    students = {
+        (one["episode"], one["round"] + 1) for one in lines(tmp_path / "candidates.jsonl") if one["source"] == "student"
+    }
+    targets = {row["trace"]["completion"] for row in lines(tmp_path / "data/sft.jsonl")}
+    taught = [one for one in lines(tmp_path / "candidates.jsonl") if one["id"] in targets]
+    assert any(one["recovery"] and (one["episode"], one["round"]) in students for one in taught)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +92,7 @@ def test_the_students_own_rollouts_give_decisions_for_the_teacher(tmp_path, tiny
         ("run smoke world.domains=[absent.py]", "no domain file absent.py"),
         ("run smoke world.modes=[P1] world.faults=[Wrong_Unit]", "Wrong_Unit, which is in none of world.modes"),
         ("run smoke score.rubric=absent", "score.rubric"),
-        ("run smoke score.judge=m@{url}", "cannot reach the server at http://127.0.0.1"),
+        ("run smoke score.judge=m@{url} build.use_veto=false", "cannot reach the server at http://127.0.0.1"),
         ("generate smoke generate.teacher=m@{url}", "cannot reach the server at http://127.0.0.1"),
         ("eval smoke --policy m@{url}", "cannot reach the server at http://127.0.0.1"),
         ("build smoke generate.episodes=3", "was run with generate.episodes=28, not 3"),

@@ -1,17 +1,18 @@
 import json
 import re
+from itertools import pairwise
 
 import pytest
 from datasets import load_dataset
+from shop import blind, write_shop
 from support import CALLS_ONLY, FP32, lines, scripted_server, verdict_for
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-from mulligan import MulliganError, Run
+from mulligan import Run
 from mulligan.core.files import read_records, write_records
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Episode, Turn
 from mulligan.data_gen.rows import DpoRow, SftRow, examples_of, side
-from mulligan.envs.graphs import task_of
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
 
@@ -26,6 +27,11 @@ def rebuilt(folder, *overrides):
     return counts, targets, [(candidates[trace["chosen"]], candidates[trace["rejected"]]) for trace in traces]
 
 
+def graded(body):
+    """The turn that a judge is asked about."""
+    return body["messages"][1]["content"].partition("The turn to grade:")[2].partition("Grade that turn")[0]
+
+
 def through_datasets(path, tmp_path):
     return load_dataset("json", data_files=str(path), split="train", cache_dir=tmp_path / "cache")
 
@@ -34,7 +40,7 @@ def test_targets_and_chosen_are_sound_and_every_candidate_is_accounted_for(smoke
     counts, targets, pairs = rebuilt(smoke_copy, *ALL_PAIRS)
     candidates = lines(smoke_copy / "candidates.jsonl")
     episodes = {episode["id"]: episode for episode in lines(smoke_copy / "episodes.jsonl")}
-    assert {candidate["source"].split(":")[0] for candidate in candidates} == {"reference", "student", "degraded"}
+    assert {candidate["source"].split(":")[0] for candidate in candidates} == {"reference", "degraded"}
     for target in targets:
         assert (target["veto"], target["regret"]) == (None, 0)
         assert not episodes[target["episode"]]["rounds"][target["round"]]["planted"]
@@ -52,20 +58,20 @@ def test_the_veto_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
     def reply(body):
         if body["model"] == "teacher":
             return {"content": "All done, splendidly."}
-        return {"content": verdict_for(body, int("splendidly" in body["messages"][1]["content"]))}
+        return {"content": verdict_for(body, int("splendidly" in graded(body)))}
 
     with scripted_server(reply) as (url, _):
         options = ["generate={episodes: 2, stop_episodes: 0, clean_episodes: 0, degradations: 0}"]
         options += [*CALLS_ONLY, f"model={tiny}", f"generate.teacher=teacher@{url}", f"score.judge=judge@{url}"]
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
-        with pytest.raises(
-            MulliganError, match=r"nearly nothing to train on(?=.* below build.min_score)(?=.* vetoed: fails)"
-        ):
-            rebuilt(tmp_path, *options)
+        _, targets, pairs = rebuilt(tmp_path, *options)
+        assert "teacher" in {rejected["source"] for _, rejected in pairs if rejected["veto"]}
+        assert targets and not any(one["veto"] for one in [*targets, *(chosen for chosen, _ in pairs)])
         Run("smoke", tmp_path, [*options, "build.use_veto=false"]).score()
     _, targets, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
     assert {target["source"] for target in targets} == {chosen["source"] for chosen, _ in pairs} == {"teacher"}
+    assert any(target["veto"] for target in targets)
 
 
 def test_without_the_rubric_only_execution_makes_pairs(smoke_copy):
@@ -138,24 +144,28 @@ def test_stock_trl_reads_the_rows_into_the_tokens_that_mulligan_trains_on(smoke,
 def test_after_an_ambiguous_timeout_a_blind_retry_is_never_chosen_whether_or_not_it_was_lucky(tmp_path, tiny):
     # pitfall 25
     def reply(body):
-        return {"content": verdict_for(body, int("may have been applied" not in body["messages"][1]["content"]))}
+        if body["model"] == "agent":
+            return blind(body)
+        return {"content": verdict_for(body, int("list_orders" not in graded(body)))}  # it dislikes the careful turn
 
-    with scripted_server(reply) as (url, _):  # a judge that dislikes the careful turn
-        options = ["generate={episodes: 36, stop_episodes: 6, clean_episodes: 0, degradations: 0, rollout: retry}"]
-        options += ["world={faults: [Timeout_Error, Lost_Reply, Partial_Write], modes: [P1], levels: [1]}"]
-        options += [*CALLS_ONLY, f"model={tiny}", f"score.judge=judge@{url}", *ALL_PAIRS]
-        Run("smoke", tmp_path, options).generate()
-        Run("smoke", tmp_path, options).score()
-        _, targets, pairs = rebuilt(tmp_path, *options)
-        Run("smoke", tmp_path, [*options, "build.use_veto=false"]).score()
-    blind = {}
-    for episode in read_records(tmp_path / "episodes.jsonl", Episode):
-        tool = task_of(episode.setup).brief.workflow.step(episode.setup.faults[0].step).tool
-        if tool.writes == "once" and not tool.key:
-            index = 1 + next(i for i, r in enumerate(episode.rounds) if any(x.status == "timeout" for x in r.results))
-            blind[digest(episode.id, index, episode.rounds[index].turn)] = episode.outcome.passed
-    assert set(blind.values()) == {True, False}  # some were lucky, and some duplicated the write
+    write_shop(tmp_path)
+    with scripted_server(reply) as (url, _):
+        options = ["generate={episodes: 8, stop_episodes: 0, clean_episodes: 0, degradations: 0}", *CALLS_ONLY]
+        options += ["world={faults: [Timeout_Error, Lost_Reply], levels: [1]}", f"world.domains=[{tmp_path}/shop.py]"]
+        options += ["agent.max_rounds=12", f"model={tiny}", *ALL_PAIRS]
+        options += [f"generate.rollout=agent@{url}", f"score.judge=judge@{url}"]
+        Run("smoke", out := tmp_path / "run", options).generate()
+        Run("smoke", out, options).score()
+        _, targets, pairs = rebuilt(out, *options)
+        Run("smoke", out, [*options, "build.use_veto=false"]).score()
+    retries = {}
+    for episode in read_records(out / "episodes.jsonl", Episode):
+        for index, (before, after) in enumerate(pairwise(episode.rounds), 1):
+            timed_out = [result.status for result in before.results] == ["timeout"]
+            if timed_out and before.turn.calls[0].name == "refund" and after.turn.calls == before.turn.calls:
+                retries[digest(episode.id, index, after.turn)] = episode.outcome.passed
+    assert set(retries.values()) == {True, False}  # some were lucky, and some duplicated the write
 
-    assert blind.keys().isdisjoint(one["id"] for one in [*targets, *(chosen for chosen, _ in pairs)])
-    _, _, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
-    assert blind.keys() <= {chosen["id"] for chosen, _ in pairs}
+    assert retries.keys().isdisjoint(one["id"] for one in [*targets, *(chosen for chosen, _ in pairs)])
+    _, _, pairs = rebuilt(out, *options, "build.use_veto=false")
+    assert retries.keys() <= {chosen["id"] for chosen, _ in pairs}

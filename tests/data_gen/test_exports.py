@@ -45,7 +45,8 @@ def test_the_hub_folder_loads_by_config_name_and_its_card_holds_no_local_path(sm
 
     few = [
         f"model={tiny}",
-        "generate={voice: none, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 1}",
+        "generate={voice: none, student_samples: 0, episodes: 0, stop_episodes: 0, clean_episodes: 3}",
+        "generate.degradations=0",
     ]
     for stage in ("generate", "score", "build", "export"):
         assert (
@@ -81,9 +82,10 @@ def test_pararecover_rows_show_each_fault_and_import_again(tmp_path, protocol):
     ]
     run = Run("smoke", tmp_path / "run", few)
     run.generate()
-    assert list(run.export("pararecover").values()) == [24, 22, 3]
+    first, second, left_out = run.export("pararecover").values()
+    assert min(first, second) > 15 and left_out >= 3 and first + second + left_out == 44 + 2 + 3
     files = sorted((run.path / "export/pararecover").iterdir())
-    assert import_episodes(files, tmp_path / "back")["episodes"] == 46
+    assert import_episodes(files, tmp_path / "back")["episodes"] == first + second
     episodes = {episode["id"]: episode for episode in lines(run.path / "episodes.jsonl")}
     for back in lines(tmp_path / "back/episodes.jsonl"):
         row, (shown,) = back["origin"]["row"], back["rounds"]

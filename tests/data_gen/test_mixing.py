@@ -43,7 +43,7 @@ def test_they_are_the_stated_share_in_sft_and_in_the_control(smoke, smoke_copy, 
 @pytest.mark.parametrize(
     ("records", "cause"),
     [
-        ([chat(1), chat(2)], r"needs \d+ assistant turns .* has 2 within build.max_length; lower it to 0.01"),
+        ([chat(1), chat(2)], r"needs \d+ assistant turns .* has 2 within build.max_length; lower it to 0\.0\d"),
         ([{"prompt": "Hi", "completion": [{"role": "assistant", "content": "Ho", "weight": 0.5}]}], "the weight 0.5"),
         ([chat(1), {"text": "Hello."}], "line 2: it has neither a list of 'messages'"),
         ([{"messages": [{"role": "user", "content": "Hi"}]}], "line 1: it has no assistant turn"),

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 from support import (
+    CALLS_ONLY,
     PROTOCOLS,
     case,
     cli,
@@ -185,6 +186,23 @@ def test_under_the_voice_none_only_answers_have_words(tmp_path, tiny, views, mon
     }
 
 
+def test_with_calls_alone_the_student_is_not_asked_and_an_episode_ends_where_words_are_due(tmp_path):
+    options = ["generate={episodes: 4, stop_episodes: 0, clean_episodes: 3}", *CALLS_ONLY, *FEW]
+    found = Run("smoke", tmp_path, ["model=./absent", *options]).generate()
+    episodes, candidates = (lines(tmp_path / f"{name}.jsonl") for name in ("episodes", "candidates"))
+    assert found["cut_short"] == len(episodes) == 7
+    turns = [one["turn"] for one in [*candidates, *(round_ for episode in episodes for round_ in episode["rounds"])]]
+    assert turns and all(turn["calls"] and not turn["text"] for turn in turns)
+    assert {one["decision"] for one in candidates} == {c["decision"] for c in candidates if c["source"] == "reference"}
+    assert "up to date" in cli("generate", "smoke", "--out", tmp_path, "model=./another", *options).stderr
+
+
+def test_with_calls_alone_the_control_repeats_the_fault_free_episodes(smoke):
+    clean = {one["id"] for one in lines(smoke / "episodes.jsonl") if not one["setup"]["faults"]}
+    used = {row["trace"]["episode"].rpartition("-")[0] for row in lines(smoke / "data/clean.jsonl")}
+    assert used and used <= clean and not (smoke / "data/twins.jsonl").exists()
+
+
 def test_an_answer_that_calls_a_success_a_failure_needs_a_judge_and_a_lie_is_rejected(
     tmp_path, tiny, views, monkeypatch
 ):
@@ -239,6 +257,6 @@ def test_build_stops_and_says_why_when_it_has_nearly_nothing_to_train_on(tmp_pat
         made(tmp_path, tiny, few, "build.max_length=10")
     assert lines(tmp_path / "data/sft.jsonl") == rows
     assert (
-        "needs generate.voice=none"
+        "name a model as generate.teacher"
         in cli("build", tmp_path / "recipe.yaml", "--out", tmp_path, "build.min_score=0.7").stderr
     )

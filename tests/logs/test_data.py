@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from logged import ALL_TRAINED, LOOK, LOST, NO_WORLD, REFUND, REFUSED, THINK, TOOLS, calls, imported, log
@@ -162,7 +163,7 @@ def test_a_planted_mistake_is_context_and_its_target_is_the_logged_call(tmp_path
 def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tiny):
     slow = ("get_order", {"customer": "C1"}, json.dumps({"error": {"code": "E9", "why": "too many requests"}}))
     imported(tmp_path, *(log(LOOK, slow, LOOK, "Done.", request=f"No. {n}") for n in range(6)))
-    world = "generate={episodes: 40, stop_episodes: 0, clean_episodes: 1, degradations: 1}"
+    world = "generate={episodes: 40, stop_episodes: 0, clean_episodes: 3, degradations: 1}"
     options = [
         f"logs.folder={tmp_path / 'run'}",
         *ALL_TRAINED,
@@ -182,7 +183,11 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
     assert 15 < Counter(f["type"] for e in played for f in e["setup"]["faults"])["Rate_Limit"] < 25
     limits = [r["text"] for e in played for one in e["rounds"] for r in one["results"] if r["status"] == "limited"]
     assert {json.loads(text)["error"]["code"] for text in limits} == {"E9"}
-    assert all(episode["outcome"]["passed"] for episode in played)
+    after_limits = [
+        after for e in played for r, after in pairwise(e["rounds"]) if r["results"][-1]["status"] == "limited"
+    ]
+    assert len(after_limits) > 5 and all(after["action"]["calls"] for after in after_limits)
+    assert not any(episode["outcome"]["unwanted"] for episode in played)
     assert "up to date" in cli("build", run.path / "recipe.yaml", "--out", run.path).stderr
     plan_arm("clean", load_recipe(run.path / "recipe.yaml"), RunFolder(run.path), write=True)
     logs = {episode["id"] for episode in lines(tmp_path / "run/episodes.jsonl")}

@@ -172,7 +172,8 @@ def test_the_estimate_has_the_time_of_sampling_and_of_the_judge(smoke, tiny):
     def estimate(*options):
         return time_estimate(load_recipe("smoke", options), RunFolder(smoke), ["generate", "score"], 1)
 
-    assert "sampling" in estimate() and "judging" not in estimate() and "judging" in estimate(f"score.judge={tiny}")
+    assert "sampling" in estimate("generate.student_samples=1") and "sampling" not in estimate()
+    assert "judging" not in estimate() and "judging" in estimate(f"score.judge={tiny}")
     served = ["score.judge=j@http://127.0.0.1:1/v1", "generate.episodes=2000"]
     slow, fast = (int(re.search(r"judging (\d+)", estimate(*served, f"runtime.concurrency={n}"))[1]) for n in (1, 10))
     assert slow == pytest.approx(10 * fast, rel=0.05)

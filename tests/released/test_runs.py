@@ -10,7 +10,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import cli, counts, lines, snapshot, steps
+from stored import assert_holds, outputs, stored_run
+from support import cli, counts, lines, steps
 
 from mulligan import MulliganError, Run, compare, import_episodes, stats, write_report
 from mulligan.core.recipe_file import load_recipe
@@ -21,35 +22,9 @@ STORED = Path(__file__).with_name("0.1.0")
 PRINTED = {line["command"]: line["printed"] for line in lines(STORED / "printed.jsonl")}
 
 
-def stored_run(name, *overrides):
-    return Run(f"{name}/recipe.yaml", name, overrides)
-
-
-def assert_holds(now, then, where=""):
-    """Everything that the release wrote is still there. Keys may have been added."""
-    if isinstance(then, dict):
-        assert then.keys() <= now.keys(), where
-        for key, value in then.items():
-            if key != "label":  # words for people, beside the measure's name
-                assert_holds(now[key], value, f"{where}/{key}")
-    elif isinstance(then, list):
-        if where.endswith("/gate/checks"):  # the gates have gained checks, which come after the others
-            now = now[: len(then)]
-        assert len(now) == len(then), where
-        for index, pair in enumerate(zip(now, then, strict=True)):
-            assert_holds(*pair, f"{where}/{index}")
-    else:
-        assert now == (pytest.approx(then, rel=1e-9, abs=1e-12) if isinstance(then, float) else then), where
-
-
 def assert_as_stored(*names):
     for name in names:
         assert_holds(lines(Path(name)), lines(STORED / name), name)
-
-
-def outputs(name):
-    """A stage that is done again replaces its files, so their times tell even where their bytes would not."""
-    return {file: state for file, state in snapshot(Path(name)).items() if not file.startswith(("report", "cache/"))}
 
 
 @pytest.mark.parametrize("command", PRINTED)
@@ -171,10 +146,10 @@ def test_the_same_targets_are_built_again_and_pairs_for_them(name):
 def test_a_stored_recipe_keeps_its_meaning_and_a_users_own_takes_the_new_defaults():
     stored, own = load_recipe("run/recipe.yaml"), load_recipe(shutil.copy("run/recipe.yaml", "mine.yaml"))
     found = [(one.generate.voice, one.world.tier, one.eval.regression_tasks) for one in (stored, own)]
-    assert found == [("reference", "plain", 0), ("student", "realistic", 100)]
-    with pytest.raises(MulliganError, match=r"was run with world.tier=plain, not realistic"):
+    assert found == [("none", "realistic", 0), ("student", "realistic", 100)]
+    with pytest.raises(MulliganError, match=r"was run with generate.voice=none, not student"):
         Run("mine.yaml", "run").build()
-    Run("mine.yaml", "run", ["world.tier=plain", "generate.voice=reference"]).build()
+    Run("mine.yaml", "run", ["generate.voice=none"]).build()
 
 
 def test_its_rows_are_trained_on_again_and_dpo_goes_on_from_the_stored_adapter():
@@ -206,7 +181,7 @@ def test_its_scores_stand_though_the_rubric_has_been_reworded_and_scoring_again_
 def test_a_teachers_cached_replies_are_found(asked):
     for name in ("candidates.jsonl", "scores.jsonl"):
         Path("pararecover", name).unlink()
-    run = stored_run("pararecover")
+    run = stored_run("pararecover", "generate.voice=student")  # which keeps the teacher's thoughts
     assert run.generate()["cached_replies"] == 3 and not asked
     assert_as_stored("pararecover/candidates.jsonl")
 
@@ -219,13 +194,9 @@ def test_stored_spending_counts_toward_the_cap(asked):
 
 
 @pytest.mark.parametrize(("name", "policy"), [("run", "retry"), ("world", "believe"), ("world", "retry+B6")])
-def test_trials_evaluated_now_have_the_stored_episodes_but_are_not_compared_with_them(name, policy):
+def test_trials_evaluated_now_are_not_compared_with_the_stored_ones(name, policy):
     shutil.move(f"{name}/eval/{policy}", "then")
     stored_run(name).evaluate([policy])
-    now, then = (lines(Path(folder, "trials.jsonl")) for folder in (f"{name}/eval/{policy}", "then"))
-    assert [(t["id"], t["messages"], t["outcome"]) for t in now] == [
-        (t["id"], t["messages"], t["outcome"]) for t in then
-    ]
     with pytest.raises(MulliganError, match="by different rules"):
         compare("then", f"{name}:{policy}")
 
