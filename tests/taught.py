@@ -19,7 +19,7 @@ EPISODE = played(case("storage/share_with_user").but(distractors=0), "reference"
 def taught_run(folder):
     options = [
         f"model={SMOL}",
-        "generate={voice: none, student_samples: 0, episodes: 1, stop_episodes: 0, clean_episodes: 0}",
+        "generate={voice: none, student_samples: 0, episodes: 3, stop_episodes: 0, clean_episodes: 0}",
         "world.composed=0",
     ]
     run = Run("smoke", folder, [*options, "train={sft: {epochs: 24, learning_rate: 0.001, gradient_accumulation: 1}}"])

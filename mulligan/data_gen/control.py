@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain, cycle
-from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
@@ -48,9 +47,8 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
 def generated_control_rows(recipe: Recipe, folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
     """The targets of the fault-free episodes and the twins, over again until they come to at least `tokens`."""
     episodes: dict[str, list[SftRow]] = defaultdict(list)
-    files = filter(
-        Path.exists, map(folder.rows, ["sft", *["twins"] * recipe.has_twins])
-    )  # a stored run may have no twins
+    twins = folder.rows("twins")  # a stored run in the reference voice has none
+    files = [folder.rows("sft"), *[twins] * (recipe.has_twins and twins.exists())]
     for row in chain.from_iterable(read_records(file, SftRow) for file in files):
         if row.trace.get("faults") == "none" and not row.trace["recovery"] and "/" in row.trace["workflow"]:
             episodes[row.trace["episode"]].append(row)

@@ -69,11 +69,10 @@ def test_the_students_own_rollouts_give_decisions_for_the_teacher(tmp_path, tiny
     run.generate()
     run.score()
     run.build()
-    students = {
-        (one["episode"], one["round"] + 1) for one in lines(tmp_path / "candidates.jsonl") if one["source"] == "student"
-    }
+    candidates = lines(tmp_path / "candidates.jsonl")
+    students = {(one["episode"], one["round"] + 1) for one in candidates if one["source"] == "student"}
     targets = {row["trace"]["completion"] for row in lines(tmp_path / "data/sft.jsonl")}
-    taught = [one for one in lines(tmp_path / "candidates.jsonl") if one["id"] in targets]
+    taught = [one for one in candidates if one["id"] in targets]
     assert any(one["recovery"] and (one["episode"], one["round"]) in students for one in taught)
 
 

@@ -183,9 +183,8 @@ def test_one_recipe_mixes_logs_with_a_world_that_borrows_from_them(tmp_path, tin
     assert 15 < Counter(f["type"] for e in played for f in e["setup"]["faults"])["Rate_Limit"] < 25
     limits = [r["text"] for e in played for one in e["rounds"] for r in one["results"] if r["status"] == "limited"]
     assert {json.loads(text)["error"]["code"] for text in limits} == {"E9"}
-    after_limits = [
-        after for e in played for r, after in pairwise(e["rounds"]) if r["results"][-1]["status"] == "limited"
-    ]
+    rounds = [pair for episode in played for pair in pairwise(episode["rounds"])]
+    after_limits = [after for before, after in rounds if "limited" in [one["status"] for one in before["results"]]]
     assert len(after_limits) > 5 and all(after["action"]["calls"] for after in after_limits)
     assert not any(episode["outcome"]["unwanted"] for episode in played)
     assert "up to date" in cli("build", run.path / "recipe.yaml", "--out", run.path).stderr

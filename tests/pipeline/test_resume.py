@@ -233,7 +233,7 @@ def test_a_local_model_is_known_by_its_content_and_is_not_loaded_for_cached_repl
             ],
         ).generate()
 
-    assert counts()["requests"] > 0
+    assert counts("generate.episodes=4")["requests"] > 0
     assert "requests" not in counts()
     config = smoke_copy / "tiny-random/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"rms_norm_eps": 0.1}))

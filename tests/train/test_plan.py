@@ -46,7 +46,8 @@ def test_dpo_computes_the_planned_tokens_and_each_reference_once(smoke_copy, mon
 
 
 def test_the_dry_run_shows_overlong_rows_and_the_stock_path(smoke_copy):
-    options = [FP32, "build.max_length=500", "train.share_prefixes=false"]
+    longest = Run("smoke", smoke_copy, [FP32]).plan_training(["sft"])["sft"]["lengths"]["longest"]
+    options = [FP32, f"build.max_length={longest - 1}", "train.share_prefixes=false"]
     built = Run("smoke", smoke_copy, options).build()
     result = cli("train", "smoke", "--out", smoke_copy, "--dry-run", *options)
     (overlong,) = (line.split()[-3:] for line in result.stdout.splitlines() if "overlong" in line)

@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -65,7 +66,8 @@ def trained(trainer):
 def rows(smoke):
     """Of two episodes that branch, and one of them twice over. One tool keeps them short, yet beyond a window."""
     sft, dpo = (list(read_records(smoke / f"data/{n}.jsonl", kind)) for n, kind in (("sft", SftRow), ("dpo", DpoRow)))
-    pairs = sorted(dpo, key=lambda row: len(str(row.prompt)))[:3]
+    targets = Counter(row.trace["episode"] for row in sft)
+    pairs = sorted(dpo, key=lambda row: (targets[row.trace["episode"]] < 3, len(str(row.prompt))))[:3]
     pairs.append(pairs[0].but(rejected=pairs[1].rejected))
     turns = [row for row in sft if row.trace["episode"] == pairs[0].trace["episode"]][:3]
     others = [SftRow(**row.model_dump(), completion=side) for row in pairs[:2] for side in (row.chosen, row.rejected)]
@@ -157,7 +159,10 @@ def test_sft_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, t
 @pytest.mark.parametrize(("architecture", "accumulate"), CASES)
 def test_dpo_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, tiny, tmp_path):
     ours, stock = both(architecture, "dpo", rows["dpo"], tiny, tmp_path, accumulate=accumulate)
-    assert_same(ours, stock, "logps/chosen", "logps/rejected", "rewards/margins", "entropy")
+    assert_same(ours, stock, "logps/chosen", "logps/rejected", "rewards/margins")
+    # It is a mean over a batch's tokens, so with several batches it depends a little on which pairs share one.
+    entropies = ([step["entropy"] for step in one.log] for one in (ours, stock))
+    assert next(entropies) == pytest.approx(next(entropies), rel=2e-3 if accumulate else 1e-4)
     assert ours.tokens < stock.tokens / 1.7
 
 
