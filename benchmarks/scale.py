@@ -20,7 +20,7 @@ from mulligan import Run
 from mulligan.core.recipe import GenerateSettings
 from mulligan.models.chat import ChatFormat
 
-_DECISIONS_AN_EPISODE = 3.25  # a little under what the default mix gives, so that the count is reached
+_DECISIONS_AN_EPISODE = 2.2  # a little under what the default mix gives, so that the count is reached
 
 
 def measure(decisions: int, model: str) -> dict[str, float]:

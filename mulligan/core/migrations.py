@@ -8,10 +8,7 @@ EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
 _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
 """For each key that has lost a value, that value and the one that stands for it."""
 ANY_VALUE = frozenset({"build.use_veto", "train.control"})
-"""Keys that a stage has come to depend on.
-
-0.1.0 judged every candidate, so its scores serve with or without a veto. For the control, see `made_without_twins`.
-"""
+"""Keys that a stage has come to depend on. Earlier output, which does not list the key, serves under any value."""
 EARLIER_RUBRICS = frozenset({"5e78f915f04e6617", "89f06d55b840e890"})
 """The hashes of the rubrics that 0.1.0 shipped. Scores that were paid for under them stand."""
 EARLIER_TASK_HASHES = "task_versions"

@@ -34,6 +34,10 @@ VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 """How the world's rate limits say how long to wait."""
 _SETS_ENVIRONMENT = re.compile(rb"(?<![\w\"'])ENVIRONMENT\s*(?::[^=\n]+)?=(?!=)|import[\s\w,(]*\bENVIRONMENT\b")
+_UPGRADE_STEPS = {
+    ("tier", "plain"): "delete world.tier, which gives the realistic tier",
+    ("voice", "reference"): "delete generate.voice, or for calls alone set it to none and student_samples to 0",
+}
 StudyArm = Literal["base", "clean", "sft", "dpo", "rubric-and-veto", "veto-only", "rubric-only"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
@@ -50,6 +54,8 @@ class Section(Record):
         for key in value if isinstance(value, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'; the nearest known one is '{_nearest_key(str(key), cls)}'")
+            if step := _UPGRADE_STEPS.get((key, str(value[key]))):
+                raise ValueError(f"the {value[key]} {key} has been removed. To upgrade, {step}")
         return value
 
 
@@ -168,13 +174,6 @@ class WorldSettings(Section):
     def __hash__(self) -> int:
         return hash((self.domains, self.topologies, self.max_steps))
 
-    @field_validator("tier", mode="before")
-    @classmethod
-    def _not_the_removed_tier(cls, tier: Any) -> Any:
-        if tier == "plain":
-            raise ValueError("the plain tier has been removed. To upgrade, delete this key or set it to realistic")
-        return tier
-
     @field_validator("wording")
     @classmethod
     def _has_a_place_for_the_message(cls, wording: Wording) -> Wording:
@@ -271,16 +270,6 @@ class GenerateSettings(Section):
     degradations: NonNegativeInt = 4
     temperature: PositiveFloat = 0.8
     weights: dict[FaultType, PositiveFloat] = {}
-
-    @field_validator("voice", mode="before")
-    @classmethod
-    def _not_the_removed_voice(cls, voice: Any) -> Any:
-        if voice == "reference":
-            raise ValueError(
-                "the reference voice has been removed. To upgrade, delete this key to train in the student's own "
-                "words, or set it to none, with student_samples: 0, to train on calls alone"
-            )
-        return voice
 
     @property
     def asks_student(self) -> bool:

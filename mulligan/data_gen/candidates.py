@@ -49,11 +49,7 @@ class Gathering:
         self._players, self._decision, self._counts = players, decision, counts
         self._recipe, self._settings = players.models.recipe, players.models.recipe.generate
         self._turns: dict[str, tuple[str, Turn]] = {}
-        self._tried: list[Tried] = []
-
-    @property
-    def tried(self) -> list[Tried]:
-        return self._tried
+        self.tried: list[Tried] = []
 
     async def all(self, before: "Gathering | None" = None) -> list[Tried]:
         """`before` is that of the episode's last decision, which may get a candidate from this one."""
@@ -69,11 +65,11 @@ class Gathering:
             script, role = SCRIPTED[SCRIPT], SCRIPT
         last = isinstance(script, Scripted) and decision.view and scripted_turn(script, decision.view)
         await self._add([*decision.own, *([(role, last)] if last else [])])
-        if decision.awaits_words and not self._tried:  # the episode ends here, and a worse turn would have no pair
+        if decision.awaits_words and not self.tried:  # the episode ends here, and a worse turn would have no pair
             return []
-        erred = any(one.wrong for one in self._tried if one.source in STUDENTS_OWN)
+        erred = any(one.wrong for one in self.tried if one.source in STUDENTS_OWN)
         if decision.recovery and not erred:
-            good = next((one.turn for one in self._tried if one.right), Turn())
+            good = next((one.turn for one in self.tried if one.right), Turn())
             worse = decision.degraded(good, self._settings.degradations)
             await self._add((DEGRADED + name, turn) for name, turn in worse.items())
         if decision.executed and self._settings.degradations:
@@ -82,12 +78,12 @@ class Gathering:
                 # The same two turns, with the other one right. Without this pair DPO learns to shun the call
                 # itself, and answers or checks before it has done the work.
                 await before._add_if_wrong(SKIP, self._better_than_a_repeat)
-        return self._tried
+        return self.tried
 
     async def _add_repeat(self) -> None:
         """An untrained model errs by stopping. Taught only to carry on, it would learn to send its last call again."""
         last = self._decision.rounds[-1] if self._decision.rounds else None
-        if not (last and last.turn.calls) or any(one.turn.calls == last.turn.calls for one in self._tried):
+        if not (last and last.turn.calls) or any(one.turn.calls == last.turn.calls for one in self.tried):
             return
         await self._add_if_wrong(REPEAT, last.turn)
 
@@ -96,22 +92,22 @@ class Gathering:
 
         It is there only to be rejected, so it is taken back if it is sound or makes a sound turn look slow.
         """
-        turns, tried = dict(self._turns), self._tried
+        turns, tried = dict(self._turns), self.tried
         good = next((one.turn for one in tried if one.right and one.turn.calls), Turn())
         await self._add([(source, Turn(text=good.text, calls=turn.calls) if turn.calls else turn)])
-        if [one.wrong for one in self._tried] != [*(one.wrong for one in tried), True]:
-            self._turns, self._tried = turns, tried
+        if [one.wrong for one in self.tried] != [*(one.wrong for one in tried), True]:
+            self._turns, self.tried = turns, tried
 
     @property
     def _better_than_a_repeat(self) -> Turn | None:
         calls = self._decision.rounds[-1].turn.calls
-        if not any(calls and one.turn.calls == calls and one.wrong for one in self._tried):
+        if not any(calls and one.turn.calls == calls and one.wrong for one in self.tried):
             return None
-        return next((one.turn for one in sorted(self._tried, key=lambda one: not one.right) if not one.wrong), None)
+        return next((one.turn for one in sorted(self.tried, key=lambda one: not one.right) if not one.wrong), None)
 
     @property
     def _student_is_right(self) -> bool:
-        return any(one.right for one in self._tried if one.source in STUDENTS_OWN)
+        return any(one.right for one in self.tried if one.source in STUDENTS_OWN)
 
     async def _ask_student(self) -> None:
         """Where nothing has gone wrong and its greedy turn is right, the outcome is not open, and it is not sampled."""
@@ -169,11 +165,11 @@ class Gathering:
         for source, said in found:
             turn = said if self._players.comment else without_comment(said, self._recipe)
             self._turns.setdefault(turn.model_dump_json(), (source, turn))
-        if len(self._turns) == len(self._tried):
+        if len(self._turns) == len(self.tried):
             return
         await self._players.models.let_replies_in()
         verdicts = await self._decision.verify([turn for _, turn in self._turns.values()])
-        self._tried = []
+        self.tried = []
         for (source, turn), verdict in zip(self._turns.values(), verdicts, strict=True):
             vouched = source == SCRIPT or (source == IN_THE_TWIN and verdict.unverified == STATES_NO_VALUE)
-            self._tried.append(Tried(source, turn, replace(verdict, unverified=None) if vouched else verdict))
+            self.tried.append(Tried(source, turn, replace(verdict, unverified=None) if vouched else verdict))

@@ -42,8 +42,11 @@ def test_a_served_model_is_one_string_or_a_mapping(written):
         ("model: m\nscore: {judge: {name: j, price: {input: 1, output: 1}}}", "for a model behind a server"),
         ("model: m\nscore: {judge: {name: j, url: 'localhost:8000'}}", "a url is http(s)://HOST/PATH"),
         ("model: m\nruntime: {ray: {address: local}}", "only joins a running cluster"),
-        ("model: m\nworld: {tier: plain}", "world.tier: the plain tier has been removed. To upgrade, delete this key"),
-        ("model: m\ngenerate: {voice: reference}", "generate.voice: the reference voice has been removed. To upgrade"),
+        ("model: m\nworld: {tier: plain}", "the plain tier has been removed. To upgrade, delete world.tier"),
+        (
+            "model: m\ngenerate: {voice: reference}",
+            "reference voice has been removed. To upgrade, delete generate.voice",
+        ),
         ("", "a recipe is a mapping"),
         ("model: m".encode("utf-16"), "not UTF-8"),
     ],

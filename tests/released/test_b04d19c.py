@@ -14,7 +14,6 @@ from support import cli, counts, lines
 
 from mulligan import MulliganError, compare, write_report
 from mulligan.core.recipe_file import load_recipe
-from mulligan.core.records import DEFINITION
 
 STORED = Path(__file__).with_name("b04d19c")
 PRINTED = {line["command"]: line["printed"] for line in lines(STORED / "printed.jsonl")}
@@ -143,7 +142,6 @@ def test_its_adapters_are_evaluated():
     assert [one["pass_at_1"]["n"] for one in found.values()] == [2, 2, 2]
 
 
-@pytest.mark.skipif(DEFINITION == 2, reason="these are the rules that judged the stored trials")
 @pytest.mark.parametrize(("name", "policy"), [("run", "dpo"), ("shop", "retry")])
 def test_trials_evaluated_now_are_not_compared_with_the_stored_ones(name, policy):
     shutil.copytree(f"{name}/eval/{policy}", "then")

@@ -72,7 +72,8 @@ def rows(smoke):
     turns = [row for row in sft if row.trace["episode"] == pairs[0].trace["episode"]][:3]
     others = [SftRow(**row.model_dump(), completion=side) for row in pairs[:2] for side in (row.chosen, row.rejected)]
     found = {"sft": [*turns, *others, turns[0]], "dpo": pairs}
-    return {arm: [row.but(tools=json.dumps(json.loads(row.tools)[:1])) for row in found[arm]] for arm in found}
+    system, tools = pairs[0].prompt[0], json.dumps(json.loads(pairs[0].tools)[:1])  # one header for all
+    return {arm: [row.but(prompt=[system, *row.prompt[1:]], tools=tools) for row in found[arm]] for arm in found}
 
 
 def model_of(architecture, tiny, folder):
