@@ -8,7 +8,7 @@ from support import calling
 from mulligan import Environment, Task
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Fault, Turn
-from mulligan.engine.task_set import TaskSet
+from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.envs import catalog
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import setup_of
@@ -81,7 +81,7 @@ class CopiedBank(Bank):
 
 
 def loaded(environment):
-    tasks = catalog._loaded[environment.name] = TaskSet(environment)
+    tasks = catalog._loaded[environment.name] = ListedTasks(environment)
     return tasks
 
 

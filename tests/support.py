@@ -19,6 +19,7 @@ from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import AgentSettings, Recipe, Source
 from mulligan.core.records import Call, Fault, Setup, Turn
 from mulligan.engine.retry_layers import LAYERS
+from mulligan.envs.catalog import tasks_of
 from mulligan.eval.evaluate import run_trial
 from mulligan.models.messages import assistant_message
 from mulligan.models.sources import open_backend
@@ -53,8 +54,13 @@ def names_called(live):
 
 
 def case(workflow="payments/refund_invoice", kind=None, step=None, protocol="tools", **form):
-    faults = (Fault(type=kind, step=step, **form),) if kind else ()
-    return Setup(workflow=workflow, seed=1, protocol=protocol, faults=faults)
+    """A workflow of a built-in domain with its tools as written, and a fault on the step of one tool."""
+    return workflow_setup(workflow, (Fault(type=kind, step=f"{step}#1", **form),) if kind else (), protocol=protocol)
+
+
+def workflow_setup(workflow, faults=(), seed=1, **options):
+    scenario = tasks_of(workflow).scenario(workflow.partition("/")[2])
+    return scenario.setup(Setup(workflow=workflow, seed=seed, faults=faults, **options))
 
 
 def until_fault(setup):
