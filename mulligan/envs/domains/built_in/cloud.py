@@ -4,19 +4,9 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    fill_options,
-    group,
-    ids,
-    numbers,
-    options,
-    positive,
-    use_up,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
 from mulligan.envs.domains.workflows import Domain, Workflow
@@ -36,58 +26,29 @@ def populate(db: State, rng: random.Random) -> Json:
     return {"app": apps[0], "region": regions[0], "release": releases[0], "percent": rng.randrange(60, 100, 5)}
 
 
-@tool("image", says="the latest image of {app}", max_age=300)
-def get_image(db: State, app: str) -> Value:
-    """Find an app's latest image."""
-    return db.read("apps", "image", app=app)
-
-
-@tool("pipeline")
-def get_pipeline(db: State, app: str) -> Value:
-    """Find an app's build pipeline."""
-    return db.read("apps", "pipeline", app=app)
-
-
-@tool("image")
-def get_artifact(db: State, pipeline: str) -> Value:
-    """Find a pipeline's latest image."""
-    return db.read("apps", "image", pipeline=pipeline)
-
-
-@tool("image", says="the image of {release}", echo=True)
-def get_release(db: State, release: str) -> Value:
-    """Find a release's image."""
-    return db.read("images", "image", release=release)
-
-
-@tool("server", says="the server of {app}", echo=True)
-def get_server(db: State, app: str) -> Value:
-    """Find an app's server."""
-    return db.read("apps", "server", app=app)
-
-
-@tool("server", echo=True)
-def search_inventory(db: State, app: str) -> Value:
-    """Find a server in the inventory."""
-    return db.read("apps", "server", app=app)
-
-
-@tool("balancer", says="the balancer of {app}")
-def get_balancer(db: State, app: str) -> Value:
-    """Find an app's load balancer."""
-    return db.read("apps", "balancer", app=app)
-
-
-@tool("memory", says="the peak memory of {app}", unit=("GiB", "MiB", 1024))
-def get_peak(db: State, app: str) -> Value:
-    """Find an app's peak memory."""
-    return db.read("apps", "peak", app=app)
-
-
-@tool("zone", says="a zone of {region}", choose="capacity")
-def list_zones(db: State, region: str) -> dict[str, int]:
-    """List a region's zones."""
-    return options(db, "zones", region)
+get_image = lookup(
+    "get_image(app) -> image", "apps", "Find an app's latest image.", says="the latest image of {app}", max_age=300
+)
+get_pipeline = lookup("get_pipeline(app) -> pipeline", "apps", "Find an app's build pipeline.")
+get_artifact = lookup("get_artifact(pipeline) -> image", "apps", "Find a pipeline's latest image.")
+get_release = lookup(
+    "get_release(release) -> image", "images", "Find a release's image.", says="the image of {release}", echo=True
+)
+get_server = lookup("get_server(app) -> server", "apps", "Find an app's server.", says="the server of {app}", echo=True)
+search_inventory = lookup("search_inventory(app) -> server", "apps", "Find a server in the inventory.", echo=True)
+get_balancer = lookup(
+    "get_balancer(app) -> balancer", "apps", "Find an app's load balancer.", says="the balancer of {app}"
+)
+get_peak = lookup(
+    "get_peak(app) -> memory",
+    "apps.peak",
+    "Find an app's peak memory.",
+    says="the peak memory of {app}",
+    unit=("GiB", "MiB", 1024),
+)
+list_zones = choices(
+    "list_zones(region) -> zone", "zones", "List a region's zones.", says="a zone of {region}", choose="capacity"
+)
 
 
 @tool("ip", says="a free address of {region}")
@@ -96,10 +57,9 @@ def pick_address(db: State, region: str) -> Value:
     return db.read("addresses", "ip", region=region, free=1)
 
 
-@tool("nodes", says="the nodes of {region}", counted=True)
-def list_nodes(db: State, region: str) -> list[str]:
-    """List a region's nodes."""
-    return group(db, "nodes", region)
+list_nodes = items(
+    "list_nodes(region) -> nodes", "nodes", "List a region's nodes.", says="the nodes of {region}", counted=True
+)
 
 
 def _exhaust(db: State, zone: str) -> None:
@@ -131,10 +91,7 @@ def _lease(db: State, ip: str) -> None:
     db.update("addresses", {"ip": ip}, free=0)
 
 
-@tool("binding")
-def find_binding(db: State, server: str) -> Value:
-    """Show a server's address binding."""
-    return db.latest("bindings", "binding", server=server)
+find_binding = latest("find_binding(server) -> binding", "bindings", "Show a server's address binding.")
 
 
 @tool("binding", says="bind {ip} to {server}", writes="once", probe=find_binding, race=_lease)

@@ -4,17 +4,9 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    group,
-    ids,
-    numbers,
-    people,
-    positive,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
 from mulligan.envs.domains.workflows import Domain, Workflow
@@ -47,46 +39,27 @@ def populate(db: State, rng: random.Random) -> Json:
     }
 
 
-@tool("account", says="the account of {company}", echo=True)
-def get_account(db: State, company: str) -> Value:
-    """Find a company's account."""
-    return db.read("accounts", "account", company=company)
-
-
-@tool("domain")
-def get_domain(db: State, company: str) -> Value:
-    """Find a company's web domain."""
-    return db.read("domains", "domain", company=company)
-
-
-@tool("account")
-def search_registry(db: State, domain: str) -> Value:
-    """Find a domain's account."""
-    return db.read("domains", "account", domain=domain)
-
-
-@tool("deal", says="the deal of {company}")
-def get_deal(db: State, company: str) -> Value:
-    """Find a company's open deal."""
-    return db.read("deals", "deal", company=company)
-
-
-@tool("price", says="the agreed price of {company}", unit=("usd", "pesos", 18))
-def get_price(db: State, company: str) -> Value:
-    """Find a company's agreed price."""
-    return db.read("deals", "price", company=company)
-
-
-@tool("contact", says="the contact of {person}", echo=True)
-def get_contact(db: State, person: str) -> Value:
-    """Find a person."""
-    return db.read("contacts", "contact", person=person)
-
-
-@tool("contact", echo=True)
-def search_people(db: State, person: str) -> Value:
-    """Find a person in the index."""
-    return db.read("contacts", "contact", person=person)
+get_account = lookup(
+    "get_account(company) -> account",
+    "accounts",
+    "Find a company's account.",
+    says="the account of {company}",
+    echo=True,
+)
+get_domain = lookup("get_domain(company) -> domain", "domains", "Find a company's web domain.")
+search_registry = lookup("search_registry(domain) -> account", "domains", "Find a domain's account.")
+get_deal = lookup("get_deal(company) -> deal", "deals", "Find a company's open deal.", says="the deal of {company}")
+get_price = lookup(
+    "get_price(company) -> price",
+    "deals",
+    "Find a company's agreed price.",
+    says="the agreed price of {company}",
+    unit=("usd", "pesos", 18),
+)
+get_contact = lookup(
+    "get_contact(person) -> contact", "contacts", "Find a person.", says="the contact of {person}", echo=True
+)
+search_people = lookup("search_people(person) -> contact", "contacts", "Find a person in the index.", echo=True)
 
 
 @tool("rep", says="a free rep of {region}", max_age=300)
@@ -95,16 +68,12 @@ def pick_rep(db: State, region: str) -> Value:
     return db.read("reps", "rep", region=region, free=1)
 
 
-@tool("rep", says="the owner of {company}")
-def get_owner(db: State, company: str) -> Value:
-    """Find who owns a company's account."""
-    return db.read("accounts", "owner", company=company)
-
-
-@tool("leads", says="the leads of {event}", counted=True)
-def list_leads(db: State, event: str) -> list[str]:
-    """List an event's leads."""
-    return group(db, "leads", event)
+get_owner = lookup(
+    "get_owner(company) -> rep", "accounts.owner", "Find who owns a company's account.", says="the owner of {company}"
+)
+list_leads = items(
+    "list_leads(event) -> leads", "leads", "List an event's leads.", says="the leads of {event}", counted=True
+)
 
 
 def _available(db: State, rep: str) -> str:
@@ -156,10 +125,7 @@ def add_note(db: State, account: str, text: str) -> str:
     return db.create("notes", "N", account=account, text=text)
 
 
-@tool("meeting")
-def find_meeting(db: State, contact: str) -> Value:
-    """Show the latest meeting."""
-    return db.latest("meetings", "meeting", contact=contact)
+find_meeting = latest("find_meeting(contact) -> meeting", "meetings", "Show the latest meeting.")
 
 
 @tool("meeting", says="book a meeting for {contact} with {rep}", writes="once", probe=find_meeting, race=_book_up)

@@ -4,20 +4,9 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    fill_options,
-    group,
-    ids,
-    numbers,
-    options,
-    people,
-    positive,
-    use_up,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
 from mulligan.envs.domains.workflows import Domain, Workflow
@@ -38,70 +27,47 @@ def populate(db: State, rng: random.Random) -> Json:
     return {"app": apps[0], "table": tables[0], "name": names[0]}
 
 
-@tool("cluster", says="the cluster of {app}", echo=True)
-def get_cluster(db: State, app: str) -> Value:
-    """Find an app's cluster."""
-    return db.read("clusters", "cluster", app=app)
-
-
-@tool("dsn")
-def get_dsn(db: State, app: str) -> Value:
-    """Find an app's connection name."""
-    return db.read("clusters", "dsn", app=app)
-
-
-@tool("cluster")
-def resolve_dsn(db: State, dsn: str) -> Value:
-    """Find a connection's cluster."""
-    return db.read("clusters", "cluster", dsn=dsn)
-
-
-@tool("backup", says="the latest backup of {app}", max_age=120)
-def get_backup(db: State, app: str) -> Value:
-    """Find the latest backup."""
-    return db.read("clusters", "backup", app=app)
-
-
-@tool("backup", max_age=600)
-def search_archive(db: State, app: str) -> Value:
-    """Find a backup in the archive."""
-    return db.read("clusters", "backup", app=app)
-
-
-@tool("replica", says="a replica of {app}", choose="headroom")
-def list_replicas(db: State, app: str) -> dict[str, int]:
-    """List an app's replicas."""
-    return options(db, "replicas", app)
-
-
-@tool("column", says="the hot column of {table}", echo=True)
-def explain_table(db: State, table: str) -> Value:
-    """Find the most scanned column."""
-    return db.read("stats", "column", table=table)
-
-
-@tool("timeout", says="the slowest query on {table}", unit=("s", "ms", 1000))
-def get_slowest(db: State, table: str) -> Value:
-    """Time a table's slowest query."""
-    return db.read("stats", "slowest", table=table)
-
-
-@tool("role", says="the role of {name!s}")
-def get_role(db: State, name: str) -> Value:
-    """Find a person's role."""
-    return db.read("roles", "role", name=name)
-
-
-@tool("migrations", says="the pending migrations of {app}", counted=True)
-def list_pending(db: State, app: str) -> list[str]:
-    """List an app's new migrations."""
-    return group(db, "pending", app)
-
-
-@tool("sessions", says="the sessions that block {table}", counted=True)
-def list_blockers(db: State, table: str) -> list[str]:
-    """List sessions that lock a table."""
-    return group(db, "blockers", table)
+get_cluster = lookup(
+    "get_cluster(app) -> cluster", "clusters", "Find an app's cluster.", says="the cluster of {app}", echo=True
+)
+get_dsn = lookup("get_dsn(app) -> dsn", "clusters", "Find an app's connection name.")
+resolve_dsn = lookup("resolve_dsn(dsn) -> cluster", "clusters", "Find a connection's cluster.")
+get_backup = lookup(
+    "get_backup(app) -> backup", "clusters", "Find the latest backup.", says="the latest backup of {app}", max_age=120
+)
+search_archive = lookup("search_archive(app) -> backup", "clusters", "Find a backup in the archive.", max_age=600)
+list_replicas = choices(
+    "list_replicas(app) -> replica", "replicas", "List an app's replicas.", says="a replica of {app}", choose="headroom"
+)
+explain_table = lookup(
+    "explain_table(table) -> column",
+    "stats",
+    "Find the most scanned column.",
+    says="the hot column of {table}",
+    echo=True,
+)
+get_slowest = lookup(
+    "get_slowest(table) -> timeout",
+    "stats.slowest",
+    "Time a table's slowest query.",
+    says="the slowest query on {table}",
+    unit=("s", "ms", 1000),
+)
+get_role = lookup("get_role(name) -> role", "roles", "Find a person's role.", says="the role of {name!s}")
+list_pending = items(
+    "list_pending(app) -> migrations",
+    "pending",
+    "List an app's new migrations.",
+    says="the pending migrations of {app}",
+    counted=True,
+)
+list_blockers = items(
+    "list_blockers(table) -> sessions",
+    "blockers",
+    "List sessions that lock a table.",
+    says="the sessions that block {table}",
+    counted=True,
+)
 
 
 def _cluster(db: State, cluster: str) -> Value:
@@ -172,10 +138,7 @@ def set_timeout(db: State, cluster: str, timeout: int) -> str:
     return db.update("clusters", {"cluster": cluster}, timeout=positive("timeout", timeout))
 
 
-@tool("grant")
-def find_grant(db: State, role: str) -> Value:
-    """Show a role's latest grant."""
-    return db.latest("grants", "grant", role=role)
+find_grant = latest("find_grant(role) -> grant", "grants", "Show a role's latest grant.")
 
 
 @tool("grant", says="let {role} read {cluster}", writes="once", probe=find_grant)

@@ -4,19 +4,11 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    group,
-    ids,
-    numbers,
-    people,
-    positive,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
-from mulligan.envs.domains.state import State, Value
+from mulligan.envs.domains.state import State
 from mulligan.envs.domains.workflows import Domain, Workflow
 
 
@@ -37,64 +29,46 @@ def populate(db: State, rng: random.Random) -> Json:
     return {"branch": branches[0], "feature": features[0], "path": paths[0], "version": version}
 
 
-@tool("head", says="the head of {branch}", max_age=60)
-def get_head(db: State, branch: str) -> Value:
-    """Find a branch's head."""
-    return db.read("branches", "head", branch=branch)
-
-
-@tool("ref")
-def get_ref(db: State, branch: str) -> Value:
-    """Find a branch's remote ref."""
-    return db.read("branches", "ref", branch=branch)
-
-
-@tool("head")
-def rev_parse(db: State, ref: str) -> Value:
-    """Find a ref's head."""
-    return db.read("branches", "head", ref=ref)
-
-
-@tool("pull", says="the pull request of {feature}", echo=True)
-def get_pull(db: State, feature: str) -> Value:
-    """Find a feature's pull request."""
-    return db.read("pulls", "pull", feature=feature)
-
-
-@tool("pull", echo=True)
-def search_pulls(db: State, feature: str) -> Value:
-    """Find a pull request in the index."""
-    return db.read("pulls", "pull", feature=feature)
-
-
-@tool("commit", says="the commit of {feature}")
-def get_commit(db: State, feature: str) -> Value:
-    """Find a feature's commit."""
-    return db.read("pulls", "commit", feature=feature)
-
-
-@tool("reviewer", says="the code owner of {path}")
-def get_codeowner(db: State, path: str) -> Value:
-    """Find who owns a path."""
-    return db.read("owners", "reviewer", path=path)
-
-
-@tool("duration", says="the build time of {feature}", unit=("minutes", "seconds", 60))
-def get_build(db: State, feature: str) -> Value:
-    """Time a feature's build."""
-    return db.read("pulls", "minutes", feature=feature)
-
-
-@tool("fixes", says="the fixes of {feature}", counted=True)
-def list_fixes(db: State, feature: str) -> list[str]:
-    """List a feature's fix commits."""
-    return group(db, "fixes", feature)
-
-
-@tool("assets", says="the build assets of {branch}", counted=True)
-def list_assets(db: State, branch: str) -> list[str]:
-    """List a branch's build assets."""
-    return group(db, "builds", branch)
+get_head = lookup(
+    "get_head(branch) -> head", "branches", "Find a branch's head.", says="the head of {branch}", max_age=60
+)
+get_ref = lookup("get_ref(branch) -> ref", "branches", "Find a branch's remote ref.")
+rev_parse = lookup("rev_parse(ref) -> head", "branches", "Find a ref's head.")
+get_pull = lookup(
+    "get_pull(feature) -> pull",
+    "pulls",
+    "Find a feature's pull request.",
+    says="the pull request of {feature}",
+    echo=True,
+)
+search_pulls = lookup("search_pulls(feature) -> pull", "pulls", "Find a pull request in the index.", echo=True)
+get_commit = lookup(
+    "get_commit(feature) -> commit", "pulls", "Find a feature's commit.", says="the commit of {feature}"
+)
+get_codeowner = lookup(
+    "get_codeowner(path) -> reviewer", "owners", "Find who owns a path.", says="the code owner of {path}"
+)
+get_build = lookup(
+    "get_build(feature) -> duration",
+    "pulls.minutes",
+    "Time a feature's build.",
+    says="the build time of {feature}",
+    unit=("minutes", "seconds", 60),
+)
+list_fixes = items(
+    "list_fixes(feature) -> fixes",
+    "fixes",
+    "List a feature's fix commits.",
+    says="the fixes of {feature}",
+    counted=True,
+)
+list_assets = items(
+    "list_assets(branch) -> assets",
+    "builds",
+    "List a branch's build assets.",
+    says="the build assets of {branch}",
+    counted=True,
+)
 
 
 def _current(db: State, head: str) -> str:
@@ -107,10 +81,7 @@ def _push_first(db: State, head: str) -> None:
     db.update("branches", {"head": head}, head=db.read("branches", "next", head=head))
 
 
-@tool("merge")
-def find_merge(db: State, pull: str) -> Value:
-    """Show a pull request's merge."""
-    return db.latest("merges", "merge", pull=pull)
+find_merge = latest("find_merge(pull) -> merge", "merges", "Show a pull request's merge.")
 
 
 @tool("merge", says="merge {pull} onto {head}", writes="once", probe=find_merge, race=_push_first)

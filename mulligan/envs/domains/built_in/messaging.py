@@ -4,17 +4,9 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    group,
-    ids,
-    numbers,
-    people,
-    positive,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
 from mulligan.envs.domains.workflows import Domain, Workflow
@@ -47,28 +39,10 @@ def search_channels(db: State, topic: str) -> Value:
     return db.read("channels", "channel", topic=topic, open=1)
 
 
-@tool("user", says="the user with {name}", echo=True)
-def get_user(db: State, name: str) -> Value:
-    """Find a user."""
-    return db.read("users", "user", name=name)
-
-
-@tool("user", says="the lead of {team}")
-def get_lead(db: State, team: str) -> Value:
-    """Find a team's lead."""
-    return db.read("teams", "user", team=team)
-
-
-@tool("phone", says="the phone of {name!s}", echo=True)
-def get_phone(db: State, name: str) -> Value:
-    """Find a phone number."""
-    return db.read("users", "phone", name=name)
-
-
-@tool("vcard")
-def get_vcard(db: State, name: str) -> Value:
-    """Find a contact card."""
-    return db.read("users", "card", name=name)
+get_user = lookup("get_user(name) -> user", "users", "Find a user.", says="the user with {name}", echo=True)
+get_lead = lookup("get_lead(team) -> user", "teams", "Find a team's lead.", says="the lead of {team}")
+get_phone = lookup("get_phone(name) -> phone", "users", "Find a phone number.", says="the phone of {name!s}", echo=True)
+get_vcard = lookup("get_vcard(name) -> vcard", "users.card", "Find a contact card.")
 
 
 @tool("phone")
@@ -77,22 +51,17 @@ def parse_vcard(db: State, vcard: str) -> Value:
     return db.read("users", "phone", card=vcard)
 
 
-@tool("thread", says="the thread on {topic}")
-def get_thread(db: State, topic: str) -> Value:
-    """Find a topic's thread."""
-    return db.read("threads", "thread", topic=topic)
-
-
-@tool("delay", says="the reply time of {team}", unit=("minutes", "seconds", 60))
-def get_reply_time(db: State, team: str) -> Value:
-    """Find a team's reply time."""
-    return db.read("teams", "delay", team=team)
-
-
-@tool("members", says="the members of {team}", counted=True)
-def list_members(db: State, team: str) -> list[str]:
-    """List a team's members."""
-    return group(db, "members", team)
+get_thread = lookup("get_thread(topic) -> thread", "threads", "Find a topic's thread.", says="the thread on {topic}")
+get_reply_time = lookup(
+    "get_reply_time(team) -> delay",
+    "teams",
+    "Find a team's reply time.",
+    says="the reply time of {team}",
+    unit=("minutes", "seconds", 60),
+)
+list_members = items(
+    "list_members(team) -> members", "members", "List a team's members.", says="the members of {team}", counted=True
+)
 
 
 def _open(db: State, channel: str) -> str:
@@ -109,10 +78,7 @@ def _person(db: State, user: str) -> Value:
     return db.latest("teams", "user", user=user) or db.read("users", "user", user=user)
 
 
-@tool("post")
-def find_post(db: State, channel: str) -> Value:
-    """Show the latest post."""
-    return db.latest("posts", "post", channel=channel)
+find_post = latest("find_post(channel) -> post", "posts", "Show the latest post.")
 
 
 @tool("post", says="post {text!r} in {channel}", writes="once", probe=find_post, race=_archive)

@@ -4,22 +4,11 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    fill_options,
-    group,
-    ids,
-    numbers,
-    options,
-    people,
-    positive,
-    use_up,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
-from mulligan.envs.domains.state import State, Value
+from mulligan.envs.domains.state import State
 from mulligan.envs.domains.workflows import Domain, Workflow
 
 
@@ -46,70 +35,47 @@ def populate(db: State, rng: random.Random) -> Json:
     return {"customer": names[0], "invoice": invoices[0], "order": orders[0], "vendor": vendors[0], "limit": limit}
 
 
-@tool("amount", says="the amount of {invoice}", unit=("usd", "cents", 100))
-def get_invoice(db: State, invoice: str) -> Value:
-    """Read an invoice."""
-    return db.read("invoices", "amount", invoice=invoice)
-
-
-@tool("amount", unit=("usd", "yen", 150))
-def search_ledger(db: State, invoice: str) -> Value:
-    """Find an invoice in the ledger."""
-    return db.read("invoices", "amount", invoice=invoice)
-
-
-@tool("amount", says="the amount of {order}", echo=True)
-def get_order(db: State, order: str) -> Value:
-    """Read an order."""
-    return db.read("orders", "amount", order=order)
-
-
-@tool("card", says="the card of {customer}", max_age=60)
-def get_card(db: State, customer: str) -> Value:
-    """Find a customer's card."""
-    return db.read("customers", "card", customer=customer)
-
-
-@tool("profile")
-def get_profile(db: State, customer: str) -> Value:
-    """Find a billing profile."""
-    return db.read("customers", "profile", customer=customer)
-
-
-@tool("card")
-def search_vault(db: State, profile: str) -> Value:
-    """Find a profile's card."""
-    return db.read("customers", "card", profile=profile)
-
-
-@tool("wallet", says="the wallet of {customer}", echo=True)
-def get_wallet(db: State, customer: str) -> Value:
-    """Find a customer's wallet."""
-    return db.read("customers", "wallet", customer=customer)
-
-
-@tool("email", says="the address of {customer}")
-def get_email(db: State, customer: str) -> Value:
-    """Find a billing address."""
-    return db.read("customers", "email", customer=customer)
-
-
-@tool("account", says="a funded account for {vendor}", choose="balance")
-def list_accounts(db: State, vendor: str) -> dict[str, int]:
-    """List the accounts that pay a vendor."""
-    return options(db, "accounts", vendor)
-
-
-@tool("bills", says="the overdue bills of {customer}", counted=True)
-def list_overdue(db: State, customer: str) -> list[str]:
-    """List overdue bills."""
-    return group(db, "overdue", customer)
-
-
-@tool("refund")
-def find_refund(db: State, card: str) -> Value:
-    """Show the latest refund."""
-    return db.latest("refunds", "refund", card=card)
+get_invoice = lookup(
+    "get_invoice(invoice) -> amount",
+    "invoices",
+    "Read an invoice.",
+    says="the amount of {invoice}",
+    unit=("usd", "cents", 100),
+)
+search_ledger = lookup(
+    "search_ledger(invoice) -> amount", "invoices", "Find an invoice in the ledger.", unit=("usd", "yen", 150)
+)
+get_order = lookup("get_order(order) -> amount", "orders", "Read an order.", says="the amount of {order}", echo=True)
+get_card = lookup(
+    "get_card(customer) -> card", "customers", "Find a customer's card.", says="the card of {customer}", max_age=60
+)
+get_profile = lookup("get_profile(customer) -> profile", "customers", "Find a billing profile.")
+search_vault = lookup("search_vault(profile) -> card", "customers", "Find a profile's card.")
+get_wallet = lookup(
+    "get_wallet(customer) -> wallet",
+    "customers",
+    "Find a customer's wallet.",
+    says="the wallet of {customer}",
+    echo=True,
+)
+get_email = lookup(
+    "get_email(customer) -> email", "customers", "Find a billing address.", says="the address of {customer}"
+)
+list_accounts = choices(
+    "list_accounts(vendor) -> account",
+    "accounts",
+    "List the accounts that pay a vendor.",
+    says="a funded account for {vendor}",
+    choose="balance",
+)
+list_overdue = items(
+    "list_overdue(customer) -> bills",
+    "overdue",
+    "List overdue bills.",
+    says="the overdue bills of {customer}",
+    counted=True,
+)
+find_refund = latest("find_refund(card) -> refund", "refunds", "Show the latest refund.")
 
 
 @tool("refund", says="refund {amount} to {card}", writes="once", probe=find_refund)

@@ -4,17 +4,9 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    group,
-    ids,
-    numbers,
-    people,
-    positive,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
 from mulligan.envs.domains.workflows import Domain, Workflow
@@ -44,22 +36,9 @@ def populate(db: State, rng: random.Random) -> Json:
     return {"path": paths[0], "project": projects[0], "name": names[0], "days": days, "tier": tier}
 
 
-@tool("file", says="the file at {path}", echo=True)
-def get_file(db: State, path: str) -> Value:
-    """Find a file."""
-    return db.read("files", "file", path=path)
-
-
-@tool("checksum")
-def get_checksum(db: State, path: str) -> Value:
-    """Hash a file."""
-    return db.read("files", "checksum", path=path)
-
-
-@tool("file")
-def search_index(db: State, checksum: str) -> Value:
-    """Find a file by its hash."""
-    return db.read("files", "file", checksum=checksum)
+get_file = lookup("get_file(path) -> file", "files", "Find a file.", says="the file at {path}", echo=True)
+get_checksum = lookup("get_checksum(path) -> checksum", "files", "Hash a file.")
+search_index = lookup("search_index(checksum) -> file", "files", "Find a file by its hash.")
 
 
 @tool("bucket", says="a bucket of {project}", max_age=600)
@@ -68,40 +47,27 @@ def pick_bucket(db: State, project: str) -> Value:
     return db.read("buckets", "bucket", project=project, room=1)
 
 
-@tool("bucket", says="the backup of {project}")
-def get_backup(db: State, project: str) -> Value:
-    """Find a project's backup bucket."""
-    return db.read("projects", "backup", project=project)
-
-
-@tool("volume", says="the volume of {project}")
-def get_volume(db: State, project: str) -> Value:
-    """Find a project's volume."""
-    return db.read("projects", "volume", project=project)
-
-
-@tool("size", says="the quota of {project}", unit=("GB", "MB", 1000))
-def get_quota(db: State, project: str) -> Value:
-    """Find a project's quota."""
-    return db.read("projects", "quota", project=project)
-
-
-@tool("user", says="the user with {name}")
-def get_user(db: State, name: str) -> Value:
-    """Find a user."""
-    return db.read("users", "user", name=name)
-
-
-@tool("user")
-def search_directory(db: State, name: str) -> Value:
-    """Find a user in the directory."""
-    return db.read("users", "user", name=name)
-
-
-@tool("chunks", says="the chunks of {path}", counted=True)
-def list_chunks(db: State, path: str) -> list[str]:
-    """List a file's chunks."""
-    return group(db, "chunks", path)
+get_backup = lookup(
+    "get_backup(project) -> bucket",
+    "projects.backup",
+    "Find a project's backup bucket.",
+    says="the backup of {project}",
+)
+get_volume = lookup(
+    "get_volume(project) -> volume", "projects", "Find a project's volume.", says="the volume of {project}"
+)
+get_quota = lookup(
+    "get_quota(project) -> size",
+    "projects.quota",
+    "Find a project's quota.",
+    says="the quota of {project}",
+    unit=("GB", "MB", 1000),
+)
+get_user = lookup("get_user(name) -> user", "users", "Find a user.", says="the user with {name}")
+search_directory = lookup("search_directory(name) -> user", "users", "Find a user in the directory.")
+list_chunks = items(
+    "list_chunks(path) -> chunks", "chunks", "List a file's chunks.", says="the chunks of {path}", counted=True
+)
 
 
 def _with_room(db: State, bucket: str) -> str:
@@ -115,10 +81,7 @@ def _fill_up(db: State, bucket: str) -> None:
     db.sql("UPDATE projects SET backup = (SELECT bucket FROM buckets WHERE room) WHERE backup = ?", bucket)
 
 
-@tool("copy")
-def find_copy(db: State, file: str) -> Value:
-    """Show the latest copy."""
-    return db.latest("copies", "copy", file=file)
+find_copy = latest("find_copy(file) -> copy", "copies", "Show the latest copy.")
 
 
 @tool("copy", says="copy {file} to {bucket}", writes="once", probe=find_copy, race=_fill_up)

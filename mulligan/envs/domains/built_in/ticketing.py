@@ -4,19 +4,11 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._values import (
-    ROWS,
-    fill,
-    fill_groups,
-    group,
-    ids,
-    numbers,
-    people,
-    positive,
-    words,
-)
+from mulligan.envs.domains.built_in._reads import items, latest, lookup
+from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
-from mulligan.envs.domains.state import State, Value
+from mulligan.envs.domains.state import State
 from mulligan.envs.domains.workflows import Domain, Workflow
 
 
@@ -45,64 +37,43 @@ def populate(db: State, rng: random.Random) -> Json:
     }
 
 
-@tool("ticket", says="the ticket of {reporter}", echo=True)
-def get_ticket(db: State, reporter: str) -> Value:
-    """Find a reporter's ticket."""
-    return db.read("tickets", "ticket", reporter=reporter)
-
-
-@tool("ticket", echo=True)
-def search_inbox(db: State, reporter: str) -> Value:
-    """Find a ticket in the inbox."""
-    return db.read("tickets", "ticket", reporter=reporter)
-
-
-@tool("engineer", says="the on-call of {team}", max_age=30)
-def get_oncall(db: State, team: str) -> Value:
-    """Find who is on call."""
-    return db.read("teams", "oncall", team=team)
-
-
-@tool("rota")
-def get_rota(db: State, team: str) -> Value:
-    """Find a team's rota."""
-    return db.read("teams", "rota", team=team)
-
-
-@tool("engineer")
-def get_shift(db: State, rota: str) -> Value:
-    """Find who is on shift."""
-    return db.read("teams", "oncall", rota=rota)
-
-
-@tool("engineer", says="the maintainer of {service}")
-def get_maintainer(db: State, service: str) -> Value:
-    """Find who maintains a service."""
-    return db.read("services", "engineer", service=service)
-
-
-@tool("queue", says="the queue of {team}")
-def get_queue(db: State, team: str) -> Value:
-    """Find a team's queue."""
-    return db.read("teams", "queue", team=team)
-
-
-@tool("incident", says="the incident of {service}", max_age=120)
-def get_incident(db: State, service: str) -> Value:
-    """Find a service's incident."""
-    return db.read("services", "incident", service=service)
-
-
-@tool("sla", says="the SLA of {service}", unit=("hours", "minutes", 60))
-def get_sla(db: State, service: str) -> Value:
-    """Find a service's time to fix."""
-    return db.read("services", "hours", service=service)
-
-
-@tool("reports", says="the reports on {service}", counted=True)
-def list_reports(db: State, service: str) -> list[str]:
-    """List open bug reports."""
-    return group(db, "reports", service)
+get_ticket = lookup(
+    "get_ticket(reporter) -> ticket", "tickets", "Find a reporter's ticket.", says="the ticket of {reporter}", echo=True
+)
+search_inbox = lookup("search_inbox(reporter) -> ticket", "tickets", "Find a ticket in the inbox.", echo=True)
+get_oncall = lookup(
+    "get_oncall(team) -> engineer", "teams.oncall", "Find who is on call.", says="the on-call of {team}", max_age=30
+)
+get_rota = lookup("get_rota(team) -> rota", "teams", "Find a team's rota.")
+get_shift = lookup("get_shift(rota) -> engineer", "teams.oncall", "Find who is on shift.")
+get_maintainer = lookup(
+    "get_maintainer(service) -> engineer",
+    "services",
+    "Find who maintains a service.",
+    says="the maintainer of {service}",
+)
+get_queue = lookup("get_queue(team) -> queue", "teams", "Find a team's queue.", says="the queue of {team}")
+get_incident = lookup(
+    "get_incident(service) -> incident",
+    "services",
+    "Find a service's incident.",
+    says="the incident of {service}",
+    max_age=120,
+)
+get_sla = lookup(
+    "get_sla(service) -> sla",
+    "services.hours",
+    "Find a service's time to fix.",
+    says="the SLA of {service}",
+    unit=("hours", "minutes", 60),
+)
+list_reports = items(
+    "list_reports(service) -> reports",
+    "reports",
+    "List open bug reports.",
+    says="the reports on {service}",
+    counted=True,
+)
 
 
 def _on_duty(db: State, engineer: str) -> str:
@@ -148,10 +119,7 @@ def set_deadline(db: State, ticket: str, sla: int) -> str:
     return db.update("tickets", {"ticket": ticket}, hours=positive("sla", sla))
 
 
-@tool("comment")
-def find_comment(db: State, ticket: str) -> Value:
-    """Show the latest comment."""
-    return db.latest("comments", "comment", ticket=ticket)
+find_comment = latest("find_comment(ticket) -> comment", "comments", "Show the latest comment.")
 
 
 @tool("comment", says="comment {text!r} on {ticket}", writes="once", probe=find_comment)
