@@ -1,68 +1,146 @@
-"""Reference episodes a second on one core, and whether time and memory an episode stay flat as their number grows.
+"""What the engine costs on a large state, and whether its time grows linearly with a state's or an episode's size.
 
-An episode is built from its set-up, staged, played to its end by the reference, judged and recorded. Every set-up has
-a task of its own, so no cache helps. The set-ups are drawn beforehand, over all fault types and both levels.
-`ratio` is the time an episode at ten times the count over that at the count. Each count runs in a new process.
-Usage: python benchmarks/world.py [--episodes N] [--protocol tools|plan] [--json]
+- `tau_bench` is the CPU seconds that `mulligan check` takes for each of tau-bench's retail tasks, with its whole state.
+- `tau_bench_plain` is the same with only `reset`, `call` and `snapshot`, where a reset reads the 2 MB of data again.
+- `state_tenfold` is the time to check a shop that has ten times the data, over the time for the shop itself.
+- `episode_tenfold` is the time to evaluate an agent that loops for ten times the rounds, over the time for the fewer.
+- `ratio` is the larger of those two.
+
+The first two need tau-bench's package, and are null without it. Each figure is measured in a new process.
+Usage: python benchmarks/world.py [--plain-tasks N] [--rounds N] [--orders N] [--json]
 """
 
 import argparse
+import asyncio
 import json
-import resource
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mulligan.core.files import read_records, write_records
-from mulligan.core.recipe import AgentSettings, Recipe
-from mulligan.core.records import Setup
-from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import faulted_setups
+from mulligan import check_domains
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import Call, Turn
+from mulligan.eval.evaluate import run_trial, trial_setups
+from mulligan.rollout.episode import Policy
+from mulligan.rollout.policies import SCRIPTED
+
+PLAIN = """
+from mulligan import Environment
+from mulligan.envs.tau_bench import TauBench
+
+class Plain(Environment):
+    parallel = False
+
+    def tasks(self):
+        tasks = list(TauBench().tasks())
+        return tasks[:: max(1, len(tasks) // {count})]
+
+    def reset(self, task):
+        from tau_bench.envs.retail.data import load_data
+        return load_data()
+
+    def call(self, state, name, arguments):
+        return TauBench().call(state, name, arguments)
+
+    def snapshot(self, state):
+        return state
+
+ENVIRONMENT = Plain()
+"""
+SHOP = """
+from mulligan import Environment, Task
+
+TOOLS = [
+    {{"name": name, "parameters": {{"properties": {{key: {{"type": "string"}}}}, "required": [key]}}}}
+    for name, key in (("list_orders", "customer"), ("refund", "order"))
+]
+
+class Shop(Environment):
+    def tasks(self):
+        for n in range(10, 22):
+            calls = [{{"name": "list_orders", "arguments": {{"customer": f"C{{n}}"}}}}]
+            calls += [{{"name": "refund", "arguments": {{"order": f"O{{3 * n + k}}"}}}} for k in (0, 2)]
+            user = f"I am C{{n}}. Refund my damaged orders."
+            yield Task(id=str(n), tools=TOOLS, user=user, calls=calls, split="validation")
+
+    def reset(self, task):
+        rows = range({orders})
+        return {{f"O{{n}}": {{"id": f"O{{n}}", "of": f"C{{n // 3}}", "damaged": n % 3 != 1, "refunds": 0}} for n in rows}}
+
+    def call(self, orders, name, arguments):
+        if name == "list_orders":
+            return [order for order in orders.values() if order["of"] == arguments["customer"]]
+        orders[arguments["order"]]["refunds"] += 1
+        return {{"refunded": arguments["order"]}}
+
+    def snapshot(self, orders):
+        return orders
+
+ENVIRONMENT = Shop()
+"""
 
 
-def draw(path: Path, count: int, protocol: str) -> float:
-    recipe = Recipe(model="unused", agent=AgentSettings.model_validate({"protocol": protocol}))
-    started = time.perf_counter()
-    write_records(path, faulted_setups(recipe, "train", 0, {("repair", "waste"): count}))
-    return count / (time.perf_counter() - started)
+class Rereading(Policy):
+    """After its first error it reads the same list for ever, as a weak model may."""
+
+    async def act(self, view):
+        if all(result.status == "ok" for round_ in view.rounds for result in round_.results):
+            return view.write(view.reference())
+        return Turn(calls=(Call(name="list_orders", arguments={"customer": "C0"}),))
 
 
-def play(path: Path, count: int) -> tuple[float, float]:
-    """Seconds an episode, and the process's peak memory in MB."""
-    started = time.perf_counter()
-    for _, setup in zip(range(count), read_records(path, Setup), strict=False):
-        outcome = stage(setup).finished_by_reference().record().outcome
-        if not (outcome and outcome.passed):
-            raise SystemExit(f"the reference failed {setup}")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return (time.perf_counter() - started) / count, peak
+def seconds_a_task(domain: str) -> float:
+    started = time.process_time()
+    (report,) = check_domains([domain]).values()
+    if report["problems"] or report["left_out"]:
+        raise SystemExit(f"{domain} is not sound: {[*report['problems'], *report['left_out'].values()][0]}")
+    return (time.process_time() - started) / sum(report["tasks"].values())
+
+
+def seconds_to_loop(domain: str, rounds: int) -> float:
+    """Three policies that never end play the same trials: one retries blindly, one repeats itself, and one rereads."""
+    world = {"domains": [domain], "faults": ["Timeout_Error", "Lost_Reply"]}
+    recipe = Recipe.model_validate({"world": world, "eval": {"trials": 12, "waste_trials": 0, "stop_trials": 12}})
+    setups, limits = trial_setups(recipe), recipe.agent.but(max_rounds=rounds)
+    started = time.process_time()
+    for policy in (SCRIPTED["retry"], SCRIPTED["repeat"], Rereading()):
+        for setup in setups:
+            asyncio.run(run_trial(setup, policy, limits))
+    return time.process_time() - started
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=1000)
-    parser.add_argument("--protocol", default="tools", choices=["tools", "plan"])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--plain-tasks", type=int, default=40, help="about so many, evenly spaced; 635 is all")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--orders", type=int, default=2000)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
-    with TemporaryDirectory() as scratch, pool:
-        path = Path(scratch) / "setups.jsonl"
-        drawn = pool.submit(draw, path, 10 * options.episodes, options.protocol).result()
-        usual, small = pool.submit(play, path, options.episodes).result()
-        tenfold, large = pool.submit(play, path, 10 * options.episodes).result()
-    result = {
-        "episodes": options.episodes,
-        "episodes_per_second": round(1 / usual, 1),
-        "episodes_per_second_tenfold": round(1 / tenfold, 1),
-        "peak_mb": round(small, 1),
-        "peak_mb_tenfold": round(large, 1),
-        "setups_drawn_per_second": round(drawn, 1),
-        "ratio": round(tenfold / usual, 3),
-    }
+    with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+
+        def file(name: str, text: str) -> str:
+            (path := Path(scratch) / f"{name}.py").write_text(text, encoding="utf-8")
+            return str(path)
+
+        def measured(function, *arguments) -> float:
+            return pool.submit(function, *arguments).result()
+
+        shop, large = (file(f"shop{n}", SHOP.format(orders=n * options.orders)) for n in (1, 10))
+        small, plain = file("small", SHOP.format(orders=99)), file("plain", PLAIN.format(count=options.plain_tasks))
+        has_tau = find_spec("tau_bench") is not None
+        result = {
+            "tau_bench": measured(seconds_a_task, "tau_bench") if has_tau else None,
+            "tau_bench_plain": measured(seconds_a_task, plain) if has_tau else None,
+            "state_tenfold": measured(seconds_a_task, large) / measured(seconds_a_task, shop),
+            "episode_tenfold": measured(seconds_to_loop, small, 10 * options.rounds)
+            / measured(seconds_to_loop, small, options.rounds),
+        }
+    result["ratio"] = max(result["state_tenfold"], result["episode_tenfold"])
+    result = {name: value and round(value, 3) for name, value in result.items()}
     print(json.dumps(result) if options.json else "\n".join(f"{name}: {value}" for name, value in result.items()))
 
 

@@ -117,7 +117,7 @@ def must_ask(belief: BeliefState) -> bool:
 def next_step(belief: BeliefState) -> NextStep | None:
     """None where the known-good calls no longer lead to the goal."""
     graph = belief.graph
-    if graph.task.calls is None:
+    if graph.task.calls is None or (all(one.progress.duplicates for one in belief.possible) and not belief.finished):
         return None
     if remedies := [call for doubt in belief.doubts if (call := remedy(belief, doubt))]:
         return _turn_of(belief, remedies)

@@ -27,7 +27,9 @@ from mulligan.importers.error_detection import failure_of
 from mulligan.importers.files import unpacked
 
 T = TypeVar("T")
-_HELD = 32
+_HELD, _LONGEST_LOOP, _LAPS = 32, 6, 3
+_POLLS = 20
+"""So many calls are assumed of a task that has no known-good ones."""
 _SEED_IT = "take ids and times from a counter, or name the field in the task's ignore"
 _NO_CALL, _NO_RESULT = Call(name="", arguments={}), Result(status="ok", text="")
 
@@ -64,8 +66,23 @@ class StateNode:
 
     def after(self, call: Call) -> "StateNode":
         if (key := exact_key(call)) not in self._next:
-            self._next[key] = self.start.sandbox.step(self, call)
+            self._next[key] = self.start.sandbox.step(self, call)._closing_loop()
         return self._next[key]
+
+    def _closing_loop(self) -> "StateNode":
+        """An agent that loops over the same reads and replies comes back to an earlier node, so its path stays short.
+
+        A poll may need many tries, so a loop must have gone round more often than the task has known-good calls.
+        """
+        laps = _LAPS + sum(map(len, self.start.task.calls or [range(_POLLS)]))
+        for period in range(1, min(_LONGEST_LOOP, len(self.path) // laps) + 1):
+            loop = self.path[-period * laps :]
+            if all(
+                not b.wrote and (a.call, a.result) == (b.call, b.result)
+                for a, b in zip(loop, loop[period:], strict=False)
+            ):
+                return loop[-1 - period]
+        return self
 
     @cached_property
     def call_key(self) -> str:
