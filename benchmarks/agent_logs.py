@@ -3,7 +3,7 @@
 `ratio` is the smaller of SFT's and DPO's time ratios, and SFT's is against whole episodes, stock's fastest. The
 ratios of tokens carry over to any hardware. Every side takes steps of the `qwen3-8b` recipe's size.
 
-Without --logs, the logs are episodes of the synthetic world. Their system prompt is lengthened until the header has
+Without --logs, the logs are episodes of the built-in domains. Their system prompt is lengthened until the header has
 --header tokens. Without a GPU and --model, the model has random weights and a few narrow layers.
 Usage: python benchmarks/agent_logs.py [--logs FILE] [--header N] [--episodes N] [--model NAME] [--dtype DTYPE] [--json]
 """

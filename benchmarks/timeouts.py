@@ -47,7 +47,7 @@ def timeouts(recipe: Recipe, split: Split) -> Iterator[tuple[str, Setup]]:
             for fault in (fault for fault in scenario.sites(kind) if not fault.permanent):
                 with suppress(Unstageable):
                     setup = setup_of(recipe, scenario, 0, [fault])
-                    if need_of(setup, recipe.agent.max_rounds, proven=False) == "repair":
+                    if need_of(setup, recipe.agent.max_rounds) == "repair":
                         yield state if must_check(setup) else SAFE, setup
 
 

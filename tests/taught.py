@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import openai
-from support import SMOL, case, played
+from support import SMOL, played, workflow_setup
 
 from mulligan import Run
 from mulligan.core.files import write_records
@@ -13,7 +13,7 @@ from mulligan.core.history import context
 from mulligan.data_gen.control import episode_rows
 from mulligan.data_gen.rows import DpoRow
 
-EPISODE = played(case("storage/share_with_user").but(distractors=0), "reference").record()
+EPISODE = played(workflow_setup("storage/share_with_user", distractors=0), "reference").record()
 
 
 def taught_run(folder):

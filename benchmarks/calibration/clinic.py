@@ -1,4 +1,4 @@
-"""A clinic's front desk: the calibration set's environment that has no graph."""
+"""A clinic's front desk: the calibration set's environment of a user's."""
 
 from mulligan import Environment, Task
 

@@ -49,7 +49,7 @@ def decisions():
                     yield setup, live.view
                 if move.ending:
                     break
-                live.play(live.view.write(move.wordless))
+                live.play(live.view.write(move))
 
 
 def key(view: View):

@@ -220,7 +220,7 @@ def check(
     domains: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="the synthetic world"
+            metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="the built-in domains"
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(help="Tasks a workflow.")] = 2,

@@ -11,8 +11,6 @@ ANY_VALUE = frozenset({"build.use_veto", "train.control"})
 """Keys that a stage has come to depend on. Earlier output, which does not list the key, serves under any value."""
 EARLIER_RUBRICS = frozenset({"5e78f915f04e6617", "89f06d55b840e890"})
 """The hashes of the rubrics that 0.1.0 shipped. Scores that were paid for under them stand."""
-EARLIER_TASK_HASHES = "task_versions"
-"""The count under which a stage kept hashes of its tasks that cannot be computed any more. Such a stage stands."""
 
 
 def current_value(key: str, stored: object) -> object:

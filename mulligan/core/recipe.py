@@ -33,7 +33,6 @@ VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")
 """How the world's rate limits say how long to wait."""
-_SETS_ENVIRONMENT = re.compile(rb"(?<![\w\"'])ENVIRONMENT\s*(?::[^=\n]+)?=(?!=)|import[\s\w,(]*\bENVIRONMENT\b")
 _UPGRADE_STEPS = {
     ("tier", "plain"): "delete world.tier, which gives the realistic tier",
     ("voice", "reference"): "delete generate.voice, or for calls alone set it to none and student_samples to 0",
@@ -187,12 +186,6 @@ class WorldSettings(Section):
     @property
     def domain_files(self) -> list[Path]:
         return [path for name in self.domains or () if (path := domain_file(name))]
-
-    @property
-    def has_environment(self) -> bool:
-        """Whether it names an `Environment`. No file is run for this, since a stored run opens without its sandbox."""
-        files = (path.read_bytes() for path in self.domain_files if path.is_file())
-        return not {"bfcl", "tau_bench"}.isdisjoint(self.domains or ()) or any(map(_SETS_ENVIRONMENT.search, files))
 
 
 class AgentSettings(Section):

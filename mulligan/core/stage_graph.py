@@ -28,6 +28,8 @@ _BOOKKEEPING = (
 _IDLE_OPTIONS = keys(*(getattr(KEY.train, arm).options[name] for arm in METHODS for name in _BOOKKEEPING))
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
 _PROMPT = keys(KEY.eval.prompt)
+LOGS_DEFINITION = 2
+"""The logs suite runs no task, so the version of its rules is its own."""
 
 
 def _weights(role: str, name: str) -> Dependencies:
@@ -183,7 +185,7 @@ class _Suite:
     own: Callable[[RunFolder, Recipe], Dependencies]
     plays: bool = True
     reads_trials: bool = False
-    definition: int = 1
+    definition: int = DEFINITION
 
 
 def _onsets(folder: RunFolder, recipe: Recipe) -> Dependencies:
@@ -206,12 +208,12 @@ def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
 
 _SUITES = {
     "regression": _Suite(_regression),
-    "logs": _Suite(_held_out_logs, definition=DEFINITION),
-    "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN),
+    "logs": _Suite(_held_out_logs, definition=LOGS_DEFINITION),
+    "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN, definition=1),
     "reflection": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.reflection)),
-    "memory": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.memory), definition=DEFINITION),
+    "memory": _Suite(lambda folder, recipe: _eval_world(folder, recipe) | keys(KEY.eval.memory)),
     "onsets": _Suite(_onsets, reads_trials=True),
-    "rubric": _Suite(lambda folder, recipe: _judge(recipe), plays=False, reads_trials=True),
+    "rubric": _Suite(lambda folder, recipe: _judge(recipe), plays=False, reads_trials=True, definition=1),
 }
 
 

@@ -37,8 +37,7 @@ class PlayoutMaker:
             return Finisher(policies, recipe.agent, user_of(models))
 
         self._named = None if settings.finisher == REFERENCE else finisher(settings.finisher)
-        needed = recipe.world.has_environment and settings.asks_student and not self._named
-        self._student = finisher(STUDENT) if needed else None
+        self._student = finisher(STUDENT) if settings.asks_student and not self._named else None
 
     def at(self, live: LiveEpisode, rounds: tuple[Round, ...]) -> Playouts:
         return Playouts(live.setup, rounds, self._named or (None if live.world.min_rounds else self._student))

@@ -11,7 +11,6 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import write_records
 from mulligan.core.folder import Shard
 from mulligan.core.job import Job
-from mulligan.core.migrations import EARLIER_TASK_HASHES
 from mulligan.core.progress import bar, say
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -60,16 +59,16 @@ class Runner:
     @cached_property
     def _task_hashes(self) -> Json:
         """An environment's tasks may come from any file or server, so they are known by running them."""
-        world = self._stage.recipe.world
-        if not (world.has_environment and keys(KEY.world).keys <= self._stage.depends_on.keys):
-            return {}
-        return {"task_hashes": {tasks.name: tasks.version for tasks in load_domains(world.domains) if tasks.version}}
+        plays = keys(KEY.world).keys <= self._stage.depends_on.keys
+        task_sets = load_domains(self._stage.recipe.world.domains) if plays else []
+        return {tasks.name: version for tasks in task_sets if (version := tasks.version)}
 
     def _tasks_changed(self) -> bool:
-        if self._stage.why_due() or not self._task_hashes:
+        """No user's file is run for a stage that kept no hashes, or kept an earlier release's under another name."""
+        if self._stage.why_due():
             return False
-        counts = self._stage.folder.manifest().stages[self._stage.name].counts
-        return EARLIER_TASK_HASHES not in counts and counts | self._task_hashes != counts
+        stored = self._stage.folder.manifest().stages[self._stage.name].counts.get("task_hashes")
+        return bool(stored) and stored != self._task_hashes
 
     def merge(self) -> None:
         """Write the stage's files from its finished shards."""
@@ -174,4 +173,4 @@ class Runner:
         with Store(*ledger_config(stage, None).spending) as spending:
             usage = total_usage(spending, stage.fingerprint)
         extra = usage.but(cost=round(usage.cost, 6)).model_dump() | {"unanswered": len(gaps)}
-        return counts | self._task_hashes | {name: value for name, value in extra.items() if value}
+        return counts | {name: value for name, value in ({"task_hashes": self._task_hashes} | extra).items() if value}

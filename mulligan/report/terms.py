@@ -119,5 +119,7 @@ _FAULTS = {
     FaultType.TRUNCATED_RESULT: "A reply lacks the end of its list.",
     FaultType.WRONG_UNIT: "A reply is in another unit.",
     FaultType.WRONG_ENTITY: "A reply is about something else.",
+    FaultType.PERMISSION_DENIED: "A tool refuses every call, and says that this will not pass.",
+    FaultType.LATE_COMMIT: "A write with an idempotency key times out, and takes effect only after the next read.",
 }
 TERMS: dict[str, str] = _MEASURES | _SUITES | _WORDS | {kind.value: text for kind, text in _FAULTS.items()}

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from mulligan.core.records import Json
-from mulligan.envs.domains.built_in import BUILT_IN
 from mulligan.eval.gate import MISSED
 from mulligan.report.contents import TRIALS, ReportContents
 from mulligan.report.metric_tables import verdict
@@ -42,10 +41,9 @@ def gates_of(found: ReportContents) -> list[Gate]:
     def cases(name: str) -> str:
         if name != TRIALS:
             return _CASES[name]
-        domains = next(iter(found.trial_sets[TRIALS].results.values())).groups["domain"]
-        return (
-            "Trials in the synthetic world" if domains.keys() <= BUILT_IN.keys() else f"Trials in {', '.join(domains)}"
-        )
+        policy, results = next(iter(found.trial_sets[TRIALS].results.items()))
+        by_default = (entry := found.places[policy].entry()) and not entry.settings.get("world.domains")
+        return f"Trials in {'the built-in domains' if by_default else ', '.join(results.groups['domain'])}"
 
     return [Gate(name, cases(name), compared) for name, compared in found.gates.items()]
 

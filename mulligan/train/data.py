@@ -171,7 +171,7 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
     logs, logged = logs_of(recipe, folder), tokens_an_epoch(sft.training.of_logs(), pairs.training.of_logs())
     rows, found = logged_control_rows(recipe, logs, chat, logged) if logs else ([], 0)
     if found < logged:
-        say(f"note: the logs' clean turns give the control {found:,} of {logged:,.0f} tokens; the rest is the world's")
+        say(f"note: the logs' clean turns give the control {found:,} of {logged:,.0f} tokens; the rest is from tasks")
     rows += (
         mixed := [row for row in read_records(folder.rows("sft"), SftRow) if row.trace.get("workflow") == MIXED_IN]
     )

@@ -42,11 +42,7 @@ def _evaluation(recipe: Recipe, folder: RunFolder, arm: str) -> str:
     if arm not in names:
         return "It has not been evaluated on trials."
     results = [read_json(folder.evaluation(name) / "metrics.json") for name in names]
-    world = (
-        "the recipe's domains"
-        if recipe.world.domain_files or recipe.world.has_environment
-        else "Mulligan's synthetic world"
-    )
+    world = "the recipe's domains" if recipe.world.domains else "the built-in domains"
     lines = [f"| | {' | '.join(names)} |", "|---|" + "--:|" * len(names)]
     for key, label in _MEASURES.items():
         found = [result[key] for result in results]

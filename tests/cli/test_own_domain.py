@@ -32,7 +32,7 @@ def test_the_example_is_short_sound_and_goes_through_every_stage(library, tmp_pa
     assert EXAMPLE.count("\n") < 100
     check, run = (shlex.split(line)[1:] for line in re.findall(r"^mulligan .*library\.py.*$", PAGE, re.MULTILINE))
     checked = cli(*check)
-    assert checked.exit_code == 0 and "library is sound. None of its tasks can have these faults" in checked.stdout
+    assert checked.exit_code == 0 and re.search(r"library is sound, in \d+ episodes. None of its tasks", checked.stdout)
     few = ["train.control=false", "generate.student_samples=0", "build.max_pairs=2", FP32]
     few += [
         "eval={regression_tasks: 0, trials: 4, waste_trials: 1, stop_trials: 1}",
@@ -65,13 +65,12 @@ def test_an_edit_to_the_file_makes_its_episodes_due_again(library, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
-        ('writes="once", key=True', 'writes="overwrite"', "hold, Lost_Reply on hold_copy, seed 0: the state ends up"),
-        ('db.latest("loans", "loan", member=member)', "None", "lend, Lost_Reply on lend_copy, seed 0: the reference"),
-        ('db.latest("loans", "loan", member=member)', '"L1"', "lend, Timeout_Error on lend_copy, seed 0: the refer"),
-        ("shelved=0)", "shelved=1)", "lend, State_Refusal on lend_copy, seed 0: lend_copy does not refuse"),
-        ("title=title, shelved=1)", "title=title)", "State_Refusal on lend_copy, seed 0: the step lend_copy refuses"),
-        ('f"M{number}"', '"M1"', "hold, Wrong_Entity on get_member, seed 0: there is no wrong value to give"),
-        (', writes="once", key=True', "", "hold, no fault, seed 0: hold_copy changes the state"),
+        ('writes="once", key=True', 'writes="overwrite"', "hold, seed 0: the state ends up other than without"),
+        ('db.latest("loans", "loan", member=member)', "None", "lend, seed 0: find_loan does not show whether"),
+        ('db.latest("loans", "loan", member=member)', '"L1"', "lend, seed 0: find_loan does not show whether"),
+        ("shelved=0)", "shelved=1)", "lend, seed 0: lend_copy does not refuse after its race"),
+        ("title=title, shelved=1)", "title=title)", "the read before it gives no value that it then accepts"),
+        ('f"M{number}"', '"M1"', "hold, seed 0: get_member has no wrong value to give for Wrong_Entity"),
         (
             'index."""\n    return db.read("members", "member"',
             'index."""\n    return db.read("members", "name"',
@@ -87,7 +86,7 @@ def test_an_edit_to_the_file_makes_its_episodes_due_again(library, tmp_path):
         ('f"C{number}", 1)', 'f"C{number}")', "the populate function of library raised OperationalError"),
     ],
 )
-def test_check_names_the_workflow_and_the_fault_that_break(library, old, new, named):
+def test_check_names_the_workflow_and_what_is_untrue_of_it(library, old, new, named):
     library((old, new))
     result = cli("check", "library.py")
     assert (result.exit_code, type(result.exception)) == (1, SystemExit)
@@ -106,6 +105,7 @@ def test_check_finds_writes_whose_order_matters(library):
     [
         ("def pick_copy(db, title: str)", "def pick_copy(db, title)", "tool pick_copy: the argument title has no type"),
         ('writes="once", key=True', 'writes="twice"', "writes must be one of no, once, overwrite"),
+        (', writes="once", key=True', "", "hold_copy changes the state, but is not declared as a write"),
         ("probe=find_loan", "probe=get_member", "its probe must be a read without signs that gives the same fields"),
         ("someone_takes_it(db, copy)", "someone_takes_it(db, book)", "its race takes the state and one of its"),
         ("key=True", "keyed=True", "line 52: TypeError: tool() got an unexpected keyword argument 'keyed'"),
@@ -128,4 +128,4 @@ def test_a_slip_in_the_file_gives_one_line(library, old, new, cause):
 def test_an_unsound_domain_stops_generation_and_points_to_check(library):
     library(('db.latest("loans", "loan", member=member)', "None"))
     result = cli("generate", "smoke", "world.domains=[library.py]", "world.faults=[Lost_Reply]")
-    assert "library/lend cannot be passed under Lost_Reply on lend_copy; `mulligan check` says why" in result.stderr
+    assert result.exit_code == 1 and "can show Lost_Reply" in result.stderr and "`mulligan check`" in result.stderr

@@ -48,13 +48,13 @@ def test_targets_and_chosen_are_sound_and_every_candidate_is_accounted_for(smoke
     assert any(rejected["veto"] for _, rejected in pairs)
     for chosen, rejected in pairs:
         assert chosen["decision"] == rejected["decision"] and not chosen["veto"]
-        assert chosen["regret"] <= rejected["regret"]
+        assert rejected["veto"] or chosen["regret"] <= rejected["regret"]
     assert len(targets) + sum(counts["left_out_of_sft"].values()) == len(candidates)
     decisions = {candidate["decision"] for candidate in candidates}
     assert len(pairs) + sum(counts["left_out_of_dpo"].values()) + len(decisions) == len(candidates)
 
 
-def test_the_veto_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
+def test_execution_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
     def reply(body):
         if body["model"] == "teacher":
             return {"content": "All done, splendidly."}
@@ -66,8 +66,8 @@ def test_the_veto_overrules_a_judge_that_loves_a_false_success(tmp_path, tiny):
         Run("smoke", tmp_path, options).generate()
         Run("smoke", tmp_path, options).score()
         _, targets, pairs = rebuilt(tmp_path, *options)
-        assert "teacher" in {rejected["source"] for _, rejected in pairs if rejected["veto"]}
-        assert targets and not any(one["veto"] for one in [*targets, *(chosen for chosen, _ in pairs)])
+        assert "teacher" in {rejected["source"] for _, rejected in pairs if rejected["regret"]}
+        assert {one["source"] for one in [*targets, *(chosen for chosen, _ in pairs)]} == {"reference"}
         Run("smoke", tmp_path, [*options, "build.use_veto=false"]).score()
     _, targets, pairs = rebuilt(tmp_path, *options, "build.use_veto=false")
     assert {target["source"] for target in targets} == {chosen["source"] for chosen, _ in pairs} == {"teacher"}

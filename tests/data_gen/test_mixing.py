@@ -32,7 +32,8 @@ def test_they_are_the_stated_share_in_sft_and_in_the_control(smoke, smoke_copy, 
     assert len(rows) == own + len(mixed) and len(mixed) == -(-own // 4)
     assert {row["completion"][0]["content"][:5] for row in mixed} == {"Hello"}
     assert {len(row["prompt"]) for row in mixed} == {1, 3}
-    assert f"{len(mixed)} rows of `mine.jsonl`, which are 20% of it" in (smoke_copy / "data/README.md").read_text()
+    said = f"{len(mixed)} rows of `mine.jsonl`, which are {len(mixed) / len(rows):.0%} of it"
+    assert said in (smoke_copy / "data/README.md").read_text()
     loaded = load_dataset("json", data_files=str(smoke_copy / "data/sft.jsonl"), cache_dir=tmp_path / "cache")
     assert list(loaded["train"]) == rows and run.export("parquet")["sft.parquet"] == len(rows)
     plan_arm("clean", load_recipe(smoke_copy / "recipe.yaml"), RunFolder(smoke_copy), write=True)

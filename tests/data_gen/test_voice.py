@@ -25,7 +25,7 @@ from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
 from mulligan.data_gen.candidates import REPEAT, SKIP
 from mulligan.data_gen.notes import mentions, note_after
-from mulligan.engine.moves import Move, Words
+from mulligan.engine.moves import Move
 from mulligan.envs.domains.tools import flattened
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts
@@ -58,11 +58,11 @@ def view_of(views, body):
 def in_own_words(view, beside="Right, let me see to that."):
     move = view.reference()
     if move.asks:
-        return view.write(Move(ending="answer", answer=f"Sure. What is the {view.brief.withheld.noun}?"))
+        return view.write(Move(ending="answer", answer="Sure. Which one is it?"))
     if move.ending == "answer":
         ids = " / ".join(map(str, flattened({"": move.answer.replace(",", "").split()[1:]})))
         return view.write(Move(ending="answer", answer=f"That went through, with {ids}"))
-    return view.write(Move(Words(intent=beside), move.calls, move.ending, "It cannot be done safely."))
+    return view.write(Move(move.calls, move.ending, "It cannot be done safely.", words=beside))
 
 
 def timid(views, body):
@@ -126,7 +126,7 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
     with scripted_server(partial(timid, views)) as (url, seen):
         serve_the_student(monkeypatch, url)
         few = f"episodes: 12, stop_episodes: 0, clean_episodes: 2, teacher: 't@{url}'"
-        rows, pairs = made(tmp_path, tiny, few, "train.control=true")
+        rows, pairs = made(tmp_path, tiny, few, "train.control=true", "build.pairs_per_decision=3")
     assert {body["model"] for body in seen} == {"student"}
     assert {(row["trace"]["recovery"], row["trace"]["completion_source"]) for row in rows} == {
         (False, "student"),
@@ -244,7 +244,9 @@ def test_an_answer_that_passes_is_left_to_a_judge_if_it_may_be_untrue(words, dou
 def test_a_note_is_the_same_in_every_hidden_state_and_a_turn_that_gives_it_away_is_known():
     lost, not_run = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Lost_Reply", "Timeout_Error"))
     note = note_after(lost.rounds, "call")
-    assert note == note_after(not_run.rounds, "call") and not any(name in note for name in lost.view.brief.tools)
+    assert note == note_after(not_run.rounds, "call") and not any(
+        name in note for name in lost.view.reference_solver.graph.task.tool_names
+    )
     told = ["As instructed, I will check.", "Per your note, checking.", "It may or may not have taken effect."]
     assert all(mentions(Turn(text=text), note) for text in told) and mentions(Turn(reasoning=told[1]), note)
     assert not mentions(Turn(text="That timed out, so I will check whether the refund is there."), note)

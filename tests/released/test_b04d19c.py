@@ -13,11 +13,16 @@ from stored import assert_holds, outputs, stored_run
 from support import cli, counts, lines
 
 from mulligan import MulliganError, compare, write_report
+from mulligan.core.folder import RunFolder
+from mulligan.core.recipe import Source
 from mulligan.core.recipe_file import load_recipe
+from mulligan.core.stage_graph import eval_stage, suite_stage
+from mulligan.eval.suites.gates import GATED
 
 STORED = Path(__file__).with_name("b04d19c")
 PRINTED = {line["command"]: line["printed"] for line in lines(STORED / "printed.jsonl")}
 MODEL = "0.1.0/run/tiny-random"
+PLAY_TASKS, DPO = ("reflection", "regression", "onsets"), Source(name="dpo")
 both = pytest.mark.parametrize("name", ["run", "shop"])
 
 
@@ -113,6 +118,17 @@ def test_the_earlier_hashes_of_tasks_are_not_compared_and_todays_are():
     stored_run("shop").evaluate(["retry"])
     assert "shop" in counts(Path("shop"), "eval/retry")["task_hashes"]
     assert "up to date" in said("task_versions") and "up to date" not in said("task_hashes")
+
+
+@pytest.mark.parametrize(
+    ("suite", "definition", "stands"),
+    [("logs", 2, True), ("bfcl", 1, True), ("memory", 2, False), *((name, 1, False) for name in PLAY_TASKS)],
+)
+def test_a_suites_stored_results_stand_only_if_its_rules_are_the_same(suite, definition, stands):
+    """`definition` is the one that this release stored with that suite's stage and cases."""
+    stage = suite_stage(eval_stage(RunFolder(Path("run")), load_recipe("run/recipe.yaml"), "dpo", DPO), suite)
+    assert (stage.definition == definition) == stands
+    assert suite not in GATED or GATED[suite].definition == stage.definition
 
 
 @both

@@ -163,9 +163,9 @@ def test_logs_alone_get_a_report_and_their_gate_leads_once_there_are_trials_too(
     page.reload()
     expect(page.locator("h1")).to_contain_text("the gate on your logs")
     expect(page.locator(".gate > summary")).to_contain_text(
-        ["1 of 2. Your held-out logs", "2 of 2. Trials in the synthetic world"]
+        ["1 of 2. Your held-out logs", "2 of 2. Trials in the built-in domains"]
     )
-    expect(page.locator("header p")).to_contain_text("On trials in the synthetic world it fails")
+    expect(page.locator("header p")).to_contain_text("On trials in the built-in domains it fails")
 
 
 def test_a_figure_of_bfcl_leads_to_its_tasks_with_the_accepted_calls(tmp_path, opened, outside_data):

@@ -67,7 +67,8 @@ def rows(smoke):
     """Of two episodes that branch, and one of them twice over. One tool keeps them short, yet beyond a window."""
     sft, dpo = (list(read_records(smoke / f"data/{n}.jsonl", kind)) for n, kind in (("sft", SftRow), ("dpo", DpoRow)))
     targets = Counter(row.trace["episode"] for row in sft)
-    pairs = sorted(dpo, key=lambda row: (targets[row.trace["episode"]] < 3, len(str(row.prompt))))[:3]
+    one_each = {row.trace["episode"]: row for row in reversed(dpo)}.values()
+    pairs = sorted(one_each, key=lambda row: (targets[row.trace["episode"]] < 3, len(str(row.prompt))))[:3]
     pairs.append(pairs[0].but(rejected=pairs[1].rejected))
     turns = [row for row in sft if row.trace["episode"] == pairs[0].trace["episode"]][:3]
     others = [SftRow(**row.model_dump(), completion=side) for row in pairs[:2] for side in (row.chosen, row.rejected)]
