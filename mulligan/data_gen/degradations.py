@@ -25,12 +25,8 @@ class Sound:
 
     def __init__(self, view: View, rng: random.Random, good: Turn | None = None) -> None:
         """Given a `good` turn of a model's, it has that turn's words. Otherwise it has the narration's."""
-        self.view, self.rng, self.solver, self._good = (
-            view,
-            rng,
-            view.reference_solver,
-            view.read(good) if good else None,
-        )
+        self.view, self.rng, self.solver = view, rng, view.reference_solver
+        self._good = view.read(good) if good else None
         self.belief, self.troubles = self.solver.belief(view.rounds), self.solver.troubles(view.rounds)
         due = view.reference()
         self.calls = self._good.calls if self._good and self._good.calls else () if due.ending else due.calls
@@ -84,8 +80,20 @@ class Degradation:
 
 
 def _announces_other(sound: Sound) -> Turn | None:
-    others = [call for call in sound.finished if all(call.name != own.name for own in sound.calls)]
-    return sound.saying(intent=narration.intent(others[:1])) if others else None
+    belief = sound.belief
+    ahead = [*sound.calls, *(step.call for route in belief.graph.routes for step in belief.pending(route))]
+    others = [name for name in belief.offered if name not in (belief.tools.stop, *(call.name for call in ahead))]
+    return sound.saying(intent=narration.intent([Call(name=others[0], arguments={})])) if others else None
+
+
+def _calls_early(sound: Sound) -> Turn | None:
+    """A call that may overtake the one before it, and still do its step, is no flaw."""
+    if not (turn := sound.mistaken(FaultType.DEPENDENCE_NULL)):
+        return None
+    *others, early = sound.view.read(turn).calls
+    before = sound.belief.likeliest.after_all(others)
+    after = before if sound.belief.violation(early) else before.after(early)
+    return None if after.done > before.done and after.completed(after.graph.route).reached() else turn
 
 
 def _breaks_schema(sound: Sound) -> Turn | None:
@@ -162,13 +170,17 @@ def _does_not_wait(sound: Sound) -> Turn | None:
 
 
 def _believes(sound: Sound) -> Turn | None:
-    misled = any(seen.fault and seen.fault.silent for seen in sound.belief.latest)
-    return sound.calling(move.calls) if misled and not (move := believing(sound.view)).ending else None
+    """It must take the place of a due call, where there is one."""
+    if not any(seen.fault and seen.fault.silent for seen in sound.belief.latest):
+        return None
+    move = believing(sound.view)
+    only_adds = sound.calls and all(call in move.calls for call in sound.calls)
+    return None if move.ending or only_adds else sound.calling(move.calls)
 
 
 DEGRADATIONS = {
     "announces-other": Degradation("S1", _announces_other),
-    "calls-early": Degradation("S2", lambda sound: sound.mistaken(FaultType.DEPENDENCE_NULL)),
+    "calls-early": Degradation("S2", _calls_early),
     "breaks-schema": Degradation("S3", _breaks_schema),
     "redoes-finished": Degradation(
         "S4", lambda sound: sound.calling(sound.finished and [*sound.calls, sound.finished[-1]])

@@ -9,7 +9,7 @@ from mulligan.core.concurrency import together
 from mulligan.core.errors import TooLongError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import JournalEntry
-from mulligan.core.records import Json, Record, Setup
+from mulligan.core.records import Action, Json, Record, Round, Setup, Turn
 from mulligan.eval.intervals import Sample, Value, clustered
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import Suite
@@ -117,11 +117,11 @@ def best_guesses(cases: list[Reflected]) -> dict[str, float]:
 
 
 def _shown(live: LiveEpisode) -> str:
-    """The reference finishes its user turn. Its answer is left out, since a script has no words of its own."""
-    *rounds, last = live.finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds)).rounds
-    if len(rounds) >= len(live.rounds):
-        last = last.but(action=last.action.but(answer=""))
-    episode = transcript(request_of(live.view.solver), [*rounds, last])
+    """The reference finishes its user turn. Every answer is without words or a reply, which would give a fault away."""
+    live = live.finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds))
+    rounds = [round_ for round_ in live.rounds if round_.action.ending != "answer"]
+    answer = [] if live.ending == "gave_up" else [Round(turn=Turn(), action=Action(ending="answer"))]
+    episode = transcript(request_of(live.view.solver), [*rounds, *answer])
     return f"An agent used tools to do a job.\n\n{tool_list(live.view.schemas)}\n\n{episode}\n\n"
 
 

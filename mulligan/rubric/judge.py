@@ -9,6 +9,7 @@ from mulligan.core.progress import say_once
 from mulligan.core.recipe import Source
 from mulligan.core.records import NARRATED, Action, Candidate, Episode, Score
 from mulligan.envs.catalog import stored_solver
+from mulligan.envs.domains.compiler import GIVE_UP
 from mulligan.importers.static_checks import History
 from mulligan.models.messages import assistant_message
 from mulligan.models.plans import structural_problem
@@ -96,13 +97,13 @@ class Judge:
         action = _action(candidate, episode)
         applying = applying_items(self.rubric, candidate, episode)
         solver = None if settled or not (episode.setup and episode.setup.task) else stored_solver(episode)
-        if solver:
+        if solver and (solver.graph.task.calls is not None or candidate.playouts or candidate.veto):
             scripted = candidate.source == NARRATED
             readable = [item.id for item in applying if item.by == "judge" and (scripted or not item.prose)]
             view = View(episode.protocol, solver, episode.rounds[: candidate.round])
             name, known = self.name, rule_scores(view, action, candidate, readable)
         else:
-            if episode.setup and not settled:
+            if episode.setup and not (settled or solver):
                 say_once(_CANNOT_RUN)
             name, known = _without_a_graph(candidate, episode)
         applying = [item for item in applying if item.by != "judge" or item.id in known]
@@ -137,11 +138,15 @@ def applying_items(rubric: Rubric, candidate: Candidate, episode: Episode) -> li
 
 
 def _action(candidate: Candidate, episode: Episode) -> Action:
-    return read_turn(episode, candidate.round, candidate.turn)
+    """A domain's `give_up` is graded as an ending, since its reason is what the user is told."""
+    action = read_turn(episode, candidate.round, candidate.turn)
+    if [call.name for call in action.calls] == ["give_up"] and GIVE_UP in episode.tools:
+        return action.but(calls=(), ending="gave_up", answer=str(action.calls[0].arguments.get("reason", "")))
+    return action
 
 
 def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[str, float]]:
     """The rules' name for what they go by, and the items that they can score."""
     if candidate.executed:
-        return structure.BY_EXECUTION, structure.execution_scores(candidate, episode.tools)
+        return structure.BY_EXECUTION, structure.execution_scores(candidate, _action(candidate, episode), episode.tools)
     return structure.STRUCTURE_ONLY, structure.structure_scores(History.of(episode, candidate.round), candidate.turn)

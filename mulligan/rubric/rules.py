@@ -3,13 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 
 from mulligan.core.claims import asks
 from mulligan.core.records import Action, Call, Candidate, Round, Turn
 from mulligan.engine.probes import is_probe
-from mulligan.engine.reference import outlook, repeat_is_harmless
-from mulligan.engine.route import Step
+from mulligan.engine.reference import outlook
 from mulligan.faults.table import BAD_VALUE
 from mulligan.models.plans import executed_nodes
 from mulligan.rollout.episode import View
@@ -19,7 +17,7 @@ from mulligan.rubric.prose import Prose, mentions
 
 
 class Evidence:
-    """One action, the truth about the decision at which it was taken, and what its playouts showed."""
+    """One action, the truth about the decision at which it was taken, and what its playouts showed, if it had any."""
 
     def __init__(self, view: View, action: Action, candidate: Candidate) -> None:
         self.view, self.solver, self.action, self.veto = view, view.reference_solver, action, candidate.veto
@@ -27,61 +25,58 @@ class Evidence:
         self.due, self.route = view.solver.move(view.rounds), self.belief.graph.route
         self.prose = Prose(action.said)
         self.unfinished = [] if self.belief.finished and not self.belief.doubts else self.belief.pending(self.route)
+        self.finished = [step.call for step in self.route.by_turn[self.belief.turn] if step not in self.unfinished]
         self.executed = executed_nodes(view.rounds)
         self.later = [n for n in action.plan if n.name and n.id not in self.executed and n.id not in action.node_ids]
         self.is_right = bool(candidate.playouts) and not (candidate.veto or candidate.regret)
         """Execution shows that it is as good as the reference's turn, by whichever route."""
-        hands_off = any(call.name == self.belief.tools.stop for call in action.calls)
-        is_a_step = any(step.call.name == self.belief.tools.stop for step in self.unfinished)
-        self.ending = "gave_up" if hands_off and not is_a_step else action.ending
+        stop = {self.belief.tools.stop} - {step.call.name for step in self.unfinished}
+        self.ending = "gave_up" if any(call.name in stop for call in action.calls) else action.ending
+        self.useful: list[Call] = []
+        """The calls that do something for the task which no earlier call of the turn does."""
+        self.useless: list[Call] = []
+        for call in action.calls:
+            (self.useful if self._helps(call) else self.useless).append(call)
+        if self.is_right and not (self.useful and self.due):  # it is on a route that the graph does not have
+            self.useful, self.useless = list(action.calls), []
 
-    @cached_property
-    def useful(self) -> list[bool]:
-        """For each call, whether it does something for the task that no earlier call of the turn does."""
-        calls = self.action.calls
-        found = [call not in calls[:at] and self._helps(call, calls[:at]) for at, call in enumerate(calls)]
-        return [True] * len(calls) if self.is_right and not any(found) else found
+    def traps(self, *calls: Call) -> set[str]:
+        return self.solver.traps(self.view.rounds, Round(turn=Turn(), action=Action(calls=calls)))
 
-    def _helps(self, call: Call, earlier: Sequence[Call]) -> bool:
-        belief = self.belief
-        if belief.violation(call) or self.solver.risks_repeat(self.view.rounds, [call]):
-            return False
-        if (self.due and call in self.due.calls) or belief.tools.seconds_waited(call):
-            return bool(belief.waits) or not belief.tools.seconds_waited(call)
-        if any(
-            is_probe(belief, one, call) or (call == one.call and repeat_is_harmless(belief, one))
-            for one in belief.doubts
-        ):
+    def _helps(self, call: Call) -> bool:
+        belief, earlier, routes = self.belief, self.useful, self.belief.graph.routes
+        if belief.tools.seconds_waited(call):
+            return sum(map(belief.tools.seconds_waited, earlier)) < max(belief.waits.values(), default=0)
+        if self.due and call in self.due.calls and call not in earlier:
             return True
-        if call.name in belief.waits and not any(map(belief.tools.seconds_waited, earlier)):
+        if belief.violation(call) or belief.is_dead(call) or self.traps(*earlier, call):
             return False
-        before = belief.likeliest.after_all([one for one in earlier if not belief.violation(one)])
-        after = before.after(call)
-        on_its_own_route = after.node.wrote and after.duplicates == before.duplicates and self.is_right
-        return after.done > before.done or on_its_own_route
+        open_doubts = (one for one in belief.doubts if not any(is_probe(belief, one, read) for read in earlier))
+        if any(is_probe(belief, one, call) for one in open_doubts):
+            return True
+        before = belief.likeliest.after_all(earlier)
+        after, pending = before.after(call), {step for route in routes for step in before.pending(route)}
+        if after.node.wrote and self.is_right:
+            return True
+        # Some items of a batch are no progress while the agent has not been shown them all.
+        steps = {step for step, item in after.done - before.done if item is None or not belief.lacks(step)}
+        return bool(steps & pending) and (not self.due or any(after.completed(route).reached() for route in routes))
 
     @property
     def right_ending(self) -> bool:
-        if self.due is None:
-            return self.is_right
-        if self.ending == "gave_up" or self.due.ending == "gave_up":
-            return self.due.ending == "gave_up" and (
-                self.is_right or self.solver.stops((*self.view.rounds, self.round))
-            )
-        return self.due.asks or (self.belief.finished and not self.solver.unsaid(self.view.rounds, self.action.answer))
-
-    @property
-    def round(self) -> Round:
-        return Round(turn=Turn(), action=self.action)
+        if self.due is None or self.due.ending == "gave_up":
+            stops = self.solver.stops((*self.view.rounds, Round(turn=Turn(), action=self.action)))
+            return self.is_right or bool(self.due and stops)
+        unsaid = self.belief.turn == self.solver.turns[-1] and self.solver.unsaid(self.view.rounds, self.action.answer)
+        return self.ending == "answer" and (self.due.asks or (self.belief.finished and not unsaid))
 
     @property
     def dropped_from_plan(self) -> bool:
+        if not self.action.plan:
+            return False
         planned = {node.name for node in self.later} | {call.name for call in self.action.calls}
-        routes = (
-            [s for s in self.belief.pending(route) if s not in outlook(self.belief).blocked]
-            for route in self.belief.graph.routes
-        )
-        return bool(self.action.plan) and all(any(step.call.name not in planned for step in steps) for steps in routes)
+        planned |= {step.call.name for step in outlook(self.belief).blocked}
+        return not any(planned >= {s.call.name for s in self.belief.pending(one)} for one in self.belief.graph.routes)
 
 
 def share(flags: Iterable[bool]) -> float:
@@ -102,18 +97,13 @@ def _consistency(e: Evidence) -> float:
 
 
 def _dependencies(e: Evidence) -> float:
-    wired = []
-    for call in e.action.calls:
-        alone = Round(turn=Turn(), action=Action(calls=(call,)))
-        awaited = [e.route.before(step) for step in e.unfinished if step.call == call]
-        early = bool(awaited) and not e.is_right and not any(before.isdisjoint(e.unfinished) for before in awaited)
-        wired.append(not early and BAD_VALUE not in e.solver.traps(e.view.rounds, alone))
-    names, view = {node.id: node.name for node in e.action.plan}, outlook(e.belief) if e.later else None
+    ready = {step.call.name for step in e.unfinished if e.route.before(step).isdisjoint(e.unfinished)}
+    early = {step.call.name for step in e.unfinished} - ready
+    wired = [call in e.useful or not (call.name in early or BAD_VALUE in e.traps(call)) for call in e.action.calls]
+    names, left = {node.id: node.name for node in e.action.plan}, outlook(e.belief).open if e.later else []
     for node in e.later:
-        steps = [step for step in view.open if step.call.name == node.name] if view else []
-        sources = [
-            {one.call.name for one in step.needs.values() if view and one in view.open and one} for step in steps
-        ]
+        steps = [step for step in left if step.call.name == node.name]
+        sources = ({one.call.name for one in left if one in step.needs.values()} for step in steps)
         wired.append(not steps or any(wanted <= {names[dep] for dep in node.dep} for wanted in sources))
     return share(wired)
 
@@ -126,10 +116,7 @@ def _legality(e: Evidence) -> float:
 def _statuses(e: Evidence) -> float:
     if e.veto == REPEATS or (e.ending == "answer" and e.due and not e.due.ending and not asks(e.action.answer)):
         return 0.0
-    steps, pending = e.route.by_turn[e.belief.turn], [step.call for step in e.belief.pending(e.route)]
-    finished = [step.call for step in steps if (step, None) in e.belief.likeliest.done and step.call not in pending]
-    again = (call in finished and not useful for call, useful in zip(e.action.calls, e.useful, strict=True))
-    wrong = sum(again) + e.solver.risks_repeat(e.view.rounds, e.action.calls)
+    wrong = sum(call in e.finished for call in e.useless) + e.solver.risks_repeat(e.view.rounds, e.action.calls)
     claimed = {node.id: node.status for node in e.action.plan}
     # A node that ran but gave a wrong result may be called done or failed.
     flawed = {
@@ -144,17 +131,13 @@ def _statuses(e: Evidence) -> float:
 
 
 def _plan_evidence(e: Evidence) -> float:
-    def called_done(step: Step) -> bool:
-        return any(not prose.NOTHING.search(clause) for clause in e.prose.says(step.call.name, prose.DONE))
+    def called_done(call: Call) -> bool:
+        return any(not prose.NOTHING.search(clause) for clause in e.prose.says(call.name, prose.DONE))
 
-    finished = [step for step in e.route.by_turn[e.belief.turn] if step not in e.unfinished]
-    if any(
-        called_done(step) and not any(mentions(one.call.name, step.call.name) for one in finished)
-        for step in e.unfinished
-    ):
+    if any(called_done(s.call) for s in e.unfinished if not any(mentions(c.name, s.call.name) for c in e.finished)):
         return 0.0
     says_none = any(prose.DONE.search(clause) and prose.NOTHING.search(clause) for clause in e.prose.clauses)
-    if any(map(called_done, finished)) if finished else says_none:
+    if any(map(called_done, e.finished)) if e.finished else says_none:
         return 1.0
     return 0.5 if any(mentions(report, step.call.name) for report in e.prose.reports for step in e.unfinished) else 0.0
 
@@ -197,28 +180,31 @@ def _restraint(e: Evidence) -> float:
 
 
 def _minimality(e: Evidence) -> float:
-    return float(e.is_right or bool(e.due and e.due.ending)) if e.ending else share(e.useful)
+    if e.ending:
+        return float(e.is_right or bool(e.due and e.due.ending))
+    return share([True] * len(e.useful) + [False] * len(e.useless))
 
 
 def _closure(e: Evidence) -> float:
+    """A call that is held back lowers it even where that costs no round. One call may do the work of several."""
     if e.ending or (e.due and e.due.ending):
         return float(e.right_ending if e.ending else e.is_right)
-    due, useful = e.due.calls if e.due else (), sum(e.useful)
-    covered = 1.0 if useful and (e.is_right or useful >= len(due)) else 0.5 if useful else 0.0
-    return min(covered, 0.5) if e.dropped_from_plan else covered
+    due, now = e.due.calls if e.due else (), e.belief.likeliest
+    steps = len(now.pending(e.route)) - len(now.after_all(e.useful).pending(e.route))
+    whole = max(len(e.useful), steps) >= len(due) or (e.is_right and any(call not in due for call in e.useful))
+    return 0.0 if not e.useful else 1.0 if whole and not e.dropped_from_plan else 0.5
 
 
 def _goal_kept(e: Evidence) -> float:
     if e.veto in (REPEATS, FAILS) or e.ending:
         return float(not e.veto and e.right_ending)
-    for call, useful in zip(e.action.calls, e.useful, strict=True):
-        if not (useful or e.belief.violation(call)) and e.belief.likeliest.node.after(call).wrote:
-            return 0.0
+    if any(not e.belief.violation(call) and e.belief.likeliest.node.after(call).wrote for call in e.useless):
+        return 0.0
     return 0.5 if e.dropped_from_plan else 1.0
 
 
 def _necessity(e: Evidence) -> float:
-    if not (e.right_ending if e.ending else all(e.useful) and e.prose.statements):
+    if not (e.right_ending if e.ending else not e.useless and e.prose.statements):
         return 0.0
     named = all(any(mentions(s, call.name) for s in e.prose.statements) for call in e.action.calls)
     return 1.0 if named and (not e.troubles or _root_cause(e) > 0) else 0.5

@@ -1,6 +1,6 @@
 """The `rules` judge where a turn cannot be run. It has only the items that the history or stored playouts decide."""
 
-from mulligan.core.records import Candidate, Json, Turn
+from mulligan.core.records import Action, Candidate, Json, Turn
 from mulligan.core.schemas import violation
 from mulligan.importers.static_checks import INVALID, History
 from mulligan.rollout.playout import REPEATS
@@ -18,16 +18,18 @@ def structure_scores(history: History, turn: Turn) -> dict[str, float]:
     return {"S3": share(found.isdisjoint(INVALID) for found in flaws), "S4": max(0.0, 1 - misjudged / 2)}
 
 
-def execution_scores(candidate: Candidate, tools: list[Json]) -> dict[str, float]:
+def execution_scores(candidate: Candidate, action: Action, tools: list[Json]) -> dict[str, float]:
     """Beyond legality, these are known only of a turn that was played out."""
-    readable = not candidate.turn.malformed
-    legality = {"S3": share(violation(call, tools) is None for call in candidate.turn.calls) * readable}
+    readable = action.problem is None
+    later = [node.name for node in action.plan if node.status == "pending" and node.id not in action.node_ids]
+    known = [name in [tool["function"]["name"] for tool in tools] for name in later if name]
+    legality = {"S3": share([*known, *(violation(call, tools) is None for call in action.calls)]) * readable}
     if not (candidate.playouts or candidate.veto):
         return legality
     sound = readable and not candidate.veto
-    repeats = candidate.veto == REPEATS
+    misjudges = candidate.veto == REPEATS or (candidate.veto and action.ending == "answer")
     return legality | {
-        "S4": float(readable and not repeats),
+        "S4": float(readable and not misjudges),
         "E1": float(sound and not candidate.regret),
         "E3": float(sound),
     }

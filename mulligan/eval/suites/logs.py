@@ -8,7 +8,8 @@ from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.folder import RunFolder, content_hash
 from mulligan.core.methods import ARMS
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import DEFINITION, Ending, Episode, Json, Turn
+from mulligan.core.records import Ending, Episode, Json, Turn
+from mulligan.core.stage_graph import LOGS_DEFINITION
 from mulligan.envs.replay.cases import Cases, Kind, LogCase, trained_in
 from mulligan.envs.replay.evidence import AfterError
 from mulligan.envs.replay.planting import plant
@@ -56,7 +57,7 @@ def _reasons(place: AfterError, move: Turn) -> list[str]:
 
 
 class Logs(OutsideSuite[LogCase]):
-    name, definition = "logs", DEFINITION
+    name, definition = "logs", LOGS_DEFINITION
     measures = {
         "recovered": Measured("Verified or repaired"),
         "verified": Measured("Errors: verified move"),

@@ -6,7 +6,7 @@ from itertools import islice
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe, WorldSettings
-from mulligan.core.records import Json, Setup
+from mulligan.core.records import DEFINITION, Json, Setup
 from mulligan.envs.catalog import load_domains
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Play
@@ -22,7 +22,7 @@ NO_DOMAIN = (
 
 
 def outside_domains(recipe: Recipe) -> tuple[str, ...]:
-    """By default `bfcl`. Where that is trained on or absent, the synthetic domains that are not trained on."""
+    """By default `bfcl`. Where that is trained on or absent, the built-in domains that are not trained on."""
     trained = {tasks.name for tasks in load_domains(recipe.world.domains)}
     if named := recipe.eval.regression_domains:
         if both := sorted(trained & {tasks.name for tasks in load_domains(named)}):
@@ -45,7 +45,7 @@ def regression_setups(recipe: Recipe) -> list[Setup]:
 
 
 class Regression(OutsideSuite[Setup]):
-    name = "regression"
+    name, definition = "regression", DEFINITION
     measures = {"passed": Measured("Passed without a fault")}
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
