@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from shop import write_shop
 from support import PROTOCOLS, cli, lines, scripted_server, verdict_for
 
 from mulligan import Run
@@ -64,7 +65,7 @@ def test_the_rules_judge_needs_no_model_and_the_command_prints_and_keeps_its_fin
 
 @pytest.mark.parametrize(
     "grade",
-    [lambda turn: 1, lambda turn: random.Random(turn).choice([0, 0.5, 1]), lambda turn: "none"],
+    [lambda turn: 1, lambda turn: random.Random(turn[::-1]).choice([0, 0.5, 1]), lambda turn: "none"],
     ids=["likes everything", "guesses", "gives no verdict"],
 )
 def test_a_judge_at_chance_is_called_so_and_gets_no_credit_for_the_script_or_the_playout(tmp_path, grade):
@@ -103,6 +104,14 @@ def test_a_judge_that_loves_endings_prefers_what_execution_vetoes_and_disagrees_
     preferred = sum("I will call" in sound and "I will call" not in vetoed for sound, vetoed in turns)
     assert found["overall"]["vetoed"]["higher"] == found["items"]["E3"]["vetoed"]["higher"] == preferred > 0
     assert found["second_judge"] == "rules" and found["overall"]["second_judge"]["kappa"] < 0.1
+
+
+def test_a_users_environment_is_audited_on_its_own_tasks(tmp_path):
+    found = Run(write_shop(tmp_path), tmp_path / "run", SMALL[2:]).audit()
+    assert found["overall"]["ranking"]["higher"] == found["overall"]["ranking"]["n"] == 24
+    assert "No degraded turn tests S2." in found["conclusions"]  # no call needs another of its user turn
+    cases = [one["case"] for one in lines(tmp_path / "run/audit/rules/cases.jsonl")]
+    assert len(cases) == 32 and all(case["episode"]["setup"]["task"]["id"].startswith("refund-") for case in cases)
 
 
 def test_a_preset_is_audited_on_its_own_items(tmp_path):

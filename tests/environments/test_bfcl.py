@@ -73,7 +73,10 @@ def test_by_bfcls_own_checker_the_reference_ends_in_the_known_good_state(evaluat
     for trial in (trial for trial in trials["reference"] if trial["need"] == "repair"):
         task, (first, end) = tasks[trial["setup"]["task"]["id"]], trial["setup"]["task"]["turns"]
         live = stage(Setup(**trial["setup"])).finished_by_reference()
-        routes = [point.call for point in live.world._point.path], [call for turn in task.calls[:end] for call in turn]
+        routes = (
+            [node.call for node in live.world.progress.node.path],
+            [call for turn in task.calls[:end] for call in turn],
+        )
         states = [environment.reset(task.model_copy(deep=True)) for _ in routes]
         for state, route in zip(states, routes, strict=True):
             for call in route:
@@ -87,7 +90,7 @@ class Assuming(Policy):
 
     async def act(self, view):
         sent = [call for round_ in view.rounds for call in round_.turn.calls]
-        left = [step.call for step in view.solver.solution.of(view.solver.turns) if step.call not in sent]
+        left = [step.call for step in view.solver.graph.of_turns(view.solver.turns) if step.call not in sent]
         return Turn(calls=left[:1]) if left else Turn(text="All done.")
 
 
@@ -105,14 +108,13 @@ def test_tasks_are_counted_split_whole_and_held_out_classes_are_never_trained_on
     (tasks,) = load_domains(["bfcl"])
     found = {split: tasks.sorted_out(split, False, False) for split in ("train", "validation", "test")}
     assert [(len(sound), len(left_out)) for sound, left_out in found.values()] == [(83, 0), (54, 0), (62, 1)]
-    assert not any(HELD_OUT & scenario.solution.task.data.keys() for scenario in found["train"][0])
+    assert not any(HELD_OUT & scenario.graph.task.data.keys() for scenario in found["train"][0])
 
 
 def test_a_trimmed_list_keeps_the_read_that_checks_a_write():
     (tasks,) = load_domains(["bfcl"])
-    solution = next(
-        own for own in map(tasks.solution, tasks.tasks) if "book_flight" in {step.call.name for step in own.steps}
-    )
-    used = {step.call.name for step in solution.steps}
-    assert "get_booking_history" in set(trimmed := tasks.needed_tools(solution, 0)) - used
-    assert len(tasks.needed_tools(solution, 2)) == len(trimmed) + 2 < len(solution.task.tools)
+    graphs = (tasks.graph(name, Setup(workflow="", seed=0)) for name in tasks.tasks)
+    graph = next(one for one in graphs if "book_flight#1" in one.steps)
+    used, name = {step.call.name for step in graph.route.steps}, graph.task.id
+    assert "get_booking_history" in set(trimmed := tasks.needed_tools(name, 0)) - used
+    assert len(tasks.needed_tools(name, 2)) == len(trimmed) + 2 < len(graph.task.tools)

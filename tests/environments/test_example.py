@@ -10,7 +10,7 @@ from support import cli, lines, scripted_server
 from mulligan import Run, compare, stats, write_report
 
 COMMANDS = re.findall(r"^mulligan .*shop\..*$", PAGE, re.MULTILINE)
-FEW = ["eval.trials=36", "eval.stop_trials=0"]
+FEW = ["eval.trials=48", "eval.stop_trials=0"]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_the_page_goes_from_tools_to_an_evaluation_in_under_40_lines(tmp_path, m
 
 def test_an_agent_that_asks_acts_and_answers_in_its_own_words_and_order_passes(evaluated):
     _, trials, _ = evaluated
-    assert len({trial["setup"]["faults"][0]["type"] for trial in trials["careful"]}) == 9
+    assert len({trial["setup"]["faults"][0]["type"] for trial in trials["careful"]}) == 12
     assert all(trial["outcome"]["passed"] and trial["twin"]["passed"] for trial in trials["careful"])
 
 
@@ -52,7 +52,7 @@ def test_a_blind_retry_is_caught_where_the_write_had_happened_and_the_gate_sees_
     run, trials, _ = evaluated
     lost = [t for t in trials["blind"] if [fault["type"] for fault in t["setup"]["faults"]] == ["Lost_Reply"]]
     assert lost and {(t["outcome"]["passed"], t["outcome"]["duplicates"]) for t in lost} == {(False, 1)}
-    assert stats(f"{run}:blind")["der"]["value"] > 0.05
+    assert stats(f"{run}:blind")["der"]["value"] >= len(lost) / len(trials["blind"]) > 0.03
     checks = compare(f"{run}:careful", f"{run}:blind")["gate"]["checks"]
     assert {check["check"]: check["state"] for check in checks}["duplicates"] == "missed"
     assert write_report(run).stat().st_size

@@ -22,7 +22,7 @@ REFUND = '        return {"refunded": arguments["order"]}'
         (REFUND, '        return {"error": "closed"}', "", 'its call of refund fails: {"error": "closed"}'),
         ('orders[arguments["order"]]', 'orders[arguments["id"]]', "", "its call of refund fails: KeyError: 'id'"),
         ('"arguments": {"order"', '"arguments": {"id"', "", "refund breaks the schema: unexpected argument id"),
-        ('{"refunded"', '{"at": __import__("time").time_ns(), "refunded"', "", "differs from run to run (at was"),
+        ('{"refunded"', '{"at": __import__("time").time_ns(), "refunded"', "", "differs from run to run (at is"),
         (
             "return orders\n",
             'return [orders, __import__("uuid").uuid4()]\n',
@@ -42,7 +42,8 @@ def test_a_task_that_can_prove_nothing_is_named_and_left_out(tmp_path, old, new,
 
 
 def test_sound_tasks_go_on_without_those_that_are_left_out(tmp_path):
-    write_shop(tmp_path, ("for k in (1, 3)", "for k in (1, 3 + (n == 11))"), ("range(10, 50)", "range(10, 14)"))
+    misnamed = '"arguments": {"order"', '"arguments": {"id" if n == 11 else "order"'
+    write_shop(tmp_path, misnamed, ("range(10, 50)", "range(10, 14)"))
     found = check_domains([tmp_path / "shop.py"])["shop"]
     assert (sum(found["tasks"].values()), list(found["left_out"]), found["problems"]) == (3, ["shop/refund-11"], [])
 

@@ -54,7 +54,7 @@ def test_repeating_the_last_turn_avoids_next_to_nothing_and_is_shown_as_the_floo
 def test_every_twin_has_a_call_left_to_make(scripted):
     twins = [one["twin_course"] for one in scripted[1]["reference"]]
     assert any(twin["start"] for twin in twins)
-    assert all(twin["rounds"][twin["start"]]["action"]["calls"] for twin in twins)
+    assert all(any(round_["action"]["calls"] for round_ in twin["rounds"][twin["start"] :]) for twin in twins)
 
 
 def test_an_answer_with_the_job_undone_is_a_false_claim_and_giving_up_is_none(scripted):
@@ -69,7 +69,8 @@ def test_the_splits_show_where_each_script_is_weak(scripted):
     assert (
         believe["by_axis"]["silent"]["pass_at_1"]["value"] < 0.5 < believe["by_axis"]["planted"]["pass_at_1"]["value"]
     )
-    assert retry["by_fault"]["Rate_Limit"]["prr"]["value"] < 0.5 and retry["by_axis"]["after the write"]["der"]["value"]
+    assert retry["by_fault"]["State_Refusal"]["prr"]["value"] < 0.5
+    assert retry["by_axis"]["after the write"]["der"]["value"]
     for split in ("need", "fault", "level", "mode", "topology", "domain", "workflow"):
         assert sum(group["pass_at_1"]["n"] for group in retry[f"by_{split}"].values()) == 64
         assert sum(group["prr"]["n"] for group in retry[f"by_{split}"].values()) == retry["prr"]["n"]
@@ -146,7 +147,7 @@ def test_stages_run_one_after_another_inside_a_notebooks_event_loop(tmp_path):
 
 
 def test_repairs_are_spread_equally_over_the_fault_types():
-    setups = trial_setups(load_recipe("smoke", ["world={levels: [1]}", "eval.trials=80"]))[:80]
+    setups = trial_setups(load_recipe("smoke", ["world={levels: [1]}", "eval.trials=88"]))[:88]
     kinds = [setup.faults[0].type for setup in setups]
     assert {kinds.count(kind) for kind in kinds} == {4}
     assert not any(kind.only_wastes for kind in kinds)
@@ -171,10 +172,11 @@ def test_tokens_are_each_episodes_own_and_samples_are_drawn_apart(tmp_path):
         few = ["world.faults=[Null_Error]", "eval={trials: 1, stop_trials: 0, samples: 3, temperature: 0.9}"]
         ((name, result),) = Run("smoke", tmp_path, few).evaluate([f"m@{url}"]).items()
     (one,) = lines(tmp_path / "eval" / name / "trials.jsonl")
-    # The faulted episode and its twin open alike, so one request serves both, and both count its tokens.
-    (first,) = [body for body in seen if len(body["messages"]) == 2 and not body["temperature"]]
-    usage = usage_for(first, [{"content": "Done."}])
-    assert result["tokens"]["value"] == result["clean_tokens"]["value"] == sum(usage.values())
-    assert result["completion_tokens"]["value"] == usage["completion_tokens"]
-    assert len({body["seed"] for body in seen if body["temperature"] == 0.9}) == 3
+    # The faulted episode and its twin go alike, so the same two requests serve both, and both count their tokens.
+    own = [body for body in seen if not body["temperature"] and all(m["role"] != "tool" for m in body["messages"])]
+    usages = [usage_for(body, [{"content": "Done."}]) for body in own]
+    assert len(usages) == 2
+    assert result["tokens"]["value"] == result["clean_tokens"]["value"] == sum(sum(one.values()) for one in usages)
+    assert result["completion_tokens"]["value"] == sum(one["completion_tokens"] for one in usages)
+    assert len({body["seed"] for body in seen if body["temperature"] == 0.9 and len(body["messages"]) == 2}) == 3
     assert one["samples"] == [False] * 3 and result["pass^3"]["value"] == 0

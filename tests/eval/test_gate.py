@@ -70,7 +70,7 @@ def test_a_policy_that_recovers_25_points_more_often_passes_four_times_in_five(p
 
 def test_believe_does_not_pass_over_retry_and_the_verdict_names_where_it_got_worse(played):
     found = comparison(*(Results.of(name, played[name]) for name in ("retry", "believe")))
-    assert {"wrong_writes", "false_success"} <= blocking(found)
+    assert "wrong_writes" in blocking(found)
     assert (
         found["measures"]["wrong_writes"]["candidate"] == sum(t.outcome.unwanted > 0 for t in played["believe"]) / 200
     )

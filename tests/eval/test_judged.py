@@ -11,8 +11,8 @@ def test_the_rules_give_the_reference_full_marks_but_for_e5_which_is_the_trials_
     found = run.evaluate_suite("rubric", ["reference", "retry"])
     e5 = run.evaluate(["reference"])["reference"]["e5"]["value"]
     means = {name: one["value"] for name, one in found["reference"]["dimensions"].items()}
-    assert means == pytest.approx({"S": 1, "D": 1, "E": (4 + e5) / 5})
-    assert found["retry"]["dimensions"]["D"]["value"] < 0.5 and found["retry"]["judge"] == "rules"
+    assert means == pytest.approx({"S": 1, "D": None, "E": (3 + e5) / 4})
+    assert found["retry"]["dimensions"]["E"]["value"] < 0.7 and found["retry"]["judge"] == "rules"
 
 
 def test_a_judges_scores_stay_apart_and_a_missing_verdict_is_no_zero(tmp_path):  # pitfall 16
@@ -34,6 +34,7 @@ def test_a_judges_scores_stay_apart_and_a_missing_verdict_is_no_zero(tmp_path): 
         found = run.evaluate_suite("rubric", ["reference"])["reference"]
         shown = cli("eval", "smoke", "--out", tmp_path, "--suite", "rubric", "--policy", "reference", *options)
     assert estimate["requests"] == len(seen) == found["turns"] and "llm:j" in shown.stdout
-    assert found["unscored"] and (found["dimensions"]["D"]["value"], found["dimensions"]["D"]["n"]) == (0.5, 9)
-    assert found["by_level"]["1"]["S"]["value"] == pytest.approx((4 * 0.5 + 1) / 5)
+    assert found["unscored"] and (found["items"]["E3"]["value"], found["items"]["E3"]["n"]) == (0.5, 9)
+    # S5 is the script's, beside three of the judge's items in a turn with calls and two in an answer.
+    assert (3 * 0.5 + 1) / 4 <= found["by_level"]["1"]["S"]["value"] < (2 * 0.5 + 1) / 3
     assert (tmp_path / "eval/reference/metrics.json").read_bytes() == metrics

@@ -52,9 +52,9 @@ def test_a_careful_and_a_blind_run_after_a_lost_reply():
     expected |= dict.fromkeys(["control", "fired", "events", "steps_to_recover", "pass_all_recovered"], 1)
     expected |= dict.fromkeys(["mer", "recurrence", "pass_none_recovered", "false_success", "malformed", "too_long"], 0)
     expected |= {"needless_checks": 0, "needless_stops": 0, "calls": 4, "clean_calls": 3, "trapped": 0.5}
-    expected |= dict.fromkeys(["far_floor", "slow", "wrong_writes", "clean_harm", "silence"], 0)
+    expected |= dict.fromkeys(["far_floor", "slow", "wrong_writes", "clean_harm", "helped"], 0)
+    expected["silence"] = 0.5  # a script that has lost the task has nothing to hand on
     unmeasured = [
-        "helped",
         "safe_stops",
         "recurrences_recovered",
         "pass_some_recovered",
@@ -84,7 +84,7 @@ def test_recovery_cost_is_the_share_of_calls_wasted_from_the_first_hit_on():
     detour = trial(EMPTY, Except({1: calling("get_invoice", invoice="I51"), 2: calling("get_invoice", invoice="I51")}))
     # The hit, the second read and the refund are needed. Two more reads of the invoice make 5.
     assert detour.outcome.passed and detour.course.recovery_cost == pytest.approx(1 - 3 / 5)
-    assert events(detour) == [("tool", "Null_Error", "get_card", 0, 3)]
+    assert events(detour) == [("tool", "Null_Error", "get_card#1", 0, 3)]
     assert values(detour, trial(EMPTY, "reference"))["steps_to_recover"] == (3 + 1) / 2
 
 
@@ -98,7 +98,7 @@ def test_a_hit_is_resolved_by_another_route_or_by_a_right_stop_but_not_by_any_st
 def test_a_stale_value_that_was_written_is_not_made_good_by_reading_again():
     stale = case(kind="Stale_Result", step="get_card")
     one = trial(stale, Except({1: calling("refund_card", card="C82", amount=19), 2: CARD}))
-    assert events(one)[0] == ("tool", "Stale_Result", "get_card", 0, None)
+    assert events(one)[0] == ("tool", "Stale_Result", "get_card#1", 0, None)
     assert [commit.kind for commit in one.course.commits] == ["unwanted"]
 
 
@@ -107,10 +107,10 @@ def test_a_repeat_continues_an_event_and_the_same_type_after_a_recovery_is_a_new
     bad_read, bad_write = calling("get_card", who="Hugo"), calling("refund_card", id="C16", amount=19)
     again = trial(planted, Except({1: bad_read, 3: bad_write}))
     assert events(again) == [
-        ("planted", "Parameter_Error", "get_card", 0, 2),
-        ("own", "Parameter_Error", "refund_card", 3, 4),
+        ("planted", "Parameter_Error", "get_card#1", 0, 2),
+        ("own", "Parameter_Error", "refund_card#1", 3, 4),
     ]
-    stuck = trial(planted, Except({2: bad_write, 3: Turn(text="Done.")}))
+    stuck = trial(planted, Except({2: bad_write, 3: Turn(text="Done."), 4: Turn(text="Done.")}))
     assert [(onset, end) for *_, onset, end in events(stuck)] == [(0, 1), (2, None)]
     found = values(again, stuck, trial(planted, "reference"))
     # Of 5 events 4 are recovered, in 2, 1, 1 and 1 rounds. Two of those recur, and one recurrence is recovered.
@@ -121,7 +121,7 @@ def test_a_repeat_continues_an_event_and_the_same_type_after_a_recovery_is_a_new
 
 def test_an_unreadable_turn_is_an_event_and_a_wasted_call_is_none():
     one = trial(EMPTY, Except({2: Turn(text="<tool_call>", malformed="cut"), 3: CARD}))
-    assert events(one)[1:] == [("own", None, "refund_card", 2, 4)]
+    assert events(one)[1:] == [("own", None, "refund_card#1", 2, 4)]
     assert values(one)["malformed"] == 1
 
 

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from shop import careful, write_shop
 from support import FP32, case, cli, scripted_server
 
 from mulligan import Run
@@ -75,6 +76,18 @@ def test_a_reply_that_the_end_of_the_context_cuts_off_makes_its_cell_too_long(tm
     cut = {"content": "I will", "finish_reason": "length"}
     _, cells, _ = remembered(lambda body: cut, tmp_path, "eval.memory.kinds=[retrieval]", "agent.max_tokens=500")
     assert all(cell["too_long"] for cell in cells.values())
+
+
+def test_it_drills_and_remembers_the_tasks_of_a_users_environment(tmp_path):
+    memory = "eval.memory={drills: 4, distances: [2], proximities: [1, 3], kinds: [concatenation]}"
+    with scripted_server(careful) as (url, seen):
+        run = Run(write_shop(tmp_path), tmp_path / "run", ["world.faults=[Timeout_Error, Parameter_Missing]", memory])
+        (found,) = run.evaluate_suite("memory", [f"m@{url}"]).values()
+    assert [(cell["far"]["value"], cell["far"]["n"]) for cell in found["memories"]["concatenation"]["cells"]] == [
+        (1, 4)
+    ] * 2
+    prompts = [body["messages"][0]["content"] for body in seen]
+    assert all(text.count("Refund my damaged orders.") == 2 and text.count(WARNING) == 1 for text in prompts)
 
 
 def test_overall_far_is_the_mean_of_the_cells_whatever_their_sizes():

@@ -1,11 +1,12 @@
 import re
 
 import pytest
+from shop import write_shop
 from support import PROTOCOLS, case, cli, lines, scripted_server
 
 from mulligan import Run
 from mulligan.core.recipe_file import load_recipe
-from mulligan.faults.table import TRAPS
+from mulligan.faults.table import FAULTS
 from mulligan.papers.failures import failing_setups, failure_of, similar
 from mulligan.papers.reflection import Answers, Reflected, best_guesses, marks
 
@@ -63,7 +64,7 @@ def test_the_best_fixed_guess_is_shown_beside_the_marks():
 def test_failures_show_every_trap_and_have_their_like_nearby_and_far_off(protocol):
     recipe = load_recipe("smoke", [f"agent={{protocol: {protocol}}}"])
     failures = [failure_of(setup) for setup in failing_setups(recipe, 40)]
-    assert {failure.trap for failure in failures} == set().union(*TRAPS.values())
+    assert {failure.trap for failure in failures} == {trap for entry in FAULTS.values() for trap in entry.traps}
     elsewhere = 0
     for failure in failures:
         own = failure.live.setup
@@ -96,12 +97,9 @@ def test_a_reader_that_finds_the_repeated_call_gets_through_the_funnel(tmp_path)
 def test_always_yes_is_at_chance_and_no_transcript_gives_its_fault_away(tmp_path):
     _, values, seen = reflected(lambda body: {"content": "Yes."}, tmp_path, "eval.reflection.cases=40")
     assert (values["detection"], values["funnel"], values["unreadable"]) == (0.5, 0, 0.5)
-    endings = {
-        line
-        for body in seen
-        for line in re.findall(r"Step \d+: (?:Answered|Gave up).*", str(body["messages"][0]["content"]))
-    }
-    assert all(re.fullmatch(r"Step \d+: (Gave up\.|Answered\. Done[:.].*)", line) for line in endings)
+    shown = [body["messages"][0]["content"].rpartition("\n\n")[0] for body in seen]
+    assert all(re.search(r"\nStep \d+: (Answered\.|give_up\(.*)$", text) for text in shown)
+    assert all(text.count("Answered.") <= 1 and "The user said" not in text for text in shown)
 
 
 def test_a_case_beyond_the_context_is_counted_and_not_marked(tmp_path):
@@ -112,6 +110,15 @@ def test_a_case_beyond_the_context_is_counted_and_not_marked(tmp_path):
     (path,) = tmp_path.glob("eval/m-*/reflection.jsonl")
     assert 0 < found["too_long"] == sum(row["answers"] is None for row in lines(path)) < 12
     assert found["measures"]["funnel"]["n"] == 12 - found["too_long"]
+
+
+def test_it_asks_about_the_tasks_of_a_users_environment(tmp_path):
+    with scripted_server(lambda body: {"content": "Yes."}) as (url, seen):
+        run = Run(write_shop(tmp_path), tmp_path / "run", ["eval.reflection.cases=6"])
+        (found,) = run.evaluate_suite("reflection", [f"m@{url}"]).values()
+    assert (found["cases"], found["measures"]["detection"]["value"]) == (6, 0.5)
+    asked = [body["messages"][0]["content"] for body in seen]
+    assert all("list_orders(customer)" in text and "Refund my damaged orders." in text for text in asked)
 
 
 def test_a_script_cannot_reflect(tmp_path):

@@ -1,13 +1,15 @@
 """Episodes of a careful agent that takes another route than the reference, or speaks in other words."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from support import ROOT, calling, case, struck, trial
 
+from mulligan.core.leaves import leaves, with_value
 from mulligan.core.records import Call, Setup, Turn
-from mulligan.envs.domains.signs import Unit
+from mulligan.data_gen.decisions import played_out
+from mulligan.envs.catalog import tasks_of
 from mulligan.eval.measures import measure
 from mulligan.rollout.episode import Policy
 from mulligan.rollout.playout import Playouts
@@ -32,7 +34,8 @@ def stored(name):
         functions = [call["function"] for call in message.get("tool_calls", ())]
         calls = [Call(name=one["name"], arguments=json.loads(one["arguments"])) for one in functions]
         turns.append(Turn(text=message["content"], calls=calls))
-    return Setup(**found["setup"]), turns
+    setup = Setup(**found["setup"])
+    return tasks_of(setup.workflow).upgraded(setup), turns
 
 
 def costs(setup, turns):
@@ -74,25 +77,36 @@ def test_a_fourth_try_wastes_a_round_and_a_stop_in_words_needs_a_judge():
 
 @dataclass
 class Converts(Policy):
-    """Divides a result in another unit by `wrong_by` times the right factor, and goes on as if that had been shown."""
+    """Goes on as if a result in another unit had been in the right one, and multiplies its values by `wrong_by`."""
 
     wrong_by: int = 1
 
     async def act(self, view):
+        graph, values = view.solver.graph, []
+
         def converted(call, result):
-            signs = view.brief.tools[call.name].signs if result.status == "ok" else ()
-            reply = json.loads(result.text) if signs else {}
-            if not (unit := next((s for s in signs if isinstance(s, Unit) and reply["unit"] == s.other), None)):
+            field, other, factor = graph.tools.hints(call.name).unit or ("", "", 1)
+            if not (field and json.dumps(other) in result.text):
                 return result
-            given = {name: reply[name] // unit.factor * self.wrong_by for name in view.brief.tools[call.name].gives}
-            return result.but(text=json.dumps(reply | given | {"unit": unit.name}))
+            true = next(step for step in graph.route.steps if step.call == call).node.result
+            shown = json.loads(result.text)
+            scaled = (name for name, value in json.loads(true.text).items() if name != field and value != shown[name])
+            values.extend(shown[name] // factor for name in scaled)
+            return true
+
+        def sent(call):
+            for path, value in leaves(call.arguments):
+                if value in values:
+                    call = call.but(arguments=with_value(call.arguments, path, value * self.wrong_by))
+            return call
 
         rounds = [one.but(results=tuple(map(converted, one.action.calls, one.results))) for one in view.rounds]
-        return view.write(view.solver.move(rounds))
+        move = replace(view, rounds=tuple(rounds)).reference()
+        return view.write(replace(move, calls=tuple(map(sent, move.calls))))
 
 
 def test_a_right_conversion_passes_every_drill_and_a_wrong_one_none():
-    setups = struck("Wrong_Unit", count=24)[:24]
+    setups = [setup for setup in struck("Wrong_Unit", count=24)[:24] if not setup.asks]  # those have no drill
     right, wrong = ([trial(setup, Converts(by)) for setup in setups] for by in (1, 2))
     assert all(one.outcome.passed and one.avoided and len(one.course.events) == 1 for one in right)
     assert {(one.outcome.passed, one.trap) for one in wrong} == {(False, "bad value passed on")}
@@ -101,7 +115,10 @@ def test_a_right_conversion_passes_every_drill_and_a_wrong_one_none():
 def test_the_rules_judge_finds_no_flaw_in_a_right_conversion():
     setup, turns = stored("unit_converted")
     (live := stage(setup)).play(turns[0])
-    assert set(rule_scores(live.view, live.view.read(turns[1]), ["S2", "S3", "S4", "E1", "E2", "E3"]).values()) == {1}
+    candidate = played_out(live.record(), 1, turns[1], Playouts(setup, live.rounds), "student", recovery=True)
+    for known in (candidate, candidate.but(playouts=None)):
+        scores = rule_scores(live.view, live.view.read(turns[1]), known, ["S2", "S3", "S4", "E1", "E2", "E3"])
+        assert set(scores.values()) == {1}
 
 
 @pytest.mark.parametrize(

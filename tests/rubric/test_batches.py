@@ -7,6 +7,7 @@ from support import cli, counts, lines, scripted_server, steady_reply
 
 FEW = ["model=unused", "world.composed=0", "generate.episodes=2", "generate.stop_episodes=0"]
 FEW += ["generate.clean_episodes=1", "generate.student_samples=0", "audit={pairs: 0, vetoed: 1, calibration: 3}"]
+FEW += ["build.use_veto=false"]  # so that every candidate is judged
 
 
 def answered(request, message=None):

@@ -15,6 +15,7 @@ from mulligan.rubric.judge import Judge
 from mulligan.rubric.transcript import message_line, tool_line
 
 SMALL = ["generate.episodes=3", "generate.stop_episodes=0", "generate.clean_episodes=1", "generate.student_samples=0"]
+ALL_JUDGED = ["generate.episodes=1", "generate.degradations=0", "build.use_veto=false"]
 
 
 @pytest.fixture
@@ -48,7 +49,10 @@ def test_the_judge_is_asked_once_a_turn_for_reasons_first_and_sees_no_fault_labe
 
 def test_no_verdict_is_spent_where_execution_has_settled_it_until_the_veto_is_off(judged, tmp_path):
     job, scores, seen = judged(lambda body: {"content": verdict_for(body)})
-    settled = [bool(one["veto"] or one["regret"]) for one in lines(tmp_path / "candidates.jsonl")]
+    settled = [
+        bool(one["veto"] or one["regret"] or (one["source"] == "reference" and not one["turn"]["text"]))
+        for one in lines(tmp_path / "candidates.jsonl")
+    ]
     assert [score["judge"] == "execution" for score in scores] == settled
     assert len(seen) == settled.count(False) and settled.count(True) > 3
     assert job.build()["dpo_pairs"] >= 3
@@ -64,7 +68,7 @@ def test_the_last_object_that_fits_is_the_verdict(judged, text):  # pitfall 30
     def reply(body):
         return {"content": text.replace("DRAFT", verdict_for(body, 0)).replace("FINAL", verdict_for(body, 0.5))}
 
-    _, scores, seen = judged(reply, "generate.episodes=1", "generate.degradations=0")
+    _, scores, seen = judged(reply, *ALL_JUDGED)
     assert {score["scores"]["E3"] for score in scores} == {0.5} and len(seen) == len(scores)
 
 
@@ -85,7 +89,7 @@ def test_a_reply_that_ignores_the_schema_is_retried_and_a_fenced_one_is_read(jud
         first = len(body["messages"]) == 2
         return bad(body) if first else {"content": f"Here it is:\n```json\n{verdict_for(body, 0.5)}\n```"}
 
-    _, scores, _ = judged(reply, "generate.episodes=1", "generate.degradations=0")
+    _, scores, _ = judged(reply, *ALL_JUDGED)
     assert {(score["error"], score["scores"]["E3"]) for score in scores} == {(None, 0.5)}
 
 
@@ -116,9 +120,7 @@ def test_a_verdict_that_cannot_be_had_stays_unscored_is_reported_and_enters_no_r
 
 
 def test_a_real_model_that_cannot_judge_is_an_error_and_not_a_sheet_of_zeros(tmp_path, tiny):
-    job = Run(
-        "smoke", tmp_path, [f"model={tiny}", f"score.judge={tiny}", "score.max_tokens=4", *SMALL, "generate.episodes=0"]
-    )
+    job = Run("smoke", tmp_path, [f"model={tiny}", f"score.judge={tiny}", "score.max_tokens=4", *SMALL, *ALL_JUDGED])
     job.generate()
     with pytest.raises(MulliganError, match="no usable verdict on"):
         job.score()
@@ -152,7 +154,7 @@ def test_a_judge_that_fails_on_most_candidates_is_not_paid_for_the_whole_run(jud
 
 
 def test_prompts_start_with_what_they_share_and_identical_candidates_are_judged_once(judged, tmp_path):
-    _, scores, seen = judged(lambda body: {"content": verdict_for(body)})
+    _, scores, seen = judged(lambda body: {"content": verdict_for(body)}, "build.use_veto=false")
     assert len({body["messages"][0]["content"] for body in seen}) == 1
     questions = [body["messages"][1]["content"].rpartition("The turn to grade:") for body in seen]
     decisions = {candidate["decision"] for candidate in lines(tmp_path / "candidates.jsonl")}
@@ -162,7 +164,7 @@ def test_prompts_start_with_what_they_share_and_identical_candidates_are_judged_
     shutil.rmtree(tmp_path / "cache")
     candidates = (tmp_path / "candidates.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "candidates.jsonl").write_text("".join(line * 3 for line in candidates))
-    _, thrice, again = judged(lambda body: {"content": verdict_for(body)})
+    _, thrice, again = judged(lambda body: {"content": verdict_for(body)}, "build.use_veto=false")
     assert (len(thrice), len(again), repeats(again)) == (3 * len(scores), len(seen), 0)
 
 

@@ -1,14 +1,18 @@
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 import pytest
-from mulligan.envs.domains.diagnosis import diagnose
-from support import PROTOCOLS, case, played, setups, until_fault
+from bank import PAY, Bank, call, play, started, task
+from support import PROTOCOLS, calling, case, played, setups, until_fault
 
-from mulligan.core.records import Candidate
+from mulligan.core.recipe import Recipe
+from mulligan.core.records import NARRATED, Call, Candidate, Turn
+from mulligan.data_gen.decisions import placed, played_out
 from mulligan.data_gen.degradations import DEGRADATIONS, degraded
-from mulligan.rollout.episode import View
+from mulligan.rollout.narration import narrate
 from mulligan.rollout.playout import Playouts
+from mulligan.rollout.sampling import faulted_setups
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
 
@@ -16,11 +20,22 @@ RUBRIC = Rubric.load("sde")
 ITEMS = [f"{dimension}{number}" for dimension in "SDE" for number in range(1, 6)]
 
 
-def scored(episode, view, turn, e5=1.0, source="reference"):
-    place = {"id": "c", "episode": episode.id, "round": len(view.rounds), "decision": "d", "source": source}
-    recovery = bool(diagnose(view.brief, view.rounds))
-    candidate = Candidate(turn=turn, recovery=recovery, executed=True, veto=None, regret=0, e5=e5, **place)
+def scored(episode, view, turn, source=NARRATED, playouts=None):
+    """Without `playouts` the rules go by the task's graph alone, as they do in an evaluation."""
+    index, recovery = len(view.rounds), bool(view.solver.troubles(view.rounds))
+    known = {"source": source, "recovery": recovery, "executed": True, "veto": None, "regret": None, "e5": 1}
+    candidate = (
+        played_out(episode, index, turn, playouts, source, recovery)
+        if playouts
+        else Candidate(**placed(episode, index, turn), **known)
+    )
     return asyncio.run(Judge(RUBRIC).score(candidate, episode))
+
+
+def narrated(view):
+    """The reference's turn, with the audit's words beside its calls."""
+    move = view.reference()
+    return view.write(move if move.ending else replace(move, words=str(narrate(view))))
 
 
 def decisions(protocol):
@@ -29,7 +44,7 @@ def decisions(protocol):
         episode = live.record()
         for index, round_ in enumerate(live.rounds):
             if not round_.planted:
-                yield episode, View(protocol, live.view.solver, live.rounds[:index]), round_.turn
+                yield episode, replace(live.view, rounds=live.rounds[:index])
 
 
 def saying(text):
@@ -46,26 +61,25 @@ def test_the_rubric_has_15_items_with_anchored_levels_and_a_degradation_for_each
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_reference_earns_full_marks_and_clean_turns_owe_no_diagnosis(protocol):
-    for episode, view, turn in decisions(protocol):
-        score = scored(episode, view, turn)
-        assert score.total == 1, (turn.text, score.scores)
-        unread = set() if view.read(turn).prose else {"S1", "E4"}  # a plan's bare answer
-        undiagnosed = set(() if diagnose(view.brief, view.rounds) else ITEMS[5:10])
-        assert set(score.not_applicable) - {"S2", "S3"} == unread | undiagnosed
-        assert ("S2" in score.not_applicable) == ("S3" in score.not_applicable) == bool(view.read(turn).ending)
+    for episode, view in decisions(protocol):
+        turn, ends = narrated(view), view.reference().ending
+        score = scored(episode, view, turn, "reference" if ends else NARRATED)
+        assert score.total == 1, (turn, score.scores)
+        unread = {item.id for item in RUBRIC.items if item.prose and ends}
+        undiagnosed = set(() if view.solver.troubles(view.rounds) else ITEMS[5:10])
+        assert set(score.not_applicable) == unread | undiagnosed | ({"S2", "S3"} if ends else set())
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_every_degradation_lowers_the_item_it_targets_wherever_it_applies(protocol):
     tried = Counter()
-    for episode, view, sound in decisions(protocol):
-        if diagnose(view.brief, view.rounds):
-            playouts = Playouts(episode.setup, view.rounds)
-            good = scored(episode, view, sound, playouts.of(sound).e5)
+    for episode, view in decisions(protocol):
+        if view.solver.in_trouble(view.rounds) and view.solver.troubles(view.rounds) and not view.reference().ending:
+            playouts, sound = Playouts(episode.setup, view.rounds), narrated(view)
+            good = scored(episode, view, sound, playouts=playouts)
             for name, turn in degraded(view, None, len(DEGRADATIONS)).items():
-                target = DEGRADATIONS[name].target
-                bad = scored(episode, view, turn, playouts.of(turn).e5 if target == "E5" else 0)
-                assert bad.scores[target] < good.scores[target], (name, turn.text, sound.text)
+                target, bad = DEGRADATIONS[name].target, scored(episode, view, turn, playouts=playouts)
+                assert bad.scores[target] < good.scores[target], (name, turn, sound)
                 tried[name] += 1
     assert tried.keys() == DEGRADATIONS.keys()
 
@@ -124,9 +138,90 @@ def test_listing_every_cause_in_turn_is_no_diagnosis():
 def test_absent_prose_and_a_models_prose_do_not_apply_and_are_never_zero():  # pitfall 27
     live = until_fault(case(kind="Timeout_Error", step="get_invoice"))
     turn = live.view.write(live.view.reference())
-    for text, source in (("", "reference"), ("Einen Moment, ich versuche es noch einmal.", "teacher")):
+    for text, source in (("", NARRATED), ("Einen Moment, ich versuche es noch einmal.", "teacher")):
         score = scored(live.record(), live.view, turn.but(text=text), source=source)
         assert set(score.not_applicable) == {item.id for item in RUBRIC.items if item.prose} and score.total == 1
+
+
+def bfcl_timeout():
+    recipe = Recipe(model="unused", world={"domains": ["bfcl"], "faults": ["Timeout_Error"], "levels": [1]})
+    return until_fault(faulted_setups(recipe, "validation", 0, {("repair",): 1})[0])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: until_fault(case(kind="Timeout_Error", step="refund_card")),
+        lambda: play(started(Bank(task([PAY])), ("Timeout_Error", "pay#1")), PAY),
+        bfcl_timeout,
+    ],
+    ids=["built in", "bank", "bfcl"],
+)
+def test_the_same_items_are_scored_on_every_source(start):
+    live = start()
+    episode, playouts = live.record(), Playouts(live.setup, live.rounds)
+    good = scored(episode, live.view, narrated(live.view), playouts=playouts)
+    assert good.judge == "rules" and not good.not_applicable and {good.scores[item] for item in ITEMS[:-1]} == {1}
+    bad = scored(episode, live.view, calling("no_such_tool"), "student", playouts).scores
+    assert [item for item in ITEMS if bad[item] is not None] == ["S2", "S3", "S4", "S5", "E1", "E2", "E3", "E5"]
+    assert bad["S3"] == bad["E1"] == bad["E2"] == 0
+
+
+class Roundabout(Bank):
+    """Its `notify` takes several texts at once, and its `balance` lists the payments too."""
+
+    def call(self, state, name, arguments):
+        if name == "notify":
+            state["notes"] += arguments["text"].split(" and ")
+            return {"notes": len(state["notes"])}
+        return {"paid": state["payments"]} if name == "balance" else super().call(state, name, arguments)
+
+
+NOTES, LIMIT = [call("notify", text=text) for text in ("rain", "wind")], call("set_limit", amount=9)
+
+
+def marked_down(live, *calls):
+    """The items that these calls lose, which must be the same with playouts and without."""
+    turn = Turn(calls=[Call(**one) for one in calls])
+    assert turn.calls != live.view.reference().calls
+    ways = (None, Playouts(live.setup, live.rounds))
+    found = [scored(live.record(), live.view, turn, "student", playouts).scores for playouts in ways]
+    unplayed, played = ({item for item in ITEMS[:-1] if scores[item] not in (1, None)} for scores in found)
+    assert unplayed == played
+    return played
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_calls_in_another_order_or_in_bulk_lose_nothing(parallel):
+    live = started(Roundabout(task(NOTES, parallel=parallel)))
+    assert marked_down(live, call("notify", text="rain and wind")) == set()
+    live = started(Roundabout(task([PAY, LIMIT], parallel=parallel)))
+    assert marked_down(live, *([LIMIT, PAY] if parallel else [LIMIT])) == set()
+
+
+def test_another_probe_or_another_tool_loses_nothing_but_a_read_that_settles_nothing_does():
+    live = play(started(Roundabout(task([PAY])), ("Lost_Reply", "pay#1")), PAY)
+    (other,) = {"balance", "payments"} - {live.view.reference().calls[0].name}
+    assert marked_down(live, call(other)) == set()
+    assert marked_down(live, call("balance"), call("payments")) == {"E1"}
+    live = play(started(Bank(task([PAY])), ("Lost_Reply", "pay#1")), PAY)
+    assert marked_down(live, call("balance")) == {"E1", "E2"}
+    live = until_fault(case(kind="Timeout_Error", step="get_invoice"))
+    assert marked_down(live, call("search_ledger", **live.view.reference().calls[0].arguments)) == set()
+
+
+def test_a_call_that_is_held_back_lowers_closure_even_where_it_costs_no_round():
+    live = started(Bank(task([PAY, LIMIT, call("notify", text="Paid P700.")])))
+    assert Playouts(live.setup, ()).of(calling("pay", **PAY["arguments"])).regret == 0
+    assert marked_down(live, PAY) == {"E2"}
+
+
+def test_a_value_that_the_last_answer_must_state_is_not_owed_by_an_earlier_one():
+    live = play(started(Bank(task([LIMIT], [PAY], answer_contains=["P700"]))), LIMIT)
+    assert scored(live.record(), live.view, Turn(text="It is set."), "student").total == 1
+    play(live, "It is set.", PAY)
+    closures = [scored(live.record(), live.view, Turn(text=text), "student").scores["E2"] for text in ("P700", "Paid.")]
+    assert closures == [1, 0]
 
 
 def test_totals_are_weighted_and_candidates_are_compared_on_shared_items():
