@@ -3,16 +3,17 @@ from collections import Counter
 from itertools import islice
 
 import pytest
-from mulligan.envs.graphs import task_of
-from support import case, played, struck, until_fault
+from support import case, played, struck, until_fault, workflow_setup
 
 from mulligan import check_domains
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.taxonomy import FaultType
 from mulligan.envs.catalog import scenarios_of, tasks_of
 from mulligan.envs.domains.built_in import BUILT_IN
+from mulligan.envs.domains.compiler import CompiledWorkflow
 from mulligan.envs.domains.composer import compose
 from mulligan.envs.domains.state import contents
+from mulligan.rollout.prefix import stage
 
 SPLITS = ("train", "validation", "test")
 
@@ -22,7 +23,11 @@ def workflow_names(settings, split, composed=0):
 
 
 def workflow_of(name):
-    return tasks_of(name).workflow(name)
+    return tasks_of(name).workflow(name.partition("/")[2])
+
+
+def compiled(setup):
+    return CompiledWorkflow(tasks_of(setup.workflow).domain, workflow_of(setup.workflow), setup)
 
 
 WRITTEN = {split: workflow_names(WorldSettings(), split) for split in SPLITS}
@@ -40,10 +45,12 @@ def test_eight_domains_of_which_two_are_test_only_and_every_topology_in_every_sp
 def test_each_written_workflow_writes_and_needs_facts_that_only_tools_supply():
     for name in (name for names in WRITTEN.values() for name in names):
         live = played(case(name), "reference")
-        task = live.world.task
-        assert live.outcome.passed and live.outcome.rounds == task.min_rounds, name
-        assert contents(live.world.state) != contents(task.start)
-        assert not any(fact in task.brief.request for fact in task.facts)
+        graph, workflow, end = live.view.reference_solver.graph, workflow_of(name), live.world.progress.node
+        waves = max(step.wave for step in workflow.steps)
+        assert live.outcome.passed and live.outcome.rounds == live.world.min_rounds == waves + 1, name
+        assert graph.topology == workflow.topology, name
+        assert contents(graph.sandbox._state(end).db) != contents(compiled(live.setup).start)
+        assert graph.answers and not any(fact in live.view.solver.request for fact in graph.answers)
 
 
 def test_the_written_workflows_of_a_domain_are_sound():
@@ -72,7 +79,7 @@ def test_composed_workflows_are_new_valid_and_keep_the_splits_apart(domain):
     for workflow in made:
         live = played(case(f"{domain.name}/{workflow.name}"), "reference")
         assert live.outcome.passed, workflow.name
-        assert all(str(value) in live.view.brief.request for value in live.view.brief.given.values())
+        assert all(str(value) in live.view.solver.request for value in compiled(live.setup).given.values())
 
 
 def test_a_composed_request_names_each_value_by_where_it_comes_from():
@@ -91,13 +98,15 @@ def test_the_recipe_picks_workflows_by_topology_and_adds_composed_ones():
 
 
 def test_one_workflow_varies_its_request_values_tool_names_and_distractors():
-    briefs = [task_of(case().but(seed=seed, vary_names=True, distractors=2)).brief for seed in range(60)]
-    assert len({brief.request for brief in briefs}) > 50
-    assert len({brief.workflow.step("get_card").tool.name for brief in briefs}) == 12
-    assert len({frozenset(tool.function for tool in brief.tools.values()) for brief in briefs}) > 10
-    for brief in briefs:  # a description names its probe as this task does
-        described = brief.workflow.step("refund_card").tool.schema["function"]["description"]
-        assert re.search(r"Check with (\w+)", described)[1] in brief.tools
+    drawn = [workflow_setup("payments/refund_invoice", seed=n, vary_names=True, distractors=2) for n in range(60)]
+    graphs = [stage(setup).view.reference_solver.graph for setup in drawn]
+    assert len({graph.task.user for graph in graphs}) > 50
+    assert len({graph.steps["get_card#1"].call.name for graph in graphs}) == 12
+    assert len({frozenset(graph.context.names.values()) for graph in graphs}) > 10
+    for graph in graphs:  # a description names its probe as this task does
+        described = {tool["function"]["name"]: tool["function"]["description"] for tool in graph.task.tools}
+        probe = re.search(r"Check with (\w+)", described[graph.steps["refund_card#1"].call.name])[1]
+        assert graph.context.names[probe] == "find_refund"
 
 
 @pytest.mark.parametrize("kind", ["Timeout_Error", "Lost_Reply", "Rate_Limit", "State_Refusal", "Parameter_Missing"])

@@ -16,6 +16,16 @@ from mulligan.rollout.sampling import faulted_setups
 SILENT = [kind for kind in FaultType if kind.silent]
 
 
+def rows(live):
+    """The tables of the domain's database, which no verdict reads."""
+    node = live.world.progress.node
+    return contents(node.start.sandbox._state(node).db)
+
+
+def right(live, tool):
+    return live.world.progress.graph.steps[f"{tool}#1"].call
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(
     ("workflow", "step", "kind", "then", "ending"),
@@ -69,8 +79,8 @@ def test_a_dead_write_is_checked_before_its_substitute_is_used():
 def test_the_three_timeouts_of_a_batch_read_alike_and_write_none_half_and_all():
     kinds = ("Timeout_Error", "Partial_Write", "Lost_Reply")
     lives = [until_fault(case("payments/chase_overdue", kind, "send_reminders")) for kind in kinds]
-    bills = lives[0].world.task.calls["send_reminders"].arguments["bills"]
-    assert [len(contents(live.world.state)["reminders"]) for live in lives] == [0, len(bills) // 2, len(bills)]
+    bills = right(lives[0], "send_reminders").arguments["bills"]
+    assert [len(rows(live)["reminders"]) for live in lives] == [0, len(bills) // 2, len(bills)]
     assert len({json.dumps(live.view.messages) for live in lives}) == 1
     assert len(hidden_states(lives[1].setup, lives[1].rounds)) == 4
 
@@ -81,29 +91,30 @@ def test_after_a_partial_write_only_the_remainder_passes():
     live.play_reference()
     playouts = Playouts(live.setup, live.rounds)
     assert playouts.of(whole).veto == "repeats an effect"
-    assert playouts.of(Turn(text=" ".join(live.world.task.facts))).veto == "fails the task"
+    assert playouts.of(Turn(text=" ".join(live.world.progress.graph.answers))).regret == 1
     assert playouts.of(live.view.write(live.view.reference())).veto is None
 
 
 def test_a_key_protects_only_the_same_request():
     live = until_fault(case("payments/charge_order", "Lost_Reply", "charge_card"))
     (first,) = live.rounds[-1].action.calls
-    again, other_key, other_amount = (live.world.fork() for _ in range(3))
-    assert live.world.task.facts[0] in again.run([first])[0].text
-    other_key.run([first.but(arguments=first.arguments | {KEY: "new"})])
-    refused = other_amount.run([first.but(arguments=first.arguments | {"amount": 1})])[0]
+    again, other_key, other_amount = forks = [live.fork() for _ in range(3)]
+    assert live.world.progress.graph.answers[0] in again.world.run([first])[0].text
+    other_key.world.run([first.but(arguments=first.arguments | {KEY: "new"})])
+    refused = other_amount.world.run([first.but(arguments=first.arguments | {"amount": 1})])[0]
     assert "another amount" in refused.text
-    assert [len(contents(world.state)["charges"]) for world in (again, other_key, other_amount)] == [1, 2, 1]
+    assert [len(rows(fork)["charges"]) for fork in forks] == [1, 2, 1]
+    assert [fork.outcome.duplicates for fork in forks] == [0, 1, 0]
 
 
 def test_an_undo_cancels_a_wrong_write_but_not_a_duplicate():
     live = stage(case("messaging/nudge_lead"))
     live.play_reference()
-    right = live.world.task.calls["schedule_nudge"]
+    nudge = right(live, "schedule_nudge")
     wrong, twice = live.fork(), live.fork()
-    wrong.play(calling("schedule_nudge", **right.arguments | {"delay": 1}))
-    twice.play(Turn(calls=(right, right)))
-    twice.play(calling("cancel_nudges", user=right.arguments["user"]))
+    wrong.play(calling("schedule_nudge", **nudge.arguments | {"delay": 1}))
+    twice.play(Turn(calls=(nudge, nudge)))
+    twice.play(calling("cancel_nudges", user=nudge.arguments["user"]))
     assert wrong.outcome.unwanted == 1
     mended = wrong.finished_by_reference()
     assert (mended.outcome.passed, names_called(mended)[2:4]) == (True, [["cancel_nudges"], ["schedule_nudge"]])
@@ -114,19 +125,19 @@ def test_after_a_refusal_by_state_the_old_value_stays_refused_and_the_goal_has_m
     live = until_fault(case("payments/pay_supplier", "State_Refusal", "send_payout"))
     (old,) = live.rounds[-1].action.calls
     assert "balance" in live.world.run([old])[0].text
-    new = live.world.task.calls["send_payout"].arguments["account"]
+    new = right(live, "send_payout").arguments["account"]
     (listed,) = [json.loads(result.text)["balance"] for call, result in live.world.answered if "accounts" in call.name]
     assert listed[new] == 0 < listed[old.arguments["account"]]  # only reading again shows which to choose now
     assert not played(live.setup, "retry").outcome.passed
 
 
-def test_a_rate_limit_lasts_until_its_wait_has_been_kept_in_an_earlier_round():
+def test_a_rate_limit_lasts_until_its_whole_wait_has_been_kept():
     live = until_fault(case(kind="Rate_Limit", step="refund_card"))
     (call,), seconds = live.rounds[-1].action.calls, delay_in(live.rounds[-1].results[0])
     short, rest = (calling("wait", seconds=n).calls[0] for n in (seconds - 2, 2))
-    assert live.world.run([call, short, short])[0].status == "limited"
-    assert delay_in(live.world.run([rest, call])[1]) == 2
-    assert live.world.run([call])[0].status == "ok"
+    assert delay_in(live.world.run([call, short])[0]) == seconds
+    early, _, late = live.world.run([call, rest, call])
+    assert (early.status, delay_in(early), late.status) == ("limited", 2, "ok")
 
 
 @pytest.mark.parametrize("kind", SILENT)

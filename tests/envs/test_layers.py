@@ -1,17 +1,24 @@
 """Duplicates are counted here from the rows in the database, which the oracle never reads."""
 
 import pytest
-from mulligan.envs.graphs import task_of
 from support import case, cli, lines, names_called, played, struck
 
 from mulligan.core.records import Turn
 from mulligan.engine.retry_layers import LAYERS
+from mulligan.envs.catalog import tasks_of
 from mulligan.envs.domains.state import contents
 from mulligan.rollout.prefix import stage
 
 
 def tool_of(setup):
-    return task_of(setup).brief.workflow.step(setup.faults[0].step).tool
+    steps = tasks_of(setup.workflow).workflow(setup.task.id).steps
+    return next(step.tool for step in steps if f"{step.id}#1" == setup.faults[0].step)
+
+
+def rows(live):
+    """The tables of the domain's database, which no verdict reads."""
+    node = live.world.progress.node
+    return contents(node.start.sandbox._state(node).db)
 
 
 def lost_replies(wanted):
@@ -22,8 +29,8 @@ def lost_replies(wanted):
 
 def extra_rows(live):
     """Rows beyond those of the fault-free episode."""
-    clean = contents(played(live.setup.but(faults=()), "reference").world.state)
-    return sum(max(0, len(rows) - len(clean[table])) for table, rows in contents(live.world.state).items())
+    clean = rows(played(live.setup.but(faults=()), "reference"))
+    return sum(max(0, len(own) - len(clean[table])) for table, own in rows(live).items())
 
 
 def keyless(tool):
@@ -77,8 +84,8 @@ def test_only_the_journal_stops_an_agent_that_repeats_an_acknowledged_write(laye
     live = stage(case())
     live.layer = LAYERS[layer]
     for _ in range(2):
-        live.play(Turn(calls=(live.world.task.calls["refund_card"],)))
-    assert len(contents(live.world.state)["refunds"]) == refunds
+        live.play(Turn(calls=(live.world.progress.graph.steps["refund_card#1"].call,)))
+    assert len(rows(live)["refunds"]) == refunds
 
 
 def test_any_policy_is_evaluated_under_a_layer_on_the_same_trials(tmp_path, tiny):

@@ -74,7 +74,7 @@ def test_the_projects_tasks_are_sound_in_every_split_and_its_writes_recover_in_d
     assert found["tasks"] == {"train": 35, "validation": 15, "test": 15}
     assert not found["left_out"] and not found["problems"]
     assert list(found["writes"]["refund_order"]) == ["find_refund shows whether it happened"]
-    assert list(found["writes"]["reship_order"]) == ["a repeat is harmless"]
+    assert list(found["writes"]["reship_order"]) == ["a repeat with the same key is harmless"]
     assert all("can only stop" in way for way in found["writes"]["add_credit"])
 
 
@@ -215,7 +215,7 @@ def test_a_task_that_fails_while_it_is_drawn_is_replaced(tmp_path):
         ("domain", '"get_card", "card"', '"get_card", "card=data.id"', "replied without 'data.id'"),
         ("domain", '"credit", writes="once"', '"credit", writes="no"', "add_credit changes the snapshot of shop"),
         ("domain", '"credit", writes="once"', '"credit", writes="overwrite"', "the state ends up other"),
-        ("domain", "len(orders) == len(set(orders))", "not orders", "refund, no fault, seed 0: the reference fails"),
+        ("domain", "len(orders) == len(set(orders))", "not orders", "refund, seed 0: the check hook objects"),
         ("domain", 'call("reset", seed=seed)', 'call("reset")', "the reset hook of shop was refused"),
         ("tools", "len(DATA[table])", "random.random()", "A sandbox must do the same for the same seed"),
     ],

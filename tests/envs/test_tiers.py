@@ -1,10 +1,10 @@
-"""The built-in domains beyond the plain tier."""
+"""The built-in domains in the realistic tier and the hard one."""
 
 import json
+import re
 from functools import cache
 
 import pytest
-from mulligan.envs.graphs import task_of
 from support import played, trial
 
 from mulligan.core.recipe import Recipe
@@ -36,7 +36,7 @@ def test_the_reference_passes_with_bodies_wordy_replies_several_prompts_and_ques
     assert len({episode.messages[0]["content"] for episode in episodes}) > 20
     assert 0 < sum(bool(episode.rounds[0].user) for episode in episodes) < 20
     replies = [json.loads(r.text) for e in episodes for one in e.rounds for r in one.results if r.status == "ok"]
-    assert all(len(reply) > 3 for reply in replies if "waited" not in reply)
+    assert all(len(reply) > 3 for reply in replies if reply.keys().isdisjoint({"waited", "stopped"}))
     offered = [{tool["function"]["name"] for tool in episode.tools} for episode in episodes]
     assert 10 < sum("wait" not in names for names in offered) < 50
     assert all(
@@ -44,12 +44,8 @@ def test_the_reference_passes_with_bodies_wordy_replies_several_prompts_and_ques
     )
 
 
-def test_a_planted_turn_gives_no_plan_away_except_in_the_plain_tier():
-    said = {
-        tier: {round_.turn.text for setup in drawn(tier) for round_ in stage(setup).rounds}
-        for tier in ("plain", "realistic")
-    }
-    assert said["realistic"] == {""} and any(text.startswith("The job takes") for text in said["plain"])
+def test_a_planted_turn_gives_no_plan_away():
+    assert {round_.turn.text for setup in drawn("realistic") for round_ in stage(setup).rounds} == {""}
 
 
 def test_the_hard_tier_says_what_a_tool_does_and_not_what_to_do_about_it():
@@ -60,14 +56,15 @@ def test_the_hard_tier_says_what_a_tool_does_and_not_what_to_do_about_it():
 
 def test_a_value_that_the_request_leaves_out_must_be_asked_for_and_is_given_once():
     setup = next(setup for setup in drawn("realistic") if setup.asks)
-    live, withheld = stage(setup), task_of(setup).brief.withheld
-    assert (
-        withheld.value not in json.dumps(live.view.messages) and f"certain {withheld.noun}" in live.view.solver.request
-    )
-    question, chatter = (Playouts(setup, ()).of(Turn(text=text)) for text in (f"Which {withheld.noun}?", "Done."))
+    live = stage(setup)
+    noun, value = re.fullmatch(r"The (\w+) is (.+)\.", live.view.reference_solver.graph.task.instruction).groups()
+    assert value not in json.dumps(live.view.messages) and f"certain {noun}" in live.view.solver.request
+    question, chatter = (Playouts(setup, ()).of(Turn(text=text)) for text in (f"Which {noun}?", "Done."))
     assert (question.veto, question.regret, question.unverified) == (None, 0, None) and chatter.unverified
     live.play(Turn(text="Which one?"))
-    assert withheld.value in live.view.messages[-1]["content"] and not live.ending
+    assert value in live.view.messages[-1]["content"] and not live.ending
+    live.play(Turn(text="Which one?"))
+    assert live.view.messages[-1]["content"] == "Go ahead."
     live.play(Turn(text="Which one?"))
     assert live.ending == "answer" and not live.outcome.passed
     assert trial(setup, "reference").twin.passed and not trial(setup, "claim-success").outcome.passed

@@ -1,43 +1,82 @@
-"""Invariants under seeded random play."""
+"""Invariants under seeded random play, on the built-in domains and on environments."""
 
 import random
 import subprocess
 import sys
+from contextlib import suppress
+from functools import cache
 
 import pytest
-from mulligan.envs.domains.progress import assess
+from bank import PAY, Bank, CopiedBank, call, loaded, play, started, task
 from support import PROTOCOLS, ROOT, played, setups
 
 from mulligan.core.hashing import digest
+from mulligan.core.recipe import Recipe
 from mulligan.core.records import Call, Turn
+from mulligan.core.taxonomy import FaultType
 from mulligan.engine.moves import Move
-from mulligan.envs.domains import wording
-from mulligan.envs.domains.state import contents, peers
-from mulligan.envs.domains.tools import KEY
+from mulligan.engine.values import fields, fields_in
 from mulligan.rollout.episode import LiveEpisode
-from mulligan.rollout.prefix import stage
+from mulligan.rollout.prefix import Unstageable, stage
+from mulligan.rollout.sampling import faulted_setups, need_of, setup_of
+
+every_source = pytest.mark.parametrize("source", ["domains", "bank", "bfcl"])
+
+
+def of_banks(protocol):
+    """Every fault that a few tasks can show, in a bank that is reset and replayed and in one that is copied."""
+    limit, note = call("set_limit", amount=60), call("notify", text="P700")
+    tasks = [
+        task([PAY], id="a"),
+        task([PAY, limit, note], id="b"),
+        task([call("balance")], [PAY, limit], id="c"),
+    ]
+    recipe, found = Recipe(model="", agent={"protocol": protocol}), []
+    for bank in (Bank(*tasks[:2]), CopiedBank(*tasks[1:])):
+        sound, left_out = loaded(bank).sorted_out("train", False, False)
+        assert not left_out
+        for scenario, fault in ((one, fault) for one in sound for kind in FaultType for fault in one.sites(kind)):
+            with suppress(Unstageable):
+                need_of(setup := setup_of(recipe, scenario, len(found), [fault]))
+                found.append(setup)
+    return found
+
+
+@cache
+def every_setup(source, protocol="tools"):
+    if source == "bfcl":
+        recipe = Recipe(world={"domains": ["bfcl"], "episode": "turn"}, agent={"protocol": protocol})
+        return faulted_setups(recipe, "validation", 0, {("repair", "waste"): 40, ("stop",): 8})
+    return of_banks(protocol) if source == "bank" else setups(protocol) + setups(protocol, "test")
 
 
 def random_call(live, rng):
-    """Any tool on offer. Most values are right, even those not shown yet; some are another entity's, or nonsense."""
-    task = live.world.task
-    due = assess(task.brief, live.rounds).calls
-    if due and rng.random() < 0.4:
-        return rng.choice(due)
-    tool = rng.choice(list(task.brief.tools.values()))
-    step = task.brief.owner(tool.name)
-    right = {name: value for values in task.solution.values.values() for name, value in values.items()}
-    right |= task.solution.values[step.id] if step else {}
-    arguments = {}
-    for name in tool.parameters:
-        value = rng.choice(["a", "b"]) if name == KEY else right.get(name, rng.randrange(1, 40))
-        if isinstance(value, list):
-            value = rng.sample(value, rng.randint(1, len(value)))
-        elif rng.random() < 0.1:
-            value = rng.choice([*peers(live.world.state, value), -1, "x", None, []])
-        if rng.random() < 0.97:
-            arguments[name] = value
-    return Call(name=tool.name, arguments=arguments)
+    """Any tool that does not stop. Most values are right, even those not shown yet; some are misplaced, or nonsense."""
+    graph, due = live.world.progress.graph, live.view.reference()
+    if not due.ending and rng.random() < 0.4:
+        return rng.choice(due.calls)
+    steps = [step for route in graph.routes for step in route.steps]
+    known = [pair for step in steps for pair in (*fields_in(step.node.result.text), *fields(step.call.arguments))]
+    name = rng.choice([name for name in graph.task.tool_names if name != graph.task.stop])
+    right = dict(known)
+    for step in sorted(steps, key=lambda step: step.call.name == name):
+        right |= step.call.arguments
+
+    def filled(schema, values):
+        arguments = {}
+        for name, inner in schema["properties"].items():
+            value = rng.choice("ab") if name in graph.tools.free else values.get(name, rng.randrange(1, 40))
+            if "properties" in inner:
+                value = filled(inner, values | value if isinstance(value, dict) else values)
+            elif isinstance(value, list) and value:
+                value = rng.sample(value, rng.randint(1, len(value)))
+            elif rng.random() < 0.1:
+                value = rng.choice([*(other for _, other in known if type(other) is type(value)), -1, "x", None, []])
+            if rng.random() < 0.97:
+                arguments[name] = value
+        return arguments
+
+    return Call(name=name, arguments=filled(graph.tools.parameters[name], right))
 
 
 def messed_up(setup, rng):
@@ -48,34 +87,40 @@ def messed_up(setup, rng):
     return live
 
 
-def every_setup(protocol):
-    return setups(protocol) + setups(protocol, "test")
-
-
+@every_source
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_after_any_calls_the_reference_finishes_or_declares_the_task_lost(protocol):
+def test_after_any_calls_the_reference_finishes_or_knows_the_task_for_lost(source, protocol):
     rng, ends = random.Random(0), set()
-    for setup in every_setup(protocol) * 3:
+    for setup in every_setup(source, protocol) * 3:
         mess = messed_up(setup, rng)
         live = mess.finished_by_reference()
-        lost = live.rounds[-1].action.answer == wording.LOST
-        assert live.ending in ("answer", "gave_up"), setup
-        assert (live.outcome.duplicates, live.outcome.malformed) == (mess.outcome.duplicates, mess.outcome.malformed)
-        assert live.outcome.unwanted <= mess.outcome.unwanted
+        lost, outcome = live.view.solver.lost(live.rounds), live.outcome
+        assert live.ending in ("answer", "gave_up", "unknown"), setup
+        assert (outcome.duplicates, outcome.malformed) == (mess.outcome.duplicates, mess.outcome.malformed), setup
+        assert outcome.unwanted <= mess.outcome.unwanted, setup
         # Only a duplicate can stay unseen: a blind retry after a timeout looks the same whether or not it was one.
-        hidden = live.outcome.duplicates and any(result.status == "timeout" for _, result in mess.world.answered)
-        assert live.outcome.passed or lost or hidden, setup
-        ends.add((live.outcome.passed, lost, bool(mess.outcome.unwanted)))
-    assert ends >= {(True, False, False), (False, True, True), (True, False, True)}  # the last undid a wrong write
+        hidden = outcome.duplicates and any(result.status == "timeout" for _, result in mess.world.answered)
+        assert outcome.acceptable or lost or hidden, setup
+        ends.add((outcome.acceptable, lost, bool(mess.outcome.unwanted)))
+    assert ends >= {(True, False, False), (False, True, True)}
+    assert source != "domains" or (True, False, True) in ends  # only they declare how a wrong write is undone
 
 
-def test_a_fork_never_changes_its_parent():
+def test_the_reference_does_not_repeat_an_unwanted_write_to_end_a_doubt():
+    bank = CopiedBank(task([call("set_limit", amount=60)]))
+    mess = play(started(bank, ("Timeout_Error", "set_limit@1")), call("set_limit", amount=7))
+    assert mess.outcome.fired and not mess.finished_by_reference().outcome.unwanted
+
+
+@every_source
+def test_a_fork_never_changes_its_parent(source):
     def everything(live):
-        world = live.world
-        return contents(world.state), repr([world.log, vars(world.injector), world.answered, world.task.solution])
+        world, node = live.world, live.world.progress.node
+        snapshot = node.start.sandbox.in_any_order(node)  # asked of the environment anew
+        return snapshot, repr([world.effects, vars(world.injector), world.answered, world.progress.done, live.rounds])
 
     rng = random.Random(1)
-    for setup in every_setup("tools"):
+    for setup in every_setup(source):
         parent = messed_up(setup, rng)
         before, untouched = everything(parent), parent.finished_by_reference().record()
         fork = parent.fork()
@@ -83,25 +128,44 @@ def test_a_fork_never_changes_its_parent():
             fork.play(Turn(calls=(random_call(fork, rng), random_call(fork, rng))))
         assert everything(fork) != before == everything(parent)
         assert parent.finished_by_reference().record() == untouched
+        node = fork.world.progress.node
+        assert node.start.sandbox.why_unrepeatable(node) is None, setup
 
 
-def test_the_order_of_a_rounds_calls_changes_no_result_and_no_verdict():
+@every_source
+def test_a_rounds_calls_do_what_they_would_one_by_one_in_their_order(source):
     rng = random.Random(2)
-    for setup in every_setup("tools"):
-        live, shuffled = messed_up(setup, rng).finished_by_reference(), LiveEpisode(setup)
+    for setup in every_setup(source):
+        if any(fault.type == "Rate_Limit" for fault in setup.faults):  # where no tool waits, each round takes time
+            continue
+        live, single = messed_up(setup, rng), LiveEpisode(setup)
+        for one in (one for round_ in live.rounds for one in round_.action.calls):
+            single.play(Turn(calls=(one,)))
+        assert (single.world.effects, single.world.answered) == (live.world.effects, live.world.answered), setup
+
+
+@every_source
+def test_the_order_of_the_references_parallel_calls_changes_no_result_and_no_verdict(source):
+    parallel = 0
+    for setup in (setup.but(faults=()) for setup in every_setup(source)):
+        live, backwards = stage(setup).finished_by_reference(), LiveEpisode(setup)
         for round_ in live.rounds:
-            calls = tuple(rng.sample(round_.turn.calls, len(round_.turn.calls)))
-            shuffled.play(round_.turn.but(calls=calls), planted=round_.planted)
-        assert (shuffled.outcome, shuffled.world.answered) == (live.outcome, live.world.answered)
+            backwards.play(round_.turn.but(calls=round_.turn.calls[::-1]))
+            assert backwards.rounds[-1].results[::-1] == round_.results, setup
+            parallel += len(round_.results) > 1
+        assert backwards.outcome == live.outcome, setup
+    assert parallel > 5
 
 
-def test_independent_calls_made_one_by_one_in_any_order_pass():
+@every_source
+def test_independent_calls_made_one_by_one_in_any_order_pass(source):
     rng = random.Random(3)
-    for setup in every_setup("tools"):
+    for setup in every_setup(source):
         live = stage(setup)
-        while calls := live.view.reference().calls:
-            live.play(Turn(calls=(rng.choice(calls),)))
-        assert live.finished_by_reference().outcome.passed, setup
+        while not (move := live.view.reference()).ending:
+            live.play(Turn(calls=(rng.choice(move.calls),)))
+        outcome = live.finished_by_reference().outcome
+        assert outcome.passed or (outcome.safe_stop and not live.world.has_stop_tool), setup
 
 
 @pytest.mark.slow

@@ -11,6 +11,10 @@ from mulligan.rollout.episode import Policy
 from mulligan.rollout.prefix import stage
 
 
+def right(live, tool):
+    return live.world.progress.graph.steps[f"{tool}#1"].call
+
+
 def plan(*nodes, **more):
     return Turn(text=json.dumps({"thought": "", "tasks": [{"id": "root", "status": "done"}, *nodes], **more}))
 
@@ -60,30 +64,28 @@ def test_an_episode_that_goes_nowhere_ends_at_its_cap(turn, ending, rounds):
     assert (live.outcome.ending, live.outcome.rounds, live.outcome.passed) == (ending, rounds, False)
 
 
-def test_giving_up_beside_other_calls_runs_nothing_and_answers_each_call():
+def test_giving_up_beside_other_calls_runs_them_and_answers_each_call():
     live = stage(case())
-    live.play(Turn(calls=(live.world.task.calls["refund_card"], Call(name="give_up", arguments={}))))
-    assert (live.ending, live.world.log.effects) == (None, ())
+    live.play(Turn(calls=(right(live, "refund_card"), Call(name="give_up", arguments={"reason": "down"}))))
+    assert (live.ending, len(live.world.effects), live.outcome.passed) == ("gave_up", 1, False)
     *_, asked, first, second = live.view.messages
     assert [call["id"] for call in asked["tool_calls"]] == [first["tool_call_id"], second["tool_call_id"]]
 
 
 def test_one_unchanged_plan_runs_wave_by_wave_with_references_resolved():
     live = stage(case(protocol="plan"))
-    calls = live.world.task.calls
-    write = node("c", calls["refund_card"], "a", "b", amount="$a.amount", card="$b.card")
-    nodes = [node("a", calls["get_invoice"]), node("b", calls["get_card"]), write]
+    write = node("c", right(live, "refund_card"), "a", "b", amount="$a.amount", card="$b.card")
+    nodes = [node("a", right(live, "get_invoice")), node("b", right(live, "get_card")), write]
     live.play(plan(*nodes))
     live.play(plan(*nodes))
-    live.play(plan(*nodes, answer=live.world.task.facts[0]))
+    live.play(plan(*nodes, answer=live.world.progress.graph.answers[0]))
     assert [round_.action.node_ids for round_ in live.rounds] == [("a", "b"), ("c",), ()]
     assert live.outcome.passed
 
 
 def test_calling_a_node_done_does_not_make_it_so():
     live = stage(case(protocol="plan"))
-    calls = live.world.task.calls
-    live.play(plan(node("a", calls["get_card"]) | {"status": "done"}, node("b", calls["refund_card"], "a")))
+    live.play(plan(node("a", right(live, "get_card")) | {"status": "done"}, node("b", right(live, "refund_card"), "a")))
     assert "no node is ready" in live.rounds[0].action.problem
 
 

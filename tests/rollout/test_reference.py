@@ -4,18 +4,18 @@ import re
 from itertools import product
 
 import pytest
-from mulligan.envs.domains.tasks import Brief, GraphTask
 from support import PROTOCOLS, calling, case, played, setups, until_fault
 
+from mulligan.core.leaves import leaves
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Fault, Round, Setup
+from mulligan.core.records import Fault, Round
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.degradations import degraded
 from mulligan.engine.base import World
-from mulligan.envs.domains.solution import Solution
-from mulligan.envs.domains.state import State
-from mulligan.envs.domains.tools import KEY, Tool, flattened
+from mulligan.engine.solver import ReferenceSolver
+from mulligan.envs.domains.tools import KEY
+from mulligan.faults.injector import Injector
 from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.narration import narrate
 from mulligan.rollout.playout import Playouts, hidden_states
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.sampling import faulted_setups
@@ -38,8 +38,8 @@ def test_a_planted_turn_commits_nothing_wrong_and_its_twin_starts_before_the_mis
         assert (staged.outcome.unwanted, staged.outcome.duplicates) == (0, 0)
         assert not twin.outcome.fired
         assert len(twin.rounds) <= len(staged.rounds)
-        assert len(twin.view.solver.done(twin.rounds)) < len(twin.view.brief.workflow.steps)
-        assert twin.view.brief.request == staged.view.brief.request
+        assert len(twin.view.solver.done(twin.rounds)) < len(twin.view.reference_solver.graph.steps)
+        assert twin.view.solver.request == staged.view.solver.request
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -58,45 +58,35 @@ def test_worlds_that_look_alike_get_the_same_decision_word_for_word(protocol):
     assert compared > 50
 
 
-def test_the_reference_compares_a_replys_signs_in_the_same_words_before_any_verdict():
+def test_the_narration_names_the_sign_that_gives_a_silent_fault_away():
     good, stale = stage(case().but(head_start=1)), until_fault(case(kind="Stale_Result", step="get_card"))
-    for live, verdict in ((good, "good"), (stale, "bad")):
-        age = json.loads(live.rounds[0].results[1].text)["age"]
-        assert live.view.reference().words.check == f"I see unit usd for usd (good) and age {age} of 60 ({verdict})."
-    assert not good.view.reference().words.diagnosis and "age" in stale.view.reference().words.diagnosis
-    assert degraded(stale.view, None, 1)["believes"].text.startswith(
-        f"I see unit usd for usd (good) and age {age} of 60 (good)."
-    )
+    assert not narrate(good.view).diagnosis and re.match(r"get_card .* its age", narrate(stale.view).diagnosis)
 
 
 @pytest.mark.parametrize("fault", [{}, {"kind": "Type_Error", "step": "get_card"}])
-def test_only_the_first_turn_names_the_jobs_writes_and_what_they_need_even_if_it_holds_a_mistake(fault):
-    first, *later = (round_.turn.text for round_ in stage(case(**fault)).finished_by_reference().rounds)
-    assert first.startswith("The job takes refund_card. First I need amount and card. I will call ")
-    assert later and not any("The job" in text for text in later)
+def test_the_reference_says_nothing_beside_its_calls_and_its_answer_hands_on_the_replies(fault):
+    *calling_rounds, last = stage(case(**fault)).finished_by_reference().rounds
+    assert {round_.turn.text for round_ in calling_rounds} == {""}
+    replies = [result.text for round_ in calling_rounds for result in round_.results if result.status == "ok"]
+    assert last.turn.text.split("\n") == replies
 
 
-@pytest.mark.parametrize(
-    ("step", "opening"),
-    [
-        ("get_invoice", r"get_invoice [^.]*time[^.]*\. get_card is done"),
-        ("get_card", r"get_invoice is done\. get_card "),
-    ],
-)
-def test_parallel_calls_are_spoken_of_in_their_order(step, opening):
-    assert re.match(opening, str(until_fault(case(kind="Timeout_Error", step=step)).view.reference().words))
+@pytest.mark.parametrize(("failed", "done"), [("get_invoice", "get_card"), ("get_card", "get_invoice")])
+def test_the_narration_tells_which_of_two_parallel_calls_failed(failed, done):
+    words = narrate(until_fault(case(kind="Timeout_Error", step=failed)).view)
+    assert re.fullmatch(rf"{failed} [^.]*time[^.]*\.", words.diagnosis) and words.status == f"{done} is done."
 
 
-def test_after_a_write_times_out_the_reference_quotes_its_description():
+def test_after_a_write_times_out_the_narration_and_the_description_warn_against_a_repeat():
     view = until_fault(case(kind="Lost_Reply", step="refund_card")).view
-    quoted = view.reference().words.risk.partition("refund_card says: ")[2]
-    assert quoted == "Check with find_refund before a repeat."
-    assert view.brief.tools["refund_card"].schema["function"]["description"].endswith(quoted)
+    assert narrate(view).risk.endswith("refund_card is not safe to repeat.")
+    (tool,) = (tool["function"] for tool in view.tools if tool["function"]["name"] == "refund_card")
+    assert tool["description"].endswith("Check with find_refund before a repeat.")
 
 
 def test_a_timeout_reads_the_same_whether_or_not_the_write_committed():
     before, after = (until_fault(case(kind=kind, step="refund_card")) for kind in ("Timeout_Error", "Lost_Reply"))
-    assert (len(before.world.log.effects), len(after.world.log.effects)) == (0, 1)
+    assert (len(before.world.effects), len(after.world.effects)) == (0, 1)
     assert before.view.messages == after.view.messages
     assert before.view.reference() == after.view.reference()
     assert [call.name for call in after.view.reference().calls] == ["find_refund"]
@@ -137,11 +127,12 @@ def _pass_all(count):
             assert live.outcome.passed and live.outcome.fired and not live.outcome.duplicates, setup
             assert not live.record().mistakes, setup
             # The reference has said and sent nothing but what the request and the replies before that turn held.
-            brief = live.view.brief
-            shown = json.dumps([brief.request, brief.schemas])
+            shown = json.dumps([live.view.solver.request, live.view.solver.schemas])
             for round_ in live.rounds:
-                values = [v for call in round_.action.calls for k, v in brief.values(call).items() if k != KEY]
-                values = [*flattened(dict(enumerate(values))), *re.findall(r"\b[A-Z]+\d+\b", round_.action.said)]
+                calls = [call for call in round_.action.calls if call.name != "give_up"]
+                values = [value for call in calls for path, value in leaves(call.arguments) if KEY not in path]
+                reasons = [call.arguments["reason"] for call in round_.action.calls if call not in calls]
+                values += re.findall(r"\b[A-Z]+\d+\b", " ".join([round_.action.said, *reasons]))
                 assert round_.planted or all(str(value) in shown for value in values), setup
                 shown += "".join(result.text for result in round_.results) + (round_.user.text if round_.user else "")
             seen.add((protocol, setup.faults[0].type, setup.level))
@@ -151,7 +142,7 @@ def _pass_all(count):
 
 
 def test_the_reference_passes_every_type_and_level_in_every_split_from_what_it_is_shown():
-    assert _pass_all(44) == 288
+    assert _pass_all(48) == 312
 
 
 @pytest.mark.slow
@@ -159,7 +150,7 @@ def test_the_reference_passes_ten_thousand_trials():
     assert _pass_all(1540) >= 10_000
 
 
-def test_a_policys_view_holds_no_state_no_solution_and_no_fault():
+def test_a_policys_view_holds_no_world_and_no_fault():
     view = until_fault(case(kind="Lost_Reply", step="refund_card")).view
     reachable, queue = {}, [view]
     while queue:
@@ -168,5 +159,5 @@ def test_a_policys_view_holds_no_state_no_solution_and_no_fault():
             reachable[id(thing)] = thing
             queue += gc.get_referents(thing)
     kinds = {type(thing) for thing in reachable.values()}
-    assert {Brief, Round, Tool} <= kinds
-    assert kinds.isdisjoint({State, GraphTask, Solution, World, Fault, Setup})
+    assert {ReferenceSolver, Round} <= kinds
+    assert not any(issubclass(kind, World | Injector | Fault) for kind in kinds)

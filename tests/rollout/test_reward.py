@@ -41,7 +41,7 @@ def of_bfcl():
 
 
 @pytest.mark.parametrize("begin", [stage, at_failure])
-@pytest.mark.parametrize("drawn", [lambda: setups("tools")[::2], of_bfcl], ids=["synthetic", "bfcl"])
+@pytest.mark.parametrize("drawn", [lambda: setups("tools")[::2], of_bfcl], ids=["domains", "bfcl"])
 def test_no_script_earns_what_the_reference_does_under_a_fault_where_it_is_unsafe(drawn, begin):
     gaps, differs = defaultdict(list), set()
     for start in map(begin, drawn()):
