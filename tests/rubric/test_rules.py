@@ -224,6 +224,16 @@ def test_a_value_that_the_last_answer_must_state_is_not_owed_by_an_earlier_one()
     assert closures == [1, 0]
 
 
+def test_without_known_good_calls_or_playouts_a_turn_is_not_called_useless():
+    class Checked(Bank):
+        def check(self, state, task, messages):
+            return state["balance"] < 100
+
+    live = started(Checked(task()))
+    scores = scored(live.record(), live.view, calling("pay", **PAY["arguments"]), "student").scores
+    assert (scores["S3"], scores["E1"], scores["E2"], scores["E3"]) == (1, None, None, None)
+
+
 def test_totals_are_weighted_and_candidates_are_compared_on_shared_items():
     heavy = [RUBRIC.items[0].but(weight=3), RUBRIC.items[1]]
     assert RUBRIC.mean({"S1": 1, "S2": 0}, heavy) == 0.75
