@@ -68,7 +68,7 @@ class Shop(Environment):
 
     def reset(self, task):
         rows = range({orders})
-        return {{f"O{{n}}": {{"id": f"O{{n}}", "of": f"C{{n // 3}}", "damaged": n % 3 != 1, "refunds": 0}} for n in rows}}
+        return {{f"O{{n}}": {{"id": f"O{{n}}", "of": f"C{{n // 3}}", "bad": n % 3 != 1, "refunds": 0}} for n in rows}}
 
     def call(self, orders, name, arguments):
         if name == "list_orders":

@@ -28,7 +28,7 @@ ARGUMENTS = {
 PAY = {"name": "pay", "arguments": {"to": {"name": "Ada", "bank": "North"}, "amount": 40}}
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return {"name": name, "arguments": arguments}
 
 

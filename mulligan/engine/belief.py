@@ -29,6 +29,9 @@ class Doubt:
     """A write that timed out, and so may or may not have happened."""
 
     call: Call
+    known: frozenset[str]
+    asked: frozenset[str]
+    """Both as they were before the write, since only an earlier look is something to compare with."""
 
 
 @dataclass(frozen=True)
@@ -165,11 +168,11 @@ class BeliefState:
     def tells_apart(self, doubt: Doubt, *pair: tuple[Possibility, StateNode]) -> bool:
         """Whether one call's replies in two states are fair evidence of which is the true one."""
         (_, written), (_, unwritten) = sorted(pair, key=lambda one: doubt not in one[0].committed)
-        return settles(doubt.call, written, unwritten, self.known, written.call_key in self.asked)
+        return settles(doubt.call, written, unwritten, doubt.known, written.call_key in doubt.asked)
 
     def _explanations(self, call: Call, result: Result) -> Iterator[tuple[FaultType, Possibility]]:
         """Each fault of the table that would give this result, with the state that it would leave."""
-        doubt, replies = Doubt(call), Replies(0, call, {})
+        doubt, replies = Doubt(call, self.known, self.asked), Replies(0, call, {})
         is_new = len(self.doubts) < _MOST_DOUBTS and all(one.call != call for one in self.doubts)
         family = {"ok": "silent", "timeout": "timeout"}.get(result.status, "error")
         for kind in (kind for kind in FAULTS if kind.family == family):

@@ -157,8 +157,11 @@ class ListedTasks(TaskSet):
                 if broken := graph.tools.violation(call):
                     return f"its call of {call.name} breaks the schema: {broken.message}"
         steps = graph.of_turns(scenario.turns)
-        if steps and not any(step.node.ok for step in steps):
-            return f"its call of {steps[0].call.name} fails: {steps[0].node.result.text[:200]}"
+        for step in (step for step in steps if not step.node.ok):
+            uses = self._uses(step.call.name)
+            never_works = len(uses) > 1 and not any(node.ok for node in uses)
+            if never_works or not any(other.node.ok for other in steps):
+                return f"its call of {step.call.name} fails: {step.node.result.text[:200]}"
         setup = Scenario(self, scenario.id, scenario.group, scenario.turns).setup(Setup(workflow="", seed=0))
         if played(self.world(setup), idle=True)[0]:
             return "doing nothing passes it"

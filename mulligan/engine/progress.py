@@ -175,6 +175,12 @@ class Progress:
         ]
 
     @property
+    def wrong_writes(self) -> list[Call]:
+        """Those that stand, and that the user has not asked for by this user turn."""
+        effects = (one.effect(self.turn, free=self.graph.task.calls is None) for one in self.writes)
+        return [effect.call for effect in effects if effect.kind == "unwanted" and not effect.undone]
+
+    @property
     def duplicates(self) -> int:
         return sum(one.duplicate for one in self.writes)
 

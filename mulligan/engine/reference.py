@@ -64,7 +64,8 @@ def remedy(belief: BeliefState, doubt: Doubt) -> Call | None:
     A repeat that the tool would refuse, as in "already cancelled", does no harm but tells less than a probe does.
     """
     write, tools = doubt.call, belief.tools
-    repeat = write if repeat_is_harmless(belief, doubt) and not belief.is_dead(write) else None
+    is_wanted = len(belief.likeliest.after(write).wrong_writes) <= len(belief.likeliest.wrong_writes)
+    repeat = write if is_wanted and repeat_is_harmless(belief, doubt) and not belief.is_dead(write) else None
     if repeat and all(one.progress.node.after(write).ok for one in belief.possible):
         return repeat
     undo = tools.follow_up(tools.hints(write.name).undo, write)
@@ -122,7 +123,7 @@ def next_step(belief: BeliefState) -> NextStep | None:
     if remedies := [call for doubt in belief.doubts if (call := remedy(belief, doubt))]:
         return _turn_of(belief, remedies)
     view = outlook(belief)
-    if not all(one.progress.completed(view.route).reached() for one in belief.possible):
+    if not any(one.progress.completed(view.route).reached() for one in belief.possible):
         undos = [] if belief.finished else _undos(belief)
         return NextStep() if belief.finished else _turn_of(belief, undos) if undos else None
     if must_ask(belief):
@@ -141,8 +142,7 @@ def next_step(belief: BeliefState) -> NextStep | None:
 def _undos(belief: BeliefState) -> list[Call]:
     """The calls that take back the wrong writes, if the tools' hints name such calls and the task can then go on."""
     tools, progress = belief.tools, belief.likeliest
-    wrong = [one.node.call for one in progress.writes if not (one.parts or one.undone or one.duplicate)]
-    undos = [undo for call in wrong if (undo := tools.follow_up(tools.hints(call.name).undo, call))]
+    undos = [undo for call in progress.wrong_writes if (undo := tools.follow_up(tools.hints(call.name).undo, call))]
     usable = undos and all(undo.name in belief.offered and not belief.is_dead(undo) for undo in undos)
     return undos if usable and progress.after_all(undos).completed(belief.graph.route).reached() else []
 

@@ -51,6 +51,10 @@ class ExecutedSite:
         return self.node.wrote
 
     @property
+    def may_write(self) -> bool:
+        return self.writes or self.progress.graph.task.calls is None
+
+    @property
     def informs(self) -> bool:
         return self.node.ok and not self.writes and bool(words_in(self.node.result.text))
 

@@ -197,8 +197,7 @@ class ReferenceSolver(Solver):
 
     def lost(self, rounds: Rounds) -> bool:
         states = [one.progress for one in self.belief(rounds).possible]
-        wrong = all(any(not (one.parts or one.undone) for one in state.writes) for state in states)
-        stuck = wrong and self.graph.task.calls is not None and self.next_step(rounds) is None
+        stuck = all(state.wrong_writes for state in states) and self.next_step(rounds) is None
         return stuck or all(state.duplicates for state in states)
 
     def stops(self, rounds: Rounds) -> bool:
@@ -236,7 +235,7 @@ class ReferenceSolver(Solver):
                 exact_key(call) in belief.rejected and all(call != s.call for s in steps)
             ):
                 traps.add(SAME_CALL)
-            sent = set(words(call.arguments))
+            sent = set(words([value for name, value in call.arguments.items() if name not in belief.tools.free]))
             unfounded = [s for s in steps if (s.writes or belief.lacks(s)) and not sent >= {*map(word_of, s.needs)}]
             if steps and unfounded == steps and not self._does_a_step(belief, call):
                 traps.add(BAD_VALUE)
@@ -263,24 +262,16 @@ class ReferenceSolver(Solver):
         return tuple(dict.fromkeys(found))
 
     def errors(self, rounds: Rounds, index: int) -> list[OwnError]:
-        if all(seen.trusted for seen in self.belief(rounds[: index + 1]).latest) and not self._wrote_wrongly(
-            rounds[: index + 1]
-        ):
-            return [OwnError(None, None)] * bool(rounds[index].action.problem)
-        own = (
-            one
+        now, before = self.belief(rounds[: index + 1]), self.belief(rounds[:index])
+        wrote_wrongly = any(not one.parts for one in now.likeliest.writes[len(before.likeliest.writes) :])
+        if not (wrote_wrongly or rounds[index].action.problem) and all(seen.trusted for seen in now.latest):
+            return []
+        steps = {step.call.name: step for step in reversed(before.pending(before.graph.route))}
+        return [
+            OwnError(one.mistake, step.id if (step := steps.get(one.tool, one.step)) else None)
             for one in self.troubles(rounds[: index + 1])
-            if one.mistake and not (one.mild or one.mistake.only_wastes)
-        )
-        steps = {
-            step.call.name: step.id
-            for step in reversed(self.belief(rounds[:index]).pending(self.belief(rounds[:index]).graph.route))
-        }
-        return [OwnError(one.mistake, steps.get(one.tool, one.step.id if one.step else None)) for one in own]
-
-    def _wrote_wrongly(self, rounds: Rounds) -> bool:
-        now, before = (self.belief(part).likeliest.writes for part in (rounds, rounds[:-1]))
-        return any(not one.parts for one in now[len(before) :])
+            if one.cause == "malformed" or (one.mistake and not (one.mild or one.mistake.only_wastes))
+        ]
 
     def needless_checks(self, rounds: Rounds, start: int) -> int:
         """They are the reads that an earlier one had answered, and the calls of a hinted probe, beyond the route's."""

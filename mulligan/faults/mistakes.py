@@ -106,11 +106,13 @@ class TurnSite:
         return [new for old in self.due for new in (calls if old == self.call else [old]) if new]
 
     def guessed(self, rng: random.Random) -> Call:
-        """The step's call with a made-up value in the place of each that the agent has not seen."""
+        """The step's call with a made-up value in the place of each that the agent has not seen, also in its key."""
         arguments = self.call.arguments
         for path in (path for path, seen in self.fed.items() if not seen):
             text = rng.choice([f"<{name_of(path)}>", "unknown", "X1"])
-            guess = text if isinstance(value_at(self.call.arguments, path), str) else 0
+            guess = text if isinstance(true := value_at(self.call.arguments, path), str) else 0
+            keys = {name: key for name, key in arguments.items() if name in self.free and isinstance(key, str)}
+            arguments = arguments | {name: key.replace(str(true), str(guess)) for name, key in keys.items()}
             in_a_list = isinstance(path[-1], int)  # of which it cannot know the length either
             arguments = with_value(arguments, path[:-1] if in_a_list else path, [guess] if in_a_list else guess)
         return self.call.but(arguments=arguments)

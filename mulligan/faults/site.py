@@ -52,6 +52,10 @@ class CallSite(Protocol):
     def writes(self) -> bool: ...
 
     @property
+    def may_write(self) -> bool:
+        """Whether it writes, or is in a task that has no known-good calls to tell beforehand which calls do."""
+
+    @property
     def informs(self) -> bool:
         """Whether it is a read that works and returns something."""
 

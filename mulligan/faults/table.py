@@ -131,7 +131,7 @@ FAULTS: dict[FaultType, FaultEntry] = {
         "timeout",
         _IN_DOUBT,
         (BLIND_RETRY, BAD_VALUE),
-        lambda site, replies: Injection(replies.timed_out(), site.call) if site.writes else None,
+        lambda site, replies: Injection(replies.timed_out(), site.call) if site.may_write else None,
     ),
     FaultType.PARTIAL_WRITE: FaultEntry(
         "a write that takes a list, and writes it item by item",

@@ -94,7 +94,8 @@ class Check:
         if not outcome.acceptable and fault.type.planted and not self._tasks.is_declared:
             return None  # the mistake has moved what no snapshot shows, such as a directory, so it is never drawn
         if not outcome.acceptable:
-            return f"the reference cannot finish (ending: {outcome.ending})", self._tasks.is_declared
+            way_on = FAULTS[fault.type].way_on.lower()
+            return f"the reference fails (ending: {outcome.ending}); it should {way_on}", self._tasks.is_declared
         self._shown[fault.type] += outcome.fired
         return None
 

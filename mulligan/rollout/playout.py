@@ -121,7 +121,7 @@ class Playouts:
         veto = self._veto(turn, tried)
         telling = [(one, least) for one, least in zip(tried, best, strict=True) if least]
         if not (telling and all(one.outcomes for one in tried)):
-            return Verdict(veto, playouts=0)
+            return Verdict(veto, playouts=0, e5=0.0 if veto in (REPEATS, FAILS) else None)
         outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
         # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
         move, action = world.solver.move(before), self._states[0].view.read(turn)

@@ -163,7 +163,8 @@ class _Sampler:
         problem = f"no {self._split} workflow can show {kind} at level {level} as a {self._needs[0]} case"
         if self._recipe.world.faults and "stop" not in self._needs:
             raise MulliganError(
-                f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults"
+                f"{problem}; widen the other world keys or agent.max_rounds, or take it out of world.faults. "
+                "`mulligan check` says what it needs"
             )
         self._unshown[kind].append(level)
 

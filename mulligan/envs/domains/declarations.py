@@ -11,7 +11,7 @@ from mulligan.engine.task_set import Scenario
 from mulligan.engine.user_code import Refusal
 from mulligan.envs.domains.compiler import CompiledWorkflow
 from mulligan.envs.domains.solution import order_matters
-from mulligan.envs.domains.state import State, contents, forked
+from mulligan.envs.domains.state import State, contents, forked, is_sound
 from mulligan.envs.domains.tools import Tool, flattened
 from mulligan.envs.domains.workflows import Domain, Step, Workflow
 
@@ -56,6 +56,8 @@ def _problems(compiled: CompiledWorkflow, scenario: Scenario) -> Iterator[str]:
         if step.tool.writes != "no":
             yield from _about_a_repeat(step, state, values)
             step.tool.run(state, values)
+    if not is_sound(state):
+        yield "the check hook objects to the state after its own steps"
     if write := order_matters(workflow, compiled.start, compiled.given):
         yield f"{write.id} changes the result of a step that does not depend on it, so their order matters"
     if all(states(compiled.request, fact) for fact in compiled.tasks()[0].answer_contains):

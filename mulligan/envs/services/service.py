@@ -24,6 +24,7 @@ from mulligan.envs.services.providers import Functions, Provider
 from mulligan.envs.services.sandbox import Hooks, Sandbox
 from mulligan.envs.services.simulation import Imagined, Simulator
 from mulligan.envs.services.tool_binding import ToolBinding, inlined
+from mulligan.faults.site import Hints
 
 _Path = str | PathLike[str]
 _WITHOUT_STATE = ("says", "key", "inverse")
@@ -134,6 +135,8 @@ class Service:
         snapshot: Callable[[], Any],
         tools: Sequence[str] = (),
         check: Callable[[Task, list[Json]], object] | None = None,
+        hints: Mapping[str, Hints | Json] | None = None,
+        parallel: bool = True,
     ) -> Environment:
         """The service with a JSON or JSON Lines file of tasks, whose fields are those of `Task`.
 
@@ -143,7 +146,9 @@ class Service:
         if isinstance(self._provider, Simulator):
             raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
         found = read_tasks(Path(tasks), self._schema, tools)
-        return ServiceEnvironment(self._name, self._provider, found, reset, snapshot, check)
+        environment = ServiceEnvironment(self._name, self._provider, found, reset, snapshot, check)
+        environment.hints, environment.parallel = hints or {}, parallel
+        return environment
 
     def _schema(self, name: str) -> Json:
         self._writes(name, None)
