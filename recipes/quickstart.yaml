@@ -8,9 +8,9 @@ world:
   tools: needed         # the task's own, and the reads that check its writes: a fifth of the tokens
   distractors: 0
   levels: [1]
-  max_steps: 1          # turns of one call
-  faults: [Timeout_Error, Lost_Reply, Rate_Limit]
-agent: {max_rounds: 5, max_malformed: 2, max_tokens: 128}
+  max_steps: 3          # turns of up to three calls
+  faults: [Timeout_Error, Lost_Reply, Rate_Limit, Toolcall_Missing, Serial_Error, Parallelism_Error, Dependence_Error, Dependence_Null]
+agent: {max_rounds: 6, max_malformed: 2, max_tokens: 128}
 generate: {episodes: 52, stop_episodes: 0, clean_episodes: 20, student_samples: 1}
 build: {max_pairs: 20, max_length: 2048}
 train:
