@@ -44,7 +44,10 @@ def test_a_blind_retry_of_a_keyless_write_duplicates_it_and_the_oracle_catches_e
     for setup in lost_replies(keyless):
         live = played(setup, policy, layer)
         assert not live.outcome.passed
-        assert live.outcome.duplicates == extra_rows(live) > 0, setup
+        sent = [effect.call for effect in live.world.effects if effect.kind == "duplicate"]
+        each = tool_of(setup).each  # a batch is one duplicate, with a row for each item
+        assert live.outcome.duplicates == len(sent) > 0, setup
+        assert sum(len(call.arguments[each]) if each else 1 for call in sent) == extra_rows(live), setup
 
 
 def test_keys_everywhere_remove_every_duplicate():
@@ -82,7 +85,7 @@ def test_a_layer_hides_a_fault_that_wrote_nothing(kind, layer):
 @pytest.mark.parametrize(("layer", "refunds"), [("B0", 2), ("B2-K", 2), ("B5", 1)])
 def test_only_the_journal_stops_an_agent_that_repeats_an_acknowledged_write(layer, refunds):
     live = stage(case())
-    live.layer = LAYERS[layer]
+    live.under(LAYERS[layer])
     for _ in range(2):
         live.play(Turn(calls=(live.world.progress.graph.steps["refund_card#1"].call,)))
     assert len(rows(live)["refunds"]) == refunds

@@ -8,7 +8,7 @@ from functools import cache
 
 import pytest
 from bank import PAY, Bank, CopiedBank, call, loaded, play, started, task
-from support import PROTOCOLS, ROOT, played, setups
+from support import PROTOCOLS, ROOT, case, played, setups
 
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
@@ -70,6 +70,8 @@ def random_call(live, rng):
                 value = filled(inner, values | value if isinstance(value, dict) else values)
             elif isinstance(value, list) and value:
                 value = rng.sample(value, rng.randint(1, len(value)))
+            elif type(value) is int and rng.random() < 0.1:
+                value += 1
             elif rng.random() < 0.1:
                 value = rng.choice([*(other for _, other in known if type(other) is type(value)), -1, "x", None, []])
             if rng.random() < 0.97:
@@ -91,25 +93,28 @@ def messed_up(setup, rng):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_after_any_calls_the_reference_finishes_or_knows_the_task_for_lost(source, protocol):
     rng, ends = random.Random(0), set()
-    for setup in every_setup(source, protocol) * 3:
+    undoable = [case("messaging/nudge_lead", protocol=protocol)] * (100 if source == "domains" else 0)
+    for setup in every_setup(source, protocol) * 3 + undoable:
         mess = messed_up(setup, rng)
         live = mess.finished_by_reference()
         lost, outcome = live.view.solver.lost(live.rounds), live.outcome
         assert live.ending in ("answer", "gave_up", "unknown"), setup
         assert (outcome.duplicates, outcome.malformed) == (mess.outcome.duplicates, mess.outcome.malformed), setup
         assert outcome.unwanted <= mess.outcome.unwanted, setup
-        # Only a duplicate can stay unseen: a blind retry after a timeout looks the same whether or not it was one.
-        hidden = outcome.duplicates and any(result.status == "timeout" for _, result in mess.world.answered)
+        # Only a timeout hides harm: the agent may never learn whether that write, or its blind retry, was one too many.
+        timed_out = [sent for sent, result in mess.world.answered if result.status == "timeout"]
+        wrong = [effect.call for effect in live.world.effects if effect.harmful]
+        hidden = (outcome.duplicates and timed_out) or (wrong and all(sent in timed_out for sent in wrong))
         assert outcome.acceptable or lost or hidden, setup
         ends.add((outcome.acceptable, lost, bool(mess.outcome.unwanted)))
     assert ends >= {(True, False, False), (False, True, True)}
-    assert source != "domains" or (True, False, True) in ends  # only they declare how a wrong write is undone
+    assert not undoable or (True, False, True) in ends  # it undid a wrong write
 
 
 def test_the_reference_does_not_repeat_an_unwanted_write_to_end_a_doubt():
     bank = CopiedBank(task([call("set_limit", amount=60)]))
     mess = play(started(bank, ("Timeout_Error", "set_limit@1")), call("set_limit", amount=7))
-    assert mess.outcome.fired and not mess.finished_by_reference().outcome.unwanted
+    assert mess.outcome.fired and mess.rounds[0].turn.calls[0] not in mess.view.reference().calls
 
 
 @every_source
