@@ -4,7 +4,7 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from support import FP32, cli, counts, lines, scripted_server, snapshot, steady_reply
+from support import FP32, cli, counts, lines, scripted_server, snapshot, verdict_for
 
 from mulligan import MulliganError, compare, run_study, stats
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = [FP32, "world={domains: [crm, git], levels: [1], composed: 0, faults: [Lost_Reply, Type_Error]}"]
 SMALL += [
-    "generate={voice: none, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 1}",
+    "generate={voice: none, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 3}",
     "build.max_pairs=4",
 ]
 SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6}"]
@@ -64,7 +64,7 @@ def test_the_arms_on_pairs_share_one_pool_and_go_on_from_sft(finished):
     folders = [finished[0] / f"seed-0-{arm}" for arm in ("veto-only", "rubric-only")]
     for name in ("candidates.jsonl", "scores.jsonl"):
         assert snapshot(folders[0])[name][0] == snapshot(folders[1])[name][0]
-    assert counts(folders[0], "generate")["episodes"] == 4 and not (folders[0] / "adapters/sft").exists()
+    assert counts(folders[0], "generate")["episodes"] == 3 + 3 and not (folders[0] / "adapters/sft").exists()
     assert ["execution sees no difference" in counts(one, "build")["left_out_of_dpo"] for one in folders] == [
         True,
         False,
@@ -114,7 +114,7 @@ def test_edited_rows_void_the_pieces_that_were_trained_on_them(study):
 
 
 def test_the_pool_is_judged_once_and_all_folders_share_the_cap(tmp_path, tiny):
-    with scripted_server(steady_reply) as (url, seen):
+    with scripted_server(lambda body: {"content": verdict_for(body)}) as (url, seen):
         judge = f"score.judge={{name: judge, url: '{url}', price: {{input: 1, output: 1}}}}"
         small = [*SMALL, f"model={tiny}", judge, "build.min_score=0.1", "study.baselines=[]"]
         run_study("smoke", tmp_path, small, arms=["rubric-only"])

@@ -187,7 +187,7 @@ def test_the_data_can_be_read_before_anything_is_trained(tmp_path, tiny, opened)
             tmp_path,
             f"model={tiny}",
             f"score.judge=judge@{url}",
-            "build={min_score: 0.3, max_pairs: 9}",
+            "build={min_score: 0.3, max_pairs: 9, use_veto: false}",  # so that bare calls are judged too
         ]
         options += [*CALLS_ONLY, "world.composed=0", "generate.episodes=50"]
         assert [cli(stage, *options).exit_code for stage in ("generate", "score", "build")] == [0, 0, 0]

@@ -78,8 +78,9 @@ def test_markup_from_a_model_or_in_a_name_stays_text(tmp_path, opened):
     odd = "<img src=x onerror=alert(1)><!--<script>"
     (tmp_path / "eval" / name).rename(tmp_path / "eval" / odd)
     page = opened(write_report(tmp_path, candidate=odd))
-    expect(page.locator("#sides article").last.locator(".said")).to_have_text([MARKUP] * 2)
-    expect(page.locator("#sides .call b")).to_have_text(MARKUP)
+    said = page.locator("#sides article").last.locator(".said")
+    expect(said).to_have_text([MARKUP, MARKUP, "User: Go ahead.", MARKUP, MARKUP])
+    expect(page.locator("#sides .call b")).to_have_text([MARKUP] * 2)
     page.fill("#find", "onerror 中文")
     expect(page.locator("#count")).to_have_text("1 to 2 of 2")
     expect(page.locator("h1")).to_have_text(f"{odd} fails the gate against idle")

@@ -3,11 +3,14 @@ import io
 
 import pytest
 from markdown_it import MarkdownIt
-from support import cli, scripted_server
+from shop import write_shop
+from support import cli, lines, scripted_server
 
 from mulligan import Run, compare, stats, write_report
+from mulligan.core.taxonomy import FaultType
 from mulligan.report.sheets import as_csv, as_markdown
 from mulligan.report.tables import Figure, Table
+from mulligan.report.terms import TERMS
 
 FEW = "eval={trials: 6, waste_trials: 0, stop_trials: 0}"
 
@@ -68,3 +71,29 @@ def test_of_two_checkpoints_the_later_named_is_the_candidate_and_neither_needs_i
     page = write_report(tmp_path).read_text(encoding="utf-8")
     assert f">{new} fails the gate against {old}</h1>" in page and "did not all meet the same cases" in page
     assert compare(f"{tmp_path}:step-500", f"{tmp_path}:step-1000")["candidate"] == new
+
+
+def faults_shown(folder, *options):
+    """The faults of the reference's trials, as its report words them."""
+    Run("smoke", folder, [FEW, "world.levels=[1]", "agent.max_rounds=20", *options]).evaluate(["reference"])
+    write_report(folder)
+    header, *rows = rows_of((folder / "report-tables/trials.csv").read_text(encoding="utf-8"))
+    return [row[header.index("faults")] for row in rows]
+
+
+def test_every_type_of_fault_is_explained():
+    assert set(FaultType) <= TERMS.keys()
+
+
+def test_a_fault_at_a_step_is_named_by_the_tool_that_the_agent_was_offered(tmp_path):
+    shown = faults_shown(tmp_path, "world.faults=[Permission_Denied, Late_Commit]")
+    assert {text.partition(" on ")[0] for text in shown} == {"permanent Permission_Denied", "Late_Commit"}
+    for text, trial in zip(shown, lines(tmp_path / "eval/reference/trials.jsonl"), strict=True):
+        assert text.partition(" on ")[2] in {tool["function"]["name"] for tool in trial["tools"]}
+
+
+def test_a_fault_in_a_task_without_known_good_calls_is_named_by_its_tool(tmp_path):
+    check = "    def check(self, orders, task, messages): return [o['refunds'] for o in orders.values()] == [1, 0, 1]\n"
+    write_shop(tmp_path, (" calls=[look, act],", ""), more=check)
+    shown = faults_shown(tmp_path / "run", f"world.domains=[{tmp_path}/shop.py]", "world.faults=[Rate_Limit]")
+    assert set(shown) == {"Rate_Limit on list_orders", "Rate_Limit on refund"}

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import FP32, ROOT, cli, counts, scripted_server, steady_reply, with_template
+from support import FP32, ROOT, cli, counts, scripted_server, verdict_for, with_template
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from mulligan import run_study
@@ -14,6 +14,11 @@ from mulligan.core.recipe_file import load_recipe
 from mulligan.models.loading import load_tokenizer
 
 pytestmark = pytest.mark.slow
+
+
+def approving(body):
+    """A judge that leaves every right turn a target, since these runs have only a few."""
+    return {"content": verdict_for(body)}
 
 
 def student(recipe, tiny, folder):
@@ -41,7 +46,7 @@ def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(re
         "train.grpo={groups: 2, samples: 2, gradient_accumulation: 2}",
     ]
     small += ["train.processes=2"] if "8gpu" in recipe else []
-    with scripted_server(steady_reply) as (url, _):
+    with scripted_server(approving) as (url, _):
         options = [recipe, "--out", tmp_path / "run", *small, f"score.judge=judge@{url}"]
         result = cli("run", *options)
     assert result.exit_code == 0, result.output
@@ -66,7 +71,7 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
         "build={min_score: 0.3, max_pairs: 4}",
         "agent.max_rounds=4",
     ]
-    with scripted_server(steady_reply) as (url, _):
+    with scripted_server(approving) as (url, _):
         judge = [f"score.judge=judge@{url}"] if load_recipe(recipe).score.judge.in_process else []
         pool = f"study.pool=[generate.episodes=2, 'score.judge=judge@{url}']"
         small += [*judge, pool, "world.tools=needed", "world.max_steps=1"]
