@@ -93,8 +93,8 @@ def messed_up(setup, rng):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_after_any_calls_the_reference_finishes_or_knows_the_task_for_lost(source, protocol):
     rng, ends = random.Random(0), set()
-    undoable = [case("messaging/nudge_lead", protocol=protocol)] * (100 if source == "domains" else 0)
-    for setup in every_setup(source, protocol) * 3 + undoable:
+    undoable = [case("messaging/nudge_lead", protocol=protocol)] * (200 if source == "domains" else 0)
+    for setup in undoable + every_setup(source, protocol) * 3:
         mess = messed_up(setup, rng)
         live = mess.finished_by_reference()
         lost, outcome = live.view.solver.lost(live.rounds), live.outcome
