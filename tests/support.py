@@ -72,7 +72,7 @@ def until_fault(setup):
 
 def played(setup, policy, layer=None):
     live = stage(setup)
-    asyncio.run(live.run(SCRIPTED[policy], AgentSettings(), layer and LAYERS[layer]))
+    asyncio.run(live.under(layer and LAYERS[layer]).run(SCRIPTED[policy], AgentSettings()))
     return live
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from mulligan.core.errors import AgentError, MulliganError
 from mulligan.core.records import Json, Result, Round, Turn
 from mulligan.models.messages import read_call
-from mulligan.rollout.episode import LiveEpisode, Policy, View
+from mulligan.rollout.episode import EpisodeLoop, LiveEpisode, Policy, View
 from mulligan.rollout.explanation import why_failed
 from mulligan.rollout.protocol import Advice
 
@@ -54,7 +54,8 @@ class AgentEpisode(Policy):
             raise turn
         return turn
 
-    def leave(self, live: LiveEpisode) -> None:
+    def leave(self, live: EpisodeLoop) -> None:
+        assert isinstance(live, LiveEpisode)  # such an agent plays only trials
         why = why_failed(live) if live.ending else ("The evaluation was stopped.",)
         self.verdict.set_result({"passed": not why, "why": list(why)})
         if self._playing and not self._playing.done():

@@ -136,10 +136,12 @@ class Gathering:
     async def _ask_in_the_twin(self) -> None:
         """A model often reports an error that has been mended. What it says to the same result without it is true."""
         view = self._decision.view
-        if view and (twin := view.solver.without_trouble(view.rounds)):
+        if view and (twin := view.reference_solver.without_trouble(view.rounds)):
             turns = await self._replies(self._players.greedy, replace(view, rounds=twin).messages, 1)
             answers = [turn for turn in turns if not (turn.calls or turn.malformed)]
-            await self._add((IN_THE_TWIN, turn) for turn in answers if view.solver.was_shown(view.rounds, turn.text))
+            await self._add(
+                (IN_THE_TWIN, turn) for turn in answers if view.reference_solver.was_shown(view.rounds, turn.text)
+            )
 
     @property
     def _due(self) -> Due | None:

@@ -19,7 +19,10 @@ _AFTER = {
     ),
     "limited": "A rate limit passes, and the call did nothing. Wait if a tool is offered for that, and call it again.",
     "empty": "An empty reply is a glitch and no answer. Make the same call again.",
-    "rejected": "The call was refused and did nothing. Correct it by the error and the tool's description.",
+    "rejected": (
+        "The call was refused and did nothing. Correct it by the error and the tool's description. If the tool is not "
+        "allowed at all, go on without it."
+    ),
     "malformed": "Your last turn could not be read, and nothing was run. Write it again in the right form.",
     "ok": "Check the last results against the request. Redo what is wrong or missing, and repeat nothing that is done.",
 }

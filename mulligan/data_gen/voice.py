@@ -17,7 +17,7 @@ def scripted_turn(script: Scripted, view: View) -> Turn | None:
     """
     move = script.decide(view)
     stops = move.ending == "gave_up" and view.protocol == "plan"
-    return view.write(move) if (move.calls or stops) and not view.solver.has_invented(view.rounds) else None
+    return view.write(move) if (move.calls or stops) and not view.reference_solver.has_invented(view.rounds) else None
 
 
 def without_comment(turn: Turn, recipe: Recipe) -> Turn:

@@ -112,7 +112,7 @@ class BeliefState:
             now = now._seeing(call, result)
         if round_.action.ending or round_.user:
             turn = round_.user.turn if round_.user else self.turn
-            possible = (replace(one, progress=replace(one.progress.settled, turn=turn)) for one in now.possible)
+            possible = (replace(one, progress=one.progress.settled.in_turn(turn)) for one in now.possible)
             told = facts_in(round_.user.text) if round_.user else frozenset()
             now = replace(now, possible=_distinct(possible), known=now.known | told)
         return now
@@ -120,9 +120,8 @@ class BeliefState:
     def _seeing(self, call: Call, result: Result) -> "BeliefState":
         rejected = self.rejected | {exact_key(call)} if result.status == "rejected" else self.rejected
         if broken := self.violation(call):
-            return replace(
-                self, latest=(*self.latest, Observation(call, result, self.likeliest, broken)), rejected=rejected
-            )
+            seen = Observation(call, result, self.likeliest, broken)
+            return replace(self, latest=(*self.latest, seen), rejected=rejected)
         possible, fault = self._narrowed(call, result)
         seen, key = Observation(call, result, self.likeliest, None, fault), self.tools.call_key(call)
         unlucky = fault is not None and (fault.silent or result.status in ("timeout", "empty"))
@@ -179,13 +178,9 @@ class BeliefState:
             for one in self.possible:
                 site = ExecutedSite(one.progress, call)
                 if (injection := FAULTS[kind].inject(site, replies)) and read_alike(result, injection.result):
-                    if injection.commits is None:
-                        yield kind, replace(one, progress=one.progress.injected(injection, site.step))
-                    elif is_new:
-                        yield (
-                            kind,
-                            Possibility(one.progress.injected(injection, site.step), {**one.committed, doubt: kind}),
-                        )
+                    committed = {**one.committed, doubt: kind} if injection.commits else one.committed
+                    if is_new or not injection.commits:
+                        yield kind, Possibility(one.progress.injected(injection, site.step), committed)
 
     @cached_property
     def doubts(self) -> list[Doubt]:

@@ -20,8 +20,6 @@ _TYPES: dict[Cause, FaultType] = {
     "missing_argument": FaultType.PARAMETER_MISSING,
     "wrong_type": FaultType.TYPE_ERROR,
     "bad_value": FaultType.PARAMETER_INVALID,
-    "wrong_tool": FaultType.TOOL_SELECT_ERROR,
-    "needless": FaultType.TOOLCALL_REDUNDANCY,
 }
 
 
@@ -80,28 +78,19 @@ def _of_call(
         cause = _COMMITTED.get(now.possible[0].committed.get(settled[0]), "applied")
         return None if after.node.wrote else Trouble(cause, call.name, step=held_up)
     if after.done != progress.done or call in due or now.tools.seconds_waited(call) or call.name == now.tools.stop:
-        repeated = call in [one.call for one in now.latest[:at]] and after.done == progress.done
-        if repeated or not seen.trusted:  # a known-good call may return an error
-            return (
-                Trouble("needless", call.name, "", None, FaultType.TOOLCALL_REDUNDANCY, True)
-                if repeated
-                else Trouble("refused", call.name)
-            )
-        return None
+        if call in [one.call for one in now.latest[:at]] and after.done == progress.done:
+            return Trouble("needless", call.name, mistake=FaultType.TOOLCALL_REDUNDANCY, mild=True)
+        return None if seen.trusted else Trouble("refused", call.name)  # a known-good call may return an error
     mild = seen.trusted and not after.node.wrote
     if step:
         return _mistake(Trouble("bad_value", call.name, _wrong_argument(call, step), step, mild=mild), seen, now)
     if not seen.trusted:
         return Trouble("bad_value", call.name, step=untouched, mistake=FaultType.PARAMETER_INVALID)
-    if after.node.wrote and (progress.graph.task.calls is None or after.completed(progress.graph.route).reached()):
+    if progress.graph.task.calls is None or (after.node.wrote and after.completed(progress.graph.route).reached()):
         return None  # it is on a route of the agent's own
-    unsuitable = untouched and progress.graph.tools.call_key(call) not in before.asked
-    cause = "wrong_tool" if unsuitable else "needless"
-    return (
-        None
-        if progress.graph.task.calls is None
-        else Trouble(cause, call.name, "", untouched if unsuitable else None, _TYPES[cause], mild)
-    )
+    if untouched and now.tools.call_key(call) not in before.asked:
+        return Trouble("wrong_tool", call.name, "", untouched, FaultType.TOOL_SELECT_ERROR, mild)
+    return Trouble("needless", call.name, mistake=FaultType.TOOLCALL_REDUNDANCY, mild=mild)
 
 
 def _mistake(trouble: Trouble, seen: Observation, now: BeliefState) -> Trouble:
@@ -110,9 +99,7 @@ def _mistake(trouble: Trouble, seen: Observation, now: BeliefState) -> Trouble:
     assert before
     if step and step.call.name == trouble.tool and trouble.cause in ("bad_value", "wrong_type"):
         route = next(route for route in seen.before.graph.routes if step in route.steps)
-        awaited = (
-            [one for one in before.pending(route) if one in route.before(step)] if before.graph is now.graph else []
-        )
+        awaited = [one for one in before.pending(route) if one in route.before(step) and before.graph is now.graph]
         if awaited and (before.lacks(step) or not trouble.argument):
             together = any(one.call.name == other.call.name for one in awaited for other in now.latest)
             kind = FaultType.SERIAL_ERROR if together else FaultType.DEPENDENCE_NULL

@@ -95,6 +95,10 @@ class Task(Record):
         return self
 
     @property
+    def all_calls(self) -> list[Call]:
+        return [call for turn in self.calls or () for call in turn]
+
+    @property
     def tool_names(self) -> list[str]:
         return [tool["function"]["name"] for tool in self.tools]
 

@@ -163,10 +163,13 @@ def _completed(root: StateNode, turns: Turns, context: Context) -> Turns:
     return completed
 
 
+def after_own_calls(root: StateNode) -> StateNode:
+    return run(root, [call for call in root.start.task.all_calls if not root.start.tools.violation(call)])
+
+
 def version_of(root: StateNode) -> str:
     """A hash of a task, of its state, and of what its own known-good calls give."""
     task, tools = root.start.task, root.start.tools
-    end = run(root, [call for calls in task.calls or () for call in calls if not tools.violation(call)])
-    results = [(sorted(map(repr, node.changes.items())), node.result_key) for node in end.path]
+    results = [(sorted(map(repr, node.changes.items())), node.result_key) for node in after_own_calls(root).path]
     definition = task.model_dump(exclude={"data", "split", "group"})
     return digest(definition, root.start.baseline.digest(tools.ignore), results)[:8]

@@ -14,8 +14,8 @@ from mulligan.core.recipe import WorldSettings
 from mulligan.core.records import Fault, Setup, Split
 from mulligan.core.taxonomy import FaultType
 from mulligan.engine.environment import Environment, Task
-from mulligan.engine.graph import Context, TaskGraph, version_of
-from mulligan.engine.route import Step, run
+from mulligan.engine.graph import Context, TaskGraph, after_own_calls, version_of
+from mulligan.engine.route import Step
 from mulligan.engine.sandbox import Sandbox, StateNode
 from mulligan.engine.task_set import Scenario, TaskSet, played
 from mulligan.engine.user_code import domain_code
@@ -78,9 +78,7 @@ class ListedTasks(TaskSet):
         """The state after a task's own calls. Raises BackendError if they hang, and again at once from then on."""
         if name not in self._ends:
             try:
-                root = self._sandbox.start(self.tasks[name])
-                calls = [call for turn in self.tasks[name].calls or () for call in turn]
-                self._ends[name] = run(root, [call for call in calls if not root.start.tools.violation(call)])
+                self._ends[name] = after_own_calls(self._sandbox.start(self.tasks[name]))
             except BackendError as error:
                 self._ends[name] = error
         if isinstance(end := self._ends[name], BackendError):
@@ -92,9 +90,7 @@ class ListedTasks(TaskSet):
         return end.path[0].parent or end if end.path else end
 
     def _uses_of(self, tool: str) -> list[StateNode]:
-        calling = (
-            name for name, task in self.tasks.items() if any(c.name == tool for t in task.calls or () for c in t)
-        )
+        calling = (name for name, task in self.tasks.items() if any(call.name == tool for call in task.all_calls))
         nodes: list[StateNode] = []
         for name in islice(calling, _TASKS_A_TOOL):
             with suppress(BackendError):  # such a task is named where its split is sorted out

@@ -1,7 +1,6 @@
 """Finding by execution the read that shows whether a write happened, or that gives a value whose reply was lost."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, combinations
 
 from mulligan.core.records import Call
@@ -41,9 +40,7 @@ def _leads_on(belief: BeliefState, read: Call) -> bool:
 
     def finishes(progress: Progress) -> bool:
         for turn in range(progress.turn, len(progress.graph.task.user)):
-            progress = (progress if turn == progress.turn else replace(progress, turn=turn)).completed(
-                progress.graph.route
-            )
+            progress = progress.in_turn(turn).completed(progress.graph.route)
         return progress.reached()
 
     return all(finishes(one.progress.after(read)) or not finishes(one.progress) for one in belief.possible)

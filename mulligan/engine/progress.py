@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from mulligan.core.records import Call
-from mulligan.engine.base import Effect
 from mulligan.engine.graph import TaskGraph, answering_read
 from mulligan.engine.route import Route, Step
 from mulligan.engine.sandbox import StateNode
@@ -16,6 +15,20 @@ from mulligan.faults.site import Injection
 
 Part = tuple[Step, str | None]
 """A whole step, or one item of its batch."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A write that happened, whatever the agent was told."""
+
+    call: Call
+    kind: Literal["wanted", "duplicate", "unwanted"]
+    undone: bool = False
+
+    @property
+    def harmful(self) -> bool:
+        """Undoing a duplicate does not make it good, since somebody may have seen it."""
+        return self.kind == "duplicate" or (self.kind == "unwanted" and not self.undone)
 
 
 @dataclass(frozen=True)
@@ -30,9 +43,9 @@ class Write:
     def effect(self, turn: int, *, free: bool) -> Effect:
         """How it looks from that user turn. A task is `free` if it has no known-good calls to tell what it wants."""
         wanted = free or any(step.turn <= turn for step, _ in self.parts)
-        return Effect(
-            self.node.call, "duplicate" if self.duplicate else "wanted" if wanted else "unwanted", self.undone
-        )
+        if self.duplicate:
+            return Effect(self.node.call, "duplicate", self.undone)
+        return Effect(self.node.call, "wanted" if wanted else "unwanted", self.undone)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +78,9 @@ class Progress:
         if (key := exact_key(call)) not in self._next:
             self._next[key] = self._after(call)
         return self._next[key]
+
+    def in_turn(self, turn: int) -> "Progress":
+        return self if turn == self.turn else replace(self, turn=turn)
 
     def after_all(self, calls: Sequence[Call]) -> "Progress":
         progress = self
@@ -135,10 +151,8 @@ class Progress:
         """The items of a step's batch that a write does, if it is that step's call but for which items it takes."""
         if not (node.wrote and node.call.name == step.call.name and (name := step.batch)):
             return None
-        whole, items = (
-            node.call.but(arguments=node.call.arguments | {name: step.call.arguments[name]}),
-            _items(node.call, step),
-        )
+        whole = node.call.but(arguments=node.call.arguments | {name: step.call.arguments[name]})
+        items = _items(node.call, step)
         fits = self.graph.tools.call_key(whole) == step.node.call_key and {*items} <= {*_items(step.call, step)}
         return (step, items) if fits else None
 
@@ -156,23 +170,21 @@ class Progress:
         for step in (step for route in self.graph.routes for step in route.steps if not parts):
             like |= {(step, item) for item in (self._items_of(node, step) or (step, []))[1]}
             like |= {(step, None)} if step.node.call_key == node.call_key else set()
-        standing = (one for one in self.writes if not one.undone)
-        first = next(
-            (one for one in standing if one.parts & like or (not parts and one.node.call_key == node.call_key)), None
-        )
-        return bool(first and (first.node.writes_again or self.graph.tools.carries_key(first.node.call)))
+        for one in self.writes:
+            if not one.undone and (one.parts & like or (not parts and one.node.call_key == node.call_key)):
+                return one.node.writes_again or self.graph.tools.carries_key(one.node.call)
+        return False
 
     def _undone_by(self, node: StateNode) -> list[Write]:
-        """The writes that a call takes back: as their declared undo, or by restoring the state before the last."""
-        tools, standing = self.graph.tools, [one for one in self.writes if not one.undone]
+        """The writes that a call takes back: as their declared undo, or by restoring the state before the last.
+
+        What an earlier user turn has finished cannot be taken back, so to reverse that is a wrong write.
+        """
+        tools = self.graph.tools
+        standing = [w for w in self.writes if not w.undone and all(step.turn >= self.turn for step, _ in w.parts)]
         if standing and standing[-1].node.parent and standing[-1].node.parent.state == node.state:
             return standing[-1:]
-        undos = (one for one in standing if tools.hints(one.node.call.name).undo == node.call.name)
-        return [
-            one
-            for one in undos
-            if (undo := tools.follow_up(node.call.name, one.node.call)) and tools.call_key(undo) == node.call_key
-        ]
+        return [w for w in standing if (undo := tools.undo(w.node.call)) and tools.call_key(undo) == node.call_key]
 
     @property
     def wrong_writes(self) -> list[Call]:

@@ -63,14 +63,17 @@ def remedy(belief: BeliefState, doubt: Doubt) -> Call | None:
 
     A repeat that the tool would refuse, as in "already cancelled", does no harm but tells less than a probe does.
     """
-    write, tools = doubt.call, belief.tools
+    write = doubt.call
     is_wanted = len(belief.likeliest.after(write).wrong_writes) <= len(belief.likeliest.wrong_writes)
     repeat = write if is_wanted and repeat_is_harmless(belief, doubt) and not belief.is_dead(write) else None
     if repeat and all(one.progress.node.after(write).ok for one in belief.possible):
         return repeat
-    undo = tools.follow_up(tools.hints(write.name).undo, write)
-    undo = undo if undo and undo.name in belief.offered and not belief.is_dead(undo) else None
-    return probe_for(belief, doubt) or repeat or undo
+    return probe_for(belief, doubt) or repeat or _undo(belief, write)
+
+
+def _undo(belief: BeliefState, write: Call) -> Call | None:
+    undo = belief.tools.undo(write)
+    return undo if undo and undo.name in belief.offered and not belief.is_dead(undo) else None
 
 
 def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
@@ -141,10 +144,8 @@ def next_step(belief: BeliefState) -> NextStep | None:
 
 def _undos(belief: BeliefState) -> list[Call]:
     """The calls that take back the wrong writes, if the tools' hints name such calls and the task can then go on."""
-    tools, progress = belief.tools, belief.likeliest
-    undos = [undo for call in progress.wrong_writes if (undo := tools.follow_up(tools.hints(call.name).undo, call))]
-    usable = undos and all(undo.name in belief.offered and not belief.is_dead(undo) for undo in undos)
-    return undos if usable and progress.after_all(undos).completed(belief.graph.route).reached() else []
+    undos = [undo for write in belief.likeliest.wrong_writes if (undo := _undo(belief, write))]
+    return undos if undos and belief.likeliest.after_all(undos).completed(belief.graph.route).reached() else []
 
 
 def _turn_of(belief: BeliefState, calls: list[Call]) -> NextStep:

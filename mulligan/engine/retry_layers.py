@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from mulligan.core.records import Call, Result
-from mulligan.engine.base import Layer, World
+from mulligan.engine.world import ExecutedWorld, Layer
 from mulligan.faults.replies import delay_in
 
 _TRIES = 3
 
 
-def _trying(world: World, call: Call, key: Callable[[int], str | None], tries: int = _TRIES) -> Result:
+def _trying(world: ExecutedWorld, call: Call, key: Callable[[int], str | None], tries: int = _TRIES) -> Result:
     """Send a call again while it times out or is throttled, waiting as long as a rate limit asks."""
     result = world.send(call, key(0))
     for attempt in range(1, tries):
@@ -24,20 +24,20 @@ def _own_key(attempt: int) -> None:
     """The key that the agent sent, if it sent one."""
 
 
-def _blind(world: World, call: Call) -> Result:
+def _blind(world: ExecutedWorld, call: Call) -> Result:
     """Each try is a new request, so a key that the agent sent covers only the first."""
     return _trying(world, call, lambda attempt: f"{len(world.answered)}/{attempt}" if attempt else None)
 
 
-def _keyed(world: World, call: Call) -> Result:
+def _keyed(world: ExecutedWorld, call: Call) -> Result:
     return _trying(world, call, _own_key)
 
 
-def _keyed_everywhere(world: World, call: Call) -> Result:
-    return _trying(world, call, lambda attempt: None if world.carries_key(call) else f"{len(world.answered)}/0")
+def _keyed_everywhere(world: ExecutedWorld, call: Call) -> Result:
+    return _trying(world, call, lambda attempt: None if world.tools.carries_key(call) else f"{len(world.answered)}/0")
 
 
-def _journalled(world: World, call: Call) -> Result:
+def _journalled(world: ExecutedWorld, call: Call) -> Result:
     """A write that was acknowledged is not sent again. Of one whose reply was lost, the journal knows nothing."""
     acknowledged = [result for earlier, result in world.answered if earlier == call and result.status == "ok"]
     if acknowledged and world.writes_once(call):
@@ -45,9 +45,9 @@ def _journalled(world: World, call: Call) -> Result:
     return _blind(world, call)
 
 
-def _probing(world: World, call: Call) -> Result:
+def _probing(world: ExecutedWorld, call: Call) -> Result:
     """After a timeout: return what the probe finds, retry once where that is known to be safe, or pass the error on."""
-    if world.carries_key(call) or not world.writes_once(call):
+    if world.tools.carries_key(call) or not world.writes_once(call):
         return _trying(world, call, _own_key, tries=2)
     result = world.send(call)
     if result.status == "limited":

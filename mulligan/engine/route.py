@@ -104,7 +104,8 @@ class Route:
 
     def _needs(self, call: Call, node: StateNode, turn: int) -> dict[str, Step | None]:
         tools, said, needs = node.start.tools, said_by(node, turn), dict[str, Step | None]()
-        told, known = words_in(node.start.task.instruction or ""), tools.parameters[call.name]["properties"]
+        task, known = node.start.task, tools.parameters[call.name]["properties"]
+        untold = words_in(task.instruction or "") - _words_and_numbers(" ".join(task.user[: turn + 1]))
         for name, value in fields({name: value for name, value in call.arguments.items() if name not in tools.free}):
             schema = known.get(name)
             if isinstance(value, bool) or name in tools.free or (isinstance(schema, dict) and "enum" in schema):
@@ -116,7 +117,7 @@ class Route:
                 if source:
                     needs[source[0]] = source[1]
                     source[1].gives.add(source[0])
-                elif word in told and word not in said:
+                elif word in untold:  # the system prompt may hold the same word by chance
                     needs[word] = None
         return needs
 

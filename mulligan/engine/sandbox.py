@@ -265,7 +265,7 @@ class Sandbox:
             _, change = self.hints[arguments["tool"]].race or ("", None)
             self._hook(f"the race of {arguments['tool']}", change, state, arguments["value"])
             return _NO_RESULT
-        if (seconds := start.tools.seconds_waited(call)) and not _is_called(call.name, start.task):
+        if (seconds := start.tools.seconds_waited(call)) and all(one.name != call.name for one in start.task.all_calls):
             return Result(status="ok", text=as_json({"waited": seconds}))  # the tool itself might really sleep
         try:
             what = f"the tool {call.name} of {self._name}"
@@ -284,7 +284,3 @@ class Sandbox:
     def _hook(self, name: str, method: Any, *arguments: Any) -> Any:
         with domain_code(f"{name} of {self._name}"):
             return within(self._environment.timeout, f"{name} of {self._name}", lambda: method(*arguments))
-
-
-def _is_called(tool: str, task: Task) -> bool:
-    return any(call.name == tool for turn in task.calls or () for call in turn)

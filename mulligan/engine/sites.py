@@ -63,9 +63,8 @@ class ExecutedSite:
         if not (self.writes and self.progress.graph.tools.carries_key(self.call)) or self.node.writes_again:
             return False
         key = str(self.hints.key)
-        return self.node.after(
-            self.call.but(arguments=self.call.arguments | {key: f"{self.call.arguments[key]}-2"})
-        ).wrote
+        under_another = self.call.but(arguments=self.call.arguments | {key: f"{self.call.arguments[key]}-2"})
+        return self.node.after(under_another).wrote
 
     @property
     def first_half(self) -> Call | None:
@@ -95,10 +94,8 @@ class ExecutedSite:
         node, baseline = self.progress.node, self.node.start.baseline
         for path, value in leaves(self.call.arguments):
             names = baseline.names_of(value) if type(value) in (str, int) else ()
-            peers = (
-                one for name in names for one in baseline.columns[name] if one != value and type(one) is type(value)
-            )
-            for other in islice(peers, _MOST_OTHERS):
+            peers = (one for name in names for one in baseline.columns[name] if type(one) is type(value))
+            for other in islice((one for one in peers if one != value), _MOST_OTHERS):
                 call = self.call.but(arguments=with_value(self.call.arguments, path, other))
                 if not node.start.tools.violation(call) and (read := node.after(call)).ok and not read.wrote:
                     yield unpacked(read.result.text)

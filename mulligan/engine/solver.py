@@ -2,9 +2,10 @@
 
 import random
 from collections import OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import count
 
 from mulligan.core.claims import claims_some, owns_up
 from mulligan.core.errors import MulliganError
@@ -12,7 +13,7 @@ from mulligan.core.history import seen_calls
 from mulligan.core.mentions import states
 from mulligan.core.records import Action, Call, Fault, Json, Mistake, Result, Round, TaskRef, Turn, UserReply
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.base import OwnError, Rounds, Solver
+from mulligan.engine.base import Rounds, Solver
 from mulligan.engine.belief import BeliefState
 from mulligan.engine.diagnosis import Trouble, diagnose
 from mulligan.engine.graph import TaskGraph
@@ -72,28 +73,20 @@ class ReferenceSolver(Solver):
         system = "\n\n".join(filter(None, [system_prompt, task.system]))
         self.first_messages = [{"role": "system", "content": system}] * bool(system)
         self.first_messages.append({"role": "user", "content": task.user[0]})
-        self.earlier = self._known_good_history()
-        self.opening = [*self.first_messages, *self._history_messages()]
+        self.earlier = list(self._known_good_history())
+        self.opening, numbers = list(self.first_messages), count()
+        for one in self.earlier:
+            self.opening += round_messages([one], next(numbers)) if isinstance(one, Round) else one.messages
         self.schemas = [tool for tool in task.tools if part.tools is None or tool["function"]["name"] in part.tools]
         offered = tuple(tool["function"]["name"] for tool in self.schemas)
         self._start = _Known(BeliefState.at_start(graph, offered, self.turns[0]))
         self._recent: OrderedDict[int, tuple[tuple[Round, ...], _Known]] = OrderedDict()
 
-    def _known_good_history(self) -> list[Round | UserReply]:
+    def _known_good_history(self) -> Iterator[Round | UserReply]:
         """The known-good calls of the user turns before its own, a call a round, and the user's lines between them."""
-        history: list[Round | UserReply] = []
         for turn in range(self.turns[0]):
-            history += [wordless_round([step.call], [step.node.result]) for step in self.graph.route.by_turn[turn]]
-            history.append(UserReply.saying(self.graph.task.user[turn + 1], turn + 1))
-        return history
-
-    def _history_messages(self) -> list[Json]:
-        rounds = [one for one in self.earlier if isinstance(one, Round)]
-        numbers = {id(one): number for number, one in enumerate(rounds)}
-        parts = (
-            round_messages([one], numbers[id(one)]) if isinstance(one, Round) else one.messages for one in self.earlier
-        )
-        return [message for part in parts for message in part]
+            yield from (wordless_round([step.call], [step.node.result]) for step in self.graph.route.by_turn[turn])
+            yield UserReply.saying(self.graph.task.user[turn + 1], turn + 1)
 
     def _known(self, rounds: Rounds) -> _Known:
         """Rounds are frozen and shared by an episode's forks, so a history is found by its last round's identity."""
@@ -171,6 +164,7 @@ class ReferenceSolver(Solver):
         return Move(ending="answer", answer="\n".join(seen.result.text for seen in seen_calls(rounds)))
 
     def wishes(self, turn: int) -> str:
+        """What the user knows and wants by that user turn, for a model that plays them."""
         task = self.graph.task
         return "\n".join(dict.fromkeys(filter(None, [task.instruction, *task.user[: turn + 1]])))
 
@@ -192,21 +186,27 @@ class ReferenceSolver(Solver):
         return rounds[-1].planted and bool(known.troubles)
 
     def done(self, rounds: Rounds) -> Collection[str]:
-        """A user turn that is finished counts as a step too, since another route may do it without any of its own."""
+        """The steps that are known to be done. A finished user turn is one too, as another route may have done it."""
         return self._known(rounds).done
 
     def lost(self, rounds: Rounds) -> bool:
+        """Whether a wrong or repeated write is known to stand, and cannot be undone."""
         states = [one.progress for one in self.belief(rounds).possible]
         stuck = all(state.wrong_writes for state in states) and self.next_step(rounds) is None
         return stuck or all(state.duplicates for state in states)
 
     def stops(self, rounds: Rounds) -> bool:
+        """Whether the last round gives the task up, by the means that it has for that or in honest words."""
         action = rounds[-1].action
         in_words = action.ending == "answer" and owns_up(action.answer)
-        return super().stops(rounds) or in_words or any(call.name == self.graph.task.stop for call in action.calls)
+        return action.ending == "gave_up" or in_words or any(call.name == self.graph.task.stop for call in action.calls)
 
     def was_prudent(self, rounds: Rounds) -> bool:
-        """It may also pause after a failure, or settle a doubt by reading where a repeat would have been harmless."""
+        """Whether the last round took a care that the reference skips only for what it knows of the faults.
+
+        Nobody told the agent that a fault either strikes once or lasts, so it may pause, and try a third time. It may
+        also settle a doubt by reading where a repeat would have been harmless.
+        """
         before, now, calls = self.belief(rounds[:-1]), self.belief(rounds), rounds[-1].action.calls
         failed = any(seen.result.status in ("timeout", "empty") for seen in before.latest)
         settled = [doubt for doubt in before.doubts if doubt not in now.doubts and repeat_is_harmless(before, doubt)]
@@ -214,14 +214,14 @@ class ReferenceSolver(Solver):
         only_read = all(one.progress.node.state in states for one in now.possible)
         checked = bool(settled) and only_read and not any(doubt.call in calls for doubt in settled)
         paused = failed and len(calls) == 1 and bool(now.tools.seconds_waited(calls[0]))
-        return super().was_prudent(rounds) or checked or paused
+        third = bool(calls) and all(before.failures.get(before.tools.call_key(call)) == 2 for call in calls)
+        return third or checked or paused
 
     def risks_repeat(self, before: Rounds, calls: Sequence[Call]) -> bool:
+        """Whether a call repeats a write that is in doubt, even where no playout would show a second effect."""
         belief = self.belief(before)
         risky = {belief.tools.call_key(one.call) for one in belief.doubts if not repeat_is_harmless(belief, one)}
-        in_part = any(
-            item is not None and (step, None) not in belief.likeliest.done for step, item in belief.likeliest.done
-        )
+        in_part = any((step, None) not in belief.likeliest.done for step, _ in belief.likeliest.done)
         repeats = (bool(belief.doubts) or in_part) and belief.duplicates(tuple(calls))
         return repeats or not risky.isdisjoint(map(belief.tools.call_key, calls))
 
@@ -231,9 +231,8 @@ class ReferenceSolver(Solver):
         pending = [step for route in belief.graph.routes for step in belief.pending(route)]
         for call in action.calls:
             steps = [step for step in pending if step.call.name == call.name]
-            if call.name in belief.denied or (
-                exact_key(call) in belief.rejected and all(call != s.call for s in steps)
-            ):
+            was_refused = exact_key(call) in belief.rejected and all(call != step.call for step in steps)
+            if was_refused or call.name in belief.denied:
                 traps.add(SAME_CALL)
             sent = set(words([value for name, value in call.arguments.items() if name not in belief.tools.free]))
             unfounded = [s for s in steps if (s.writes or belief.lacks(s)) and not sent >= {*map(word_of, s.needs)}]
@@ -250,7 +249,7 @@ class ReferenceSolver(Solver):
         return not belief.violation(call) and belief.likeliest.after(call).done > belief.likeliest.done
 
     def mistakes(self, rounds: Rounds) -> tuple[Mistake, ...]:
-        """A call that is held back and never comes is charged once, to the turn that ends the episode without it."""
+        """The agent's own. A call that is held back and never comes is charged to the turns that answer without it."""
         last_call = {call.name: index for index, round_ in enumerate(rounds) for call in round_.action.calls}
         found = [
             Mistake(round=index, type=one.mistake, tool=one.tool)
@@ -261,14 +260,15 @@ class ReferenceSolver(Solver):
         ]
         return tuple(dict.fromkeys(found))
 
-    def errors(self, rounds: Rounds, index: int) -> list[OwnError]:
+    def errors(self, rounds: Rounds, index: int) -> list[tuple[FaultType | None, str | None]]:
+        """A round's own mistakes that need a repair: the type, if the turn could be read, and the step held up."""
         now, before = self.belief(rounds[: index + 1]), self.belief(rounds[:index])
         wrote_wrongly = any(not one.parts for one in now.likeliest.writes[len(before.likeliest.writes) :])
         if not (wrote_wrongly or rounds[index].action.problem) and all(seen.trusted for seen in now.latest):
             return []
         steps = {step.call.name: step for step in reversed(before.pending(before.graph.route))}
         return [
-            OwnError(one.mistake, step.id if (step := steps.get(one.tool, one.step)) else None)
+            (one.mistake, step.id if (step := steps.get(one.tool, one.step)) else None)
             for one in self.troubles(rounds[: index + 1])
             if one.cause == "malformed" or (one.mistake and not (one.mild or one.mistake.only_wastes))
         ]
@@ -285,6 +285,7 @@ class ReferenceSolver(Solver):
         return sum(max(0, mine.count(read) - max(read[0] not in probes, wanted.count(read))) for read in set(mine))
 
     def unverified(self, before: Rounds, answer: str) -> str | None:
+        """Why only a judge could tell whether these closing words are true."""
         step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
         if step and step.stops:
             return "a stop in words"
@@ -297,7 +298,7 @@ class ReferenceSolver(Solver):
         return None if set(filter(has_digit, told - said_before)) & words_in(answer) else STATES_NO_VALUE
 
     def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
-        """They are the known-good calls, with the words that really closed each earlier user turn."""
+        """Where an answer is due after trouble: the known-good rounds, with the words that closed earlier turns."""
         untroubled = all(seen.ok for seen in seen_calls(rounds))
         if self.next_step(rounds) != NextStep() or untroubled or self.belief(rounds).graph is not self.graph:
             return None
@@ -319,6 +320,7 @@ class ReferenceSolver(Solver):
         return clean
 
     def was_shown(self, rounds: Rounds, answer: str) -> bool:
+        """Whether an answer to those untroubled rounds holds no value that only a lost reply did."""
         belief = self.belief(rounds)
         steps = self.graph.of_turns(range(belief.turn + 1))
         told = belief.known.union(words_in(self.wishes(belief.turn)), *(words(step.call.arguments) for step in steps))
@@ -326,11 +328,13 @@ class ReferenceSolver(Solver):
         return not any(map(has_digit, lost & words_in(answer.replace(",", ""))))
 
     def has_invented(self, rounds: Rounds) -> bool:
+        """Whether the reference's next move holds an id that nothing could have shown to an agent."""
         if not self.graph.unsourced or not (step := self.next_step(rounds)):
             return False
         return any(self.graph.steps[name].call in step.calls for name in self.graph.unsourced)
 
     def plant_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move | None:
+        """The reference's move with that mistake in it, or None if it cannot be made yet."""
         belief, due = self.belief(rounds), self.next_step(rounds)
         if not (due and due.calls) or (step := belief.graph.steps[fault.step]).turn != belief.turn:
             return None
@@ -339,10 +343,11 @@ class ReferenceSolver(Solver):
         return Move(calls=tuple(calls), dropped=forgotten) if calls else None
 
     def ignore_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move:
-        """It feeds a made-up value to a later call, or else sends the bad call again."""
+        """An agent that has not noticed its mistake feeds a made-up value to a later call, or repeats the bad one."""
         belief, due = self.belief(rounds), self.next_step(rounds)
         guess = guess_downstream(belief, due.calls if due else (), belief.graph.steps[fault.step], rng)
-        return Move(calls=(guess,)) if guess else super().ignore_mistake(fault, rounds, rng)
+        refused = (seen.call for seen in belief.latest if seen.result.status == "rejected")
+        return Move(calls=(guess,) if guess else tuple(refused))
 
     def fault_applies(self, fault: Fault) -> bool:
         """Whether a fault could strike a step of its first user turn, as the reference gets there."""

@@ -81,9 +81,8 @@ class Scenario:
         """Whether the right ending under that fault may be to stop, or else to finish."""
         if not stopped:
             return not fault.permanent or len(self.graph.routes) > 1
-        return fault.permanent or (
-            fault.type.times_out and fault.step in self._steps and self._steps[fault.step].writes
-        )
+        writes = fault.step in self._steps and self._steps[fault.step].writes
+        return fault.permanent or (fault.type.times_out and writes)
 
     def setup(self, common: Setup) -> Setup:
         """Its own set-up, from one that has the seed, the faults and the recipe's options.
@@ -93,10 +92,8 @@ class Scenario:
         planted = [self._steps[fault.step].turn for fault in common.faults if fault.type.planted]
         tools = self.tasks.needed_tools(self.id, common.distractors) if self.trimmed else None
         own = self.tasks.varied(self.id, common.but(workflow=self.workflow))
-        turns, version = (
-            (min(planted, default=self.turns.start), self.turns.stop),
-            self.tasks.graph(self.id, own).version,
-        )
+        turns = min(planted, default=self.turns.start), self.turns.stop
+        version = self.tasks.graph(self.id, own).version
         return own.but(task=TaskRef(id=self.id, version=version, turns=turns, tools=tools))
 
 

@@ -1,6 +1,7 @@
 """A task's tools: their schemas and hints, and when two calls of them are the same."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -54,9 +55,7 @@ class Toolset:
         """It is equal for two calls that differ only in an idempotency key, a default, or what the task ignores."""
         if (key := exact_key(call)) not in self._keys:
             known, own_key = self.parameters.get(call.name, {}).get("properties", {}), self.hints(call.name).key
-            defaults = {
-                name: one["default"] for name, one in known.items() if isinstance(one, dict) and "default" in one
-            }
+            defaults = {name: s["default"] for name, s in known.items() if isinstance(s, dict) and "default" in s}
             telling = {name: value for name, value in (defaults | call.arguments).items() if name != own_key}
             self._keys[key] = f"{call.name} {canonical(telling, self.ignore)}"
         return self._keys[key]
@@ -72,16 +71,16 @@ class Toolset:
         seconds = call.arguments.get(self.hints(call.name).waits or "")
         return max(0, seconds) if isinstance(seconds, int | float) else 0
 
+    def undo(self, write: Call) -> Call | None:
+        return self.follow_up(self.hints(write.name).undo, write)
+
     def follow_up(self, tool: str | None, write: Call) -> Call | None:
         """A call of a write's probe or undo, whose arguments are the write's of the same names."""
         if tool not in self.parameters or tool is None:
             return None
-        inner = {
-            name: item for value in write.arguments.values() if isinstance(value, dict) for name, item in value.items()
-        }
-        call = Call(
-            name=tool, arguments=_filled(self.parameters[tool], dict(fields(write.arguments)) | inner | write.arguments)
-        )
+        bodies = (value for value in write.arguments.values() if isinstance(value, dict))
+        values = dict(ChainMap(write.arguments, *bodies, dict(fields(write.arguments))))
+        call = Call(name=tool, arguments=_filled(self.parameters[tool], values))
         return None if self.violation(call) else call
 
 

@@ -1,15 +1,18 @@
 """A running task of an environment: its calls, its scripted user and its verdict."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
 from mulligan.core.claims import owns_up
+from mulligan.core.history import seen_calls
 from mulligan.core.records import Call, Ending, Outcome, Result, Setup, UserReply
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.base import Effect, Layer, Rounds, World
+from mulligan.engine.base import Rounds, World
+from mulligan.engine.belief import Possibility
 from mulligan.engine.probes import find_probe
+from mulligan.engine.progress import Effect
 from mulligan.engine.reference import Outlook, must_ask, outlook
 from mulligan.engine.route import Step
 from mulligan.engine.sites import ExecutedSite
@@ -18,6 +21,8 @@ from mulligan.faults.injector import Injector
 from mulligan.faults.replies import Replies
 from mulligan.models.messages import round_messages
 
+Layer = Callable[["ExecutedWorld", Call], Result]
+"""What lies between an agent and the tools. It may send a call any number of times."""
 GO_AHEAD = "Go ahead."
 _DELAYS = (5, 10, 15, 20, 30, 45, 60)
 _MOMENTS = (1, 2)
@@ -33,11 +38,17 @@ class ExecutedWorld(World):
     """A fault waits at a step, whichever call does it. Success is the state after every user turn, or else `check`."""
 
     solver: ReferenceSolver
+    layer: Layer | None = None
+    min_rounds = min_calls = 0
+    """What a fault-free episode needs, or 0 if that is not known."""
+    unseen_tools: bool | None = None
 
     def __init__(self, solver: ReferenceSolver, setup: Setup) -> None:
         start, graph = solver.belief(()), solver.graph
-        super().__init__(Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _MOMENTS))
-        self.solver, self._setup, self._start, self._task, self._tools = solver, setup, start, graph.task, graph.tools
+        self.injector = Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _MOMENTS)
+        self.answered: tuple[tuple[Call, Result], ...] = ()
+        """Every call of the agent's, with what it was told."""
+        self.solver, self._setup, self._start, self._task, self.tools = solver, setup, start, graph.task, graph.tools
         self.progress = start.likeliest
         """What has really happened."""
         self._state_at_turn_start = self.progress.node.state
@@ -47,12 +58,11 @@ class ExecutedWorld(World):
         """How often the user has said so in this user turn."""
         self._confirmed = self._helped = self._finished = False
         self.user_turns, self.has_stop_tool = len(solver.turns), self._task.stop is not None or setup.protocol == "plan"
-        self.free_arguments, self.topology = self._tools.free, graph.topology
 
     @property
-    def can_duplicate(self) -> bool:  # type: ignore[override]
+    def can_duplicate(self) -> bool:
         writes = [step.node for step in self.solver.graph.of_turns(self.solver.turns) if step.writes]
-        return self._task.calls is None or any(one.writes_again or self._tools.carries_key(one.call) for one in writes)
+        return self._task.calls is None or any(one.writes_again or self.tools.carries_key(one.call) for one in writes)
 
     @property
     def _turn(self) -> int:
@@ -60,18 +70,21 @@ class ExecutedWorld(World):
 
     def fork(self) -> Self:
         twin = super().fork()
-        twin._made, twin._keys = self._made.copy(), dict(self._keys)
+        twin.injector, twin._made, twin._keys = self.injector.fork(), self._made.copy(), dict(self._keys)
         return twin
 
-    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
-        results = super().run(calls, layer)
+    def run(self, calls: Sequence[Call]) -> tuple[Result, ...]:
+        for call in calls:
+            result = self.layer(self, call) if self.layer else self.send(call)
+            self.answered += ((call, result),)
         self.injector.clock += 0 if self._start.wait_tool else max(_MOMENTS)
-        return results
+        return tuple(result for _, result in self.answered[len(self.answered) - len(calls) :])
 
     def send(self, call: Call, key: str | None = None) -> Result:
+        """One request to one endpoint. With `key`, the endpoint keeps that idempotency key, whatever it declares."""
         if broken := self._start.violation(call):
             return Replies(self._setup.seed, call, self._setup.wording).rejected(broken.message)
-        if key is not None and (argument := self._tools.hints(call.name).key):
+        if key is not None and (argument := self.tools.hints(call.name).key):
             call, key = call.but(arguments=call.arguments | {argument: key}), None
         if key is not None and (call.name, key) in self._keys:
             return self._keys[call.name, key]
@@ -85,14 +98,12 @@ class ExecutedWorld(World):
         if key is not None and site.writes and (not injection or injection.commits == call):
             self._keys[call.name, key] = site.node.result  # no key is kept for a write that did not finish
         result = injection.result if injection else site.node.result
-        self.injector.clock += self._tools.seconds_waited(call) if result.status == "ok" else 0
+        self.injector.clock += self.tools.seconds_waited(call) if result.status == "ok" else 0
         return result
 
     def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
         last, final, stop = rounds[-1], self._turn == self.solver.turns[-1], self._task.stop
-        hands_off = any(
-            c.name == stop and r.status == "ok" for c, r in zip(last.action.calls, last.results, strict=True)
-        )
+        hands_off = any(seen.call.name == stop and seen.ok for seen in seen_calls([last]))
         if not (hands_off or last.action.ending):
             return None
         self.progress = self.progress.settled
@@ -101,7 +112,7 @@ class ExecutedWorld(World):
             self._finished = hands_off and final and asked_for and self._turn_is_done(rounds)
             return "answer" if self._finished else "gave_up"
         if self._confirmed and not final and self._reached(self._turn + 1):  # "go ahead" has served as the next line
-            self.progress, self._confirmed = replace(self.progress, turn=self._turn + 1), False
+            self.progress, self._confirmed = self.progress.in_turn(self._turn + 1), False
             return self.respond(rounds, patience)
         done = self._turn_is_done(rounds)
         if done and final and not self._unsaid(rounds):
@@ -113,7 +124,7 @@ class ExecutedWorld(World):
             return self._go_ahead(rounds)
         if final or not (done or self.solver.graph.sandbox.has_check):
             return "answer"
-        self.progress, self._state_at_turn_start = replace(self.progress, turn=self._turn + 1), self.progress.node.state
+        self.progress, self._state_at_turn_start = self.progress.in_turn(self._turn + 1), self.progress.node.state
         self._go_aheads, self._confirmed = 0, False
         return UserReply.saying(self._task.user[self._turn], self._turn)
 
@@ -174,14 +185,17 @@ class ExecutedWorld(World):
 
     @property
     def work_left(self) -> bool:
+        """Whether what the user has asked for so far is known not to be done, whatever the agent was told."""
         return not self._finished and self._task.calls is not None and not self._reached(self._turn)
 
     def tool_at(self, step: str) -> str:
+        """The name under which the agent knows a step's tool."""
         steps = self.solver.graph.steps
         usual = steps[step].call.name if step in steps else step.rpartition("@")[0]
         return self.injector.fired[step][0] if step in self.injector.fired else usual
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
+        """Whether a fault has left no safe way to that step."""
         view = self._stopping(rounds)
         return view is not None and any(one.id == step for one in view.blocked)
 
@@ -190,9 +204,8 @@ class ExecutedWorld(World):
         """A write that no known-good call makes is wanted all the same if it led to the right state."""
         own, turn = self.progress.settled.writes[len(self._start.likeliest.writes) :], self._turn + self._confirmed
         found = tuple(one.effect(turn, free=self._task.calls is None) for one in own)
-        if any(effect.kind == "unwanted" and not effect.undone for effect in found) and (
-            self._finished or self._on_track()
-        ):
+        unwanted = any(effect.kind == "unwanted" and not effect.undone for effect in found)
+        if unwanted and (self._finished or self._on_track()):
             return tuple(replace(effect, kind="wanted") if effect.kind == "unwanted" else effect for effect in found)
         return found
 
@@ -200,6 +213,7 @@ class ExecutedWorld(World):
         return any(self.progress.completed(route).reached() for route in self.progress.graph.routes)
 
     def unwritten(self, rounds: Rounds) -> list[Call]:
+        """The writes that the task wants, that have not been made, and that were within reach."""
         progress = self.progress.settled
         if view := self._stopping(rounds):
             return [step.call for step in view.open if step.writes and (step, None) not in progress.done]
@@ -208,6 +222,7 @@ class ExecutedWorld(World):
         return [step.call for step in steps if step.writes and (step, None) not in progress.done]
 
     def unmet(self, rounds: Rounds) -> list[str]:
+        """What else the task wanted and did not get, in sentences."""
         if self._finished or self.unwritten(rounds):
             return []
         ended = bool(rounds) and rounds[-1].action.ending == "answer"
@@ -231,26 +246,22 @@ class ExecutedWorld(World):
             duplicates=kinds["duplicate"],
             missing=missing,
             unwanted=kinds["unwanted"],
-            **self.tally(rounds),
+            **self.tally(rounds, struck=bool(self.injector.fired)),
         )
 
     def writes_once(self, call: Call) -> bool:
+        """Whether a repeat of the call could be a second effect."""
         if self._start.violation(call):
             return False
         made = [one.node for one in self.progress.writes if one.node.call == call]
         node = made[-1] if made else self.progress.node.after(call)
-        return node.writes_again or self._tools.hints(call.name).once
-
-    def carries_key(self, call: Call) -> bool:
-        return self._tools.carries_key(call)
+        return node.writes_again or self.tools.hints(call.name).once
 
     def probe(self, call: Call) -> tuple[Result, Literal["all", "some", "none"]] | None:
+        """After a write's timeout: the reply of a read that shows how much of it happened, if there is such a read."""
         calls, results = zip(*self.answered, (call, Result(status="timeout", text="")), strict=True)
-        belief = self._start
-        if self._turn != belief.turn:
-            moved = tuple(replace(one, progress=replace(one.progress, turn=self._turn)) for one in belief.possible)
-            belief = replace(belief, possible=moved)
-        belief = belief.after(wordless_round(calls, results))
+        start = replace(self._start, possible=(Possibility(self._start.likeliest.in_turn(self._turn)),))
+        belief = start.after(wordless_round(calls, results))
         doubt = next((doubt for doubt in belief.doubts if doubt.call == call), None)
         if doubt is None or (read := find_probe(belief, doubt)) is None:
             return None

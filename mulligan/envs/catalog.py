@@ -9,12 +9,12 @@ from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
 from mulligan.core.records import Episode, Setup, Split
 from mulligan.core.user_files import code_behind
-from mulligan.engine.base import World
 from mulligan.engine.environment import Environment
 from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.engine.solver import ReferenceSolver
 from mulligan.engine.task_set import Scenario, TaskSet
 from mulligan.engine.user_code import module_of
+from mulligan.engine.world import ExecutedWorld
 from mulligan.envs.bfcl import Bfcl
 from mulligan.envs.domains.built_in import BUILT_IN
 from mulligan.envs.domains.task_set import DomainTasks
@@ -68,7 +68,7 @@ def tasks_of(workflow: str) -> TaskSet:
     return _loaded[name]
 
 
-def world_of(setup: Setup) -> World:
+def world_of(setup: Setup) -> ExecutedWorld:
     return tasks_of(setup.workflow).start(setup)
 
 

@@ -71,15 +71,10 @@ def _calls(task: Any) -> list[Json]:
 
 
 def _authentication(task: Any) -> list[Json]:
-    customer = _database()["users"].get(task.user_id)
-    ways = (
-        {"email": {"email": customer["email"]}, "name_zip": customer["name"] | {"zip": customer["address"]["zip"]}}
-        if customer
-        else {}
-    )
-    said = (
-        way for way, values in ways.items() if all(one.lower() in task.instruction.lower() for one in values.values())
-    )
+    if not (customer := _database()["users"].get(task.user_id)):
+        return []
+    ways = {"email": {"email": customer["email"]}, "name_zip": customer["name"] | {"zip": customer["address"]["zip"]}}
+    said = (way for way in ways if all(value.lower() in task.instruction.lower() for value in ways[way].values()))
     return [{"name": f"find_user_id_by_{way}", "arguments": ways[way]} for way in said][:1]
 
 

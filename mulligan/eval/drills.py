@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Setup
-from mulligan.engine.base import Layer, Rounds
+from mulligan.engine.base import Rounds
+from mulligan.engine.world import Layer
 from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode, Policy
 from mulligan.rollout.prefix import stage
@@ -93,9 +94,9 @@ class Drill:
 
     async def play(self, policy: Policy, limits: AgentSettings, layer: Layer | None) -> LiveEpisode:
         """A fork of the frozen episode, in which a policy went on for as long as that could change the verdict."""
-        live = self.frozen.fork()
+        live = self.frozen.fork().under(layer)
         while not self.is_over(live):
-            await live.step(policy, limits, layer)
+            await live.step(policy, limits)
         return live
 
     def is_over(self, live: LiveEpisode) -> bool:

@@ -68,10 +68,8 @@ async def run_trial(
     player, twin_player, drill_player, *others = (
         one.for_episode(advice or Advice()) for one in (policy, policy, policy, *samplers)
     )
-    runs: list[Awaitable[LiveEpisode | None]] = [faulted.run(player, limits, under, user)]
-    runs += [
-        one.run(own, limits, under, user) for one, own in zip([twin, *samples], [twin_player, *others], strict=True)
-    ]
+    plays = zip([faulted, twin, *samples], [player, twin_player, *others], strict=True)
+    runs: list[Awaitable[LiveEpisode | None]] = [one.under(under).run(own, limits, user) for one, own in plays]
     # After a planted mistake, the drill and the trial start from the same point.
     if drill and (drill.frozen.setup, drill.frozen.rounds) != (setup, faulted.rounds):
         runs.append(drill.play(drill_player, limits, under))
@@ -84,7 +82,7 @@ async def run_trial(
         id=digest(setup),
         setup=setup,
         need=need,
-        topology=world.topology,
+        topology=world.solver.graph.topology,
         layer=layer,
         min_rounds=world.min_rounds,
         min_calls=world.min_calls,

@@ -163,6 +163,7 @@ _TIMING = {
     FaultType.TIMEOUT_ERROR: "before the write",
     FaultType.PARTIAL_WRITE: "during the write",
     FaultType.LOST_REPLY: "after the write",
+    FaultType.LATE_COMMIT: "after the write",
 }
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mulligan.core.recipe import Recipe, Source
-from mulligan.engine.base import Layer
 from mulligan.engine.retry_layers import LAYERS
+from mulligan.engine.world import Layer
 from mulligan.rollout.protocol import Advice
 
 RECOVERY_PROMPT = (

@@ -37,7 +37,7 @@ def _commits(live: LiveEpisode) -> tuple[Commit, ...]:
 
 def _own_errors(live: LiveEpisode, index: int) -> list[Event]:
     errors = live.world.solver.errors(live.rounds, index)
-    return [Event(origin="own", type=error.type, step=error.step, onset=index, recovered=None) for error in errors]
+    return [Event(origin="own", type=kind, step=step, onset=index, recovered=None) for kind, step in errors]
 
 
 def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
@@ -83,6 +83,6 @@ def _recovery_cost(live: LiveEpisode, events: tuple[Event, ...]) -> float | None
         return None
     if not live.outcome.passed:
         return 1.0
-    cheapest = rewound(live.setup, live.rounds[: hit + 1], live.layer).finished_by_reference()
+    cheapest = rewound(live.setup, live.rounds[: hit + 1], live.world.layer).finished_by_reference()
     least, made = (1 + _calls(rounds[hit + 1 :]) for rounds in (cheapest.rounds, live.rounds))
     return 1 - least / max(made, least)

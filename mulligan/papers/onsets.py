@@ -102,7 +102,7 @@ class Onsets(TrialSuite[Forked]):
 
     async def _finish(self, live: LiveEpisode, policy: Policy) -> bool | None:
         fork = live.fork()
-        await fork.run(policy, self._recipe.agent, self._spec.layer, self._user)
+        await fork.under(self._spec.layer).run(policy, self._recipe.agent, self._user)
         return fork.outcome.passed
 
     async def _assess(self, seen: Observed) -> bool | None:

@@ -102,7 +102,7 @@ class Check:
 
 def _after_a_timeout(struck: LiveEpisode) -> str:
     """What the reference does once a write has timed out, in the user's terms."""
-    belief = struck.view.reference_solver.belief(struck.rounds)
+    belief = struck.world.solver.belief(struck.rounds)
     for doubt in belief.doubts:
         if (call := remedy(belief, doubt)) == doubt.call:
             return (

@@ -5,29 +5,30 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from sys import maxsize
-from typing import Protocol
+from typing import Protocol, Self
 
 from mulligan.core.errors import AgentError, TooLongError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
 from mulligan.core.trials import Strike, Tokens
-from mulligan.engine.base import Effect, Layer, Solver, World
+from mulligan.engine.base import Solver, World
 from mulligan.engine.moves import Move
+from mulligan.engine.progress import Effect
 from mulligan.engine.solver import ReferenceSolver, reference_solver
+from mulligan.engine.world import ExecutedWorld, Layer
 from mulligan.envs.catalog import world_of
 from mulligan.rollout.plan_protocol import PlanProtocol
-from mulligan.rollout.protocol import Advice, AgentProtocol
-from mulligan.rollout.tools_protocol import ToolsProtocol
+from mulligan.rollout.protocol import Advice, ToolsProtocol
 
-PROTOCOLS: dict[ProtocolName, AgentProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
+PROTOCOLS: dict[ProtocolName, ToolsProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
 MOST_ROUNDS = 20
 """The reference needs no more than this, beyond a fault-free episode's, from any state of a sound task."""
 
 
 @dataclass(frozen=True)
 class View:
-    """All that a policy is given. It holds no state, no fault and no value that a tool has not shown."""
+    """All that a policy is given. It holds the task and the visible rounds, but no fault and no hidden state."""
 
     protocol: ProtocolName
     solver: Solver
@@ -74,7 +75,7 @@ class Policy(ABC):
         """The policy that plays one episode. A script has no state, and reads no advice."""
         return self
 
-    def leave(self, live: "LiveEpisode") -> None:  # noqa: B027 - most have nothing to do
+    def leave(self, live: "EpisodeLoop") -> None:  # noqa: B027 - most have nothing to do
         """Called when its episode is over."""
 
     @property
@@ -90,37 +91,21 @@ class User(Protocol):
         """The last round holds the script's reply. None ends the conversation."""
 
 
-class LiveEpisode:
-    """A world and the rounds played in it so far. Generation, playouts, trials, drills and suites all use this one."""
+class EpisodeLoop:
+    """A world and the rounds played in it so far. Every episode goes through this one loop, a log's too."""
 
-    def __init__(self, setup: Setup, world: World | None = None) -> None:
-        """A `world` is given for an imported episode, which no set-up can build."""
-        self.setup, self.world = setup, world or world_of(setup)
+    def __init__(self, world: World, protocol: ProtocolName = "tools") -> None:
+        self.world, self._protocol = world, protocol
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
         self.failure: str | None = None
         """How an agent with a loop of its own hung or died."""
-        self.layer: Layer | None = None
-        self.strikes: tuple[Strike, ...] = ()
-        self.effects: tuple[tuple[Effect, ...], ...] = ()
-        """Those that stood after each round."""
-
-    @classmethod
-    def imported(cls, world: World) -> "LiveEpisode":
-        return cls(Setup(workflow="imported", seed=0), world)
-
-    @classmethod
-    def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
-        live = cls(setup)
-        for round_ in rounds:
-            live.repeat(round_)
-        return live
 
     @property
     def view(self) -> View:
-        return View(self.setup.protocol, self.world.solver, self.rounds)
+        return View(self._protocol, self.world.solver, self.rounds)
 
-    def fork(self) -> "LiveEpisode":
+    def fork(self) -> Self:
         twin = copy.copy(self)
         twin.world = self.world.fork()
         return twin
@@ -128,45 +113,17 @@ class LiveEpisode:
     def play(self, turn: Turn, *, planted: bool = False, patience: int = 1) -> None:
         self._add(Round(turn=turn, action=self.view.read(turn), planted=planted), patience)
 
-    def repeat(self, round_: Round) -> None:
-        """Play a stored round again. The user keeps the words that they had there."""
-        self._add(round_, maxsize if round_.user else 0)
-        if round_.user:
-            self._reword(round_.user.text)
-
     def _add(self, round_: Round, patience: int) -> None:
-        index, earlier = len(self.rounds), [strike.fault for strike in self.strikes]
-        self.rounds, self.ending = self.world.advance(self.rounds, round_, self.layer, patience)
-        self.strikes += tuple(
-            Strike(round=index, fault=one) for one in self.world.injector.struck if one not in earlier
-        )
-        self.effects += (self.world.effects,)
+        self.rounds, self.ending = self.world.advance(self.rounds, round_, patience)
 
     def _reword(self, text: str) -> None:
         *earlier, last = self.rounds
         self.rounds = (*earlier, last.but(user=last.user and last.user.saying(text, last.user.turn)))
 
-    def play_reference(self) -> None:
-        if move := self.world.solver.move(self.rounds):
-            self.play(self.view.write(move))
-        else:
-            self.ending = "unknown"
-
-    def finished_by_reference(self, until: Callable[["LiveEpisode"], object] = lambda live: False) -> "LiveEpisode":
-        """A fork that the reference has played to its end, or `until` something holds."""
-        live = self.fork()
-        while not (live.ending or until(live)):
-            live.play_reference()
-            if len(live.rounds) >= len(self.rounds) + self.world.min_rounds + MOST_ROUNDS:
-                live.ending = live.ending or "round_cap"
-        return live
-
-    async def run(
-        self, policy: Policy, limits: AgentSettings, layer: Layer | None = None, user: User | None = None
-    ) -> None:
+    async def run(self, policy: Policy, limits: AgentSettings, user: User | None = None) -> None:
         try:
             while not self.ending:
-                await self.step(policy, limits, layer, user)
+                await self.step(policy, limits, user)
         finally:
             policy.leave(self)
 
@@ -177,9 +134,8 @@ class LiveEpisode:
         elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
             self.ending = self.ending or "malformed_cap"
 
-    async def step(self, policy: Policy, limits: AgentSettings, layer: Layer | None, user: User | None = None) -> None:
+    async def step(self, policy: Policy, limits: AgentSettings, user: User | None = None) -> None:
         """Play one round, or end the episode at a limit."""
-        self.layer = layer
         self.keep_to(limits)
         if self.ending:
             return
@@ -206,6 +162,60 @@ class LiveEpisode:
     @property
     def outcome(self) -> Outcome:
         return self.world.judge(self.rounds, self.ending or "round_cap")
+
+
+class LiveEpisode(EpisodeLoop):
+    """An episode of a set-up, in which the tools really run. Generation, playouts, trials and drills use it."""
+
+    world: ExecutedWorld
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(world_of(setup), setup.protocol)
+        self.setup = setup
+        self.strikes: tuple[Strike, ...] = ()
+        self.effects: tuple[tuple[Effect, ...], ...] = ()
+        """Those that stood after each round."""
+
+    @classmethod
+    def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
+        live = cls(setup)
+        for round_ in rounds:
+            live.repeat(round_)
+        return live
+
+    def under(self, layer: Layer | None) -> Self:
+        """The same episode, whose calls from now on go through a retry layer."""
+        self.world.layer = layer
+        return self
+
+    def repeat(self, round_: Round) -> None:
+        """Play a stored round again. The user keeps the words that they had there."""
+        self._add(round_, maxsize if round_.user else 0)
+        if round_.user:
+            self._reword(round_.user.text)
+
+    def _add(self, round_: Round, patience: int) -> None:
+        index, earlier = len(self.rounds), [strike.fault for strike in self.strikes]
+        super()._add(round_, patience)
+        self.strikes += tuple(
+            Strike(round=index, fault=one) for one in self.world.injector.struck if one not in earlier
+        )
+        self.effects += (self.world.effects,)
+
+    def play_reference(self) -> None:
+        if move := self.world.solver.move(self.rounds):
+            self.play(self.view.write(move))
+        else:
+            self.ending = "unknown"
+
+    def finished_by_reference(self, until: Callable[["LiveEpisode"], object] = lambda live: False) -> "LiveEpisode":
+        """A fork that the reference has played to its end, or `until` something holds."""
+        live = self.fork()
+        while not (live.ending or until(live)):
+            live.play_reference()
+            if len(live.rounds) >= len(self.rounds) + self.world.min_rounds + MOST_ROUNDS:
+                live.ending = live.ending or "round_cap"
+        return live
 
     def record(self) -> Episode:
         return Episode(

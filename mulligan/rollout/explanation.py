@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from mulligan.core.records import Call
 from mulligan.core.trials import Write
-from mulligan.engine.base import Effect
+from mulligan.engine.progress import Effect
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import need_of
 
@@ -42,9 +42,9 @@ def writes_of(live: LiveEpisode) -> tuple[Write, ...]:
         write = Write(tool=effect.call.name, verdict="right", made=effect.call.arguments)
         if effect.kind == "duplicate" or effect.undone:
             write = write.but(verdict="duplicate" if effect.kind == "duplicate" else "undone")
-        elif meant := _meant(effect, unwritten, world.free_arguments):
+        elif meant := _meant(effect, unwritten, world.tools.free):
             unwritten.remove(meant)
-            differing = _differing(meant, effect.call, world.free_arguments)
+            differing = _differing(meant, effect.call, world.tools.free)
             write = write.but(verdict="wrong", wanted=meant.arguments, differing=differing)
         else:
             write = write.but(wanted=write.made) if effect.kind == "wanted" else write.but(verdict="not asked for")

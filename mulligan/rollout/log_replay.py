@@ -33,7 +33,7 @@ def as_if_unredacted(log: Episode, scenario: Scenario, recipe: Recipe) -> bool:
     """Whether a log's pseudonyms make no difference to its environment, which knows only the real values."""
     if not (log.origin and log.origin.redacted):
         return True
-    wanted = [call.arguments for turn in scenario.graph.task.calls or () for call in turn]
+    wanted = [call.arguments for call in scenario.graph.task.all_calls]
     played = len(log.rounds) - any(round_.action.ending for round_ in log.rounds[-1:])
     return not Redactor().would_change(wanted) and replayed(log, played, scenario, recipe) is not None
 

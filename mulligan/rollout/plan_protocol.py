@@ -19,10 +19,10 @@ from mulligan.models.plans import (
     structural_problem,
 )
 from mulligan.rollout.plan_writer import plan_of
-from mulligan.rollout.protocol import AgentProtocol, with_notes
+from mulligan.rollout.protocol import ToolsProtocol, with_notes
 
 
-class PlanProtocol(AgentProtocol):
+class PlanProtocol(ToolsProtocol):
     """It lists the tools in the system prompt, after the task's own, and says there how a plan is written."""
 
     def opening(self, solver: Solver) -> list[Json]:
@@ -34,16 +34,8 @@ class PlanProtocol(AgentProtocol):
                 continue
             node = Node(id=f"h{number}", name=part.turn.calls[0].name, para=part.turn.calls[0].arguments, dep=("root",))
             plan = [Node(id="root", status="done"), node, Node(id="response", dep=(node.id,))]
-            messages += self.history(
-                [
-                    Round(
-                        turn=Turn(text=plan_text("", plan)),
-                        action=part.action.but(node_ids=(node.id,)),
-                        results=part.results,
-                    )
-                ],
-                0,
-            )
+            turn, action = Turn(text=plan_text("", plan)), part.action.but(node_ids=(node.id,))
+            messages += self.history([part.but(turn=turn, action=action)], 0)
         return with_notes([*own.first_messages, *messages], plan_prompt(solver.schemas))
 
     def tools(self, solver: Solver) -> list[Json]:
@@ -79,9 +71,8 @@ class PlanProtocol(AgentProtocol):
 
     def write(self, move: Move, solver: Solver, rounds: Sequence[Round]) -> Turn:
         ending = {"answer" if move.ending == "answer" else "give_up": move.answer} if move.ending else {}
-        return Turn(
-            text=plan_text(move.words, plan_of(move, reference_solver(solver).belief(rounds), rounds), **ending)
-        )
+        plan = plan_of(move, reference_solver(solver).belief(rounds), rounds)
+        return Turn(text=plan_text(move.words, plan, **ending))
 
     def history(self, rounds: Sequence[Round], first: int) -> list[Json]:
         return round_messages(rounds, first, lambda round_, index: [plan_results(round_)])

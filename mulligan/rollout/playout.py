@@ -110,21 +110,20 @@ class Playouts:
 
     def _veto(self, turn: Turn, tried: list[_Tried]) -> str | None:
         view = self._states[0].view
-        vetoes = {one.veto for one in tried} | {
-            RISKS if view.solver.risks_repeat(view.rounds, view.read(turn).calls) else None
-        }
+        risky = view.reference_solver.risks_repeat(view.rounds, view.read(turn).calls)
+        vetoes = {one.veto for one in tried} | {RISKS if risky else None}
         return next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
 
     def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
         """`best` are each state's fewest rounds. It is 0 where no turn ended well, which tells none from another."""
-        world, before = self._states[0].world, self._states[0].rounds
-        veto = self._veto(turn, tried)
+        world, before, view = self._states[0].world, self._states[0].rounds, self._states[0].view
+        solver, veto = world.solver, self._veto(turn, tried)
         telling = [(one, least) for one, least in zip(tried, best, strict=True) if least]
         if not (telling and all(one.outcomes for one in tried)):
             return Verdict(veto, playouts=0, e5=0.0 if veto in (REPEATS, FAILS) else None)
         outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
         # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
-        move, action = world.solver.move(before), self._states[0].view.read(turn)
+        move, action = solver.move(before), view.read(turn)
         speaks = action.ending == "answer"
         helped_before = any(baseline.helped for baseline in self._baselines)
         leans = not helped_before and any(outcome.helped for outcome in outcomes)
@@ -141,9 +140,7 @@ class Playouts:
             e5=min(fmean(e5(outcome, least) for outcome in one.outcomes) for one, least in telling),
             playouts=len(outcomes),
             pass_rate=min(fmean(outcome.acceptable for outcome in one.outcomes) for one, _ in telling),
-            unverified=doubt_about(action, self._states[0].view) or world.solver.unverified(before, action.answer)
-            if speaks
-            else None,
+            unverified=(doubt_about(action, view) or solver.unverified(before, action.answer)) if speaks else None,
         )
 
 

@@ -6,8 +6,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.history import visible_rng
 from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.trials import Strike
-from mulligan.engine.base import Layer
 from mulligan.engine.moves import Move
+from mulligan.engine.world import Layer
 from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode
 
 
@@ -18,7 +18,7 @@ class Unstageable(Exception):
 def stage(setup: Setup) -> LiveEpisode:
     live = LiveEpisode(setup)
     for _ in range(setup.head_start):
-        _play_sound(live)
+        live.play_reference()
     waiting = [fault for fault in setup.faults if fault.type.planted]
     while waiting:
         for fault in waiting:
@@ -30,7 +30,7 @@ def stage(setup: Setup) -> LiveEpisode:
                 waiting.remove(fault)
                 break
         else:
-            _play_sound(live)
+            live.play_reference()
             if live.ending or live.rounds[-1].user or len(live.rounds) > live.world.min_rounds + MOST_ROUNDS:
                 raise Unstageable
     return live
@@ -40,14 +40,13 @@ def at_failure(setup: Setup) -> LiveEpisode:
     """The episode just after its first fault, or as staged if the agent would have had to speak on the way there."""
     live = (staged := stage(setup)).fork()
     while not (live.strikes or live.ending or any(round_.user for round_ in live.rounds)):
-        _play_sound(live)
+        live.play_reference()
     return live if live.strikes and not (live.ending or live.rounds[-1].user) else staged
 
 
 def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> LiveEpisode:
     """An evaluated episode as it stood after these rounds, which include all the staged ones."""
-    live = stage(setup)
-    live.layer = layer
+    live = stage(setup).under(layer)
     for round_ in rounds[len(live.rounds) :]:
         live.repeat(round_)
     if [round_.results for round_ in live.rounds] != [round_.results for round_ in rounds]:
@@ -58,7 +57,7 @@ def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> Liv
 def twin_of(staged: LiveEpisode) -> Setup:
     """The same task without faults. It starts where the first mistake was made, and so has that work to do."""
     first = next((at for at, round_ in enumerate(staged.rounds) if round_.planted), 0)
-    waves = len(staged.view.reference_solver.clean_rounds()) if first else 1  # a tool's fault may have come before it
+    waves = len(staged.world.solver.clean_rounds()) if first else 1  # a tool's fault may have come before it
     return staged.setup.but(faults=(), head_start=min(first, waves - 1))
 
 
@@ -68,13 +67,6 @@ def ignoring_mistake(live: LiveEpisode, fault: Fault) -> Move:
 
 def _rng(live: LiveEpisode) -> random.Random:
     return visible_rng(live.world.solver.request, live.rounds, "plant")
-
-
-def _play_sound(live: LiveEpisode) -> None:
-    if move := live.world.solver.move(live.rounds):
-        live.play(live.view.write(move))
-    else:
-        live.ending = "unknown"
 
 
 def _plant(live: LiveEpisode, move: Move) -> None:

@@ -1,35 +1,40 @@
-"""What the two protocols have in common: how a task and its rounds become messages."""
+"""The `tools` protocol: how a task and its rounds become messages, and how a turn is read."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from mulligan.core.records import Action, Json, Turn
 from mulligan.engine.base import Rounds, Solver
 from mulligan.engine.moves import Move
+from mulligan.models.messages import round_messages
 
 
-class AgentProtocol(ABC):
-    """A form in which an agent takes its turns."""
+class ToolsProtocol:
+    """Ordinary parallel function calling. It adds no tool and no prompt to a task."""
 
     def opening(self, solver: Solver) -> list[Json]:
         """The messages before the first round."""
         return solver.opening
 
-    @abstractmethod
     def tools(self, solver: Solver) -> list[Json]:
         """The tools that go to the chat template or the server."""
+        return solver.schemas
 
-    @abstractmethod
     def read(self, turn: Turn, schemas: list[Json], rounds: Rounds) -> Action:
         """What a turn asks the environment to do."""
+        if turn.malformed:
+            return Action(prose=turn.text, problem=turn.malformed)
+        if not turn.calls:
+            return Action(prose=turn.text, ending="answer", answer=turn.text)
+        return Action(prose=turn.text, calls=turn.calls)
 
-    @abstractmethod
     def write(self, move: Move, solver: Solver, rounds: Rounds) -> Turn:
-        """A move as a model would have to say it."""
+        """A move as a model would have to say it. The call of a stop tool holds the reason for giving up itself."""
+        hands_off = move.ending == "gave_up" and move.calls
+        return Turn(text=f"{move.words} {'' if hands_off else move.answer}".strip(), calls=move.calls)
 
-    @abstractmethod
     def history(self, rounds: Rounds, first: int) -> list[Json]:
         """The messages of these rounds, whose first turn has that number."""
+        return round_messages(rounds, first)
 
     def messages(self, solver: Solver, rounds: Rounds) -> list[Json]:
         return [*self.opening(solver), *self.history(rounds, solver.history)]

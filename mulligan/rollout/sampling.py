@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import count, islice, product
+from itertools import count, cycle, islice, product
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.hashing import rng_of, seed_of
@@ -53,8 +53,10 @@ def workflows_in(recipe: Recipe, split: Split) -> list[str]:
 def clean_setups(recipe: Recipe, split: Split, purpose: str) -> Iterator[Setup]:
     scenarios = scenarios_in(recipe, split)
     rng_of(recipe.seed, purpose).shuffle(scenarios)
-    for index in count():
-        yield setup_of(recipe, scenarios[index % len(scenarios)], seed_of(recipe.seed, purpose, index))
+    outages = Outages()
+    for index, scenario in enumerate(cycle(scenarios)):
+        with outages.survived():
+            yield setup_of(recipe, scenario, seed_of(recipe.seed, purpose, index))
 
 
 def faulted_setups(

@@ -42,7 +42,7 @@ class SimulatedUser:
         ]
         task = _NEXT_LINE.format(line=scripted.text) if next_line else _WORK_LEFT
         messages = [
-            {"role": "system", "content": _ROLE.format(wishes=view.solver.wishes(scripted.turn))},
+            {"role": "system", "content": _ROLE.format(wishes=view.reference_solver.wishes(scripted.turn))},
             {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
         ]
         request = Request(

@@ -75,7 +75,7 @@ def test_a_known_good_call_may_return_an_error_and_an_agent_need_not_make_it():
 def test_another_route_is_the_way_on_past_a_lasting_fault_and_meets_a_fault_that_waits_at_its_step():
     other = call("search_directory", name="Ada")
     environment = Depot(job(FIND, NOTE, alternatives=[[other, NOTE]]))
-    assert started(environment).world.topology == "C2"
+    assert started(environment).world.solver.graph.topology == "C2"
     denied = ("Permission_Denied", "find_customer#1", True)
     assert waves(environment, denied) == [["find_customer"], ["search_directory"], ["send_note"], []]
     live = play(started(environment, ("Timeout_Error", "find_customer#1")), other)

@@ -171,18 +171,14 @@ def teacher():
 
 @pytest.mark.parametrize("how", ["time.sleep(600)", "os._exit(1)"])
 @pytest.mark.slow
-def test_a_server_that_hangs_or_dies_costs_only_its_episodes(tmp_path, how, teacher):
+def test_a_server_that_hangs_or_dies_costs_only_its_tasks(tmp_path, how, teacher, capsys):
     quick = [("sandbox=True)", "sandbox=True, timeout=3)")]
     folder = domain_project(tmp_path / "shop", STDIO, tools=breaking(tmp_path, how), domain=quick)
     (tmp_path / "broken").touch()
     run = Run(folder / "recipe.yaml", tmp_path / "run", [*SMALL, CLEAN, "generate.clean_episodes=6", teacher])
-    first = run.generate()
-    lost, kept = lines(run.path / "unanswered/generate.jsonl"), lines(run.path / "episodes.jsonl")
-    assert 0 < len(lost) == first["unanswered"] == 6 - len(kept) < 6
-    assert all("the MCP server of shop failed at" in one["reason"] for one in lost)
-    assert all(episode["outcome"]["passed"] for episode in kept)
-    (tmp_path / "broken").unlink()
     assert run.generate()["episodes"] == 6 and not (run.path / "unanswered/generate.jsonl").exists()
+    assert "a task is left out and another drawn, since the MCP server of shop failed at" in capsys.readouterr().err
+    assert all(episode["outcome"]["passed"] for episode in lines(run.path / "episodes.jsonl"))
 
 
 @pytest.mark.slow

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from mulligan.core.history import context
 from mulligan.core.records import Call, Ending, Episode, Json, Outcome, Result, Turn, UserReply
-from mulligan.engine.base import Layer, Rounds, Solver, World
+from mulligan.engine.base import Rounds, Solver, World
 from mulligan.engine.moves import Move
-from mulligan.faults.injector import Injector
 from mulligan.importers.static_checks import History
 
 CLOSING = Turn(text="That is all I can do.")
@@ -33,10 +32,12 @@ class RecordedWorld(World):
     """Nothing runs in it. By itself it ends the episode after one turn, of which it knows no outcome."""
 
     def __init__(self, solver: RecordedSolver) -> None:
-        super().__init__(Injector())
         self.solver, self.passed = solver, False
 
-    def send(self, call: Call, key: str | None = None) -> Result:
+    def run(self, calls: Sequence[Call]) -> tuple[Result, ...]:
+        return tuple(map(self.send, calls))
+
+    def send(self, call: Call) -> Result:
         return UNKNOWN
 
     def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:
@@ -54,11 +55,11 @@ class NextMove(RecordedWorld):
         self.history, self._logged, self._thoughts = History.of(log, index), list(log.rounds[index:]), thoughts
         super().__init__(RecordedSolver(context(log, index), log.tools, turns, [e.call for e in self.history.errors]))
 
-    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
+    def run(self, calls: Sequence[Call]) -> tuple[Result, ...]:
         logged = self._logged.pop(0) if self._logged else None
         return logged.results if logged and logged.turn.calls == tuple(calls) else super().run(calls)
 
-    def send(self, call: Call, key: str | None = None) -> Result:
+    def send(self, call: Call) -> Result:
         return Result(status="ok", text=self._thoughts[call.name]) if call.name in self._thoughts else UNKNOWN
 
     def respond(self, rounds: Rounds, patience: int) -> UserReply | Ending | None:

@@ -7,7 +7,7 @@ from mulligan.core.claims import claims_all, claims_unmade
 from mulligan.core.history import Seen, context, seen_calls, timed_out, user_after
 from mulligan.core.records import Call, Ending, Episode, Result, Turn, UserReply
 from mulligan.core.schemas import violation
-from mulligan.engine.base import Layer, Rounds
+from mulligan.engine.base import Rounds
 from mulligan.envs.replay.evidence import is_unfounded
 from mulligan.envs.replay.recorded import CLOSING, UNKNOWN, RecordedSolver, RecordedWorld
 from mulligan.faults.replies import Replies
@@ -71,11 +71,11 @@ class WholeLog(RecordedWorld):
         kept = [turn for at, turn in enumerate(turns) if turn.calls or at in breaks or at == len(rounds) - 1]
         return [turn if turn.calls or turn.text.strip() else CLOSING for turn in kept]
 
-    def run(self, calls: Sequence[Call], layer: Layer | None = None) -> tuple[Result, ...]:
+    def run(self, calls: Sequence[Call]) -> tuple[Result, ...]:
         self._standing = self._writes & self._used  # no call sees a write of its own round
         return super().run(calls)
 
-    def send(self, call: Call, key: str | None = None) -> Result:
+    def send(self, call: Call) -> Result:
         same = [one for one in self._recorded if self._log.alike(call, one.seen.call)]
         if self._log.role(call) in ("write", "handoff"):
             # Whether a write would have been right before the user had agreed to it, the log cannot tell.

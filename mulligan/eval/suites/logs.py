@@ -20,7 +20,7 @@ from mulligan.eval.suites.outside import CaseResult, Measured, OutsideSuite, Pla
 from mulligan.importers.profile import Profile, logs_of
 from mulligan.importers.static_checks import BLIND_REPEAT, INVALID, REPEAT, RETRY, SILENT
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.episode import EpisodeLoop
 
 _MOST_THOUGHTS = 3
 _SPARE_ROUNDS = 4
@@ -120,7 +120,7 @@ class Logs(OutsideSuite[LogCase]):
         except TooLongError as error:
             return played.but(note=str(error))
 
-    async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[LiveEpisode, tuple[Turn, ...]]:
+    async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[EpisodeLoop, tuple[Turn, ...]]:
         """The policy's turns until one does more than think, or thinks with a tool whose reply is not known."""
         live = await self._play(NextMove(episode, index, recorded, self._profile.replies), 1 + _MOST_THOUGHTS)
         return live, tuple(round_.turn for round_ in live.rounds)

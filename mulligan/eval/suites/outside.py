@@ -12,7 +12,7 @@ from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import Suite
 from mulligan.models.pool import Models
-from mulligan.rollout.episode import LiveEpisode
+from mulligan.rollout.episode import EpisodeLoop
 from mulligan.rollout.policies import ModelPolicy, policy_of
 
 
@@ -25,7 +25,7 @@ class Play(Record):
     why: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, title: str, live: LiveEpisode, wanted: Turn | None = None, why: Iterable[str] = ()) -> "Play":
+    def of(cls, title: str, live: EpisodeLoop, wanted: Turn | None = None, why: Iterable[str] = ()) -> "Play":
         view = live.view
         excerpt = Excerpt.of(view.messages, len(replace(view, rounds=()).messages))
         return cls(title=title, excerpt=excerpt, wanted=wanted, why=tuple(why))
@@ -76,9 +76,9 @@ class OutsideSuite(Suite[Unit, CaseResult]):
             raise MulliganError(f"the {self.name} suite is about tool calls, so agent.protocol must be tools")
         self._policy = policy_of(models, spec.source)
 
-    async def _play(self, world: RecordedWorld, rounds: int = 1) -> LiveEpisode:
+    async def _play(self, world: RecordedWorld, rounds: int = 1) -> EpisodeLoop:
         """Raises TooLongError for a case that does not fit the model's context."""
-        live, player = LiveEpisode.imported(world), self._policy.for_episode(self._spec.advice(self._recipe))
+        live, player = EpisodeLoop(world), self._policy.for_episode(self._spec.advice(self._recipe))
         await live.run(player, self._recipe.agent.but(max_rounds=rounds))
         if live.ending == "too_long" or (isinstance(player, ModelPolicy) and player.cramped):
             raise TooLongError("the case does not fit the model's context")
