@@ -154,7 +154,14 @@ def _aims(arms: Json, contrasts: Json, cheap: str | None) -> dict[str, str]:
 
 
 def _check_same_trials(pieces: Sequence[Piece]) -> None:
-    """A trial's key is its set-up's id and then a hash of its task, so one id with two keys is an edited domain."""
+    """A trial's key is its set-up's id, a hash of its task and its definition. One id with two keys is an edit."""
+    by_definition = {tuple(key.split("-")[2:]): piece for piece in pieces for key in piece.trials}
+    if len(by_definition) > 1:
+        older = by_definition[min(by_definition)]
+        raise MulliganError(
+            f"an earlier version of Mulligan judged {older.arm} of seed {older.seed} by other rules than the other "
+            "pieces; delete its piece, and it is done again"
+        )
     keys: dict[str, tuple[str, Piece]] = {}
     for piece in pieces:
         for key, row in piece.trials.items():

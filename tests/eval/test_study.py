@@ -109,6 +109,14 @@ def test_pieces_of_the_first_release_give_the_figures_that_it_did():
     assert "| dpo | 200 | 37 |" in as_markdown(study_table(found)) and len(aim_lines(found)) == 5
 
 
+def test_pieces_that_were_judged_by_different_rules_are_not_pooled():
+    old, new = (piece("dpo", seed, tenths(4)) for seed in (0, 1))
+    old = old.but(trials={f"{key}-2": row for key, row in old.trials.items()})
+    new = new.but(trials={f"other{key}-3": row for key, row in new.trials.items()})
+    with pytest.raises(MulliganError, match="an earlier version of Mulligan judged dpo of seed 0"):
+        findings([new, old])
+
+
 def test_pieces_from_two_versions_of_a_domain_are_not_pooled():
     with pytest.raises(MulliganError, match="different versions of domain/0"):
         findings([piece("dpo", 0, tenths(4)), piece("dpo", 1, tenths(4), task="edited")])
