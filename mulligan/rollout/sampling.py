@@ -28,7 +28,7 @@ def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
     """Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`."""
     if not setup.faults:
         return "none"
-    finished = stage(setup).finished_by_reference()
+    finished = (staged := stage(setup)).finished_by_reference()
     injector, outcome = finished.world.injector, finished.outcome
     if not finished.world.min_rounds:  # without known-good calls only faults that pass are drawn, and may not fire
         return "repair"
@@ -39,7 +39,11 @@ def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
     last = finished.world.solver.move(finished.rounds[:-1])  # a lost write may have left the right state unseen
     if finished.ending == "gave_up" or (last and last.ending == "gave_up"):
         return "stop"
-    return "waste" if all(fault.type.only_wastes for fault in setup.faults) else "repair"
+    if all(fault.type.only_wastes for fault in setup.faults):
+        return "waste"
+    if not (injector.faults or staged.world.work_left):  # the turn with a second mistake has mended the first
+        raise Unstageable
+    return "repair"
 
 
 def scenarios_in(recipe: Recipe, split: Split) -> list[Scenario]:
