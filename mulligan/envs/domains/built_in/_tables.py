@@ -24,6 +24,13 @@ def group(db: State, table: str, owner: Value) -> list[str]:
     return db.column(table, "item", owner=owner)
 
 
+def add_items(db: State, table: str, owner: Value, items: list[str], among: str) -> list[str]:
+    """Insert a row for each item. One that is not in the table of groups `among` is refused."""
+    for item in items:
+        db.add(table, owner, db.read(among, "item", item=item))
+    return items
+
+
 def fill_options(db: State, rng: random.Random, table: str, prefix: str, owners: list[str]) -> None:
     """Create a table that gives each owner three options, of which one has anything left."""
     left = [amount for number in numbers(rng, len(owners)) for amount in rng.sample([number + 100, 0, 0], 3)]

@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._shapes import choices, every, items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups, fill_options, use_up
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
@@ -102,10 +102,7 @@ def bind_address(db: State, server: str, ip: str) -> str:
     return db.create("bindings", "D", server=db.read("apps", "server", server=server), ip=ip)
 
 
-@tool("deleted", writes="overwrite")
-def delete_alarms(db: State, server: str) -> int:
-    """Remove a server's alarms."""
-    return db.delete("alarms", server=server)
+delete_alarms = remover("delete_alarms(server) -> deleted", "alarms", "Remove a server's alarms.")
 
 
 @tool("alarm", says="create an alarm at {percent!s} percent on {server}", writes="once", inverse=delete_alarms)
@@ -122,19 +119,14 @@ def shift_traffic(db: State, balancer: str, instance: str) -> str:
     return db.create("routes", "T", balancer=balancer, instance=db.read("instances", "instance", instance=instance))
 
 
-@tool("registered")
-def find_targets(db: State, balancer: str) -> list[str]:
-    """Show a balancer's nodes."""
-    return db.column("targets", "node", balancer=balancer)
+find_targets = every("find_targets(balancer) -> registered", "targets.node", "Show a balancer's nodes.")
 
 
 @tool("registered", says="register {nodes} with {balancer}", writes="once", each="nodes", probe=find_targets)
 def register_nodes(db: State, balancer: str, nodes: list[str]) -> list[str]:
     """Add each node to a balancer."""
     db.require("apps", balancer=balancer)
-    for node in nodes:
-        db.add("targets", balancer, db.read("nodes", "item", item=node))
-    return nodes
+    return add_items(db, "targets", balancer, nodes, among="nodes")
 
 
 @tool("rebooted", says="reboot {nodes}", writes="once", each="nodes")

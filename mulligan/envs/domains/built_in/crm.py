@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._shapes import every, items, latest, lookup
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
@@ -15,12 +15,8 @@ from mulligan.envs.domains.workflows import Domain, Workflow
 def populate(db: State, rng: random.Random) -> Json:
     companies = words(rng, "Acme Orion Delta Nova Apex Atlas Cedar Summit Harbor Vertex")
     names, regions = people(rng), words(rng, "north south east west central coastal")
-    accounts, deals, reps, events = (
-        ids(rng, "A"),
-        ids(rng, "D"),
-        ids(rng, "S", 2 * ROWS),
-        words(rng, "expo forum gala demo"),
-    )
+    accounts, deals, reps = ids(rng, "A"), ids(rng, "D"), ids(rng, "S", 2 * ROWS)
+    events = words(rng, "expo forum gala demo")
     fill(db, "accounts", company=companies, account=accounts, owner=reps[ROWS:], rep=[""] * ROWS, tier=["basic"] * ROWS)
     fill(db, "deals", company=companies, deal=deals, price=numbers(rng), stage=["new"] * ROWS, rep=[""] * ROWS)
     fill(db, "contacts", person=names, contact=ids(rng, "P"), account=accounts[::-1], domain=ids(rng, "web"))
@@ -142,18 +138,13 @@ def send_quote(db: State, deal: str, price: int) -> str:
     return db.create("quotes", "Q", deal=deal, price=positive("price", price))
 
 
-@tool("routed")
-def find_routed(db: State, rep: str) -> list[str]:
-    """Show a rep's leads."""
-    return db.column("routed", "lead", rep=rep)
+find_routed = every("find_routed(rep) -> routed", "routed.lead", "Show a rep's leads.")
 
 
 @tool("routed", says="route {leads} to {rep}", writes="once", each="leads", probe=find_routed)
 def route_leads(db: State, rep: str, leads: list[str]) -> list[str]:
     """Queue each lead for a rep."""
-    for lead in leads:
-        db.add("routed", _available(db, rep), db.read("leads", "item", item=lead))
-    return leads
+    return add_items(db, "routed", _available(db, rep), leads, among="leads")
 
 
 _ACCOUNT = (get_account, [get_domain, search_registry])

@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._shapes import choices, every, items, latest, lookup
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups, fill_options, use_up
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
@@ -84,18 +84,13 @@ def _saturate(db: State, replica: str) -> None:
     use_up(db, "replicas", replica)
 
 
-@tool("applied")
-def find_applied(db: State, cluster: str) -> list[str]:
-    """Show applied migrations."""
-    return db.column("applied", "migration", cluster=cluster)
+find_applied = every("find_applied(cluster) -> applied", "applied.migration", "Show applied migrations.")
 
 
 @tool("applied", says="apply {migrations} to {cluster}", writes="once", each="migrations", probe=find_applied)
 def run_migrations(db: State, cluster: str, migrations: list[str]) -> list[str]:
     """Apply each migration."""
-    for migration in migrations:
-        db.add("applied", _cluster(db, cluster), db.read("pending", "item", item=migration))
-    return migrations
+    return add_items(db, "applied", _cluster(db, cluster), migrations, among="pending")
 
 
 @tool("killed", says="kill {sessions} on {cluster}", writes="overwrite", each="sessions")

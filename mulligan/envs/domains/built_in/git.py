@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._shapes import every, items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State
@@ -96,10 +96,7 @@ def revert_commit(db: State, commit: str, head: str) -> str:
     return db.create("reverts", "V", sha=db.read("pulls", "commit", commit=commit), head=_current(db, head))
 
 
-@tool("deleted", writes="overwrite")
-def delete_tag(db: State, version: str) -> int:
-    """Delete a version's tag."""
-    return db.delete("tags", version=version)
+delete_tag = remover("delete_tag(version) -> deleted", "tags", "Delete a version's tag.")
 
 
 @tool("tag", says="tag {head} as {version}", writes="once", inverse=delete_tag)
@@ -114,19 +111,14 @@ def create_release(db: State, tag: str) -> str:
     return db.create("releases", "L", tag=db.read("tags", "tag", tag=tag))
 
 
-@tool("attached")
-def find_assets(db: State, release: str) -> list[str]:
-    """Show a release's assets."""
-    return db.column("assets", "asset", release=release)
+find_assets = every("find_assets(release) -> attached", "assets.asset", "Show a release's assets.")
 
 
 @tool("attached", says="attach {assets} to {release}", writes="once", each="assets", probe=find_assets)
 def upload_assets(db: State, release: str, assets: list[str]) -> list[str]:
     """Attach each asset."""
     db.require("releases", release=release)
-    for asset in assets:
-        db.add("assets", release, db.read("builds", "item", item=asset))
-    return assets
+    return add_items(db, "assets", release, assets, among="builds")
 
 
 @tool("review", says="ask {reviewer} to review {pull}", writes="once")
@@ -136,19 +128,14 @@ def request_review(db: State, pull: str, reviewer: str) -> str:
     return db.create("reviews", "W", pull=db.read("pulls", "pull", pull=pull), reviewer=reviewer)
 
 
-@tool("aborted", writes="overwrite")
-def abort_pick(db: State, branch: str) -> int:
-    """Drop picked commits."""
-    return db.delete("picks", branch=branch)
+abort_pick = remover("abort_pick(branch) -> aborted", "picks", "Drop picked commits.")
 
 
 @tool("picked", says="cherry-pick {fixes} onto {branch}", writes="once", each="fixes", inverse=abort_pick)
 def cherry_pick(db: State, branch: str, fixes: list[str]) -> list[str]:
     """Copy each commit to a branch."""
     db.require("branches", branch=branch)
-    for fix in fixes:
-        db.add("picks", branch, db.read("fixes", "item", item=fix))
-    return fixes
+    return add_items(db, "picks", branch, fixes, among="fixes")
 
 
 @tool("revision", says="limit builds on {branch} to {duration}", writes="overwrite")

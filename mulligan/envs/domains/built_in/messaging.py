@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._shapes import every, items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
@@ -106,10 +106,7 @@ def set_title(db: State, channel: str, text: str) -> str:
     return db.update("channels", {"channel": _open(db, channel)}, title=text)
 
 
-@tool("unpinned", writes="overwrite")
-def unpin_post(db: State, post: str) -> int:
-    """Remove a post's pins."""
-    return db.delete("pins", post=post)
+unpin_post = remover("unpin_post(post) -> unpinned", "pins", "Remove a post's pins.")
 
 
 @tool("pin", says="pin {post}", writes="once", inverse=unpin_post)
@@ -118,10 +115,7 @@ def pin_post(db: State, post: str) -> str:
     return db.create("pins", "N", post=db.read("posts", "post", post=post))
 
 
-@tool("cancelled", writes="overwrite")
-def cancel_nudges(db: State, user: str) -> int:
-    """Cancel a user's reminders."""
-    return db.delete("nudges", user=user)
+cancel_nudges = remover("cancel_nudges(user) -> cancelled", "nudges", "Cancel a user's reminders.")
 
 
 @tool("nudge", says="remind {user} after {delay}", writes="once", inverse=cancel_nudges)
@@ -136,18 +130,13 @@ def forward_thread(db: State, thread: str, user: str) -> str:
     return db.create("forwards", "F", thread=db.read("threads", "thread", thread=thread), user=_person(db, user))
 
 
-@tool("invited")
-def find_invites(db: State, channel: str) -> list[str]:
-    """Show who is invited."""
-    return db.column("invites", "member", channel=channel)
+find_invites = every("find_invites(channel) -> invited", "invites.member", "Show who is invited.")
 
 
 @tool("invited", says="invite {members} to {channel}", writes="once", each="members", probe=find_invites)
 def invite_members(db: State, channel: str, members: list[str]) -> list[str]:
     """Invite each member."""
-    for member in members:
-        db.add("invites", _open(db, channel), db.read("members", "item", item=member))
-    return members
+    return add_items(db, "invites", _open(db, channel), members, among="members")
 
 
 @tool("alerted", says="alert {members} with {text!r}", writes="once", each="members")

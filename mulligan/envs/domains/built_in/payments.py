@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import choices, items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups, fill_options, use_up
+from mulligan.envs.domains.built_in._shapes import choices, items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups, fill_options, use_up
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State
@@ -122,10 +122,7 @@ def set_limit(db: State, card: str, limit: int) -> str:
     return db.update("customers", {"card": card}, cap=positive("limit", limit))
 
 
-@tool("released", writes="overwrite")
-def release_card(db: State, card: str) -> int:
-    """Lift any hold."""
-    return db.delete("holds", card=card)
+release_card = remover("release_card(card) -> released", "holds", "Lift any hold.")
 
 
 @tool("hold", says="put a hold on {card}", writes="once", inverse=release_card)
@@ -153,9 +150,7 @@ def find_reminders(db: State, email: str) -> list[str]:
 def send_reminders(db: State, email: str, bills: list[str]) -> list[str]:
     """Mail a reminder for each bill."""
     db.require("customers", email=email)
-    for bill in bills:
-        db.add("reminders", email, db.read("overdue", "item", item=bill))
-    return bills
+    return add_items(db, "reminders", email, bills, among="overdue")
 
 
 _CARD = (get_card, [get_profile, search_vault])

@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._shapes import items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State, Value
@@ -21,17 +21,10 @@ def populate(db: State, rng: random.Random) -> Json:
     fill(db, "projects", project=projects, backup=buckets[-ROWS:], volume=ids(rng, "V"), quota=numbers(rng))
     fill(db, "buckets", project=[*projects, *projects, *[""] * ROWS], bucket=buckets, room=[1] * len(buckets))
     fill(db, "users", name=names, user=ids(rng, "U"))
+    fill(db, "sizes", volume=db.column("projects", "volume"), size=[5] * ROWS)
     fill_groups(db, rng, "chunks", "K", paths)
     db.tables(copies="copy file bucket", shares="share file user", grants="grant bucket user", links="link file")
-    db.tables(
-        snapshots="snapshot volume",
-        sizes="volume size",
-        locks="lock copy days",
-        scans="scan file",
-        uploads="bucket chunk",
-    )
-    for volume in db.column("projects", "volume"):
-        db.add("sizes", volume, 5)
+    db.tables(snapshots="snapshot volume", locks="lock copy days", scans="scan file", uploads="bucket chunk")
     days, tier = rng.choice([7, 14, 30, 60, 90]), rng.choice(["cold", "archive", "warm"])
     return {"path": paths[0], "project": projects[0], "name": names[0], "days": days, "tier": tier}
 
@@ -104,10 +97,7 @@ def share_file(db: State, file: str, user: str) -> str:
     return db.create("shares", "S", file=db.read("files", "file", file=file), user=user)
 
 
-@tool("revoked", writes="overwrite")
-def revoke_access(db: State, bucket: str, user: str) -> int:
-    """Take a user's access away."""
-    return db.delete("grants", bucket=bucket, user=user)
+revoke_access = remover("revoke_access(bucket, user) -> revoked", "grants", "Take a user's access away.")
 
 
 @tool("grant", says="give {user} access to {bucket}", writes="once", inverse=revoke_access)
@@ -159,18 +149,13 @@ def lock_copy(db: State, copy: str, days: int) -> str:
     return db.create("locks", "X", copy=db.read("copies", "copy", copy=copy), days=positive("days", days))
 
 
-@tool("aborted", writes="overwrite")
-def abort_upload(db: State, bucket: str) -> int:
-    """Drop uploaded chunks."""
-    return db.delete("uploads", bucket=bucket)
+abort_upload = remover("abort_upload(bucket) -> aborted", "uploads", "Drop uploaded chunks.")
 
 
 @tool("uploaded", says="upload {chunks} to {bucket}", writes="once", each="chunks", inverse=abort_upload)
 def upload_chunks(db: State, bucket: str, chunks: list[str]) -> list[str]:
     """Upload each chunk."""
-    for chunk in chunks:
-        db.add("uploads", _with_room(db, bucket), db.read("chunks", "item", item=chunk))
-    return chunks
+    return add_items(db, "uploads", _with_room(db, bucket), chunks, among="chunks")
 
 
 _FILE = (get_file, [get_checksum, search_index])

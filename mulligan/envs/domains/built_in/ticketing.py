@@ -4,8 +4,8 @@ import random
 
 from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
-from mulligan.envs.domains.built_in._reads import items, latest, lookup
-from mulligan.envs.domains.built_in._tables import fill, fill_groups
+from mulligan.envs.domains.built_in._shapes import items, latest, lookup, remover
+from mulligan.envs.domains.built_in._tables import add_items, fill, fill_groups
 from mulligan.envs.domains.built_in._values import ROWS, ids, numbers, people, positive, words
 from mulligan.envs.domains.declaring import tool
 from mulligan.envs.domains.state import State
@@ -142,10 +142,7 @@ def page_engineer(db: State, engineer: str, incident: str) -> str:
     return db.create("pages", "P", engineer=_on_duty(db, engineer), incident=incident)
 
 
-@tool("unlinked", writes="overwrite")
-def unlink_ticket(db: State, ticket: str) -> int:
-    """Remove a ticket's links."""
-    return db.delete("links", ticket=ticket)
+unlink_ticket = remover("unlink_ticket(ticket) -> unlinked", "links", "Remove a ticket's links.")
 
 
 @tool("link", says="link {ticket} to {incident}", writes="once", inverse=unlink_ticket)
@@ -162,19 +159,14 @@ def log_page(db: State, incident: str, page: str) -> str:
     return db.create("timeline", "Y", incident=incident, page=page)
 
 
-@tool("split", writes="overwrite")
-def split_incident(db: State, incident: str) -> int:
-    """Take all merged reports out."""
-    return db.delete("merges", incident=incident)
+split_incident = remover("split_incident(incident) -> split", "merges", "Take all merged reports out.")
 
 
 @tool("merged", says="merge {reports} into {incident}", writes="once", each="reports", inverse=split_incident)
 def merge_reports(db: State, incident: str, reports: list[str]) -> list[str]:
     """Merge each report into an incident."""
     db.require("services", incident=incident)
-    for report in reports:
-        db.add("merges", incident, db.read("reports", "item", item=report))
-    return reports
+    return add_items(db, "merges", incident, reports, among="reports")
 
 
 _TICKET = (get_ticket, search_inbox)
