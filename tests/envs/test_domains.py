@@ -42,11 +42,15 @@ def test_eight_domains_of_which_two_are_test_only_and_every_topology_in_every_sp
         assert {workflow_of(name).topology for name in names} == {"C1", "C2", "C3", "C4"}
 
 
+def wave_of(step):
+    return 1 + max(map(wave_of, step.producers.values()), default=0)
+
+
 def test_each_written_workflow_writes_and_needs_facts_that_only_tools_supply():
     for name in (name for names in WRITTEN.values() for name in names):
         live = played(case(name), "reference")
         graph, workflow, end = live.view.reference_solver.graph, workflow_of(name), live.world.progress.node
-        waves = max(step.wave for step in workflow.steps)
+        waves = max(map(wave_of, workflow.steps))
         assert live.outcome.passed and live.outcome.rounds == live.world.min_rounds == waves + 1, name
         assert graph.topology == workflow.topology, name
         assert contents(graph.sandbox._state(end).db) != contents(compiled(live.setup).start)

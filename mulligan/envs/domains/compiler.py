@@ -62,19 +62,16 @@ class CompiledWorkflow(Environment):
         if setup.vary_names and not domain._keeps_names:
             names = renamed(domain, rng.randrange(STYLES))
             workflow, offered = workflow.with_tools(names), [names[tool] for tool in offered]
-        self._system, withheld = INSTRUCTIONS, None
+        self._system, self._instruction = INSTRUCTIONS, None
         if setup.tier == "plain":
             offered.append(wait)
         else:
             forms = dressed(domain, offered, setup.tier, rng)
             workflow, offered = workflow.with_tools(forms), list(forms.values())
-            withheld = withhold(workflow, values, rng) if setup.asks else None
+            if setup.asks:
+                request, self._instruction = withhold(request, workflow, values, rng)
             self._system = instructions(wait in forms, setup.system_prompt, rng)
-        self.request = (withheld.left_out_of(request) if withheld else request).format(**values)
-        self._instruction, self.given = (
-            withheld.reply if withheld else None,
-            {name: values[name] for name in workflow.given},
-        )
+        self.request, self.given = request.format(**values), {name: values[name] for name in workflow.given}
         self.workflow, self.solution = workflow, solve(workflow.steps, self.start, self.given)
         self.tools, self._tables = {tool.name: tool for tool in offered}, contents(self.start)
         self.hints = {tool.name: _hints(tool) for tool in offered}

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from string import Formatter
-from typing import Any, Protocol, get_args, get_type_hints, runtime_checkable
+from typing import Any, get_args, get_type_hints
 
 from pydantic import TypeAdapter
 
@@ -11,13 +11,6 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.envs.domains.signs import Age, Echo, Sign, Total, Unit
 from mulligan.envs.domains.tools import KEY, Tool, Writes
-
-
-@runtime_checkable
-class HasSchemas(Protocol):
-    """A function that brings its arguments' schemas, as a service's tool does."""
-
-    schemas: dict[str, Json]
 
 
 def tool(
@@ -72,8 +65,9 @@ def placeholders(text: str) -> set[str]:
 
 
 def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
-    if isinstance(function, HasSchemas):
-        return function.schemas
+    """A function may bring its arguments' `schemas`, as a service's tool does. Otherwise its types give them."""
+    if hasattr(function, "schemas"):
+        return dict(function.schemas)
     hints = get_type_hints(function, include_extras=True)
     names = list(inspect.signature(function).parameters)[1:]  # the first is the state
     if untyped := [name for name in names if name not in hints]:

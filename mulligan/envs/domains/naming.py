@@ -1,9 +1,8 @@
 """Other names for a domain's tools, so that a model learns to read the tool list and not to recite it."""
 
-from dataclasses import replace
 from functools import lru_cache
 
-from mulligan.envs.domains.tools import Tool
+from mulligan.envs.domains.tools import Tool, reworked
 from mulligan.envs.domains.workflows import Domain
 
 _VERBS = {
@@ -33,9 +32,4 @@ def renamed(domain: Domain, style: int) -> dict[Tool, Tool]:
     """Each tool under its name in one style. A tool whose new name would be another's keeps its own."""
     names = {tool: _styled(tool.name, style) for tool in domain.tools}
     every = [name for tool, new in names.items() for name in {tool.name, new}] + ["wait", "give_up"]
-    tools: dict[Tool, Tool] = {}
-    for tool in sorted(domain.tools, key=lambda tool: bool(tool.helpers)):  # a description names the tool's helpers
-        name = names[tool] if every.count(names[tool]) == 1 else tool.name
-        probe, inverse = tool.probe and tools[tool.probe], tool.inverse and tools[tool.inverse]
-        tools[tool] = replace(tool, name=name, probe=probe, inverse=inverse)
-    return {tool: tools[tool] for tool in domain.tools}
+    return reworked(domain.tools, lambda tool: {"name": names[tool] if every.count(names[tool]) == 1 else tool.name})

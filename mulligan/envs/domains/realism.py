@@ -3,12 +3,11 @@
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.records import Call, Json, Tier
 from mulligan.envs.domains.built_in.arguments import ARGUMENTS
-from mulligan.envs.domains.tools import Tool, wait
+from mulligan.envs.domains.tools import Tool, reworked, wait
 from mulligan.envs.domains.workflows import Domain, Workflow
 
 INSTRUCTIONS = (
@@ -43,15 +42,14 @@ def is_built_in(domain: Domain) -> bool:
 
 def dressed(domain: Domain, offered: Sequence[Tool], tier: Tier, rng: random.Random) -> dict[Tool, Tool]:
     """Each tool in its form for one task, in the order offered. Two tasks in three can `wait`."""
-    body, tools = rng.choice(_BODIES), dict[Tool, Tool]()
-    for tool in sorted(offered, key=lambda tool: bool(tool.helpers)):
+    body = rng.choice(_BODIES)
+
+    def form(tool: Tool) -> Json:
         inputs = {name: s | {"description": ARGUMENTS[domain.name][name]} for name, s in tool.inputs.items()}
         nests = tool.writes != "no" and len(inputs) > 1 and not tool.each and rng.random() < 0.5
-        probe, inverse = tool.probe and tools[tool.probe], tool.inverse and tools[tool.inverse]
-        tools[tool] = replace(
-            tool, inputs=inputs, probe=probe, inverse=inverse, tier=tier, body=body if nests else None
-        )
-    return {tool: tools[tool] for tool in offered} | ({wait: wait} if rng.random() < 2 / 3 else {})
+        return {"inputs": inputs, "tier": tier, "body": body if nests else None}
+
+    return reworked(offered, form) | ({wait: wait} if rng.random() < 2 / 3 else {})
 
 
 def instructions(can_wait: bool, own_prompt: str | None, rng: random.Random) -> str:
@@ -75,32 +73,15 @@ def enveloped(fields: Json, call: Call, seed: int) -> Json:
     return {before: others[before]} | fields | {name: others[name] for name in after}
 
 
-@dataclass(frozen=True)
-class Withheld:
-    """A value that a request leaves out, and that the user gives when asked."""
-
-    name: str
-    value: str
-
-    @property
-    def noun(self) -> str:
-        return _NOUNS.get(self.name, self.name)
-
-    @property
-    def reply(self) -> str:
-        return f"The {self.noun} is {self.value}."
-
-    def left_out_of(self, request: str) -> str:
-        vague = re.sub(rf"(\b{self.name} )?\{{{self.name}\}}", f"a certain {self.noun}", request, flags=re.IGNORECASE)
-        return re.sub(r"(^|\. )a certain", r"\1A certain", vague)
-
-
 def askable(workflow: Workflow) -> list[str]:
     """The texts of a request that a first read needs."""
-    reads = [step.tool for step in workflow.steps if step.wave == 1 and step.tool.writes == "no"]
+    reads = [step.tool for step in workflow.steps if not step.producers and step.tool.writes == "no"]
     return sorted({name for tool in reads for name, schema in tool.inputs.items() if schema["type"] == "string"})
 
 
-def withhold(workflow: Workflow, values: Json, rng: random.Random) -> Withheld:
+def withhold(request: str, workflow: Workflow, values: Json, rng: random.Random) -> tuple[str, str]:
+    """The request with one of its values left out, and the words in which the user gives that value when asked."""
     name = rng.choice(askable(workflow))
-    return Withheld(name, values[name])
+    noun = _NOUNS.get(name, name)
+    vague = re.sub(rf"(\b{name} )?\{{{name}\}}", f"a certain {noun}", request, flags=re.IGNORECASE)
+    return re.sub(r"(^|\. )a certain", r"\1A certain", vague), f"The {noun} is {values[name]}."

@@ -19,21 +19,11 @@ class Solution:
     outputs: dict[str, Json]
 
 
-def known_values(step: Step, given: Json, outputs: dict[str, Json]) -> Json:
-    """Those of a step's arguments that are known, given the outputs of finished steps."""
-    known: Json = {}
-    for name in step.tool.inputs:
-        if name not in step.producers:
-            known |= {name: given[name]} if name in given else {}
-        elif step.producers[name].id in outputs:
-            known[name] = outputs[step.producers[name].id][name]
-    return known
-
-
 def solve(steps: Sequence[Step], start: State, given: Json) -> Solution:
     state, solution = forked(start), Solution({}, {})
     for step in steps:
-        values = solution.values[step.id] = known_values(step, given, solution.outputs)
+        known = given | {name: solution.outputs[producer.id][name] for name, producer in step.producers.items()}
+        values = solution.values[step.id] = {name: known[name] for name in step.tool.inputs}
         try:
             for route in step.routes:
                 for hop in route[:-1]:

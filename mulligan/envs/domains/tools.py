@@ -2,8 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -52,11 +52,6 @@ class Tool:
         inner = arguments.get(self.body or "")
         return inner | {k: v for k, v in arguments.items() if k != self.body} if isinstance(inner, dict) else arguments
 
-    def sending(self, values: Json) -> Json:
-        """The arguments of a call with these values."""
-        inner = {name: value for name, value in values.items() if name != KEY}
-        return {self.body: inner} | ({KEY: values[KEY]} if KEY in values else {}) if self.body else values
-
     @cached_property
     def contested(self) -> str | None:
         """The argument that a race makes stale."""
@@ -97,12 +92,11 @@ class Tool:
         """The call with these values. Its key is made of them, so that equal requests get equal keys."""
         arguments = {name: values[name] for name in self.inputs}
         key = {KEY: "-".join(map(str, flattened(arguments)))} if self.key else {}
-        return Call(name=self.name, arguments=self.sending(arguments | key))
+        return Call(name=self.name, arguments=({self.body: arguments} if self.body else arguments) | key)
 
     def run(self, state: State, arguments: Json) -> Json:
         arguments = self.values(arguments)
-        # JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does.
-        typed = {name: _CASTS.get(str(s.get("type")), _as_is)(arguments[name]) for name, s in self.inputs.items()}
+        typed = {name: _cast(arguments[name], schema.get("type")) for name, schema in self.inputs.items()}
         if self.each and not typed[self.each]:
             raise Refusal(f"{self.each} is empty")
         with domain_code(f"the tool {self.function.__name__}, called with {arguments},", may_refuse=True):
@@ -133,11 +127,18 @@ class Tool:
         return {name: reply[name] for name in self.gives}
 
 
-_CASTS: dict[str, Callable[[Any], Any]] = {"integer": int, "number": float}
+def _cast(value: Any, kind: object) -> Any:
+    """JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does."""
+    return int(value) if kind == "integer" else float(value) if kind == "number" else value
 
 
-def _as_is(value: Any) -> Any:
-    return value
+def reworked(tools: Sequence[Tool], changes: Callable[[Tool], Json]) -> dict[Tool, Tool]:
+    """Each tool with some of its fields changed. Its description names its helpers, so it gets their new forms."""
+    done: dict[Tool, Tool] = {}
+    for tool in sorted(tools, key=lambda tool: bool(tool.helpers)):
+        probe, inverse = tool.probe and done[tool.probe], tool.inverse and done[tool.inverse]
+        done[tool] = replace(tool, probe=probe, inverse=inverse, **changes(tool))
+    return {tool: done[tool] for tool in tools}
 
 
 def flattened(fields: Json) -> list[Any]:

@@ -43,10 +43,6 @@ class Step:
     def ancestors(self) -> frozenset[str]:
         return frozenset(name for step in self.producers.values() for name in (step.id, *step.ancestors))
 
-    @cached_property
-    def wave(self) -> int:
-        return 1 + max((step.wave for step in self.producers.values()), default=0)
-
 
 class Workflow:
     """A job: its name, its split, its steps in an order that works, and one or more ways to ask for it.
@@ -72,7 +68,7 @@ class Workflow:
             suppliers |= dict.fromkeys(step.tool.gives, step)
             self.steps.append(step)
         self.given = sorted({arg for step in self.steps for arg in step.tool.inputs if arg not in step.producers})
-        self.final = [step for step in self.steps if not self.downstream(step)]
+        self.final = [step for step in self.steps if not any(step.id in other.ancestors for other in self.steps)]
         routes_tools = [tool for step in self.steps for tool in step.tools.values()]
         self.tools = list(dict.fromkeys([*routes_tools, *(h for tool in routes_tools for h in tool.helpers)]))
 
@@ -104,9 +100,6 @@ class Workflow:
         if len(choices) != 1:
             return "C4" if choices else "C1"
         return "C3" if any(len(route) > 1 for route in choices[0].routes) else "C2"
-
-    def downstream(self, step: Step) -> list[Step]:
-        return [other for other in self.steps if step.id in other.ancestors]
 
 
 def _routes(entry: Entry) -> tuple[Route, ...]:
