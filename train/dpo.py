@@ -1,6 +1,6 @@
 """accelerate launch train/dpo.py RECIPE [--out DIR] [key=value ...]"""
 
-from mulligan.train.dpo import main
+from mulligan.train.rank import run_rank
 
 if __name__ == "__main__":
-    main()
+    run_rank("dpo")

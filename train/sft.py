@@ -1,6 +1,6 @@
 """accelerate launch train/sft.py RECIPE [--out DIR] [key=value ...]"""
 
-from mulligan.train.sft import main
+from mulligan.train.rank import run_rank
 
 if __name__ == "__main__":
-    main()
+    run_rank("sft")

@@ -2,10 +2,5 @@
 
 from mulligan.train.rank import run_rank
 
-
-def main() -> None:
-    run_rank("sft")
-
-
 if __name__ == "__main__":
-    main()
+    run_rank("sft")
