@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.leaves import leaves
 from mulligan.core.recipe import DELAY
 from mulligan.core.records import Failure, Json, Status
 from mulligan.importers.conversations import Exchange
@@ -58,19 +58,13 @@ NO_SUCH_TOOL = re.compile(
 _PREFIX = re.compile(r"\s*(?:\[\w+\]|[A-Za-z][\w.]*(?: [A-Za-z]+| \d{3})?:) ?")
 
 
-@dataclass(frozen=True)
-class ErrorMarks:
-    """The rule by which a logged result counts as an error."""
-
-    patterns: Sequence[re.Pattern[str]]
-    """The user's own. They add to the usual marks, and hold even where the log calls the result a success."""
-
-    def status(self, exchange: Exchange) -> Status:
-        text = exchange.result
-        if text is None:
-            return "unlogged"
-        failed = looks_failed(text) if exchange.failed is None else exchange.failed
-        return failure_of(text) if failed or any(pattern.search(text) for pattern in self.patterns) else "ok"
+def status_of(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> Status:
+    """The user's own `patterns` add to the usual marks of an error, even where the log calls the result a success."""
+    text = exchange.result
+    if text is None:
+        return "unlogged"
+    failed = looks_failed(text) if exchange.failed is None else exchange.failed
+    return failure_of(text) if failed or any(pattern.search(text) for pattern in patterns) else "ok"
 
 
 def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
@@ -152,17 +146,13 @@ def failure_of(text: str) -> Failure:
     return "limited" if _LIMITED.search(text) else "timeout" if _TIMEOUT.search(text) else "rejected"
 
 
-def _strings(value: Any) -> Iterator[str]:
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from [item] if isinstance(item, str) else _strings(item)
-
-
 def envelope(text: str) -> str | None:
     """An error's text with `{message}` in the place of what is particular to it, as `world.wording` takes it."""
     if len(text) > 10 * _EDGE:
         return None
     if isinstance(value := unpacked(text), dict):
-        message = json.dumps(max(_strings(value), key=len, default=""), ensure_ascii=False)
+        texts = (item for _, item in leaves(value) if isinstance(item, str))
+        message = json.dumps(max(texts, key=len, default=""), ensure_ascii=False)
         form = json.dumps(value, ensure_ascii=False).replace(message, '"{message}"', 1)
     else:
         form = f"{prefix[0]}{{message}}" if (prefix := _PREFIX.match(text)) else "{message}"

@@ -13,7 +13,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.records import Action, Episode, Json, Origin, Result, Role, Round, Status, Turn
 from mulligan.importers.conversations import Conversation, read_conversation
-from mulligan.importers.error_detection import ErrorMarks, compiled, is_doubtful
+from mulligan.importers.error_detection import compiled, is_doubtful, status_of
 from mulligan.importers.files import FileEntry, unpacked
 from mulligan.importers.findings import LogStatistics
 from mulligan.importers.groups import Groups, opening_of
@@ -92,7 +92,7 @@ class LogReader:
     """`read` each record, `settle`, and then `complete` each episode."""
 
     def __init__(self, options: LogOptions) -> None:
-        self._options, self._marks = options, ErrorMarks(compiled(options.errors, "--error"))
+        self._options, self._marks = options, compiled(options.errors, "--error")
         patterns = compiled(options.redact_patterns, "--redact-pattern")
         self._redactor = Redactor(options.redact_fields, patterns, personal=options.redact)
         roles: dict[Role, Sequence[str]] = {
@@ -110,7 +110,8 @@ class LogReader:
     def read(self, entry: FileEntry) -> Episode:
         """With only the tools that the record itself declares. Raises ValueError."""
         conversation = read_conversation(entry.value)
-        calls, statuses = [one.call for one in conversation.exchanges], _statuses(conversation, self._marks)
+        calls = [one.call for one in conversation.exchanges]
+        statuses = [status_of(one, self._marks) for one in conversation.exchanges]
         tools = self.toolbox.schemas(conversation.tools)
         _require_storable(conversation, tools)
         *earlier, whole = _hashes(conversation)
@@ -230,7 +231,7 @@ def episode_of(record: Any) -> Episode:
     _require_storable(conversation, tools := box.schemas(conversation.tools))
     roles = {tool["function"]["name"]: box.roles.of(tool["function"]["name"]) for tool in tools}
     origin = Origin(format=conversation.format, file="", line=1, group="", roles=roles)
-    return _episode(conversation, _statuses(conversation, ErrorMarks(())), tools, origin)
+    return _episode(conversation, list(map(status_of, conversation.exchanges)), tools, origin)
 
 
 def assistant_places(messages: Sequence[Any], episode: Episode) -> list[int]:
@@ -243,10 +244,6 @@ def assistant_places(messages: Sequence[Any], episode: Episode) -> list[int]:
     if len(places) != len(episode.rounds):
         raise ValueError("each of its turns must be one message with the role 'assistant', as in OpenAI's form")
     return places
-
-
-def _statuses(conversation: Conversation, marks: ErrorMarks) -> list[Status]:
-    return [marks.status(exchange) for exchange in conversation.exchanges]
 
 
 def _require_storable(conversation: Conversation, tools: list[Json]) -> None:

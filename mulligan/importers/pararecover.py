@@ -9,7 +9,7 @@ from mulligan.core.records import Action, Call, Episode, Json, Origin, Result, R
 from mulligan.core.schemas import function_schema
 from mulligan.core.taxonomy import FaultType
 from mulligan.importers.files import FileEntry
-from mulligan.importers.forms.blocks import NOT_AN_OBJECT
+from mulligan.importers.forms.blocks import NOT_AN_OBJECT, objects
 from mulligan.models.messages import assistant_message, require_storable
 from mulligan.models.plans import decoded, plan_prompt, plan_results, plan_text, read_nodes
 
@@ -38,7 +38,7 @@ def read_row(entry: FileEntry) -> Episode:
     if absent := [field for field in _FIELDS if not isinstance(row, dict) or field not in row]:
         raise ValueError(f"not a ParaRecover row, since it has no '{absent[0]}'")
     require_storable(row)
-    tools = [_schema(tool) for tool in _objects(row, "tool_list")]
+    tools = [_schema(tool) for tool in objects(decoded(row["tool_list"]), "tool_list")]
     plan = decoded(row["plan"])
     if isinstance(plan, str):
         raise ValueError("'plan' is not valid JSON")
@@ -46,7 +46,7 @@ def read_row(entry: FileEntry) -> Episode:
     nodes = read_nodes(tasks, tools)
     # The shape of the arguments may be the very mistake, so the model is shown them as they were written.
     shown = [node.but(para=task.get("para")) for node, task in zip(nodes, tasks or (), strict=True)]
-    executed = _objects(row, "fun_call")
+    executed = objects(decoded(row.get("fun_call")), "fun_call")
     round_ = Round(
         turn=Turn(text=plan_text("", shown)),
         action=Action(plan=nodes, calls=tuple(map(_call, executed))),
@@ -69,13 +69,6 @@ def read_row(entry: FileEntry) -> Episode:
         plan_results(round_),
     ]
     return Episode(id=digest(row), protocol="plan", messages=messages, tools=tools, rounds=(round_,), origin=origin)
-
-
-def _objects(row: Json, field: str) -> list[Json]:
-    value = decoded(row.get(field)) or []
-    if not isinstance(value, list) or not all(isinstance(entry, dict) for entry in value):
-        raise ValueError(f"'{field}' is not a list of objects")
-    return value
 
 
 def _schema(tool: Json) -> Json:

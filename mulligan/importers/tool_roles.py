@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import cast, get_args
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json, Role
@@ -68,7 +69,9 @@ class Roles:
                 return role
         tool = self._filed.get(name, {})
         if "role" in tool:
-            return _role(tool["role"], name)
+            if tool["role"] not in (known := get_args(Role)):
+                raise MulliganError(f"the role of {name} in the tools file must be one of {', '.join(known)}")
+            return cast(Role, tool["role"])
         hint = tool["annotations"].get("readOnlyHint") if isinstance(tool.get("annotations"), dict) else None
         return None if hint is None else "read" if hint else "write"
 
@@ -91,10 +94,3 @@ class Roles:
             for pattern in patterns:
                 if not any(fnmatchcase(name, pattern) for name in names):
                     raise MulliganError(f"'{pattern}' is given as a {role} tool, but the tools are {', '.join(names)}")
-
-
-def _role(value: object, name: str) -> Role:
-    known: tuple[Role, ...] = ("read", "write", "think", "handoff")
-    if value not in known:
-        raise MulliganError(f"the role of {name} in the tools file must be one of {', '.join(known)}")
-    return known[known.index(value)]

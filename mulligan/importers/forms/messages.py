@@ -106,8 +106,7 @@ def _is_json(block: Any) -> bool:
 
 
 def _with_parts(message: Json) -> list[Json]:
-    role = message.get("role") or "user"
-    return [message | {"role": "assistant" if role == "model" else role, "content": unpacked(message["parts"])}]
+    return [message | {"role": message.get("role") or "user", "content": unpacked(message["parts"])}]
 
 
 def _old_vercel(message: Json) -> list[Json]:
