@@ -22,24 +22,13 @@ def show_check(report: dict[str, Json]) -> None:
             show(f"{name}: {found['written']:,} written and {found['composed']:,} composed workflows ({splits}).")
         else:
             show(f"{name}: {sound:,} sound tasks ({splits}), and {len(left_out):,} left out.")
-            show(
-                *(
-                    f"No task is in {split}; give some split={split!r}."
-                    for split, n in found["tasks"].items()
-                    if sound and not n
-                )
-            )
+            empty = [split for split, number in found["tasks"].items() if sound and not number]
+            show(*(f"No task is in {split}; give some split={split!r}." for split in empty))
         show(*(f"Left out: {task}: {why}" for task, why in left_out.items()))
         _show_tools(found)
         for key, sentence in _LISTS.items():
-            cases = (
-                [f"{task}: {why}" for task, why in found[key].items()] if isinstance(found[key], dict) else found[key]
-            )
-            if cases:
-                show(
-                    f"{len(cases):,} {sentence}. For example:",
-                    *(f"  {one}" for one in cases[:_EXAMPLES]),
-                )
+            if cases := [f"  {task}: {why}" for task, why in found[key].items()]:
+                show(f"{len(cases):,} {sentence}. For example:", *cases[:_EXAMPLES])
         if not found["problems"]:
             shown = "None of its tasks can have these faults:" if found["needs"] else "It can show every fault."
             show(f"{name} is sound, in {found['episodes']:,} episodes. {shown}")

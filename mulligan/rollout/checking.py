@@ -27,7 +27,7 @@ class Check:
         self._shown = Counter[FaultType]()
         self._episodes = 0
         self._problems: list[str] = []
-        self._not_drawn: list[str] = []
+        self._not_drawn: dict[str, str] = {}
         self._writes: dict[str, Counter[str]] = defaultdict(Counter)
         self._reads: set[str] = set()
         self._errors: dict[str, str] = {}
@@ -73,7 +73,8 @@ class Check:
                 if failed := next(((seed, why) for seed, why in found if why), None):
                     seed, (why, is_problem) = failed
                     where = f"{scenario}, {'permanent ' * fault.permanent}{kind} on {fault.step}, seed {seed}"
-                    (self._problems if is_problem else self._not_drawn).append(f"{where}: {why}")
+                    self._problems += [f"{where}: {why}"] if is_problem else []
+                    self._not_drawn |= {} if is_problem else {where: why}
 
     def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
         """Why the reference does not end well under that fault, and whether the task's author must mend that."""

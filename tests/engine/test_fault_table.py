@@ -28,7 +28,7 @@ def reply(live):
 def test_with_hints_an_environment_has_all_24_faults_and_without_them_all_but_three():
     assert FAULTS.keys() == set(FaultType) and len(FAULTS) == 24
     report = checked(Depot(*JOBS))
-    assert (report["cannot_show"], report["problems"], report["not_drawn"]) == ([], [], [])
+    assert (report["cannot_show"], report["problems"], report["not_drawn"]) == ([], [], {})
     assert report["writes"] == {
         "book_van": {"release_van takes it back": 1},
         "charge": {"a repeat with the same key is harmless": 1},

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
-from mulligan.envs.domains.signs import Age, Echo, Sign, Total, Unit
+from mulligan.envs.domains.signs import ECHO, TOTAL, aged, measured
 from mulligan.envs.domains.tools import KEY, Tool, Writes
 
 
@@ -43,12 +43,8 @@ def tool(
     A read may declare the signs by which a wrong result shows: `echo` repeats its arguments; `max_age` adds its age
     in seconds; `unit` is its unit, a wrong one and the factor to that one; `counted` adds the length of its list.
     """
-    signs: list[Sign | None] = [
-        Echo() if echo else None,
-        Age(max_age) if max_age else None,
-        Unit(*unit) if unit else None,
-        Total() if counted else None,
-    ]
+    sized = aged(max_age) if max_age else None, measured(*unit) if unit else None
+    signs = [ECHO if echo else None, *sized, TOTAL if counted else None]
 
     def make(function: Callable[..., Any]) -> Tool:
         declared = (tuple(gives.split()), writes, says, key, probe, inverse, each, race, tuple(filter(None, signs)))
@@ -79,7 +75,6 @@ def _contradiction(tool: Tool) -> str | None:
     probe, inverse, each = tool.probe, tool.inverse, tool.each
     raced = list(inspect.signature(tool.race).parameters)[1:] if tool.race else None
     reserved = {"age", "unit", "total"} if tool.signs else set()
-    echoes = any(isinstance(sign, Echo) for sign in tool.signs)
     items = tool.inputs.get(each or "", {}).get("items", {}).get("type")
     rules = {
         "name at least one field that it gives": not tool.gives,
@@ -95,7 +90,8 @@ def _contradiction(tool: Tool) -> str | None:
         "choose is for a read that gives one field and has no signs": (
             tool.choose and (tool.writes != "no" or len(tool.gives) != 1 or tool.signs)
         ),
-        "echo would hide a field that has an argument's name": echoes and tool.inputs.keys() & {*tool.gives},
+        "echo would hide a field that has an argument's name": ECHO in tool.signs
+        and tool.inputs.keys() & {*tool.gives},
         "says must hold each of its arguments as {name}, and nothing else in braces": (
             tool.says and placeholders(tool.says) != tool.inputs.keys()
         ),

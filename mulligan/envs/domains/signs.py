@@ -1,87 +1,42 @@
 """What a sane result looks like. Each sign is on every good reply of its tool, and gives one silent fault away."""
 
 import random
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from mulligan.core.records import Json
 from mulligan.core.taxonomy import FaultType
 
 
-class Sign(ABC):
+@dataclass(frozen=True)
+class Sign:
     """A field of a tool's reply by which a silent fault shows."""
 
-    fault: ClassVar[FaultType]
-
-    def note(self, *, bare: bool) -> str:
-        """What an agent is told in order to read the sign. A `bare` note leaves it to work out what follows."""
-        return ""
-
-    @property
-    def hints(self) -> Json:
-        """What the engine cannot find out about it by execution."""
-        return {}
-
-    @abstractmethod
-    def fields(self, arguments: Json, output: Json, rng: random.Random) -> Json:
-        """What it adds to a good reply."""
+    fault: FaultType
+    fields: Callable[[Json, Json, random.Random], Json]
+    """What it adds to a good reply, given the call's arguments and the tool's output."""
+    note: str = ""
+    """What an agent is told in order to read it."""
+    bare_note: str = ""
+    """The note in the hard tier, which leaves the agent to work out what follows."""
+    hints: Json = field(default_factory=dict)
+    """What the engine cannot find out about it by execution."""
 
 
-class Echo(Sign):
-    """The reply repeats the arguments, so one about another entity shows."""
-
-    fault = FaultType.WRONG_ENTITY
-
-    def fields(self, arguments: Json, output: Json, rng: random.Random) -> Json:
-        return arguments
+def _total(arguments: Json, output: Json, rng: random.Random) -> Json:
+    return {"total": next((len(value) for value in output.values() if isinstance(value, list)), 0)}
 
 
-@dataclass(frozen=True)
-class Age(Sign):
-    """The reply has its age in seconds, so a stale one shows."""
-
-    fault = FaultType.STALE_RESULT
-    most: int
-
-    def note(self, *, bare: bool) -> str:
-        return f"Its source is read at least every {self.most} s." if bare else f"Stale if age is over {self.most}."
-
-    @property
-    def hints(self) -> Json:
-        return {"age": ("age", self.most)}
-
-    def fields(self, arguments: Json, output: Json, rng: random.Random) -> Json:
-        return {"age": rng.randint(0, self.most // 2)}
+ECHO = Sign(FaultType.WRONG_ENTITY, lambda arguments, output, rng: arguments)
+TOTAL = Sign(FaultType.TRUNCATED_RESULT, _total, "Complete if it lists the total.")
 
 
-@dataclass(frozen=True)
-class Unit(Sign):
-    """The reply names its unit, so one in another shows."""
-
-    fault = FaultType.WRONG_UNIT
-    name: str
-    other: str
-    factor: float
-
-    def note(self, *, bare: bool) -> str:
-        return f"The unit is {self.name}."
-
-    @property
-    def hints(self) -> Json:
-        return {"unit": ("unit", self.other, self.factor)}
-
-    def fields(self, arguments: Json, output: Json, rng: random.Random) -> Json:
-        return {"unit": self.name}
+def aged(most: int) -> Sign:
+    notes = f"Stale if age is over {most}.", f"Its source is read at least every {most} s."
+    hints = {"age": ("age", most)}
+    return Sign(FaultType.STALE_RESULT, lambda _, __, rng: {"age": rng.randint(0, most // 2)}, *notes, hints)
 
 
-class Total(Sign):
-    """The reply has the length of its list, so one that is cut short shows."""
-
-    fault = FaultType.TRUNCATED_RESULT
-
-    def note(self, *, bare: bool) -> str:
-        return "" if bare else "Complete if it lists the total."
-
-    def fields(self, arguments: Json, output: Json, rng: random.Random) -> Json:
-        return {"total": next((len(value) for value in output.values() if isinstance(value, list)), 0)}
+def measured(unit: str, other: str, factor: float) -> Sign:
+    note = f"The unit is {unit}."
+    return Sign(FaultType.WRONG_UNIT, lambda *_: {"unit": unit}, note, note, {"unit": ("unit", other, factor)})

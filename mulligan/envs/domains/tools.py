@@ -63,12 +63,9 @@ class Tool:
 
     @cached_property
     def schema(self) -> Json:
-        notes = [
-            inspect.getdoc(self.function),
-            self._on_result(),
-            *(sign.note(bare=self.tier == "hard") for sign in self.signs),
-        ]
-        description = " ".join(filter(None, [*notes, self.repeat_rule]))
+        signs = (sign.bare_note if self.tier == "hard" else sign.note for sign in self.signs)
+        notes = [inspect.getdoc(self.function), self._on_result(), *signs, self.repeat_rule]
+        description = " ".join(filter(None, notes))
         return function_schema(self.name, description, self.parameters, list(self.parameters))
 
     def _on_result(self) -> str:
