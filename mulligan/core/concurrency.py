@@ -30,7 +30,7 @@ async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
     await asyncio.gather(*ending, return_exceptions=True)
 
 
-async def in_lanes(work: Callable[[T], Awaitable[None]], items: Iterable[T], lanes: int) -> None:
+async def in_lanes(work: Callable[[T], Awaitable[object]], items: Iterable[T], lanes: int) -> None:
     """Does `work` on every item, `lanes` at a time.
 
     Each lane takes the next item as soon as it is free, so a slow item holds up no other.
@@ -45,21 +45,16 @@ async def in_lanes(work: Callable[[T], Awaitable[None]], items: Iterable[T], lan
     await together(lane() for _ in range(lanes))
 
 
-class _Interruptible:
+class _Interruptible(threading.local):
     """Marks code that may block the event loop for long, such as a user's tool, as safe to leave at a Ctrl-C."""
 
-    def __init__(self) -> None:
-        self._local = threading.local()
-
-    @property
-    def depth(self) -> int:
-        return getattr(self._local, "depth", 0)
+    depth = 0
 
     def __enter__(self) -> None:
-        self._local.depth = self.depth + 1
+        self.depth += 1
 
     def __exit__(self, *error: object) -> None:
-        self._local.depth -= 1
+        self.depth -= 1
 
 
 interruptible = _Interruptible()

@@ -1,6 +1,5 @@
 """The calls of a visible history, each beside its result."""
 
-import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +21,6 @@ class Seen:
     @property
     def ok(self) -> bool:
         return self.result.status == "ok"
-
-    @property
-    def reply(self) -> Json:
-        fields: Json = json.loads(self.result.text)
-        return fields
 
 
 def seen_calls(rounds: Sequence[Round]) -> list[Seen]:

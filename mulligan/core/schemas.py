@@ -66,17 +66,13 @@ def _against(arguments: Json, schema: Json) -> Violation | None:
             return Violation("missing_argument", name, f"missing argument {name}")
     for name, value in arguments.items():
         for error in whole.evolve(schema=properties.get(name, True)).iter_errors(value):
-            if inner := _in_an_object(name, error):
-                return inner
-            if error.validator == "type":
-                return Violation("wrong_type", name, f"{name} must be of type {error.validator_value}")
-            return Violation("bad_value", name, f"{name}: {error.message}")
+            return _in_argument(name, error)
     for error in whole.iter_errors(arguments) if is_open else ():
         return Violation("bad_value", str(next(iter(error.path), "")), error.message)
     return None
 
 
-def _in_an_object(argument: str, error: ValidationError) -> Violation | None:
+def _in_argument(argument: str, error: ValidationError) -> Violation:
     """Where a field of an object is at fault, the field is named, and not just the argument that holds it."""
     path = [argument, *map(str, error.path)]
     if error.validator in ("required", "additionalProperties") and isinstance(error.schema, dict):
@@ -85,11 +81,11 @@ def _in_an_object(argument: str, error: ValidationError) -> Violation | None:
             return Violation("unknown_argument", unknown[0], f"unexpected argument {'.'.join([*path, unknown[0]])}")
         absent = next(name for name in error.schema["required"] if name not in sent)
         return Violation("missing_argument", absent, f"missing argument {'.'.join([*path, absent])}")
-    if not (fields := [part for part in error.path if isinstance(part, str)]):
-        return None
+    fields = [part for part in error.path if isinstance(part, str)]
+    subject, place = (fields[-1], ".".join(path)) if fields else (argument, argument)
     if error.validator == "type":
-        return Violation("wrong_type", fields[-1], f"{'.'.join(path)} must be of type {error.validator_value}")
-    return Violation("bad_value", fields[-1], f"{'.'.join(path)}: {error.message}")
+        return Violation("wrong_type", subject, f"{place} must be of type {error.validator_value}")
+    return Violation("bad_value", subject, f"{place}: {error.message}")
 
 
 def declared_schema(tool: Any) -> Json:

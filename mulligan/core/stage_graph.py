@@ -78,14 +78,11 @@ def _bfcl(folder: RunFolder, recipe: Recipe) -> Dependencies:
 
 
 def _judge(recipe: Recipe) -> Dependencies:
-    judge, rubric = (
-        recipe.score.judge,
-        zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False),
-    )
-    found = keys(KEY.score) | files(dict(rubric)) | _model("judge", judge) | keys(KEY.model).when(judge.name == "base")
-    return found.without(
-        keys(KEY.score.attempts, KEY.score.max_tokens, KEY.score.max_reason).when(judge.name == "rules")
-    )
+    judge = recipe.score.judge
+    rubric = files(dict(zip(("rubric", "base rubric"), rubric_folders(recipe.score.rubric), strict=False)))
+    found = keys(KEY.score) | rubric | _model("judge", judge) | keys(KEY.model).when(judge.name == "base")
+    for_models = keys(KEY.score.attempts, KEY.score.max_tokens, KEY.score.max_reason)
+    return found.without(for_models.when(judge.name == "rules"))
 
 
 def _generation(folder: RunFolder, recipe: Recipe) -> Dependencies:
@@ -144,9 +141,8 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
         reads = [*[folder.rows(arm)] * method.built, *([adapter(before)] if before else [])]
         found[arm] = stage(arm, reads, more, [adapter(arm)], *[found[before]] if before else [build] * method.built)
     reads = [rows, *[pairs] * (DPO.name in recipe.train.method), *twins]
-    return found | {
-        CONTROL: stage(CONTROL, reads, control | _previous(recipe, control=True), [adapter(CONTROL)], build)
-    }
+    found[CONTROL] = stage(CONTROL, reads, control | _previous(recipe, control=True), [adapter(CONTROL)], build)
+    return found
 
 
 def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | None) -> Dependencies:

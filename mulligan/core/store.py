@@ -5,9 +5,8 @@ One process has a file at a time, under the run folder's locks. That needs no sh
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import writing
@@ -15,7 +14,7 @@ from mulligan.core.files import writing
 _VERSION = 1
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     """A persistent mapping of text to text.
 
     The file is made by the first `put`. Without a path, entries are kept in memory.
@@ -88,9 +87,6 @@ class Store:
     def close(self) -> None:
         for layer in self._layers:
             layer.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
