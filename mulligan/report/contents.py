@@ -13,7 +13,7 @@ from mulligan.core.methods import CONTROL, DPO, LAST_FIRST, SFT
 from mulligan.core.records import Json
 from mulligan.core.trials import Trial
 from mulligan.eval.comparison import comparison, why_unlike
-from mulligan.eval.gate import Margins
+from mulligan.eval.gate import MARGINS, Margins
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
 from mulligan.eval.suites.gates import GATED, suite_comparison
@@ -97,7 +97,9 @@ def _current(places: dict[str, EvaluatedPolicy], named: Sequence[str | None], no
     return [name for name in places if name not in stale]
 
 
-def gather(folder: RunFolder, baseline: str | None, candidate: str | None, margins: Margins) -> ReportContents:
+def gather(
+    folder: RunFolder, baseline: str | None = None, candidate: str | None = None, margins: Margins = MARGINS
+) -> ReportContents:
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places, notes = policies_with(folder, "trials.jsonl"), list[str]()
     everyone = places | {name: at for suite in GATED for name, at in policies_with(folder, f"{suite}.json").items()}
@@ -151,16 +153,9 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
             else:
                 notes.append(f"The {suite} suite of {name} is out of date, and left out.")
-        cases = (places[name].trials.with_name(f"{suite}.jsonl") for name in found.get(suite, ()))
-        if (
-            len(
-                {
-                    digest([row.get("setup") or row.get("trial") or row["id"] for _, row in read_lines(path)])
-                    for path in cases
-                }
-            )
-            > 1
-        ):
+        files = (read_lines(places[name].trials.with_name(f"{suite}.jsonl")) for name in found.get(suite, ()))
+        cases = {digest([row.get("setup") or row.get("trial") or row["id"] for _, row in rows]) for rows in files}
+        if len(cases) > 1:
             notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}

@@ -36,12 +36,8 @@ def before_and_after(found: ReportContents) -> list[str]:
     key = min(won, key=lambda k: (not a.cell(k, "control"), k in results.planted, a.cell(k, "rounds"), k))
     before, after = (side.packs[side.places[key]] for side in (a, b))
     lost = sum(outcome == (1, 0) for outcome in outcomes.values())
-    return [
+    lines = [
         f"One of the {len(won)} trials that only {names[1]} passes ({lost} only {names[0]}): {a.cell(key, 'faults')}",
         f"  user   {_line(before['opening'][-1]['user'])}",
-        *(
-            line
-            for name, case in zip(names, (before, after), strict=True)
-            for line in (name, *_played(case["episodes"][FAULTED]))
-        ),
     ]
+    return [*lines, names[0], *_played(before["episodes"][FAULTED]), names[1], *_played(after["episodes"][FAULTED])]

@@ -70,12 +70,10 @@ def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
             figure(found["by_need"].get(need) if need else found, name).leading_to(name, policy, group)
             for policy, found in results.items()
         ]
-        contrast = compared and (compared["by_need"].get(need) if need else compared["measures"][name])
-        return [
-            label,
-            *cells,
-            *([Figure.of(contrast, signed=True).leading_to(name, compared["candidate"], group)] if compared else []),
-        ]
+        if compared:
+            contrast = compared["by_need"].get(need) if need else compared["measures"][name]
+            cells.append(Figure.of(contrast, signed=True).leading_to(name, compared["candidate"], group))
+        return [label, *cells]
 
     first = next(iter(results.values()))
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
@@ -184,15 +182,8 @@ def gate_table(compared: Json) -> Table:
     if any(check["check"] == "coverage" for check in compared["gate"]["checks"]):
         note += " Coverage is the share that could be judged. What either side lacks is added to the gain's margin."
     header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
-    return Table(
-        "-".join(filter(None, [compared.get("suite"), "gate"])),
-        "The gate",
-        header,
-        rows,
-        note + _simulated(compared),
-        digits=1,
-        case_set=compared.get("suite", "trials"),
-    )
+    sheet, cases = (f"{compared['suite']}-gate", compared["suite"]) if "suite" in compared else ("gate", "trials")
+    return Table(sheet, "The gate", header, rows, note + _simulated(compared), digits=1, case_set=cases)
 
 
 def _contrast(compared: Json, label: str, name: str, contrast: Json, group: str | None = None) -> list[Cell]:

@@ -58,10 +58,9 @@ def _for_sheets_only(found: ReportContents) -> list[Table]:
     counts: list[list[Cell]] = [
         [name, workflow, *row] for name, own in results.items() for workflow, row in counts_of(own).items()
     ]
+    metrics = {name: own for one in found.trial_sets.values() for name, own in one.metrics.items()}
     tables = [
-        metric_tables.every_figure(
-            {name: own for one in found.trial_sets.values() for name, own in one.metrics.items()}
-        ),
+        metric_tables.every_figure(metrics),
         Table("counts", "Counts", ["arm", "workflow", *COUNTS], counts),
         Table("trials", "Trials", TRIAL_COLUMNS, [row for name in results for row in found.episodes[name].rows]),
     ]

@@ -32,19 +32,14 @@ class EvaluatedPolicy:
         """How a file that one of its stages was made from has changed since. One that is gone tells nothing."""
         if not (entry := self.entry(stage)):
             return None
-        files = {
-            "trials": self.trials,
-            "adapter": self.folder.adapter(self.name.partition("+")[0]),
-        }  # 0.1.0 has no paths
+        adapter = self.folder.adapter(self.name.partition("+")[0])
+        files = {"trials": self.trials, "adapter": adapter}  # 0.1.0 has no paths
         files |= {name: self.folder.root.resolve() / path for name, path in entry.paths.items()}
         for name, path in files.items():
             if name in entry.inputs and path.exists() and entry.inputs[name] != content_hash(path):
-                what = (
-                    "trained again after its evaluation"
-                    if name == "adapter"
-                    else f"evaluated before a change to {name}"
-                )
-                return f"{self.name} was {what}"
+                if name == "adapter":
+                    return f"{self.name} was trained again after its evaluation"
+                return f"{self.name} was evaluated before a change to {name}"
         return None
 
     def require_current(self, suite: str | None = None) -> None:

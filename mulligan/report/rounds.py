@@ -8,13 +8,14 @@ from mulligan.core.records import Json, Round, Turn
 from mulligan.importers.error_detection import looks_failed
 
 
-def _text(arguments: object) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+def _call(name: str, arguments: object, status: str = "ok", result: str = "") -> list[str]:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return [name, text, status, result]
 
 
 def of_turn(turn: Turn) -> Json:
     """One that has no results."""
-    calls = [[call.name, _text(call.arguments), "ok", ""] for call in turn.calls]
+    calls = [_call(call.name, call.arguments) for call in turn.calls]
     return {"reasoning": turn.reasoning, "text": turn.text, "problem": turn.malformed, "calls": calls}
 
 
@@ -27,7 +28,7 @@ def of_round(round_: Round, *, given: bool) -> Json:
         "text": round_.turn.text if action.problem else action.said,
         "problem": action.problem,
         "calls": [
-            [call.name, _text(call.arguments), result.status, result.text]
+            _call(call.name, call.arguments, result.status, result.text)
             for call, result in zip(action.calls, round_.results, strict=True)
         ],
         "user": round_.user and round_.user.text,
@@ -42,8 +43,7 @@ def of_messages(messages: Sequence[Json]) -> list[Json]:
         text = message.get("content") or ""
         if message["role"] == "assistant":
             waiting = [
-                [c["function"]["name"], _text(c["function"]["arguments"]), "ok", ""]
-                for c in message.get("tool_calls") or ()
+                _call(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls") or ()
             ]
             rounds.append({"reasoning": message.get("reasoning_content"), "text": text, "calls": [*waiting]})
         elif message["role"] == "tool" and waiting:

@@ -19,7 +19,6 @@ PASSES, FAILS, OPEN = "passes", "fails", "does not yet pass"
 class Gate:
     """A gate as the report lists it."""
 
-    name: str
     cases: str
     compared: Json
 
@@ -45,7 +44,7 @@ def gates_of(found: ReportContents) -> list[Gate]:
         by_default = (entry := found.places[policy].entry()) and not entry.settings.get("world.domains")
         return f"Trials in {'the built-in domains' if by_default else ', '.join(results.groups['domain'])}"
 
-    return [Gate(name, cases(name), compared) for name, compared in found.gates.items()]
+    return [Gate(cases(name), compared) for name, compared in found.gates.items()]
 
 
 def overall(found: ReportContents) -> tuple[str, str, str]:
