@@ -1,10 +1,7 @@
 """An audit's findings as terminal tables."""
 
-from rich import box
-from rich.table import Table
-
 from mulligan.audit.calibration import OUTCOMES
-from mulligan.cli.tables import show
+from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
 _PROBES = {
@@ -15,16 +12,12 @@ _PROBES = {
 }
 
 
-def _table(*headings: str) -> Table:
-    return Table("", *headings, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-
-
 def _share(found: Json, way: str) -> str:
     return f"{found[way]}/{found['n']}" if found["n"] else "-"
 
 
 def _agreement(title: str, rows: Json, key: str) -> list[object]:
-    table = _table("Scores", "Exact match", "MAE", "Weighted kappa")
+    table = terminal_table("", "Scores", "Exact match", "MAE", "Weighted kappa")
     for name, row in rows.items():
         if found := row.get(key):
             kappa = "-" if found["kappa"] is None else f"{found['kappa']:.2f}"
@@ -33,7 +26,7 @@ def _agreement(title: str, rows: Json, key: str) -> list[object]:
 
 
 def _against_execution(found: Json) -> list[object]:
-    table = _table(*(outcome.capitalize() for outcome in OUTCOMES), "Agrees with execution")
+    table = terminal_table("", *(outcome.capitalize() for outcome in OUTCOMES), "Agrees with execution")
     for name, side in (("This judge", found["judge"]), ("The labels", found["labels"])):
         share = "-" if side["agreement"] is None else f"{side['agreement']:.0%}"
         table.add_row(name, *(_share(side[outcome], "passed") for outcome in OUTCOMES), share)
@@ -44,8 +37,8 @@ def _against_execution(found: Json) -> list[object]:
 
 def show_audit(found: Json) -> None:
     rows = {"All": found["overall"], **found["dimensions"], **found["items"]}
-    ranks = _table("Higher", "Same", "Lower", "Unscored", "Higher, % [95% CI]", "Verdict")
-    probes = _table(*(heading for heading, _ in _PROBES.values()))
+    ranks = terminal_table("", "Higher", "Same", "Lower", "Unscored", "Higher, % [95% CI]", "Verdict")
+    probes = terminal_table("", *(heading for heading, _ in _PROBES.values()))
     for name, row in rows.items():
         ranked, by, last = row["ranking"], row.get("by", "judge"), name == list(found["dimensions"] or [""])[-1]
         share = [f"{100 * (ranked['share'][key] or 0):.0f}" for key in ("value", "low", "high")]

@@ -1,9 +1,6 @@
 """What `mulligan check` found, for the terminal."""
 
-from rich import box
-from rich.table import Table
-
-from mulligan.cli.tables import show
+from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
 _EXAMPLES = 3
@@ -22,24 +19,14 @@ def show_check(report: dict[str, Json]) -> None:
             show(f"{name}: {found['written']:,} written and {found['composed']:,} composed workflows ({splits}).")
         else:
             show(f"{name}: {sound:,} sound tasks ({splits}), and {len(left_out):,} left out.")
-            show(
-                *(
-                    f"No task is in {split}; give some split={split!r}."
-                    for split, n in found["tasks"].items()
-                    if sound and not n
-                )
-            )
+            empty = [split for split, number in found["tasks"].items() if sound and not number]
+            show(*(f"No task is in {split}; give some split={split!r}." for split in empty))
         show(*(f"Left out: {task}: {why}" for task, why in left_out.items()))
         _show_tools(found)
         for key, sentence in _LISTS.items():
-            cases = (
-                [f"{task}: {why}" for task, why in found[key].items()] if isinstance(found[key], dict) else found[key]
-            )
-            if cases:
-                show(
-                    f"{len(cases):,} {sentence}. For example:",
-                    *(f"  {one}" for one in cases[:_EXAMPLES]),
-                )
+            if cases := found[key]:
+                lines = [f"{task}: {why}" for task, why in cases.items()] if isinstance(cases, dict) else cases
+                show(f"{len(cases):,} {sentence}. For example:", *(f"  {line}" for line in lines[:_EXAMPLES]))
         if not found["problems"]:
             shown = "None of its tasks can have these faults:" if found["needs"] else "It can show every fault."
             show(f"{name} is sound, in {found['episodes']:,} episodes. {shown}")
@@ -48,7 +35,7 @@ def show_check(report: dict[str, Json]) -> None:
 
 
 def _show_tools(found: Json) -> None:
-    table = Table("Write", "After its timeout", "Calls", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = terminal_table("Write", "After its timeout", "Calls", show_edge=True, padding=(0, 1))
     for tool, remedies in found["writes"].items():
         for remedy, calls in remedies.items():
             table.add_row(tool, remedy, str(calls))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
 from mulligan.cli.tables import show, show_metrics, show_tables
 from mulligan.cli.working import exit_with_estimate, working
 from mulligan.core.errors import MulliganError
@@ -27,14 +27,8 @@ GATE_CLOSED = 3
 _RESULTS = "A trials.jsonl or its folder, RUN_DIR:POLICY, or per-task counts as FILE.csv or FILE.csv:ARM."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Method = Annotated[str, typer.Option(metavar="NAME", help="clustered, or percentile for UndoBench's bootstrap.")]
-Margin = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME=FRACTION",
-        help="A margin of the gate, or NAME=off. May be repeated.",
-        show_default=", ".join(f"{name}={margin:g}" for name, margin in MARGINS.items()),
-    ),
-]
+_DEFAULTS = ", ".join(f"{name}={margin:g}" for name, margin in MARGINS.items())
+Margin = Annotated[list[str] | None, many("--margin", "NAME=FRACTION", "A margin of the gate, or NAME=off.", _DEFAULTS)]
 
 
 def _margins(given: list[str] | None) -> dict[str, float | None]:
@@ -55,13 +49,14 @@ def evaluate(
     out: Out = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME_OR_PATH",
-            help="base, clean, sft, dpo, grpo, your own agent as agent.py:run, "
+        many(
+            "--policy",
+            "NAME_OR_PATH",
+            "base, clean, sft, dpo, grpo, your own agent as agent.py:run, "
             "reference, idle, give-up, retry, repeat, believe, claim-success, a Hub id, "
             "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. Add +prompt for a recovery prompt, "
-            "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it. May be repeated.",
-            show_default="base, eval.baselines and the run's adapters",
+            "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it.",
+            default="base, eval.baselines and the run's adapters",
         ),
     ] = None,
     suite: Annotated[
@@ -103,8 +98,8 @@ def study(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    arm: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this arm. May be repeated.")] = None,
-    seed: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this seed. May be repeated.")] = None,
+    arm: Annotated[list[str] | None, many("--arm", "NAME", "Only this arm.")] = None,
+    seed: Annotated[list[int] | None, many("--seed", "N", "Only this seed.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from mulligan.cli.arguments import many
 from mulligan.cli.tables import show, show_tables
 from mulligan.cli.working import working
 from mulligan.core.errors import MulliganError
@@ -16,10 +17,6 @@ from mulligan.report.tables import Cell, Table
 app = typer.Typer()
 
 _DOUBTS = "The turns that led to them are not trained toward. --error REGEX marks those that are errors."
-
-
-def _many(flag: str, metavar: str, help_: str) -> object:
-    return typer.Option(flag, metavar=metavar, help=f"{help_} May be repeated.")
 
 
 def _names(given: list[str] | None) -> list[str]:
@@ -38,7 +35,7 @@ def import_(
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to create.")] = None,
     tools: Annotated[Path | None, typer.Option(metavar="FILE", help="Schemas for logs that hold none.")] = None,
-    errors: Annotated[list[str] | None, _many("--error", "REGEX", "A further mark of an error in a result.")] = None,
+    errors: Annotated[list[str] | None, many("--error", "REGEX", "A further mark of an error in a result.")] = None,
     outcome: Annotated[
         str | None, typer.Option(metavar="FIELD[=VALUE]", help="What marks a log as a success, such as meta.solved.")
     ] = None,
@@ -50,12 +47,12 @@ def import_(
             show_default="its task or conversation, and how it opens",
         ),
     ] = None,
-    writes: Annotated[list[str] | None, _many("--writes", "NAMES", "The tools that write, as in a,b,send_*.")] = None,
-    thinks: Annotated[list[str] | None, _many("--thinks", "NAMES", "The tools that only think.")] = None,
-    handoffs: Annotated[list[str] | None, _many("--hands-off", "NAMES", "The tools that hand off.")] = None,
+    writes: Annotated[list[str] | None, many("--writes", "NAMES", "The tools that write, as in a,b,send_*.")] = None,
+    thinks: Annotated[list[str] | None, many("--thinks", "NAMES", "The tools that only think.")] = None,
+    handoffs: Annotated[list[str] | None, many("--hands-off", "NAMES", "The tools that hand off.")] = None,
     redact: Annotated[bool, typer.Option(help="Replace personal values. Credentials are always removed.")] = True,
-    fields: Annotated[list[str] | None, _many("--redact-field", "NAMES", "Also these fields' values.")] = None,
-    patterns: Annotated[list[str] | None, _many("--redact-pattern", "REGEX", "Also what matches.")] = None,
+    fields: Annotated[list[str] | None, many("--redact-field", "NAMES", "Also these fields' values.")] = None,
+    patterns: Annotated[list[str] | None, many("--redact-pattern", "REGEX", "Also what matches.")] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Write nothing, and show what a judge would get.")] = False,
     skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List unreadable records, and go on.")] = False,
     reader: Annotated[

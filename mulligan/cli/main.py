@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mulligan.cli import evaluation, importing
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.check_tables import show_check
 from mulligan.cli.tables import show_export, show_means, show_metrics, show_tables, show_verdicts
@@ -35,9 +35,7 @@ ShardOption = Annotated[
 WriteBatch = Annotated[
     Path | None, typer.Option(metavar="JSONL", help="Only write the judge's requests, for OpenAI's Batch API.")
 ]
-ReadBatch = Annotated[
-    list[Path] | None, typer.Option(metavar="JSONL", help="First take in a batch's replies. May be repeated.")
-]
+ReadBatch = Annotated[list[Path] | None, many("--read-batch", "JSONL", "First take in a batch's replies.")]
 
 
 def _batches(job: Run, command: str, write: Path | None, read: list[Path] | None, labels: Path | None = None) -> bool:
@@ -175,9 +173,7 @@ def train(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    arm: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help=f"Only one of {', '.join(ARMS)}. May be repeated.")
-    ] = None,
+    arm: Annotated[list[str] | None, many("--arm", "NAME", f"Only one of {', '.join(ARMS)}.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show lengths, tokens, steps and memory, and load no weights.")
     ] = False,

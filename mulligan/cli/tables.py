@@ -1,5 +1,7 @@
 """Results as terminal tables."""
 
+from functools import partial
+
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -11,11 +13,13 @@ from mulligan.report.example import before_and_after
 from mulligan.report.metric_tables import headline
 from mulligan.report.verdicts import gates_of
 
+terminal_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+
 
 def show(*things: object) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for thing in things:
-        console.print(thing, soft_wrap=isinstance(thing, str))
+        console.print(thing, soft_wrap=not isinstance(thing, Table))
 
 
 def _tight(cell: tables.Cell, digits: int) -> str:
@@ -25,7 +29,7 @@ def _tight(cell: tables.Cell, digits: int) -> str:
 
 def show_tables(*found: tables.Table) -> None:
     for one in filter(lambda one: one.rows, found):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        table = terminal_table()
         for heading, textual in zip(one.header, one.textual, strict=True):
             table.add_column(heading, justify="left" if textual else "right", overflow="fold")
         for row in one.rows:
@@ -54,8 +58,7 @@ def show_dry_run(lines: list[Json]) -> None:
     if not lines:
         show("Mulligan would ask no model.")
         return
-    names = (Column(heading, overflow="fold") for heading in ("Stage", "Model"))
-    table = Table(*names, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    table = terminal_table(Column("Stage", overflow="fold"), Column("Model", overflow="fold"))
     for heading in ("Calls", "Tokens in", "Tokens out", "Cost", "At max_tokens"):
         table.add_column(heading, justify="right", no_wrap=True)
     costs = ("cost", "cost_at_max_tokens")

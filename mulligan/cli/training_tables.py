@@ -3,12 +3,9 @@
 import re
 from collections.abc import Callable
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from mulligan.cli.tables import show
+from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
 _ROWS: dict[str, Callable[[Json], float]] = {
@@ -32,7 +29,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show_plans(plans: dict[str, Json]) -> None:
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = terminal_table("", padding=(0, 1))
     for name in plans:
         table.add_column(name, justify="right")
     for label, value in _ROWS.items():
@@ -50,14 +47,13 @@ def show_plans(plans: dict[str, Json]) -> None:
 
 def show_row(row: Json) -> None:
     """Prints a row with its trained tokens in brackets and colour. Control characters are shown, not obeyed."""
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def visible(text: str) -> str:
         return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
-    console.print(visible(", ".join(f"{name}: {value}" for name, value in row["trace"].items())))
+    show(visible(", ".join(f"{name}: {value}" for name, value in row["trace"].items())))
     for name, pieces in row["sides"].items():
         trained, total = sum(p["tokens"] for p in pieces if p["trained"]), sum(p["tokens"] for p in pieces)
-        console.print(f"\n--- {name}: {total:,} tokens, of which the {trained:,} in ⟦ ⟧ are trained on", style="bold")
+        show(Text(f"\n--- {name}: {total:,} tokens, of which the {trained:,} in ⟦ ⟧ are trained on", style="bold"))
         marked = [(f"⟦{visible(p['text'])}⟧", "green") if p["trained"] else (visible(p["text"]), "dim") for p in pieces]
-        console.print(Text.assemble(*marked))
+        show(Text.assemble(*marked))
