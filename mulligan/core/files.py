@@ -19,6 +19,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from mulligan.core.errors import MulliganError
 
 M = TypeVar("M", bound=BaseModel)
+AnyPath = str | os.PathLike[str]
 
 
 def shipped(*parts: str) -> Path:

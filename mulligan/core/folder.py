@@ -14,7 +14,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import parse_yaml, read_json, read_text, validated, write_json, writing
+from mulligan.core.files import AnyPath, parse_yaml, read_json, read_text, validated, write_json, writing
 from mulligan.core.hashing import digest
 from mulligan.core.methods import ARMS, CONTROL
 from mulligan.core.recipe import TINY_MODEL, Recipe, TrainSettings
@@ -87,7 +87,7 @@ class RunFolder:
         self._manifest = root / "manifest.json"
 
     @classmethod
-    def of(cls, recipe: str | Path, out: str | Path | None) -> "RunFolder":
+    def of(cls, recipe: AnyPath, out: AnyPath | None) -> "RunFolder":
         return cls(Path(out).expanduser() if out else Path("runs") / Path(recipe).stem)
 
     def rows(self, name: str) -> Path:
@@ -179,18 +179,10 @@ class RunFolder:
             )
         return validated(Manifest, values, self._manifest)
 
-    def record(
-        self, stage: str, settings: Json, inputs: dict[str, str], seconds: float, counts: Json, **more: Any
-    ) -> None:
-        entry = StageEntry(
-            settings=settings,
-            inputs=inputs,
-            seconds=seconds,
-            counts=counts,
-            libraries={name: version(name) for name in _LIBRARIES},
-            finished=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-            **more,
-        )
+    def record(self, stage: str, **fields: Any) -> None:
+        """Enters a stage that has just finished into the manifest, with these fields of its `StageEntry`."""
+        libraries = {name: version(name) for name in _LIBRARIES}
+        entry = StageEntry(**fields, libraries=libraries, finished=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"))
         manifest = Manifest(stages=self.manifest().stages | {stage: entry})
         write_json(self._manifest, manifest.model_dump(mode="json"))
 

@@ -51,9 +51,12 @@ class Job(ABC, Generic[Unit, Piece]):
         """Why a server left a part of this piece unanswered, if it did."""
         return None
 
-    async def attempt(self, name: str, unit: Unit) -> JournalEntry[Piece]:
+    async def attempt(self, name: str, unit: Unit) -> tuple[str, str | None]:
+        """The unit's journal entry as text, and why it went unanswered if it did."""
         try:
             piece = await self.do(unit)
         except BackendError as error:
-            return self.entry(id=name, piece=None, unanswered=str(error))
-        return self.entry(id=name, piece=piece, unanswered=self.gap(piece))
+            entry = self.entry(id=name, piece=None, unanswered=str(error))
+        else:
+            entry = self.entry(id=name, piece=piece, unanswered=self.gap(piece))
+        return entry.model_dump_json(), entry.unanswered

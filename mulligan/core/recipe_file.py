@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import parse_yaml, read_text, shipped, validated
+from mulligan.core.files import AnyPath, parse_yaml, read_text, shipped, validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.migrations import current_recipe
 from mulligan.core.recipe import Recipe, Source, domain_file
 
 
-def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(name: AnyPath, overrides: Sequence[str] = ()) -> Recipe:
     """Read a YAML file, or the shipped recipe of that name, and apply `key=value` overrides."""
     known = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
-    path = Path(name) if Path(name).is_file() else known.get(str(name))
+    name = Path(name)
+    path = name if name.is_file() else known.get(str(name))
     if path is None:
         raise MulliganError(f"no recipe '{name}': it is not a file, and the shipped recipes are {', '.join(known)}")
     values = parse_yaml(read_text(path), path)
@@ -23,9 +24,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
         raise MulliganError(f"{path}: a recipe is a mapping of keys, starting with 'model: ...'")
     if path == (folder := RunFolder(path.parent)).recipe and folder.manifest().stages:
         values = current_recipe(values)
-    for override in overrides:
-        _apply(values, override)
-    recipe = validated(Recipe, values, f"recipe {name}")
+    recipe = overridden(values, overrides, f"recipe {name}")
 
     def located(names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         return names and tuple(_located(name, path.parent) if domain_file(name) else name for name in names)
@@ -37,8 +36,7 @@ def load_recipe(name: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     )
 
 
-def overridden(recipe: Recipe, overrides: Sequence[str], where: str) -> Recipe:
-    values = recipe.model_dump(mode="json")
+def overridden(values: dict[str, Any], overrides: Sequence[str], where: str) -> Recipe:
     for override in overrides:
         _apply(values, override)
     return validated(Recipe, values, where)

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from mulligan.core.dependencies import Dependencies
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import as_yaml, read_json, replacing, shipped, write_json, write_text
-from mulligan.core.folder import RunFolder, content_hash
+from mulligan.core.folder import RunFolder, StageEntry, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.migrations import ANY_VALUE, EARLIER_RUBRICS, EARLIER_VALUES, current_value, made_without_twins
 from mulligan.core.progress import say
@@ -50,6 +50,15 @@ class Stage:
     """For an evaluation, the version of its rules."""
 
     @property
+    def entry(self) -> StageEntry | None:
+        return self.folder.manifest().stages.get(self.name)
+
+    @property
+    def counts(self) -> Json:
+        """The counts of its stored output, if it has one."""
+        return entry.counts if (entry := self.entry) else {}
+
+    @property
     def plays_unnamed_model(self) -> bool:
         """Its policy is an agent, or is served without a `revision`. Only playing it again tells what is there now."""
         source = self.source
@@ -71,21 +80,14 @@ class Stage:
         """A hash of all that it depends on. Unfinished work is resumed only under the same fingerprint."""
         return digest(self.name, self._settings(), self._hashes(), version("mulligan"), self.definition)
 
-    @property
-    def _begun(self) -> Path:
-        """The file that holds the outputs' times from before the work, until the manifest has the work's entry."""
-        return self.folder.begun(self.name)
-
     def _times(self) -> list[int | None]:
+        """When each output was written. The folder's `begun` file holds these times from before the work."""
         return [path.stat().st_mtime_ns if path.exists() else None for path in self.outputs]
 
     def why_due(self) -> str | None:
         """Why the stage has to run, or None if its output is up to date."""
-        entry = self.folder.manifest().stages.get(self.name)
-        earlier = (
-            "was judged by the rules of an earlier version" if entry and entry.definition != self.definition else None
-        )
-        return self.why_changed() or earlier
+        outdated = (entry := self.entry) and entry.definition != self.definition
+        return self.why_changed() or ("was judged by the rules of an earlier version" if outdated else None)
 
     def why_changed(self) -> str | None:
         """Why its output does not belong to the settings and files that are there now, if it does not."""
@@ -96,7 +98,7 @@ class Stage:
         unused = [self.folder.rows("twins")] * no_twins
         if gone := [path for path in self.outputs if not path.exists() and path not in unused]:
             return f"has lost {gone[0]}"
-        if self._begun.exists() and read_json(self._begun) != self._times():
+        if (begun := self.folder.begun(self.name)).exists() and read_json(begun) != self._times():
             return "was stopped while it replaced its output"
         if change := self.changed_since(entry.settings):
             return change
@@ -135,25 +137,18 @@ class Stage:
         """Fails unless this stage and those before it are up to date."""
         self.check_needs()
         if reason := self.why_due():
-            sharded = (
-                " or `mulligan merge`" if self.name in ("generate", "score") and self.folder.shard_caches() else ""
-            )
-            kept = f"to use it as it is, give {self.folder.root / 'recipe.yaml'} as the recipe; or else "
+            sharded = self.name in ("generate", "score") and bool(self.folder.shard_caches())
+            made_otherwise = bool((entry := self.entry) and self.changed_since(entry.settings))
+            kept = f"to use it as it is, give {self.folder.recipe} as the recipe; or else " * made_otherwise
             raise MulliganError(
-                f"{user} needs {self.name}, which in {self.folder.root} {reason}; {kept * self._made_otherwise}"
-                f"run `mulligan {self.command}`{sharded} first, with the same recipe and overrides"
+                f"{user} needs {self.name}, which in {self.folder.root} {reason}; {kept}run `mulligan {self.command}`"
+                f"{' or `mulligan merge`' * sharded} first, with the same recipe and overrides"
             )
-
-    @property
-    def _made_otherwise(self) -> bool:
-        entry = self.folder.manifest().stages.get(self.name)
-        return bool(entry and self.changed_since(entry.settings))
 
     @property
     def unanswered(self) -> int:
         """How many units of the stored output a server left unanswered."""
-        entry = self.folder.manifest().stages.get(self.name)
-        return int(entry.counts.get("unanswered", 0)) if entry else 0
+        return int(self.counts.get("unanswered", 0))
 
     def run(self, work: Callable[[], Json], *, main: bool = True, again: bool = False) -> bool:
         """Do `work` if it is due or wanted `again`, and tell if it was. Only the main rank speaks and records."""
@@ -166,8 +161,8 @@ class Stage:
             work()
             return True
         hashes, started = self._hashes(), time.monotonic()
-        if not self._begun.exists():
-            write_json(self._begun, self._times())
+        if not (begun := self.folder.begun(self.name)).exists():
+            write_json(begun, self._times())
         try:
             with keeping(self.folder, self.name, self.outputs, costly=self.command in ("train", "eval")):
                 counts = work()
@@ -176,13 +171,13 @@ class Stage:
             root = self.folder.root.resolve()
             paths = {name: relpath(path.resolve(), root) for name, path in self.depends_on.files.items()}
             written = {path.name: content_hash(path) for path in self.outputs}
-            more = {"paths": paths, "outputs": written, "definition": self.definition}
-            self.folder.record(self.name, self._settings(), hashes, seconds, counts, **more)
+            more = {"paths": paths, "outputs": written, "definition": self.definition, "counts": counts}
+            self.folder.record(self.name, settings=self._settings(), inputs=hashes, seconds=seconds, **more)
         except BaseException:
-            if read_json(self._begun) == self._times():
-                self._begun.unlink()
+            if read_json(begun) == self._times():
+                begun.unlink()
             raise
-        self._begun.unlink()
+        begun.unlink()
         shown = {key.replace("_", " "): n for key, n in counts.items() if isinstance(n, int) or key == "cost"}
         say(f"{self.name}: {', '.join(f'{name} {n:,}' for name, n in shown.items())} ({seconds:.0f} s)")
         return True
@@ -195,7 +190,7 @@ class Stage:
             for theirs, mine in pairs:
                 with replacing(mine) as scratch:
                     (shutil.copytree if theirs.is_dir() else shutil.copyfile)(theirs, scratch)
-            return other.folder.manifest().stages[other.name].counts
+            return other.counts
 
         self.run(copy, again=any(content_hash(theirs) != content_hash(mine) for theirs, mine in pairs))
 

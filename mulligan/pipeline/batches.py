@@ -30,6 +30,10 @@ async def _open_requests(planned: PlannedJob) -> dict[str, Json]:
     from mulligan.models.server import request_body
 
     stage, make = planned
+    if not stage.recipe.score.judge.url:
+        raise MulliganError("a batch is for a judge elsewhere: name it as score.judge=MODEL@batch, or as MODEL@URL")
+    if stage.command == "audit" and (second := stage.recipe.audit.second_judge) and second.name != "rules":
+        raise MulliganError("a batch has one model; leave out audit.second_judge")
     stage.check_needs()
     absorb_shards(stage.folder)
     recover_stores(stage)
@@ -41,14 +45,6 @@ async def _open_requests(planned: PlannedJob) -> dict[str, Json]:
         for _, unit in job.units():
             await job.do(unit)
     return {key: request_body(*asked) for key, asked in models.deferred.items()}
-
-
-def _require_one_served_judge(planned: PlannedJob) -> None:
-    recipe, audits = planned[0].recipe, planned[0].command == "audit"
-    if not recipe.score.judge.url:
-        raise MulliganError("a batch is for a judge elsewhere: name it as score.judge=MODEL@batch, or as MODEL@URL")
-    if audits and (second := recipe.audit.second_judge) and second.name != "rules":
-        raise MulliganError("a batch has one model; leave out audit.second_judge")
 
 
 def _parts(requests: dict[str, Json]) -> Iterator[list[str]]:
@@ -66,14 +62,13 @@ def _parts(requests: dict[str, Json]) -> Iterator[list[str]]:
 
 def write_batch(planned: PlannedJob, path: Path) -> dict[Path, int]:
     """Returns each file with its number of requests. Files after the first are numbered, as NAME-2.jsonl."""
-    _require_one_served_judge(planned)
-    parts = list(_parts(wait_for(_open_requests(planned))))
-    files = [path.with_stem(f"{path.stem}-{n + 1}") if n else path for n in range(len(parts))]
+    parts = _parts(wait_for(_open_requests(planned)))
+    files = {path.with_stem(f"{path.stem}-{n + 1}") if n else path: part for n, part in enumerate(parts)}
     if taken := [file for file in files if file.exists()]:
         raise MulliganError(f"{taken[0]} exists; choose another name")
-    for file, part in zip(files, parts, strict=True):
+    for file, part in files.items():
         write_text(file, "".join(part))
-    return {file: len(part) for file, part in zip(files, parts, strict=True)}
+    return {file: len(part) for file, part in files.items()}
 
 
 def read_batch(planned: PlannedJob, paths: Sequence[Path]) -> Counter[str]:
@@ -82,7 +77,6 @@ def read_batch(planned: PlannedJob, paths: Sequence[Path]) -> Counter[str]:
 
     from mulligan.models.server import reply_in
 
-    _require_one_served_judge(planned)
     wanted, counts = wait_for(_open_requests(planned)).keys(), Counter[str]()
     with Store(planned[0].folder.cache() / REPLIES) as cache:
         for path in paths:

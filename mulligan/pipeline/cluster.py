@@ -19,7 +19,7 @@ from mulligan.envs.catalog import load_domains
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.metering import Meter, charging
 from mulligan.models.pool import Models
-from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
+from mulligan.pipeline.attempts import Attempt, MakeJob
 
 try:
     import ray
@@ -82,10 +82,10 @@ class _Worker:
         load_domains(recipe.world.domains)
         self._models = Models(recipe, RunFolder(root), cast(Ledger, _RemoteLedger(ledger_actor)), name)
         self._models.enter_context(charging(self._models.meter))
-        self._attempt = attempt_with(make(self._models))
+        self._job = make(self._models)
 
     async def attempt(self, name: str, unit: Any) -> tuple[str, str | None]:
-        return await self._attempt(name, unit)
+        return await self._job.attempt(name, unit)
 
     async def close(self) -> None:
         await self._models.aclose()

@@ -29,8 +29,8 @@ _SERVED_SECONDS = 10
 _SHARED_DPO = 0.45  # the share of the pairs' tokens that is left to compute: 0.3 to 0.6, by how many share a prompt
 
 
-def _seconds_per_token(config: Any, dtype: str) -> tuple[float, str]:
-    """To multiply by all the layers' weights. One matrix stands for them, since the model may not fit the device."""
+def _seconds_per_token(config: Any, dtype: str) -> tuple[dict[str, float], str]:
+    """For each use in `_COSTS`, and the device. One matrix stands for the layers, since the model may not fit it."""
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -39,7 +39,8 @@ def _seconds_per_token(config: Any, dtype: str) -> tuple[float, str]:
     like = {"dtype": getattr(torch, dtype), "device": device}
     tokens, matrix = torch.ones(_PROBE_TOKENS[device], width, **like), torch.ones(2 * width, width, **like)
     best = min(repeat(lambda: (tokens @ matrix.T)[0, 0].item(), number=1, repeat=5))
-    return best / len(tokens) * weights / matrix.numel(), device
+    seconds = best / len(tokens) * weights / matrix.numel()
+    return {use: cost * seconds for use, cost in _COSTS.get(f"{device} in {dtype}", _COSTS[device]).items()}, device
 
 
 def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dtype: str) -> float:
@@ -47,11 +48,8 @@ def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dt
     judge = recipe.score.judge
     if not judge.in_process:
         return calls * _SERVED_SECONDS / recipe.runtime.concurrency if judge.url not in (None, BATCH) else 0
-    per_token, device = _seconds_per_token(load_config(locate(judge, recipe, folder)[0]), dtype)
-    cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
-    return (
-        (history + calls * _RUBRIC_TOKENS) * cost["prompt"] + calls * _VERDICT_TOKENS * cost["decoding"]
-    ) * per_token
+    cost, _ = _seconds_per_token(load_config(locate(judge, recipe, folder)[0]), dtype)
+    return (history + calls * _RUBRIC_TOKENS) * cost["prompt"] + calls * _VERDICT_TOKENS * cost["decoding"]
 
 
 def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], plays: float) -> str:
@@ -73,8 +71,7 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], pl
     faulted = wanted.episodes + wanted.stop_episodes
     pairs = min(faulted * recipe.build.pairs_per_decision, recipe.build.max_pairs or float("inf"))
     sft, dpo = (faulted + wanted.clean_episodes) * train.sft.epochs, 2 * pairs * paired * train.dpo.epochs
-    per_token, device = _seconds_per_token(config, dtype)
-    cost = _COSTS.get(f"{device} in {dtype}", _COSTS[device])
+    cost, device = _seconds_per_token(config, dtype)
     group = whole * (cost["prompt"] + cost["sft"]) + train.grpo.samples * written * (cost["decoding"] + 2 * cost["sft"])
     costs = {
         "sft": sft * computed * cost["sft"],
@@ -86,12 +83,12 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], pl
     played = faulted * (1 + recipe.has_twins) + wanted.clean_episodes + wanted.natural_episodes
     decisions, samples = played * mean(map(len, examples)), faulted * wanted.student_samples
     writing = (decisions + 2 * samples) * written / mean(map(len, examples)) * cost["decoding"]
-    sampling = (played * whole * cost["prompt"] + writing) * per_token if wanted.student_samples else 0
+    sampling = played * whole * cost["prompt"] + writing if wanted.student_samples else 0
     seconds = {
         "sampling": sampling if "generate" in stages else 0,
         "judging": _judging(recipe, folder, decisions + samples, played * whole, dtype) if "score" in stages else 0,
-        "training": sum(costs.get(arm, 0) for arm in stages) * per_token / launch_of(recipe).processes,
-        "evaluation": plays * (whole * cost["prompt"] + written * cost["decoding"]) * per_token,
+        "training": sum(costs.get(arm, 0) for arm in stages) / launch_of(recipe).processes,
+        "evaluation": plays * (whole * cost["prompt"] + written * cost["decoding"]),
     }
     parts = ", ".join(f"{name} {time / 60:.0f}" for name, time in seconds.items() if time)
     served = f" A served judge is taken to need {_SERVED_SECONDS} s a call." * bool(

@@ -13,7 +13,6 @@ from mulligan.core.records import Json
 from mulligan.core.stage_graph import stages
 from mulligan.data_gen.exports import EXPORTS
 from mulligan.envs.catalog import load_domains
-from mulligan.eval.gate import checked_margins
 from mulligan.report.contents import gather
 from mulligan.report.verdicts import gates_of
 from mulligan.train.export import MODEL_EXPORTS, export_model
@@ -33,7 +32,7 @@ def _needed(format: str, arm: str | None, last: str) -> str:
 def _verdicts(folder: RunFolder, arm: str) -> list[str]:
     """Of each gate that has current results for this arm."""
     with suppress(MulliganError):  # it has none
-        return [gate.line for gate in gates_of(gather(folder, None, arm, checked_margins(None)))]
+        return [gate.line for gate in gates_of(gather(folder, candidate=arm))]
     return []
 
 

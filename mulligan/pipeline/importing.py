@@ -2,17 +2,16 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.files import read_json, write_json, write_records
+from mulligan.core.files import AnyPath, read_json, write_json, write_records
 from mulligan.core.folder import Imported, RunFolder, content_hash
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json
@@ -24,17 +23,16 @@ from mulligan.importers.logs import LogOptions, LogReader
 from mulligan.importers.static_checks import error_rounds
 from mulligan.pipeline.log_files import LogSource, Records, reader_in
 
-_Path = str | PathLike[str]
 _LOOKED_AHEAD = 200
 _OWN_READER = "--reader takes a function of your own"
 _NAMES = {"logs": "logs", "bfcl": "BFCL tasks", "plans": "ParaRecover rows"}
 
 
 def import_episodes(
-    files: Sequence[_Path],
-    out: _Path | None = None,
+    files: Sequence[AnyPath],
+    out: AnyPath | None = None,
     *,
-    tools: _Path | None = None,
+    tools: AnyPath | None = None,
     errors: Sequence[str] = (),
     outcome: str | None = None,
     group_by: str | None = None,
@@ -45,7 +43,7 @@ def import_episodes(
     redact_fields: Sequence[str] = (),
     redact_patterns: Sequence[str] = (),
     skip_bad: bool = False,
-    reader: _Path | LogSource | None = None,
+    reader: AnyPath | LogSource | None = None,
 ) -> Json:
     """Read logs, BFCL tasks or ParaRecover rows into `out`, one episode a record. Returns what was found.
 
@@ -79,16 +77,11 @@ def import_episodes(
             edited = [folder.tools]  # nothing else is kept, since it may be unredacted
             with keeping(folder, "import", edited, costly=False):
                 counts = job.write(folder)
-            settings, seconds = (
-                {
-                    "kind": job.kind,
-                    "redaction": options.redaction if job.kind == "logs" else None,
-                    "terms": options.redaction_terms,
-                },
-                round(time.monotonic() - started, 1),
-            )
+            redaction = options.redaction if job.kind == "logs" else None
+            settings = {"kind": job.kind, "redaction": redaction, "terms": options.redaction_terms}
+            seconds = round(time.monotonic() - started, 1)
             written = {path.name: content_hash(path) for path in edited if path.exists()}
-            folder.record("import", settings, inputs, seconds, counts, outputs=written)
+            folder.record("import", settings=settings, inputs=inputs, seconds=seconds, counts=counts, outputs=written)
             folder.begun("import").unlink()
     return counts
 
@@ -157,7 +150,7 @@ class _Import:
                 self._skipped += [{"where": entry.where, "cause": cause}] if cause else []
                 if self.kind not in ("logs", None) and replace(options, redact=True) != LogOptions():
                     raise MulliganError(f"the options are for logs, and {entry.path} holds {_NAMES[self.kind]}")
-            self._passed_over += records.passed_over
+            self._passed_over += records.unwrapper.passed_over
             if self.kind == "logs" and self._copies.total() > kept and self._calls == calls:
                 raise MulliganError(
                     f"{records.path} has no tool call in any log. If its calls are in a form of their own, "
@@ -192,13 +185,11 @@ class _Import:
     def _read(self, entry: FileEntry) -> Episode:
         if entry.problem:
             raise ValueError(entry.problem)
-        readers: dict[Imported, Callable[[FileEntry], Episode]] = {
-            "logs": self._logs.read,
-            "bfcl": lambda entry: bfcl.read_task(entry, self._answers(entry.path)),
-            "plans": pararecover.read_row,
-        }
         kind = self.kind or _kind_of(entry.value)
-        episode = readers[kind](entry)
+        if kind == "bfcl":
+            episode = bfcl.read_task(entry, self._answers(entry.path))
+        else:
+            episode = self._logs.read(entry) if kind == "logs" else pararecover.read_row(entry)
         self.kind = kind
         return episode
 

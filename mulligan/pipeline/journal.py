@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
@@ -98,8 +98,5 @@ class Journal:
             raise MulliganError(f"{which} finished; run them again, or run the stage without --shard to do the rest")
         return next(iter(totals.values()))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._store.close()

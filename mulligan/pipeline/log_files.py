@@ -30,17 +30,13 @@ class Records:
     """An entry for each log of a file. Where a record holds many, they are numbered through the file."""
 
     def __init__(self, path: Path, reader: LogSource | None) -> None:
-        self.path, self._reader, self._unwrapper = path, reader, Unwrapper()
-
-    @property
-    def passed_over(self) -> int:
-        return self._unwrapper.passed_over
+        self.path, self._reader, self.unwrapper = path, reader, Unwrapper()
 
     def __iter__(self) -> Iterator[FileEntry]:
         count = 0
         for entry in self._own(self._reader) if self._reader else entries(self.path, is_message):
             try:
-                logs = [entry.value] if entry.problem else list(self._unwrapper.logs(entry.value))
+                logs = [entry.value] if entry.problem else list(self.unwrapper.logs(entry.value))
             except ValueError as error:
                 logs, entry = [None], replace(entry, problem=first_line(error))
             for log in logs:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
 from mulligan.audit.cases import draw_cases
@@ -11,7 +10,7 @@ from mulligan.audit.job import Audit
 from mulligan.audit.sheet import read_sheet, write_sheet
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json
+from mulligan.core.files import AnyPath, read_json
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.joining import with_candidates
 from mulligan.core.methods import ARMS, CONTROL
@@ -34,16 +33,14 @@ from mulligan.pipeline.policy_names import folder_name
 from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
-from mulligan.pipeline.stored_results import renew_report
 from mulligan.pipeline.training import plan_arms, train_arms
-from mulligan.report.contents import ReportContents
+from mulligan.report.contents import ReportContents, gather
+from mulligan.report.page import write_page
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES
 from mulligan.rubric.scoring import Scoring
 from mulligan.train.export import MODEL_EXPORTS
 from mulligan.train.viewer import view_row
-
-_Path = str | PathLike[str]
 
 
 class Run:
@@ -53,8 +50,8 @@ class Run:
     `key=value` strings as on the command line. Every method raises `MulliganError` for what a user can put right.
     """
 
-    def __init__(self, recipe: _Path, out: _Path | None = None, overrides: Sequence[str] = ()) -> None:
-        self._set_up(load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None))
+    def __init__(self, recipe: AnyPath, out: AnyPath | None = None, overrides: Sequence[str] = ()) -> None:
+        self._set_up(load_recipe(recipe, overrides), RunFolder.of(recipe, out))
 
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
         self.suites: dict[str, dict[str, Json]] = {}
@@ -100,7 +97,8 @@ class Run:
             raise
         finally:
             self._reporting = False
-        self._report = renew_report(self._folder)
+        self._report = gather(self._folder)
+        write_page(self._folder, self._report)
 
     def generate(self, *, shard: str | None = None) -> Json:
         """Roll out episodes and gather candidates, or let a model replan on imported ones. Returns the counts.
@@ -113,12 +111,12 @@ class Run:
         """Score every candidate against the rubric. Returns the counts, and each dimension's mean under `means`."""
         return self._data_stage("score") if shard is None else self._shard("score", Shard.parse(shard))
 
-    def write_batch(self, path: _Path, command: str = "score", *, labels: _Path | None = None) -> dict[Path, int]:
+    def write_batch(self, path: AnyPath, command: str = "score", *, labels: AnyPath | None = None) -> dict[Path, int]:
         """Write the judge's open requests of `score` or `audit` for OpenAI's Batch API. Returns each file's count."""
         with self._folder.locked():
             return write_batch(self._judged_job(command, labels), Path(path).expanduser())
 
-    def read_batch(self, paths: Sequence[_Path], command: str = "score", *, labels: _Path | None = None) -> Json:
+    def read_batch(self, paths: Sequence[AnyPath], command: str = "score", *, labels: AnyPath | None = None) -> Json:
         """Take in a batch's replies, for that command to use. Counts those `read`, `known`, `failed` and `other`."""
         with self._folder.locked():
             return dict(read_batch(self._judged_job(command, labels), [Path(path).expanduser() for path in paths]))
@@ -135,21 +133,21 @@ class Run:
             else:
                 say("There is nothing to merge.")
                 return {}
-        return self._counts(name)
+        return self._stages[name].counts
 
     def build(self) -> Json:
         """Write the SFT rows, the DPO pairs and their data card. Returns the counts."""
         with self._report_kept_current(), self._folder.locked():
             provide_tiny_model(self._recipe, self._folder)
             self._stages["build"].run(partial(build, self._recipe, self._folder))
-        return self._counts("build")
+        return self._stages["build"].counts
 
     def train(self, arms: Sequence[str] = ()) -> dict[str, Json]:
         """Train the arms of `train.method`, and `clean` if the recipe asks; or only `arms`. Returns their counts."""
         chosen = self._chosen(arms)
         with self._report_kept_current():
             train_arms(chosen)
-        return {stage.name: self._counts(stage.name) for stage in chosen}
+        return {stage.name: stage.counts for stage in chosen}
 
     def plan_training(self, arms: Sequence[str] = ()) -> dict[str, Json]:
         """What `train` would do for each arm, with no weight loaded: rows, lengths, tokens, steps, memory and notes."""
@@ -177,7 +175,7 @@ class Run:
         """Run `logs`, `bfcl`, `regression`, `rubric`, `reflection`, `memory` or `forecast`. Returns the findings."""
         return self._evaluate(policies, suite)
 
-    def audit(self, *, labels: _Path | None = None) -> Json:
+    def audit(self, *, labels: AnyPath | None = None) -> Json:
         """Test the recipe's judge on turns with known flaws, and against a label sheet. Returns the findings."""
         planned, make = self._audit_job(labels)
         with self._folder.locked():
@@ -186,7 +184,7 @@ class Run:
         found: Json = read_json(planned.outputs[-1])
         return found
 
-    def write_label_sheet(self, path: _Path) -> int:
+    def write_label_sheet(self, path: AnyPath) -> int:
         """Write a blank CSV sheet of the run's candidates, or of audit cases if it has none. Returns its rows."""
         recipe, folder, rubric = self._recipe, self._folder, Rubric.load(self._recipe.score.rubric)
         drawn = ((case.episode, list(case.turns.values())) for case in draw_cases(recipe, rubric))
@@ -195,7 +193,7 @@ class Run:
             turns = ((episode, candidate) for episode, candidates in groups for candidate in candidates)
             return write_sheet(Path(path).expanduser(), folder, rubric, turns, recipe.audit.sheet_rows)
 
-    def export(self, format: str, *, to: _Path | None = None, arm: str | None = None) -> Json:
+    def export(self, format: str, *, to: AnyPath | None = None, arm: str | None = None) -> Json:
         """Write the model as `adapter` or `merged`, or the data as `parquet`, `hub`, `openai` or `pararecover`.
 
         The model is the last one trained, unless `arm` names another. For it this returns the `serve` command and
@@ -212,7 +210,7 @@ class Run:
         *,
         policies: Sequence[str] = (),
         suite: str | None = None,
-        labels: _Path | None = None,
+        labels: AnyPath | None = None,
     ) -> list[Json]:
         """Estimate what `run`, `generate`, `score`, `eval` or `audit` would ask of each model, and ask nothing.
 
@@ -272,7 +270,7 @@ class Run:
             jobs += self._evaluation(default_policies(recipe, self._arms, suite), suite).billed()
         return jobs
 
-    def _judged_job(self, command: str, labels: _Path | None) -> PlannedJob:
+    def _judged_job(self, command: str, labels: AnyPath | None) -> PlannedJob:
         if command not in ("score", "audit"):
             raise MulliganError(f"'{command}' has no batches; score and audit have")
         return self._audit_job(labels) if command == "audit" else self._data_job("score")
@@ -290,19 +288,16 @@ class Run:
                     results |= {f"{arm}@{number}": found for arm, found in later._evaluate(trained, suite).items()}
         return results
 
-    def _audit_job(self, labels: _Path | None) -> PlannedJob:
+    def _audit_job(self, labels: AnyPath | None) -> PlannedJob:
         name, sheet = folder_name(self._recipe.score.judge), Path(labels).expanduser() if labels else None
         rows = read_sheet(sheet, self._folder, Rubric.load(self._recipe.score.rubric)) if sheet else []
         return audit_stage(self._folder, self._recipe, name, sheet), partial(Audit, name=name, labels=rows)
-
-    def _counts(self, name: str) -> Json:
-        return self._folder.manifest().stages[name].counts
 
     def _data_stage(self, name: str, *, ask_again: bool = True) -> Json:
         with self._folder.locked():
             provide_tiny_model(self._recipe, self._folder)
             Runner(*self._data_job(name)).run(ask_again=ask_again)
-        return self._counts(name)
+        return self._stages[name].counts
 
     def _shard(self, name: str, shard: Shard) -> Json:
         planned, make = self._data_job(name)
@@ -314,7 +309,7 @@ class Run:
             if planned.why_due() is None:
                 say(f"{name}: up to date")
                 return {}
-            counts = Runner(planned, make, shard).run_shard()
+            counts = Runner(planned, make).run_shard(shard)
         say(f"{name}, shard {shard}: episodes {counts['episodes']:,}, unanswered {counts['unanswered']:,}")
         return counts
 

@@ -1,7 +1,7 @@
 """Working through a job's units, here or on Ray, so that a stop at any moment loses only what was under way."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from functools import cached_property
 from typing import Any
 
@@ -20,10 +20,11 @@ from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
 from mulligan.models.metering import charging
 from mulligan.models.pool import Models
 from mulligan.models.stage_stores import ledger_config
-from mulligan.pipeline.attempts import Attempt, MakeJob, attempt_with
+from mulligan.pipeline.attempts import Attempt, MakeJob
 from mulligan.pipeline.journal import Journal, absorb_shards, delete_work
 
 PlannedJob = tuple[Stage, MakeJob]
+_Item = tuple[int, str, Any]  # a unit, after its position and its id
 
 _FEWEST_FOR_AN_OUTAGE = 16
 
@@ -31,9 +32,9 @@ _FEWEST_FOR_AN_OUTAGE = 16
 class Runner:
     """Brings one stage up to date by working through its job, or through one shard of it."""
 
-    def __init__(self, stage: Stage, make: MakeJob, shard: Shard | None = None) -> None:
-        self._stage, self._make, self._shard = stage, make, shard
-        self._total = self._failures_in_a_row = 0
+    def __init__(self, stage: Stage, make: MakeJob) -> None:
+        self._stage, self._make = stage, make
+        self._unanswered: dict[int, _Item] = {}
         self._idle_models = Models(stage.recipe, stage.folder, Ledger(LedgerConfig()))
 
     @cached_property
@@ -67,38 +68,34 @@ class Runner:
         """No user's file is run for a stage that kept no hashes, or kept an earlier release's under another name."""
         if self._stage.why_due():
             return False
-        stored = self._stage.folder.manifest().stages[self._stage.name].counts.get("task_hashes")
+        stored = self._stage.counts.get("task_hashes")
         return bool(stored) and stored != self._task_hashes
 
     def merge(self) -> None:
         """Write the stage's files from its finished shards."""
+        self._complete(Journal.total_of_shards, again=False)
 
-        def count(journal: Journal) -> None:
-            self._total = journal.total_of_shards()
+    def _complete(self, fill: Callable[[Journal], int], *, again: bool) -> None:
+        """`fill` completes the journal, and returns the number of units."""
 
-        self._complete(count, again=False)
-
-    def _complete(self, fill: Callable[[Journal], object], *, again: bool) -> None:
         def work() -> Json:
             absorb_shards(self._stage.folder)
-            with Journal(self._stage, None, self._job.entry) as journal:
-                fill(journal)
-                return self._finish(journal)
+            with closing(Journal(self._stage, None, self._job.entry)) as journal:
+                return self._finish(journal, fill(journal))
 
         # With units unanswered, the journal stays so that only they are done again.
         if self._stage.run(work, again=again) and (self._stage.plays_unnamed_model or not self._stage.unanswered):
             delete_work(self._stage)
 
-    def run_shard(self) -> Json:
-        assert self._shard
-        with Journal(self._stage, self._shard, self._job.entry) as journal:
-            unanswered = wait_for(self._work(journal))
-            journal.mark_finished(self._shard, self._total)
-        return {"episodes": len(range(self._shard.index, self._total, self._shard.count)), "unanswered": unanswered}
+    def run_shard(self, shard: Shard) -> Json:
+        with closing(Journal(self._stage, shard, self._job.entry)) as journal:
+            total = wait_for(self._work(journal, shard))
+            journal.mark_finished(shard, total)
+        return {"episodes": len(range(shard.index, total, shard.count)), "unanswered": len(self._unanswered)}
 
     @asynccontextmanager
-    async def _workers(self) -> AsyncIterator[Attempt]:
-        recipe, folder, config = self._stage.recipe, self._stage.folder, ledger_config(self._stage, self._shard)
+    async def _workers(self, shard: Shard | None) -> AsyncIterator[Attempt]:
+        recipe, folder, config = self._stage.recipe, self._stage.folder, ledger_config(self._stage, shard)
         if recipe.runtime.ray.address:
             from mulligan.pipeline.cluster import ray_workers  # Ray is an extra
 
@@ -107,61 +104,56 @@ class Runner:
         else:
             async with aclosing(Ledger(config)) as ledger, Models(recipe, folder, ledger) as models:
                 with charging(models.meter):
-                    yield attempt_with(self._make(models))
+                    yield self._make(models).attempt
 
-    async def _work(self, journal: Journal) -> int:
-        """Does the units that the journal lacks. Returns how many stay unanswered."""
-        shard, lanes = self._shard or Shard(0, 1), self._lanes
-        later: list[tuple[int, str, Any]] = []
-        unanswered = 0
+    async def _work(self, journal: Journal, part: Shard | None = None) -> int:
+        """Does the units that the journal lacks. Returns how many units the whole job has."""
+        shard, lanes = part or Shard(0, 1), self._lanes
+        total = failures_in_a_row = 0
 
-        def due() -> Iterator[tuple[int, str, Any]]:
+        def due() -> Iterator[_Item]:
+            nonlocal total
             for position, (name, unit) in enumerate(self._job.units()):
-                self._total = position + 1
+                total = position + 1
                 if position % shard.count == shard.index:
                     # Where a domain's server failed while tasks were drawn, a place may hold another task now.
                     if (entry := journal.get(position)) is None or entry.id != name:
                         yield position, name, unit
                     elif entry.unanswered:
-                        later.append((position, name, unit))
+                        self._unanswered[position] = position, name, unit
                     else:
                         advance()
 
-        async def first(item: tuple[int, str, Any]) -> None:
-            if why := await do(item):
-                later.append(item)
-                self._failures_in_a_row += 1
-                if self._failures_in_a_row >= max(_FEWEST_FOR_AN_OUTAGE, 2 * self._stage.recipe.runtime.concurrency):
-                    raise MulliganError(
-                        f"{why}; stopped after {self._failures_in_a_row} such failures in a row, nothing is lost"
-                    )
+        async def do(item: _Item) -> str | None:
+            position, name, unit = item
+            entry, why = await attempt(name, unit)
+            journal.put(position, entry)
+            if why:
+                self._unanswered[position] = item
             else:
-                self._failures_in_a_row = 0
-
-        async def second(item: tuple[int, str, Any]) -> None:
-            nonlocal unanswered
-            if await do(item):
-                unanswered += 1
-
-        async def do(item: tuple[int, str, Any]) -> str | None:
-            entry, why = await attempt(*item[1:])
-            journal.put(item[0], entry)
-            if not why:
+                self._unanswered.pop(position, None)
                 advance()
             return why
 
-        with bar(self._stage.name, len(range(shard.index, self._job.size, shard.count))) as advance:
-            async with self._workers() as attempt:
-                await in_lanes(first, due(), lanes)
-                await in_lanes(second, later, lanes)  # by now, a burst of errors may be over
-        return unanswered
+        async def do_until_an_outage(item: _Item) -> None:
+            nonlocal failures_in_a_row
+            why = await do(item)
+            failures_in_a_row = failures_in_a_row + 1 if why else 0
+            if failures_in_a_row >= max(_FEWEST_FOR_AN_OUTAGE, 2 * self._stage.recipe.runtime.concurrency):
+                raise MulliganError(f"{why}; stopped after {failures_in_a_row} such failures in a row, nothing is lost")
 
-    def _finish(self, journal: Journal) -> Json:
+        with bar(self._stage.name, len(range(shard.index, self._job.size, shard.count))) as advance:
+            async with self._workers(part) as attempt:
+                await in_lanes(do_until_an_outage, due(), lanes)
+                await in_lanes(do, list(self._unanswered.values()), lanes)  # by now, a burst of errors may be over
+        return total
+
+    def _finish(self, journal: Journal, total: int) -> Json:
         stage, entries = self._stage, journal.entries
-        gaps = [{"id": entry.id, "reason": entry.unanswered} for entry in entries(self._total) if entry.unanswered]
-        if gaps and not any(entry.piece for entry in entries(self._total)):
+        gaps = [{"id": entry.id, "reason": entry.unanswered} for entry in entries(total) if entry.unanswered]
+        if gaps and not any(entry.piece for entry in entries(total)):
             raise MulliganError(gaps[0]["reason"])
-        counts = self._job.finish((entry.piece for entry in entries(self._total) if entry.piece), len(gaps))
+        counts = self._job.finish((entry.piece for entry in entries(total) if entry.piece), len(gaps))
         listed = stage.folder.unanswered(stage.name)
         if gaps:
             write_records(listed, gaps)

@@ -1,12 +1,11 @@
 """Statistics, comparisons and reports of stored results. None of them asks a model."""
 
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import get_args
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records
+from mulligan.core.files import AnyPath, read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.methods import ARMS, LAST_FIRST
 from mulligan.core.records import Json
@@ -18,14 +17,12 @@ from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results, unanswered_in
 from mulligan.eval.suites.gates import GATED, suite_comparison
-from mulligan.report.contents import ReportContents, gather
+from mulligan.report.contents import gather
 from mulligan.report.page import write_page
 from mulligan.report.policies import EvaluatedPolicy, evaluated, full_name, latest
 
-_Path = str | PathLike[str]
 
-
-def _find(target: _Path, suite: str | None = None) -> tuple[str | None, Path]:
+def _find(target: AnyPath, suite: str | None = None) -> tuple[str | None, Path]:
     """The name that a target gives or implies, and its file."""
     path, name, file = Path(target).expanduser(), None, f"{suite or 'trials'}.jsonl"
     if not path.exists() and ":" in path.name:
@@ -44,22 +41,14 @@ def _find(target: _Path, suite: str | None = None) -> tuple[str | None, Path]:
     return name, places[name].trials.with_name(file)
 
 
-def _owner(file: Path, suite: str | None) -> EvaluatedPolicy | None:
-    """The policy whose results these are, if the file lies where a run folder keeps them."""
-    place = file.resolve().parent
-    in_a_run = place.parent.name == "eval" and (place.parent.parent / "manifest.json").exists()
-    return (
-        EvaluatedPolicy(RunFolder(place.parents[1]), place.name)
-        if in_a_run and file.stem == (suite or "trials")
-        else None
-    )
-
-
-def _current(target: _Path, suite: str | None = None) -> tuple[str | None, Path, list[str]]:
+def _current(target: AnyPath, suite: str | None = None) -> tuple[str | None, Path, list[str]]:
     """As `_find`, with what a verdict must say of these results. Fails if their model or tools have changed since."""
     name, path = _find(target, suite)
-    if not (owner := _owner(path, suite)):
+    place = path.resolve().parent
+    in_a_run = place.parent.name == "eval" and (place.parent.parent / "manifest.json").exists()
+    if not (in_a_run and path.stem == (suite or "trials")):
         return name, path, []
+    owner = EvaluatedPolicy(RunFolder(place.parents[1]), place.name)
     owner.require_current(suite)
     return name, path, owner.note(f"/{suite}" if suite else "")
 
@@ -80,7 +69,7 @@ def _method(name: str) -> Method:
     return known[known.index(name)]
 
 
-def stats(results: _Path, *, method: str = "clustered") -> Json:
+def stats(results: AnyPath, *, method: str = "clustered") -> Json:
     """Every measure with its interval, in the shape of metrics.json.
 
     `results` is a trials.jsonl or its folder, a run folder as `DIR:POLICY`, or a CSV file of per-task counts, as
@@ -90,8 +79,8 @@ def stats(results: _Path, *, method: str = "clustered") -> Json:
 
 
 def compare(
-    baseline: _Path,
-    candidate: _Path,
+    baseline: AnyPath,
+    candidate: AnyPath,
     *,
     method: str = "clustered",
     margins: Margins | None = None,
@@ -122,7 +111,7 @@ def compare(
 
 
 def write_report(
-    folder: _Path, *, baseline: str | None = None, candidate: str | None = None, margins: Margins | None = None
+    folder: AnyPath, *, baseline: str | None = None, candidate: str | None = None, margins: Margins | None = None
 ) -> Path:
     """Write a run folder's report.html and its tables, and return the first's path.
 
@@ -133,9 +122,3 @@ def write_report(
         raise MulliganError(f"{run.root} holds nothing to report; run `mulligan build` or `mulligan eval` first")
     write_page(run, gather(run, baseline, candidate, checked_margins(margins)))
     return run.report
-
-
-def renew_report(folder: RunFolder) -> ReportContents:
-    """Writes the report as it is by default, and returns what it shows."""
-    write_page(folder, found := gather(folder, None, None, checked_margins(None)))
-    return found

@@ -1,13 +1,12 @@
 """A study: every arm and seed of a recipe, each made in an ordinary run folder and kept as a piece."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
 from filelock import FileLock
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records, writing
+from mulligan.core.files import AnyPath, read_records, writing
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.methods import ARMS, DPO, SFT
@@ -30,7 +29,6 @@ from mulligan.rollout.sampling import workflows_in
 
 _JUDGED_WHOLE = "rubric-only"
 """The arm in whose folder the pool is made, since without the veto every candidate gets a verdict."""
-_Path = str | PathLike[str]
 
 
 def _with_needs(stage: Stage) -> list[Stage]:
@@ -57,7 +55,7 @@ class _StudyCell:
             eval=recipe.eval.but(trials=trials, waste_trials=0, stop_trials=0),
         )
         if self._start:
-            recipe = overridden(recipe, recipe.study.pool, "study.pool")
+            recipe = overridden(recipe.model_dump(mode="json"), recipe.study.pool, "study.pool")
             recipe = recipe.but(
                 seed=seed_of(seed, "pool"),
                 previous=f"{self._start._folder.root.resolve()}:{SFT.name}",
@@ -67,10 +65,10 @@ class _StudyCell:
         self._recipe = recipe
         self.spec, recipe = read_policy(self._policy), with_borrowed(self._recipe, self._folder)
         self._stages = stages(self._folder, recipe)
-        self._evaluation = eval_stage(self._folder, recipe, self.spec.name, self.spec.source, self.spec.prompted)
+        self.evaluation = eval_stage(self._folder, recipe, self.spec.name, self.spec.source, self.spec.prompted)
         self._adapter = self.spec.source.name if self.spec.source.name in ARMS else None
         self._training = _with_needs(self._stages[self._adapter]) if self._adapter else []
-        self._chain = [*self._training, self._evaluation]
+        self._chain = [*self._training, self.evaluation]
         self.name = arm if pooled else self.spec.name
         self._file = root / "pieces" / f"{self.name}-{seed}.json"
 
@@ -84,12 +82,8 @@ class _StudyCell:
             return None
         if self._start and any(stage.changed_since(piece.settings.get("start", {})) for stage in self._start._training):
             return None
-        made_here = self._evaluation.outputs[0].exists()
+        made_here = self.evaluation.outputs[0].exists()
         return None if made_here and any(stage.pending() for stage in self._chain) else piece
-
-    @property
-    def incomplete(self) -> bool:
-        return bool(self._evaluation.unanswered)
 
     def check(self) -> None:
         if self._start:
@@ -109,8 +103,8 @@ class _StudyCell:
             settings=self._settings(self._chain)
             | ({"start": start._settings(start._training)} if (start := self._start) else {}),
             stages={name: {"seconds": entry.seconds, **entry.counts} for name, entry in entries.items()},
-            libraries=entries[self._evaluation.name].libraries,
-            trials=dict(row_of(trial, trained) for trial in read_records(self._evaluation.outputs[0], Trial)),
+            libraries=entries[self.evaluation.name].libraries,
+            trials=dict(row_of(trial, trained) for trial in read_records(self.evaluation.outputs[0], Trial)),
         )
         write_piece(self._file, piece)
 
@@ -173,8 +167,8 @@ def _summary(root: Path, recipe: Recipe, cells: Sequence[_StudyCell]) -> Json:
 
 
 def run_study(
-    recipe: _Path,
-    out: _Path | None = None,
+    recipe: AnyPath,
+    out: AnyPath | None = None,
     overrides: Sequence[str] = (),
     *,
     arms: Sequence[str] = (),
@@ -184,7 +178,7 @@ def run_study(
 
     `study.csv`, `study.md` and `study.svg` are written after each. What is finished is not done again.
     """
-    loaded, root = load_recipe(Path(recipe), overrides), RunFolder.of(Path(recipe), Path(out) if out else None).root
+    loaded, root = load_recipe(recipe, overrides), RunFolder.of(recipe, out).root
     cells = _cells(loaded, root)
     for given, known in ((arms, [cell.arm for cell in cells]), (seeds, [cell.seed for cell in cells])):
         if unknown := [one for one in given if one not in known]:
@@ -196,7 +190,9 @@ def run_study(
         raise MulliganError(
             f"{root} is no study's folder, and a study would replace its {taken[0]}; choose another --out"
         )
-    due = sorted((cell for cell in chosen if cell.incomplete or not cell.stored()), key=lambda cell: cell.seed)
+    due = sorted(
+        (cell for cell in chosen if cell.evaluation.unanswered or not cell.stored()), key=lambda cell: cell.seed
+    )
     for cell in due:
         cell.check()
     for number, cell in enumerate(due, 1):

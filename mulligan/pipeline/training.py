@@ -45,6 +45,5 @@ def plan_arms(arms: Sequence[Stage]) -> dict[str, Json]:
     built = stages(folder, recipe)["build"]
     if with_rows := [arm.name for arm in arms if method_of(arm.name).built]:
         built.require(with_rows[0])
-    left_out = folder.manifest().stages[built.name].counts if with_rows else {}
-    overlong = {arm.name: left_out.get(f"left_out_of_{arm.name}", {}).get(OVERLONG, 0) for arm in arms}
-    return {a.name: plan_arm(a.name, recipe, folder).summary() | {"overlong": overlong[a.name]} for a in arms}
+    overlong = {name: built.counts.get(f"left_out_of_{name}", {}).get(OVERLONG, 0) for name in with_rows}
+    return {a.name: plan_arm(a.name, recipe, folder).summary() | {"overlong": overlong.get(a.name, 0)} for a in arms}

@@ -1,12 +1,11 @@
 """Reset, step and reward, for a trainer other than Mulligan's."""
 
 from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import AnyPath
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.recipe_file import load_recipe
 from mulligan.core.records import Json, Turn
@@ -74,8 +73,8 @@ class TrainingEnv:
     episode.reward
     """
 
-    def __init__(self, recipe: str | PathLike[str], overrides: Sequence[str] = ()) -> None:
-        self._recipe = load_recipe(Path(recipe), overrides)
+    def __init__(self, recipe: AnyPath, overrides: Sequence[str] = ()) -> None:
+        self._recipe = load_recipe(recipe, overrides)
         if self._recipe.world.user:
             raise MulliganError("a TrainingEnv has the scripted user alone; set world.user=null")
         load_domains(self._recipe.world.domains)
