@@ -1,9 +1,6 @@
 """What `mulligan check` found, for the terminal."""
 
-from rich import box
-from rich.table import Table
-
-from mulligan.cli.tables import show
+from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
 _EXAMPLES = 3
@@ -37,7 +34,7 @@ def show_check(report: dict[str, Json]) -> None:
 
 
 def _show_tools(found: Json) -> None:
-    table = Table("Write", "After its timeout", "Calls", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = terminal_table("Write", "After its timeout", "Calls", show_edge=True, padding=(0, 1))
     for tool, remedies in found["writes"].items():
         for remedy, calls in remedies.items():
             table.add_row(tool, remedy, str(calls))
