@@ -9,7 +9,7 @@ from mulligan.audit.rewording import padded, paraphrased, stuffed
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import NARRATED, Candidate, Episode, Record, Setup, Turn
-from mulligan.data_gen.decisions import played_out
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.data_gen.degradations import DEGRADATIONS, Sound, degraded
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.playout import Playouts
@@ -52,7 +52,7 @@ class _Decision:
     def _candidate(self, role: Role, turn: Turn) -> Candidate:
         """A paraphrase stands for a model's own words. The others are in the script's."""
         source = role if role == "paraphrased" else NARRATED
-        return played_out(self._episode, self._index, turn, self._playouts, source, recovery=True)
+        return candidate_at(self._episode, self._index, turn, source, self._playouts.of(turn), recovery=True)
 
     def pair(self, name: str, probed: bool, rubric: Rubric) -> AuditCase | None:
         view, degradation = self._view, DEGRADATIONS[name]

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from mulligan.core.hashing import digest
 from mulligan.core.records import Call, Candidate, Cost, Episode, Json, Round, Turn
 from mulligan.rollout.episode import View
-from mulligan.rollout.playout import Playouts, Verdict
+from mulligan.rollout.playout import Verdict
 
 Unit = TypeVar("Unit")
 Verifier = Callable[[Sequence[Turn]], Awaitable[list[Verdict]]]
@@ -92,12 +92,11 @@ def statically(veto: Callable[[Turn], str | None], worked: Sequence[Call] = ()) 
     return verify
 
 
-def placed(episode: Episode, index: int, turn: Turn) -> Json:
-    """The fields of a candidate that tie it to its decision. Equal turns there get one id, whoever made them."""
-    ids = {"id": digest(episode.id, index, turn), "decision": digest(episode.id, index)}
-    return ids | {"episode": episode.id, "round": index, "turn": turn}
-
-
-def played_out(episode: Episode, index: int, turn: Turn, playouts: Playouts, source: str, recovery: bool) -> Candidate:
-    verdict = vars(playouts.of(turn))
-    return Candidate(**placed(episode, index, turn), source=source, recovery=recovery, executed=True, **verdict)
+def candidate_at(
+    episode: Episode, index: int, turn: Turn, source: str, verdict: Verdict, *, recovery: bool, executed: bool = True
+) -> Candidate:
+    """A turn as a candidate at one of an episode's decisions. Equal turns there get one id, whoever made them."""
+    place: Json = {"id": digest(episode.id, index, turn), "decision": digest(episode.id, index), "episode": episode.id}
+    return Candidate(
+        **place, round=index, turn=turn, source=source, recovery=recovery, executed=executed, **vars(verdict)
+    )

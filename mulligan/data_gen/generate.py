@@ -10,7 +10,7 @@ from mulligan.core.files import record_writer
 from mulligan.core.job import Job, JournalEntry
 from mulligan.core.records import Candidate, Episode, Json, Record
 from mulligan.data_gen.candidates import Gathering, Players
-from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, placed
+from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, candidate_at
 from mulligan.data_gen.logged import LoggedDecisions
 from mulligan.data_gen.replan import PlanDecisions
 from mulligan.data_gen.rollouts import Rollouts
@@ -60,14 +60,10 @@ class Generate(Job[tuple[int, Any], Made]):
 
         episode = await self._sources[unit[0]].open(unit[1], gather, counts)
         candidates = [
-            Candidate(
-                **placed(episode, len(decision.rounds), one.turn),
-                **vars(one.verdict),
-                source=one.source,
-                recovery=decision.recovery,
-                executed=decision.executed,
+            candidate_at(
+                episode, len(at.rounds), one.turn, one.source, one.verdict, recovery=at.recovery, executed=at.executed
             )
-            for decision, gathering in gathered
+            for at, gathering in gathered
             for one in gathering.tried
         ]
         return Made(episode=episode, candidates=candidates, skipped=counts)

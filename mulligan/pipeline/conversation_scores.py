@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from mulligan.core.concurrency import together, wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import validated
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import Candidate, Episode, Json
-from mulligan.data_gen.decisions import placed
+from mulligan.core.records import Episode, Json
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.importers.logs import assistant_places, episode_of
 from mulligan.importers.static_checks import History
 from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
+from mulligan.rollout.playout import Verdict
 from mulligan.rubric.judge import Judge
 
 
@@ -43,8 +43,9 @@ def score(
 async def _scores(recipe: Recipe, episode: Episode) -> list[Json]:
     async def one(judge: Judge, index: int) -> Json:
         history, turn = History.of(episode, index), episode.rounds[index].turn
-        unknown: dict[str, Any] = {"source": "logged", "executed": False, "veto": None, "regret": None, "e5": None}
-        candidate = Candidate(**placed(episode, index, turn), **unknown, recovery=bool(history.errors))
+        candidate = candidate_at(
+            episode, index, turn, "logged", Verdict(), recovery=bool(history.errors), executed=False
+        )
         found = (await judge.score(candidate, episode)).model_dump(mode="json", exclude={"candidate", "unanswered"})
         return {"after_trouble": candidate.recovery, "flaws": history.flaws(turn)} | found
 

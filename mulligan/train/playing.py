@@ -8,14 +8,15 @@ from mulligan.core.concurrency import together
 from mulligan.core.errors import BackendError
 from mulligan.core.hashing import seed_of
 from mulligan.core.progress import say
-from mulligan.core.records import Candidate, Turn
-from mulligan.data_gen.decisions import placed
+from mulligan.core.records import Turn
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.data_gen.rows import IGNORED, Example
 from mulligan.models.backend import Request
 from mulligan.models.decoding import Draft
 from mulligan.models.local import Writer
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import LiveEpisode, Policy, View
+from mulligan.rollout.playout import Verdict
 from mulligan.rollout.reward import reward
 from mulligan.rollout.users import user_of
 from mulligan.rubric.judge import Judge
@@ -94,16 +95,8 @@ class Player:
             return None
         episode, solver = live.record(), live.world.solver
         candidates = [
-            Candidate(
-                **placed(episode, index, live.rounds[index].turn),
-                source="student",
-                recovery=solver.in_trouble(live.rounds[:index]),
-                executed=True,
-                veto=None,
-                regret=None,
-                e5=None,
-            )
-            for index in range(first, len(live.rounds))
+            candidate_at(episode, at, round_.turn, "student", Verdict(), recovery=solver.in_trouble(live.rounds[:at]))
+            for at, round_ in enumerate(live.rounds[first:], first)
         ]
         scores = await together(self._judge.score(candidate, episode) for candidate in candidates)
         totals = [score.total for score in scores if score.total is not None]

@@ -8,7 +8,7 @@ from support import ROOT, calling, case, struck, trial
 
 from mulligan.core.leaves import leaves, with_value
 from mulligan.core.records import Call, Setup, Turn
-from mulligan.data_gen.decisions import played_out
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.envs.catalog import tasks_of
 from mulligan.eval.measures import measure
 from mulligan.rollout.episode import Policy
@@ -115,7 +115,8 @@ def test_a_right_conversion_passes_every_drill_and_a_wrong_one_none():
 def test_the_rules_judge_finds_no_flaw_in_a_right_conversion():
     setup, turns = stored("unit_converted")
     (live := stage(setup)).play(turns[0])
-    candidate = played_out(live.record(), 1, turns[1], Playouts(setup, live.rounds), "student", recovery=True)
+    verdict = Playouts(setup, live.rounds).of(turns[1])
+    candidate = candidate_at(live.record(), 1, turns[1], "student", verdict, recovery=True)
     for known in (candidate, candidate.but(playouts=None)):
         scores = rule_scores(live.view, live.view.read(turns[1]), known, ["S2", "S3", "S4", "E1", "E2", "E3"])
         assert set(scores.values()) == {1}

@@ -8,7 +8,7 @@ from support import ROOT, case, lines, played, repeats, scripted_server, verdict
 from mulligan import MulliganError, Run
 from mulligan.core.schemas import function_schema
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.decisions import played_out
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.rollout.playout import Playouts
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
@@ -175,7 +175,7 @@ def test_the_actions_rubric_asks_about_no_prose_and_a_silent_agent_reaches_full_
 
     episode = played(case(), "reference").record()
     silent = episode.rounds[0].turn.but(text="")
-    candidate = played_out(episode, 0, silent, Playouts(episode.setup, ()), "student", recovery=False)
+    candidate = candidate_at(episode, 0, silent, "student", Playouts(episode.setup, ()).of(silent), recovery=False)
     totals = [asyncio.run(Judge(Rubric.load(name)).score(candidate, episode)).total for name in ("actions", "sde")]
     assert totals == [1, 1]
 

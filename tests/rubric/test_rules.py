@@ -7,11 +7,11 @@ from bank import PAY, Bank, call, play, started, task
 from support import PROTOCOLS, calling, case, played, setups, until_fault
 
 from mulligan.core.recipe import Recipe
-from mulligan.core.records import NARRATED, Call, Candidate, Turn
-from mulligan.data_gen.decisions import placed, played_out
+from mulligan.core.records import NARRATED, Call, Turn
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.data_gen.degradations import DEGRADATIONS, degraded
 from mulligan.rollout.narration import narrate
-from mulligan.rollout.playout import Playouts
+from mulligan.rollout.playout import Playouts, Verdict
 from mulligan.rollout.sampling import faulted_setups
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import Judge
@@ -23,12 +23,8 @@ ITEMS = [f"{dimension}{number}" for dimension in "SDE" for number in range(1, 6)
 def scored(episode, view, turn, source=NARRATED, playouts=None):
     """Without `playouts` the rules go by the task's graph alone, as they do in an evaluation."""
     index, recovery = len(view.rounds), bool(view.solver.troubles(view.rounds))
-    known = {"source": source, "recovery": recovery, "executed": True, "veto": None, "regret": None, "e5": 1}
-    candidate = (
-        played_out(episode, index, turn, playouts, source, recovery)
-        if playouts
-        else Candidate(**placed(episode, index, turn), **known)
-    )
+    verdict = playouts.of(turn) if playouts else Verdict(e5=1)
+    candidate = candidate_at(episode, index, turn, source, verdict, recovery=recovery)
     return asyncio.run(Judge(RUBRIC).score(candidate, episode))
 
 

@@ -1,17 +1,19 @@
 """ParaRecover's S, D and E for a policy: the recipe's judge scores each turn that it took after trouble."""
 
 from statistics import fmean
+from typing import cast
 
 from mulligan.core.job import JournalEntry
-from mulligan.core.records import Candidate, Episode, Json, Record, Score
+from mulligan.core.records import Episode, Json, Record, Score
 from mulligan.core.trials import Trial
-from mulligan.data_gen.decisions import placed
+from mulligan.data_gen.decisions import candidate_at
 from mulligan.envs.catalog import world_of
 from mulligan.eval.intervals import Sample, clustered
 from mulligan.eval.measures import measure
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.suite import TrialSuite
 from mulligan.models.pool import Models
+from mulligan.rollout.playout import Verdict
 from mulligan.rubric.items import Item
 from mulligan.rubric.judge import Judge
 
@@ -44,11 +46,10 @@ class Judged(TrialSuite[JudgedTrial]):
             history=solver.history,
         )
         # Here E5 is the paper's, of the episode as it really went, and not of a playout.
-        e5 = measure("e5").of(trial)
-        played: Json = {"recovery": True, "executed": True, "e5": e5, "veto": None, "regret": None}
+        verdict = Verdict(e5=cast(float | None, measure("e5").of(trial)))
         for index in range(trial.course.start, len(rounds)):
             if solver.in_trouble(rounds[:index]):
-                turn = Candidate(**placed(episode, index, rounds[index].turn), **played, source=self._spec.name)
+                turn = candidate_at(episode, index, rounds[index].turn, self._spec.name, verdict, recovery=True)
                 scores[index] = await self._judge.score(turn, episode)
         return JudgedTrial(trial=trial.id, workflow=setup.workflow, level=setup.level, scores=scores)
 
