@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import groupby
 from typing import Any
 
 from mulligan.core.errors import MulliganError
@@ -73,12 +74,18 @@ class Generate(Job[tuple[int, Any], Made]):
         # ParaRecover's rows are the episodes themselves, and stay as they were imported.
         episodes = nullcontext(id) if folder.imported == "plans" else record_writer(folder.generated)
         with episodes as write_episode, record_writer(folder.candidates) as write:
-            for made in _by_episode(pieces):
-                write_episode(made.episode)
-                for candidate in made.candidates:
+            # A log's decisions are units of their own, and come one after another.
+            for _, group in groupby(pieces, lambda made: made.episode.id):
+                parts = list(group)
+                episode, candidates = parts[0].episode, [one for made in parts for one in made.candidates]
+                write_episode(episode)
+                counts.update(episodes=1, decisions=len({candidate.decision for candidate in candidates}))
+                counts.update(candidates=len(candidates), vetoed=sum(one.veto is not None for one in candidates))
+                mistakes.update(mistake.type.value for mistake in episode.mistakes)
+                for candidate in candidates:
                     write(candidate)
-                counts.update(_tally(made))
-                mistakes.update(mistake.type.value for mistake in made.episode.mistakes)
+                for made in parts:
+                    counts.update(made.skipped)
             left_out = {name: count for source in self._sources for name, count in source.left_out().items()}
             if not counts:
                 raise MulliganError(
@@ -90,26 +97,3 @@ class Generate(Job[tuple[int, Any], Made]):
             "natural_errors": mistakes.total(),
             "natural_errors_by_type": dict(sorted(mistakes.items())),
         }
-
-
-def _by_episode(pieces: Iterable[Made]) -> Iterator[Made]:
-    """A log's decisions are units of their own, and come one after another."""
-    held = None
-    for made in pieces:
-        if held and held.episode.id == made.episode.id:
-            counts = Counter(held.skipped) + Counter(made.skipped)
-            made = held.but(candidates=held.candidates + made.candidates, skipped=counts)
-        elif held:
-            yield held
-        held = made
-    yield from [held] if held else []
-
-
-def _tally(made: Made) -> dict[str, int]:
-    return {
-        "episodes": 1,
-        "decisions": len({candidate.decision for candidate in made.candidates}),
-        "candidates": len(made.candidates),
-        "vetoed": sum(candidate.veto is not None for candidate in made.candidates),
-        **made.skipped,
-    }
