@@ -85,8 +85,7 @@ class Rollouts(DecisionSource[_Unit]):
             yield _Unit(setup, STUDENT, natural=True)
 
     async def open(self, unit: _Unit, gather: Gather, counts: Counter[str]) -> Episode:
-        live, policy, recipe = stage(unit.setup), self._players[unit.player], self._recipe
-        limit = _OneMistake() if unit.player == STUDENT and not unit.natural else None
+        live = stage(unit.setup)
 
         async def decide(rounds: tuple[Round, ...], source: str, turn: Turn | None) -> list[Tried]:
             view = View(unit.setup.protocol, live.world.solver, rounds)
@@ -108,24 +107,11 @@ class Rollouts(DecisionSource[_Unit]):
             )
             return await gather(decision)
 
-        async def act(view: View) -> Turn:
-            """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
-            own = scripted_turn(policy, view) if isinstance(policy, Scripted) else await policy.act(view)
-            tried = await decide(view.rounds, role_of(unit.player, "rollout"), own)
-            if limit and own and tried:
-                return limit.turn_among(tried)
-            if own and unit.player != REFERENCE:
-                return tried[0].turn if tried else own  # its own, in the data's voice
-            right, unverified = _fit_to_play(tried)
-            if turn := next(filter(None, [*right, own, *unverified]), None):
-                return turn
-            raise _NoTurn
-
         for index, round_ in enumerate(live.rounds):
             if not (round_.planted or live.world.solver.has_invented(live.rounds[:index])):
                 await decide(live.rounds[:index], SCRIPT, round_.turn)
         try:
-            await live.run(_Acting(act), recipe.agent, user=self._user)
+            await live.run(_Player(unit, self._players[unit.player], decide), self._recipe.agent, user=self._user)
         except _NoTurn:
             live.ending = "unknown"
             counts["cut_short"] += 1
@@ -138,33 +124,39 @@ def _fit_to_play(tried: list[Tried]) -> tuple[list[Turn], list[Turn]]:
     return [one.turn for one in tried if one.right], [one.turn for one in tried if not one.wrong]
 
 
+class _NoTurn(Exception):
+    """The episode needs words to go on, and nobody has given any that would do."""
+
+
 @dataclass
-class _OneMistake:
-    """The student plays one wrong turn in an episode, and none that loses it.
+class _Player(Policy):
+    """Plays one episode, and picks each turn from the candidates that `decide` gathers for it."""
 
-    Left alone it loops or loses before an answer is due. Its rows are then all calls, and teach it never to stop.
-    """
-
+    unit: _Unit
+    policy: Policy
+    decide: Callable[[tuple[Round, ...], str, Turn | None], Awaitable[list[Tried]]]
     slipped: bool = False
 
-    def turn_among(self, tried: list[Tried]) -> Turn:
-        """The first is the student's own."""
+    async def act(self, view: View) -> Turn:
+        """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
+        own = scripted_turn(self.policy, view) if isinstance(self.policy, Scripted) else await self.policy.act(view)
+        tried = await self.decide(view.rounds, role_of(self.unit.player, "rollout"), own)
+        if own and tried and self.unit.player == STUDENT and not self.unit.natural:
+            return self._with_one_mistake(tried)
+        if own and self.unit.player != REFERENCE:
+            return tried[0].turn if tried else own  # its own, in the data's voice
+        right, unverified = _fit_to_play(tried)
+        if turn := next(filter(None, [*right, own, *unverified]), None):
+            return turn
+        raise _NoTurn
+
+    def _with_one_mistake(self, tried: list[Tried]) -> Turn:
+        """The student, whose own turn is the first, plays one wrong turn in an episode, and none that loses it.
+
+        Left alone it loops or loses before an answer is due. Its rows are then all calls, and teach it never to stop.
+        """
         own = tried[0]
         if own.wrong and (self.slipped or own.verdict.veto):
             return next(chain(*_fit_to_play(tried)), own.turn)
         self.slipped |= own.wrong
         return own.turn
-
-
-class _NoTurn(Exception):
-    """The episode needs words to go on, and nobody has given any that would do."""
-
-
-@dataclass(frozen=True)
-class _Acting(Policy):
-    """A function as a policy."""
-
-    function: Callable[[View], Awaitable[Turn]]
-
-    async def act(self, view: View) -> Turn:
-        return await self.function(view)
