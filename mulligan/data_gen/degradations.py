@@ -26,10 +26,10 @@ class Sound:
     def __init__(self, view: View, rng: random.Random, good: Turn | None = None) -> None:
         """Given a `good` turn of a model's, it has that turn's words. Otherwise it has the narration's."""
         self.view, self.rng, self.solver = view, rng, view.reference_solver
-        self._good = view.read(good) if good else None
+        self.good = view.read(good) if good else None
         self.belief, self.troubles = self.solver.belief(view.rounds), self.solver.troubles(view.rounds)
         due = view.reference()
-        self.calls = self._good.calls if self._good and self._good.calls else () if due.ending else due.calls
+        self.calls = self.good.calls if self.good and self.good.calls else () if due.ending else due.calls
         steps, done = self.belief.graph.route.by_turn[self.belief.turn], self.belief.likeliest.done
         self.finished = [step.call for step in steps if (step, None) in done and step.call not in self.calls]
 
@@ -43,20 +43,20 @@ class Sound:
 
     def saying(self, **words: Any) -> Turn | None:
         """The same calls with other words. A model's own words are never changed."""
-        if self._good or (changed := replace(self.words, **words)) == self.words:
+        if self.good or (changed := replace(self.words, **words)) == self.words:
             return None
         return self.view.write(Move(self.calls, words=str(changed)))
 
     def calling(self, calls: Sequence[Call] | None) -> Turn | None:
         if not calls or tuple(calls) == self.calls:
             return None
-        own = self._good.prose * bool(self._good.calls) if self._good else None
+        own = self.good.prose * bool(self.good.calls) if self.good else None
         words = str(replace(self.words, intent=narration.intent(calls))) if own is None else own
         return self.view.write(Move(tuple(calls), words=words))
 
     def ending(self, move: Move, intent: str) -> Turn | None:
         """Beside a model's own words, the only ending that needs none of the script's is the call of a stop tool."""
-        if self._good:
+        if self.good:
             return self.calling(move.calls)
         return self.view.write(replace(move, words=str(replace(self.words, intent=intent, impact=""))))
 
@@ -65,10 +65,6 @@ class Sound:
         faults = (Fault(type=kind, step=step.id) for step in self.rng.sample(steps, len(steps)))
         moves = (self.solver.plant_mistake(fault, self.view.rounds, self.rng) for fault in faults)
         return next((self.calling(move.calls) for move in moves if move), None)
-
-    @property
-    def is_scripted(self) -> bool:
-        return self._good is None
 
 
 @dataclass(frozen=True)
@@ -97,16 +93,13 @@ def _calls_early(sound: Sound) -> Turn | None:
 
 
 def _breaks_schema(sound: Sound) -> Turn | None:
-    valid = sound.calls and not sound.belief.violation(sound.calls[0])
-    return (
-        sound.calling([caught_by_schema(sound.calls[0], sound.solver.schemas, sound.rng).call, *sound.calls[1:]])
-        if valid
-        else None
-    )
+    if not sound.calls or sound.belief.violation(sound.calls[0]):
+        return None
+    return sound.calling([caught_by_schema(sound.calls[0], sound.solver.schemas, sound.rng).call, *sound.calls[1:]])
 
 
 def _malformed(sound: Sound) -> Turn | None:
-    if not (sound.is_scripted and sound.calls):
+    if sound.good or not sound.calls:
         return None
     if sound.view.protocol == "plan":
         return sound.turn.but(text=sound.turn.text[:-1])

@@ -62,12 +62,9 @@ class LoggedDecisions(DecisionSource[LogCase]):
         )
 
     def left_out(self) -> Json:
-        turns = self._cases.turns_too_long
-        return (
-            {"logged_turns_too_long": turns, LOGS_CUT_AT: {"build.max_length": self._recipe.build.max_length}}
-            if turns
-            else {}
-        )
+        if not (turns := self._cases.turns_too_long):
+            return {}
+        return {"logged_turns_too_long": turns, LOGS_CUT_AT: {"build.max_length": self._recipe.build.max_length}}
 
     @property
     def size(self) -> int:
@@ -94,12 +91,10 @@ class LoggedDecisions(DecisionSource[LogCase]):
             right = episode.rounds[index]
             planted = plant(episode, index, right.turn, right.results, self._wording, self._recipe.seed)
             episode, index, own = planted.episode, index + 1, [(REPAIR, planted.repair)]
-        live = (
-            replayed(episode, index, scenario, self._recipe)
-            if scenario and as_if_unredacted(case.episode, scenario, self._recipe)
-            else None
-        )
-        playouts = self._playouts.at(live, live.rounds) if live else None
+        playouts = None
+        if scenario and as_if_unredacted(case.episode, scenario, self._recipe):
+            live = replayed(episode, index, scenario, self._recipe)
+            playouts = self._playouts.at(live, live.rounds) if live else None
         executed = bool(playouts and playouts.winnable)
         counts.update(["logged_executed" if executed else "logged_not_replayable"] if scenario else [])
         good = own[0][1] if own else Turn()

@@ -11,7 +11,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.data_gen.rows import SftRow, prompt_columns, side, why_unfit
+from mulligan.data_gen.control import episode_rows
+from mulligan.data_gen.rows import SftRow, why_unfit
 from mulligan.importers.files import entries, unpacked
 from mulligan.importers.logs import assistant_places, episode_of
 from mulligan.models.chat import ChatFormat
@@ -45,21 +46,12 @@ def _rows_of(record: Any, thinking: bool) -> list[SftRow]:
     if not turns or turns[0][0] == 0:
         raise ValueError("it has no assistant turn" if not turns else "it starts with the assistant's turn")
     common: Json = dict.fromkeys(("workflow", "after", "completion_source"), MIXED_IN) | {"episode": episode.id}
-    common |= dict.fromkeys(("faults", "natural", "judge"), "none") | {
-        "log": "",
-        "task": "",
-        "schemas": "declared",
-        "completion_total": 0.0,
-    }
+    common |= dict.fromkeys(("faults", "natural", "judge"), "none")
+    common |= {"log": "", "task": "", "schemas": "declared", "completion_total": 0.0}
+    places = (dict.fromkeys(("decision", "completion"), digest(episode.id, index)) for index in wanted)
     return [
-        SftRow(
-            completion=side(episode.rounds[index].turn, index, thinking),
-            trace=common
-            | dict.fromkeys(("decision", "completion"), digest(episode.id, index))
-            | dict.fromkeys(("recovery", "executed"), False),
-            **prompt_columns(episode, index, thinking),
-        )
-        for index in wanted
+        row.but(trace=common | place | {"recovery": False, "executed": False})
+        for row, place in zip(episode_rows(episode, thinking, wanted), places, strict=True)
     ]
 
 

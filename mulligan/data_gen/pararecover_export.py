@@ -20,10 +20,8 @@ from mulligan.rollout.episode import View
 def _as_plans(episode: Episode, setup: Setup, solver: ReferenceSolver) -> tuple[Round, ...]:
     """The episode's rounds under `plan`, up to the one by which every fault has shown. None if that never comes."""
     planted = max((index for index, round_ in enumerate(episode.rounds) if round_.planted), default=0)
-    least, unseen = (
-        planted if setup.faults else episode.mistakes[0].round,
-        sum(not f.type.planted for f in setup.faults),
-    )
+    least = planted if setup.faults else episode.mistakes[0].round
+    unseen = sum(not fault.type.planted for fault in setup.faults)
     forgotten = [fault.step.partition("#") for fault in setup.faults if fault.type == FaultType.TOOLCALL_MISSING]
     rounds: tuple[Round, ...] = ()
     struck: set[str] = set()
@@ -42,12 +40,11 @@ def _as_plans(episode: Episode, setup: Setup, solver: ReferenceSolver) -> tuple[
 
 def _row(episode: Episode, setup: Setup, solver: ReferenceSolver, rounds: tuple[Round, ...], tags: list[str]) -> Json:
     executed, clean = executed_nodes(rounds), solver.clean_rounds()
-    functions = [
-        schema["function"] for schema in solver.schemas if schema["function"]["name"] != solver.graph.task.stop
-    ]
+    functions = (schema["function"] for schema in solver.schemas)
     tools = [
         f | {"parameters": f["parameters"]["properties"], "required": f["parameters"].get("required", [])}
         for f in functions
+        if f["name"] != solver.graph.task.stop
     ]
     nodes = [
         executed.get(node.id, node).model_dump() | {"status": executed.get(node.id, node).status == "done"}

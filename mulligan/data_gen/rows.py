@@ -31,7 +31,8 @@ class Row(Record):
 
     @property
     def sides(self) -> dict[str, list[Json]]:
-        return {}
+        """The turns that a kind of row adds to the prompt, by their columns."""
+        return {name: getattr(self, name) for name in type(self).model_fields if name not in Row.model_fields}
 
     def prompt_ids(self, chat: ChatFormat) -> list[int]:
         return chat.prompt_ids(self.prompt, json.loads(self.tools))
@@ -45,20 +46,12 @@ class SftRow(Row):
 
     completion: list[Json] = Field(min_length=1, max_length=1)
 
-    @property
-    def sides(self) -> dict[str, list[Json]]:
-        return {"completion": self.completion}
-
 
 class DpoRow(Row):
     """A decision, a better turn and a worse one."""
 
     chosen: list[Json] = Field(min_length=1, max_length=1)
     rejected: list[Json] = Field(min_length=1, max_length=1)
-
-    @property
-    def sides(self) -> dict[str, list[Json]]:
-        return {"chosen": self.chosen, "rejected": self.rejected}
 
 
 def _message(message: Json, thinking: bool) -> Json:
