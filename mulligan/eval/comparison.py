@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast, Pair, holm
-from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, cost_checks, improvement, no_loss, verdict_of
+from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, improvement, no_loss, verdict_of
 from mulligan.eval.intervals import Method, Sample
 from mulligan.eval.measures import measure
 from mulligan.eval.results import NO_PLANTED, Results
@@ -159,21 +159,17 @@ def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: C
     control = no_loss("control", sides.pair("control").difference(), margins["control"], 1)
     if coverage is None:
         recovery = improvement("recovery", sides.pair("pass_at_1").difference(), margins)
-        return [
-            recovery,
-            control,
-            no_loss("duplicates", None, margins["duplicates"], -1),
-            *cost_checks({}, margins["cost"]),
-        ]
+        duplicates = no_loss("duplicates", Contrast(), margins["duplicates"], -1)
+        return [recovery, control, duplicates, no_loss("calls", Contrast(), margins["cost"], -1)]
     # Giving up passes where stopping is right, and carrying on where a fault only wastes effort.
     repairs = a.groups["need"].get("repair", np.zeros(len(a.keys), dtype=bool))
     duplicates = no_loss("duplicates", sides.pair("der").difference(), margins["duplicates"], -1)
-    costs = {name: sides.cost(name) for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n}
+    costs = [name for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n]
     return [
         improvement("recovery", sides.pair("pass_at_1", repairs).difference(), margins, coverage.unseen),
         control,
         duplicates | ({} if a.samples["der"].n or b.samples["der"].n else {"state": NO_BASIS}),
-        *cost_checks(costs, margins["cost"]),
+        *(no_loss(name, sides.cost(name), margins["cost"], -1, NO_BASIS) for name in costs),
         *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in _HARMS.items()),
         coverage.check(margins["coverage"]),
     ]

@@ -35,42 +35,11 @@ def checked_margins(given: Margins | None) -> Margins:
     return {**MARGINS, **(given or {})}
 
 
-def _check(
-    name: str, contrast: Contrast | None, margin: float | None, state: str, better: int, level: int = 90
-) -> Json:
-    found = contrast or Contrast()
-    low, high = (found.low, found.high) if level == 95 else (found.low_90, found.high_90)
-    sides = found.model_dump(include={"baseline", "candidate", "value", "n"})
-    return {
-        "check": name,
-        "state": state,
-        "margin": margin,
-        "better": better,
-        **sides,
-        "low": low,
-        "high": high,
-        "level": level,
-    }
-
-
-def _improved(contrast: Contrast, margin: float) -> str:
-    if contrast.value is None:
-        return UNMEASURED
-    if contrast.low is not None and contrast.low > margin:
-        return MET
-    return UNSETTLED if contrast.value > margin else MISSED
-
-
-def _no_worse(contrast: Contrast | None, margin: float | None, better: int) -> str:
-    """Met only if the 90% interval rules out a loss beyond the margin: a one-sided test at 5%."""
-    if margin is None:
-        return WAIVED
-    if contrast is None or contrast.value is None:
-        return UNMEASURED
-    worst = contrast.low_90 if better > 0 else contrast.high_90
-    if worst is not None and better * worst >= -margin:
-        return MET
-    return UNSETTLED if better * contrast.value >= -margin else MISSED
+def _check(name: str, contrast: Contrast, margin: float | None, state: str, better: int, level: int = 90) -> Json:
+    low, high = (contrast.low, contrast.high) if level == 95 else (contrast.low_90, contrast.high_90)
+    verdict = {"check": name, "state": state, "margin": margin, "better": better}
+    sides = contrast.model_dump(include={"baseline", "candidate", "value", "n"})
+    return verdict | sides | {"low": low, "high": high, "level": level}
 
 
 @dataclass(frozen=True)
@@ -95,21 +64,28 @@ class Coverage:
 def improvement(name: str, contrast: Contrast, margins: Margins, unseen: float = 0) -> Json:
     """The gain must also outweigh the `unseen` share, all of which the candidate might have lost."""
     least = (margins["recovery"] or 0.0) + unseen
-    return _check(name, contrast, least, _improved(contrast, least), 1, level=95)
+    if contrast.value is None:
+        state = UNMEASURED
+    elif contrast.low is not None and contrast.low > least:
+        state = MET
+    else:
+        state = UNSETTLED if contrast.value > least else MISSED
+    return _check(name, contrast, least, state, 1, level=95)
 
 
-def no_loss(name: str, contrast: Contrast | None, margin: float | None, better: int) -> Json:
-    return _check(name, contrast, margin, _no_worse(contrast, margin, better), better)
+def no_loss(name: str, contrast: Contrast, margin: float | None, better: int, unmeasured: str = UNMEASURED) -> Json:
+    """Met only if the 90% interval rules out a loss beyond the margin: a one-sided test at 5%."""
+    worst = contrast.low_90 if better > 0 else contrast.high_90
+    if margin is None:
+        state = WAIVED
+    elif contrast.value is None:
+        state = unmeasured
+    elif worst is not None and better * worst >= -margin:
+        state = MET
+    else:
+        state = UNSETTLED if better * contrast.value >= -margin else MISSED
+    return _check(name, contrast, margin, state, better)
 
 
 def verdict_of(checks: list[Json]) -> Json:
     return {"passed": not any(check["state"] in _BLOCKING for check in checks), "checks": checks}
-
-
-def cost_checks(costs: dict[str, Contrast], margin: float | None) -> list[Json]:
-    """`costs` are the growth of calls, and of tokens if both sides count them, on the episodes that both pass."""
-    checks = []
-    for name, growth in costs.items():
-        baseless = growth.value is None and margin is not None
-        checks.append(no_loss(name, growth, margin, -1) | ({"state": NO_BASIS} if baseless else {}))
-    return checks or [no_loss("calls", None, margin, -1)]

@@ -58,13 +58,11 @@ def _checks(suite: str, found: dict[str, Contrast], margins: Margins, coverage: 
     checks = [improvement("recovered", found["recovered"], margins, coverage.unseen)] if suite == "logs" else []
     for name, margin in _NO_WORSE[suite].items():
         if name != "read_drills_passed" or not found["write_drills_passed"].n:
-            checks.append(no_loss(name, found[name], margins[margin], known[name].better))
+            unmeasured = NO_BASIS if name in _ONLY_IN_SOME_LOGS else UNMEASURED
+            checks.append(no_loss(name, found[name], margins[margin], known[name].better, unmeasured))
     for check in checks:
-        name = check["check"]
-        check["label"] = known[name].label
-        if name in _ONLY_IN_SOME_LOGS and check["state"] == UNMEASURED:
-            check["state"] = NO_BASIS
-        if name == "recovered" and not found["repaired"].candidate:
+        check["label"] = known[check["check"]].label
+        if check["check"] == "recovered" and not found["repaired"].candidate:
             check |= {"state": MISSED, "label": f"{check['label']}, with at least one repair"}
     return [*checks, coverage.check(margins["coverage"])]
 
