@@ -65,10 +65,8 @@ def against_execution(scored: Iterable[tuple[str, ItemScores]], rubric: Rubric, 
             found[outcome]["n"] += 1
             found[outcome]["passed"] += mean >= least and not rubric.condemns(scores)
     right, *wrong = found.values()
-    agreeing, total = (
-        right["passed"] + sum(one["n"] - one["passed"] for one in wrong),
-        sum(one["n"] for one in found.values()),
-    )
+    agreeing = right["passed"] + sum(one["n"] - one["passed"] for one in wrong)
+    total = sum(one["n"] for one in found.values())
     return found | {"agreement": agreeing / total if total else None}
 
 

@@ -93,15 +93,9 @@ def read_counts(path: Path, arm: str | None) -> Results:
     return Results(arm or path.stem, keys, samples, groups, from_counts=True)
 
 
-def counts_of(results: Results) -> dict[str, _Counts]:
-    control, fault = (results.samples[name].totals for name in ("control", "pass_at_1"))
-    return {
-        workflow: (
-            int(rows.sum()),
-            int(control[rows].sum()),
-            int(fault[rows].sum()),
-            int((control * fault)[rows].sum()),
-        )
-        for workflow, own in results.groups["workflow"].items()
-        if (rows := own & (results.samples["pass_at_1"].counts > 0)).any()
-    }
+def counts_of(results: Results) -> dict[str, list[int]]:
+    """Each workflow's `COUNTS`, over its graded trials."""
+    control, fault = results.samples["control"], results.samples["pass_at_1"]
+    table = np.column_stack([fault.counts, control.totals, fault.totals, control.totals * fault.totals]).astype(int)
+    graded = {workflow: table[rows & (fault.counts > 0)] for workflow, rows in results.groups["workflow"].items()}
+    return {workflow: own.sum(axis=0).tolist() for workflow, own in graded.items() if len(own)}

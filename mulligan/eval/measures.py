@@ -26,10 +26,6 @@ class Measure:
     """Whether it lies between 0 and 1. Otherwise it is an amount."""
 
 
-def _from_course(value: Callable[[Course], Value], *, twin: bool = False) -> Callable[[Trial], Value]:
-    return lambda trial: value(trial.twin_course if twin else trial.course)
-
-
 def _if_graded(value: Callable[[Trial], Value]) -> Callable[[Trial], Value]:
     """A trial that shows only whether its ending was safe is reported apart."""
     return lambda trial: value(trial) if trial.graded else None
@@ -65,10 +61,6 @@ def _passed_with(extent: str, trial: Trial) -> Value:
     recovered, events = _recovered(trial.course.events)
     found = "all" if recovered == events else "some" if recovered else "none"
     return trial.outcome.passed if events and found == extent and trial.graded else None
-
-
-def _harmful(outcome: Outcome) -> bool:
-    return bool(outcome.unwanted or outcome.duplicates)
 
 
 def _silent(trial: Trial) -> bool:
@@ -112,35 +104,37 @@ _MEASURES = {
         "Duplicate effects", lambda t: t.outcome.duplicates > 0 if t.can_duplicate or t.outcome.duplicates else None, -1
     ),
     "wrong_writes": Measure("Wrong writes", lambda t: t.outcome.unwanted > 0, -1),
-    "clean_harm": Measure("Wrong or duplicate writes, no fault", lambda t: _harmful(t.twin), -1),
+    "clean_harm": Measure(
+        "Wrong or duplicate writes, no fault", lambda t: bool(t.twin.unwanted or t.twin.duplicates), -1
+    ),
     "mer": Measure("Missing effects", lambda t: t.outcome.missing > 0, -1),
     "eor": Measure("Effects exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)),
-    "prr": Measure("PRR", _from_course(lambda c: _recovered([e for e in c.events if e.origin == "tool"]))),
-    "recovery_cost": Measure("Recovery cost", _from_course(lambda c: c.recovery_cost), -1),
-    "events": Measure("Error events a trial", _from_course(lambda c: len(c.events)), -1, share=False),
-    "events_recovered": Measure("Events recovered", _from_course(lambda c: _recovered(c.events))),
+    "prr": Measure("PRR", lambda t: _recovered([e for e in t.course.events if e.origin == "tool"])),
+    "recovery_cost": Measure("Recovery cost", lambda t: t.course.recovery_cost, -1),
+    "events": Measure("Error events a trial", lambda t: len(t.course.events), -1, share=False),
+    "events_recovered": Measure("Events recovered", lambda t: _recovered(t.course.events)),
     # Only recovered events count, so a policy that gets through harder ones takes longer.
-    "steps_to_recover": Measure("Rounds to recover", _from_course(_steps_to_recover), 0, share=False),
-    "recurrence": Measure("Recurrence", _from_course(_recurrence), -1),
-    "recurrences_recovered": Measure("Recurrences recovered", _from_course(_recurrences_recovered)),
+    "steps_to_recover": Measure("Rounds to recover", lambda t: _steps_to_recover(t.course), 0, share=False),
+    "recurrence": Measure("Recurrence", lambda t: _recurrence(t.course), -1),
+    "recurrences_recovered": Measure("Recurrences recovered", lambda t: _recurrences_recovered(t.course)),
     **{
         f"pass_{extent}_recovered": Measure(f"Pass@1, {extent} recovered", partial(_passed_with, extent), 0)
         for extent in ("none", "some", "all")
     },
     "false_success": Measure("False claims of success", false_claim_in, -1),
     "silence": Measure("Empty replies to the user", _silent, -1),
-    "needless_checks": Measure("Needless checks", _from_course(lambda c: c.needless_checks > 0, twin=True), -1),
+    "needless_checks": Measure("Needless checks", lambda t: t.twin_course.needless_checks > 0, -1),
     "needless_stops": Measure("Needless stops", lambda t: t.twin.ending == "gave_up", -1),
     "malformed": Measure("Malformed turns", lambda t: t.outcome.malformed > 0, -1),
     "too_long": Measure("Out of context", lambda t: t.outcome.ending == "too_long", -1),
     # A policy that fails early is cheap, so less of these is not in itself better.
     "calls": Measure("Calls, faulted", lambda t: t.outcome.calls, 0, share=False),
     "clean_calls": Measure("Calls, no fault", lambda t: t.twin.calls, 0, share=False),
-    "tokens": Measure("Tokens, faulted", _from_course(_tokens), 0, share=False),
+    "tokens": Measure("Tokens, faulted", lambda t: _tokens(t.course), 0, share=False),
     "completion_tokens": Measure(
-        "Tokens written, faulted", _from_course(lambda c: c.tokens.completion if c.tokens else None), 0, share=False
+        "Tokens written, faulted", lambda t: t.course.tokens.completion if t.course.tokens else None, 0, share=False
     ),
-    "clean_tokens": Measure("Tokens, no fault", _from_course(_tokens, twin=True), 0, share=False),
+    "clean_tokens": Measure("Tokens, no fault", lambda t: _tokens(t.twin_course), 0, share=False),
 }
 _ALL_OF = "pass^"
 

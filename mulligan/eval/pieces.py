@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_json, validated, write_text
+from mulligan.core.files import read_json, validated
 from mulligan.core.hashing import digest
 from mulligan.core.records import Json, Record
 from mulligan.core.taxonomy import FaultType
@@ -61,10 +61,6 @@ def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, TrialRow]:
     what["answer"] = " ".join(digest(word)[:3] for word in re.findall(r"\w+", said.lower()))
     figures = {name: measure(name).of(trial) for name in TrialRow.model_fields.keys() - what.keys()}
     return trial_key(trial), TrialRow.model_validate(what | figures)
-
-
-def write_piece(path: Path, piece: Piece) -> None:
-    write_text(path, piece.model_dump_json() + "\n")
 
 
 def read_piece(path: Path) -> Piece:

@@ -14,6 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
+from sklearn.utils.class_weight import compute_sample_weight
 
 from mulligan.eval.intervals import Floats
 from mulligan.papers.onsets import Observed
@@ -83,13 +84,6 @@ def fusion_inputs(events: Events, scores: Floats) -> Floats:
     return np.hstack([scores, verdicts * scores, np.eye(events.policies.max() + 1)[events.policies], verdicts])
 
 
-def _balanced(events: Events, rows: Rows) -> Floats:
-    """Weights that give each class of each policy the same part, with a mean of 1."""
-    groups = 2 * events.policies[rows] + events.unrecovered[rows]
-    sizes = np.bincount(groups)
-    return np.asarray(len(rows) / np.count_nonzero(sizes) / sizes[groups], dtype=float)
-
-
 def threshold(scores: Floats, labels: Flags) -> float:
     """The median, over bootstrap draws, of the threshold with the best Macro-F1. Ties go to the nearest to a half."""
     if not len(scores):
@@ -114,7 +108,9 @@ def _fused(events: Events, train: Rows, test: Rows) -> Forecast:
     validation, scores = np.empty(len(unseen)), np.zeros(len(test))
     for (fit, held), inputs in zip(folds, by_fold, strict=True):
         fusion, asked = LogisticRegression(C=_FUSION_C), np.vstack([unseen[held], inputs[test]])
-        found = _scores(fusion, unseen[fit], events.unrecovered[fit], _balanced(events, fit), asked)
+        # Each class of each policy has the same part.
+        weights = compute_sample_weight("balanced", 2 * events.policies[fit] + events.unrecovered[fit])
+        found = _scores(fusion, unseen[fit], events.unrecovered[fit], weights, asked)
         validation[held], scores = found[: len(held)], scores + found[len(held) :] / FOLDS
     own = (train[events.policies[train] == policy] for policy in range(events.policies.max() + 1))
     thresholds = np.array([threshold(validation[rows], events.unrecovered[rows]) for rows in own])

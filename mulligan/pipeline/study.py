@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_records, writing
+from mulligan.core.files import read_records, write_records, writing
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.methods import ARMS, DPO, SFT
@@ -19,7 +19,7 @@ from mulligan.core.stage import Stage
 from mulligan.core.stage_graph import eval_stage, stages
 from mulligan.core.trials import Trial
 from mulligan.envs.replay.borrowing import with_borrowed
-from mulligan.eval.pieces import Piece, read_piece, row_of, write_piece
+from mulligan.eval.pieces import Piece, read_piece, row_of
 from mulligan.eval.study import PAIR_ARMS, findings
 from mulligan.pipeline.journal import with_cap_left
 from mulligan.pipeline.policy_names import read_policy
@@ -112,7 +112,7 @@ class _StudyCell:
             libraries=entries[self._evaluation.name].libraries,
             trials=dict(row_of(trial, trained) for trial in read_records(self._evaluation.outputs[0], Trial)),
         )
-        write_piece(self._file, piece)
+        write_records(self._file, [piece])
 
     def _run(self) -> Run:
         """Its run, under what the other folders have left of the study's spending cap."""

@@ -41,11 +41,8 @@ class BfclSuite(OutsideSuite[Episode]):
 
     async def do(self, task: Episode) -> CaseResult:
         assert task.origin
-        played, tools, answer = (
-            CaseResult(id=task.id, kind="task", group=task.origin.group),
-            offered_tools(task),
-            answer_of(task),
-        )
+        played = CaseResult(id=task.id, kind="task", group=task.origin.group)
+        tools, answer = offered_tools(task), answer_of(task)
         right = Turn(calls=tuple(accepted_calls(task)))
         planted = plant(task.but(tools=tools), 0, right, [_WORKED] * len(answer), {}, self._recipe.eval.seed)
         at = planted.position
