@@ -8,7 +8,7 @@ from mulligan.core.history import visible_rng
 from mulligan.core.records import Call
 from mulligan.engine.diagnosis import Trouble
 from mulligan.engine.reference import repeat_is_harmless
-from mulligan.faults.table import Cause
+from mulligan.faults.table import FAULTS, Cause
 from mulligan.rollout.episode import View
 
 STOP = "I will stop and say so."
@@ -39,12 +39,8 @@ _CAUSES: dict[Cause, tuple[str, ...]] = {
     "not_applied": ("{tool} shows that the write was never applied", "{tool} shows that the write did not happen"),
     "malformed": ("My last turn was malformed", "My last turn could not be parsed"),
 }
-_SERVICE_SIDE: tuple[Cause, ...] = (
-    *("timeout", "empty", "limited", "refused", "denied"),
-    *("stale", "truncated", "wrong_unit", "wrong_entity"),
-)
 _RULED_OUT: dict[Cause, str] = {
-    **dict.fromkeys(_SERVICE_SIDE, "not a bad call"),
+    **{entry.cause: "not a bad call" for kind, entry in FAULTS.items() if not kind.planted},
     "partly_applied": "so a full retry would duplicate it",
     "applied": "so a retry would duplicate it",
     "not_applied": "so there is no risk of a duplicate",
