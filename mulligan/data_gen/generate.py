@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import groupby
 from typing import Any
 
 from mulligan.core.errors import MulliganError
@@ -10,7 +11,7 @@ from mulligan.core.files import record_writer
 from mulligan.core.job import Job, JournalEntry
 from mulligan.core.records import Candidate, Episode, Json, Record
 from mulligan.data_gen.candidates import Gathering, Players
-from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, placed
+from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, candidate_at
 from mulligan.data_gen.logged import LoggedDecisions
 from mulligan.data_gen.replan import PlanDecisions
 from mulligan.data_gen.rollouts import Rollouts
@@ -60,14 +61,10 @@ class Generate(Job[tuple[int, Any], Made]):
 
         episode = await self._sources[unit[0]].open(unit[1], gather, counts)
         candidates = [
-            Candidate(
-                **placed(episode, len(decision.rounds), one.turn),
-                **vars(one.verdict),
-                source=one.source,
-                recovery=decision.recovery,
-                executed=decision.executed,
+            candidate_at(
+                episode, len(at.rounds), one.turn, one.source, one.verdict, recovery=at.recovery, executed=at.executed
             )
-            for decision, gathering in gathered
+            for at, gathering in gathered
             for one in gathering.tried
         ]
         return Made(episode=episode, candidates=candidates, skipped=counts)
@@ -77,12 +74,18 @@ class Generate(Job[tuple[int, Any], Made]):
         # ParaRecover's rows are the episodes themselves, and stay as they were imported.
         episodes = nullcontext(id) if folder.imported == "plans" else record_writer(folder.generated)
         with episodes as write_episode, record_writer(folder.candidates) as write:
-            for made in _by_episode(pieces):
-                write_episode(made.episode)
-                for candidate in made.candidates:
+            # A log's decisions are units of their own, and come one after another.
+            for _, group in groupby(pieces, lambda made: made.episode.id):
+                parts = list(group)
+                episode, candidates = parts[0].episode, [one for made in parts for one in made.candidates]
+                write_episode(episode)
+                counts.update(episodes=1, decisions=len({candidate.decision for candidate in candidates}))
+                counts.update(candidates=len(candidates), vetoed=sum(one.veto is not None for one in candidates))
+                mistakes.update(mistake.type.value for mistake in episode.mistakes)
+                for candidate in candidates:
                     write(candidate)
-                counts.update(_tally(made))
-                mistakes.update(mistake.type.value for mistake in made.episode.mistakes)
+                for made in parts:
+                    counts.update(made.skipped)
             left_out = {name: count for source in self._sources for name, count in source.left_out().items()}
             if not counts:
                 raise MulliganError(
@@ -94,26 +97,3 @@ class Generate(Job[tuple[int, Any], Made]):
             "natural_errors": mistakes.total(),
             "natural_errors_by_type": dict(sorted(mistakes.items())),
         }
-
-
-def _by_episode(pieces: Iterable[Made]) -> Iterator[Made]:
-    """A log's decisions are units of their own, and come one after another."""
-    held = None
-    for made in pieces:
-        if held and held.episode.id == made.episode.id:
-            counts = Counter(held.skipped) + Counter(made.skipped)
-            made = held.but(candidates=held.candidates + made.candidates, skipped=counts)
-        elif held:
-            yield held
-        held = made
-    yield from [held] if held else []
-
-
-def _tally(made: Made) -> dict[str, int]:
-    return {
-        "episodes": 1,
-        "decisions": len({candidate.decision for candidate in made.candidates}),
-        "candidates": len(made.candidates),
-        "vetoed": sum(candidate.veto is not None for candidate in made.candidates),
-        **made.skipped,
-    }
