@@ -15,7 +15,7 @@ from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.folder import content_hash
 from mulligan.core.records import Json
 from mulligan.core.user_files import code_behind
-from mulligan.engine.user_code import module_of
+from mulligan.engine.user_code import loop_for, module_of
 
 
 class ToolError(Exception):
@@ -93,14 +93,6 @@ def _names_in(file: Path, *contents: str) -> Json:
     return vars(module_of(file))
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for all async agents, since a client that they share is tied to the loop that opened it."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
-
-
 async def _outcome(job: Awaitable[Any]) -> Any:
     """An exit would otherwise stop the loop under every other agent."""
     try:
@@ -113,7 +105,7 @@ def _play(function: AgentFunction, episode: AgentEpisode, address: Callable[[], 
     while not episode.verdict.done():
         said = function(AgentTask(episode, address))
         if inspect.isawaitable(said):
-            running = asyncio.run_coroutine_threadsafe(_outcome(said), _loop())
+            running = asyncio.run_coroutine_threadsafe(_outcome(said), loop_for("agents"))
             episode.verdict.add_done_callback(lambda _, running=running: running.cancel())  # type: ignore[misc]
             said = running.result()
         if not isinstance(said, str | None):

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from mulligan.core.records import Turn
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.faults.table import Cause
 from mulligan.rollout import narration
 from mulligan.rollout.episode import View

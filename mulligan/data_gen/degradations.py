@@ -9,8 +9,8 @@ from typing import Any
 from mulligan.core.history import Seen, rejected_calls, visible_rng
 from mulligan.core.records import Call, Fault, Json, Turn
 from mulligan.core.taxonomy import FaultType
+from mulligan.engine.base import Move
 from mulligan.engine.diagnosis import Trouble
-from mulligan.engine.moves import Move
 from mulligan.engine.reference import repeat_is_harmless
 from mulligan.faults.mistakes import caught_by_schema
 from mulligan.models.messages import hermes_block

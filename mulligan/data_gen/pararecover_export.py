@@ -10,7 +10,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.records import Episode, Json, Round, Setup
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.engine.solver import ReferenceSolver
 from mulligan.envs.catalog import stored_solver
 from mulligan.models.plans import executed_nodes

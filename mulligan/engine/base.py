@@ -6,13 +6,29 @@ A log gives no more than this, since it can be read but not run. An environment 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 from mulligan.core.history import seen_calls
 from mulligan.core.records import Call, Ending, Json, Outcome, Result, Round, UserReply
-from mulligan.engine.moves import Move
 
 Rounds = Sequence[Round]
+
+
+@dataclass(frozen=True)
+class Move:
+    """A script's turn: its calls or its ending. A move that gives up has a call too, if the task has a stop tool."""
+
+    calls: tuple[Call, ...] = ()
+    ending: Literal["answer", "gave_up"] | None = None
+    answer: str = ""
+    """The final answer, or the reason for giving up."""
+    asks: bool = False
+    """The answer is a question, for a value that only the user can give."""
+    words: str = ""
+    """What is said beside the calls or before the answer."""
+    dropped: frozenset[str] = frozenset()
+    """Steps that the agent has forgotten, and so leaves out of a plan."""
 
 
 class Solver(ABC):

@@ -35,8 +35,8 @@ class ListedTasks(TaskSet):
         self._ends: dict[str, StateNode | BackendError] = {}
         self._graphs: dict[str, TaskGraph] = {}
         self._unrepeatable = cache(lambda name: self._sandbox.why_unrepeatable(self._end(name)))
-        self._uses, self._say_once = cache(self._uses_of), cache(say)
-        self.sorted_out, self._tools_of = cache(self._sorted_out), cache(self._needed_tools)
+        self._uses, self._say = cache(self._uses_of), cache(say)
+        self.sorted_out, self.needed_tools = cache(self._sorted_out), cache(self._needed_tools)
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
@@ -172,16 +172,11 @@ class ListedTasks(TaskSet):
         longer = f", of which {len(kept):,} are within world.max_steps" if len(kept) < len(sound) else ""
         why = "; `mulligan check` says why" * bool(left_out)
         unit = "user turns" if by_turn else "tasks"
-        self._say_once(
-            f"{self.name}, {split}: {len(sound):,} sound {unit}{longer}, and {len(left_out):,} left out{why}"
-        )
+        self._say(f"{self.name}, {split}: {len(sound):,} sound {unit}{longer}, and {len(left_out):,} left out{why}")
         return [one for one in kept if one.graph.topology in settings.topologies]
 
     def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
         return self.sorted_out(split, False, False)
-
-    def needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
-        return self._tools_of(name, distractors)
 
     def _needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
         """The task's known-good tools, the reads that the reference takes when a write times out, and a few others."""

@@ -1,7 +1,6 @@
 """What execution shows a fault of the call that it is about to strike."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -11,24 +10,21 @@ from mulligan.core.records import Call, Result
 from mulligan.engine.graph import answering_read
 from mulligan.engine.progress import Progress
 from mulligan.engine.route import Step
-from mulligan.engine.sandbox import StateNode
 from mulligan.engine.values import as_json, facts_in, words_in
-from mulligan.faults.site import Hints
 from mulligan.importers.files import unpacked
 
 _MOST_OTHERS = 6
 
 
-@dataclass(frozen=True)
 class ExecutedSite:
-    """A call in one state. `faults.site.CallSite` says what each of its properties means."""
+    """A call in one state. `faults.site.CallSite` says what each of its attributes means."""
 
-    progress: Progress
-    call: Call
-
-    @cached_property
-    def node(self) -> StateNode:
-        return self.progress.node.after(self.call)
+    def __init__(self, progress: Progress, call: Call) -> None:
+        self.progress, self.call, self.node = progress, call, progress.node.after(call)
+        self.hints, self.writes = progress.graph.tools.hints(call.name), self.node.wrote
+        self.may_write = self.writes or progress.graph.task.calls is None
+        self.reply = unpacked(self.node.result.text)
+        self.informs = self.node.ok and not self.writes and bool(words_in(self.node.result.text))
 
     @cached_property
     def step(self) -> Step | None:
@@ -38,27 +34,7 @@ class ExecutedSite:
         tried = (step for step in progress.pending(usual) if step.writes and step.call.name == self.call.name)
         return next(done, None) or (next(tried, None) if self.writes else None)
 
-    @property
-    def hints(self) -> Hints:
-        return self.progress.graph.tools.hints(self.call.name)
-
     @cached_property
-    def reply(self) -> Any:
-        return unpacked(self.node.result.text)
-
-    @property
-    def writes(self) -> bool:
-        return self.node.wrote
-
-    @property
-    def may_write(self) -> bool:
-        return self.writes or self.progress.graph.task.calls is None
-
-    @property
-    def informs(self) -> bool:
-        return self.node.ok and not self.writes and bool(words_in(self.node.result.text))
-
-    @property
     def has_key(self) -> bool:
         if not (self.writes and self.progress.graph.tools.carries_key(self.call)) or self.node.writes_again:
             return False
@@ -66,7 +42,7 @@ class ExecutedSite:
         under_another = self.call.but(arguments=self.call.arguments | {key: f"{self.call.arguments[key]}-2"})
         return self.node.after(under_another).wrote
 
-    @property
+    @cached_property
     def first_half(self) -> Call | None:
         name = self.step.batch if self.step and self.writes else None
         items = self.call.arguments.get(name or "")

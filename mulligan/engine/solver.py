@@ -13,11 +13,10 @@ from mulligan.core.history import seen_calls
 from mulligan.core.mentions import states
 from mulligan.core.records import Action, Call, Fault, Json, Mistake, Result, Round, TaskRef, Turn, UserReply
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.base import Rounds, Solver
+from mulligan.engine.base import Move, Rounds, Solver
 from mulligan.engine.belief import BeliefState
 from mulligan.engine.diagnosis import Trouble, diagnose
 from mulligan.engine.graph import TaskGraph
-from mulligan.engine.moves import Move
 from mulligan.engine.planting import guess_downstream, turn_site
 from mulligan.engine.reference import NextStep, next_step, repeat_is_harmless
 from mulligan.engine.sites import ExecutedSite

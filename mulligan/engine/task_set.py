@@ -1,7 +1,7 @@
 """Task sets and their scenarios: what set-ups are drawn from, and how a set-up becomes a world."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import ClassVar
@@ -10,9 +10,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.recipe import WorldSettings
 from mulligan.core.records import Action, Fault, Json, Round, Setup, Split, TaskRef, Turn
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.base import Rounds
+from mulligan.engine.base import Move, Rounds
 from mulligan.engine.graph import TaskGraph
-from mulligan.engine.moves import Move
 from mulligan.engine.route import Step
 from mulligan.engine.solver import ReferenceSolver
 from mulligan.engine.world import ExecutedWorld, nth_call
@@ -103,6 +102,8 @@ class TaskSet(ABC):
     name: str
     is_declared: ClassVar[bool] = False
     """Whether its author has declared what its tools do, so that the reference must pass every task under any fault."""
+    needed_tools: Callable[[str, int], tuple[str, ...] | None]
+    """For a task and a number of distractors, the tools of a `trimmed` scenario, if not all of its own."""
 
     @abstractmethod
     def graph(self, name: str, setup: Setup) -> TaskGraph:
@@ -127,10 +128,6 @@ class TaskSet(ABC):
     def varied(self, name: str, common: Setup) -> Setup:
         """The set-up without the options that do not vary this task."""
         return common.but(distractors=0, vary_names=False, tier="plain")
-
-    def needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
-        """The tools that a task is offered under `world.tools=needed`, if not all of its own."""
-        return None
 
     @property
     def version(self) -> str | None:

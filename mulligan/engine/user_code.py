@@ -96,8 +96,11 @@ def _interrupted_after(seconds: float) -> Iterator[None]:
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for all of a user's coroutines, since their clients are tied to the loop that opened them."""
+def loop_for(purpose: str) -> asyncio.AbstractEventLoop:
+    """One for all of a user's coroutines of one kind, since their clients are tied to the loop that opened them.
+
+    Agents and tools have one each, or an agent that waits for a tool would hold that tool up.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -114,7 +117,7 @@ def within(seconds: float, what: str, act: Callable[[], Any]) -> Any:
             value = act()
         if not inspect.isawaitable(value):
             return value
-        future = asyncio.run_coroutine_threadsafe(_awaited(value), _loop())
+        future = asyncio.run_coroutine_threadsafe(_awaited(value), loop_for("tools"))
         try:
             with interruptible:
                 return future.result(None if seconds == inf else seconds)

@@ -24,8 +24,8 @@ from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.results import NO_PLANTED, Results
 from mulligan.eval.trajectory_stats import course_of
 from mulligan.models.pool import Models
+from mulligan.rollout.answers import claims_falsely
 from mulligan.rollout.episode import LiveEpisode, Policy, User
-from mulligan.rollout.false_claims import claims_falsely
 from mulligan.rollout.policies import SCRIPTED, policy_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.protocol import Advice

@@ -38,26 +38,14 @@ class Hints(Record):
 class CallSite(Protocol):
     """A call that is about to run, and what execution shows of it."""
 
-    @property
-    def call(self) -> Call: ...
-
-    @property
-    def hints(self) -> Hints: ...
-
-    @property
-    def reply(self) -> Any:
-        """What the tool would answer, parsed if it is JSON."""
-
-    @property
-    def writes(self) -> bool: ...
-
-    @property
-    def may_write(self) -> bool:
-        """Whether it writes, or is in a task that has no known-good calls to tell beforehand which calls do."""
-
-    @property
-    def informs(self) -> bool:
-        """Whether it is a read that works and returns something."""
+    call: Call
+    hints: Hints
+    reply: Any
+    """What the tool would answer, parsed if it is JSON."""
+    may_write: bool
+    """Whether it writes, or is in a task that has no known-good calls to tell beforehand which calls do."""
+    informs: bool
+    """Whether it is a read that works and returns something."""
 
     @property
     def has_key(self) -> bool:

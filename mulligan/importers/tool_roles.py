@@ -14,21 +14,8 @@ _READS = {
     *("retrieve", "browse", "count", "grep", "glob", "poll", "inspect", "watch"),
 }
 _WRITES = {
-    "and",
-    "or",
-    "cancel",
-    "create",
-    "add",
-    "update",
-    "set",
-    "delete",
-    "remove",
-    "send",
-    "mark",
-    "save",
-    "write",
-    "replace",
-    "edit",
+    *("and", "or", "cancel", "create", "add", "update", "set", "delete", "remove", "send", "mark", "save", "write"),
+    *("replace", "edit"),
 }
 _THINKS = {"think", "thinking", "scratchpad", "calculate", "calculator"}
 _HANDS_OFF = re.compile(r"hand_?(?:off|over)|escalate|transfer_to_(?:human|agent|live)")

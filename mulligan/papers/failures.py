@@ -9,7 +9,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import rng_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.eval.drills import Drill
 from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode

@@ -12,8 +12,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import AgentSettings
 from mulligan.core.records import Action, Ending, Episode, Json, Outcome, ProtocolName, Round, Setup, Turn
 from mulligan.core.trials import Strike, Tokens
-from mulligan.engine.base import Solver, World
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move, Solver, World
 from mulligan.engine.progress import Effect
 from mulligan.engine.solver import ReferenceSolver, reference_solver
 from mulligan.engine.world import ExecutedWorld, Layer

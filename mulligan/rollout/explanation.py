@@ -1,15 +1,16 @@
 """Why an episode failed: the writes that were wanted beside those that were made, and the reasons in sentences."""
 
-import json
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 from mulligan.core.records import Call
 from mulligan.core.trials import Write
 from mulligan.engine.progress import Effect
+from mulligan.engine.values import as_json
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.sampling import need_of
 
+_TOLD = {"missing": "was never made", "duplicate": "took effect again", "not asked for": "was not asked for"}
 _LIMITS = {
     "malformed_cap": "It sent too many turns that could not be read.",
     "too_long": "The conversation outgrew the model's context.",
@@ -56,17 +57,11 @@ def _about(write: Write) -> Iterator[str]:
     call, wanted, made = Call(name=write.tool, arguments=write.made or write.wanted or {}), write.wanted, write.made
     if write.verdict == "wrong" and wanted is not None and made is not None:
         for name in write.differing:
-            had, right = (
-                json.dumps(side[name], ensure_ascii=False) if name in side else "nothing" for side in (made, wanted)
-            )
+            had, right = (as_json(side[name]) if name in side else "nothing" for side in (made, wanted))
             yield f"{write.tool} got {had} as {name}, and {right} was wanted."
         yield from [f"{call} came at the wrong point."] * (not write.differing)
-    elif told := {
-        "missing": "was never made",
-        "duplicate": "took effect again",
-        "not asked for": "was not asked for",
-    }.get(write.verdict):
-        yield f"{call} {told}."
+    elif write.verdict in _TOLD:
+        yield f"{call} {_TOLD[write.verdict]}."
 
 
 def _about_the_ending(live: LiveEpisode) -> Iterator[str]:
@@ -76,11 +71,8 @@ def _about_the_ending(live: LiveEpisode) -> Iterator[str]:
     elif outcome.ending == "round_cap":
         last = live.rounds[-1].action.calls
         same = len([*takewhile(lambda round_: last and round_.action.calls == last, reversed(live.rounds))])
-        yield (
-            f"It had not finished after {outcome.rounds} rounds"
-            + f", and its last {same} were the same" * (same > 1)
-            + "."
-        )
+        looped = f", and its last {same} were the same" if same > 1 else ""
+        yield f"It had not finished after {outcome.rounds} rounds{looped}."
     elif outcome.ending in _LIMITS:
         yield _LIMITS[outcome.ending]
     if outcome.helped:

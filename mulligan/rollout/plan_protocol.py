@@ -5,8 +5,7 @@ from typing import Any
 
 from mulligan.core.leaves import value_at
 from mulligan.core.records import Action, Call, Json, Node, Round, Turn, UserReply
-from mulligan.engine.base import Solver
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move, Solver
 from mulligan.engine.solver import reference_solver
 from mulligan.models.messages import json_object, round_messages
 from mulligan.models.plans import (

@@ -7,8 +7,8 @@ from typing import Any
 from mulligan.core.history import seen_calls
 from mulligan.core.leaves import KeyPath
 from mulligan.core.records import Call, Json, Node, Round
+from mulligan.engine.base import Move
 from mulligan.engine.belief import BeliefState
-from mulligan.engine.moves import Move
 from mulligan.engine.reference import outlook
 from mulligan.engine.route import Step
 from mulligan.engine.values import facts_in

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, Turn
 from mulligan.core.trials import Tokens
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.models.backend import Request, Usage
 from mulligan.models.messages import CUT_OFF
 from mulligan.models.pool import Models
@@ -122,17 +122,8 @@ class ModelPolicy(Policy):
         self, messages: list[Json], tools: list[Json], count: int, typical: Callable[[], Turn]
     ) -> list[Turn]:
         seed = seed_of(self._seed, messages)
-        request = Request(
-            messages,
-            self._max_tokens,
-            tools,
-            self._temperature,
-            seed,
-            samples=count,
-            typical=typical,
-            may_think=self._helps,
-        )
-        reply = await self._model.reply(request)
+        request = Request(messages, self._max_tokens, tools, self._temperature, seed, samples=count, typical=typical)
+        reply = await self._model.reply(replace(request, may_think=self._helps))
         self.usage += reply.usage
         self.cramped |= reply.turns[0].malformed == CUT_OFF and 0 < reply.usage.completion_tokens < self._max_tokens
         return list(reply.turns)
@@ -147,6 +138,6 @@ def policy_of(
 ) -> Policy:
     if source.own_loop:
         raise MulliganError(f"{source.name} has a loop of its own, so it can only be evaluated on the trials")
-    return (
-        SCRIPTED[source.name] if is_scripted(source) else ModelPolicy(models, source, temperature, purpose, helps=helps)
-    )
+    if is_scripted(source):
+        return SCRIPTED[source.name]
+    return ModelPolicy(models, source, temperature, purpose, helps=helps)

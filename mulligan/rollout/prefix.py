@@ -6,7 +6,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.history import visible_rng
 from mulligan.core.records import Fault, Round, Setup
 from mulligan.core.trials import Strike
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.engine.world import Layer
 from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from mulligan.core.records import Action, Json, Turn
-from mulligan.engine.base import Rounds, Solver
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move, Rounds, Solver
 from mulligan.models.messages import round_messages
 
 

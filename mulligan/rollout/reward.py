@@ -2,8 +2,8 @@
 
 from mulligan.core.claims import claims_some, owns_up
 from mulligan.faults.table import BLIND_RETRY
+from mulligan.rollout.answers import claims_falsely
 from mulligan.rollout.episode import LiveEpisode
-from mulligan.rollout.false_claims import claims_falsely
 
 _IN_PART = 0.5
 _ROUNDS = 0.2

@@ -26,10 +26,8 @@ class SimulatedUser:
 
     def __init__(self, models: Models) -> None:
         assert models.recipe.world.user
-        self._model, self._max_tokens = (
-            models.open(models.recipe.world.user, calls=True),
-            models.recipe.agent.max_tokens,
-        )
+        self._model = models.open(models.recipe.world.user, calls=True)
+        self._max_tokens = models.recipe.agent.max_tokens
 
     async def reply(self, view: View) -> str | None:
         *earlier, scripted = (round_.user for round_ in view.rounds if round_.user)

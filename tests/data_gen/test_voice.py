@@ -25,7 +25,7 @@ from mulligan import MulliganError, Run
 from mulligan.core.records import Turn
 from mulligan.data_gen.candidates import REPEAT, SKIP
 from mulligan.data_gen.notes import mentions, note_after
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.envs.domains.tools import flattened
 from mulligan.rollout.episode import View
 from mulligan.rollout.playout import Playouts

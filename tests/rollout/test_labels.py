@@ -6,7 +6,7 @@ from support import CALLS_ONLY, PROTOCOLS, case, lines, played, scripted_server,
 from mulligan import Run
 from mulligan.core.records import Turn
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.rollout.prefix import stage
 
 

@@ -14,7 +14,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Call, Turn
 from mulligan.core.taxonomy import FaultType
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move
 from mulligan.engine.values import fields, fields_in
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import Unstageable, stage

@@ -13,7 +13,7 @@ from mulligan import MulliganError, TrainingEnv
 from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.recipe_file import load_recipe
 from mulligan.faults.table import BLIND_RETRY
-from mulligan.rollout.false_claims import claims_falsely
+from mulligan.rollout.answers import claims_falsely
 from mulligan.rollout.policies import SCRIPTED
 from mulligan.rollout.prefix import at_failure, stage
 from mulligan.rollout.reward import reward

@@ -24,7 +24,7 @@ class Outside(Protocol):
     def run(self, use: Any, arguments: Json) -> tuple[list[Any], "Outside"]:
         """The values of a tool's fields, and the state after the call. Raises Refusal."""
 
-    def contents(self) -> dict[str, list[Json]]: ...
+    def contents(self) -> Any: ...
 
     def is_sound(self) -> bool: ...
 
@@ -116,7 +116,7 @@ def changes_to(state: State) -> int:
     return state._db.total_changes
 
 
-def contents(state: State) -> dict[str, list[Json]]:
+def contents(state: State) -> Any:
     """Every table's rows, in an order that does not depend on when they were written."""
     if state._outside:
         return state._outside.contents()

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from mulligan.core.history import context
 from mulligan.core.records import Call, Ending, Episode, Json, Outcome, Result, Turn, UserReply
-from mulligan.engine.base import Rounds, Solver, World
-from mulligan.engine.moves import Move
+from mulligan.engine.base import Move, Rounds, Solver, World
 from mulligan.importers.static_checks import History
 
 CLOSING = Turn(text="That is all I can do.")

@@ -8,12 +8,14 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from mulligan.core.errors import BackendError, MulliganError
 from mulligan.core.records import Json
 from mulligan.engine.turn_taking import TurnTaking
 from mulligan.engine.user_code import Refusal, domain_code
+from mulligan.engine.values import comparable, in_any_order
 from mulligan.envs.services.providers import Provider
 from mulligan.envs.services.tool_binding import ToolBinding
 from mulligan.importers.error_detection import looks_failed
@@ -24,15 +26,6 @@ _WATCHED_READS = 3
 _UNREPEATABLE = "A sandbox must do the same for the same seed and calls: seed its ids, or do not give that field"
 
 
-@dataclass(frozen=True)
-class Hooks:
-    """The user's functions that reset and inspect a service."""
-
-    reset: Callable[[int], Json]
-    snapshot: Callable[[], Any] | None
-    check: Callable[[Json], object] | None
-
-
 @dataclass(eq=False)
 class _Start:
     seed: int
@@ -40,15 +33,22 @@ class _Start:
     known: dict[tuple[tuple[_Write, ...], object], Any] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
 class Sandbox:
-    """The one real service behind all the states of its domain."""
+    """The one real service behind all the states of its domain, with the user's hooks that reset and inspect it."""
 
-    def __init__(self, name: str, provider: Provider, hooks: Hooks, declared: bool) -> None:
-        """Unless it is `declared` a sandbox, the service has no write, and so is always in the right state."""
-        self.name, self.provider, self.hooks, self._declared = name, provider, hooks, declared
+    name: str
+    provider: Provider
+    reset: Callable[[int], Json]
+    snapshot: Callable[[], Any] | None
+    check: Callable[[Json], object] | None
+    declared: bool
+    """Unless it is declared a sandbox, the service has no write, and so is always in the right state."""
+
+    def __post_init__(self) -> None:
         self._now: Place | None = None
         self._watched: list[ToolBinding] = []
-        self._turns = TurnTaking(name, self._forget)
+        self._turns = TurnTaking(self.name, self._forget)
 
     def start(self, seed: int) -> tuple["Place", Json]:
         place = Place(self, _Start(seed))
@@ -67,7 +67,7 @@ class Sandbox:
     def _once(self, place: "Place", act: Callable[[], T]) -> T:
         now, self._now = self._now, None  # unknown, unless all of this goes well
         on_the_way = now and now.start is place.start and place.writes[: len(now.writes)] == now.writes
-        if not on_the_way and (self._declared or place.start.values is None):
+        if not on_the_way and (self.declared or place.start.values is None):
             self._reset(place.start)
         for done in range(len(now.writes) if now and on_the_way else 0, len(place.writes)):
             use, arguments = write = place.writes[done]
@@ -82,7 +82,7 @@ class Sandbox:
 
     def _reset(self, start: _Start) -> None:
         with domain_code(f"the reset hook of {self.name}"):
-            values = self.hooks.reset(start.seed)
+            values = self.reset(start.seed)
         if not isinstance(values, dict):
             raise MulliganError(f"the reset hook of {self.name} must return the values that requests mention")
         if start.values not in (None, values):
@@ -105,7 +105,7 @@ class Sandbox:
 
     def read(self, use: ToolBinding, arguments: str) -> list[Any] | str:
         """A read that writes would spoil every fork, so each one's first calls are watched."""
-        if not (self._declared and self.hooks.snapshot) or self._watched.count(use) >= _WATCHED_READS:
+        if not (self.declared and self.snapshot) or self._watched.count(use) >= _WATCHED_READS:
             return self.send(use, arguments)
         before, reply = self.tables(), self.send(use, arguments)
         if self.tables() != before:
@@ -113,30 +113,13 @@ class Sandbox:
         self._watched.append(use)
         return reply
 
-    def tables(self) -> dict[str, list[Json]]:
+    def tables(self) -> Any:
         with domain_code(f"the snapshot hook of {self.name}"):
-            found = json.loads(json.dumps(self.hooks.snapshot())) if self.hooks.snapshot else {}
-        return {name: _rows(part) for name, part in (found if isinstance(found, dict) else {"": found}).items()}
+            return in_any_order(comparable(self.snapshot(), ())) if self.snapshot else {}
 
-    def passes_check(self, values: Json) -> bool:
+    def passes_check(self, start: _Start) -> bool:
         with domain_code(f"the check hook of {self.name}"):
-            return not self.hooks.check or bool(self.hooks.check(values))
-
-
-def _rows(part: Any) -> list[Json]:
-    """A list, or a mapping from ids, as rows that all have the same columns and hold no lists or mappings."""
-    keyed = (
-        part.items()
-        if isinstance(part, dict)
-        else [(None, one) for one in (part if isinstance(part, list) else [part])]
-    )
-    rows = [(one if isinstance(one, dict) else {"(value)": one}) | {"(key)": key} for key, one in keyed]
-    columns = sorted({name for row in rows for name in row})
-
-    def cell(value: Any) -> Any:
-        return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else value
-
-    return sorted(({name: cell(row.get(name)) for name in columns} for row in rows), key=repr)
+            return not self.check or bool(self.check(start.values or {}))
 
 
 @dataclass(frozen=True)
@@ -163,10 +146,8 @@ class Place:
             raise Refusal(reply)
         return reply, self.after(call) if use.writes else self
 
-    def contents(self) -> dict[str, list[Json]]:
-        return self._known("snapshot", self.sandbox.tables) if self.sandbox.hooks.snapshot else {}
+    def contents(self) -> Any:
+        return self._known("snapshot", self.sandbox.tables) if self.sandbox.snapshot else {}
 
     def is_sound(self) -> bool:
-        return not self.sandbox.hooks.check or self._known(
-            "check", lambda: self.sandbox.passes_check(self.start.values or {})
-        )
+        return not self.sandbox.check or self._known("check", partial(self.sandbox.passes_check, self.start))

@@ -21,7 +21,7 @@ from mulligan.envs.domains.tools import Tool, Writes
 from mulligan.envs.domains.workflows import Domain, Workflow
 from mulligan.envs.services.environment import ServiceEnvironment, read_tasks
 from mulligan.envs.services.providers import Functions, Provider
-from mulligan.envs.services.sandbox import Hooks, Sandbox
+from mulligan.envs.services.sandbox import Sandbox
 from mulligan.envs.services.simulation import Imagined, Simulator
 from mulligan.envs.services.tool_binding import ToolBinding, inlined
 from mulligan.faults.site import Hints
@@ -170,7 +170,7 @@ class Service:
         provider, tools = self._provider, [tool for workflow in workflows for tool in workflow.tools]
         if foreign := [tool.name for tool in tools if tool.function not in self._uses]:
             raise MulliganError(f"domain {self._name}: {foreign[0]} was not made by this service's tool()")
-        sandbox = Sandbox(self._name, provider, Hooks(reset, snapshot, check), self._sandbox)
+        sandbox = Sandbox(self._name, provider, reset, snapshot, check, self._sandbox)
 
         def populate(state: State, rng: random.Random) -> Json:
             state._outside, values = sandbox.start(seed := rng.randrange(2**31))

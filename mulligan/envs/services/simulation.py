@@ -126,7 +126,7 @@ class Imagined:
                 self.shown[name].append(value)
         return self.replies[key], self
 
-    def contents(self) -> dict[str, list[Json]]:
+    def contents(self) -> Any:
         return {}
 
     def is_sound(self) -> bool:
