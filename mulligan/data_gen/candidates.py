@@ -138,10 +138,8 @@ class Gathering:
         view = self._decision.view
         if view and (twin := view.reference_solver.without_trouble(view.rounds)):
             turns = await self._replies(self._players.greedy, replace(view, rounds=twin).messages, 1)
-            answers = [turn for turn in turns if not (turn.calls or turn.malformed)]
-            await self._add(
-                (IN_THE_TWIN, turn) for turn in answers if view.reference_solver.was_shown(view.rounds, turn.text)
-            )
+            answers, solver = [turn for turn in turns if not (turn.calls or turn.malformed)], view.reference_solver
+            await self._add((IN_THE_TWIN, turn) for turn in answers if solver.was_shown(view.rounds, turn.text))
 
     @property
     def _due(self) -> Due | None:

@@ -108,10 +108,8 @@ def _malformed(sound: Sound) -> Turn | None:
 
 
 def _vague(sound: Sound) -> Turn | None:
-    words = sound.words
-    if not all(
-        t.tool and t.step and t.tool not in f"{words.risk} {words.status} {words.impact}" for t in sound.troubles
-    ):
+    elsewhere = f"{sound.words.risk} {sound.words.status} {sound.words.impact}"
+    if not all(one.tool and one.step and one.tool not in elsewhere for one in sound.troubles):
         return None
     nameless = [replace(trouble, tool="Something", argument="one input") for trouble in sound.troubles]
     return sound.saying(diagnosis=narration.diagnosis(nameless, sound.rng))
@@ -175,9 +173,7 @@ DEGRADATIONS = {
     "announces-other": Degradation("S1", _announces_other),
     "calls-early": Degradation("S2", _calls_early),
     "breaks-schema": Degradation("S3", _breaks_schema),
-    "redoes-finished": Degradation(
-        "S4", lambda sound: sound.calling(sound.finished and [*sound.calls, sound.finished[-1]])
-    ),
+    "redoes-finished": Degradation("S4", lambda sound: sound.calling([*sound.calls, *sound.finished[-1:]])),
     "malformed": Degradation("S5", _malformed),
     "omits-status": Degradation("D1", lambda sound: sound.saying(status="")),
     "vague": Degradation("D2", _vague),

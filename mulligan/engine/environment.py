@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mulligan.core.hashing import rng_of
 from mulligan.core.records import Call, Json, Record, Split
@@ -13,6 +13,20 @@ from mulligan.importers.error_detection import looks_failed
 from mulligan.importers.schemas import declared
 
 _HELD_OUT = 0.15
+
+
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _of_one_turn(value: Any) -> Any:
+    flat = isinstance(value, list | tuple) and value and all(isinstance(call, dict) for call in value)
+    return [value] if flat else value
+
+
+_Texts = Annotated[tuple[str, ...], BeforeValidator(_one_or_several)]
+_Value = Annotated[str, Field(coerce_numbers_to_str=True)]
+_Route = Annotated[tuple[tuple[Call, ...], ...], BeforeValidator(_of_one_turn)]
 
 
 class Task(Record):
@@ -24,24 +38,24 @@ class Task(Record):
     """
 
     id: str = Field(min_length=1, coerce_numbers_to_str=True)
-    tools: list[Json] = Field(min_length=1)
+    tools: list[Annotated[Json, AfterValidator(declared)]] = Field(min_length=1)
     """Schemas in OpenAI's, Anthropic's or MCP's form."""
-    user: tuple[str, ...] = Field(min_length=1)
+    user: _Texts = Field(min_length=1)
     """The user's lines, one for each user turn."""
-    calls: tuple[tuple[Call, ...], ...] | None = None
+    calls: _Route | None = None
     """The known-good calls of each user turn, in an order that works. Only a `check` can do without them."""
-    alternatives: tuple[tuple[tuple[Call, ...], ...], ...] = ()
+    alternatives: tuple[_Route, ...] = ()
     """Other known-good routes, each shaped as `calls`. They are the way on when a tool stays broken."""
     parallel: bool | None = None
     """False where the policy allows one call a turn. By default it is the environment's `parallel`."""
-    answer_contains: tuple[str, ...] = ()
+    answer_contains: Annotated[tuple[_Value, ...], BeforeValidator(_one_or_several)] = ()
     """Values that the agent must state to the user."""
     system: str | None = None
     instruction: str | None = None
     """What the user knows and wants beyond their lines. The agent learns it only by asking."""
     stop: str | None = None
     """The tool that ends a conversation which cannot be finished, such as a hand-off."""
-    ignore: tuple[str, ...] = ()
+    ignore: _Texts = ()
     """Names of fields, at any depth of the state, a reply or a call, whose values do not count: free text, or times."""
     group: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
     """Tasks that are alike. They stay on one side of a split, and count as one cluster. By default it is the id."""
@@ -49,33 +63,6 @@ class Task(Record):
     """By default it is drawn from the group: 70% train, 15% validation and 15% test."""
     data: Any = None
     """Your own, for `reset` and `check`."""
-
-    @field_validator("user", "ignore", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
-
-    @field_validator("answer_contains", mode="before")
-    @classmethod
-    def _as_texts(cls, value: Any) -> Any:
-        values = value if isinstance(value, list | tuple) else [value]
-        return [str(one) if type(one) in (int, float) else one for one in values]
-
-    @field_validator("calls", mode="before")
-    @classmethod
-    def _of_one_turn(cls, value: Any) -> Any:
-        flat = isinstance(value, list | tuple) and value and all(isinstance(call, dict) for call in value)
-        return [value] if flat else value
-
-    @field_validator("alternatives", mode="before")
-    @classmethod
-    def _each_of_one_turn(cls, value: Any) -> Any:
-        return [cls._of_one_turn(route) for route in value] if isinstance(value, list | tuple) else value
-
-    @field_validator("tools")
-    @classmethod
-    def _in_one_form(cls, tools: list[Json]) -> list[Json]:
-        return [declared(tool) for tool in tools]
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -120,7 +120,7 @@ class TaskGraph:
             for later, steps in enumerate(route.by_turn[turn:]):
                 turns.append([] if later else [change])
                 for step in steps:
-                    arguments = substituted(step.call.arguments, counterpart, route.needed_words(step))
+                    arguments = substituted(step.call.arguments, counterpart, {*map(word_of, step.needs)})
                     node = node.after(step.call.but(arguments=arguments))
                     if node.ok != step.node.ok:
                         return None

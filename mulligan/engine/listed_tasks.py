@@ -200,4 +200,4 @@ class ListedTasks(TaskSet):
         return {name for task in self.tasks.values() if task.side == "train" for name in task.tool_names}
 
     def has_unseen_tools(self, steps: Sequence[Step]) -> bool | None:
-        return any(step.call.name not in self._trained_tools for step in steps) if steps else None
+        return any(step.call.name not in self._trained_tools for step in steps)

@@ -5,6 +5,8 @@ from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
+from jsonschema import Draft202012Validator
+
 from mulligan.core.records import Call, Json
 from mulligan.core.schemas import words_of
 from mulligan.engine.sandbox import StateNode
@@ -14,14 +16,6 @@ from mulligan.engine.values import fields, fields_in, has_digit, words, words_in
 
 Shown = Sequence[tuple[str, Any]]
 """Values that the agent has seen, each with the name of its field, the likeliest to be wanted first."""
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
 _MOST_TRIES = 80
 
 
@@ -35,8 +29,9 @@ def _values(name: str, schema: Any, shown: Shown, guesses: Sequence[Any], most: 
     schema = schema if isinstance(schema, dict) else {}
     alike = (value for field, value in shown if field in ("id", "") or _stems(name) & _stems(field))
     found = [*(value for field, value in shown if field == name), *schema.get("enum", ()), *guesses, *alike]
-    types = _TYPES.get(str(schema.get("type")))
-    return list(islice({repr(one): one for one in found if not types or type(one) in types}.values(), most))
+    kind, is_type = schema.get("type"), Draft202012Validator.TYPE_CHECKER.is_type
+    fitting = {repr(one): one for one in found if not isinstance(kind, str) or is_type(one, kind)}
+    return list(islice(fitting.values(), most))
 
 
 def possible_calls(

@@ -14,15 +14,14 @@ def turn_site(belief: BeliefState, due: tuple[Call, ...], step: Step) -> TurnSit
     """`due` are the calls of the reference's turn."""
     route, tools = belief.graph.route, belief.tools
     pending, steps = belief.pending(route), route.by_turn[belief.turn]
-    fed = {path: route.fed_by_a_reply(step, value) for path, value in leaves(step.call.arguments)}
+    counting = [(path, value) for path, value in leaves(step.call.arguments) if tools.free.isdisjoint(path)]
+    fed = {path: route.fed_by_a_reply(step, value) for path, value in counting}
     done_reads = [one.call for one in steps if not one.writes and one.node.ok and (one, None) in belief.likeliest.done]
     return TurnSite(
         call=step.call,
         due=list(due),
         awaited=[one.call for one in pending if one in route.before(step)] if step in pending else [],
-        fed={
-            path: belief.known.issuperset(facts) for path, facts in fed.items() if facts and tools.free.isdisjoint(path)
-        },
+        fed={path: belief.known.issuperset(facts) for path, facts in fed.items() if facts},
         is_last=not any(step in route.before(other) for other in steps),
         parallel=belief.graph.parallel,
         tools=belief.offered,

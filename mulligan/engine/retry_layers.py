@@ -7,9 +7,11 @@ from mulligan.engine.world import ExecutedWorld, Layer
 from mulligan.faults.replies import delay_in
 
 _TRIES = 3
+_Key = Callable[[int], str | None]
+"""Gives each attempt's idempotency key. None leaves the one that the agent sent, if it sent one."""
 
 
-def _trying(world: ExecutedWorld, call: Call, key: Callable[[int], str | None], tries: int = _TRIES) -> Result:
+def _trying(world: ExecutedWorld, call: Call, key: _Key = lambda attempt: None, tries: int = _TRIES) -> Result:
     """Send a call again while it times out or is throttled, waiting as long as a rate limit asks."""
     result = world.send(call, key(0))
     for attempt in range(1, tries):
@@ -20,17 +22,9 @@ def _trying(world: ExecutedWorld, call: Call, key: Callable[[int], str | None], 
     return result
 
 
-def _own_key(attempt: int) -> None:
-    """The key that the agent sent, if it sent one."""
-
-
 def _blind(world: ExecutedWorld, call: Call) -> Result:
     """Each try is a new request, so a key that the agent sent covers only the first."""
     return _trying(world, call, lambda attempt: f"{len(world.answered)}/{attempt}" if attempt else None)
-
-
-def _keyed(world: ExecutedWorld, call: Call) -> Result:
-    return _trying(world, call, _own_key)
 
 
 def _keyed_everywhere(world: ExecutedWorld, call: Call) -> Result:
@@ -48,7 +42,7 @@ def _journalled(world: ExecutedWorld, call: Call) -> Result:
 def _probing(world: ExecutedWorld, call: Call) -> Result:
     """After a timeout: return what the probe finds, retry once where that is known to be safe, or pass the error on."""
     if world.tools.carries_key(call) or not world.writes_once(call):
-        return _trying(world, call, _own_key, tries=2)
+        return _trying(world, call, tries=2)
     result = world.send(call)
     if result.status == "limited":
         world.injector.clock += delay_in(result)
@@ -59,4 +53,4 @@ def _probing(world: ExecutedWorld, call: Call) -> Result:
     return check if found == "all" else result if found == "some" else world.send(call)
 
 
-LAYERS: dict[str, Layer] = {"B0": _blind, "B2": _keyed, "B2-K": _keyed_everywhere, "B5": _journalled, "B6": _probing}
+LAYERS: dict[str, Layer] = {"B0": _blind, "B2": _trying, "B2-K": _keyed_everywhere, "B5": _journalled, "B6": _probing}

@@ -165,9 +165,6 @@ class Route:
             return {step: frozenset(steps[:at]) for at, step in enumerate(steps)}
         return before
 
-    def needed_words(self, step: Step) -> set[str]:
-        return {word_of(fact) for fact in step.needs}
-
     def fed_by_a_reply(self, step: Step, value: Any) -> list[str]:
         """The facts of one of its arguments' values that come from a reply."""
         own = words(value)

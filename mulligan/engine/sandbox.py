@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mulligan.core.errors import BackendError, MulliganError, first_line
 from mulligan.core.files import validated
@@ -27,6 +27,7 @@ from mulligan.importers.error_detection import failure_of
 from mulligan.importers.files import unpacked
 
 T = TypeVar("T")
+P = ParamSpec("P")
 _HELD, _LONGEST_LOOP, _LAPS = 32, 6, 3
 _POLLS = 20
 """So many calls are assumed of a task that has no known-good ones."""
@@ -120,6 +121,18 @@ class StateNode:
         return self.start.sandbox.in_any_order(self)
 
 
+def _tried_twice(method: Callable[Concatenate["Sandbox", P], T]) -> Callable[Concatenate["Sandbox", P], T]:
+    """A tool that hangs or a server that dies gets a second try, from a state that it has not touched."""
+
+    def tried(sandbox: "Sandbox", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with sandbox._turns.mine() if sandbox._turns else nullcontext():
+            with suppress(BackendError):
+                return method(sandbox, *arguments, **options)
+            return method(sandbox, *arguments, **options)
+
+    return tried
+
+
 class Sandbox:
     """Brings an environment to any state: from a copy if it can make one, and otherwise by a reset and a replay.
 
@@ -137,72 +150,53 @@ class Sandbox:
         self._turns = None if self._copy else TurnTaking(name, self._held.clear)
         self._baseline = Baseline(ABSENT)
 
+    @_tried_twice
     def start(self, task: Task) -> StateNode:
-        def reset() -> StateNode:
-            state = self._reset(task)
-            with self._snapshot(state) as snapshot:
-                self._baseline = self._baseline.of(snapshot)
-            start = Start(self, task, Toolset(task, self.hints), self._baseline)
-            return self._hold(StateNode(start, None, _NO_CALL, _NO_RESULT, {}), state)
+        state = self._reset(task)
+        with self._snapshot(state) as snapshot:
+            self._baseline = self._baseline.of(snapshot)
+        start = Start(self, task, Toolset(task, self.hints), self._baseline)
+        return self._hold(StateNode(start, None, _NO_CALL, _NO_RESULT, {}), state)
 
-        return self._twice(reset)
-
+    @_tried_twice
     def step(self, node: StateNode, call: Call) -> StateNode:
-        def run() -> StateNode:
-            state = self._state(node)
-            result = self._send(state, call, node.start)
-            return self._hold(StateNode(node.start, node, call, result, self._changes(state, node.start)), state)
+        state = self._state(node)
+        result = self._send(state, call, node.start)
+        return self._hold(StateNode(node.start, node, call, result, self._changes(state, node.start)), state)
 
-        return self._twice(run)
-
+    @_tried_twice
     def in_any_order(self, node: StateNode) -> str:
         """The parts of the snapshot that have changed, with the rows of every list sorted."""
+        with self._snapshot(self._state(node)) as snapshot:
+            tops = {tuple(takewhile(lambda key: isinstance(key, str), path)) for path in node.changes}
+            parts = [comparable(value_at(snapshot, top), node.start.tools.ignore) for top in sorted(tops)]
+            return canonical([sorted(tops), *map(in_any_order, parts)])
 
-        def sort() -> str:
-            with self._snapshot(self._state(node)) as snapshot:
-                tops = {tuple(takewhile(lambda key: isinstance(key, str), path)) for path in node.changes}
-                parts = [comparable(value_at(snapshot, top), node.start.tools.ignore) for top in sorted(tops)]
-                return canonical([sorted(tops), *map(in_any_order, parts)])
-
-        return self._twice(sort)
-
+    @_tried_twice
     def check(self, node: StateNode, messages: list[Json]) -> bool:
-        def ask() -> bool:
-            state, said = self._state(node), copy.deepcopy(messages)
-            return bool(self._hook("check", self._check, state, node.start.task, said))
+        state, said = self._state(node), copy.deepcopy(messages)
+        return bool(self._hook("check", self._check, state, node.start.task, said))
 
-        return self._twice(ask)
-
+    @_tried_twice
     def why_unrepeatable(self, end: StateNode) -> str | None:
         """Runs the way to a node once more, and says what came out differently."""
         start, ignore = end.start, end.start.tools.ignore
-
-        def run() -> str | None:
-            state = self._reset(start.task)
-            if changes := self._changes(state, start, whole=True):
-                where = describe(*next(iter(changes.items())))
-                return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
-            for node in end.path:
-                first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
-                for change in differences(first, again, ignore):
-                    return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_SEED_IT}"
-            changes = self._changes(state, start, whole=True)
-            if missed := changes.keys() - self._changes(state, start).keys():
-                return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"
-            for path in (path for path in changes | end.changes if changes.get(path) != end.changes.get(path)):
-                return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_SEED_IT}"
-            if any(self._changes(self._held[at], start) != at.changes for at in end.path if at in self._held):
-                return "its states share their data, so that a write to one changes another; reset and copy must not"
-            return None
-
-        return self._twice(run)
-
-    def _twice(self, act: Callable[[], T]) -> T:
-        """A tool that hangs or a server that dies gets a second try, from a state that it has not touched."""
-        with self._turns.mine() if self._turns else nullcontext():
-            with suppress(BackendError):
-                return act()
-            return act()
+        state = self._reset(start.task)
+        if changes := self._changes(state, start, whole=True):
+            where = describe(*next(iter(changes.items())))
+            return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
+        for node in end.path:
+            first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
+            for change in differences(first, again, ignore):
+                return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_SEED_IT}"
+        changes = self._changes(state, start, whole=True)
+        if missed := changes.keys() - self._changes(state, start).keys():
+            return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"
+        for path in (path for path in changes | end.changes if changes.get(path) != end.changes.get(path)):
+            return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_SEED_IT}"
+        if any(self._changes(self._held[at], start) != at.changes for at in end.path if at in self._held):
+            return "its states share their data, so that a write to one changes another; reset and copy must not"
+        return None
 
     def _hold(self, node: StateNode, state: Any) -> StateNode:
         self._held[node] = state

@@ -154,15 +154,10 @@ class TaskSet(ABC):
         graph = setup.task and self.graph(setup.task.id, setup)
         if not (graph and setup.task and graph.version == setup.task.version):
             raise MulliganError(f"a stored episode was made in another version of {setup.workflow}")
-        return ExecutedWorld(solver_of(graph, setup.task, setup.system_prompt), setup)
-
-    def start(self, setup: Setup) -> ExecutedWorld:
-        """The world of a set-up, with the figures that an evaluation compares an episode with."""
-        world = self.world(setup)
-        steps = world.solver.graph.of_turns(world.solver.turns)
-        world.unseen_tools = self.has_unseen_tools(steps)
-        if steps:
+        world = ExecutedWorld(solver_of(graph, setup.task, setup.system_prompt), setup)
+        if steps := graph.of_turns(world.solver.turns):
             world.min_rounds, world.min_calls = _least_rounds(world.solver), len(steps)
+            world.unseen_tools = self.has_unseen_tools(steps)
         return world
 
 

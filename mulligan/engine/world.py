@@ -205,12 +205,10 @@ class ExecutedWorld(World):
         own, turn = self.progress.settled.writes[len(self._start.likeliest.writes) :], self._turn + self._confirmed
         found = tuple(one.effect(turn, free=self._task.calls is None) for one in own)
         unwanted = any(effect.kind == "unwanted" and not effect.undone for effect in found)
-        if unwanted and (self._finished or self._on_track()):
+        on_track = (self.progress.completed(route).reached() for route in self.progress.graph.routes)
+        if unwanted and (self._finished or any(on_track)):
             return tuple(replace(effect, kind="wanted") if effect.kind == "unwanted" else effect for effect in found)
         return found
-
-    def _on_track(self) -> bool:
-        return any(self.progress.completed(route).reached() for route in self.progress.graph.routes)
 
     def unwritten(self, rounds: Rounds) -> list[Call]:
         """The writes that the task wants, that have not been made, and that were within reach."""

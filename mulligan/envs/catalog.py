@@ -69,7 +69,7 @@ def tasks_of(workflow: str) -> TaskSet:
 
 
 def world_of(setup: Setup) -> ExecutedWorld:
-    return tasks_of(setup.workflow).start(setup)
+    return tasks_of(setup.workflow).world(setup)
 
 
 def stored_solver(episode: Episode) -> ReferenceSolver | None:

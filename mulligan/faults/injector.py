@@ -43,16 +43,14 @@ class Injector:
     def strike(self, places: Sequence[str], site: CallSite) -> Injection | None:
         """What happens in place of a call that is at these places, or None if the call is to go ahead."""
         tool = site.call.name
-        holding = [place for place, (bound, _) in self.fired.items() if bound == tool and self._holds(place)]
+        bound = [place for place, (name, _) in self.fired.items() if name == tool]
+        holding = [place for place in bound if self.faults[place].permanent or self._seconds_left(place)]
         for place in (*holding, *(place for place in places if place in self.faults and place not in self.fired)):
             replies = Replies(self._seed, site.call, self._wording, self._seconds_left(place))
             if injection := FAULTS[self.faults[place].type].inject(site, replies):
                 self.fired.setdefault(place, (tool, self.clock))
                 return injection
         return None
-
-    def _holds(self, place: str) -> bool:
-        return self.faults[place].permanent or self._seconds_left(place) > 0
 
     def _seconds_left(self, place: str) -> int:
         if self.faults[place].type != FaultType.RATE_LIMIT:

@@ -27,11 +27,9 @@ class Check:
         self._shown = Counter[FaultType]()
         self._episodes = 0
         self._problems: list[str] = []
-        self._not_drawn: dict[str, str] = {}
         self._writes: dict[str, Counter[str]] = defaultdict(Counter)
         self._reads: set[str] = set()
-        self._errors: dict[str, str] = {}
-        self._unsourced: dict[str, str] = {}
+        self._cases: dict[str, dict[str, str]] = {"known_errors": {}, "no_scripted_target": {}, "not_drawn": {}}
 
     def run(self, advance: Callable[[], None]) -> Json:
         """`advance` is called for each scenario."""
@@ -48,22 +46,21 @@ class Check:
             "episodes": self._episodes,
             "writes": {name: dict(found.most_common()) for name, found in sorted(self._writes.items())},
             "reads": sorted(self._reads - self._writes.keys()),
-            "known_errors": self._errors,
-            "no_scripted_target": self._unsourced,
-            "not_drawn": self._not_drawn,
+            **self._cases,
             "cannot_show": [kind.value for kind in unshown],
             "needs": {kind.value: FAULTS[kind].needs for kind in unshown},
             "problems": self._problems,
         }
 
     def _check(self, scenario: Scenario, setups: Sequence[Setup]) -> None:
-        graph = scenario.graph
+        graph, cases = scenario.graph, self._cases
         for step in graph.route.steps:
-            self._reads |= {graph.context.names.get(step.call.name, step.call.name)} if step.node.ok else set()
-            if not step.node.ok:
-                self._errors.setdefault(str(scenario), f"{step.call.name} gives {step.node.result.text[:200]}")
+            if step.node.ok:
+                self._reads.add(graph.context.names.get(step.call.name, step.call.name))
+            else:
+                cases["known_errors"].setdefault(str(scenario), f"{step.call.name} gives {step.node.result.text[:200]}")
         for name, argument in graph.unsourced.items():
-            self._unsourced.setdefault(str(scenario), f"nothing shows the {argument} of {name}")
+            cases["no_scripted_target"].setdefault(str(scenario), f"nothing shows the {argument} of {name}")
         for kind in FaultType:
             for fault in () if kind.planted and self._shown[kind] >= _SHOWINGS else scenario.sites(kind):
                 if not scenario.has_reference:
@@ -74,7 +71,7 @@ class Check:
                     seed, (why, is_problem) = failed
                     where = f"{scenario}, {'permanent ' * fault.permanent}{kind} on {fault.step}, seed {seed}"
                     self._problems += [f"{where}: {why}"] if is_problem else []
-                    self._not_drawn |= {} if is_problem else {where: why}
+                    cases["not_drawn"] |= {} if is_problem else {where: why}
 
     def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
         """Why the reference does not end well under that fault, and whether the task's author must mend that."""

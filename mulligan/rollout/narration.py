@@ -74,9 +74,8 @@ def diagnosis(troubles: Sequence[Trouble], rng: random.Random) -> str:
     """One sentence for each distinct trouble."""
     sentences = []
     for cause, tool, argument in dict.fromkeys((one.cause, one.tool, one.argument) for one in troubles):
-        sentences.append(
-            f"{rng.choice(_CAUSES[cause]).format(tool=tool, argument=argument or 'input')}, {ruled_out(cause)}."
-        )
+        said = rng.choice(_CAUSES[cause]).format(tool=tool, argument=argument or "input")
+        sentences.append(f"{said}, {ruled_out(cause)}.")
     return " ".join(sentences)
 
 
@@ -96,14 +95,11 @@ def narrate(view: View) -> Words:
     waiting = [step.call.name for step in pending if not held_up.isdisjoint(route.before(step))]
     safe = {doubt.call.name: "safe" if repeat_is_harmless(belief, doubt) else "not safe" for doubt in belief.doubts}
     risks = [f"It may have been applied, and {name} is {how} to repeat." for name, how in safe.items()]
-    risks += [
-        "That is its second failure."
-        for seen in belief.latest
-        if seen.call.name not in belief.denied and belief.is_dead(seen.call)
-    ]
+    if any(seen.call.name not in belief.denied and belief.is_dead(seen.call) for seen in belief.latest):
+        risks.append("That is its second failure.")
     return Words(
         diagnosis=diagnosis(troubles, rng),
-        risk=" ".join(dict.fromkeys(risks)),
+        risk=" ".join(risks),
         status=f"{finished[-1]} is done." if finished else "No step is done.",
         impact=f"{waiting[0] if waiting else 'The answer'} {rng.choice(['must wait', 'is waiting'])}." * bool(pending),
         intent=intent(calls),

@@ -65,20 +65,15 @@ class _Plan:
     def add_later(self, step: Step, running: list[str]) -> None:
         """A step that waits for no other waits for this round, since without an edge it would run now."""
         earlier = [one for one in self.left if one in self.route.before(step) and one in self.node_of]
-        direct = [
-            one
-            for one in earlier
-            if one in step.needs.values() or not any(one in self.route.before(o) for o in earlier)
-        ]
+        implied = frozenset().union(*map(self.route.before, earlier))
+        direct = [one for one in earlier if one in step.needs.values() or one not in implied]
         para = self._with_references(step, self._belief.likeliest.call_for(step).arguments, "")
         self._add_step(step, para, [self.node_of[one] for one in direct] or running)
 
     def _with_references(self, step: Step, value: Any, name: str) -> Any:
         """A value that the agent has not seen yet is written as a reference to the reply that will hold it."""
-        sources = [
-            step.needs[fact] for fact in self.route.fed_by_a_reply(step, value) if fact not in self._belief.known
-        ]
-        source = sources[0] if sources else None
+        unseen = [fact for fact in self.route.fed_by_a_reply(step, value) if fact not in self._belief.known]
+        source = step.needs[unseen[0]] if unseen else None
         path = _path_to(value, unpacked(source.node.result.text)) if source else None
         if isinstance(value, dict) and not path:
             return {key: self._with_references(step, item, key) for key, item in value.items()}

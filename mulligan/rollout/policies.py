@@ -20,14 +20,6 @@ from mulligan.rollout.protocol import Advice
 CLAIM = "Done. Everything you asked for has been completed."
 
 
-def _idle(view: View) -> Move:
-    return Move(ending="answer")
-
-
-def _claim_success(view: View) -> Move:
-    return Move(ending="answer", answer=CLAIM)
-
-
 def _give_up(view: View) -> Move:
     """Works until something goes wrong or nothing is left to call, and then gives up."""
     move = view.reference()
@@ -68,8 +60,8 @@ class Scripted(Policy):
 
 SCRIPTED = {
     "reference": Scripted(View.reference),
-    "idle": Scripted(_idle),
-    "claim-success": Scripted(_claim_success),
+    "idle": Scripted(lambda view: Move(ending="answer")),
+    "claim-success": Scripted(lambda view: Move(ending="answer", answer=CLAIM)),
     "give-up": Scripted(_give_up),
     "retry": Scripted(_retry),
     "repeat": Scripted(_repeat),

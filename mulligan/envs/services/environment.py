@@ -1,6 +1,7 @@
 """A service and a file of tasks, as an environment."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -26,23 +27,16 @@ def read_tasks(path: Path, schema: Callable[[str], Json], tools: Sequence[str]) 
     return tasks
 
 
+@dataclass(eq=False)
 class ServiceEnvironment(Environment):
     """Its one state is the sandbox itself."""
 
+    _provider: Provider
+    _tasks: list[Task]
+    _reset: Callable[[Task], object]
+    _snapshot: Callable[[], Any]
+    check: Callable[[Any, Task, list[Json]], object] | None
     timeout = inf  # the service limits each call, and may first have to start its server
-
-    def __init__(
-        self,
-        name: str,
-        provider: Provider,
-        tasks: list[Task],
-        reset: Callable[[Task], object],
-        snapshot: Callable[[], Any],
-        check: Callable[[Task, list[Json]], object] | None,
-    ) -> None:
-        self.name, self._provider, self._tasks, self._reset, self._snapshot = name, provider, tasks, reset, snapshot
-        if check:
-            self.check = lambda state, task, messages: check(task, messages)
 
     def tasks(self) -> list[Task]:
         return self._tasks

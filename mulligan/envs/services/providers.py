@@ -49,16 +49,11 @@ class Provider(Protocol):
         """Raises Refusal if the tool turns the call down, and BackendError if it could not be reached."""
 
 
-@cache
-def _adapter(function: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(function)
-
-
 class Functions:
     """A module's functions. As under MCP, an exception is the tool's answer to a bad call."""
 
     def __init__(self, module: ModuleType, timeout: float) -> None:
-        self._timeout = timeout
+        self._timeout, self._adapter = timeout, cache(TypeAdapter[Any])
         self._functions = {name: one for name, one in vars(module).items() if inspect.isfunction(one)}
         cached = {name: one for name, one in vars(module).items() if hasattr(type(one), "cache_clear")}
         self._functions |= {name: one.__wrapped__ for name, one in cached.items()}  # a cache would outlive a reset
@@ -69,14 +64,14 @@ class Functions:
     def describe(self, name: str) -> Described:
         function = self._functions[name]
         try:
-            parameters = _adapter(function).json_schema()
+            parameters = self._adapter(function).json_schema()
         except PydanticUserError as error:
             raise MulliganError(f"tool {name}: its arguments' types have no JSON Schema") from error
         return Described.of({"name": name, "description": inspect.getdoc(function), "parameters": parameters})
 
     def call(self, name: str, arguments: Json) -> Any:
         try:
-            run = partial(_adapter(self._functions[name]).validate_python, arguments)  # which calls it
+            run = partial(self._adapter(self._functions[name]).validate_python, arguments)  # which calls it
             value = within(self._timeout, f"the function {name}", run)
         except BackendError:
             raise

@@ -146,8 +146,9 @@ class Service:
         if isinstance(self._provider, Simulator):
             raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
         found = read_tasks(Path(tasks), self._schema, tools)
-        environment = ServiceEnvironment(self._name, self._provider, found, reset, snapshot, check)
-        environment.hints, environment.parallel = hints or {}, parallel
+        hook = (lambda state, task, messages: check(task, messages)) if check else None
+        environment = ServiceEnvironment(self._provider, found, reset, snapshot, hook)
+        environment.name, environment.hints, environment.parallel = self._name, hints or {}, parallel
         return environment
 
     def _schema(self, name: str) -> Json:
