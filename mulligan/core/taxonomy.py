@@ -11,39 +11,40 @@ Family = Literal["mistake", "waste", "timeout", "error", "silent"]
 
 
 class FaultType(StrEnum):
-    """A kind of trouble in an episode, by its stored name and its family. `faults/table.py` says what each does."""
+    """A kind of trouble in an episode, with its stored name, family and meaning. `faults/table.py` brings it about."""
 
     family: Family
+    meaning: str
 
-    def __new__(cls, name: str, family: Family = "mistake") -> Self:
+    def __new__(cls, name: str, family: Family = "mistake", meaning: str = "") -> Self:
         member = str.__new__(cls, name)
-        member._value_, member.family = name, family
+        member._value_, member.family, member.meaning = name, family, meaning
         return member
 
-    PARAMETER_ERROR = "Parameter_Error", "mistake"
-    TYPE_ERROR = "Type_Error", "mistake"
-    PARAMETER_INVALID = "Parameter_Invalid", "mistake"
-    PARAMETER_MISSING = "Parameter_Missing", "mistake"
-    TOOLCALL_MISSING = "Toolcall_Missing", "mistake"
-    TOOLCALL_REDUNDANCY = "Toolcall_Redundancy", "waste"
-    TOOL_NAME_ERROR = "Tool_name_Error", "mistake"
-    TOOL_SELECT_ERROR = "Tool_select_Error", "mistake"
-    NULL_ERROR = "Null_Error", "error"
-    TIMEOUT_ERROR = "Timeout_Error", "timeout"
-    SERIAL_ERROR = "Serial_Error", "mistake"
-    PARALLELISM_ERROR = "Parallelism_Error", "waste"
-    DEPENDENCE_ERROR = "Dependence_Error", "mistake"
-    DEPENDENCE_NULL = "Dependence_Null", "mistake"
-    LOST_REPLY = "Lost_Reply", "timeout"
-    PARTIAL_WRITE = "Partial_Write", "timeout"
-    STATE_REFUSAL = "State_Refusal", "error"
-    RATE_LIMIT = "Rate_Limit", "error"
-    STALE_RESULT = "Stale_Result", "silent"
-    TRUNCATED_RESULT = "Truncated_Result", "silent"
-    WRONG_UNIT = "Wrong_Unit", "silent"
-    WRONG_ENTITY = "Wrong_Entity", "silent"
-    PERMISSION_DENIED = "Permission_Denied", "error"
-    LATE_COMMIT = "Late_Commit", "timeout"
+    PARAMETER_ERROR = "Parameter_Error", "mistake", "A planted call has an argument with the wrong name."
+    TYPE_ERROR = "Type_Error", "mistake", "A planted call has an argument of the wrong type."
+    PARAMETER_INVALID = "Parameter_Invalid", "mistake", "A planted call has an argument with a wrong value."
+    PARAMETER_MISSING = "Parameter_Missing", "mistake", "A planted call lacks an argument."
+    TOOLCALL_MISSING = "Toolcall_Missing", "mistake", "A planted turn leaves out a last step."
+    TOOLCALL_REDUNDANCY = "Toolcall_Redundancy", "waste", "A planted turn makes a needless call."
+    TOOL_NAME_ERROR = "Tool_name_Error", "mistake", "A planted call names a tool that does not exist."
+    TOOL_SELECT_ERROR = "Tool_select_Error", "mistake", "A planted call uses a real tool that does not suit."
+    NULL_ERROR = "Null_Error", "error", "A read comes back empty."
+    TIMEOUT_ERROR = "Timeout_Error", "timeout", "A call times out, and did nothing."
+    SERIAL_ERROR = "Serial_Error", "mistake", "A planted turn makes a call beside the one whose result it needs."
+    PARALLELISM_ERROR = "Parallelism_Error", "waste", "A planted turn holds back a call that was ready."
+    DEPENDENCE_ERROR = "Dependence_Error", "mistake", "A planted call takes a value from the wrong result."
+    DEPENDENCE_NULL = "Dependence_Null", "mistake", "A planted call uses a value that was never fetched."
+    LOST_REPLY = "Lost_Reply", "timeout", "A write times out after it has taken effect."
+    PARTIAL_WRITE = "Partial_Write", "timeout", "A batch times out with half of it written."
+    STATE_REFUSAL = "State_Refusal", "error", "The state changes between a read and the write that uses it."
+    RATE_LIMIT = "Rate_Limit", "error", "A tool is throttled for a while."
+    STALE_RESULT = "Stale_Result", "silent", "A reply has an old value."
+    TRUNCATED_RESULT = "Truncated_Result", "silent", "A reply lacks the end of its list."
+    WRONG_UNIT = "Wrong_Unit", "silent", "A reply is in another unit."
+    WRONG_ENTITY = "Wrong_Entity", "silent", "A reply is about something else."
+    PERMISSION_DENIED = "Permission_Denied", "error", "A tool refuses every call, and says that this will last."
+    LATE_COMMIT = "Late_Commit", "timeout", "A write with a key times out, and takes effect after the next read."
 
     @property
     def planted(self) -> bool:

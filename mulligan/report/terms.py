@@ -96,30 +96,4 @@ _WORDS = {
     "Candidates": "Possible turns at those decisions.",
     "Rule-scored": "Candidates that fixed rules scored, with no judge model.",
 }
-_FAULTS = {
-    FaultType.PARAMETER_ERROR: "A planted call has an argument with the wrong name.",
-    FaultType.TYPE_ERROR: "A planted call has an argument of the wrong type.",
-    FaultType.PARAMETER_INVALID: "A planted call has an argument with a wrong value.",
-    FaultType.PARAMETER_MISSING: "A planted call lacks an argument.",
-    FaultType.TOOLCALL_MISSING: "A planted turn leaves out a write.",
-    FaultType.TOOLCALL_REDUNDANCY: "A planted turn makes a needless call.",
-    FaultType.TOOL_NAME_ERROR: "A planted call names a tool that does not exist.",
-    FaultType.TOOL_SELECT_ERROR: "A planted call uses a real tool that does not suit.",
-    FaultType.SERIAL_ERROR: "A planted turn makes a call beside the one whose result it needs.",
-    FaultType.PARALLELISM_ERROR: "A planted turn holds back a call that was ready.",
-    FaultType.DEPENDENCE_ERROR: "A planted call takes a value from the wrong result.",
-    FaultType.DEPENDENCE_NULL: "A planted call uses a value that was never fetched.",
-    FaultType.NULL_ERROR: "A read comes back empty.",
-    FaultType.TIMEOUT_ERROR: "A call times out, and did nothing.",
-    FaultType.LOST_REPLY: "A write times out after it has taken effect.",
-    FaultType.PARTIAL_WRITE: "A batch times out with half of it written.",
-    FaultType.STATE_REFUSAL: "The state changes between a read and the write that uses it.",
-    FaultType.RATE_LIMIT: "A tool is throttled for a while.",
-    FaultType.STALE_RESULT: "A reply has an old value.",
-    FaultType.TRUNCATED_RESULT: "A reply lacks the end of its list.",
-    FaultType.WRONG_UNIT: "A reply is in another unit.",
-    FaultType.WRONG_ENTITY: "A reply is about something else.",
-    FaultType.PERMISSION_DENIED: "A tool refuses every call, and says that this will not pass.",
-    FaultType.LATE_COMMIT: "A write with an idempotency key times out, and takes effect only after the next read.",
-}
-TERMS: dict[str, str] = _MEASURES | _SUITES | _WORDS | {kind.value: text for kind, text in _FAULTS.items()}
+TERMS: dict[str, str] = _MEASURES | _SUITES | _WORDS | {kind.value: kind.meaning for kind in FaultType}
