@@ -38,6 +38,11 @@ class ListedTasks(TaskSet):
         self._uses, self._say = cache(self._uses_of), cache(say)
         self.sorted_out, self.needed_tools = cache(self._sorted_out), cache(self._needed_tools)
 
+    @property
+    def edited(self) -> bool:
+        """Whether the environment says that it must be loaded again."""
+        return getattr(self._environment, "_edited", False)
+
     @cached_property
     def tasks(self) -> dict[str, Task]:
         found: dict[str, Task] = {}

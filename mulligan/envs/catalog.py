@@ -1,7 +1,6 @@
 """What `world.domains` names: built-in domains, `bfcl`, `tau_bench`, and a user's files."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from mulligan.core.errors import BackendError, MulliganError, nearest
@@ -25,6 +24,7 @@ _DOMAINS: dict[str, TaskSet] = {name: DomainTasks(domain) for name, domain in BU
 _BUILT_IN = _DOMAINS | {one.name: ListedTasks(one) for one in (Bfcl(), TauBench())}
 _loaded = dict(_BUILT_IN)
 """By name, which is all that a set-up holds of one. `load_domains` adds a user's."""
+_from_files: dict[object, TaskSet] = {}
 
 
 def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
@@ -41,7 +41,10 @@ def _named(name: str) -> TaskSet:
     if path := domain_file(name):
         if not path.is_file():
             raise MulliganError(f"no domain file {path}")
-        return _from_file(path.resolve(), *map(content_hash, (path, *code_behind(path))))
+        key = path.resolve(), *map(content_hash, (path, *code_behind(path)))
+        if key not in _from_files or (isinstance(held := _from_files[key], ListedTasks) and held.edited):
+            _from_files[key] = _from_file(path.resolve())
+        return _from_files[key]
     if name not in _BUILT_IN:
         raise MulliganError(
             f"unknown domain '{name}'; the nearest is '{nearest(name, _BUILT_IN)}', and one of your own is a .py file"
@@ -49,8 +52,7 @@ def _named(name: str) -> TaskSet:
     return _BUILT_IN[name]
 
 
-@cache
-def _from_file(path: Path, *contents: str) -> TaskSet:
+def _from_file(path: Path) -> TaskSet:
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
         return ListedTasks(environment)

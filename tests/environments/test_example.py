@@ -66,12 +66,12 @@ def test_the_agent_gets_the_tasks_own_prompt_and_tools_and_whole_replies(evaluat
 
 
 def test_a_change_to_tasks_that_are_kept_elsewhere_makes_the_evaluation_due_and_unlike(tmp_path, monkeypatch):
-    from mulligan.envs.catalog import _from_file
+    from mulligan.envs.catalog import _from_files
 
     recipe = write_shop(tmp_path, ('"Yes, both."', '__import__("os").environ["LINE"]'))
     for name, line in (("idle", "Yes."), ("reference", "Do.")):
         monkeypatch.setenv("LINE", line)
-        _from_file.cache_clear()  # as in a new process
+        _from_files.clear()  # as in a new process
         Run(recipe, tmp_path / "run", ["eval.trials=4", FEW[1]]).evaluate([name])
     assert "did not meet the same trials" in cli("compare", tmp_path / "run:idle", tmp_path / "run:reference").stderr
     Run(recipe, tmp_path / "run", ["eval.trials=4", FEW[1]]).evaluate(["idle"])

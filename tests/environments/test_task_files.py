@@ -61,3 +61,8 @@ def test_the_pages_example_is_sound_and_tells_a_check_from_a_blind_retry(project
 def test_a_slip_gives_one_line(project, written, cause):
     result = cli("check", project(**written))
     assert result.exit_code == 1 and result.stderr.count("\n") == 1 and cause in result.stderr
+
+
+def test_a_file_of_tasks_that_is_edited_is_read_again_in_the_same_process(project):
+    assert check_domains([project()])["shop"]["tasks"]["validation"] == 2
+    assert check_domains([project(tasks=[refund_task(1)])])["shop"]["tasks"]["validation"] == 1

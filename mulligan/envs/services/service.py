@@ -147,7 +147,7 @@ class Service:
             raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
         found = read_tasks(Path(tasks), self._schema, tools)
         hook = (lambda state, task, messages: check(task, messages)) if check else None
-        environment = ServiceEnvironment(self._provider, found, reset, snapshot, hook)
+        environment = ServiceEnvironment(self._provider, Path(tasks).resolve(), found, reset, snapshot, hook)
         environment.name, environment.hints, environment.parallel = self._name, hints or {}, parallel
         return environment
 
