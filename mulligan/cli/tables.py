@@ -1,6 +1,8 @@
 """Results as terminal tables."""
 
+import sys
 from functools import partial
+from io import TextIOWrapper
 
 from rich import box
 from rich.console import Console
@@ -17,6 +19,8 @@ terminal_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=F
 
 
 def show(*things: object) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a terminal's encoding may lack a letter of the user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, highlight=False, emoji=False)
     for thing in things:
         console.print(thing, soft_wrap=not isinstance(thing, Table))

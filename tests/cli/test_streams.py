@@ -1,6 +1,7 @@
 """Standard output holds a command's results, whatever else prints while it works."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -51,3 +52,12 @@ def test_json_can_be_piped(command):
 
 def test_an_estimate_stands_alone(command):
     assert command("eval", *SMALL, "--policy", "reference", "--dry-run") == "Mulligan would ask no model.\n"
+
+
+def test_a_letter_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    assert cli("init", tmp_path).exit_code == 0
+    tasks = tmp_path / "tasks.jsonl"
+    tasks.write_text(tasks.read_text().splitlines()[0].replace("find_customer", "f\\u00efnd"))
+    call, plain = [sys.executable, "-m", "mulligan", "check", "domain.py"], os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(call, cwd=tmp_path, env=plain, capture_output=True, text=True, timeout=300)
+    assert "no tool named f\\xefnd" in done.stdout and "Traceback" not in done.stderr
