@@ -27,7 +27,7 @@ from mulligan.faults.table import BAD_VALUE, BLIND_RETRY, FALSE_SUCCESS, FAULTS,
 from mulligan.importers.files import unpacked
 from mulligan.models.messages import round_messages
 
-_REMEMBERED = 512
+_REMEMBERED = 128
 STATES_NO_VALUE = "an answer after trouble that states no value of the result"
 
 

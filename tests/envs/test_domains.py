@@ -12,7 +12,7 @@ from mulligan.envs.catalog import scenarios_of, tasks_of
 from mulligan.envs.domains.built_in import BUILT_IN
 from mulligan.envs.domains.compiler import CompiledWorkflow
 from mulligan.envs.domains.composer import compose
-from mulligan.envs.domains.state import contents
+from mulligan.envs.domains.state import State, _connections, contents, forked
 from mulligan.rollout.prefix import stage
 
 SPLITS = ("train", "validation", "test")
@@ -132,3 +132,12 @@ def test_a_silent_reply_has_the_fields_and_types_of_a_good_one(kind):
             for round_ in (wrong.rounds[-1], good)
         ]
         assert shapes[0] == shapes[1]
+
+
+def test_a_state_keeps_its_rows_while_few_connections_are_open():
+    states = [State(seed) for seed in range(200)]
+    for seed, state in enumerate(states[1:], 1):
+        state.tables(rows="seed")
+        state.add("rows", seed)
+    assert len(_connections) <= 64 and contents(forked(states[0])) == {}
+    assert [forked(state).read("rows", "seed") for state in states[1:]] == list(range(1, 200))

@@ -1,6 +1,7 @@
 """The state behind the tools: an in-memory SQLite database."""
 
 import sqlite3
+from contextlib import closing
 from typing import Any, Protocol
 
 from mulligan.core.hashing import seed_of
@@ -8,6 +9,8 @@ from mulligan.core.records import Json
 from mulligan.engine.user_code import Refusal
 
 Value = str | int | float | None
+_MOST_CONNECTIONS = 64
+_connections: dict["State", sqlite3.Connection] = {}
 
 
 class NoSuchRow(Refusal):
@@ -35,12 +38,23 @@ class State:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._outside: Outside | None = None
-        # Tasks are cached, and in a notebook each stage runs in a thread of its own, one after another.
-        self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        self._db.row_factory = sqlite3.Row
+        self._image = b""
+        """Its database while it has no connection. Thousands of states are cached, and a connection takes 200 kB."""
 
-    def __del__(self) -> None:
-        self._db.close()
+    @property
+    def _db(self) -> sqlite3.Connection:
+        if self not in _connections:
+            if len(_connections) >= _MOST_CONNECTIONS:
+                with closing(_connections.pop(oldest := next(iter(_connections)))) as db:
+                    oldest._image = db.serialize()
+            # In a notebook each stage runs in a thread of its own, one after another.
+            db = _connections[self] = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            db.row_factory = sqlite3.Row
+            if self._image:
+                db.deserialize(self._image)
+            else:  # small pages keep an image small, and a database cannot be saved before its first write
+                db.executescript("PRAGMA page_size = 512; PRAGMA user_version = 1")
+        return _connections[self]
 
     def sql(self, statement: str, *values: Value) -> list[Json]:
         """Run any statement, with `?` for each value."""
@@ -105,14 +119,12 @@ def _equal(columns: dict[str, Value], joiner: str) -> str:
 
 def forked(state: State) -> State:
     twin = State(state._seed)
-    twin._outside = state._outside
-    if not state._outside:
-        twin._db.deserialize(state._db.serialize())
+    twin._outside, twin._image = state._outside, state._db.serialize() if state in _connections else state._image
     return twin
 
 
 def changes_to(state: State) -> int:
-    """How many rows have been written in it since it was made."""
+    """How many rows have been written in it. Only the difference over one call means anything."""
     return state._db.total_changes
 
 
