@@ -132,12 +132,10 @@ class ReferenceSolver(Solver):
         return [value for value in answers if not states(said, value.casefold())]
 
     def give_up(self, rounds: Rounds) -> Move:
-        """The reason quotes the last call that failed, since a script has no words of its own."""
-        known: _Known | None = self._known(rounds)
-        while known and all(seen.trusted for seen in known.belief.latest):
-            known = known.previous
-        failed = [seen for seen in known.belief.latest if not seen.trusted][-1:] if known else []
-        reason = "; ".join(f"{seen.call} failed: {seen.result.text[:200]}" for seen in failed) or "The job failed."
+        """A script has no words of its own, so the reason quotes the last fault, or else the last call that failed."""
+        made = [seen for end in range(len(rounds)) for seen in self.belief(rounds[: end + 1]).latest]
+        last = ([seen for seen in made if seen.fault] or [seen for seen in made if not seen.trusted])[-1:]
+        reason = "".join(f"{seen.call} failed: {seen.result.text[:200]}" for seen in last) or "The job failed."
         stop = self.graph.task.stop
         calls = (Call(name=stop, arguments=_stop_arguments(self.graph.tools.parameters[stop], reason)),) if stop else ()
         return Move(calls=calls, ending="gave_up", answer=reason)

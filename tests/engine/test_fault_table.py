@@ -85,6 +85,8 @@ def test_a_denied_tool_is_not_tried_again_and_the_rest_is_done_before_the_hand_o
     assert (
         finished.rounds[-1].turn.calls[0].arguments["summary"].startswith('label(parcels=["P11", "P12", "P13"]) failed')
     )
+    slipped = play(struck(), call("charge", customer="nobody", amount=1, idempotency_key="x")).finished_by_reference()
+    assert slipped.rounds[-1].turn == finished.rounds[-1].turn  # the reason is the fault, and not the later mistake
     early = play(struck(), call("hand_off", summary="It failed.")).outcome
     assert (early.passed, early.missing) == (False, 1)
     assert play(struck(), TARIFF, CHARGE, "I could not label the parcels.").outcome.passed
