@@ -31,8 +31,8 @@ from mulligan import Run
 from mulligan.core.files import read_records, write_json
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import DpoSettings, GenerateSettings, Recipe
-from mulligan.core.records import Json
-from mulligan.data_gen.rows import Row, examples_of, folded_rows, sequence_tokens
+from mulligan.core.records import Episode, Json
+from mulligan.data_gen.rows import Row, SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype, release_models
 from mulligan.train.data import row_file, split_rows
@@ -84,13 +84,24 @@ def episode_counts(episodes: int) -> Json:
     return counts | {"voice": "none", "student_samples": 0}
 
 
+def answer_rows(folder: RunFolder) -> list[Row]:
+    """A script has no words, so its episodes lack the closing row that a model gives. This stands in for that row."""
+    answer = [{"role": "assistant", "content": "That is done now. Is there anything else that I can do for you?"}]
+    return [
+        SftRow(**prompt_columns(episode, len(episode.rounds)), completion=answer, trace={"episode": episode.id})
+        for episode in read_records(folder.episodes, Episode)
+        if episode.rounds and episode.outcome and episode.outcome.ending == "unknown"
+    ]
+
+
 def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> Callable[[bool], Work]:
     """Build rows with every key at its default."""
     write_json(scratch / "recipe.yaml", {"model": model, "generate": episode_counts(episodes)})
     run = Run(scratch / "recipe.yaml", scratch / "run")
     for step in (run.generate, run.score, run.build):
         step()
-    rows = list(read_records(*row_file(RunFolder(run.path), arm)))
+    folder = RunFolder(run.path)
+    rows = [*read_records(*row_file(folder, arm)), *(answer_rows(folder) if arm == "sft" else [])]
     get_peft_model(load_weights(model, dtype), lora_config(Recipe(model=model))).save_pretrained(scratch / "start")
     return lambda qwen3: Work(arm, model, pick_dtype(dtype), qwen3, rows, scratch / "start")
 
