@@ -4,6 +4,7 @@ The environment is only a way to compute what is not yet known: the result of on
 """
 
 import copy
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -230,7 +231,14 @@ class Sandbox:
     def _reset(self, task: Task) -> Any:
         if not self._copy:
             self._held.clear()
-        return self._hook("reset", self._environment.reset, task.but(data=copy.deepcopy(task.data)))
+        # Loading megabytes would set off several garbage collections, each over all the states that are cached.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return self._hook("reset", self._environment.reset, task.but(data=copy.deepcopy(task.data)))
+        finally:
+            if collects:
+                gc.enable()
 
     @contextmanager
     def _snapshot(self, state: Any) -> Iterator[Any]:
