@@ -106,8 +106,10 @@ def find_lookups(node: StateNode, call: Call, said: frozenset[str], may_write: C
         if not (queue and wanted):
             break
         tried.add(exact_key(read := queue.pop(0)))
-        if (after := node.after(read)).ok and not after.wrote:
-            node, new = after, words_in(after.result.text) - visible
+        if not (after := node.after(read)).wrote:
+            node = after  # also after an error, since going back would cost a reset
+        if after.ok and not after.wrote:
+            new = words_in(after.result.text) - visible
             chain = [*(one for word in words(read.arguments) for one in revealed_by.get(word, ())), read]
             revealed_by |= dict.fromkeys(new, chain)
             visible |= new
