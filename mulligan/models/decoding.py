@@ -2,17 +2,21 @@
 
 import inspect
 import random
+from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
-from transformers import DynamicCache
 
-from mulligan.models.attention_cache import RollingCache, States
+from mulligan.models.attention_cache import Addition, AttentionCache, logits_after, uses_slots
+from mulligan.models.guessing import Guesser, as_text
 
-_Tokens = np.ndarray[Any, Any]
+_PROMPT_TOKENS_A_STEP = {"cpu": 384}
+"""On a CPU, the activations of more tokens than this no longer fit in its cache."""
+_PROMPT_TOKENS_ELSEWHERE = 4096
+_NOT_WORTH_A_SLOT = 8
+"""A slot is taken over where that forgets no more tokens than this, and otherwise its start is copied."""
 
 
 @dataclass(eq=False)
@@ -34,13 +38,14 @@ class Draft:
 
 
 class Decoder:
-    """Continuous batching for a transformers model: `add` drafts at any time, and `step` until they come back."""
+    """Continuous batching for a transformers model: `add` drafts at any time, and `step` until they come back.
+
+    It reuses earlier prompts only inside `ready_to_decode`, and only for a model without recurrent layers.
+    """
 
     def __init__(self, model: Any, end_ids: frozenset[int], batch_size: int) -> None:
-        self._end_ids, self._batch_size = end_ids, batch_size
-        kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
-        reusable = kinds <= {"full_attention", "sliding_attention"}  # a recurrent state cannot be cut back
-        self._batch = _OpenBatch(_Forward(model), batch_size) if reusable else _ClosedBatch(_Forward(model))
+        self._end_ids = end_ids
+        self._batch = (_OpenBatch if uses_slots(model) else _ClosedBatch)(model, batch_size)
         self._waiting: deque[Draft] = deque()
 
     def add(self, draft: Draft) -> None:
@@ -48,15 +53,21 @@ class Decoder:
 
     @torch.inference_mode()
     def step(self) -> list[Draft]:
-        """Give each running draft one more token, and start those for which there is room. Returns the finished."""
-        batch = self._batch
-        room = self._batch_size - len(batch.drafts) if batch.open else 0
-        logits = batch.advance([self._waiting.popleft() for _ in range(min(room, len(self._waiting)))])
-        for draft, token in zip(batch.drafts, _choose(logits, batch.drafts), strict=True):
-            draft.reply.append(token)
-        ended = [d for d in batch.drafts if d.reply[-1] in self._end_ids or len(d.reply) == d.max_tokens]
-        if ended:
-            batch.drop(ended)
+        """Runs one forward pass, and returns the drafts that it has finished.
+
+        A draft keeps each guessed token that it would have chosen anyway, so guesses change no reply.
+        """
+        logits, guesses = self._batch.advance(self._waiting)
+        rows, ended = {draft: row for draft, (row, _) in guesses.items()}, []
+        while rows:
+            for draft, token in zip(list(rows), _choose(logits[list(rows.values())], list(rows)), strict=True):
+                draft.reply.append(token)
+                row, (first, guess) = rows.pop(draft), guesses[draft]
+                if token in self._end_ids or len(draft.reply) == draft.max_tokens:
+                    ended.append(draft)
+                elif guess[row - first :][:1] == [token]:
+                    rows[draft] = row + 1
+        self._batch.settle(ended)
         return ended
 
 
@@ -71,106 +82,113 @@ def _choose(logits: torch.Tensor, drafts: list[Draft]) -> list[int]:
     return list(tokens.tolist())
 
 
-class _Forward:
-    """A model's forward pass with a cache, whatever the model calls that argument."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        plain = model.get_base_model() if hasattr(model, "get_base_model") else model
-        # transformers renamed this argument within the range of versions that vLLM and TRL both allow.
-        self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
-
-    def __call__(self, tokens: list[list[int]], cache: Any, mask: torch.Tensor | None) -> tuple[torch.Tensor, Any]:
-        """The logits of each row's next token, and the cache."""
-        inputs = {"input_ids": torch.tensor(tokens, device=self._model.device), self._cache_name: cache}
-        if mask is not None:
-            mask = mask.to(self._model.device)
-            inputs |= {"attention_mask": mask, "position_ids": (mask.cumsum(-1) - 1).clamp(min=0)[:, -len(tokens[0]) :]}
-        output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-        return output.logits[:, -1], output[self._cache_name]
+_Guesses = dict[Draft, tuple[int, list[int]]]
+"""For each draft that can go on: the row of logits for its next token, and the guessed tokens whose rows follow."""
 
 
 class _OpenBatch:
     """A batch that drafts may join at any step.
 
-    Reuses the states of an episode's earlier rounds, and those of running drafts that share a prompt's start.
+    A finished draft's states stay in their slot, for the episode's next round and for other prompts that start alike.
     """
 
-    open = True
+    def __init__(self, model: Any, size: int) -> None:
+        self._model, self._size, self._cache, self._guesser = model, size, AttentionCache(2 * size), Guesser()
+        self._known = [""] * (2 * size)
+        """For each slot, the tokens whose states it holds."""
+        self._idle = list(range(2 * size))
+        """The slots without a running draft, from the one that has been idle longest."""
+        self._running: dict[Draft, int] = {}
+        self._prompts: dict[Draft, str] = {}
 
-    def __init__(self, forward: _Forward, size: int) -> None:
-        self._forward, self._cache = forward, RollingCache(size)
-        self._finished: deque[tuple[_Tokens, States]] = deque(maxlen=size)
-        self._prompts: dict[Draft, _Tokens] = {}
-        self.drafts: list[Draft] = []
+    def advance(self, waiting: deque[Draft]) -> tuple[torch.Tensor, _Guesses]:
+        room = _PROMPT_TOKENS_A_STEP.get(self._model.device.type, _PROMPT_TOKENS_ELSEWHERE)
+        while waiting and len(self._running) < self._size and self._unread < room and self._admit(waiting[0]):
+            waiting.popleft()
+        additions, kept, guesses, length = list[Addition](), list[int](), _Guesses(), 0
+        for draft, slot in self._running.items():
+            start, guess = len(self._known[slot]), []
+            tokens = draft.reply[-1:] or draft.prompt[start : start + room]
+            room -= 0 if draft.reply else len(tokens)
+            self._known[slot] += as_text(tokens)
+            if len(self._known[slot]) >= len(draft.prompt):
+                guess = self._guesser.guess(self._known[slot], draft.max_tokens - len(draft.reply) - 1)
+                guesses[draft] = len(kept), guess
+                kept += range(length + len(tokens) - 1, length + len(tokens) + len(guess))
+            if tokens:
+                additions.append(Addition(slot, start, tokens + guess))
+                length += len(tokens) + len(guess)
+        return logits_after(self._model, self._cache, additions, kept), guesses
 
-    def advance(self, joining: list[Draft]) -> torch.Tensor:
-        tokens = [draft.reply[-1:] for draft in self.drafts]
-        running = [self._forward(tokens, *self._cache.extended())[0]] if tokens else []
-        return torch.cat([*running, *map(self._prefill, joining)])
+    @property
+    def _unread(self) -> int:
+        return sum(max(0, len(draft.prompt) - len(self._known[slot])) for draft, slot in self._running.items())
 
-    def _prefill(self, draft: Draft) -> torch.Tensor:
-        """Computes a prompt and adds it to the batch. Each goes alone, so that no time goes into padding."""
-        prompt = np.array(draft.prompt)
-        known = [*(self._prompts[other] for other in self.drafts), *(tokens for tokens, _ in self._finished)]
-        draft.reused, best = max(((_shared(prompt[:-1], tokens), n) for n, tokens in enumerate(known)), default=(0, 0))
-        cache = DynamicCache()
-        if draft.reused:
-            states = self._cache.row(best) if best < len(self.drafts) else self._finished[best - len(self.drafts)][1]
-            for index, (keys, values) in enumerate(states):
-                cache.update(keys[:, :, : draft.reused], values[:, :, : draft.reused], index)
-        logits, cache = self._forward([draft.prompt[draft.reused :]], cache, None)
-        self._cache.add([(layer.keys, layer.values) for layer in cache.layers])
-        self._prompts[draft] = prompt
-        self.drafts.append(draft)
-        return logits
+    def _admit(self, draft: Draft) -> bool:
+        """Gives the draft a slot, unless more of its prompt will be known once another draft's has been read."""
+        prompt = as_text(draft.prompt)
+        shared = [_shared(prompt[:-1], known) for known in self._known]
+        reused = max(shared)
+        if any(_shared(prompt[:-1], other) > reused + _NOT_WORTH_A_SLOT for other in self._prompts.values()):
+            return False
+        spent = (one for one in self._idle if self._known[one] and shared[one] == reused)
+        slot = next((one for one in spent if len(self._known[one]) - reused <= _NOT_WORTH_A_SLOT), self._idle[0])
+        if shared[slot] < reused:
+            self._cache.make_room(slot, reused)
+            self._cache.copy(shared.index(reused), slot, reused)
+        self._idle.remove(slot)
+        draft.reused, self._known[slot] = reused, prompt[:reused]
+        self._running[draft], self._prompts[draft] = slot, prompt
+        return True
 
-    def drop(self, ended: list[Draft]) -> None:
+    def settle(self, ended: list[Draft]) -> None:
+        for draft, slot in self._running.items():
+            if draft.reply:
+                self._known[slot] = self._prompts[draft] + as_text(draft.reply[:-1])
         for draft in ended:
-            row, tokens = self.drafts.index(draft), np.array(draft.prompt + draft.reply[:-1])
-            # An episode keeps only its latest round, so that a quick one cannot push the others out.
-            earlier = [n for n, (old, _) in enumerate(self._finished) if _shared(tokens, old) == len(old)]
-            for index in reversed(earlier):
-                del self._finished[index]
-            self._finished.append((tokens, [(keys.clone(), values.clone()) for keys, values in self._cache.row(row)]))
-            self._cache.remove(row)
-            self.drafts[row] = self.drafts[-1]
-            del self.drafts[-1], self._prompts[draft]
+            self._guesser.remember(draft.prompt, draft.reply)
+            self._idle.append(self._running.pop(draft))
+            del self._prompts[draft]
 
 
 class _ClosedBatch:
-    """A batch for models with recurrent layers: nothing is reused, and nothing joins until all have finished."""
+    """A padded batch with the model's own cache: nothing is reused, and nothing joins until all have finished."""
 
-    def __init__(self, forward: _Forward) -> None:
-        self._forward = forward
-        self.drafts: list[Draft] = []
+    def __init__(self, model: Any, size: int) -> None:
+        self._model, self._size, self._drafts = model, size, list[Draft]()
+        plain = model.get_base_model() if hasattr(model, "get_base_model") else model
+        # transformers renamed this argument within the range of versions that vLLM and TRL both allow.
+        self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
 
-    @property
-    def open(self) -> bool:
-        return not self.drafts
-
-    def advance(self, joining: list[Draft]) -> torch.Tensor:
-        if joining:
-            width = max(len(draft.prompt) for draft in joining)
-            tokens = [[0] * (width - len(draft.prompt)) + draft.prompt for draft in joining]
-            self._mask = torch.tensor([[0] * (width - len(d.prompt)) + [1] * len(d.prompt) for d in joining])
-            self._cache: Any = None
-            self.drafts = joining
+    def advance(self, waiting: deque[Draft]) -> tuple[torch.Tensor, _Guesses]:
+        if self._drafts:
+            tokens = [draft.reply[-1:] for draft in self._drafts]
+            self._mask: torch.Tensor = torch.nn.functional.pad(self._mask, (0, 1), value=1)
         else:
-            tokens = [draft.reply[-1:] for draft in self.drafts]
-            self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        logits, self._cache = self._forward(tokens, self._cache, self._mask)
-        return logits
+            drafts = self._drafts = [waiting.popleft() for _ in range(min(self._size, len(waiting)))]
+            width = max(len(draft.prompt) for draft in drafts)
+            tokens = [[0] * (width - len(draft.prompt)) + draft.prompt for draft in drafts]
+            self._mask = torch.tensor([[0] * (width - len(d.prompt)) + [1] * len(d.prompt) for d in drafts])
+            self._cache: Any = None
+        mask = self._mask.to(self._model.device)
+        output = self._model(
+            input_ids=torch.tensor(tokens, device=mask.device),
+            attention_mask=mask,
+            position_ids=(mask.cumsum(-1) - 1).clamp(min=0)[:, -len(tokens[0]) :],
+            use_cache=True,
+            logits_to_keep=1,
+            **{self._cache_name: self._cache},
+        )
+        self._cache = output[self._cache_name]
+        return output.logits[:, -1], {draft: (row, []) for row, draft in enumerate(self._drafts)}
 
-    def drop(self, ended: list[Draft]) -> None:
-        kept = [row for row, draft in enumerate(self.drafts) if draft not in ended]
-        if kept:
+    def settle(self, ended: list[Draft]) -> None:
+        kept = [row for row, draft in enumerate(self._drafts) if draft not in ended]
+        if ended and kept:
             self._cache.reorder_cache(torch.tensor(kept))
-        self._mask, self.drafts = self._mask[kept], [self.drafts[row] for row in kept]
+        self._mask, self._drafts = self._mask[kept], [self._drafts[row] for row in kept]
 
 
-def _shared(one: _Tokens, other: _Tokens) -> int:
+def _shared(one: str, other: str) -> int:
     """The length of the two sequences' common prefix."""
-    length = min(len(one), len(other))
-    differing = np.flatnonzero(one[:length] != other[:length])
-    return int(differing[0]) if len(differing) else length
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda at: not one.startswith(other[: at + 1]))

@@ -11,11 +11,11 @@ from mulligan.core.concurrency import cancel, together
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import RuntimeSettings
 from mulligan.core.records import Turn
+from mulligan.models.attention_cache import attending_over_slots
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import context_of, load_weights, packed_for_cpu, with_adapter
-from mulligan.models.row_attention import skipping_padding
 
 _GATHER_SECONDS = 0.02
 
@@ -25,7 +25,7 @@ def ready_to_decode(model: Any) -> Iterator[None]:
     """Meanwhile the model is as fast at decoding as it can be, and cannot be trained."""
     training = model.training
     try:
-        with packed_for_cpu(model.eval()), skipping_padding(model):
+        with packed_for_cpu(model.eval()), attending_over_slots(model):
             yield
     finally:
         model.train(training)

@@ -1,5 +1,6 @@
 import random
 from contextlib import ExitStack
+from itertools import count, product
 
 import pytest
 import torch
@@ -9,9 +10,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from mulligan.core.errors import TooLongError
 from mulligan.core.recipe import Recipe, Source
-from mulligan.models import attention_cache
+from mulligan.models import attention, attention_cache, decoding
 from mulligan.models.backend import Request
 from mulligan.models.decoding import Decoder, Draft, _choose
+from mulligan.models.guessing import Guesser
 from mulligan.models.loading import pick_dtype
 from mulligan.models.local import ready_to_decode
 
@@ -19,6 +21,8 @@ ARCHITECTURES = {
     "llama": {},
     "qwen3": {"head_dim": 8},
     "mistral": {"sliding_window": 6},
+    "gemma2": {"head_dim": 8, "sliding_window": 6, "attn_logit_softcapping": 2.0, "_attn_implementation": "eager"},
+    "gpt_oss": {"head_dim": 8, "sliding_window": 6, "num_local_experts": 4, "num_experts_per_tok": 2},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 
@@ -32,13 +36,30 @@ def tiny_model(kind):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-@pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_does_alone(kind, monkeypatch, request):
-    monkeypatch.setattr(attention_cache, "_ROOM", 8)  # so that the cache is moved many times
-    model, packed, rng = tiny_model(kind), tiny_model(kind), random.Random(0)
-    request.addfinalizer((held := ExitStack()).close)
-    held.enter_context(ready_to_decode(packed))
-    decoder, finished = Decoder(packed, frozenset({3, 4}), batch_size=9), []
+@pytest.fixture
+def decoder_of():
+    def decoder(model, end_ids, batch_size):
+        held.enter_context(ready_to_decode(model))
+        return Decoder(model, frozenset(end_ids), batch_size)
+
+    with ExitStack() as held:
+        yield decoder
+
+
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [*((kind, "cpu") for kind in ARCHITECTURES), *product(["llama", "mistral"], ["as on a gpu", "by products"])],
+)
+def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_does_alone(
+    kind, way, monkeypatch, decoder_of
+):
+    monkeypatch.setattr(attention_cache, "_KEYS_AT_ONCE", 4)  # so that the cache grows many times
+    monkeypatch.setattr(attention_cache, "BLOCK", 5)
+    monkeypatch.setitem(decoding._PROMPT_TOKENS_A_STEP, "cpu", 13)
+    monkeypatch.setattr(attention_cache, "_attends_together", lambda device: way == "as on a gpu")
+    monkeypatch.setattr(attention, "is_faster_by_products", lambda query: way == "by products")
+    model, rng = tiny_model(kind), random.Random(0)
+    decoder, finished = decoder_of(tiny_model(kind), {3, 4}, 9), []
 
     def start(prompt):
         decoder.add(Draft(prompt + rng.choices(range(5, 40), k=rng.randrange(1, 19)), rng.choice([1, 5, 14])))
@@ -53,19 +74,31 @@ def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_d
         ids, options = torch.tensor([draft.prompt]), {"max_new_tokens": draft.max_tokens, "eos_token_id": [3, 4]}
         whole = model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, **options)
         assert draft.reply == whole[0, len(draft.prompt) :].tolist()
-    assert len({len(draft.reply) for draft in finished}) > 3
+    assert len({len(draft.reply) for draft in finished}) > (2 if kind == "gemma2" else 3)
 
 
-def test_a_long_reply_holds_up_no_other_and_rounds_and_samples_reuse_what_is_known():
-    decoder, prompt = Decoder(tiny_model("llama"), frozenset(), batch_size=2), list(range(5, 25))
+def test_a_long_reply_holds_up_no_other_and_rounds_and_samples_reuse_what_is_known(decoder_of, monkeypatch):
+    monkeypatch.setattr(Guesser, "guess", lambda *arguments: [])
+    decoder, prompt = decoder_of(tiny_model("llama"), (), 2), list(range(5, 25))
     slow, first = Draft(prompt, 30), Draft(prompt, 2)
     decoder.add(slow)
     decoder.add(first)
-    assert [decoder.step(), decoder.step()] == [[], [first]]
+    assert [decoder.step() for _ in range(3)] == [[], [], [first]]
     second = Draft([*prompt, *first.reply, 9, 9], 1)
     decoder.add(second)
-    assert decoder.step() == [second] and len(slow.reply) == 3
-    assert (slow.reused, first.reused, second.reused) == (0, 19, 21)
+    assert decoder.step() == [second] and len(slow.reply) == 4
+    assert (slow.reused, first.reused, second.reused) == (0, 19, 22)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.7])
+def test_a_reply_that_repeats_an_earlier_one_takes_fewer_steps_and_is_the_same(decoder_of, temperature):
+    decoder, drafts = decoder_of(tiny_model("llama"), (), 1), [Draft([5, 6, 7], 40, temperature) for _ in range(2)]
+    steps = []
+    for draft in drafts:
+        decoder.add(draft)
+        steps.append(next(step for step in count(1) if decoder.step()))
+    assert drafts[0].reply == drafts[1].reply and len(drafts[0].reply) == 40
+    assert steps[1] < steps[0] / 2
 
 
 def test_samples_follow_the_models_distribution_at_their_temperature():
