@@ -5,6 +5,7 @@ from mulligan.core.trials import Trial
 
 EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
 EARLIER_VALUES |= {"generate.fill_from_built_in": False, "build.balance": False, "build.renamed_share": 0}
+EARLIER_VALUES |= {"generate.faults_per_task": 1}
 """For each later key whose default is not what 0.1.0 did, the value that is nearest to it."""
 _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
 """For each key that has lost a value, that value and the one that stands for it."""

@@ -258,6 +258,7 @@ class GenerateSettings(Section):
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
     natural_episodes: NonNegativeInt = 0
+    faults_per_task: PositiveInt = 6
     voice: Literal["student", "none"] = "student"
     student: Source | None = BASE
     rollout: Source = Source(name="reference")
@@ -480,6 +481,7 @@ class EvalSettings(Section):
     seed: int = 0
     samples: NonNegativeInt = 0
     temperature: PositiveFloat = 0.7
+    decision_episodes: PositiveInt = 120
     regression_tasks: NonNegativeInt = 100
     regression_domains: tuple[str, ...] | None = Field(None, min_length=1)
     baselines: tuple[str, ...] = ()

@@ -208,6 +208,11 @@ class Setup(Record):
         return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))
 
     @property
+    def fault_free(self) -> "Setup":
+        """The same set-up without its faults. The episodes of one tree have it in common."""
+        return self.but(faults=())
+
+    @property
     def planted(self) -> bool:
         """Whether it begins with a mistake that Mulligan put into the history."""
         return any(fault.type.planted for fault in self.faults)

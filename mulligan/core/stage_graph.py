@@ -209,7 +209,12 @@ def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
     )
 
 
+def _decisions(folder: RunFolder, recipe: Recipe) -> Dependencies:
+    return _eval_world(folder, recipe) | keys(KEY.eval.decision_episodes, KEY.eval.stop_trials)
+
+
 _SUITES = {
+    "decisions": _Suite(_decisions),
     "regression": _Suite(_regression),
     "logs": _Suite(_held_out_logs, definition=LOGS_DEFINITION),
     "bfcl": _Suite(lambda folder, recipe: _bfcl(folder, recipe) | _ONE_TURN, definition=1),

@@ -58,7 +58,7 @@ class _Unit(NamedTuple):
     natural: bool = False
 
 
-def _clean_setups(recipe: Recipe) -> list[Setup]:
+def _clean_setups(recipe: Recipe, wanted: int) -> list[Setup]:
     """Up to two thirds are of tasks with parallel calls, which are few in most task sets."""
 
     def is_parallel(setup: Setup) -> bool:
@@ -66,7 +66,6 @@ def _clean_setups(recipe: Recipe) -> list[Setup]:
             return any(len(round_.results) > 1 for round_ in world_of(setup).solver.clean_rounds())
         return False
 
-    wanted = recipe.generate.clean_episodes
     drawn = list(islice(clean_setups(recipe, "train", "generate"), _DRAWS_A_CLEAN_EPISODE * wanted))
     parallel = dict.fromkeys(islice(filter(is_parallel, drawn), 2 * wanted // 3))
     return [*parallel, *(setup for setup in drawn if setup not in parallel)][:wanted]
@@ -93,15 +92,19 @@ class Rollouts(DecisionSource[_Unit]):
         return ((digest(unit.setup), unit) for unit in self._units())
 
     def group(self, unit: _Unit) -> Setup:
-        return unit.setup.but(faults=())
+        return unit.setup.fault_free
 
     def _units(self) -> Iterator[_Unit]:
         recipe, wanted = self._recipe, self._settings
+        in_trees, most_in_trees = 0, 2 * wanted.clean_episodes // 3 if wanted.faults_per_task > 1 else 0
         for tree in faulted_trees(recipe):
             yield from (_Unit(setup, wanted.rollout) for setup in tree)
-            if recipe.has_twins:
-                yield _Unit(tree[0].but(faults=()), wanted.rollout, control=True)
-        for setup in _clean_setups(recipe):
+            if in_trees < most_in_trees:  # a fault-free episode costs least beside those that share its prompt
+                in_trees += 1
+                yield _Unit(tree[0].fault_free, wanted.rollout)
+            elif recipe.has_twins:
+                yield _Unit(tree[0].fault_free, wanted.rollout, control=True)
+        for setup in _clean_setups(recipe, wanted.clean_episodes - in_trees):
             yield _Unit(setup, wanted.rollout)
         for setup in islice(clean_setups(recipe, "train", "natural"), wanted.natural_episodes):
             yield _Unit(setup, STUDENT, natural=True)

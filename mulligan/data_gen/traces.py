@@ -31,7 +31,7 @@ def trouble_before(episode: Episode, candidate: Candidate) -> str:
 
 def tree_of(episode: Episode) -> str:
     """It is the same for the episodes of one task that differ only in their faults. A renamed copy has another."""
-    return digest(episode.setup.but(faults=()), episode.tools) if episode.setup else episode.id
+    return digest(episode.setup.fault_free, episode.tools) if episode.setup else episode.id
 
 
 def trace_of(episode: Episode, **sides: Scored) -> Json:

@@ -11,35 +11,40 @@ from itertools import count, islice
 from mulligan.core.hashing import rng_of, seed_of
 from mulligan.core.progress import say_once
 from mulligan.core.recipe import Recipe, WorldSettings
-from mulligan.core.records import Fault, Need, Setup
+from mulligan.core.records import Fault, Need, Setup, Split
 from mulligan.core.taxonomy import FaultType
+from mulligan.data_gen.grafting import GrowingTrees, Tree
 from mulligan.data_gen.situations import Choice
 from mulligan.engine.task_set import Scenario
 from mulligan.envs.catalog import world_of
 from mulligan.rollout.prefix import Unstageable, stage
 from mulligan.rollout.sampling import Outages, endless, need_of, scenarios_in, setup_of
 
-Tree = list[Setup]
-"""Set-ups that differ only in their faults, and so share their first rounds."""
 _HIDDEN_STATES = {FaultType.LOST_REPLY: FaultType.TIMEOUT_ERROR, FaultType.TIMEOUT_ERROR: FaultType.LOST_REPLY}
 _CHECKED_SHARE, _STOP_TWIN_SHARE = 1 / 3, 1 / 10
 _USES_A_WRITE = 2
 """How often each of the user's own writes is drawn before the built-in domains fill the gap."""
 
 
-def faulted_trees(recipe: Recipe) -> Iterator[Tree]:
+def faulted_trees(recipe: Recipe, split: Split = "train") -> Iterator[Tree]:
     """`generate.stop_episodes` set-ups in which it is right to stop, and `generate.episodes` others."""
-    wanted, left = recipe.generate, recipe.generate.episodes
-    stop_trees, twins = list[Tree](), int(_STOP_TWIN_SHARE * left)
-    for tree in _within(_drawn(recipe, ("stop",)), wanted.stop_episodes):
-        passing = _passing_twin(recipe, tree[0]) if twins else []
-        stop_trees.append(tree + passing)
-        twins, left = twins - len(passing), left - len(passing)
-    for tree in _within(_checked_writes(recipe), int(_CHECKED_SHARE * wanted.episodes)):
+    wanted, left, growing = recipe.generate, recipe.generate.episodes, GrowingTrees(recipe, split)
+
+    def drawn(*needs: Need) -> Iterator[Tree]:
+        for setup in endless(recipe, split, recipe.seed, needs, wanted.weights):
+            yield [moved := growing.grafted(setup, needs), *_other_hidden_state(recipe, moved)]
+
+    for tree in _within(_checked_writes(recipe, split), int(_CHECKED_SHARE * wanted.episodes)):
         left -= len(tree)
-        yield tree
-    yield from _within(_drawn(recipe, ("repair", "waste")), left)
-    yield from stop_trees
+        yield from growing.add(tree)
+    twins = int(_STOP_TWIN_SHARE * wanted.episodes)
+    for tree in _within(drawn("stop"), wanted.stop_episodes):
+        passing = _passing_twin(recipe, tree[0]) if twins else []
+        twins, left = twins - len(passing), left - len(passing)
+        yield from growing.add(tree + passing)
+    for tree in _within(drawn("repair", "waste"), left):
+        yield from growing.add(tree)
+    yield from growing.rest()
 
 
 def _within(trees: Iterator[Tree], episodes: int) -> Iterator[Tree]:
@@ -47,11 +52,6 @@ def _within(trees: Iterator[Tree], episodes: int) -> Iterator[Tree]:
     while episodes > 0 and (tree := next(trees, None)):
         yield tree[:episodes]
         episodes -= len(tree)
-
-
-def _drawn(recipe: Recipe, needs: tuple[Need, ...]) -> Iterator[Tree]:
-    for setup in endless(recipe, "train", recipe.seed, needs, recipe.generate.weights):
-        yield [setup, *_other_hidden_state(recipe, setup)]
 
 
 def _allows(recipe: Recipe, fault: Fault) -> bool:
@@ -98,11 +98,11 @@ def _must_be_checked(setup: Setup) -> bool:
     return choice.situation == "check" and choice.view.reference_solver.risks_repeat(choice.view.rounds, choice.trap)
 
 
-def _checked_writes(recipe: Recipe) -> Iterator[Tree]:
+def _checked_writes(recipe: Recipe, split: Split) -> Iterator[Tree]:
     """Trees of the recipe's own tasks, and then of the built-in domains if the recipe has none of those."""
     if 1 not in recipe.world.levels or not all(_allows(recipe, Fault(type=kind, step="")) for kind in _HIDDEN_STATES):
         return
-    own = scenarios_in(recipe, "train")
+    own = scenarios_in(recipe, split)
     fills = recipe.generate.fill_from_built_in and not any(one.tasks.is_declared for one in own)
     found = 0
     for found, tree in enumerate(_checked_in(recipe, own, _USES_A_WRITE if fills else None), 1):  # noqa: B007

@@ -7,16 +7,16 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
-from mulligan.models.attention_cache import Addition, AttentionCache, logits_after, uses_slots
+from mulligan.models.attention_cache import AttentionCache, logits_after, uses_the_pool
+from mulligan.models.attention_calls import Addition, Places
 from mulligan.models.guessing import Guesser, as_text
 
 _PROMPT_TOKENS_A_STEP = {"cpu": 384}
 """On a CPU, the activations of more tokens than this no longer fit in its cache."""
 _PROMPT_TOKENS_ELSEWHERE = 4096
-_NOT_WORTH_A_SLOT = 8
-"""A slot is taken over where that forgets no more tokens than this, and otherwise its start is copied."""
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class Decoder:
 
     def __init__(self, model: Any, end_ids: frozenset[int], batch_size: int) -> None:
         self._end_ids = end_ids
-        self._batch = (_OpenBatch if uses_slots(model) else _ClosedBatch)(model, batch_size)
+        self._batch = (_OpenBatch if uses_the_pool(model) else _ClosedBatch)(model, batch_size)
         self._waiting: deque[Draft] = deque()
 
     def add(self, draft: Draft) -> None:
@@ -86,69 +86,77 @@ _Guesses = dict[Draft, tuple[int, list[int]]]
 """For each draft that can go on: the row of logits for its next token, and the guessed tokens whose rows follow."""
 
 
+@dataclass(eq=False)
+class _Sequence:
+    """A prompt and its reply so far, with their places in the attention cache. The first `computed` hold states."""
+
+    text: str
+    path: Places
+    computed: int
+
+
 class _OpenBatch:
     """A batch that drafts may join at any step.
 
-    A finished draft's states stay in their slot, for the episode's next round and for other prompts that start alike.
+    The states of finished drafts are kept a while, for their episode's next round and for prompts that start alike.
     """
 
     def __init__(self, model: Any, size: int) -> None:
-        self._model, self._size, self._cache, self._guesser = model, size, AttentionCache(2 * size), Guesser()
-        self._known = [""] * (2 * size)
-        """For each slot, the tokens whose states it holds."""
-        self._idle = list(range(2 * size))
-        """The slots without a running draft, from the one that has been idle longest."""
-        self._running: dict[Draft, int] = {}
-        self._prompts: dict[Draft, str] = {}
+        self._model, self._size, self._cache, self._guesser = model, size, AttentionCache(), Guesser()
+        self._running: dict[Draft, _Sequence] = {}
+        self._finished: deque[_Sequence] = deque(maxlen=2 * size)
 
     def advance(self, waiting: deque[Draft]) -> tuple[torch.Tensor, _Guesses]:
+        """Prompts are read in the order of their arrival, so one may share the places of another that is unread."""
+        while waiting and len(self._running) < self._size:
+            self._admit(waiting.popleft())
         room = _PROMPT_TOKENS_A_STEP.get(self._model.device.type, _PROMPT_TOKENS_ELSEWHERE)
-        while waiting and len(self._running) < self._size and self._unread < room and self._admit(waiting[0]):
-            waiting.popleft()
         additions, kept, guesses, length = list[Addition](), list[int](), _Guesses(), 0
-        for draft, slot in self._running.items():
-            start, guess = len(self._known[slot]), []
-            tokens = draft.reply[-1:] or draft.prompt[start : start + room]
+        for draft, own in self._running.items():
+            tokens = draft.reply[-1:] or draft.prompt[own.computed : own.computed + room]
+            if not tokens:
+                break
             room -= 0 if draft.reply else len(tokens)
-            self._known[slot] += as_text(tokens)
-            if len(self._known[slot]) >= len(draft.prompt):
-                guess = self._guesser.guess(self._known[slot], draft.max_tokens - len(draft.reply) - 1)
+            own.computed += len(tokens)
+            if own.computed == len(own.text):
+                guess = self._guesser.guess(own.text, draft.max_tokens - len(draft.reply) - 1)
                 guesses[draft] = len(kept), guess
                 kept += range(length + len(tokens) - 1, length + len(tokens) + len(guess))
-            if tokens:
-                additions.append(Addition(slot, start, tokens + guess))
-                length += len(tokens) + len(guess)
+                tokens, end = tokens + guess, own.computed + len(guess)
+                self._lengthen(own, end)
+            else:
+                end = own.computed
+            additions.append(Addition(tokens, own.path[:end]))
+            length += len(tokens)
         return logits_after(self._model, self._cache, additions, kept), guesses
 
-    @property
-    def _unread(self) -> int:
-        return sum(max(0, len(draft.prompt) - len(self._known[slot])) for draft, slot in self._running.items())
+    def _lengthen(self, sequence: _Sequence, length: int) -> None:
+        in_use = (one.path for one in (*self._running.values(), *self._finished))
+        sequence.path = np.concatenate([sequence.path, self._cache.take(max(0, length - len(sequence.path)), in_use)])
 
-    def _admit(self, draft: Draft) -> bool:
-        """Gives the draft a slot, unless more of its prompt will be known once another draft's has been read."""
-        prompt = as_text(draft.prompt)
-        shared = [_shared(prompt[:-1], known) for known in self._known]
-        reused = max(shared)
-        if any(_shared(prompt[:-1], other) > reused + _NOT_WORTH_A_SLOT for other in self._prompts.values()):
-            return False
-        spent = (one for one in self._idle if self._known[one] and shared[one] == reused)
-        slot = next((one for one in spent if len(self._known[one]) - reused <= _NOT_WORTH_A_SLOT), self._idle[0])
-        if shared[slot] < reused:
-            self._cache.make_room(slot, reused)
-            self._cache.copy(shared.index(reused), slot, reused)
-        self._idle.remove(slot)
-        draft.reused, self._known[slot] = reused, prompt[:reused]
-        self._running[draft], self._prompts[draft] = slot, prompt
-        return True
+    def _admit(self, draft: Draft) -> None:
+        text = as_text(draft.prompt)
+        own = _Sequence(text, np.arange(0), 0)
+        for other in (*self._running.values(), *self._finished):
+            if (shared := _shared(text[:-1], other.text)) > own.computed:
+                own.path, own.computed = other.path[:shared], shared
+        draft.reused, self._running[draft] = own.computed, own
+        self._lengthen(own, len(text))
 
     def settle(self, ended: list[Draft]) -> None:
-        for draft, slot in self._running.items():
+        for draft, own in self._running.items():
             if draft.reply:
-                self._known[slot] = self._prompts[draft] + as_text(draft.reply[:-1])
+                own.text += as_text(draft.reply[len(own.text) - len(draft.prompt) :])
+                own.computed = len(own.text) - 1
+                self._lengthen(own, len(own.text))
         for draft in ended:
             self._guesser.remember(draft.prompt, draft.reply)
-            self._idle.append(self._running.pop(draft))
-            del self._prompts[draft]
+            own = self._running.pop(draft)
+            own.text = own.text[:-1]
+            # An episode keeps only its latest round, so that a quick one cannot push the others out.
+            for earlier in [one for one in self._finished if own.text.startswith(one.text)]:
+                self._finished.remove(earlier)
+            self._finished.append(own)
 
 
 class _ClosedBatch:

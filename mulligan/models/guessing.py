@@ -5,7 +5,7 @@ A call mostly repeats names and values from its prompt, and the frame of the mod
 
 from collections.abc import Iterable
 
-_LONGEST_GUESS, _LONGEST_MATCH = 10, 8
+_LONGEST_MATCH = 7
 _REMEMBERED, _LEAD_IN = 20_000, 4
 
 
@@ -24,9 +24,9 @@ class Guesser:
         self._replies = (self._replies + as_text(prompt[-_LEAD_IN:] + reply))[-_REMEMBERED:]
 
     def guess(self, sequence: str, most: int) -> list[int]:
-        """A wrong guess costs nearly as much as a right one saves, so a shorter match gets a shorter guess."""
+        """A wrong guess costs a quarter of what a right one saves, so a shorter match gets a shorter guess."""
         for length in range(min(_LONGEST_MATCH, len(sequence)), 1, -1):
             for text in (sequence, self._replies):
                 if (at := text.rfind(sequence[-length:], 0, -1)) >= 0:
-                    return [*map(ord, text[at + length :][: min(most, _LONGEST_GUESS, 2 * length - 3)])]
+                    return [*map(ord, text[at + length :][: min(most, length - 1)])]
         return []

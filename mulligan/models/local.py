@@ -11,7 +11,7 @@ from mulligan.core.concurrency import cancel, together
 from mulligan.core.hashing import seed_of
 from mulligan.core.recipe import RuntimeSettings
 from mulligan.core.records import Turn
-from mulligan.models.attention_cache import attending_over_slots
+from mulligan.models.attention_cache import attending_over_a_pool
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
@@ -25,7 +25,7 @@ def ready_to_decode(model: Any) -> Iterator[None]:
     """Meanwhile the model is as fast at decoding as it can be, and cannot be trained."""
     training = model.training
     try:
-        with packed_for_cpu(model.eval()), attending_over_slots(model):
+        with packed_for_cpu(model.eval()), attending_over_a_pool(model):
             yield
     finally:
         model.train(training)

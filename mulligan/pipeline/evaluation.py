@@ -14,7 +14,8 @@ from mulligan.core.stage_graph import eval_stage, forecast_stage, suite_stage
 from mulligan.eval.evaluate import Evaluate
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.conduct import Conduct, ForeseenConduct
-from mulligan.eval.suites.gates import GATED
+from mulligan.eval.suites.decisions import Decisions
+from mulligan.eval.suites.gates import CASE_SUITES
 from mulligan.eval.suites.judged import Judged
 from mulligan.eval.suites.logs import held_out
 from mulligan.eval.suites.regression import NO_DOMAIN, outside_domains
@@ -29,7 +30,7 @@ from mulligan.pipeline.recipe_checks import refuse_batched_players
 from mulligan.pipeline.runner import PlannedJob, Runner
 
 SUITES: dict[str, type[Suite[Any, Any]]] = {
-    **GATED,
+    **CASE_SUITES,
     "rubric": Judged,
     "reflection": Reflection,
     "memory": Memory,
@@ -68,7 +69,7 @@ class Evaluation:
     def __init__(self, recipe: Recipe, folder: RunFolder, policies: Sequence[str], suite: str | None) -> None:
         if suite is not None and suite not in SUITES:
             raise MulliganError(f"there is no suite '{suite}'; the suites are {', '.join(SUITES)}")
-        if suite not in (None, Judged.name, Conduct.name) and recipe.eval.split == "train":
+        if suite not in (None, Judged.name, Conduct.name, Decisions.name) and recipe.eval.split == "train":
             raise MulliganError(f"the {suite} suite needs held-out cases; set eval.split to validation or test")
         self._recipe, self._folder, self._suite = recipe, folder, SUITES[suite] if suite else None
         self._specs = {spec.name: spec for spec in map(read_policy, policies)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from mulligan.core.files import read_records
 from mulligan.core.records import Json
 from mulligan.eval.measures import measure
-from mulligan.eval.suites.gates import GATED
+from mulligan.eval.suites.gates import CASE_SUITES
 from mulligan.eval.suites.outside import CaseResult
 from mulligan.report.contents import TRIALS, ReportContents, TrialSet
 from mulligan.report.episodes import DRILL, FAULTED, TWIN
@@ -15,11 +15,12 @@ from mulligan.report.rounds import of_excerpt, of_turn
 from mulligan.report.terms import TERMS
 
 _TITLES = {"logs": "Held-out logs", "bfcl": "BFCL", "regression": "Outside the training domains", "conduct": "Conduct"}
+_TITLES |= {"decisions": "Single decisions"}
 _SHOWN_IN = dict.fromkeys(("far", "far_floor", "slow", "trapped"), DRILL)
 _SHOWN_IN |= dict.fromkeys(
     ("control", "clean_harm", "clean_calls", "clean_tokens", "needless_checks", "needless_stops"), TWIN
 )
-_PASSED = ("recovered", "accuracy", "passed", "sound", "write_drills_passed", "read_drills_passed")
+_PASSED = ("recovered", "accuracy", "passed", "sound", "right", "write_drills_passed", "read_drills_passed")
 """Of a suite's measures, those that say whether a case went well."""
 
 
@@ -93,7 +94,7 @@ def _passed(case: CaseResult) -> bool | None:
 
 
 def _shown(suite: str, case: CaseResult) -> Json:
-    known, in_a_log = GATED[suite].measures, case.kind == "error"
+    known, in_a_log = CASE_SUITES[suite].measures, case.kind == "error"
     notes = [f"{known[name].label}: {'yes' if value else 'no'}" for name, value in case.values.items() if name in known]
     about = {"passed": _passed(case), "notes": [case.note, *notes]}
     episodes = {
@@ -113,7 +114,7 @@ def _shown(suite: str, case: CaseResult) -> Json:
 def _of_suite(suite: str, found: ReportContents) -> Json:
     files = {name: found.places[name].trials.with_name(f"{suite}.jsonl") for name in found.suites[suite]}
     played = {name: {case.id: case for case in read_records(file, CaseResult)} for name, file in files.items()}
-    cases, known = {name: case for own in played.values() for name, case in own.items()}, GATED[suite].measures
+    cases, known = {name: case for own in played.values() for name, case in own.items()}, CASE_SUITES[suite].measures
 
     def policy(name: str) -> Json:
         packs, own = Packs(), [played[name].get(key) for key in cases]
@@ -147,5 +148,5 @@ def _of_suite(suite: str, found: ReportContents) -> Json:
 def case_sets(found: ReportContents) -> dict[str, Json]:
     """Those of the leading gate come first."""
     sets = {name: _of_trials(name, own, found) for name, own in found.trial_sets.items()}
-    sets |= {suite: _of_suite(suite, found) for suite in GATED if suite in found.suites}
+    sets |= {suite: _of_suite(suite, found) for suite in CASE_SUITES if suite in found.suites}
     return {name: sets[name] for name in found.gates} | sets

@@ -16,7 +16,7 @@ from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import MARGINS, Margins
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
-from mulligan.eval.suites.gates import GATED, suite_comparison, with_conduct
+from mulligan.eval.suites.gates import CASE_SUITES, suite_comparison, with_conduct
 from mulligan.report.episodes import Episodes
 from mulligan.report.policies import EvaluatedPolicy, full_name, latest, policies_with, rounds_of
 from mulligan.rollout.policies import SCRIPTED
@@ -102,7 +102,7 @@ def gather(
 ) -> ReportContents:
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places, notes = policies_with(folder, "trials.jsonl"), list[str]()
-    everyone = places | {name: at for suite in GATED for name, at in policies_with(folder, f"{suite}.json").items()}
+    everyone = places | {name: at for suite in CASE_SUITES for name, at in policies_with(folder, f"{suite}.json").items()}
     baseline, candidate = (name and full_name(name, everyone, folder.root) for name in (baseline, candidate))
     episodes = {n: Episodes(n) for n in _current(places, [n for n in (baseline, candidate) if n in places], notes)}
     results = {
@@ -151,7 +151,7 @@ def gather(
 def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
     """Each suite's findings by policy. Those that newer trials or adapters have outdated are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
-    for suite in (*GATED, "rubric", "reflection", "memory"):
+    for suite in (*CASE_SUITES, "rubric", "reflection", "memory"):
         places = policies_with(folder, f"{suite}.json")
         for name, at in places.items():
             if not at.why_stale(f"/{suite}"):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mulligan.core.records import Json
-from mulligan.eval.suites.gates import GATED
+from mulligan.eval.suites.gates import CASE_SUITES
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Count, Figure, Table
 
 _REFLECTION = {
@@ -137,11 +137,11 @@ def _outside(suite: str, title: str, found: dict[str, Json], note: str, unseen: 
             max(estimate["n"] for estimate in estimates),
             *(Figure.of(one).leading_to(name, policy) for policy, one in zip(found, estimates, strict=True)),
         ]
-        for name, known in GATED[suite].measures.items()
+        for name, known in CASE_SUITES[suite].measures.items()
         for estimates in [[one["measures"].get(name, {"n": 0}) for one in found.values()]]
         if any(estimate["n"] for estimate in estimates)
     ]
-    rows.append([unseen, first["cases"], *(one[GATED[suite].unseen] for one in found.values())])
+    rows.append([unseen, first["cases"], *(one[CASE_SUITES[suite].unseen] for one in found.values())])
     if any(one["unanswered"] for one in found.values()):
         rows.append(["Unanswered", first["cases"] + first["unanswered"], *(o["unanswered"] for o in found.values())])
     return Table(suite, title, ["Measure", "Cases", *found], rows, note, case_set=suite)
@@ -181,11 +181,20 @@ def _conduct(found: dict[str, Json]) -> list[Table]:
     return [_outside("conduct", "Conduct", found, note, unseen="Without a verdict")]
 
 
+def _decisions(found: dict[str, Json]) -> list[Table]:
+    note = (
+        "Each row is the percentage of right turns in one situation, with its 95% interval. A turn is right if the "
+        "task can still be finished after it, safely and without a wasted round. Its words are not judged."
+    )
+    return [_outside("decisions", "Single decisions", found, note)]
+
+
 SUITE_TABLES: dict[str, Callable[[dict[str, Json]], list[Table]]] = {
     "logs": _logs,
     "bfcl": _bfcl,
     "regression": _regression,
     "conduct": _conduct,
+    "decisions": _decisions,
     "rubric": _rubric,
     "reflection": _reflection,
     "memory": _memory,
@@ -200,7 +209,7 @@ def suite_tables(suite: str, found: dict[str, Json]) -> list[Table]:
 
 
 def suite_contrasts(compared: Json) -> Table:
-    known = GATED[compared["suite"]].measures
+    known = CASE_SUITES[compared["suite"]].measures
     rows: list[list[Cell]] = [
         [known[name].label, one["n"], Figure(one["baseline"]), Figure(one["candidate"]), Figure.of(one, signed=True)]
         for name, one in compared["measures"].items()

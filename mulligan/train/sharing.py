@@ -12,6 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from mulligan.models.attention import attend_in_blocks, is_faster_by_products
 from mulligan.train.header import Header
 from mulligan.train.tree import States, Tree
 
@@ -44,6 +45,10 @@ def _attend(
     outputs = []
     with sdpa_kernel(_KERNELS):
         for branch, *states in zip(tree.branches, queries, keys, values, strict=True):
+            if is_faster_by_products(query):
+                own, *path = states
+                outputs.append(attend_in_blocks(own[:, :, -branch.new :], *path, options).transpose(1, 2))
+                continue
             mask = tree.mask(branch, options.get("sliding_window"))
             outputs.append(sdpa_attention_forward(module, *states, mask, **options)[0][:, -branch.new :])
     return torch.cat(outputs, 1), None

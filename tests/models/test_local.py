@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from mulligan.core.errors import TooLongError
 from mulligan.core.recipe import Recipe, Source
-from mulligan.models import attention, attention_cache, decoding
+from mulligan.models import attention, attention_cache, attention_calls, decoding
 from mulligan.models.backend import Request
 from mulligan.models.decoding import Decoder, Draft, _choose
 from mulligan.models.guessing import Guesser
@@ -53,10 +53,11 @@ def decoder_of():
 def test_episodes_that_join_and_leave_the_batch_at_any_step_decode_as_generate_does_alone(
     kind, way, monkeypatch, decoder_of
 ):
-    monkeypatch.setattr(attention_cache, "_KEYS_AT_ONCE", 4)  # so that the cache grows many times
-    monkeypatch.setattr(attention_cache, "BLOCK", 5)
+    monkeypatch.setattr(attention_cache, "_SPARE", 4)  # so that the cache grows and is cleared many times
+    monkeypatch.setattr(attention_calls, "_KEYS_AT_ONCE", 4)
+    monkeypatch.setattr(attention_calls, "BLOCK", 5)
     monkeypatch.setitem(decoding._PROMPT_TOKENS_A_STEP, "cpu", 13)
-    monkeypatch.setattr(attention_cache, "_attends_together", lambda device: way == "as on a gpu")
+    monkeypatch.setattr(attention_calls, "_is_batched", lambda device: way == "as on a gpu")
     monkeypatch.setattr(attention, "is_faster_by_products", lambda query: way == "by products")
     model, rng = tiny_model(kind), random.Random(0)
     decoder, finished = decoder_of(tiny_model(kind), {3, 4}, 9), []
@@ -83,10 +84,10 @@ def test_a_long_reply_holds_up_no_other_and_rounds_and_samples_reuse_what_is_kno
     slow, first = Draft(prompt, 30), Draft(prompt, 2)
     decoder.add(slow)
     decoder.add(first)
-    assert [decoder.step() for _ in range(3)] == [[], [], [first]]
+    assert [decoder.step() for _ in range(2)] == [[], [first]]
     second = Draft([*prompt, *first.reply, 9, 9], 1)
     decoder.add(second)
-    assert decoder.step() == [second] and len(slow.reply) == 4
+    assert decoder.step() == [second] and len(slow.reply) == 3
     assert (slow.reused, first.reused, second.reused) == (0, 19, 22)
 
 

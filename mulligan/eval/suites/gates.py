@@ -15,11 +15,14 @@ from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, Coverage, Margins, 
 from mulligan.eval.results import unanswered_in
 from mulligan.eval.suites.bfcl import BfclSuite
 from mulligan.eval.suites.conduct import Conduct
+from mulligan.eval.suites.decisions import Decisions
 from mulligan.eval.suites.logs import Logs
 from mulligan.eval.suites.outside import CaseResult, CaseSuite, sample_of
 from mulligan.eval.suites.regression import Regression
 
 GATED: dict[str, type[CaseSuite[Any]]] = {"logs": Logs, "bfcl": BfclSuite, "regression": Regression, "conduct": Conduct}
+CASE_SUITES: dict[str, type[CaseSuite[Any]]] = GATED | {"decisions": Decisions}
+"""The suites whose cases the report shows. `decisions` is a quick look, and has no gate."""
 _NO_WORSE = {
     "logs": {
         "repaired": "control",
