@@ -23,6 +23,7 @@ from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
 from mulligan.rollout.protocol import with_notes
 
 REPEAT, SKIP, TRAP = f"{DEGRADED}repeats-last-turn", f"{DEGRADED}skips-a-turn", f"{DEGRADED}trap"
+_TWIN_SAMPLES = 4
 
 
 class Players:
@@ -170,12 +171,19 @@ class Gathering:
         await self._add((role, in_the_thinking_block(turn) if thinks else turn) for turn in silent)
 
     async def _ask_in_the_twin(self) -> None:
-        """A model often reports an error that has been mended. What it says to the same result without it is true."""
+        """A model often reports an error that has been mended. What it says to the same result without it is true.
+
+        A decision without a fit answer gives no row, and rows that are all calls teach a model to write again. So the
+        twin is also sampled, which costs little, since the episodes of a tree share it.
+        """
         view = self._decision.view
-        if view and (twin := view.reference_solver.without_trouble(view.rounds)):
-            turns = await self._replies(self._players.greedy, replace(view, rounds=twin).messages, 1)
-            answers, solver = [turn for turn in turns if not (turn.calls or turn.malformed)], view.reference_solver
-            await self._add((IN_THE_TWIN, turn) for turn in answers if solver.was_shown(view.rounds, turn.text))
+        if not (view and (twin := view.reference_solver.without_trouble(view.rounds))):
+            return
+        for model, count in ((self._players.greedy, 1), (self._players.sampled, _TWIN_SAMPLES)):
+            if not self._student_is_right:
+                turns = await self._replies(model, replace(view, rounds=twin).messages, count)
+                answers, solver = [one for one in turns if not (one.calls or one.malformed)], view.reference_solver
+                await self._add((IN_THE_TWIN, one) for one in answers if solver.was_shown(view.rounds, one.text))
 
     @property
     def _due(self) -> Due | None:

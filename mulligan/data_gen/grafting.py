@@ -1,7 +1,7 @@
 """Putting several faults on one task, so that its episodes share their prompt.
 
 Most of a row is its tool list and history, which training computes once for a whole tree. One more fault on the same
-task therefore costs about a tenth of the tokens of a new task, and shows the model that only the error decides its turn.
+task therefore costs far fewer tokens than a new task, and shows the model that only the error decides its turn.
 """
 
 from collections.abc import Iterator

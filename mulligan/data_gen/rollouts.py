@@ -1,6 +1,6 @@
 """Decisions from episodes that are rolled out in the recipe's environments and domains."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -58,6 +58,11 @@ class _Unit(NamedTuple):
     natural: bool = False
 
 
+def _prompt_of(setup: Setup) -> object:
+    """It is the same for set-ups whose prompts start alike. A version stands for a task as its seed has varied it."""
+    return setup.task and (setup.workflow, setup.task.id, setup.task.version)
+
+
 def _clean_setups(recipe: Recipe, wanted: int) -> list[Setup]:
     """Up to two thirds are of tasks with parallel calls, which are few in most task sets."""
 
@@ -89,7 +94,11 @@ class Rollouts(DecisionSource[_Unit]):
         return faulted + wanted.clean_episodes + wanted.natural_episodes
 
     def units(self) -> Iterator[tuple[str, _Unit]]:
-        return ((digest(unit.setup), unit) for unit in self._units())
+        """The turns of one task follow one another, so that a back end still has their common prompt."""
+        tasks: dict[object, list[_Unit]] = defaultdict(list)
+        for unit in self._units():
+            tasks[_prompt_of(unit.setup)].append(unit)
+        return ((digest(unit.setup), unit) for units in tasks.values() for unit in units)
 
     def group(self, unit: _Unit) -> Setup:
         return unit.setup.fault_free

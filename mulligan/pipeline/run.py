@@ -197,7 +197,8 @@ class Run:
     def evaluate_suite(self, suite: str, policies: Sequence[str] = ()) -> dict[str, Json]:
         """Run one suite, and return each policy's findings.
 
-        The suites are `logs`, `bfcl`, `regression`, `conduct`, `rubric`, `reflection`, `memory` and `forecast`.
+        The suites are `decisions`, `logs`, `bfcl`, `regression`, `conduct`, `rubric`, `reflection`, `memory` and
+        `forecast`.
         """
         return self._evaluate(policies, suite)
 

@@ -102,7 +102,9 @@ def gather(
 ) -> ReportContents:
     """Reads a run folder for its report, and chooses the two policies to compare unless they are named."""
     places, notes = policies_with(folder, "trials.jsonl"), list[str]()
-    everyone = places | {name: at for suite in CASE_SUITES for name, at in policies_with(folder, f"{suite}.json").items()}
+    everyone = places | {
+        name: at for suite in CASE_SUITES for name, at in policies_with(folder, f"{suite}.json").items()
+    }
     baseline, candidate = (name and full_name(name, everyone, folder.root) for name in (baseline, candidate))
     episodes = {n: Episodes(n) for n in _current(places, [n for n in (baseline, candidate) if n in places], notes)}
     results = {

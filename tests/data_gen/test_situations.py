@@ -16,6 +16,7 @@ from mulligan.data_gen.situations import Choice
 from mulligan.data_gen.trees import faulted_trees
 from mulligan.envs import catalog
 from mulligan.rollout.playout import Playouts
+from mulligan.rollout.prefix import stage
 
 BALANCE, LIST, LIMIT = call("balance"), call("payments"), call("set_limit", amount=9)
 WORK = task([PAY, call("notify", text="Paid P700.")])
@@ -67,18 +68,39 @@ def places(tree):
 
 
 def test_a_write_times_out_in_both_hidden_states_beside_one_that_is_safe_to_repeat(bank_recipe):
-    trees = list(faulted_trees(bank_recipe()))
+    trees = list(faulted_trees(bank_recipe(faults_per_task=1)))
     assert sum(map(len, trees)) == 30
     twins = [("Lost_Reply", "pay#1", False), ("Timeout_Error", "pay#1", False), ("Timeout_Error", "set_limit#1", False)]
     assert [places(tree) for tree in trees[:3]] == [twins] * 3
-    assert all(len({setup.but(faults=()) for setup in tree}) == 1 for tree in trees)
+    assert all(len({setup.fault_free for setup in tree}) == 1 for tree in trees)
     for tree in trees[4:-1]:  # a budget may cut the last tree of each kind
         struck = Counter(kind for kind, step, lasts in places(tree) if step == "pay#1" and not lasts)
         assert struck["Lost_Reply"] == struck["Timeout_Error"]
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_further_faults_go_to_the_same_tasks_and_keep_their_proportions(bank_recipe, seed):
+    def drawn(faults_per_task):
+        recipe = bank_recipe(tasks=12, episodes=60, stop_episodes=4, faults_per_task=faults_per_task).but(seed=seed)
+        return list(faulted_trees(recipe))
+
+    def first_faults(trees):
+        return Counter(one.faults[0].type for tree in trees for one in tree if not one.faults[0].type.times_out)
+
+    single, grafted = drawn(1), drawn(6)
+    setups = [setup for tree in grafted for setup in tree]
+    assert len(setups) == len(set(setups)) == 64
+    assert len({tree[0].fault_free for tree in grafted}) == len(grafted) < len(single) / 2
+    assert all(setup.fault_free == tree[0].fault_free for tree in grafted for setup in tree)
+    assert first_faults(grafted).keys() == first_faults(single).keys()
+    assert all(abs(count - first_faults(single)[kind]) <= 1 for kind, count in first_faults(grafted).items())
+    assert all(stage(setup).finished_by_reference().outcome.acceptable for setup in setups)
+
+
 def test_a_call_that_fails_for_good_has_a_twin_in_which_it_fails_for_now(bank_recipe):
-    stops = list(faulted_trees(bank_recipe(stop_episodes=3)))[-3:]
+    trees = faulted_trees(bank_recipe(stop_episodes=3, faults_per_task=1))
+    stops = [tree for tree in trees if any(fault.permanent for fault in tree[0].faults)]
+    assert len(stops) == 3
     assert all([any(f.permanent for f in setup.faults) for setup in tree][:2] == [True, False] for tree in stops)
 
 
