@@ -4,7 +4,7 @@
 weights of both sides as they are.
 
 Both sides answer the same prompts, those of reference episodes round by round, with the same number of greedy tokens.
-Mulligan runs twice: with the weights as they are, which shows what the cache alone gains, and then packed for the CPU
+Mulligan runs twice: with the weights as they are, which shows what the decoder alone gains, and then packed for the CPU
 as its back end has them, which is `ratio`.
 Usage: python benchmarks/generation.py [--model NAME] [--episodes N] [--tokens N] [--dtype DTYPE] [--json]
 """
@@ -21,6 +21,7 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from mulligan.core.history import context
 from mulligan.core.recipe import Recipe
+from mulligan.models.attention_cache import attending_over_a_pool
 from mulligan.models.chat import ChatFormat
 from mulligan.models.decoding import Decoder, Draft
 from mulligan.models.loading import load_weights
@@ -89,7 +90,8 @@ def main() -> None:
     second = deepcopy(model)  # its manager changes the model's attention
     continuous_seconds, batched = timed(continuous)
     second.destroy_cached_continuous_batching_manager()
-    unpacked_seconds, unpacked = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
+    with attending_over_a_pool(model):
+        unpacked_seconds, unpacked = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
     with ready_to_decode(model):
         seconds, replies = timed(partial(ours, Decoder(model, frozenset(), options.episodes)))
     result = {
