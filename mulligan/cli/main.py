@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli import evaluation, importing
+from mulligan.cli import evaluation, importing, tasks
 from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.batches import ReadBatch, WriteBatch, exchange_batches
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 app.add_typer(evaluation.app)
 app.add_typer(importing.app)
+app.add_typer(tasks.app)
 
 ShardOption = Annotated[
     str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")

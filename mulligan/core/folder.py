@@ -125,6 +125,10 @@ class RunFolder:
     def audit(self, name: str) -> Path:
         return self.root / "audit" / name
 
+    def found_tasks(self, environment: str) -> Path:
+        """What the latest `mulligan tasks` made of each request and log of an environment, or why it made nothing."""
+        return self.root / "found-tasks" / f"{environment}.jsonl"
+
     def unanswered(self, stage: str) -> Path:
         return self.root / "unanswered" / f"{stage}.jsonl"
 
@@ -141,7 +145,7 @@ class RunFolder:
         files = [self.recipe, self.episodes, self.root / "generated.jsonl", self.candidates, self.scores, self.failures]
         folders = [self.card.parent, self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit("")]
         inner = [*map(self.logs, ARMS), *self.root.glob("export/*/"), *self.root.glob("rounds/*/")]
-        return [*files, self.report, self.tables, *folders, self.root / "unanswered", *inner]
+        return [*files, self.report, self.tables, *folders, self.root / "unanswered", self.root / "found-tasks", *inner]
 
     def cache(self, shard: Shard | None = None) -> Path:
         cache = self.root / "cache"

@@ -253,3 +253,25 @@ def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | Non
     found |= keys(KEY.audit.claims, KEY.model, KEY.seed)
     outputs = (folder.audit(name) / "cases.jsonl", folder.audit(name) / "audit.json")
     return Stage(folder, recipe, f"audit/{name}", "audit", found, outputs)
+
+
+class _TasksStage(Stage):
+    """What it makes goes into a file that is the user's, and so is no output whose state the manifest could know."""
+
+    def why_due(self) -> str:
+        return "looks for what the task file lacks"
+
+    def _save_recipe(self) -> None:
+        """It may run under other settings, which must not replace those of the data."""
+        if not self.folder.recipe.exists():
+            super()._save_recipe()
+
+
+def tasks_stage(folder: RunFolder, recipe: Recipe, environment: str, source: Source | None) -> Stage:
+    """Finds the known-good calls of an environment's requests, which the `source` plays, and of the logs."""
+    source, own = source and recipe.resolved(source), recipe.world.domain_files
+    found = POLICY | keys(KEY.seed, KEY.agent, KEY.generate.temperature, KEY.world.user)
+    found |= files({f"domain {path.name}": path for path in own}) | _code(own)
+    found |= _eval_player(folder, recipe, "policy", source) | _eval_player(folder, recipe, "user", recipe.world.user)
+    outputs = (folder.found_tasks(environment),)
+    return _TasksStage(folder, recipe, f"tasks/{environment}", "tasks", found, outputs, source=source)

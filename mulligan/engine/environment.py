@@ -43,7 +43,7 @@ class Task(Record):
     user: _Texts = Field(min_length=1)
     """The user's lines, one for each user turn."""
     calls: _Route | None = None
-    """The known-good calls of each user turn, in an order that works. Only a `check` can do without them."""
+    """The known-good calls of each user turn, in an order that works. `mulligan tasks` can find them."""
     alternatives: tuple[_Route, ...] = ()
     """Other known-good routes, each shaped as `calls`. They are the way on when a tool stays broken."""
     parallel: bool | None = None
@@ -63,6 +63,8 @@ class Task(Record):
     """Tasks that are alike. They stay on one side of a split, and count as one cluster. By default it is the id."""
     split: Split | None = None
     """By default it is drawn from the group: 70% train, 15% validation and 15% test."""
+    confirmed: bool = Field(True, exclude=True)
+    """False where nobody has vouched for the goal that its calls reach. It is then never a held-out trial."""
     data: Any = None
     """Your own, for `reset` and `check`."""
 

@@ -20,6 +20,8 @@ from mulligan.engine.task_set import Scenario, TaskSet, played
 
 _TASKS_A_TOOL = 12
 """So many tasks that call a tool are run to learn whether it writes, and whether a repeat of it is a second effect."""
+_NO_GOAL = "give it calls, or give the environment a check; `mulligan tasks` can find the calls"
+_UNCONFIRMED = "its goal is unconfirmed, so it may not decide a gate; read it, and then use `mulligan tasks --accept`"
 
 
 class ListedTasks(TaskSet):
@@ -42,8 +44,6 @@ class ListedTasks(TaskSet):
         for task in self._sandbox.tasks():
             if task.id in found:
                 raise MulliganError(f"{self.name}: two tasks have the id {task.id}")
-            if task.calls is None and not self._sandbox.has_check:
-                raise MulliganError(f"{self.name}, task {task.id}: give it calls, or give the environment a check")
             if splits.setdefault(group := task.group or task.id, task.side) != task.side:
                 raise MulliganError(f"{self.name}: the group {group} has tasks in {splits[group]} and {task.side}")
             found[task.id] = task
@@ -54,6 +54,31 @@ class ListedTasks(TaskSet):
             if unknown := [name for name in (tool, hints.probe, hints.undo) if name and name not in offered]:
                 raise MulliganError(f"{self.name}: its hints name the tool {unknown[0]}, which no task offers")
         return found
+
+    @property
+    def has_check(self) -> bool:
+        return self._sandbox.has_check
+
+    def alone(self, task: Task) -> "ListedTasks":
+        """A task set of the same sandbox that has only this form of one of its tasks, such as one with other calls."""
+        tasks = ListedTasks(self._sandbox)
+        tasks.tasks = {task.id: task}
+        return tasks
+
+    def whole(self, name: str) -> Scenario:
+        task = self.tasks[name]
+        return Scenario(self, name, task.group or name, range(len(task.user)))
+
+    def why_unsound_as(self, task: Task) -> str | None:
+        """Why one of its tasks could prove nothing in this form, if it could not."""
+        tasks = self.alone(task)
+        return tasks.why_unsound(tasks.whole(task.id))
+
+    def _why_unusable(self, task: Task) -> str | None:
+        """Why a task has no goal that its split may rely on, if it has none."""
+        if task.calls is None and not self.has_check:
+            return _NO_GOAL
+        return _UNCONFIRMED if not task.confirmed and task.side != "train" else None
 
     def _end(self, name: str) -> StateNode:
         """The state after a task's own calls. Raises BackendError if they hang, and again at once from then on."""
@@ -92,14 +117,14 @@ class ListedTasks(TaskSet):
     @property
     def version(self) -> str | None:
         versions = []
-        for name, task in self.tasks.items():
+        for task in (task for task in self.tasks.values() if not self._why_unusable(task)):
             with suppress(BackendError):
-                versions.append((task.group, task.side, version_of(self._root(name))))
+                versions.append((task.group, task.side, version_of(self._root(task.id))))
         return digest(versions)
 
     def scenario_of(self, task_hash: str) -> Scenario | None:
         task = self._by_hash.get(task_hash)
-        return Scenario(self, task.id, task.group or task.id, range(len(task.user))) if task else None
+        return self.whole(task.id) if task else None
 
     @cached_property
     def _by_hash(self) -> dict[str, Task]:
@@ -107,12 +132,14 @@ class ListedTasks(TaskSet):
 
     def _sorted_out(self, split: Split, by_turn: bool, trimmed: bool) -> tuple[list[Scenario], dict[str, str]]:
         """The sound scenarios of a split, and why each of the others is left out."""
+        if not self.has_check and all(task.calls is None for task in self.tasks.values()):
+            raise MulliganError(f"{self.name}, task {next(iter(self.tasks))}: {_NO_GOAL}")
         sound, left_out = [], {}
         for task in (task for task in self.tasks.values() if task.side == split):
             whole = range(len(task.user))
             parts = [range(turn, turn + 1) for turn in whole] if by_turn and task.calls is not None else [whole]
             try:
-                if why := self._unrepeatable(task.id):
+                if why := self._why_unusable(task) or self._unrepeatable(task.id):
                     left_out[f"{self.name}/{task.id}"] = why
                     continue
                 for part in parts:
@@ -129,6 +156,8 @@ class ListedTasks(TaskSet):
         if why := self._unrepeatable(scenario.id):
             return why
         graph = scenario.graph
+        if not (scenario.has_reference or self.has_check):
+            return _NO_GOAL
         for route in (graph.task.calls or (), *graph.task.alternatives):
             for call in (call for turn in scenario.turns if route for call in route[turn]):
                 if broken := graph.tools.violation(call):
@@ -154,7 +183,13 @@ class ListedTasks(TaskSet):
         why = "; `mulligan check` says why" * bool(left_out)
         unit = "user turns" if by_turn else "tasks"
         self._say(f"{self.name}, {split}: {len(sound):,} sound {unit}{longer}, and {len(left_out):,} left out{why}")
+        if waiting := self.unconfirmed(split):
+            fate = "used all the same" if split == "train" else "left out until `mulligan tasks --accept` names them"
+            self._say(f"note: {waiting:,} {split} tasks of {self.name} have an unconfirmed goal, and are {fate}")
         return [one for one in kept if one.graph.topology in settings.topologies]
+
+    def unconfirmed(self, split: Split) -> int:
+        return sum(not task.confirmed for task in self.tasks.values() if task.side == split)
 
     def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
         return self.sorted_out(split, False, False)

@@ -1,14 +1,15 @@
 """What `world.domains` names: built-in domains, `bfcl`, `tau_bench`, and a user's files."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mulligan.core.errors import BackendError, MulliganError, nearest
+from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
 from mulligan.core.records import Episode, Setup, Split
 from mulligan.engine.environment import Environment
 from mulligan.engine.listed_tasks import ListedTasks
-from mulligan.engine.sandbox import LocalSandbox
 from mulligan.engine.solver import ReferenceSolver
 from mulligan.engine.task_set import Scenario, TaskSet
 from mulligan.engine.user_code import module_of
@@ -20,14 +21,15 @@ from mulligan.envs.domains.built_in import BUILT_IN
 from mulligan.envs.domains.hosting import hosted
 from mulligan.envs.domains.task_set import DomainTasks
 from mulligan.envs.domains.workflows import Domain
+from mulligan.envs.task_file import FiledSandbox, TaskFile
 from mulligan.envs.tau_bench import TauBench
 
 _DOMAINS: dict[str, TaskSet] = {name: DomainTasks(domain) for name, domain in BUILT_IN.items()}
 _BUILT_IN = _DOMAINS | {one.name: ListedTasks(one) for one in (Bfcl(), TauBench())}
 _loaded = dict(_BUILT_IN)
 """By name, which is all that a set-up holds of one. `load_domains` adds a user's."""
-_from_files: dict[Path, tuple[TaskSet, Worker[WorkerSandbox | Domain]]] = {}
-"""Each user's file is run in a worker of its own, and never in this process."""
+_from_files: dict[Path, tuple[TaskSet, Worker[WorkerSandbox | Domain], str]] = {}
+"""Each user's file is run in a worker of its own, and never in this process. The text is its task file's hash."""
 
 
 def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
@@ -37,7 +39,7 @@ def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
         if any(other.name == tasks.name and other is not tasks for other in (*found, *_DOMAINS.values())):
             raise MulliganError(f"two domains are called {tasks.name}; give yours another name")
     replaced = [_loaded.get(tasks.name) for tasks in found if _loaded.get(tasks.name) is not tasks]
-    for worker in (worker for tasks, worker in _from_files.values() if tasks in replaced):
+    for worker in (worker for tasks, worker, _ in _from_files.values() if tasks in replaced):
         worker.close()
     _loaded.update({tasks.name: tasks for tasks in found})
     return found
@@ -56,25 +58,26 @@ def _named(name: str) -> TaskSet:
 
 
 def _from_file(path: Path) -> TaskSet:
-    """The file is loaded again if it, or any code or data that it has read, has been edited."""
+    """The file is loaded again if it, its task file, or any code or data that it has read, has been edited."""
+    filed = content_hash(task_file := TaskFile.beside(path))
     if path in _from_files:
-        tasks, worker = _from_files[path]
-        if not worker.edited():
+        tasks, worker, then = _from_files[path]
+        if not worker.edited() and filed == then:
             worker.follow()
             return tasks
         del _from_files[path]
         worker.close()
-    found = (worker := Worker(path, _defined_in)).loaded
+    found = (worker := Worker(path, partial(_defined_in, TaskFile.read(task_file)))).loaded
     tasks = DomainTasks(found) if isinstance(found, Domain) else ListedTasks(found)
-    _from_files[path] = tasks, worker
+    _from_files[path] = tasks, worker, filed
     return tasks
 
 
-def _defined_in(path: Path) -> WorkerSandbox | Domain:
+def _defined_in(file: TaskFile, path: Path) -> WorkerSandbox | Domain:
     """Runs in the worker. That reads the scripts which the file names too, so an edit to a server's is noticed."""
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
-        return WorkerSandbox(LocalSandbox(environment))
+        return WorkerSandbox(FiledSandbox(environment, TaskFile.beside(path), file))
     if isinstance(domain := names.get("DOMAIN"), Domain):
         return hosted(domain)
     raise MulliganError(
@@ -110,7 +113,16 @@ def stored_solver(episode: Episode) -> ReferenceSolver | None:
 
 def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> list[Scenario]:
     """Those of a split, with up to `composed` new workflows of each domain."""
-    found = [one for tasks in load_domains(settings.domains) for one in tasks.scenarios(settings, split, composed)]
+    loaded = load_domains(settings.domains)
+    found = [one for tasks in loaded for one in tasks.scenarios(settings, split, composed)]
+    if (
+        not found
+        and split != "train"
+        and any(isinstance(one, ListedTasks) and one.unconfirmed(split) for one in loaded)
+    ):
+        raise MulliganError(
+            f"no {split} task has a confirmed goal; read the task file, and run `mulligan tasks RECIPE --accept all`"
+        )
     if not found:
         raise MulliganError(
             f"world.domains, world.topologies and world.max_steps leave no workflow or task in the {split} split"

@@ -34,6 +34,7 @@ from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_m
 from mulligan.pipeline.recipe_checks import check_generation, check_trainable
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
+from mulligan.pipeline.task_making import PLAYS, accept_tasks, make_tasks
 from mulligan.pipeline.training import plan_arms, train_arms
 from mulligan.report.contents import ReportContents, gather
 from mulligan.report.page import write_page
@@ -101,6 +102,20 @@ class Run:
             self._reporting = False
         self._report = gather(self._folder)
         write_page(self._folder, self._report)
+
+    def make_tasks(self, policy: str | None = None, *, plays: int = PLAYS) -> dict[str, Json]:
+        """Find known-good calls for the requests of the recipe's environments, and add them to their task files.
+
+        A request is played `plays` times by `policy`, which by default is the recipe's model, unless an imported log
+        gives its calls. Other logs become tasks of their own. Returns, for each environment, its task `file`, the ids
+        that were `made`, how many it had `before`, the ids that are `unconfirmed`, the `id`, `reason` and
+        `detail` of all that is `left_out`, and the `record` of the work in the run folder.
+        """
+        return make_tasks(self._recipe, self._folder, policy, plays)
+
+    def accept_tasks(self, ids: Sequence[str]) -> list[str]:
+        """Confirm the proposed goals of these tasks, or of every task with "all". Returns the ids that it confirmed."""
+        return accept_tasks(self._recipe, [ids] if isinstance(ids, str) else ids)
 
     def generate(self, *, shard: str | None = None) -> Json:
         """Roll out episodes and gather candidates, or let a model replan on imported ones. Returns the counts.

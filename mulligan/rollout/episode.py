@@ -168,8 +168,9 @@ class LiveEpisode(EpisodeLoop):
 
     world: ExecutedWorld
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(world_of(setup), setup.protocol)
+    def __init__(self, setup: Setup, world: ExecutedWorld | None = None) -> None:
+        """The `world` is given for a task that no loaded environment lists in this form."""
+        super().__init__(world or world_of(setup), setup.protocol)
         self.setup = setup
         self.strikes: tuple[Strike, ...] = ()
         self.effects: tuple[tuple[Effect, ...], ...] = ()

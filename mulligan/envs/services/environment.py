@@ -1,28 +1,46 @@
 """A service and a file of tasks, as an environment."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import validated
+from mulligan.core.files import read_text, validated
+from mulligan.core.hashing import digest
 from mulligan.core.records import Json
 from mulligan.engine.environment import Environment, Task
-from mulligan.importers.files import entries
+from mulligan.importers.files import FileEntry, entries
+
+_WORDS_OF_AN_ID = 3
 
 
-def read_tasks(path: Path, schema: Callable[[str], Json], tools: Sequence[str]) -> list[Task]:
+def read_tasks(path: Path, schema: Callable[[str], Json], defaults: Json) -> list[Task]:
     """`schema` describes one of the service's tools, and refuses one that may not be used."""
     tasks = []
-    for entry in entries(path):
+    for entry in _requests(path) if path.suffix.lower() == ".txt" else entries(path):
         if entry.problem or not isinstance(entry.value, dict):
             raise MulliganError(f"{entry.where}: {entry.problem or 'a task is an object with an id, user and calls'}")
-        names = entry.value.get("tools", tools)
-        if not names or isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        fields = defaults | entry.value
+        names = fields["tools"]
+        if not names or not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
             raise MulliganError(f"{entry.where}: list the names of its tools, in the task or as environment(tools=...)")
-        tasks.append(validated(Task, entry.value | {"tools": [schema(name) for name in names]}, entry.where))
+        tasks.append(validated(Task, fields | {"tools": [schema(name) for name in names]}, entry.where))
     return tasks
+
+
+def _requests(path: Path) -> Iterator[FileEntry]:
+    """Each line of a text file is a request. Its id comes from its words, so that adding a line changes no other."""
+    numbers: dict[str, int] = {}
+    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+        if line:
+            first = numbers.setdefault(line, number)
+            task = {
+                "id": "-".join([*re.findall(r"\w{1,12}", line.lower())[:_WORDS_OF_AN_ID], digest(line)[:6]]),
+                "user": line,
+            }
+            yield FileEntry(path, "line", number, task, f"it repeats line {first}" if first != number else None)
 
 
 @dataclass(eq=False)

@@ -157,15 +157,17 @@ class Service:
         check: Callable[[Task, list[Json]], object] | None = None,
         hints: Mapping[str, Hints | Json] | None = None,
         parallel: bool = True,
+        defaults: Mapping[str, Any] | None = None,
     ) -> Environment:
-        """The service with a JSON or JSON Lines file of tasks, whose fields are those of `Task`.
+        """The service with a JSON or JSON Lines file of the fields of `Task`, or a `.txt` file with a request a line.
 
-        A task names its `tools`, or else gets these. `reset(task)` puts the sandbox into the task's state, `snapshot()`
-        returns all its data as JSON, and `check(task, messages)` may say whether a conversation succeeded.
+        A task names its `tools`, or else gets these, and `defaults` does the same for its other fields. `reset(task)`
+        puts the sandbox into the task's state, `snapshot()` returns all its data as JSON, and `check(task, messages)`
+        may say whether a conversation succeeded.
         """
         if isinstance(self._provider, Simulator):
             raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
-        found = read_tasks(Path(tasks), self._schema, tools)
+        found = read_tasks(Path(tasks), self._schema, {"tools": tools, **(defaults or {})})
         hook = (lambda state, task, messages: check(task, messages)) if check else None
         environment = ServiceEnvironment(self._send, found, reset, snapshot, hook)
         environment.name, environment.hints, environment.parallel = self._name, hints or {}, parallel

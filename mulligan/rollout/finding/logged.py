@@ -1,0 +1,127 @@
+"""A log as a play: its calls are run again in the sandbox, which must give the replies that the log has."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from mulligan.core.history import Seen, seen_calls
+from mulligan.core.records import Episode, Result, Round, UserReply
+from mulligan.engine.environment import Task
+from mulligan.engine.states import StateNode
+from mulligan.engine.values import has_digit, words, words_in
+from mulligan.rollout.finding.agreement import NoTask, brief
+from mulligan.rollout.finding.plays import Play, same_states
+
+_MOST_TIMEOUTS = 6
+_WORKED = ("ok", "empty")
+_DUPLICATE = "It repeats a write that had timed out and gone through"
+
+
+def conversation_of(log: Episode) -> tuple[list[str], list[int]]:
+    """The user's lines that the agent went on from, and for each round the number of the line that it follows."""
+    lines, waiting, turns = list[str](), list[str](), list[int]()
+    for message in log.messages:
+        if message["role"] == "user":
+            waiting.append(message["content"])
+        elif message["role"] == "assistant":
+            lines, waiting = lines + ["\n".join(waiting)] * bool(waiting), []
+            turns.append(max(len(lines) - 1, 0))
+    return lines, turns
+
+
+def ids_in(log: Episode) -> set[str]:
+    """The ids and numbers in a log's calls and replies, by which its starting state may be known."""
+    made = [seen for seen in seen_calls(log.rounds) if seen.ok]
+    found = (word for seen in made for word in (*words(seen.call.arguments), *words_in(seen.result.text)))
+    return set(filter(has_digit, found))
+
+
+def replayed(log: Episode, root: StateNode) -> Play:
+    """The log as a play of the task at `root`, without the calls that did not happen. Raises NoTask if it is none.
+
+    A write that timed out may have happened or not. Both are tried, and the later replies decide.
+    """
+    task, made = root.start.task, seen_calls(log.rounds)
+    turns = _turns_in(task, *conversation_of(log))
+    roles = log.origin.roles if log.origin else {}
+    made = [seen for seen in made if roles.get(seen.call.name) != "think" and not _passed_over(seen, made, root)]
+    timeouts = [seen for seen in made if seen.result.status == "timeout" and roles.get(seen.call.name) != "read"]
+    if len(timeouts) > _MOST_TIMEOUTS:
+        raise NoTask(f"More than {_MOST_TIMEOUTS} of its writes timed out")
+    opening = [*log.messages[: log.messages[0]["role"] == "system"], {"role": "user", "content": task.user[0]}]
+    plays, misfits = list[Play](), list[NoTask]()
+    for happened in product((False, True), repeat=len(timeouts)):
+        committed = [seen for seen, did in zip(timeouts, happened, strict=True) if did]
+        try:
+            results = _run(root, [seen for seen in made if seen.result.status != "timeout" or seen in committed], log)
+        except NoTask as misfit:
+            misfits.append(misfit)
+        else:
+            plays.append(Play(root, opening, _rounds(log, turns, task, results)))
+    if not plays:
+        raise max(misfits, key=lambda misfit: misfit.reason == _DUPLICATE)
+    if not all(same_states(play.route.goals, plays[0].route.goals) for play in plays):
+        raise NoTask("A write timed out, and nothing in the log shows whether it happened", str(timeouts[-1].call))
+    return plays[0]
+
+
+def _turns_in(task: Task, lines: Sequence[str], turns: Sequence[int]) -> list[int]:
+    """For each round of a log, the task's user turn. A log may have more lines than its task, such as "Go ahead."."""
+    own = list(range(len(lines))) if len(lines) == len(task.user) else [0]
+    for line in lines[len(own) :]:
+        own.append(own[-1] + (task.user[own[-1] + 1 : own[-1] + 2] == (line,)))
+    if own[-1] != len(task.user) - 1:
+        raise NoTask("The user's lines in it cannot be matched with those of the request that it names", task.id)
+    return [own[turn] for turn in turns]
+
+
+def _passed_over(seen: Seen, made: Sequence[Seen], root: StateNode) -> bool:
+    """Whether a call failed for a reason that says nothing of the task: a limit, a slip, or an error that went away."""
+    if seen.result.status != "rejected":
+        return seen.result.status == "limited"
+    worked_later = any(later.ok and later.call == seen.call for later in made if later.round > seen.round)
+    return worked_later or bool(root.start.tools.violation(seen.call))
+
+
+def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> dict[tuple[int, int], Result]:
+    """The sandbox's reply to each of these calls, by its place in the log. Raises NoTask at the first that differs."""
+    node, tools, results, lost = root, root.start.tools, {}, set[str]()
+    for seen in made:
+        if seen.result.status == "unlogged":
+            raise NoTask("The result of one of its calls was not logged", brief(str(seen.call)))
+        if broken := tools.violation(seen.call):
+            raise NoTask("One of its calls does not fit the sandbox's tools", brief(broken.message))
+        node = node.after(seen.call)
+        if seen.result.status in _WORKED:
+            agrees = node.result_key == tools.result_key(seen.result)
+        else:
+            agrees = seen.result.status == "timeout" or not node.ok
+        if not agrees:
+            raise NoTask(
+                _misfit(log),
+                f"{brief(str(seen.call))} gives {brief(node.result.text)}, and the log has {brief(seen.result.text)}",
+            )
+        if node.wrote and node.call_key in lost:
+            raise NoTask(_DUPLICATE, brief(str(seen.call)))
+        lost |= {node.call_key} if node.wrote and seen.result.status == "timeout" else set()
+        results[seen.round, seen.position] = node.result
+    return results
+
+
+def _misfit(log: Episode) -> str:
+    if log.origin and log.origin.redacted:
+        return "Its replies differ from the sandbox's. It has pseudonyms, which an import with --no-redact avoids"
+    return "Its replies differ from the sandbox's"
+
+
+def _rounds(
+    log: Episode, turns: Sequence[int], task: Task, results: dict[tuple[int, int], Result]
+) -> tuple[Round, ...]:
+    """The log's rounds with only the calls that were run, and with the task's own lines between its user turns."""
+    rounds = []
+    for index, (round_, turn, then) in enumerate(zip(log.rounds, turns, [*turns[1:], turns[-1]], strict=True)):
+        ran = [at for at in range(len(round_.action.calls)) if (index, at) in results]
+        calls, user = tuple(round_.action.calls[at] for at in ran), UserReply.saying(task.user[then], then)
+        if ran or then != turn or not round_.action.calls:
+            own = Round(turn=round_.turn.but(calls=calls), action=round_.action.but(calls=calls))
+            rounds.append(own.but(results=tuple(results[index, at] for at in ran), user=user if then != turn else None))
+    return tuple(rounds)
