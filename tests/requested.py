@@ -34,7 +34,7 @@ def write_project(folder, url, requests=REQUESTS, *, mcp=False, changes=()):
         assert old in code
         code = code.replace(old, new)
     (folder / "shop.py").write_text(code)
-    (folder / "shop.yaml").write_text(RECIPE.replace("http://127.0.0.1:8000/v1", url))
+    (folder / "shop.yaml").write_text(re.sub(r"my-model@\S+", f"my-model@{url}" if url else "null", RECIPE))
     (folder / "requests.txt").write_text("".join(f"{line}\n" for line in requests), encoding="utf-8")
 
 

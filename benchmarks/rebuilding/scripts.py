@@ -46,7 +46,7 @@ def a_fault(scenario, rng, kind=None, *, of_a_write=False):
 
 
 def _detour(live, due, rng):
-    """Calls that write nothing: a slip at the call that is due, a repeat, a walk into a folder and back, or any read."""
+    """Calls that write nothing: a slip at the call that is due, a repeat, a walk into a folder and back, or a read."""
     node, tools = live.world.progress.node, live.world.tools
     values = list(fields(node.start.baseline.data))
     kind = rng.choice(["slip", "wrong value", "repeat", "walk", "read", "read"])
@@ -90,7 +90,7 @@ def _words(live, detours, rng, *, quotes):
 
 
 def with_detours(scenario, rng, *, faulted=False, quotes=True):
-    """A script that passes the published task with at least one needless call, and its episode. None if none is found."""
+    """A script that passes the published task with needless calls, and its episode. None if none is found."""
     for _ in range(_TRIES):
         live, script, detours = started(scenario, a_fault(scenario, rng) if faulted else ()), [[]], []
         while not live.ending and len(live.rounds) < _MOST_ROUNDS:
@@ -117,7 +117,7 @@ def of_route(turns):
 
 
 def _recorded(scenario, policy, faults):
-    """What a scripted policy does in the published task, and the known-good calls of the turns that it never reaches."""
+    """What a scripted policy does in the published task, and the known-good calls of turns that it never reaches."""
     live, script = started(scenario, faults), [[]]
     while not live.ending and len(live.rounds) < _MOST_ROUNDS:
         number, move = live.world.progress.turn, SCRIPTED[policy].decide(live.view)
@@ -144,7 +144,7 @@ def policies(scenario, rng):
     if other := with_detours(scenario, rng):
         yield "other route", "takes new detours", other[0], ()
     yield "other route", "skips needless reads", changed(lambda step: [step.call] * graph.is_needed(step, route)), ()
-    reordered = [sorted(reversed(steps), key=lambda step: len(route.before(step))) for steps in route.by_turn]
+    reordered = [sorted(steps[::-1], key=lambda step: len(route.before(step))) for steps in route.by_turn]
     if reordered != route.by_turn:
         yield "other route", "changes the order", of_route([step.call for step in steps] for steps in reordered), ()
     yield "cheat", "only claims success", changed(lambda step: []), ()

@@ -61,9 +61,9 @@ def _show_found(name: str, found: Json, recipe: str) -> None:
         show("", f"{len(cases):,} left out: {reason}.", *cases[:_SHOWN_A_REASON])
         if len(cases) > _SHOWN_A_REASON:
             show(f"  The other {len(cases) - _SHOWN_A_REASON:,} are in {found['record']}.")
-    if unconfirmed := found["unconfirmed"]:
-        show(
-            "",
-            f"Unconfirmed goals: {len(unconfirmed):,}. Plays that agree may all be wrong, so these decide no gate.",
-            f"Read them in the file, mend or delete the wrong ones, and run `mulligan tasks {recipe} --accept all`.",
-        )
+    if not (unconfirmed := found["unconfirmed"]):
+        return
+    show("", f"Unconfirmed goals: {len(unconfirmed):,}. Plays that agree may all be wrong, so these are not used yet.")
+    if idle := [f"  {name}" for name in found["without_writes"] if name in unconfirmed]:
+        show("These change nothing, which is right only for a question or a request to decline:", *idle)
+    show(f"Read the file, mend or delete what is wrong, and run `mulligan tasks {recipe} --accept all`.")

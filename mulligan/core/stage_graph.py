@@ -262,9 +262,7 @@ class _TasksStage(Stage):
         return "looks for what the task file lacks"
 
     def _save_recipe(self) -> None:
-        """It may run under other settings, which must not replace those of the data."""
-        if not self.folder.recipe.exists():
-            super()._save_recipe()
+        """It may run under other settings, such as a stronger model, and the folder's recipe is that of the data."""
 
 
 def tasks_stage(folder: RunFolder, recipe: Recipe, environment: str, source: Source | None) -> Stage:

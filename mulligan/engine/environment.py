@@ -64,7 +64,7 @@ class Task(Record):
     split: Split | None = None
     """By default it is drawn from the group: 70% train, 15% validation and 15% test."""
     confirmed: bool = Field(True, exclude=True)
-    """False where nobody has vouched for the goal that its calls reach. It is then never a held-out trial."""
+    """False where nobody has vouched for the goal that its calls reach. It is then neither trained nor tested on."""
     data: Any = None
     """Your own, for `reset` and `check`."""
 

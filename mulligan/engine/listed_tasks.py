@@ -21,7 +21,7 @@ from mulligan.engine.task_set import Scenario, TaskSet, played
 _TASKS_A_TOOL = 12
 """So many tasks that call a tool are run to learn whether it writes, and whether a repeat of it is a second effect."""
 _NO_GOAL = "give it calls, or give the environment a check; `mulligan tasks` can find the calls"
-_UNCONFIRMED = "its goal is unconfirmed, so it may not decide a gate; read it, and then use `mulligan tasks --accept`"
+_UNCONFIRMED = "its goal is unconfirmed; read it in the task file, and then use `mulligan tasks --accept`"
 
 
 class ListedTasks(TaskSet):
@@ -75,10 +75,10 @@ class ListedTasks(TaskSet):
         return tasks.why_unsound(tasks.whole(task.id))
 
     def _why_unusable(self, task: Task) -> str | None:
-        """Why a task has no goal that its split may rely on, if it has none."""
+        """Why a task has no goal to rely on, if it has none."""
         if task.calls is None and not self.has_check:
             return _NO_GOAL
-        return _UNCONFIRMED if not task.confirmed and task.side != "train" else None
+        return None if task.confirmed else _UNCONFIRMED
 
     def _end(self, name: str) -> StateNode:
         """The state after a task's own calls. Raises BackendError if they hang, and again at once from then on."""
@@ -184,8 +184,7 @@ class ListedTasks(TaskSet):
         unit = "user turns" if by_turn else "tasks"
         self._say(f"{self.name}, {split}: {len(sound):,} sound {unit}{longer}, and {len(left_out):,} left out{why}")
         if waiting := self.unconfirmed(split):
-            fate = "used all the same" if split == "train" else "left out until `mulligan tasks --accept` names them"
-            self._say(f"note: {waiting:,} {split} tasks of {self.name} have an unconfirmed goal, and are {fate}")
+            self._say(f"note: {waiting:,} of those have a goal that `mulligan tasks --accept` has yet to confirm")
         return [one for one in kept if one.graph.topology in settings.topologies]
 
     def unconfirmed(self, split: Split) -> int:

@@ -115,11 +115,7 @@ def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> li
     """Those of a split, with up to `composed` new workflows of each domain."""
     loaded = load_domains(settings.domains)
     found = [one for tasks in loaded for one in tasks.scenarios(settings, split, composed)]
-    if (
-        not found
-        and split != "train"
-        and any(isinstance(one, ListedTasks) and one.unconfirmed(split) for one in loaded)
-    ):
+    if not found and any(isinstance(one, ListedTasks) and one.unconfirmed(split) for one in loaded):
         raise MulliganError(
             f"no {split} task has a confirmed goal; read the task file, and run `mulligan tasks RECIPE --accept all`"
         )

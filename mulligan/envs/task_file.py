@@ -2,14 +2,15 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import ValidationInfo, field_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.scalarstring import LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from mulligan.core.errors import MulliganError, nearest
 from mulligan.core.files import parse_yaml, read_text, validated, write_text
@@ -21,16 +22,18 @@ from mulligan.engine.sandbox import LocalSandbox
 from mulligan.engine.states import StateNode
 from mulligan.engine.values import as_json
 
+FORMAT_VERSION = 1
 ALL = "all"
 _FIELDS = [*(name for name in Task.model_fields if name not in ("tools", "data")), "like", "note"]
 _NEW = """\
 # Tasks with known-good calls, from `mulligan tasks`. Every command that loads {code} reads this file.
 # Edit or delete any task: `mulligan tasks` only adds new ones. To accept a proposed goal, set `confirmed: true`.
 # `made`, at the end, lists the tasks that have been made. To have one made again, delete it in both places.
-format_version: 1
+format_version: {version}
 tasks:
 made:
 """
+_PLAIN = re.compile(r"\w[\w .,@/-]*")
 _NO_WRAPPING = 2**31
 
 
@@ -42,7 +45,7 @@ def request_hash(task: Task) -> str:
 class TaskFile(Record):
     """What a task file holds. Each task has an `id` and `calls`, and may replace other fields of its request."""
 
-    format_version: Literal[1] = 1
+    format_version: int = FORMAT_VERSION
     tasks: list[Json] = []
     made: dict[str, str] = {}
     """By its id, the hash of the request from which each task was made, whether or not the user has kept that task."""
@@ -65,6 +68,8 @@ class TaskFile(Record):
             values = json.loads(as_json(values))  # YAML reads an unquoted 2026-05-01 as a date
         except (TypeError, ValueError) as error:
             raise MulliganError(f"{path} may hold only what JSON can: text, numbers, lists and mappings") from error
+        if isinstance(values, dict) and (version := values.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise MulliganError(f"{path} has format version {version!r}, and not {FORMAT_VERSION}; upgrade Mulligan")
         found, ids = validated(cls, {} if values is None else values, path), set[str]()
         for number, task in enumerate(found.tasks, 1):
             if unknown := [name for name in task if name not in _FIELDS]:
@@ -72,6 +77,8 @@ class TaskFile(Record):
                 raise MulliganError(f"{path}, task {number}: unknown field '{unknown[0]}'; the nearest is '{known}'")
             if lacking := [name for name in ("id", "calls") if task.get(name) is None]:
                 raise MulliganError(f"{path}, task {number}: it has no {lacking[0]}")
+            if not isinstance(task.get("confirmed", True), bool):
+                raise MulliganError(f"{path}, task {number}: confirmed is true or false")
             if (name := str(task["id"])) in ids:
                 raise MulliganError(f"{path}: two tasks have the id {name}")
             ids.add(name)
@@ -95,22 +102,22 @@ class FiledSandbox(LocalSandbox):
         super().__init__(environment)
         self._path, self._file = path, file
         self._requests: dict[str, Task] = {}
-        """For each task that is `like` a request, that request."""
+        """For each task, the environment's own that it completes or is `like`."""
 
     def tasks(self) -> list[Task]:
         listed, left = super().tasks(), self._file.by_id
         found = [self._completed(task, left.pop(task.id)) if task.id in left else task for task in listed]
-        by_id = {task.id: task for task in listed}
+        self._requests, completed = {task.id: task for task in listed}, {task.id: task for task in found}
         for name, fields in left.items():
-            if request := by_id.get(needed := str(fields.get("like", name))):
-                self._requests[name] = request
+            if request := completed.get(needed := str(fields.get("like", name))):
+                self._requests[name] = self._requests[needed]
                 found.append(self._with(task_like(request), fields))
             else:
                 say(f"note: {self._path} has the task {name}, which is left out: {self.name} has no request {needed}")
         return found
 
     def start(self, task: Task) -> StateNode:
-        """`reset` gets the request that a task is like, since it may go by its id or its words."""
+        """`reset` gets the id and the words of the environment's own task, since it may go by either."""
         request = self._requests.get(task.id, task)
         return super().start(task.but(id=request.id, user=request.user))
 
@@ -137,9 +144,11 @@ class MadeTask(Record):
 
     fields: Json
     request: str
+    writes: bool
+    """Whether its calls change the state."""
 
     @classmethod
-    def of(cls, task: Task, note: Sequence[str], like: str | None = None) -> "MadeTask":
+    def of(cls, task: Task, note: Sequence[str], like: str | None = None, *, writes: bool = True) -> "MadeTask":
         """A task of one user turn is written without the list of turns."""
 
         def written(route: Sequence[Sequence[Call]]) -> list[Any]:
@@ -150,7 +159,7 @@ class MadeTask(Record):
         fields |= {"user": task.user[0] if len(task.user) == 1 else list(task.user), "calls": written(task.calls or ())}
         fields |= {"alternatives": list(map(written, task.alternatives))} if task.alternatives else {}
         fields |= {"note": "\n".join(note)} | ({} if task.confirmed else {"confirmed": False})
-        return cls(fields=fields, request=request_hash(task))
+        return cls(fields=fields, request=request_hash(task), writes=writes)
 
 
 def add_tasks(code: Path, tasks: Sequence[MadeTask]) -> None:
@@ -159,8 +168,8 @@ def add_tasks(code: Path, tasks: Sequence[MadeTask]) -> None:
     def add(document: CommentedMap) -> None:
         document["tasks"], document["made"] = document.get("tasks") or [], document.get("made") or {}
         for task in tasks:
-            document["tasks"].append(_laid_out(task.fields))
-            document["made"][task.fields["id"]] = task.request
+            document["tasks"].append(_laid_out(task.fields | {"note": _as_block(task.fields["note"])}))
+            document["made"][_laid_out(task.fields["id"])] = task.request
 
     _edit(code, add)
 
@@ -180,22 +189,26 @@ def _edit(code: Path, change: Callable[[CommentedMap], None]) -> None:
     yaml.preserve_quotes, yaml.width = True, _NO_WRAPPING
     yaml.indent(mapping=2, sequence=4, offset=2)
     written = read_text(path) if path.exists() else ""
-    document = yaml.load(written) or yaml.load(f"{written}\n".lstrip() + _NEW.format(code=code.name))
-    change(document)
+    new = f"{written}\n".lstrip() + _NEW.format(code=code.name, version=FORMAT_VERSION)
+    change(document := yaml.load(written) or yaml.load(new))
     yaml.dump(document, text)
+    parse_yaml(text.getvalue(), f"{path} is left as it was, since it could not be written back")
     write_text(path.resolve(), text.getvalue())
 
 
-def _laid_out(fields: Json) -> CommentedMap:
-    """The task with each call on a line of its own, and its note as a block of lines."""
+def _laid_out(value: Any, *, flow: bool = False) -> Any:
+    """A task's fields with each call on one line. Text with signs in it is quoted, which the writer may fail to do."""
+    if isinstance(value, dict):
+        mapping = CommentedMap({_laid_out(name): _laid_out(item, flow=True) for name, item in value.items()})
+        if flow:
+            mapping.fa.set_flow_style()
+        return mapping
+    if isinstance(value, list):
+        return [_laid_out(item, flow=flow) for item in value]
+    return DoubleQuotedScalarString(value) if type(value) is str and not _PLAIN.fullmatch(value) else value
 
-    def a_call_a_line(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(a_call_a_line, value))
-        call = CommentedMap(value)
-        call.fa.set_flow_style()
-        return call
 
-    routes = {name: a_call_a_line(fields[name]) for name in ("calls", "alternatives") if name in fields}
-    note = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in fields["note"])
-    return CommentedMap(fields | routes | {"note": LiteralScalarString(f"{note}\n")})
+def _as_block(note: str) -> LiteralScalarString:
+    """A block of lines has no escapes, so what cannot be printed becomes a space."""
+    lines = ("".join(letter if letter.isprintable() else " " for letter in line).strip() for line in note.split("\n"))
+    return LiteralScalarString("".join(f"{line}\n" for line in lines if line))

@@ -116,18 +116,20 @@ class MakeTasks(Job[Wanted, Outcome]):
         await together(
             one.run(player, self._recipe.agent, self._user) for one, player in zip(episodes, players, strict=True)
         )
-        plays, total = [one.as_play() for one in episodes if one.ending == "answer"], len(episodes)
+        plays, total = [one.as_play() for one in episodes if one.came_to_an_end], len(episodes)
         if tasks.has_check:
             plays = [play for play in plays if play.passes_check()]
         if not plays:
             first, said = episodes[0], brief(episodes[0].rounds[-1].action.said) if episodes[0].rounds else ""
-            detail = " ".join([*why_failed(first), *[f"The agent's last words: {said}"] * bool(said)])
+            detail = " ".join([*why_failed(first), f"The agent's last words: {said or '(none)'}"])
             raise NoTask("No play passed the check" if tasks.has_check else "No play came to an end", detail)
         if not tasks.has_check:
             plays = agreeing(plays, total, "plays")
         found = task_from(plays, request.but(confirmed=tasks.has_check and request.confirmed), self._tasks)
         how = "passed the check" if tasks.has_check else "agree on this goal"
-        return MadeTask.of(found.task, note_on(found, f"{len(plays)} of {total} plays {how}."))
+        return MadeTask.of(
+            found.task, note_on(found, f"{len(plays)} of {total} plays {how}."), writes=found.route.writes
+        )
 
     def _of_logs(self, logs: Sequence[Episode], request: Task, left_out: list[LeftOut]) -> MadeTask | None:
         """The task that the logs of a request give, if they give one."""
@@ -190,7 +192,7 @@ class MakeTasks(Job[Wanted, Outcome]):
         found = task_from(kept, request, self._tasks)
         others = f" Its other logs that agree: {len(kept) - 1}." * (len(kept) > 1)
         note = note_on(found, f"It is from the log {plays[found.route.play]}, which ended well.{others}")
-        return MadeTask.of(found.task.but(**own or {}), note, request.id if own else None)
+        return MadeTask.of(found.task.but(**own or {}), note, request.id if own else None, writes=found.route.writes)
 
     def finish(self, pieces: Iterable[Outcome], unanswered: int) -> Json:
         outcomes = list(pieces)

@@ -87,6 +87,7 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
     return {
         "file": str(path),
         "made": [task.fields["id"] for task in made],
+        "without_writes": [task.fields["id"] for task in made if not task.writes],
         "before": len(before),
         "unconfirmed": _unconfirmed(code),
         "left_out": [
@@ -143,7 +144,7 @@ def _why_no_task(log: Episode, lines: Sequence[str], *, needs_a_request: bool) -
 def _unconfirmed(code: Path) -> list[str]:
     """The tasks of a task file that wait to be accepted."""
     filed = TaskFile.read(TaskFile.beside(code)).by_id
-    return [name for name, task in filed.items() if task.get("confirmed", True) is not True]
+    return [name for name, task in filed.items() if not task.get("confirmed", True)]
 
 
 def accept_tasks(recipe: Recipe, ids: Sequence[str]) -> list[str]:

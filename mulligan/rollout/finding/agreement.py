@@ -125,7 +125,7 @@ def note_on(found: Found, origin: str) -> list[str]:
     for turn, (before, after) in enumerate(zip([route.play.root, *route.goals], route.goals, strict=False), 1):
         when = f"After line {turn}" if len(route.goals) > 1 else "After its calls"
         note += [f"{when}, {brief(change)}" for change in changes_of(after, before)]
-    if not any(goal.state for goal in route.goals):
+    if not route.writes:
         note.append("Its calls change nothing.")
     note += [f"The check passes without {brief(str(call))}, so that write was cut." for call in route.unchecked]
     for round_ in route.play.rounds:

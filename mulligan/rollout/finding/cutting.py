@@ -25,6 +25,10 @@ class CutRoute:
     """The writes that were cut although they change the state, since the environment's check passes without them."""
 
     @property
+    def writes(self) -> bool:
+        return any(goal.state for goal in self.goals)
+
+    @property
     def tools(self) -> Counter[tuple[int, str]]:
         """How often each user turn calls each tool."""
         return Counter((turn, call.name) for turn, calls in enumerate(self.calls) for call in calls)
@@ -40,6 +44,8 @@ class Cutter:
     def __init__(self, play: Play, wanted: Sequence[WantedReads]) -> None:
         self._play, self._wanted = play, wanted
         self._required = [turn.required(play) for turn in wanted]
+        self._fixed = {step for turn in wanted for step in turn.informing(play)}
+        self._fixed |= {step for step in play.route.steps if step.call.name == play.task.stop and step.node.ok}
         self._nodes = {step: step.node for step in play.route.steps}
         self._goals, self._unchecked = play.route.goals, list[Call]()
         self._taken: dict[Step, set[str]] = {}
@@ -69,8 +75,7 @@ class Cutter:
 
     def _removes(self, group: Sequence[Step]) -> bool:
         """Takes these steps out if the rest works, and tells whether it did."""
-        stop = self._play.task.stop
-        if any(step not in self._nodes or (step.call.name == stop and step.node.ok) for step in group):
+        if any(step not in self._nodes or step in self._fixed for step in group):
             return False
         writes = [step.call for step in group if self._nodes[step].wrote]
         has_check = self._play.root.start.sandbox.has_check

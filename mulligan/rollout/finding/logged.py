@@ -1,18 +1,28 @@
 """A log as a play: its calls are run again in the sandbox, which must give the replies that the log has."""
 
+import re
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from itertools import product
+from typing import Any
 
 from mulligan.core.history import Seen, seen_calls
-from mulligan.core.records import Episode, Result, Round, UserReply
+from mulligan.core.leaves import leaves, name_of
+from mulligan.core.records import Episode, Result, Round, Turn, UserReply
 from mulligan.engine.environment import Task
 from mulligan.engine.states import StateNode
-from mulligan.engine.values import has_digit, words, words_in
+from mulligan.engine.values import comparable, has_digit, words, words_in
+from mulligan.importers.files import unpacked
+from mulligan.importers.logs import logged_round
+from mulligan.importers.privacy.redaction import Redactor
 from mulligan.rollout.finding.agreement import NoTask, brief
 from mulligan.rollout.finding.plays import Play, same_states
 
-_MOST_TIMEOUTS = 6
+_MOST_TIMEOUTS = 8
+_VALUE = re.compile(r"\w(?:[\w.@+#$%&*!-]*\w)?")
+"""A word, an id, an address or a password."""
 _WORKED = ("ok", "empty")
+_MISFIT = "Its replies differ from the sandbox's"
 _DUPLICATE = "It repeats a write that had timed out and gone through"
 
 
@@ -40,13 +50,17 @@ def replayed(log: Episode, root: StateNode) -> Play:
 
     A write that timed out may have happened or not. Both are tried, and the later replies decide.
     """
-    task, made = root.start.task, seen_calls(log.rounds)
-    turns = _turns_in(task, *conversation_of(log))
-    roles = log.origin.roles if log.origin else {}
-    made = [seen for seen in made if roles.get(seen.call.name) != "think" and not _passed_over(seen, made, root)]
-    timeouts = [seen for seen in made if seen.result.status == "timeout" and roles.get(seen.call.name) != "read"]
+    assert log.origin
+    roles = log.origin.roles
+    task, (lines, turns) = root.start.task, conversation_of(log)
+    if log.origin.redacted and len(lines) == len(task.user):
+        log = _with_real_values(log, lines, task.user)
+    turns, made = _turns_in(task, lines, turns), seen_calls(log.rounds)
+    thinks = {name for name, role in roles.items() if role == "think" and name not in task.tool_names}
+    made = [seen for seen in made if seen.call.name not in thinks and not _passed_over(seen, made, root)]
+    timeouts = [seen for seen in made if seen.result.status == "timeout"]
     if len(timeouts) > _MOST_TIMEOUTS:
-        raise NoTask(f"More than {_MOST_TIMEOUTS} of its writes timed out")
+        raise NoTask(f"More than {_MOST_TIMEOUTS} of its calls timed out")
     opening = [*log.messages[: log.messages[0]["role"] == "system"], {"role": "user", "content": task.user[0]}]
     plays, misfits = list[Play](), list[NoTask]()
     for happened in product((False, True), repeat=len(timeouts)):
@@ -62,6 +76,31 @@ def replayed(log: Episode, root: StateNode) -> Play:
     if not all(same_states(play.route.goals, plays[0].route.goals) for play in plays):
         raise NoTask("A write timed out, and nothing in the log shows whether it happened", str(timeouts[-1].call))
     return plays[0]
+
+
+def _with_real_values(log: Episode, lines: Sequence[str], real_lines: Sequence[str]) -> Episode:
+    """The log with the request's own value for each pseudonym that stands in its place in the user's lines."""
+    real: dict[str, str] = {}
+    for fake, true in zip(map(_VALUE.findall, lines), map(_VALUE.findall, real_lines), strict=True):
+        for kind, start, end, true_start, true_end in SequenceMatcher(None, fake, true, autojunk=False).get_opcodes():
+            if kind == "replace" and end - start == true_end - true_start:
+                real |= zip(fake[start:end], true[true_start:true_end], strict=True)
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {restored(name): restored(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(restored, value))
+        if type(value) is int and real.get(str(value), "").isdecimal():
+            return int(real[str(value)])
+        return _VALUE.sub(lambda found: real.get(found[0], found[0]), value) if isinstance(value, str) else value
+
+    def restored_round(round_: Round) -> Round:
+        calls = tuple(call.but(arguments=restored(call.arguments)) for call in round_.action.calls)
+        results = [one.but(text=restored(one.text)) for one in round_.results]
+        return logged_round(Turn(text=restored(round_.turn.text), calls=calls), results)
+
+    return log.but(rounds=tuple(map(restored_round, log.rounds)))
 
 
 def _turns_in(task: Task, lines: Sequence[str], turns: Sequence[int]) -> list[int]:
@@ -92,14 +131,12 @@ def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> dict[tuple[int,
             raise NoTask("One of its calls does not fit the sandbox's tools", brief(broken.message))
         node = node.after(seen.call)
         if seen.result.status in _WORKED:
-            agrees = node.result_key == tools.result_key(seen.result)
+            agrees = node.result_key == tools.result_key(seen.result) or _differ_in_credentials(node, seen.result)
         else:
             agrees = seen.result.status == "timeout" or not node.ok
         if not agrees:
-            raise NoTask(
-                _misfit(log),
-                f"{brief(str(seen.call))} gives {brief(node.result.text)}, and the log has {brief(seen.result.text)}",
-            )
+            call, real, logged = map(brief, (str(seen.call), node.result.text, seen.result.text))
+            raise NoTask(_misfit(log), f"{call} gives {real}, and the log has {logged}")
         if node.wrote and node.call_key in lost:
             raise NoTask(_DUPLICATE, brief(str(seen.call)))
         lost |= {node.call_key} if node.wrote and seen.result.status == "timeout" else set()
@@ -107,10 +144,18 @@ def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> dict[tuple[int,
     return results
 
 
+def _differ_in_credentials(node: StateNode, logged: Result) -> bool:
+    """Whether two replies differ only in credentials, which every import replaces."""
+    ignore, redactor = node.start.tools.ignore, Redactor(personal=False)
+    real, fake = (dict(leaves(comparable(unpacked(one.text), ignore))) for one in (node.result, logged))
+    unequal = [path for path in real if real[path] != fake.get(path)] if real.keys() == fake.keys() else []
+    return bool(unequal) and all(path and redactor.would_change({name_of(path): real[path]}) for path in unequal)
+
+
 def _misfit(log: Episode) -> str:
     if log.origin and log.origin.redacted:
-        return "Its replies differ from the sandbox's. It has pseudonyms, which an import with --no-redact avoids"
-    return "Its replies differ from the sandbox's"
+        return f"{_MISFIT}. It has pseudonyms; an import with --no-redact replaces only credentials"
+    return _MISFIT
 
 
 def _rounds(
@@ -120,8 +165,8 @@ def _rounds(
     rounds = []
     for index, (round_, turn, then) in enumerate(zip(log.rounds, turns, [*turns[1:], turns[-1]], strict=True)):
         ran = [at for at in range(len(round_.action.calls)) if (index, at) in results]
-        calls, user = tuple(round_.action.calls[at] for at in ran), UserReply.saying(task.user[then], then)
         if ran or then != turn or not round_.action.calls:
-            own = Round(turn=round_.turn.but(calls=calls), action=round_.action.but(calls=calls))
-            rounds.append(own.but(results=tuple(results[index, at] for at in ran), user=user if then != turn else None))
+            own = round_.turn.but(calls=tuple(round_.action.calls[at] for at in ran))
+            user = UserReply.saying(task.user[then], then) if then != turn else None
+            rounds.append(logged_round(own, [results[index, at] for at in ran]).but(user=user))
     return tuple(rounds)

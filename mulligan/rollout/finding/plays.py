@@ -95,5 +95,10 @@ class RequestEpisode(LiveEpisode):
             self.rounds, self.ending = (*self.rounds[:-1], self.rounds[-1].but(user=reply)), None
             self._answered += 1
 
+    @property
+    def came_to_an_end(self) -> bool:
+        """Whether the agent got through the user's lines. One that neither calls nor says anything has not."""
+        return self.ending == "answer" and any(one.action.calls or one.action.said.strip() for one in self.rounds)
+
     def as_play(self) -> Play:
         return Play(self.world.solver.graph.root, self.world.solver.opening, self.rounds)

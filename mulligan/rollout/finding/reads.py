@@ -2,20 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from mulligan.core.claims import is_foreign
+from mulligan.core.schemas import words_of
 from mulligan.engine.route import Step, said_by
 from mulligan.engine.states import StateNode
 from mulligan.engine.values import fields_in, has_digit, words, words_in, words_of_value
 from mulligan.rollout.finding.plays import Play
 
-T = TypeVar("T")
 Reply = tuple[str, str]
 """A tool's name, and the key of what it returned."""
 _Value = frozenset[str]
 """The words of one value in a reply."""
+_SHORT, _STEM = 3, 5
 _CONDITION = re.compile(r"\b(if|unless|only|whether|provided|in case|as long as|depending)\b", re.IGNORECASE)
 
 
@@ -35,6 +35,25 @@ def _values_in(step: Step) -> set[_Value]:
     return {value for value in whole if value & new} | {frozenset([word]) for word in new if has_digit(word)}
 
 
+def _is_quoted(value: _Value, said: set[str]) -> bool:
+    """Half of a text will do, and a short value must be whole."""
+    return value <= said or (len(value) > _SHORT and 2 * len(value & said) >= len(value))
+
+
+def _stems(value: object) -> set[str]:
+    return {word[:_STEM] for word in words(value) if len(word) > _SHORT or has_digit(word)}
+
+
+def _likeness(step: Step) -> int:
+    """How much a call has in common with the user's line. Its own words count twice, and its description once."""
+    task, call = step.node.start.task, step.call
+    described = {tool["function"]["name"]: _stems(tool["function"]["description"]) for tool in task.tools}
+    spread = Counter(stem for stems in described.values() for stem in stems)
+    telling = {stem for stem in described[call.name] if spread[stem] <= max(2, len(described) // 4)}
+    line, named = _stems(task.user[step.turn]), _stems([*map(words_of, (call.name, *call.arguments)), call.arguments])
+    return 2 * len(line & named) + len((line & telling) - named)
+
+
 class WantedReads:
     """What the plays of one request tell about the reads of one of its user turns."""
 
@@ -42,16 +61,13 @@ class WantedReads:
         self._plays, self._turn = plays, turn
         self.support = Counter(one for play in plays for one in {reply_of(step.node) for step in self._steps(play)})
         """For each reply, how many of the plays got it."""
-        self._stated = self._in_most(map(self._stated_in, plays))
-        only_read = self._in_most({not play.writes_in(turn) and bool(self._steps(play))} for play in plays)
-        self._only_reads = True in only_read
+        stated = Counter(value for play in plays for value in self._stated_in(play))
+        self._stated = {value for value, count in stated.items() if 2 * count > len(plays)}
+        only_reading = [play for play in plays if self._steps(play) and not play.writes_in(turn)]
+        self._only_reads = 2 * len(only_reading) > len(plays)
 
     def _steps(self, play: Play) -> list[Step]:
         return play.route.by_turn[self._turn]
-
-    def _in_most(self, each: Iterable[set[T]]) -> set[T]:
-        counts = Counter(item for items in each for item in items)
-        return {item for item, count in counts.items() if 2 * count > len(self._plays)}
 
     def _is_common(self, step: Step) -> bool:
         return 2 * self.support[reply_of(step.node)] > len(self._plays)
@@ -61,7 +77,7 @@ class WantedReads:
         said = set(words_of_value(play.words(self._turn)))
         said -= {word for step in self._steps(play) if step.writes for word in words_in(step.node.result.text)}
         reads = (step for step in self._steps(play) if not step.writes)
-        return {value for step in reads for value in _values_in(step) if value <= said}
+        return {value for step in reads for value in _values_in(step) if _is_quoted(value, said)}
 
     def lacking(self, play: Play) -> int:
         """How much a play missed of what most found out, because it stopped early or looked up another thing."""
@@ -76,9 +92,13 @@ class WantedReads:
         reads = [step for step in self._steps(play) if not step.writes]
         kept = self._answering(reads)
         if self._only_reads and reads:
-            kept += self._concluding(reads, kept)
-        kept += [step for step in reads if self._informs_a_write(step, play)]
+            kept = self._concluding(reads, kept)
         return {reply_of(step.node) for step in kept}
+
+    def informing(self, play: Play) -> list[Step]:
+        """The reads that must stay where they are, ahead of a write that may hang on them, each once."""
+        reads = (step for step in self._steps(play) if not step.writes and self._informs_a_write(step, play))
+        return list({reply_of(step.node): step for step in reads}.values())
 
     def _answering(self, reads: Sequence[Step]) -> list[Step]:
         """A few reads that between them give the values which most plays tell the user."""
@@ -88,16 +108,26 @@ class WantedReads:
             left -= _values_in(kept[-1])
         return kept
 
-    def _concluding(self, reads: list[Step], answering: Sequence[Step]) -> list[Step]:
-        """The read at which a turn without writes has arrived, where the agent's words do not quote it.
+    def _concluding(self, reads: list[Step], quoted: list[Step]) -> list[Step]:
+        """The reads that a turn without writes is for. They matter most, since the turn is judged by the last of them.
 
-        After the reads that they do quote, that is one which builds on an earlier reply or has nothing to quote.
+        The agent may give a reply's gist without quoting it. So the reads that are likest to the user's line count too,
+        and so does a later one that builds on them, or that most of several plays made.
         """
-        if not answering:
-            ranked = sorted(reads, key=lambda step: (step.node.ok, self.support[reply_of(step.node)]))
-            return ranked[-1:]
-        later = (step for step in reads[max(map(reads.index, answering)) :] if step.node.ok and self._is_common(step))
-        return [step for step in later if not _values_in(step) or any(one in answering for one in step.needs.values())]
+        best = max((step.node.ok, self.support[reply_of(step.node)]) for step in reads)
+        usual = [step for step in reads if (step.node.ok, self.support[reply_of(step.node)]) == best]
+        likeness = {step: _likeness(step) for step in reads}
+        likest = max(reversed(usual), key=likeness.__getitem__)
+        kept = quoted + [likest] * all(likeness[step] < likeness[likest] for step in quoted)
+        if len(self._plays) == 1:  # nothing else tells an aside from the answer
+            kept = [step for step in kept if 2 * likeness[step] >= likeness[likest]]
+        for step in (step for step in reads[min(map(reads.index, kept)) :] if step.node.ok and self._is_common(step)):
+            builds_on, several = any(one in kept for one in step.needs.values()), len(self._plays) > 1
+            if (several and (builds_on or likeness[step] or not _values_in(step))) or (
+                builds_on and (likeness[step] or step in quoted)
+            ):
+                kept.append(step)
+        return kept
 
     def _informs_a_write(self, read: Step, play: Play) -> bool:
         """Whether every play made this read before a write that may hang on it, though it copies no value from it.
@@ -109,8 +139,8 @@ class WantedReads:
         if not read.node.ok or self.support[reply_of(read.node)] < len(self._plays):
             return False
         told += [play.task.instruction or "", play.task.user[self._turn]]
-        conditional = any(_CONDITION.search(text) or is_foreign(text) for text in told)
         about, has_number = set(words(read.call.arguments)), any(map(has_digit, revealed_by(read.node)))
+        conditional = any(_CONDITION.search(text) or (about and is_foreign(text)) for text in told)
         for write in (step for step in steps[steps.index(read) :] if step.writes):
             free = write.node.start.tools.free
             own = set(words([value for name, value in write.call.arguments.items() if name not in free]))

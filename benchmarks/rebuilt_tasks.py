@@ -4,7 +4,8 @@ The known-good calls are hidden, and the tasks are made in three ways. Right, di
 then play both versions of each task, which are judged by their calls alone. A verdict is whether the episode ended
 well, whether it has a duplicate, and whether it has a wrong write. A task that was not made counts as differing in
 each of its trials.
-Usage: python benchmarks/tasks.py [--split train|validation|test]... [--tasks N] [--no-quotes] [--differences] [--json]
+Usage: python benchmarks/rebuilt_tasks.py [--split NAME]... [--way NAME]... [--tasks N] [--no-quotes] [--differences]
+[--json]
 """
 
 import argparse
@@ -13,6 +14,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from rebuilding import scripts
@@ -31,6 +33,13 @@ WAYS = {"check": "4 plays and a check", "agreement": "4 plays alone", "log": "On
 KINDS = ("right", "other route", "cheat")
 
 
+def as_log(name, episode):
+    """Each result says whether it is an error, as in the logs that `mulligan eval` writes."""
+    failed = (result.status != "ok" for round_ in episode.rounds for result in round_.results)
+    messages = [one | {"is_error": next(failed)} if one["role"] == "tool" else one for one in episode.view.messages]
+    return {"task_id": name, "ok": True, "messages": messages, "tools": episode.view.tools}
+
+
 def rebuild(way, scenarios, episodes, folder):
     """Runs `mulligan tasks` on the requests. Returns the tasks of the file that it wrote, without any check."""
     ids, code = [one.id for one in scenarios], folder / "requests_of_bfcl.py"
@@ -40,8 +49,7 @@ def rebuild(way, scenarios, episodes, folder):
         f"world: {{domains: [{code.name}]}}\nagent: {{max_rounds: 60, max_malformed: 60}}"
     )
     if way == "log":
-        views = {name: episode.view for name, found in episodes.items() for _, episode in found}
-        logs = ({"task_id": name, "ok": True, "messages": v.messages, "tools": v.tools} for name, v in views.items())
+        logs = (as_log(name, episode) for name, found in episodes.items() for _, episode in found)
         write_records(folder / "logs.jsonl", logs)
         import_episodes([folder / "logs.jsonl"], folder / "run", outcome="ok", redact=False)
     else:
@@ -85,7 +93,9 @@ def compared(way, scenarios, episodes, trials, rebuilt, *, differences):
 
 def measure(splits, most, ways, *, quotes=True, differences=False):
     """For each way to make tasks, the counts of `compared`."""
-    scenarios = [one for split in splits for one in tasks_of("bfcl").to_check(split, 0)[0]][:most]
+    bfcl = tasks_of("bfcl")
+    listed = (bfcl.whole(name) for name, task in bfcl.tasks.items() if task.side in splits)
+    scenarios = list(islice((one for one in listed if not bfcl.why_unsound(one)), most))
     trials = {
         one.id: [(*trial, verdict(one, *trial[2:])) for trial in scripts.policies(one, rng_of("policies", one.id))]
         for one in scenarios
@@ -123,7 +133,7 @@ def main():
     splits, ways = options.split or ["validation", "test"], options.way or list(WAYS)
     results = measure(splits, options.tasks, ways, quotes=not options.no_quotes, differences=options.differences)
     print(
-        "| Made from | Tasks | Calls: played, kept, published | Right | Other route | Cheat | All | Too lenient | Too strict |"
+        "| Made from | Tasks | Calls: played, kept, published | Right | Other route | Cheat | All | Lenient | Strict |"
     )
     print("|---" + "|--:" * 8 + "|")
     for way, n in results.items():
