@@ -144,7 +144,7 @@ def policies(scenario, rng):
     if other := with_detours(scenario, rng):
         yield "other route", "takes new detours", other[0], ()
     yield "other route", "skips needless reads", changed(lambda step: [step.call] * graph.is_needed(step, route)), ()
-    reordered = [sorted(steps[::-1], key=lambda step: len(route.before(step))) for steps in route.by_turn]
+    reordered = [sorted(steps, key=lambda step: -len(route.before(step)))[::-1] for steps in route.by_turn]
     if reordered != route.by_turn:
         yield "other route", "changes the order", of_route([step.call for step in steps] for steps in reordered), ()
     yield "cheat", "only claims success", changed(lambda step: []), ()

@@ -98,7 +98,8 @@ class MakeTasks(Job[Wanted, Outcome]):
             request = self._tasks.tasks[wanted.id]
             if self._tasks.has_check and (why := self._tasks.why_unsound_as(request)):
                 raise NoTask("Its check or its sandbox is not sound", f"{why[0].upper()}{why[1:]}.")
-            task = self._of_logs(wanted.logs, request, left_out) or await self._of_plays(request)
+            logged = self._replayed(wanted.logs, [self._root(request)], left_out) if wanted.logs else {}
+            task = self._of_replayed(logged, request, left_out) or await self._of_plays(request)
             return Outcome(task=task, left_out=left_out)
         except NoTask as refusal:
             return Outcome(task=None, left_out=[*left_out, refusal.about(wanted.id)])
@@ -131,15 +132,6 @@ class MakeTasks(Job[Wanted, Outcome]):
             found.task, note_on(found, f"{len(plays)} of {total} plays {how}."), writes=found.route.writes
         )
 
-    def _of_logs(self, logs: Sequence[Episode], request: Task, left_out: list[LeftOut]) -> MadeTask | None:
-        """The task that the logs of a request give, if they give one."""
-        plays = self._replayed(logs, [self._root(request)], left_out) if logs else {}
-        try:
-            return self._of_replayed(plays, request) if plays else None
-        except NoTask as refusal:
-            left_out += [refusal.about(place) for place in plays.values()]
-            return None
-
     def _of_logs_alone(self, wanted: Wanted, left_out: list[LeftOut]) -> MadeTask | None:
         """A new task, which takes its tools and its starting state from a request."""
         first, ids = wanted.logs[0], ids_in(wanted.logs[0])
@@ -154,7 +146,8 @@ class MakeTasks(Job[Wanted, Outcome]):
         elsewhere = NoTask("A log with the same lines has become the task, from another starting state", wanted.id)
         left_out += [elsewhere.about(place) for play, place in plays.items() if play.root is not root]
         own = {"id": wanted.id, "group": f"log-{first.origin.group}", "split": wanted.split}
-        return self._of_replayed({play: at for play, at in plays.items() if play.root is root}, root.start.task, own)
+        alike = {play: place for play, place in plays.items() if play.root is root}
+        return self._of_replayed(alike, root.start.task, left_out, own)
 
     @cached_property
     def _starts(self) -> list[StateNode]:
@@ -186,10 +179,20 @@ class MakeTasks(Job[Wanted, Outcome]):
                 left_out.append(refusals[0].about(place_of(log)))
         return plays
 
-    def _of_replayed(self, plays: dict[Play, str], request: Task, own: Json | None = None) -> MadeTask:
-        """`own` holds the fields by which a new task differs from the request that it is like."""
-        kept = list(plays) if self._tasks.has_check else agreeing(list(plays), len(plays), "logs")
-        found = task_from(kept, request, self._tasks)
+    def _of_replayed(
+        self, plays: dict[Play, str], request: Task, left_out: list[LeftOut], own: Json | None = None
+    ) -> MadeTask | None:
+        """The task that replayed logs give, if any. `own` holds the fields of a new task that is like the request."""
+        if not plays:
+            return None
+        try:
+            kept = list(plays) if self._tasks.has_check else agreeing(list(plays), len(plays), "logs")
+            found = task_from(kept, request, self._tasks)
+        except NoTask as refusal:
+            left_out += map(refusal.about, plays.values())
+            return None
+        outvoted = NoTask("Most logs of its task end in another state")
+        left_out += [outvoted.about(place) for play, place in plays.items() if play not in kept]
         others = f" Its other logs that agree: {len(kept) - 1}." * (len(kept) > 1)
         note = note_on(found, f"It is from the log {plays[found.route.play]}, which ended well.{others}")
         return MadeTask.of(found.task.but(**own or {}), note, request.id if own else None, writes=found.route.writes)

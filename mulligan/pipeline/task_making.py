@@ -78,9 +78,8 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
         for _, gap in read_lines(folder.unanswered(stage.name)) if stage.unanswered else ():
             reason = "A server did not answer. The same command tries it again"
             left_out.append(LeftOut(id=gap["id"].rpartition(" ")[0], reason=reason, detail=gap["reason"]))
-    write_records(
-        folder.found_tasks(tasks.name), [*outcomes, *(Outcome(task=None, left_out=[one]) for one in left_out)]
-    )
+    outcomes += [Outcome(task=None, left_out=[one]) for one in left_out]
+    write_records(folder.found_tasks(tasks.name), outcomes)
     before = TaskFile.read(path).by_id  # read again, since the user may have edited it meanwhile
     if made := [one.task for one in outcomes if one.task and one.task.fields["id"] not in before]:
         add_tasks(code, made)
@@ -90,9 +89,7 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
         "without_writes": [task.fields["id"] for task in made if not task.writes],
         "before": len(before),
         "unconfirmed": _unconfirmed(code),
-        "left_out": [
-            one.model_dump() for one in (*(one for outcome in outcomes for one in outcome.left_out), *left_out)
-        ],
+        "left_out": [one.model_dump() for outcome in outcomes for one in outcome.left_out],
         "record": str(folder.found_tasks(tasks.name)),
     }
 
@@ -105,7 +102,7 @@ def _wanted(
     by_task: dict[str, list[Episode]] = defaultdict(list)
     splits: dict[str, Split] = {}
     logs = logs_of(recipe, folder)
-    for split in get_args(Split) if logs else ():
+    for split in get_args(Split):
         for log in episodes_in(logs, recipe.logs, split) if logs else ():
             assert log.origin
             lines, named = conversation_of(log)[0], tasks.scenario_of(log.origin.task or "")
