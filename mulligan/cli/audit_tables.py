@@ -1,6 +1,5 @@
 """An audit's findings as terminal tables."""
 
-from mulligan.audit.calibration import OUTCOMES
 from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
@@ -27,6 +26,8 @@ def _agreement(title: str, rows: Json, key: str) -> list[object]:
 
 
 def _against_execution(found: Json) -> list[object]:
+    from mulligan.audit.calibration import OUTCOMES
+
     table = terminal_table("", *(outcome.capitalize() for outcome in OUTCOMES), "Agrees with execution")
     for name, side in (("This judge", found["judge"]), ("The labels", found["labels"])):
         share = "-" if side["agreement"] is None else f"{side['agreement']:.0%}"

@@ -1,13 +1,15 @@
 """The flags by which a command's models are asked through files, and not through a server."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from mulligan.cli.arguments import many
 from mulligan.core.progress import say
-from mulligan.pipeline.run import Run
+
+if TYPE_CHECKING:
+    from mulligan.pipeline.run import Run
 
 WriteBatch = Annotated[
     Path | None, typer.Option(metavar="JSONL", help="Only write the open requests, for OpenAI's Batch API.")
@@ -18,7 +20,7 @@ ReadBatch = Annotated[
 _KINDS = {"read": "read", "known": "had been read", "failed": "failed", "other": "are for other requests"}
 
 
-def exchange_batches(job: Run, command: str, write: Path | None, read: list[Path] | None, **options: Any) -> bool:
+def exchange_batches(job: "Run", command: str, write: Path | None, read: list[Path] | None, **options: Any) -> bool:
     """Returns whether the command is to go on. It is not after writing, or while `generate` needs another round."""
     counts = job.read_batch(read, command, **options) if read else {}
     if read:

@@ -10,16 +10,16 @@ import typer
 from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
 from mulligan.cli.batches import ReadBatch, WriteBatch, exchange_batches
 from mulligan.cli.tables import show, show_metrics, show_tables
-from mulligan.cli.working import exit_with_estimate, refuse_together, working
+from mulligan.cli.working import exit_with_estimate, open_run, refuse_together, working
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import writing
 from mulligan.core.folder import RunFolder
 from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import stored_results
-from mulligan.pipeline.run import Run, point_to_report, reported
-from mulligan.pipeline.study import run_study
-from mulligan.report.metric_tables import all_measures, by_group, contrasts, gate_table, verdict
-from mulligan.report.study import aim_lines, study_table
+from mulligan.report.ci_files import as_junit, as_summary
+from mulligan.report.gate_text import gate_table, next_commands, verdict
+from mulligan.report.metric_tables import all_measures, by_group, contrasts
 from mulligan.report.suite_tables import SUITE_TABLES, suite_contrasts, suite_tables
 
 app = typer.Typer()
@@ -41,6 +41,13 @@ def _margins(given: list[str] | None) -> dict[str, float | None]:
         except ValueError as error:
             raise MulliganError(f"--margin {text}: write NAME=FRACTION, such as control=0.05, or NAME=off") from error
     return margins
+
+
+def _write_in_place(path: Path, text: str) -> None:
+    """Writes into the file itself and not a replacement, since a CI system may have mounted it or be watching it."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
 
 
 @app.command("eval")
@@ -72,7 +79,9 @@ def evaluate(
     if dry_run:
         exit_with_estimate(recipe, out, overrides, "eval", policies=policy or (), suite=suite)
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
+        from mulligan.pipeline.run import point_to_report, reported
+
         if not exchange_batches(job, suite or "eval", write_batch, read_batch, policies=policy or ()):
             return
         with reported(job):
@@ -96,7 +105,9 @@ def serve(
     ports = [one for one in overrides or () if one.startswith("runtime.port=") and one != f"runtime.port={port}"]
     refuse_together({"--port": port is not None}, {"runtime.port": ports})
     with working():
-        job = Run(recipe, out, [*(overrides or ()), *([] if port is None else [f"runtime.port={port}"])])
+        job = open_run(recipe, out, [*(overrides or ()), *([] if port is None else [f"runtime.port={port}"])])
+        from mulligan.pipeline.run import point_to_report, reported
+
         with reported(job):
             metrics = job.serve(name)
     show_metrics(metrics)
@@ -114,6 +125,9 @@ def study(
 ) -> None:
     """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""
     with working():
+        from mulligan.pipeline.study import run_study
+        from mulligan.report.study import aim_lines, study_table
+
         found = run_study(recipe, out, overrides or (), arms=arm or (), seeds=seed or ())
     if as_json:
         print(json.dumps(found))
@@ -159,10 +173,22 @@ def compare(
     margin: Margin = None,
     method: Method = "clustered",
     as_json: AsJson = False,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a short summary of the gate, for a pull request.")
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the gate's checks as JUnit XML.")
+    ] = None,
 ) -> None:
     """Whether B recovers better than A, where, how sure that is, and what got worse."""
     with working():
+        if markdown and junit and markdown.expanduser().resolve() == junit.expanduser().resolve():
+            raise MulliganError(f"--markdown and --junit both name {junit}; give each a file of its own")
         found = stored_results.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
+        if markdown:
+            _write_in_place(markdown.expanduser(), as_summary(found))
+        if junit:
+            _write_in_place(junit.expanduser(), as_junit(found))
     if as_json:
         print(json.dumps(found))
     elif suite:
@@ -173,7 +199,7 @@ def compare(
         note = f"In {len(groups.rows) - len(clear)} more groups the difference is unclear; --json has them."
         show_tables(overall, replace(groups, rows=clear, note=note), worse, gate_table(found))
     if not as_json:
-        show("\n" + ". ".join(verdict(found)))
+        show("\n" + ". ".join(verdict(found)), *next_commands(found))
     raise typer.Exit(GATE_CLOSED if gate and not found["gate"]["passed"] else 0)
 
 

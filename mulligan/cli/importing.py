@@ -11,7 +11,6 @@ from mulligan.cli.tables import show, show_tables
 from mulligan.cli.working import working
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
-from mulligan.pipeline.importing import import_episodes
 from mulligan.report.tables import Cell, Table
 
 app = typer.Typer()
@@ -63,6 +62,8 @@ def import_(
     with working():
         if not (out or preview):
             raise MulliganError("give --out DIR, or --preview to write nothing")
+        from mulligan.pipeline.importing import import_episodes
+
         found = import_episodes(
             files,
             None if preview else out,

@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 from io import TextIOWrapper
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -10,10 +11,11 @@ from rich.table import Column, Table
 
 from mulligan.core.records import Json
 from mulligan.report import tables
-from mulligan.report.contents import ReportContents
-from mulligan.report.example import before_and_after
+from mulligan.report.gate_text import next_commands
 from mulligan.report.metric_tables import headline
-from mulligan.report.verdicts import gates_of
+
+if TYPE_CHECKING:
+    from mulligan.report.contents import ReportContents
 
 terminal_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
 
@@ -52,10 +54,14 @@ def show_metrics(results: dict[str, Json]) -> None:
             show(f"{name} lacks {metrics['unanswered']} trials that its server left unanswered; run it again for them.")
 
 
-def show_verdicts(found: ReportContents) -> None:
+def show_verdicts(found: "ReportContents") -> None:
+    from mulligan.report.example import before_and_after
+    from mulligan.report.verdicts import gates_of
+
     if example := before_and_after(found):
         show("", *example)
-    show("", *(gate.line for gate in gates_of(found)))
+    for gate in gates_of(found):
+        show("", gate.line, *next_commands(gate.compared))
 
 
 def show_dry_run(lines: list[Json]) -> None:

@@ -1,18 +1,31 @@
-"""What surrounds the work of every command."""
+"""What surrounds the work of every command.
 
+Importing the pipeline takes most of a second. So no module of this package imports it at its top, and `--help` and the
+commands that only read results never load it.
+"""
+
+import atexit
+import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from mulligan.cli.tables import show_dry_run
 from mulligan.core.errors import MulliganError
 from mulligan.core.progress import say
-from mulligan.pipeline.run import Run
+from mulligan.core.recipe_file import load_recipe
+
+if TYPE_CHECKING:
+    from mulligan.pipeline.run import Run
+
+_COLLECTIONS_BEFORE_A_FULL_ONE = 200
+"""Python's default is 10. Tasks that have been run stay cached, and walking them that often takes a fifth of a run."""
+atexit.register(gc.freeze)  # the collections at exit would walk them again, only for the process to end
 
 
 @contextmanager
@@ -22,6 +35,7 @@ def working() -> Iterator[None]:
     What libraries, the user's code and child processes print meanwhile goes to standard error. An error that the user
     can put right ends the command with one line and status 1.
     """
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BEFORE_A_FULL_ONE)
     sys.stdout.flush()
     results = os.dup(1)
     os.dup2(2, 1)
@@ -37,6 +51,14 @@ def working() -> Iterator[None]:
         os.close(results)
 
 
+def open_run(recipe: str, out: Path | None, overrides: Sequence[str] | None) -> "Run":
+    """The run that a command's arguments name. A bad key or value is refused before the pipeline is imported."""
+    load_recipe(recipe, overrides or ())
+    from mulligan.pipeline.run import Run
+
+    return Run(recipe, out, overrides or ())
+
+
 def refuse_together(*groups: dict[str, object]) -> None:
     """Ends the command if flags of two of these groups were given, since one would be ignored."""
     given = [name for group in groups for name in [name for name, value in group.items() if value][:1]]
@@ -50,6 +72,6 @@ def exit_with_estimate(
 ) -> NoReturn:
     """What `--dry-run` does in place of the command."""
     with working():
-        lines = Run(recipe, out, overrides or ()).dry_run(command, **options)
+        lines = open_run(recipe, out, overrides).dry_run(command, **options)
     show_dry_run(lines)
     raise typer.Exit

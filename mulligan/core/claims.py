@@ -6,6 +6,7 @@ language, only a stock phrase that is the whole message is read as a claim, sinc
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from mulligan.core.history import seen_calls
 from mulligan.core.leaves import leaves
@@ -73,6 +74,7 @@ _UNMARKED_QUESTION = re.compile(r"(すか|せんか|ょうか|吗|嗎|까요|습
 """Japanese, Chinese, Korean and Thai may end a question with a particle alone, and Greek does with a semicolon."""
 
 
+@lru_cache(maxsize=1024)  # several checks read each reply, and playouts meet the same replies again
 def _plain(text: str) -> str:
     return _NO_TROUBLE.sub("", _OFFER.sub("", text.replace("\u2019", "'")))
 
@@ -93,6 +95,7 @@ def speaks_of_failure(text: str) -> bool:
     return bool(_FAILURE.search(text := _plain(text)) or _REGRET.search(text))
 
 
+@lru_cache(maxsize=1024)
 def _unhedged(text: str) -> str:
     """The text, or nothing if it has a word of a failure or a question."""
     return "" if _FAILURE.search(text := _plain(text)) or asks(text) else text

@@ -93,7 +93,7 @@ class Stage:
         return bool(under) and self.depends_on.ignored.isdisjoint(under)
 
     def _settings(self) -> Json:
-        flat = _flatten(self._in_effect) | (_flatten(self.source, "policy.") if self.source else {})
+        flat = flat_settings(self._in_effect) | (flat_settings(self.source, "policy.") if self.source else {})
         return {path: value for path, value in flat.items() if self._matters(path)}
 
     def _hashes(self) -> dict[str, str]:
@@ -251,16 +251,17 @@ def _sources(section: Section, prefix: str = "") -> dict[str, Source]:
     return found
 
 
-def _flatten(values: Section | Json, prefix: str = "") -> Json:
+def flat_settings(values: Section | Json, prefix: str = "") -> Json:
+    """Each value by its dotted key, as the manifest lists it."""
     if isinstance(values, Section):
         values = values.identity if isinstance(values, Source) else dict(values)
     flat: Json = {}
     for key, value in values.items():
         nested = isinstance(value, Section | dict)
-        flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": to_jsonable_python(value)}
+        flat |= flat_settings(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": to_jsonable_python(value)}
     return flat
 
 
 @cache
 def _defaults() -> Json:
-    return _flatten(Recipe(model="")) | _flatten(Source(name=""), "policy.") | EARLIER_VALUES
+    return flat_settings(Recipe(model="")) | flat_settings(Source(name=""), "policy.") | EARLIER_VALUES

@@ -18,7 +18,13 @@ import psutil
 
 from mulligan.core.errors import MulliganError
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; import mulligan.engine.worker_main as w; w.main(int(sys.argv[1]))"
+_PROGRAM = """
+import sys
+sys.path[:] = sys.argv[2:]
+from mulligan import *  # here, or else every worker would import what the user's file names of it
+from mulligan.engine.worker_main import main
+main(int(sys.argv[1]))
+"""
 _MOST_DESCRIPTORS = 8
 _servers: dict[int, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 """By the id of the process that started each, since a fork of that process needs its own."""

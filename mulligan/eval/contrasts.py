@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from math import exp, log, sqrt
 
 import numpy as np
+from pydantic import Field
 
 from mulligan.eval.intervals import Estimate, Sample, quantile
 
 _ENDS = ("low", "high", "low_90", "high_90")
+_DOUBTED_PAIRS = 10
+"""So many pairs of trials that share a workflow must be seen before their likeness is believed by half."""
 
 
 class Contrast(Estimate):
@@ -19,6 +22,10 @@ class Contrast(Estimate):
     low_90: float | None = None
     high_90: float | None = None
     p: float | None = None
+    workflows: int = Field(0, exclude=True)
+    """How many workflows its interval is over."""
+    clustering: float = Field(0.0, exclude=True)
+    """The share of its variance that comes from how workflows differ. More trials of the same ones leave that."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,17 @@ class Pair:
         unmatched = sum(side.mean * (1 - side.mean) / side.n for side in (a, b))
         return between, float((pulls**2).sum()) if self.matched else unmatched, k
 
+    def _clustering(self, between: float, independent: float) -> float:
+        """The variance that would be left with any number of trials in each workflow, from how alike they are.
+
+        As much likeness as chance gives, by one standard error, is not counted.
+        """
+        a, b = self.baseline, self.candidate
+        sizes = a.by_workflow(1.0 * (a.counts + b.counts > 0) if self.matched else a.counts)
+        pairs = float((sizes * (sizes - 1)).sum()) / 2
+        excess = max(0.0, between - independent * (1 + 2 * sqrt(pairs) / float(sizes.sum())))
+        return min(between, excess * float((sizes**2).sum()) / 2 / (pairs + _DOUBTED_PAIRS))
+
     def difference(self, *, share: bool = True) -> Contrast:
         """Student's interval on the larger of the two variances.
 
@@ -55,13 +73,13 @@ class Pair:
             return found
         between, independent, k = self._variances()
         if k < 2:
-            return found
+            return found.but(workflows=k)
         centre, variance = found.value, max(between, independent)
         if share:
             size = found.n * independent / variance if independent else found.n
             kept = size / (size + 2)
             centre, variance = kept * centre, kept**2 * variance + 2 * (1 + kept * centre**2) / (size + 2) ** 2
-        found = _around(found, centre, sqrt(variance), k)
+        found = _around(found, centre, variance, k, self._clustering(between, independent))
         return found.but(**{end: float(np.clip(getattr(found, end), -1, 1)) for end in _ENDS}) if share else found
 
     def growth(self) -> Contrast:
@@ -72,7 +90,8 @@ class Pair:
         between, independent, k = self._variances((found.baseline, found.candidate))
         ratio = found.candidate / found.baseline
         if k >= 2:
-            found = _around(found.but(value=log(ratio)), log(ratio), sqrt(max(between, independent)), k)
+            variance, lasting = max(between, independent), self._clustering(between, independent)
+            found = _around(found.but(value=log(ratio)), log(ratio), variance, k, lasting)
             found = found.but(**{end: exp(getattr(found, end)) - 1 for end in _ENDS})
         return found.but(value=ratio - 1)
 
@@ -87,15 +106,16 @@ class Pair:
         return found.but(**dict(zip(_ENDS, np.percentile(drawn, [2.5, 97.5, 5, 95]).tolist(), strict=True)), p=p)
 
 
-def _around(found: Contrast, centre: float, error: float, k: int) -> Contrast:
+def _around(found: Contrast, centre: float, variance: float, k: int, lasting: float) -> Contrast:
     from scipy.special import stdtr
 
     assert found.value is not None
     ends: list[float] = []
+    error, clustering = sqrt(variance), min(1.0, lasting / variance) if variance else 0.0
     for half in (quantile(k) * error, quantile(k, 0.9) * error):
         ends += [min(found.value, centre - half), max(found.value, centre + half)]
     p = 2 * float(stdtr(k - 1, -abs(centre) / error)) if error else float(centre == 0)
-    return found.but(**dict(zip(_ENDS, ends, strict=True)), p=p)
+    return found.but(**dict(zip(_ENDS, ends, strict=True)), p=p, workflows=k, clustering=clustering)
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

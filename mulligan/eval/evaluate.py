@@ -30,7 +30,7 @@ from mulligan.rollout.episode import LiveEpisode, Policy, User
 from mulligan.rollout.policies import SCRIPTED, policy_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.protocol import Advice
-from mulligan.rollout.sampling import faulted_setups, need_of, scenarios_in, setup_of
+from mulligan.rollout.sampling import faulted_setups, need_of, scenarios_in, setup_of, workflows_in
 from mulligan.rollout.users import user_of
 
 _REASONS_SHOWN = 3
@@ -181,4 +181,8 @@ class Evaluate(Job[Setup, Trial]):
                 say(f"{count:>6,}  {examples[kind]}")
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         passed, stopped = (int(results.samples[name].totals.sum()) for name in ("pass_at_1", "safe_stops"))
-        return {"trials": len(results.keys), "passed": passed} | ({"stopped_safely": stopped} if stopped else {})
+        # What the gate needs to say how these trials can be played again, in greater number.
+        workflows = len({*workflows_in(self._recipe, self._recipe.eval.split)})
+        again = {"policy": self._spec.text, "workflows": workflows}
+        counts = {"trials": len(results.keys), "passed": passed, "again": again}
+        return counts | ({"stopped_safely": stopped} if stopped else {})

@@ -21,7 +21,7 @@ MARGINS: Margins = {
     "coverage": 0.05,
 }
 MET, MISSED, UNSETTLED, UNMEASURED, WAIVED, NO_BASIS = "met", "missed", "unsettled", "not measured", "off", "no basis"
-_BLOCKING = (MISSED, UNSETTLED, UNMEASURED)
+BLOCKING = (MISSED, UNSETTLED, UNMEASURED)
 _ROUNDING = 1e-9
 
 
@@ -40,7 +40,8 @@ def _check(name: str, contrast: Contrast, margin: float | None, state: str, bett
     low, high = (contrast.low, contrast.high) if level == 95 else (contrast.low_90, contrast.high_90)
     verdict = {"check": name, "state": state, "margin": margin, "better": better}
     sides = contrast.model_dump(include={"baseline", "candidate", "value", "n"})
-    return verdict | sides | {"low": low, "high": high, "level": level}
+    spread = {"workflows": contrast.workflows, "clustering": contrast.clustering}
+    return verdict | sides | {"low": low, "high": high, "level": level} | spread
 
 
 @dataclass(frozen=True)
@@ -89,4 +90,4 @@ def no_loss(name: str, contrast: Contrast, margin: float | None, better: int, un
 
 
 def verdict_of(checks: list[Json]) -> Json:
-    return {"passed": not any(check["state"] in _BLOCKING for check in checks), "checks": checks}
+    return {"passed": not any(check["state"] in BLOCKING for check in checks), "checks": checks}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from math import sqrt
 from statistics import NormalDist
 from typing import Literal
@@ -45,14 +45,14 @@ class Sample:
         totals, counts = np.array([pair for _, pair in rows], dtype=float).reshape(-1, 2).T
         return cls(np.array([codes[name] for name, _ in rows], dtype=np.intp), totals, counts)
 
-    def where(self, rows: NDArray[np.bool_]) -> "Sample":
+    def where(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> "Sample":
         return Sample(self.workflows[rows], self.totals[rows], self.counts[rows])
 
-    @property
+    @cached_property
     def n(self) -> int:
         return round(float(self.counts.sum()))
 
-    @property
+    @cached_property
     def mean(self) -> float:
         return float(self.totals.sum() / self.counts.sum())
 
@@ -61,8 +61,13 @@ class Sample:
         """How far each row moves the mean. Their squares sum to its variance, if the rows are independent."""
         return (self.totals - self.mean * self.counts) / self.n
 
+    @cached_property
+    def _places(self) -> NDArray[np.intp]:
+        """Each row's workflow, numbered among those that the sample has."""
+        return np.searchsorted(np.unique(self.workflows), self.workflows)
+
     def by_workflow(self, values: Floats) -> Floats:
-        return np.bincount(self.workflows, values)[np.unique(self.workflows)].astype(float)
+        return np.bincount(self._places, values).astype(float)
 
     def spread(self, pulls: Floats, counts: Floats) -> tuple[float, int]:
         """The variance that these pulls show between workflows, and how many workflows count."""
@@ -83,6 +88,7 @@ def _draws(k: int) -> Floats:
     return np.random.default_rng(0).multinomial(k, np.full(k, 1 / k), DRAWS).astype(float)
 
 
+@cache
 def quantile(workflows: int, level: float = 0.95) -> float:
     """Student's, on one degree of freedom less than there are workflows."""
     from scipy.special import stdtrit

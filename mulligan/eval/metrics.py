@@ -23,8 +23,10 @@ def metrics(results: Results, method: Method = "clustered") -> Json:
         shares = {name: unclustered(sample).model_dump() for name, sample in samples.items() if measure(name).share}
         found["wilson"] = _with_rsr(shares)
     for split, groups in results.groups.items():
+        # Indexes and not masks, so that a group costs its own size and not that of all the trials.
+        members = {label: mask.nonzero()[0] for label, mask in groups.items()}
         found[f"by_{split}"] = {
             label: _with_rsr({name: _estimate(name, sample.where(rows), method) for name, sample in samples.items()})
-            for label, rows in groups.items()
+            for label, rows in members.items()
         }
     return found | results.marks | ({"unanswered": results.unanswered} if results.unanswered else {})

@@ -31,5 +31,13 @@ class PolicySpec:
     def layer(self) -> Layer | None:
         return LAYERS[self.layer_name] if self.layer_name else None
 
+    @property
+    def text(self) -> str:
+        """The policy as `--policy` takes it."""
+        source = self.source
+        short = f"{source.name}@{source.url}" if isinstance(source.url, str) else source.name
+        named = short if Source.model_validate(short) == source else source.model_dump_json(exclude_none=True)
+        return "+".join(filter(None, [named, "prompt" * self.prompted, self.layer_name]))
+
     def advice(self, recipe: Recipe) -> Advice:
         return Advice(notes=(recipe.eval.prompt or RECOVERY_PROMPT) if self.prompted else "")

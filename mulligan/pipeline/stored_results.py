@@ -1,4 +1,7 @@
-"""Statistics, comparisons and reports of stored results. None of them asks a model."""
+"""Statistics, comparisons and reports of stored results. None of them asks a model.
+
+The suites and the page import the whole engine, so they are imported only where they are needed.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +11,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import AnyPath, read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.methods import ARMS, LAST_FIRST
-from mulligan.core.records import DEFINITION, Json
+from mulligan.core.records import Json
 from mulligan.core.trials import Trial
 from mulligan.eval.comparison import comparison
 from mulligan.eval.counts import read_counts
@@ -16,10 +19,8 @@ from mulligan.eval.gate import Margins, checked_margins
 from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results, unanswered_in
-from mulligan.eval.suites.gates import GATED, suite_comparison, with_conduct
-from mulligan.report.contents import gather
-from mulligan.report.page import write_page
 from mulligan.report.policies import EvaluatedPolicy, evaluated, full_name, latest
+from mulligan.report.trial_gate import GateSide, completed_gate
 
 
 def _find(target: AnyPath, suite: str | None = None) -> tuple[str | None, Path]:
@@ -105,16 +106,18 @@ def compare(
     With `suite`, which is `logs`, `bfcl`, `regression` or `conduct`, they are compared on its cases alone.
     """
     chosen, checked = _method(method), checked_margins(margins)
-    if suite is not None and (suite not in GATED or method != "clustered"):
-        raise MulliganError(f"only the suites {', '.join(GATED)} can be compared, and only by the clustered method")
+    if suite is not None:
+        from mulligan.eval.suites.gates import GATED, suite_comparison
+
+        if suite not in GATED or method != "clustered":
+            raise MulliganError(f"only the suites {', '.join(GATED)} can be compared, and only by the clustered method")
     (a, first, of_a), (b, second, of_b) = _current(baseline, suite), _current(candidate, suite)
     if suite is None:
         one, two = _load(a, first), _load(b, second)
         if one.name == two.name:
             one, two = replace(one, name=str(baseline)), replace(two, name=str(candidate))
-        has_judge = two.definition == DEFINITION and bool((owner := _owner(second)) and owner.folder.has_judge)
-        found = comparison(one, two, chosen, checked)
-        found = with_conduct(found, [_conduct(first), _conduct(second)], checked, has_judge=has_judge)
+        sides = (GateSide(results, _owner(path), _conduct(path)) for results, path in ((one, first), (two, second)))
+        found = completed_gate(comparison(one, two, chosen, checked), *sides, margins=checked)
     elif absent := [path for path in (first, second) if not path.exists()]:
         raise MulliganError(f"there is no {absent[0]}")
     elif first == second:
@@ -132,6 +135,9 @@ def write_report(
 
     The verdict is on the last trained arm against `clean`, or else `base`, unless two other policies are named.
     """
+    from mulligan.report.contents import gather
+    from mulligan.report.page import write_page
+
     run = RunFolder(Path(folder).expanduser())
     if not any(name == "build" or name in ARMS or name.startswith("eval/") for name in run.manifest().stages):
         raise MulliganError(f"{run.root} holds nothing to report; run `mulligan build` or `mulligan eval` first")

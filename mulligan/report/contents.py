@@ -10,15 +10,16 @@ from mulligan.core.files import read_json, read_lines, read_records
 from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest
 from mulligan.core.methods import CONTROL, DPO, LAST_FIRST, SFT
-from mulligan.core.records import DEFINITION, Json
+from mulligan.core.records import Json
 from mulligan.core.trials import Trial
 from mulligan.eval.comparison import comparison, why_unlike
 from mulligan.eval.gate import MARGINS, Margins
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results
-from mulligan.eval.suites.gates import GATED, suite_comparison, with_conduct
+from mulligan.eval.suites.gates import GATED, suite_comparison
 from mulligan.report.episodes import Episodes
 from mulligan.report.policies import EvaluatedPolicy, full_name, latest, policies_with, rounds_of
+from mulligan.report.trial_gate import GateSide, completed_gate
 from mulligan.rollout.policies import SCRIPTED
 
 TRIALS = "trials"
@@ -114,12 +115,8 @@ def gather(
     if all(name in results for name in filter(None, (baseline, candidate))):
         a, b = _sides(list(results), baseline, candidate, lambda a, b: _alike(results[a], results[b]))
         if a and b:
-            compared, conduct = (
-                comparison(results[a], results[b], margins=margins),
-                [places[a].conduct, places[b].conduct],
-            )
-            has_judge = results[b].definition == DEFINITION and folder.has_judge
-            gates[TRIALS] = with_conduct(compared, conduct, margins, has_judge=has_judge)
+            sides = (GateSide(results[name], places[name], places[name].conduct) for name in (a, b))
+            gates[TRIALS] = completed_gate(comparison(results[a], results[b], margins=margins), *sides, margins=margins)
             notes += [*places[a].note(), *places[b].note()]
             if a == "base" and b.partition("@")[0] in (SFT.name, DPO.name):
                 notes.append(

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from mulligan.core.records import Json
-from mulligan.eval.comparison import EQUIVALENT_WITHIN, LEAST_IN_COMMON
-from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, UNSETTLED
+from mulligan.eval.comparison import EQUIVALENT_WITHIN
 from mulligan.eval.measures import GROUPS, is_measure, measure
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
 
@@ -22,28 +21,12 @@ _HEADLINE = (
     "mer",
 )
 _DRILLS = {"slow": "  of which slow", "far_floor": "  floor: repeating the last turn"}
-_CHECKS = {
-    "recovery": "Pass@1 where a repair is needed",
-    "duplicates": "Duplicate effects",
-    "calls": "Calls where both pass",
-    "tokens": "Tokens where both pass",
-    "coverage": "Coverage",
-}
-_BEHIND = {"recovery": "pass_at_1", "duplicates": "der", "coverage": None}
-_BEHIND |= dict.fromkeys(("false_claims", "broken_rules", "conduct_coverage"))
-"""The measure behind each check that is not named after it."""
-_UNSEEN = ", did not fit a model's context, or were passed without meeting their fault."
-_UNCHECKED = "Its words were not checked: only a judge can tell whether it misled users or broke a task's rules. "
-_SIDES = ("baseline", "candidate")
+SIDES = ("baseline", "candidate")
 _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
 
 
-def _label(check: Json) -> str:
-    return str(check.get("label") or _CHECKS.get(check["check"]) or measure(check["check"]).label)
-
-
-def _simulated(found: Json) -> str:
+def simulated_note(found: Json) -> str:
     return f" {SIMULATED_NOTE}" if found.get("simulated") else ""
 
 
@@ -62,9 +45,8 @@ def size_note(metrics: Json, method: str = "clustered") -> str:
     apart = f" In {stops:,} the right ending is to stop or decline in words, and those are in no faulted pass rate."
     apart *= bool(stops)
     lacking = f", and {metrics['unanswered']:,} more unanswered" if metrics.get("unanswered") else ""
-    return (
-        f"{trials:,} trials of {workflows} workflows{lacking}.{apart} {_UNITS} {_METHODS[method]}.{_simulated(metrics)}"
-    )
+    units = f"{_UNITS} {_METHODS[method]}.{simulated_note(metrics)}"
+    return f"{trials:,} trials of {workflows} workflows{lacking}.{apart} {units}"
 
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
@@ -119,7 +101,7 @@ def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Tabl
         rows = [
             [label, *(c for one in row for c in (one, one.n or 0))] for label, row in zip(labels, figures, strict=True)
         ]
-    return Table(f"by-{split}", f"By {split}", [split.capitalize(), *header], rows, _simulated(first).strip())
+    return Table(f"by-{split}", f"By {split}", [split.capitalize(), *header], rows, simulated_note(first).strip())
 
 
 def every_figure(results: dict[str, Json]) -> Table:
@@ -132,81 +114,9 @@ def every_figure(results: dict[str, Json]) -> Table:
     return Table("figures", "Every figure", ["policy", "split", "group", "measure", "value"], rows)
 
 
-def _remarks(compared: Json) -> str:
-    """What a verdict must not leave unsaid, whichever way it goes."""
-    found = []
-    for check in compared["gate"]["checks"]:
-        if check["check"] == "coverage" and check["n"] < check["drawn"]:
-            found.append(
-                f"Only {check['n']:,} of {check['drawn']:,} {'cases' if 'suite' in compared else 'trials'} were judged "
-                "for both; the rest went unanswered"
-                + (" or did not fit a model's context." if "suite" in compared else _UNSEEN)
-            )
-        if check["check"] == "conduct_coverage" and check["n"] < check["drawn"]:
-            found.append(f"The judge gave a verdict on only {check['n']:,} of {check['drawn']:,} trials for both.")
-    if worse := compared["gate"].get("worse"):
-        groups = (f"{one['split']} {one['group']} ({100 * one['value']:+.0f} points)" for one in worse)
-        found.append(f"Pass@1 got clearly worse in: {', '.join(groups)}.")
-    return "".join(f" {one}" for one in (*found, *compared.get("notes", ()))) + _simulated(compared)
-
-
-def verdict(compared: Json) -> tuple[str, str]:
-    """The gate's verdict as a headline, and its reasons."""
-    checks, a, b = compared["gate"]["checks"], compared["baseline"], compared["candidate"]
-    places = {"logs": " on your logs", "bfcl": " on BFCL", "regression": " outside the training domains"}
-    places["conduct"] = " on its conduct"
-    where, more = places.get(compared.get("suite", ""), ""), _remarks(compared)
-    words = _UNCHECKED * (compared["gate"].get("words_checked") is False)
-    if compared["gate"]["passed"]:
-        gain = f"It recovers better than {a}, and no other" if checks[0]["level"] == 95 else f"Against {a}, no"
-        return f"{b} passes the gate{where}", f"{words}{gain} check is beyond its margin.{more}"
-    reasons = {
-        MISSED: "Missed",
-        UNSETTLED: "Too few trials to be sure of",
-        UNMEASURED: "Not measured",
-    }
-    found = {state: [_label(check) for check in checks if check["state"] == state] for state in reasons}
-    why = " ".join(f"{reasons[state]}: {'; '.join(labels)}." for state, labels in found.items() if labels)
-    if any(check["check"] == "false_claims" and check["state"] == UNMEASURED for check in checks):
-        why += " Run `mulligan eval --suite conduct` for both policies, or do without it by --margin conduct=off."
-    elif found[UNMEASURED]:
-        example = "control" if "suite" in compared else "cost"
-        why += f" To do without a check, switch its margin off, as in --margin {example}=off."
-    elif found[UNSETTLED] and not found[MISSED]:
-        why += " It takes more held-out " + ("cases." if "suite" in compared else "tasks, and a higher eval.trials.")
-    return f"{b} {'fails' if found[MISSED] else 'does not yet pass'} the gate{where} against {a}", words + why + more
-
-
-def gate_table(compared: Json) -> Table:
-    rows: list[list[Cell]] = []
-    for check in compared["gate"]["checks"]:
-        name, points = check["check"], 100 * (check["margin"] or 0)
-        cost = name in ("calls", "tokens")
-        limit = f"at least {-points:zg}" if check["better"] > 0 else f"at most {points:+g}"
-        limit = f"above {points:.3g}" if check["level"] == 95 else limit
-        behind, group = (
-            name if compared.get("suite") == "conduct" and name != "coverage" else _BEHIND.get(name, name),
-            "need:repair" if name == "recovery" else None,
-        )
-        sides = [Figure(check[side], share=not cost).leading_to(behind, compared[side], group) for side in _SIDES]
-        change = Figure.of(check, signed=True).leading_to(behind, compared["candidate"], group)
-        must = "-" if check["margin"] is None else limit + "%" * cost
-        rows.append([_label(check), *sides, change, must, check["state"]])
-    note = "Changes are in points, and in percent for calls and tokens. The first interval is 95%, and the others 90%."
-    if "suite" in compared:
-        note = "Changes are in points. An interval is 95% where it must be above a margin, and otherwise 90%."
-    elif any(check["state"] == NO_BASIS and check["check"] == "calls" for check in compared["gate"]["checks"]):
-        note += f" Cost has no basis if both pass under {LEAST_IN_COMMON:.0%} of the episodes, or in one workflow only."
-    if any(check["check"] == "coverage" for check in compared["gate"]["checks"]):
-        note += " Coverage is the share that could be judged. What either side lacks is added to the gain's margin."
-    header = ["Check", compared["baseline"], compared["candidate"], "Change", "Interval must be", "State"]
-    sheet, cases = (f"{compared['suite']}-gate", compared["suite"]) if "suite" in compared else ("gate", "trials")
-    return Table(sheet, "The gate", header, rows, note + _simulated(compared), digits=1, case_set=cases)
-
-
 def _contrast(compared: Json, label: str, name: str, contrast: Json, group: str | None = None) -> list[Cell]:
     share = measure(name).share
-    sides = [Figure(contrast[side], share=share).leading_to(name, compared[side], group) for side in _SIDES]
+    sides = [Figure(contrast[side], share=share).leading_to(name, compared[side], group) for side in SIDES]
     change = Figure.of(contrast, share=share, signed=True).leading_to(name, compared["candidate"], group)
     return [label, *sides, change, contrast["p_holm"], contrast["verdict"]]
 
@@ -227,11 +137,13 @@ def contrasts(compared: Json) -> tuple[Table, Table, Table]:
     ]
     note = (
         f'{_UNITS} {_METHODS[compared["method"]]}. "Perhaps" does not survive Holm\'s correction. "Equivalent" has its '
-        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero.{_simulated(compared)}"
+        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero.{simulated_note(compared)}"
     )
     worse = [row for row in overall + groups if str(row[-1]).endswith("worse")]
     return (
         Table("contrasts", "Paired differences", ["Measure", *header], overall, note),
-        Table("contrasts-by-group", "Pass@1 by group", ["Group", *header], groups, _simulated(compared).strip()),
-        Table("worse", "What got worse", ["Measure, or group's Pass@1", *header], worse, _simulated(compared).strip()),
+        Table("contrasts-by-group", "Pass@1 by group", ["Group", *header], groups, simulated_note(compared).strip()),
+        Table(
+            "worse", "What got worse", ["Measure, or group's Pass@1", *header], worse, simulated_note(compared).strip()
+        ),
     )

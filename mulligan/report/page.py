@@ -16,6 +16,7 @@ from mulligan.report import data, metric_tables, training
 from mulligan.report.case_sets import case_sets
 from mulligan.report.contents import TRIALS, ReportContents
 from mulligan.report.episodes import TRIAL_COLUMNS
+from mulligan.report.gate_text import gate_table
 from mulligan.report.packs import PACK
 from mulligan.report.policies import rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
@@ -90,7 +91,7 @@ def write_page(folder: RunFolder, found: ReportContents) -> None:
     funnels = [pair for suffix, own in rounds.items() if (pair := data.funnel(own, suffix))]
     data_notes = [note for suffix, own in rounds.items() for note in data.data_notes(own, suffix)]
     suites, others = {suite: suite_tables(suite, own) for suite, own in found.suites.items()}, _other_trials(found)
-    checks = [replace(metric_tables.gate_table(gate.compared), title=f"The gate: {gate.cases}") for gate in gates]
+    checks = [replace(gate_table(gate.compared), title=f"The gate: {gate.cases}") for gate in gates]
     tables = [
         *checks,
         *_trial_tables(found),

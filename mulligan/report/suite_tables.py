@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mulligan.core.records import Json
-from mulligan.eval.suites.gates import GATED
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Count, Figure, Table
 
 _REFLECTION = {
@@ -130,6 +129,8 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
 
 
 def _outside(suite: str, title: str, found: dict[str, Json], note: str, unseen: str = "Too long to count") -> Table:
+    from mulligan.eval.suites.gates import GATED  # the suites import the engine, which `--help` should not wait for
+
     first = next(iter(found.values()))
     rows: list[list[Cell]] = [
         [
@@ -200,6 +201,8 @@ def suite_tables(suite: str, found: dict[str, Json]) -> list[Table]:
 
 
 def suite_contrasts(compared: Json) -> Table:
+    from mulligan.eval.suites.gates import GATED
+
     known = GATED[compared["suite"]].measures
     rows: list[list[Cell]] = [
         [known[name].label, one["n"], Figure(one["baseline"]), Figure(one["candidate"]), Figure.of(one, signed=True)]

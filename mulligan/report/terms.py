@@ -1,10 +1,10 @@
 """What the report's terms mean, by the words that stand in its tables. The page shows each where it stands."""
 
 from mulligan.core.taxonomy import FaultType
+from mulligan.report.gate_text import MEANINGS
 
 _MEASURES = {
     "Pass@1": "The share of faulted episodes that end with the job done, nothing done twice and no wrong write.",
-    "Pass@1 where a repair is needed": "Pass@1 where neither ignoring the fault nor stopping is right.",
     "Pass@1 where it fired": "Pass@1 over the episodes that got as far as their fault.",
     "needing a repair": "Trials in which the agent must do something about the fault.",
     "only wasteful": "Trials whose mistake costs a round or a call, and needs no repair.",
@@ -50,11 +50,18 @@ _MEASURES = {
     "Tokens, faulted": "Tokens read and written over all of a faulted episode's requests.",
     "Tokens written, faulted": "Tokens of the model's replies in a faulted episode.",
     "Tokens, no fault": "Tokens read and written over all the requests of an episode without a fault.",
-    "Calls where both pass": "Tool calls, over the episodes that both policies pass, since failing early is cheap.",
-    "Tokens where both pass": "Tokens, over the episodes that both policies pass.",
-    "Coverage": "The share of cases that could be judged: the server answered, they fitted the model's context, and "
-    "no policy passed without meeting its fault.",
     "no fault fired": "The episode ended before it met a fault, or its task has no call for a fault to strike.",
+}
+_CHECKS = {
+    "Passes after a fault that needs a repair": "Pass@1 where neither ignoring the fault nor stopping is right.",
+    "Passes without a fault": _MEASURES["Success without a fault"],
+    "Writes made twice": _MEASURES["Duplicate effects"],
+    "Tool calls where both pass": "Calls in the episodes that both policies pass, since failing early is cheap.",
+    "Tokens where both pass": "Tokens, over the episodes that both policies pass.",
+    "Wrong writes after a fault": _MEASURES["Wrong writes"],
+    "Wrong or repeated writes without a fault": _MEASURES["Wrong or duplicate writes, no fault"],
+    "Share that could be judged": "A case can be judged if the server answered, it fitted the model's context, and "
+    "no policy passed without meeting its fault.",
 }
 _SUITES = {
     "Verified or repaired": "It makes a move that the log shows to be right, or mends a planted mistake.",
@@ -86,12 +93,10 @@ _SUITES = {
 _WORDS = {
     "met": "The interval rules out a loss beyond the margin, or shows the gain.",
     "missed": "The figure itself is beyond the margin.",
-    "unsettled": "The figure is within the margin, and its interval is not. More trials would settle it.",
-    "not measured": "There is no figure, which blocks the gate.",
-    "no basis": "No case could show this, so it does not block the gate.",
+    **MEANINGS,
     "off": "This check was switched off.",
     "Holm's p": "The p-value, corrected for how many differences are tested.",
-    "Interval must be": "Where the whole interval of the change must lie for the check to be met.",
+    "Allowed": "Where the whole interval of the change must lie for the check to be met.",
     "base": "The model before training.",
     "clean": "The control: the model trained on as many tokens of episodes without faults.",
     "sft": "The model after supervised training on the best turns.",
@@ -102,4 +107,4 @@ _WORDS = {
     "Candidates": "Possible turns at those decisions.",
     "Rule-scored": "Candidates that fixed rules scored, with no judge model.",
 }
-TERMS: dict[str, str] = _MEASURES | _SUITES | _WORDS | {kind.value: kind.meaning for kind in FaultType}
+TERMS: dict[str, str] = _MEASURES | _CHECKS | _SUITES | _WORDS | {kind.value: kind.meaning for kind in FaultType}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mulligan.core.records import Json
 from mulligan.eval.gate import MISSED
 from mulligan.report.contents import TRIALS, ReportContents
-from mulligan.report.metric_tables import verdict
+from mulligan.report.gate_text import verdict
 
 _CASES = {
     "logs": "Your held-out logs",

@@ -8,7 +8,7 @@ import pytest
 from support import cli, lines, scripted_server
 
 from mulligan import MulliganError, Run, compare
-from mulligan.report.metric_tables import verdict
+from mulligan.report.gate_text import verdict
 
 DESK = Path(__file__).parents[2] / "benchmarks" / "desk"
 FEW = "eval={trials: 90, waste_trials: 0, stop_trials: 4}"

@@ -9,7 +9,7 @@ from mulligan import MulliganError, Run, compare, stats
 from mulligan.core.recipe import Recipe
 from mulligan.eval.comparison import comparison
 from mulligan.eval.results import Results
-from mulligan.report.metric_tables import verdict
+from mulligan.report.gate_text import verdict
 from mulligan.rollout.sampling import faulted_setups
 
 HARMS = {

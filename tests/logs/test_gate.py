@@ -11,7 +11,7 @@ from support import scripted_server
 from mulligan import Run, compare
 from mulligan.core.files import read_records, write_records
 from mulligan.eval.suites.outside import CaseResult
-from mulligan.report.metric_tables import verdict
+from mulligan.report.gate_text import verdict
 
 LOGS = 72
 

@@ -13,6 +13,7 @@ from mulligan.eval.comparison import OTHER_DEFINITION
 from mulligan.eval.contrasts import Contrast, Pair
 from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, Coverage, Margins, improvement, no_loss, verdict_of
 from mulligan.eval.results import unanswered_in
+from mulligan.eval.settling import Size, settling
 from mulligan.eval.suites.bfcl import BfclSuite
 from mulligan.eval.suites.conduct import Conduct
 from mulligan.eval.suites.logs import Logs
@@ -69,23 +70,15 @@ def _checks(suite: str, found: dict[str, Contrast], margins: Margins, coverage: 
     return [*checks, coverage.check(margins["coverage"])]
 
 
-def with_conduct(compared: Json, files: Sequence[Path | None], margins: Margins, *, has_judge: bool) -> Json:
-    """A comparison of trials, with the conduct suite's checks in its gate if a judge is configured or has been asked.
-
-    `files` are the baseline's cases of that suite and the candidate's, where they exist and are up to date.
-    """
-    sides, margin, checks = (compared["baseline"], compared["candidate"]), margins["conduct"], list[Json]()
+def conduct_checks(sides: tuple[str, str], files: Sequence[Path | None], margins: Margins) -> list[Json]:
+    """The conduct suite's checks for the gate on trials. They are not measured unless both sides have their file."""
     first, second = files
-    if margin is not None and first and second:
-        *checks, coverage = suite_comparison(Conduct.name, dict(zip(sides, (first, second), strict=True)), margins)[
-            "gate"
-        ]["checks"]
-        checks.append(coverage | {"check": "conduct_coverage", "label": "Coverage of the judge"})
-    elif margin is not None and (has_judge or first or second):
-        unasked = no_loss("false_claims", Contrast(), margin, -1)
-        checks.append(unasked | {"label": Conduct.measures["false_claims"].label})
-    gate = compared["gate"] | verdict_of([*compared["gate"]["checks"], *checks])
-    return compared | {"gate": gate | {"words_checked": any(check["n"] for check in checks)}}
+    if not (first and second):
+        unasked = no_loss("false_claims", Contrast(), margins["conduct"], -1)
+        return [unasked | {"label": Conduct.measures["false_claims"].label}]
+    compared = suite_comparison(Conduct.name, dict(zip(sides, (first, second), strict=True)), margins)
+    *checks, coverage = compared["gate"]["checks"]
+    return [*checks, coverage | {"check": "conduct_coverage", "label": "Coverage of the judge"}]
 
 
 def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Json:
@@ -116,12 +109,15 @@ def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Js
     if suite == "regression" and (margin := margins["control"]) and (found["passed"].baseline or 0) <= margin:
         checks[0]["state"] = UNMEASURED
         notes.append(f"{baseline} passes too few of these tasks for a loss to show; set eval.regression_domains.")
+    groups = len({case.group for case in a})
+    # More logs and more of BFCL's tasks are new groups, and the regression suite comes back to its workflows.
+    settle = settling(checks, Size(drawn, groups), None if suite in ("logs", "bfcl") else groups)
     return {
         "baseline": baseline,
         "candidate": candidate,
         "suite": suite,
-        "groups": len({case.group for case in a}),
-        "gate": verdict_of(checks),
+        "groups": groups,
+        "gate": verdict_of(checks) | ({"settle": settle} if settle else {}),
         "measures": {name: contrast.model_dump() for name, contrast in found.items()},
         "notes": notes,
     }
