@@ -1,4 +1,4 @@
-"""How long a report of two policies takes to write, and to open in headless Chromium, at 100 trials and at 10,000.
+"""How long a report of two policies takes to open in headless Chromium, at 100 trials and at 10,000.
 
 The ratio is the time to open the larger over that to open the smaller. It needs the `dev` extra, and Chromium.
 """
@@ -29,9 +29,7 @@ def measure(trials: int, folder: Path, browser: str) -> dict[str, float]:
     for path in folder.glob("eval/*/trials.jsonl"):
         played = cycle(list(read_records(path, Trial)))
         write_records(path, (next(played).but(id=digest(number)) for number in range(trials)))
-    started = time.perf_counter()
-    report = write_report(folder)
-    written, opened = time.perf_counter() - started, []
+    report, opened = write_report(folder), []
     with sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=browser, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
         for _ in range(3):
@@ -39,12 +37,7 @@ def measure(trials: int, folder: Path, browser: str) -> dict[str, float]:
             page.goto(report.as_uri())
             page.wait_for_selector("#sides article")  # the first trial is unpacked and drawn
             opened.append(time.perf_counter() - started)
-    return {
-        "trials": trials,
-        "write_seconds": written,
-        "open_seconds": median(opened),
-        "mb": report.stat().st_size / 1e6,
-    }
+    return {"trials": trials, "open_seconds": median(opened), "mb": report.stat().st_size / 1e6}
 
 
 def main() -> None:

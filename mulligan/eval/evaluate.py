@@ -18,6 +18,7 @@ from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import DEFINITION, Json, Need, Setup
 from mulligan.core.trials import Trial
 from mulligan.engine.retry_layers import LAYERS
+from mulligan.envs.catalog import load_domains
 from mulligan.eval.conversations import conversations_of
 from mulligan.eval.drills import Drill, DrillResult
 from mulligan.eval.metrics import metrics
@@ -38,7 +39,19 @@ _VALUES = re.compile(r'"[^"]*"|\d+')
 """Reasons that differ only in these are of one kind."""
 
 
+_latest_draw: dict[object, list[Setup]] = {}
+
+
 def trial_setups(recipe: Recipe) -> list[Setup]:
+    """Drawing the trials takes longer than a script takes to play them, so a recipe's policies share one draw."""
+    key = recipe.model_dump_json(), *load_domains(recipe.world.domains)  # an edited file gives another task set
+    if key not in _latest_draw:
+        _latest_draw.clear()
+        _latest_draw[key] = _drawn(recipe)
+    return list(_latest_draw[key])
+
+
+def _drawn(recipe: Recipe) -> list[Setup]:
     settings = recipe.eval
     wanted: dict[tuple[Need, ...], int] = {
         ("repair",): settings.trials,

@@ -1,7 +1,7 @@
 """What a logged history shows by itself: its errors, what the agent did next, and which turns cannot be right."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import get_args
 
@@ -58,7 +58,7 @@ class History:
     @property
     def errors(self) -> list[Seen]:
         """Those of the latest round."""
-        return [seen for seen in self.seen if seen.round == len(self.rounds) - 1 and failed(seen)]
+        return [replace(seen, round=len(self.rounds) - 1) for seen in seen_calls(self.rounds[-1:]) if failed(seen)]
 
     def kind(self, error: Seen) -> str:
         if error.result.status != "rejected":
@@ -96,8 +96,11 @@ class History:
     def call_flaws(self, call: Call, beside: Sequence[Call] = ()) -> Iterator[str]:
         if broken := violation(call, self.tools):
             yield UNKNOWN_TOOL if broken.kind == "unknown_tool" else BROKEN_SCHEMA
-        same = [seen for seen in self.seen if seen.call == call]
-        since = {self.role(seen.call) for seen in self.seen if same and seen.round > same[-1].round and seen.ok}
+        # Most calls are new, and this test spares them the work on the whole history, which every turn would repeat.
+        is_new = not any(call.arguments == made.arguments for round_ in self.rounds for made in round_.action.calls)
+        earlier = [] if is_new else self.seen
+        same = [seen for seen in earlier if seen.call == call]
+        since = {self.role(seen.call) for seen in earlier if same and seen.round > same[-1].round and seen.ok}
         latest = same[-1].result.status if same else None
         if latest == "rejected" and "write" not in since:  # a write may have removed the cause
             yield RETRY

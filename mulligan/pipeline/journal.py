@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from pydantic import BaseModel
+
 from mulligan.core.concurrency import wait_for
 from mulligan.core.errors import MulliganError
 from mulligan.core.folder import RunFolder, Shard
 from mulligan.core.job import JournalEntry
 from mulligan.core.recipe import Recipe
+from mulligan.core.records import Json
 from mulligan.core.stage import Stage
 from mulligan.core.store import Store, delete_store
 from mulligan.models.ledger import Ledger, LedgerConfig, total_usage
@@ -67,6 +70,13 @@ def delete_work(stage: Stage) -> None:
         delete_store(path)
 
 
+class _WithoutPiece(BaseModel):
+    """A journal's entry, of which the piece is passed over."""
+
+    id: str
+    unanswered: str | None
+
+
 class Journal:
     """The finished units of a stage, by position, from which a stopped run resumes.
 
@@ -85,11 +95,19 @@ class Journal:
     def put(self, position: int, entry: str) -> None:
         self._store.put(f"{self._prefix}{position}", entry)
 
-    def entries(self, total: int) -> Iterator[JournalEntry[Any]]:
+    def _texts(self, total: int) -> Iterator[str]:
         for position in range(total):
-            if (entry := self.get(position)) is None:
+            if not (text := self._store.get(f"{self._prefix}{position}")):
                 raise MulliganError(f"unit {position} is gone from the cache; run the stage without --shard to redo it")
-            yield entry
+            yield text
+
+    def entries(self, total: int) -> Iterator[JournalEntry[Any]]:
+        return map(self._entry.model_validate_json, self._texts(total))
+
+    def gaps(self, total: int) -> list[Json]:
+        """The `id` of each unit that a server left unanswered, and the `reason`. No piece is built for this."""
+        entries = map(_WithoutPiece.model_validate_json, self._texts(total))
+        return [{"id": entry.id, "reason": entry.unanswered} for entry in entries if entry.unanswered]
 
     def mark_finished(self, shard: Shard, total: int) -> None:
         self._store.put(f"{self._prefix}shard {shard}", str(total))

@@ -51,7 +51,8 @@ def gate(run, candidate, *more):
 
 def test_an_unsettled_gate_says_so_and_its_commands_settle_it(few, tmp_path):
     run = shutil.copytree(few, tmp_path / "my run")
-    result = gate(run, "reference", "--margin", "duplicates=0.1", "--margin", "cost=off")
+    wide = [f"--margin={name}=0.15" for name in ("duplicates", "wrong_writes", "false_success", "silence", "control")]
+    result = gate(run, "reference", *wide, "--margin", "cost=off")
     assert result.exit_code == 3 and "So few trials cannot settle the gate." in result.stdout
     evaluation, again = (shlex.split(line) for line in result.stdout.splitlines() if line.startswith("    mulligan "))
     trials = re.search(r"about (\d+) trials would settle", result.stdout)[1]
@@ -61,7 +62,7 @@ def test_an_unsettled_gate_says_so_and_its_commands_settle_it(few, tmp_path):
     found = json.loads(settled.stdout)
     assert settled.exit_code == 0 and "settle" not in found["gate"] and found["measures"]["control"]["n"] == int(trials)
     assert found["by_fault"].keys() == {"Lost_Reply", "Rate_Limit"}
-    assert {check["margin"] for check in found["gate"]["checks"]} == {0, 0.1, 0.05, None}
+    assert {check["margin"] for check in found["gate"]["checks"]} == {0, 0.15, 0.05, None}
 
 
 def test_a_split_of_one_group_is_too_small_for_any_number_of_trials(tmp_path):

@@ -56,12 +56,10 @@ def test_the_benchmark_runs_and_both_sides_agree(tiny):
     assert "ratio" in result and result["identical"] == result["replies"] > 0
 
 
-def test_the_rollout_and_scale_benchmarks_run(tiny):
+def test_the_rollout_benchmark_runs():
     few = ["--episodes", 12, "--lock-step-episodes", 4, "--concurrency", 4, "--latency", 0.02]
     rollouts = json.loads(sh(sys.executable, ROOT / "benchmarks/rollouts.py", *few, "--json").splitlines()[-1])
     assert rollouts["requests"] > rollouts["episodes"] == 12 and 0 < rollouts["ratio"] < 1
-    scale = json.loads(sh(sys.executable, ROOT / "benchmarks/scale.py", "--decisions", 20, "--model", tiny, "--json"))
-    assert scale["tenfold"]["sft_rows"] > 5 * scale["usual"]["sft_rows"] > 0 and "ratio" in scale
 
 
 def test_the_report_benchmark_runs():
@@ -70,9 +68,11 @@ def test_the_report_benchmark_runs():
     assert result["large"]["mb"] > result["small"]["mb"] > 0 and "ratio" in result
 
 
-def test_the_import_benchmark_runs():
-    result = json.loads(sh(sys.executable, ROOT / "benchmarks/importing.py", "--logs", 200, "--turns", 50, "--json"))
-    assert (result["tenth"]["episodes"], result["full"]["episodes"]) == (20, 200) and "ratio" in result
+def test_the_benchmark_of_the_commands_runs():
+    groups = [f"--only={name}" for name in ("start", "evaluation", "own_tools", "python_api")]  # those without torch
+    steps = json.loads(sh(sys.executable, ROOT / "benchmarks/commands.py", *groups, "--scale", 0.02, "--json"))["steps"]
+    assert [steps["stats"][size]["input"] for size in ("usual", "tenfold")] == ["7 trials", "58 trials"]
+    assert steps["serve"]["tenfold"]["peak_mb"] > 0 and steps["check"]["growth"] > 0 and "growth" not in steps["--help"]
 
 
 def test_the_benchmark_of_timeouts_tells_a_check_from_a_blind_retry():
