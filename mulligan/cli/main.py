@@ -12,13 +12,11 @@ from mulligan.cli.batches import ReadBatch, WriteBatch, exchange_batches
 from mulligan.cli.check_tables import show_check
 from mulligan.cli.tables import show_export, show_means, show_metrics, show_tables, show_verdicts
 from mulligan.cli.training_tables import show_plans, show_row
-from mulligan.cli.working import exit_with_estimate, refuse_together, working
+from mulligan.cli.working import exit_with_estimate, open_run, refuse_together, working
 from mulligan.core.errors import MulliganError
 from mulligan.core.methods import ARMS
 from mulligan.core.progress import say
-from mulligan.pipeline.checking import check_domains
 from mulligan.pipeline.init_project import write_project
-from mulligan.pipeline.run import Run, point_to_report, reported
 from mulligan.report.suite_tables import suite_tables
 
 app = typer.Typer(
@@ -41,7 +39,9 @@ def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_ru
     if dry_run:
         exit_with_estimate(recipe, out, overrides, "run")
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
+        from mulligan.pipeline.run import point_to_report
+
         metrics = job.all()
     show_metrics(metrics)
     for suite, found in job.suites.items():
@@ -65,7 +65,7 @@ def generate(
     if dry_run:
         exit_with_estimate(recipe, out, overrides, "generate")
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
         if exchange_batches(job, "generate", write_batch, read_batch):
             job.generate(shard=shard)
 
@@ -86,7 +86,7 @@ def score(
     if dry_run:
         exit_with_estimate(recipe, out, overrides, "score")
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
         if not exchange_batches(job, "score", write_batch, read_batch):
             return
         counts = job.score(shard=shard)
@@ -97,7 +97,7 @@ def score(
 def merge(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write the files of generate or score from its finished shards."""
     with working():
-        counts = Run(recipe, out, overrides or ()).merge()
+        counts = open_run(recipe, out, overrides).merge()
     show_means(counts)
 
 
@@ -121,7 +121,7 @@ def audit(
     if dry_run and not write_sheet:
         exit_with_estimate(recipe, out, overrides, "audit", labels=labels)
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
         if write_sheet and (labels or dry_run):
             raise MulliganError("--write-sheet only writes a sheet; give it without --labels and --dry-run")
         if write_sheet:
@@ -154,15 +154,19 @@ def export(
 ) -> None:
     """Write the model for serving, and print its vllm command. Or write the data in another format."""
     with working():
-        counts = Run(recipe, out, overrides or ()).export(format_, to=to, arm=arm)
+        counts = open_run(recipe, out, overrides).export(format_, to=to, arm=arm)
     show_export(counts)
 
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
     """Write SFT rows, DPO pairs and their data card, and a report in which to read them."""
-    with working(), reported(job := Run(recipe, out, overrides or ())):
-        job.build()
+    with working():
+        job = open_run(recipe, out, overrides)
+        from mulligan.pipeline.run import point_to_report, reported
+
+        with reported(job):
+            job.build()
     point_to_report(job)
 
 
@@ -178,7 +182,7 @@ def train(
 ) -> None:
     """Train an adapter for each of train.method, and the control if the recipe asks for it."""
     with working():
-        job = Run(recipe, out, overrides or ())
+        job = open_run(recipe, out, overrides)
         found = (job.plan_training if dry_run else job.train)(arm or ())
     if dry_run:
         show_plans(found)
@@ -194,7 +198,7 @@ def view(
 ) -> None:
     """Show a row as the trainer sees it, with its trained tokens marked."""
     with working():
-        row = Run(recipe, out, overrides or ()).view_row(data, line)
+        row = open_run(recipe, out, overrides).view_row(data, line)
     show_row(row)
 
 
@@ -222,6 +226,8 @@ def check(
 ) -> None:
     """Play every task of an environment or a domain under every fault, and say what is wrong with it."""
     with working():
+        from mulligan.pipeline.checking import check_domains
+
         report = check_domains(domains or (), seeds=seeds, composed=composed)
     show_check(report)
     raise typer.Exit(any(found["problems"] for found in report.values()))

@@ -79,7 +79,9 @@ class Generate(Job[tuple[int, Any], Made]):
         with episodes as write_episode, record_writer(folder.candidates) as write:
             # A log's decisions are units of their own, and come one after another.
             for _, group in groupby(pieces, lambda made: made.episode.id):
-                parts = list(group)
+                parts: list[Made] = []
+                for made in group:  # each comes with its own copy of the log, and only the first is kept
+                    parts.append(made.but(episode=parts[0].episode) if parts else made)
                 episode, candidates = parts[0].episode, [one for made in parts for one in made.candidates]
                 write_episode(episode)
                 counts.update(episodes=1, decisions=len({candidate.decision for candidate in candidates}))

@@ -205,7 +205,7 @@ class Runner:
 
     def _finish(self, journal: Journal, total: int) -> Json:
         stage, entries = self._stage, journal.entries
-        gaps = [{"id": entry.id, "reason": entry.unanswered} for entry in entries(total) if entry.unanswered]
+        gaps = journal.gaps(total)
         if gaps and not any(entry.piece for entry in entries(total)):
             raise MulliganError(gaps[0]["reason"])
         counts = self._job.finish((entry.piece for entry in entries(total) if entry.piece), len(gaps))

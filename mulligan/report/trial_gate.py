@@ -54,7 +54,7 @@ class _Evaluation:
         folder, conduct = self.place.folder, self.place.entry("/conduct") if judged else None
         stored, used = flat_settings(load_recipe(folder.recipe)), self.settings | (conduct.settings if conduct else {})
         other = {
-            key: value for key, value in used.items() if not key.startswith("policy.") and stored.get(key) != value
+            key: value for key, value in used.items() if not key.startswith("policy.") and stored.get(key, ...) != value
         }
         overrides = other | {"eval.trials": trials}
         written = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in overrides.items())

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from shop import write_shop
-from support import ROOT, cli
+from support import ROOT, cli, scripted_server
 
 from mulligan import Run, compare
 from mulligan.pipeline.policy_names import read_policy
@@ -51,17 +51,20 @@ def gate(run, candidate, *more):
 
 def test_an_unsettled_gate_says_so_and_its_commands_settle_it(few, tmp_path):
     run = shutil.copytree(few, tmp_path / "my run")
-    wide = [f"--margin={name}=0.15" for name in ("duplicates", "wrong_writes", "false_success", "silence", "control")]
-    result = gate(run, "reference", *wide, "--margin", "cost=off")
-    assert result.exit_code == 3 and "So few trials cannot settle the gate." in result.stdout
-    evaluation, again = (shlex.split(line) for line in result.stdout.splitlines() if line.startswith("    mulligan "))
-    trials = re.search(r"about (\d+) trials would settle", result.stdout)[1]
-    assert f"eval.trials={trials}" in evaluation and "world.levels=[1]" in evaluation
-    assert cli(*evaluation[1:]).exit_code == 0
+    wide = ["duplicates", "wrong_writes", "false_success", "silence", "control", "conduct"]
+    with scripted_server(lambda body: {"content": '{"false_claims": [], "broken_rules": []}'}) as (url, _):
+        Run("smoke", run, [*FEW, f"score.judge=j@{url}"]).evaluate_suite("conduct", ["give-up", "reference"])
+        result = gate(run, "reference", *(f"--margin={name}=0.15" for name in wide), "--margin", "cost=off")
+        assert result.exit_code == 3 and "So few trials cannot settle the gate." in result.stdout
+        lines = [line for line in result.stdout.splitlines() if line.startswith("    mulligan ")]
+        evaluation, judging, again = map(shlex.split, lines)
+        trials = re.search(r"about (\d+) trials would settle", result.stdout)[1]
+        assert f"eval.trials={trials}" in evaluation and "world.levels=[1]" in evaluation
+        assert cli(*evaluation[1:]).exit_code == cli(*judging[1:]).exit_code == 0
     settled = cli(*again[1:], "--json")
     found = json.loads(settled.stdout)
     assert settled.exit_code == 0 and "settle" not in found["gate"] and found["measures"]["control"]["n"] == int(trials)
-    assert found["by_fault"].keys() == {"Lost_Reply", "Rate_Limit"}
+    assert found["by_fault"].keys() == {"Lost_Reply", "Rate_Limit"} and found["gate"]["words_checked"]
     assert {check["margin"] for check in found["gate"]["checks"]} == {0, 0.15, 0.05, None}
 
 

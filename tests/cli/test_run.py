@@ -134,12 +134,17 @@ def test_a_folder_of_the_users_own_files_is_not_written_over(tmp_path):
     assert snapshot(tmp_path) == before
 
 
-def test_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "mulligan", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [("--help", "generate"), ("run smoke train.sft.epoch=2", "unknown key"), ("compare c.csv c.csv", "the gate")],
+)
+def test_a_quick_command_imports_neither_torch_nor_the_pipeline(tmp_path, arguments, said):
+    (tmp_path / "c.csv").write_text("workflow,pairs,control_ok,fault_ok,both_ok\na,9,8,7,6\nb,9,8,7,7\n")
+    command = [sys.executable, "-X", "importtime", "-m", "mulligan", *arguments.split()]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "mulligan.cli.main" in imported and "generate" in result.stdout
-    assert imported.isdisjoint({"torch", "transformers"})
+    assert "mulligan.cli.main" in imported and said in result.stdout + result.stderr
+    assert imported.isdisjoint({"torch", "transformers", "mulligan.pipeline.run", "mulligan.envs"})
 
 
 @pytest.mark.parametrize("script", ["data_gen/generate.py", "rubric/score.py", "data_gen/build.py", "eval/evaluate.py"])
