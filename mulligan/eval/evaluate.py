@@ -18,6 +18,7 @@ from mulligan.core.recipe import AgentSettings, Recipe
 from mulligan.core.records import DEFINITION, Json, Need, Setup
 from mulligan.core.trials import Trial
 from mulligan.engine.retry_layers import LAYERS
+from mulligan.envs.catalog import load_domains
 from mulligan.eval.conversations import conversations_of
 from mulligan.eval.drills import Drill, DrillResult
 from mulligan.eval.metrics import metrics
@@ -30,7 +31,7 @@ from mulligan.rollout.episode import LiveEpisode, Policy, User
 from mulligan.rollout.policies import SCRIPTED, policy_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.protocol import Advice
-from mulligan.rollout.sampling import faulted_setups, need_of, scenarios_in, setup_of
+from mulligan.rollout.sampling import faulted_setups, need_of, scenarios_in, setup_of, workflows_in
 from mulligan.rollout.users import user_of
 
 _REASONS_SHOWN = 3
@@ -38,7 +39,19 @@ _VALUES = re.compile(r'"[^"]*"|\d+')
 """Reasons that differ only in these are of one kind."""
 
 
+_latest_draw: dict[object, list[Setup]] = {}
+
+
 def trial_setups(recipe: Recipe) -> list[Setup]:
+    """Drawing the trials takes longer than a script takes to play them, so a recipe's policies share one draw."""
+    key = recipe.model_dump_json(), *load_domains(recipe.world.domains)  # an edited file gives another task set
+    if key not in _latest_draw:
+        _latest_draw.clear()
+        _latest_draw[key] = _drawn(recipe)
+    return list(_latest_draw[key])
+
+
+def _drawn(recipe: Recipe) -> list[Setup]:
     settings = recipe.eval
     wanted: dict[tuple[Need, ...], int] = {
         ("repair",): settings.trials,
@@ -181,4 +194,8 @@ class Evaluate(Job[Setup, Trial]):
                 say(f"{count:>6,}  {examples[kind]}")
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         passed, stopped = (int(results.samples[name].totals.sum()) for name in ("pass_at_1", "safe_stops"))
-        return {"trials": len(results.keys), "passed": passed} | ({"stopped_safely": stopped} if stopped else {})
+        # What the gate needs to say how these trials can be played again, in greater number.
+        workflows = len({*workflows_in(self._recipe, self._recipe.eval.split)})
+        again = {"policy": self._spec.text, "workflows": workflows}
+        counts = {"trials": len(results.keys), "passed": passed, "again": again}
+        return counts | ({"stopped_safely": stopped} if stopped else {})
