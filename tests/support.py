@@ -143,7 +143,7 @@ def scripted_server(reply, port=0, cards=None):
             if not (sent := self.rfile.read(int(self.headers["Content-Length"]))):
                 return  # the client was stopped after the headers
             body = json.loads(sent)
-            seen.append(body | {"authorization": self.headers["Authorization"]})
+            seen.append(body | {"authorization": self.headers["Authorization"], "path": self.path})
             answer, status, headers = reply(body), 200, {}
             if isinstance(answer, int):
                 answer = answer, {"retry-after-ms": "1"}, f"refused {self.headers['Authorization']}"

@@ -41,6 +41,8 @@ class Usage(Record):
     prompt_tokens: int = 0
     reused_prompt_tokens: int = 0
     """Those of the prompt's tokens that the server's or vLLM's prefix cache held."""
+    cache_write_tokens: int = optional(0)
+    """Those of the prompt's tokens that a provider wrote to its cache, for which it charges more."""
     completion_tokens: int = 0
     cached_replies: int = 0
     """Requests that never went out, since the same one had."""

@@ -88,8 +88,11 @@ def _any_json(body: Json) -> Json:
 
 
 PLAIN_NAMES = Concession("tools", r"name.{0,40}match (the )?pattern|invalid function name", _with_plain_names)
+RESPONSES = Concession("", r"(use|only supported in) /?v1/responses", dict)
+"""The request goes to the Responses API, which the back end sees to after all other changes."""
 _FORMAT = "response.format|json_schema"
 CONCESSIONS = (
+    RESPONSES,
     Concession("max_tokens", "max_completion_tokens", _renaming("max_tokens", "max_completion_tokens")),
     _without("seed", r"\bseed\b"),
     _without(TEMPLATE_FIELD, TEMPLATE_FIELD),
@@ -119,4 +122,4 @@ def concession_to(refusal: str, sent: Json, options: Json) -> Concession | None:
     """A student's options also tell it not to think, which a provider without that field need not be told."""
     fixed = options.keys() - ({TEMPLATE_FIELD} if options.get(TEMPLATE_FIELD) == NO_THINKING else set())
     fitting = (one for one in CONCESSIONS if one.field not in fixed and re.search(one.refusal, refusal, re.I))
-    return next((one for one in fitting if one.change(sent) != sent), None)
+    return next((one for one in fitting if one is RESPONSES or one.change(sent) != sent), None)

@@ -6,12 +6,15 @@ from mulligan.core.recipe import Price, Source
 from mulligan.models.backend import Request, Usage
 
 _TEMPLATE_TOKENS = 256
+_CACHE_WRITE_SURCHARGE = 0.25
+"""OpenAI and Anthropic bill a token that they write to their cache at 1.25 times the price of input."""
 
 
 def cost_of(usage: Usage, price: Price) -> float:
     reused = price.input if price.cached_input is None else price.cached_input
     prompt = (usage.prompt_tokens - usage.reused_prompt_tokens) * price.input + usage.reused_prompt_tokens * reused
-    return (prompt + usage.completion_tokens * price.output) / 1e6
+    surcharge = usage.cache_write_tokens * _CACHE_WRITE_SURCHARGE * price.input
+    return (prompt + surcharge + usage.completion_tokens * price.output) / 1e6
 
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
@@ -32,6 +35,6 @@ def longest_reply(request: Request, source: Source) -> int:
 
 
 def worst_usage(request: Request, source: Source) -> Usage:
-    """An upper bound on a request's tokens: no tokenizer needs more than a token a byte."""
+    """An upper bound on a request's tokens: no tokenizer needs more than a token a byte, and all may be cached."""
     prompt = len(prompt_text(request).encode()) + len(json.dumps(request.schema)) + _TEMPLATE_TOKENS
-    return Usage(prompt_tokens=prompt, completion_tokens=longest_reply(request, source))
+    return Usage(prompt_tokens=prompt, cache_write_tokens=prompt, completion_tokens=longest_reply(request, source))

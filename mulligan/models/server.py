@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from dataclasses import replace
 from functools import partial
 from math import isfinite
@@ -17,20 +16,21 @@ from mulligan.core.progress import say_once
 from mulligan.core.recipe import RuntimeSettings, Source
 from mulligan.core.records import Json, Turn
 from mulligan.models.backend import Reply, Request, Served, Usage
-from mulligan.models.concessions import PLAIN_NAMES, Concession, conceded, concession_to, with_own_names
+from mulligan.models.concessions import PLAIN_NAMES, RESPONSES, Concession, conceded, concession_to, with_own_names
 from mulligan.models.endpoints import Endpoints, RetryableError
 from mulligan.models.listing import Listing
 from mulligan.models.messages import hermes_block, parse_reply, read_call
+from mulligan.models.refusals import BAD_KEY, NO_CREDIT, TOO_LONG, UNPARSED
+from mulligan.models.responses import as_completion, responses_body
 from mulligan.models.signatures import Signatures
 
-_TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length", re.IGNORECASE)
-_UNPARSED = re.compile("could not parse region as JSON|tool_use_failed|json_validate_failed")
-"""How `transformers serve` and Groq report a model's malformed reply."""
 _PASSING = ("error", "insufficient_system_resource", "abort", "network_error")
 _LASTING = ("content_filter", "refusal", "sensitive", "safety", "recitation", "prohibited_content")
 """The `finish_reason`s of a provider's own failure: those that may pass, and those that would only recur."""
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
+"""OpenAI's name for the count, and Anthropic's, which gateways pass on."""
 _TIMED_OUT = (408, 504, 524)
-_NO_CREDIT = "insufficient_quota"  # comes as a 429, which no wait will end
+_CUT_OFF = ("length", "model_context_window_exceeded")
 
 
 def api_key(source: Source) -> str | None:
@@ -124,7 +124,7 @@ class ServerBackend:
             if "Connect" in type(error.__cause__).__name__:  # nothing was sent
                 raise failure from error
         except openai.APIStatusError as error:
-            if error.status_code == 400 and _UNPARSED.search(str(error.body)):
+            if error.status_code == 400 and UNPARSED.search(str(error.body)):
                 return Reply(turns=(Turn(malformed="the server could not parse a tool call"),), usage=Usage())
             refusal = self._refusal(error, url)
             if not (isinstance(refusal, RetryableError) and error.status_code in _TIMED_OUT):
@@ -143,15 +143,19 @@ class ServerBackend:
     async def _accepted(self, request: Request, url: str) -> ChatCompletion:
         """Concessions last only once they have got a request through, since a refusal may merely quote a word."""
         asked = request_body(self._source, replace(request, messages=self._signatures.put_into(request.messages)))
-        made = set(self._made)
+        made, client, options = set(self._made), self._clients[url], self._source.options or {}
         while True:
             body = conceded(asked, made)
             try:
-                response = await self._clients[url].post("chat/completions", body=body, cast_to=ChatCompletion)
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if RESPONSES in made:
+                    sent = responses_body(body, options)
+                    response = as_completion(await client.post("responses", body=sent, cast_to=object))
+                else:
+                    response = await client.post("chat/completions", body=body, cast_to=ChatCompletion)
+            except (openai.BadRequestError, openai.NotFoundError, openai.UnprocessableEntityError) as error:
                 said = str(error.body)
-                more = concession_to(said, body, self._source.options or {})
-                if not more or more in made or _TOO_LONG.search(said) or _UNPARSED.search(said):
+                more = concession_to(said, body, options)
+                if not more or more in made or TOO_LONG.search(said) or UNPARSED.search(said):
                     raise
                 made.add(more)
             else:
@@ -173,14 +177,17 @@ class ServerBackend:
         status, said = error.status_code, " ".join(str(error.body or "").split())
         said = said.replace(self._key, "***") if self._key else said
         message = f"the server at {url} refused a request for '{self._source.name}': {status} {said}".strip()
-        if (status in (408, 409, 429) or status >= 500) and _NO_CREDIT not in said:
+        if status == 402 or NO_CREDIT.search(said):
+            return MulliganError(f"{message}; nothing is lost, so run the same command again once the account can pay")
+        if status in (408, 409, 429) or status >= 500:
             asked = self._clients[url]._parse_retry_after_header(error.response.headers)
             pause = max(0.0, asked) if asked is not None and isfinite(asked) else None
             return RetryableError(message, "limited" if status == 429 else "failed", pause)
-        if _TOO_LONG.search(said):
+        if TOO_LONG.search(said):
             return TooLongError(message)
         # These may be about this one request, as a content filter's are. The rest are about the key or the URL.
-        return BackendError(message) if status in (400, 413, 422) else MulliganError(message)
+        own = status in (400, 413, 422) and not BAD_KEY.search(said)
+        return BackendError(message) if own else MulliganError(message)
 
     async def close(self) -> None:
         for client in self._clients.values():
@@ -189,11 +196,17 @@ class ServerBackend:
 
 def _usage(usage: Any) -> Usage:
     """Some providers bill for thinking that shows only in the total."""
-    reused = getattr(getattr(usage, "prompt_tokens_details", None), "cached_tokens", None) or 0
+    details = getattr(usage, "prompt_tokens_details", None)
+    written = max(getattr(part, name, None) or 0 for part in (usage, details) for name in _CACHE_WRITES)
     prompt, completion, total = (
         getattr(usage, f"{name}_tokens", None) or 0 for name in ("prompt", "completion", "total")
     )
-    return Usage(prompt_tokens=prompt, reused_prompt_tokens=reused, completion_tokens=max(completion, total - prompt))
+    return Usage(
+        prompt_tokens=prompt,
+        reused_prompt_tokens=getattr(details, "cached_tokens", None) or 0,
+        cache_write_tokens=written,
+        completion_tokens=max(completion, total - prompt),
+    )
 
 
 def _parts(content: Any, kind: str) -> str:
@@ -213,7 +226,7 @@ def _text(sent: str | None) -> str:
 def _turn(choice: Any) -> Turn:
     """A server hands back as plain text the calls that it could not parse, so the text is parsed here too."""
     message = choice.message
-    turn = parse_reply(_text(_parts(message.content, "text")), cut_off=choice.finish_reason == "length")
+    turn = parse_reply(_text(_parts(message.content, "text")), cut_off=choice.finish_reason in _CUT_OFF)
     reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
     turn = turn.but(reasoning=_text(reasoning or _parts(message.content, "thinking")) or turn.reasoning)
     functions = [call.function for call in message.tool_calls or ()]

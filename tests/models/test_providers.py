@@ -8,11 +8,12 @@ import pytest
 from support import CALLS_ONLY, ask, cli, lines, scripted_server
 
 from mulligan import Run
-from mulligan.core.errors import BackendError
-from mulligan.core.recipe import Recipe, Source
+from mulligan.core.errors import BackendError, TooLongError
+from mulligan.core.recipe import Price, Recipe, Source
 from mulligan.core.records import Call
 from mulligan.core.schemas import function_schema
 from mulligan.models.backend import Request
+from mulligan.models.pricing import cost_of, worst_usage
 from mulligan.models.template_probe import ASK
 from mulligan.rubric.items import Rubric
 
@@ -152,6 +153,65 @@ def test_a_policy_that_is_measured_gets_no_more_tokens_for_thinking(tmp_path):
         few = ["model=unused", "agent.max_tokens=99", "eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
         Run("smoke", tmp_path, few).evaluate([f"m@{url}"])
     assert {body["max_tokens"] for body in seen} == {99}
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "prompt is too long: 213462 tokens > 200000 maximum",
+        "input length and `max_tokens` exceed context limit: 199759 + 8192 > 200000",
+        "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575).",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "Your input exceeds the context window of this model.",
+        "This model's maximum prompt length is 131072 but the request contains 537812 tokens.",
+        "Input is too long for requested model.",
+        "Please reduce the length of the messages or completion.",
+        "Invalid request: Your request exceeded model token limit: 262144",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096.",
+    ],
+)
+def test_a_prompt_that_is_too_long_is_known_in_every_providers_words(said):
+    with pytest.raises(TooLongError):
+        one_request(lambda body: (400, {}, said), Request(ASK, THINKS))
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (400, "Your credit balance is too low to access the Anthropic API."),
+        (400, "You have reached your specified workspace API usage limits."),
+        (429, "enforced_spend_limit_reached"),
+        (429, "Your prepayment credits are depleted."),
+        (429, "Your project has exceeded its spending cap."),
+        (400, "blocked_api_access"),
+        (429, "exceeded_current_quota_error"),
+        (402, "Insufficient Balance"),
+        (400, "API key not valid. Please pass a valid API key."),
+    ],
+)
+def test_an_account_that_cannot_be_used_stops_the_job_at_its_first_refusal(tmp_path, status, said):
+    with scripted_server(lambda body: (status, {}, said)) as (url, seen):
+        few = ["model=unused", "runtime.concurrency=1", "eval={trials: 2, waste_trials: 0, stop_trials: 0}"]
+        result = cli("eval", "smoke", "--out", tmp_path, "--policy", f"m@{url}", *few)
+    assert result.exit_code == 1 and said in result.stderr and len(seen) == 1
+
+
+def test_geminis_rate_limit_is_waited_out_though_it_speaks_of_billing_and_input_tokens():
+    said = "You exceeded your current quota, please check your plan and billing details. Metric: input_token_count"
+    answers = iter([(429, {"retry-after-ms": "1"}, said), {"content": "Done."}])
+    assert one_request(lambda body: next(answers), Request(ASK, THINKS))[0].turns[0].text == "Done."
+
+
+@pytest.mark.parametrize(
+    "written", [{"prompt_tokens_details": {"cache_write_tokens": 10**6}}, {"cache_creation_input_tokens": 10**6}]
+)
+def test_a_million_tokens_written_to_the_cache_at_an_input_price_of_5_cost_6_25(written):
+    choice = {"finish_reason": "stop", "message": {"content": "Done."}}
+    answer = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 10**6} | written}).encode()
+    price, request = Price(input=5, output=0), Request(ASK, THINKS)
+    assert cost_of(one_request(lambda body: answer, request)[0].usage, price) == pytest.approx(6.25)
+    worst = worst_usage(request, Source(name="m"))
+    assert cost_of(worst, price) == pytest.approx(worst.prompt_tokens * 6.25 / 1e6)
 
 
 @pytest.mark.parametrize("status", [400, 401])
