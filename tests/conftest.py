@@ -17,6 +17,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores, and threa
 from support import outputs, scripted_server, served, steady_reply
 
 from mulligan import Run
+from mulligan.pipeline import training
+from mulligan.train.arms import train_stage
+
+# A new process would import the trainers for every arm. tests/train/test_own_process.py starts the real ones.
+training.train_in_own_process = train_stage
 
 
 def pytest_runtest_setup():

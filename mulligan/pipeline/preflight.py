@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mulligan.agents.functions import agent_function
 from mulligan.core.concurrency import wait_for
@@ -15,6 +16,7 @@ from mulligan.data_gen.mixing import check_mix_file
 from mulligan.eval.evaluate import trial_setups
 from mulligan.eval.policy_spec import PolicySpec
 from mulligan.eval.suites.regression import Regression, outside_domains, regression_setups
+from mulligan.models.loading import require_model
 from mulligan.models.sources import locate
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.journal import charging_simulators
@@ -24,8 +26,7 @@ from mulligan.pipeline.served_probe import probe_served
 from mulligan.rollout.prefix import stage
 from mulligan.rollout.sampling import faulted_setups, scenarios_in
 from mulligan.rubric.scoring import check_judge
-from mulligan.train.arms import check_previous
-from mulligan.train.launching import check_launch
+from mulligan.train.arms import check_previous, check_settings
 
 
 def provide_tiny_model(recipe: Recipe, folder: RunFolder) -> None:
@@ -49,21 +50,36 @@ def check_sources(recipe: Recipe, folder: RunFolder, *sources: Source | None) ->
             locate(source, recipe, folder)
 
 
-def check_training(recipe: Recipe) -> None:
-    from mulligan.train.options import check_options
+def check_training_ahead(recipe: Recipe, folder: RunFolder) -> None:
+    """Fails on all that `train` would refuse, and that shows without rows. It writes nothing to the folder."""
+    check_trainable(recipe, folder)
+    check_mix_file(recipe)
+    check_previous(recipe)
+    if recipe.model != TINY_MODEL:
+        require_model(folder.base_model(recipe))
+    check_settings(recipe)  # late, since it imports the trainers
+    from mulligan.train.readiness import check_model
 
-    check_options(recipe)
-    check_launch(recipe)
+    with TemporaryDirectory() as scratch:
+        holding = folder if Path(folder.base_model(recipe)).exists() else RunFolder(Path(scratch))
+        provide_tiny_model(recipe, holding)
+        check_model(recipe, holding)
+
+
+def check_dry_run(recipe: Recipe, folder: RunFolder) -> None:
+    """Fails if the run whose cost is asked for would be refused its training here."""
+    check_trainable(recipe, folder)
+    planned = stages(folder, recipe)
+    if any(planned[arm].pending() for arm in recipe.train.arms):
+        try:
+            check_training_ahead(recipe, folder)
+        except MulliganError as error:
+            raise MulliganError(f"{error}. `mulligan score --dry-run` gives the cost of the data alone") from error
 
 
 def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], specs: Sequence[PolicySpec]) -> None:
-    """Fails now on what would stop the training of these arms, or the evaluation of these policies."""
+    """Fails now on what would stop the scoring, or the evaluation of these policies. Some arms are `untrained` yet."""
     check_judge(recipe, folder)
-    if untrained:
-        check_trainable(recipe, folder)
-        check_mix_file(recipe)
-        check_previous(recipe)
-        check_training(recipe)  # last, since it imports the trainers
     with folder.locked():
         with charging_simulators(recipe, folder):
             if recipe.eval.trials:
@@ -102,6 +118,8 @@ def preflight(recipe: Recipe, folder: RunFolder, arms: Sequence[str]) -> None:
         regression_setups(recipe)
     if not (untrained or plays):
         return
+    if untrained:
+        check_training_ahead(recipe, folder)
     check_ahead(recipe, folder, untrained, specs)
     if recipe.train.builds and planned["generate"].pending():
         made = recipe.generate

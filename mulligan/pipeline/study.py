@@ -11,7 +11,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import seed_of
 from mulligan.core.methods import ARMS, DPO, SFT
 from mulligan.core.progress import say
-from mulligan.core.recipe import Recipe
+from mulligan.core.recipe import Recipe, TrainSettings
 from mulligan.core.recipe_file import load_recipe, overridden
 from mulligan.core.records import Json
 from mulligan.core.stage import Stage
@@ -22,7 +22,7 @@ from mulligan.eval.pieces import Piece, read_piece, row_of
 from mulligan.eval.study import PAIR_ARMS, findings
 from mulligan.pipeline.journal import with_cap_left
 from mulligan.pipeline.policy_names import read_policy
-from mulligan.pipeline.preflight import check_ahead
+from mulligan.pipeline.preflight import check_ahead, check_training_ahead
 from mulligan.pipeline.run import Run, run_in
 from mulligan.report.study import FILES, write_study
 from mulligan.rollout.sampling import workflows_in
@@ -85,10 +85,14 @@ class _StudyCell:
         made_here = self.evaluation.outputs[0].exists()
         return None if made_here and any(stage.pending() for stage in self._chain) else piece
 
-    def check(self) -> None:
+    def check(self, trainable: list[TrainSettings]) -> None:
+        """`trainable` holds the training settings that other cells have checked, which takes seconds each time."""
         if self._start:
-            self._start.check()
+            self._start.check(trainable)
         trained = [stage.name for stage in self._chain if stage.name in ARMS]
+        if trained and self._recipe.train not in trainable:
+            check_training_ahead(self._recipe.but(previous=None), self._folder)
+            trainable.append(self._recipe.train)
         check_ahead(self._recipe.but(previous=None), self._folder, trained, [self.spec])
 
     def make(self) -> None:
@@ -197,8 +201,9 @@ def run_study(
     due = sorted(
         (cell for cell in chosen if cell.evaluation.unanswered or not cell.stored()), key=lambda cell: cell.seed
     )
+    trainable: list[TrainSettings] = []
     for cell in due:
-        cell.check()
+        cell.check(trainable)
     for number, cell in enumerate(due, 1):
         say(f"Study: {cell} ({number} of {len(due)})")
         cell.make()

@@ -1,9 +1,9 @@
-"""Bringing a run's adapters up to date, in this process or under the recipe's launch."""
+"""Bringing a run's adapters up to date, each in a process of its own or under the recipe's launch."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from mulligan.core.methods import CONTROL, method_of
+from mulligan.core.progress import say
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json, is_simulated
 from mulligan.core.stage import Stage
@@ -11,10 +11,11 @@ from mulligan.core.stage_graph import stages
 from mulligan.data_gen.rows import OVERLONG
 from mulligan.envs.catalog import load_domains
 from mulligan.pipeline.journal import charging_simulators
-from mulligan.pipeline.preflight import check_training, provide_tiny_model
+from mulligan.pipeline.preflight import provide_tiny_model
 from mulligan.pipeline.recipe_checks import check_trainable
-from mulligan.train.arms import plan_arm, train_arm
+from mulligan.train.arms import check_training, plan_arm
 from mulligan.train.launching import launch_arm
+from mulligan.train.own_process import train_in_own_process
 
 
 def _has_simulator(recipe: Recipe) -> bool:
@@ -24,20 +25,22 @@ def _has_simulator(recipe: Recipe) -> bool:
 def train_arms(arms: Sequence[Stage]) -> None:
     recipe, folder = arms[0].recipe, arms[0].folder
     check_trainable(recipe, folder)
-    if any(arm.pending() for arm in arms):
-        arms[0].check_needs()
-        check_training(recipe)
+    arms[0].check_needs()
     for arm in arms:
         with folder.locked():
             provide_tiny_model(recipe, folder)
             arm.check_needs()
-            if arm.name == CONTROL and arm.why_due() and _has_simulator(recipe):
+            if not arm.why_due():
+                say(f"{arm.name}: up to date")
+                continue
+            if arm.name == CONTROL and _has_simulator(recipe):
                 with charging_simulators(recipe, folder):  # its episodes are played here, and then found in the cache
                     plan_arm(arm.name, recipe, folder)
-            if not (recipe.train.launch and arm.why_due()):
-                arm.run(partial(train_arm, arm))
-                continue
-        launch_arm(arm.name, recipe, folder)
+        if recipe.train.launch:
+            check_training(recipe, folder)
+            launch_arm(arm.name, recipe, folder)
+        else:
+            train_in_own_process(arm)  # which makes the same checks, so that this one need not import the trainers
 
 
 def plan_arms(arms: Sequence[Stage]) -> dict[str, Json]:

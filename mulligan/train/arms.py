@@ -11,6 +11,7 @@ from mulligan.models.sources import check_adapter, student_format
 from mulligan.train.clashes import refuse_other_shape
 from mulligan.train.data import control_data, recovery_data
 from mulligan.train.group_plan import GroupPlan
+from mulligan.train.launching import check_launch
 from mulligan.train.plan import Plan
 
 
@@ -20,6 +21,22 @@ def check_previous(recipe: Recipe) -> None:
         for arm in (earlier[1], *[CONTROL] * recipe.train.control):
             check_adapter(earlier[0], arm, recipe)
         refuse_other_shape(recipe, *earlier)
+
+
+def check_settings(recipe: Recipe) -> None:
+    """Fails if the recipe's training options or its launch cannot hold, whatever the model."""
+    from mulligan.train.options import check_options
+
+    check_options(recipe)
+    check_launch(recipe)
+
+
+def check_training(recipe: Recipe, folder: RunFolder) -> None:
+    """Fails on all that this machine would refuse to train, and that shows without rows."""
+    from mulligan.train.readiness import check_model
+
+    check_settings(recipe)
+    check_model(recipe, folder)
 
 
 def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False) -> Plan:
@@ -53,3 +70,10 @@ def train_arm(stage: Stage, *, main: bool = True) -> Json:
         for note in found["notes"]:
             say(f"note: {note}")
     return plan.counts | fit(plan, stage)
+
+
+def train_stage(stage: Stage) -> None:
+    """Trains an arm in this process alone, and records it."""
+    check_training(stage.recipe, stage.folder)
+    with stage.folder.locked():
+        stage.run(lambda: train_arm(stage))

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,7 +17,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.models.loading import release_models
+from mulligan.train.own_process import run_process
 
 NO_FSDP = "accelerate runs FSDP only on GPUs, and here would run DDP in its place; launch with ddp or zero3"
 
@@ -110,11 +109,10 @@ def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
     command += ["-m", f"mulligan.train.{method_of(arm).name}", *["--clean"] * (arm == CONTROL)]
     # DeepSpeed looks for ninja on the PATH, where it is not unless the virtual environment has been activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    release_models()
     with TemporaryDirectory() as scratch:
         write_json(resolved := Path(scratch, "recipe.yaml"), recipe.model_dump(mode="json"))
         command += [resolved, "--out", folder.root, f"train.processes={processes}"]
-        if subprocess.run(list(map(str, command)), env=os.environ | {"PATH": path}, stdout=2, check=False).returncode:
+        if run_process(command, os.environ | {"PATH": path}):
             raise MulliganError(f"training {arm} failed under accelerate launch, whose output above says why")
 
 

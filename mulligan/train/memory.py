@@ -1,5 +1,6 @@
 """How much memory a rank needs, worked out from the model's shapes with no weight loaded."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from peft import get_peft_model
 
 from mulligan.core.errors import MulliganError, first_line
-from mulligan.core.methods import method_of
+from mulligan.core.methods import GRPO, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.models.loading import pick_dtype, shapes_of
@@ -32,9 +33,33 @@ class Load:
     """Tokens whose keys and values are held for a whole step, with their gradients and, in DPO, the reference's."""
 
 
-def _counted(recipe: Recipe, config: Any) -> tuple[int, int, int]:
+def _shapes(recipe: Recipe, arm: str, config: Any) -> Any:
+    """The model on the meta device, with the attention that the arm will train with."""
+    config, loading = deepcopy(config), recipe.train.of(arm).options.get("model_init_kwargs") or {}
+    config._attn_implementation = loading.get("attn_implementation")
+    try:
+        return shapes_of(config)
+    except ImportError as error:
+        raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+
+
+def _is_eager(model: Any) -> bool:
+    return bool(model.config.get_text_config()._attn_implementation == "eager")
+
+
+def eager_attention(recipe: Recipe, arm: str, config: Any) -> bool:
+    """Whether the arm's attention holds a score for every pair of tokens, as gpt-oss's does."""
+    return _is_eager(_shapes(recipe, arm, config))
+
+
+def sequences_a_batch(recipe: Recipe, arm: str) -> int:
+    """How many sequences a batch has where they share no prefix."""
+    method = method_of(arm)
+    return recipe.train.of(arm).batch_size * (recipe.train.grpo.samples if method is GRPO else 1 + method.paired)
+
+
+def _counted(recipe: Recipe, model: Any) -> tuple[int, int, int]:
     """The parameters of the model, of those of its linear layers that 4-bit loading shrinks, and of the adapter."""
-    model = shapes_of(config)
     lora = lora_config(recipe, model)
     head, total = model.get_output_embeddings(), model.num_parameters()
     linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
@@ -60,15 +85,28 @@ def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
     if getattr(text, "num_local_experts", None) == 0:  # Granite 4 without experts has only the layer that they share
         inner = getattr(text, "shared_intermediate_size", inner)
+    elif routed := getattr(text, "num_experts_per_tok", None):
+        inner = routed * (getattr(text, "moe_intermediate_size", None) or inner)
     inputs = 5 * hidden + queries + inner if width == 2 or dropout else 2 * hidden + inner
     mask = (1 if torch.cuda.is_available() else 4) if dropout else 0
     per_token = 4 * (2 * hidden + queries + keys) + width * 3 * (inner + queries) + (width + mask) * inputs
     return float(load.tokens * per_token + load.attended * width * 2 * (queries + keys))
 
 
+def _score_bytes(text: Any, tokens: int, sequences: int, width: int) -> tuple[float, float]:
+    """What eager attention keeps of one layer's scores, and what it needs beyond that in the backward pass.
+
+    It keeps the softmax, which all but gpt-oss take in float32, a copy in the model's dtype, and any capped scores.
+    """
+    scores, softmax = text.num_attention_heads * tokens**2 / sequences, width if text.model_type == "gpt_oss" else 4
+    copies = (softmax != width) + bool(getattr(text, "attn_logit_softcapping", None))
+    return scores * (softmax + copies * width), scores * 2 * softmax
+
+
 def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: Launch) -> Json:
     """In GiB: the `weights`, the `adapter` with its gradients and optimizer, the `activations`, and their `total`."""
-    text, (total, linear, trained) = config.get_text_config(), _counted(recipe, config)
+    model = _shapes(recipe, arm, config)
+    text, eager, (total, linear, trained) = config.get_text_config(), _is_eager(model), _counted(recipe, model)
     width, layers = 2 if pick_dtype(recipe.runtime.dtype) == "bfloat16" else 4, text.num_hidden_layers
     head = text.vocab_size * text.hidden_size * width
     weights: float = (total - linear) * width + linear * (_NF4_BYTES if recipe.train.load_in_4bit else width)
@@ -77,12 +115,13 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
     optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
     adapter = trained * (4 + optimizer + (4 if method_of(arm).paired else 0))
     layer = _layer_bytes(text, load, width, recipe.train.lora.dropout)
+    scores, spare = _score_bytes(text, load.tokens, sequences_a_batch(recipe, arm), width) if eager else (0, 0)
     tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
     logits = tile * (width if torch.cuda.is_available() else width + 12)
     if trainer_arguments(recipe, arm)["activation_checkpointing"]:
-        activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer, logits)
+        activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer + scores + spare, logits)
     else:
-        activations = layers * layer + max(0.5 * layer, logits)
+        activations = layers * (layer + scores) + max(0.5 * layer + spare, logits)
     activations += (3 if method_of(arm).paired else 2) * layers * load.header * 2 * _widths(text)[1] * width
     parts = {"weights": weights, "adapter": adapter, "activations": activations}
     return {name: round(size / 2**30, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

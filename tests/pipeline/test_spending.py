@@ -20,6 +20,7 @@ from mulligan.models.pricing import cost_of
 from mulligan.pipeline.estimate import time_estimate
 from mulligan.pipeline.preflight import preflight
 
+TRAINABLE = "model=tiny-random"
 PRICED = [f"{role}.price={{input: 2, output: 8}}" for role in ("generate.rollout", "generate.teacher", "score.judge")]
 
 
@@ -95,7 +96,7 @@ def test_a_key_reaches_no_file_and_no_message_even_when_the_server_repeats_it(tm
 
 def test_a_dry_run_asks_nothing_writes_nothing_and_foresees_the_bill(tmp_path):
     with scripted_server(steady_reply) as (url, seen):
-        settings = [*served(url), *PRICED, "generate.rollout=reference"]
+        settings = [*served(url), *PRICED, "generate.rollout=reference", TRAINABLE]
         run = Run("smoke", tmp_path / "run", settings)
         teacher, judge, *conduct = run.dry_run()
         assert conduct and all(line["stage"].endswith("/conduct") for line in conduct)
@@ -116,7 +117,7 @@ def test_the_dry_run_of_a_whole_run_counts_a_served_baseline(tmp_path):
     with scripted_server(steady_reply) as (url, seen):
         rival = json.dumps({"name": "rival", "url": url, "price": {"input": 2, "output": 8}})
         size = ["eval={trials: 6, waste_trials: 0, stop_trials: 0, regression_tasks: 0}", f"eval.baselines=['{rival}']"]
-        run = Run("smoke", tmp_path / "run", [*served(url), *size])
+        run = Run("smoke", tmp_path / "run", [*served(url), *size, TRAINABLE])
         counted = [line for line in run.dry_run() if line["stage"].startswith("eval") and line["model"] != "judge"]
         assert counted == run.dry_run("eval", policies=[rival]) and counted[0]["cost"] > 0
     assert not seen and not run.path.exists()
@@ -133,7 +134,7 @@ def test_a_dry_run_does_not_start_an_agent(tmp_path, monkeypatch):
 
 
 def test_a_dry_run_of_a_large_job_scales_up_a_sample(tmp_path, monkeypatch):
-    run = Run("smoke", tmp_path, [*served("http://127.0.0.1:1/v1", episodes=44), "generate.teacher=null"])
+    run = Run("smoke", tmp_path, [*served("http://127.0.0.1:1/v1", episodes=44), "generate.teacher=null", TRAINABLE])
     whole = run.dry_run()
     monkeypatch.setattr("mulligan.pipeline.dry_run._SAMPLE", 15)
     for exact, sampled in zip(whole, run.dry_run(), strict=True):

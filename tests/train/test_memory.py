@@ -1,9 +1,13 @@
 """The memory estimate against the tensors that a real layer keeps."""
 
+import weakref
+
 import pytest
 import torch
 from peft import get_peft_model
-from transformers import AutoModelForCausalLM, GraniteMoeHybridConfig, Qwen3Config
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import AutoConfig, AutoModelForCausalLM, GraniteMoeHybridConfig, Qwen3Config
 
 from mulligan.core.recipe import Recipe
 from mulligan.train.launching import Launch
@@ -58,3 +62,37 @@ def test_granite_4_without_experts_is_sized_by_the_layer_that_it_has():
     ]
     like, granite = (memory_estimate(Recipe(model="any"), "sft", c, Load(2**30, 0, 0), Launch()) for c in configs)
     assert granite["activations"] == like["activations"]
+
+
+class Peak(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.sizes, self.bytes = {}, 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        for storage in (one.untyped_storage() for one in tree_leaves(result) if torch.is_tensor(one)):
+            if id(storage) not in self.sizes:
+                weakref.finalize(storage, self.sizes.pop, id(storage))
+            self.sizes[id(storage)] = storage.nbytes()
+        self.bytes = max(self.bytes, sum(self.sizes.values()))
+        return result
+
+
+@pytest.mark.parametrize("checkpointing", [True, False])
+@pytest.mark.parametrize(("family", "asked"), [("gpt_oss", None), ("qwen3", "eager"), ("gemma2", "eager")])
+def test_eager_attention_peaks_where_the_estimate_says(family, asked, checkpointing):
+    options = {"activation_checkpointing": checkpointing, "model_init_kwargs": {"attn_implementation": asked}}
+    recipe = Recipe(model="any", runtime={"dtype": "bfloat16"}, train={"sft": {"batch_size": 2, "options": options}})
+    narrow = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 16, "head_dim": 2}
+    experts = {"num_local_experts": 2, "num_experts_per_tok": 1} if family == "gpt_oss" else {}
+    config = AutoConfig.for_model(family, **SHAPE | narrow | experts, num_hidden_layers=2)
+    many = Load(2 * 384 * 2**15, attended=0, scored=0)  # so that the GiB that grow with its square are bytes
+    estimate = memory_estimate(recipe, "sft", config, many, Launch())["activations"]
+    model = AutoModelForCausalLM.from_config(config, dtype="bfloat16", attn_implementation=asked)
+    model = get_peft_model(model, lora_config(recipe, model)).train()
+    if checkpointing:
+        model.activation_checkpointing_enable()
+    with Peak() as peak:
+        model(torch.zeros(2, 384, dtype=torch.long), use_cache=False).logits.sum().backward()
+    assert estimate == pytest.approx(peak.bytes, rel=0.2)
