@@ -19,6 +19,7 @@ from mulligan.models.ledger import Ledger
 from mulligan.models.messages import CUT_OFF
 from mulligan.models.metering import Meter
 from mulligan.models.pricing import LIMIT_FIELDS
+from mulligan.models.slots import Slots
 from mulligan.models.sources import check_served, identity_of, open_backend
 
 _THINKING_ROOM = 8
@@ -68,8 +69,8 @@ class Models(AsyncExitStack):
             raise BackendError(f"no reply of {source.name} has been read; use --write-batch, then --read-batch")
         if source.url:
             check_served(source, self.meter.capped)
-        loaded = sum(not other.url for other in self._models)
-        return open_backend(source, self.recipe, self.folder, calls=calls, neighbours=loaded - 1)
+        beside = [other for other in self._models if not other.url and other != source]
+        return open_backend(source, self.recipe, self.folder, calls=calls, beside=beside)
 
 
 class Model:
@@ -82,7 +83,7 @@ class Model:
         self._models, self._source, self._calls = models, source, calls
         # Under a cap each reply opens one more slot, so that the real bill is known before a crowd goes out.
         self._closed = models.recipe.runtime.concurrency - 1 if models.meter.capped and source.price else 0
-        self._slots = asyncio.Semaphore(models.recipe.runtime.concurrency - self._closed)
+        self._slots = Slots(models.recipe.runtime.concurrency - self._closed)
         self._asked: dict[str, asyncio.Task[Reply]] = {}
         self._backend: Backend | None = None
 

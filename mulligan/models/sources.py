@@ -1,5 +1,6 @@
 """From what a recipe calls a model to a back end."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
@@ -12,6 +13,7 @@ from mulligan.models.adaptations import ADAPTATIONS, NO_WORDS, ONE_CALL
 from mulligan.models.backend import Backend, Request
 from mulligan.models.chat import ChatFormat, template_options
 from mulligan.models.concessions import TEMPLATE_FIELD
+from mulligan.models.engines import Weights
 from mulligan.models.loading import adapter_base, load_config, require_model, weights_hash
 from mulligan.models.pricing import LIMIT_FIELDS
 from mulligan.models.row_format import RowFormat, UnknownFormat
@@ -89,7 +91,7 @@ def _check_engine_arguments(runtime: RuntimeSettings) -> None:
         raise MulliganError(f"runtime.vllm.dtype contradicts runtime.dtype={runtime.dtype}; give only one of them")
 
 
-def locate(source: Source, recipe: Recipe, folder: RunFolder) -> tuple[str, str | None]:
+def locate(source: Source, recipe: Recipe, folder: RunFolder) -> Weights:
     """The base model and adapter behind a local source. Fails here, before any weights load, if there is none."""
     model, adapter = source.name, None
     if source.name == "base":
@@ -147,8 +149,10 @@ def identity_of(source: Source, recipe: Recipe, folder: RunFolder, *, calls: boo
     return digest(weights, source.revision, chat.tokenizer.chat_template, chat.options, engine)
 
 
-def open_backend(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool, neighbours: int = 0) -> Backend:
-    """The back end that runs a source. `neighbours` is how many other models the stage loads into the same memory."""
+def open_backend(
+    source: Source, recipe: Recipe, folder: RunFolder, *, calls: bool, beside: Sequence[Source] = ()
+) -> Backend:
+    """The back end that runs a source. `beside` are the other models that the stage loads into the same memory."""
     if source.url:
         from mulligan.models.server import ServerBackend
 
@@ -158,7 +162,7 @@ def open_backend(source: Source, recipe: Recipe, folder: RunFolder, *, calls: bo
     if recipe.runtime.backend == "vllm":
         from mulligan.models.vllm_engine import VllmBackend
 
-        return VllmBackend(model, adapter, chat, recipe.runtime, neighbours)
+        return VllmBackend((model, adapter), chat, recipe.runtime, [locate(one, recipe, folder) for one in beside])
     from mulligan.models.local import LocalBackend
 
     return LocalBackend(model, adapter, chat, recipe.runtime)

@@ -55,6 +55,8 @@ def _judging(recipe: Recipe, folder: RunFolder, calls: float, history: float, dt
 
 def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], plays: float) -> str:
     """`stages` are those still to be done, and `plays` how many trials, of all policies together."""
+    import torch
+
     chat = student_format(recipe, folder)
     setups = faulted_setups(recipe, "train", recipe.seed, {("repair", "waste"): 44})
     setups = setups or list(islice(clean_setups(recipe, "train", "estimate"), 44))  # its faults give only stop cases
@@ -92,6 +94,9 @@ def time_estimate(recipe: Recipe, folder: RunFolder, stages: Collection[str], pl
         "training": sum(costs.get(arm, 0) for arm in stages) / launch_of(recipe).processes,
         "evaluation": plays * (whole * cost["prompt"] + written * cost["decoding"]),
     }
+    gpus = max(1, torch.cuda.device_count()) if recipe.runtime.backend == "vllm" else 1
+    for part in ("sampling", "evaluation", *["judging"] * recipe.score.judge.in_process):
+        seconds[part] /= gpus
     parts = ", ".join(f"{name} {time / 60:.0f}" for name, time in seconds.items() if time)
     served = f" A served judge is taken to need {_SERVED_SECONDS} s a call." * bool(
         seconds["judging"] and recipe.score.judge.url

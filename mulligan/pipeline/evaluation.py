@@ -20,6 +20,8 @@ from mulligan.eval.suites.logs import held_out
 from mulligan.eval.suites.regression import NO_DOMAIN, outside_domains
 from mulligan.eval.suites.suite import Suite, TrialSuite
 from mulligan.importers.profile import logs_of
+from mulligan.models.engines import keeping_engines
+from mulligan.models.sources import locate
 from mulligan.papers.memory import Memory
 from mulligan.papers.onsets import Onsets
 from mulligan.papers.reflection import Reflection
@@ -108,8 +110,10 @@ class Evaluation:
         others += [recipe.score.judge] if self._suite in (Judged, Conduct) else []
         with self._folder.locked():
             check_sources(recipe, self._folder, *(stage.source for stage in stages.values()), *others)
-            for job in (*(self._job(self._specs[name], None) for name in due), *self._jobs.values()):
-                Runner(*job).run()
+            sources = (recipe.resolved(spec.source) for spec in self._specs.values())
+            with keeping_engines(locate(one, recipe, self._folder) for one in sources if one.in_process):
+                for job in (*(self._job(self._specs[name], None) for name in due), *self._jobs.values()):
+                    Runner(*job).run()
             if self._suite is Onsets:
                 from mulligan.papers.forecast import forecast  # scikit-learn takes a second to import
 

@@ -30,8 +30,8 @@ from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_s
 from mulligan.pipeline.export import export
 from mulligan.pipeline.journal import has_shards, recover_stores
 from mulligan.pipeline.policy_names import folder_name
-from mulligan.pipeline.preflight import check_sources, preflight, provide_tiny_model
-from mulligan.pipeline.recipe_checks import check_generation, check_trainable
+from mulligan.pipeline.preflight import check_dry_run, check_sources, preflight, provide_tiny_model
+from mulligan.pipeline.recipe_checks import check_generation
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
 from mulligan.pipeline.training import plan_arms, train_arms
@@ -292,7 +292,7 @@ class Run:
         """What `all` would ask of models: for the data, and in those evaluations in which a served one has a part."""
         recipe = self._recipe
         if recipe.model:
-            check_trainable(recipe, self._folder)
+            check_dry_run(recipe, self._folder)
         jobs = [self._data_job("generate"), self._data_job("score")] * recipe.train.builds
         for suite in [None] * bool(recipe.eval.trials) + [*outside_suites(recipe, self._folder)]:
             jobs += self._evaluation(default_policies(recipe, self._arms, suite), suite).billed()

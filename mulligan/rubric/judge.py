@@ -14,6 +14,7 @@ from mulligan.importers.static_checks import History
 from mulligan.models.messages import assistant_message
 from mulligan.models.plans import structural_problem
 from mulligan.models.pool import Models
+from mulligan.models.slots import keeping_place
 from mulligan.rollout.episode import View, read_turn
 from mulligan.rubric import structure
 from mulligan.rubric.items import Item, Rubric
@@ -41,8 +42,10 @@ def check_rules_cover(rubric: Rubric) -> None:
 class Judge:
     """Scores candidates on a rubric: by a model, or without one by the rules."""
 
-    def __init__(self, rubric: Rubric, llm: LlmJudge | None = None, name: str = "rules") -> None:
-        self.rubric, self.name, self._llm = rubric, name, llm
+    def __init__(
+        self, rubric: Rubric, llm: LlmJudge | None = None, name: str = "rules", *, served: bool = False
+    ) -> None:
+        self.rubric, self.name, self._llm, self._served = rubric, name, llm, served
 
     @classmethod
     def of(cls, models: Models, source: Source) -> "Judge":
@@ -50,20 +53,23 @@ class Judge:
         if source == RULES:
             check_rules_cover(rubric)
             return cls(rubric)
-        return cls(
-            rubric, LlmJudge(models.open(source, calls=False), rubric, models.recipe.score), f"llm:{source.name}"
-        )
+        llm = LlmJudge(models.open(source, calls=False), rubric, models.recipe.score)
+        return cls(rubric, llm, f"llm:{source.name}", served=bool(models.recipe.resolved(source).url))
 
     async def score_all(self, candidates: Sequence[Candidate], episode: Episode, *, veto: bool = False) -> list[Score]:
-        """One decision's candidates. With the `veto`, no verdict is spent on one whose fate execution has settled.
+        """An episode's candidates. With the `veto`, no verdict is spent on one whose fate execution has settled.
 
-        The first goes ahead, so that the others find its history in a prefix cache.
+        They go out together, the longest history first, so that a prefix cache need hold it only for that moment.
+        A provider caches a prompt only once it has answered, so a served judge gets that one ahead of the others.
         """
         if not self._llm:
             return [await self.score(candidate, episode) for candidate in candidates]
         asked = [one for one in candidates if not (veto and self._settled(one, episode))]
-        first = [await self.score(candidate, episode) for candidate in asked[:1]]
-        rest = await together(self.score(candidate, episode) for candidate in asked[1:])
+        asked.sort(key=lambda one: -one.round)
+        ahead = int(self._served)
+        with keeping_place():
+            first = [await self.score(candidate, episode) for candidate in asked[:ahead]]
+            rest = await together(self.score(candidate, episode) for candidate in asked[ahead:])
         found = {score.candidate: score for score in first + rest}
         return [found.get(one.id) or self._by_rules(one, episode, settled=True) for one in candidates]
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records, record_writer
@@ -56,7 +55,7 @@ class _Tally:
 
 
 class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
-    """A unit is an episode's candidates. Its decisions go in order, since each one's history extends the last.
+    """A unit is an episode's candidates. Their prompts start alike, since each decision's history extends the last.
 
     With a model as the judge an episode is two units, and all those of final answers come first. A spending cap or a
     batch that is cut off has then gone to the words that a user reads.
@@ -89,13 +88,11 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
 
     async def do(self, unit: tuple[Episode, list[Candidate]]) -> Scores:
         episode, candidates = unit
-        scores: list[Score] = []
-        for _, decision in groupby(candidates, lambda candidate: candidate.decision):
-            for score in await self._judge.score_all(list(decision), episode, veto=self._veto):
-                scores.append(score)
-                self._tally.add(score)
-            if self._tally.heard >= _TRIAL:
-                self._tally.require_most(self._source)
+        scores = await self._judge.score_all(candidates, episode, veto=self._veto)
+        for score in scores:
+            self._tally.add(score)
+        if self._tally.heard >= _TRIAL:
+            self._tally.require_most(self._source)
         return Scores(scores=scores)
 
     def gap(self, piece: Scores) -> str | None:

@@ -1,7 +1,9 @@
 """A real vLLM with SmolLM2-135M-Instruct, in process and as a server. `scripts/test-vllm` runs these."""
 
+import asyncio
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,15 +16,17 @@ from taught import assert_the_plain_client_gets_the_calls
 
 from mulligan import MulliganError, Run
 from mulligan.core.errors import TooLongError
+from mulligan.core.folder import RunFolder
 from mulligan.core.history import context
 from mulligan.core.recipe import Recipe, Source
 from mulligan.models.backend import Request
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_weights
+from mulligan.models.sources import open_backend
 
 pytestmark = pytest.mark.vllm
 
-os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", VLLM_WORKER_MULTIPROC_METHOD="spawn")
+os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
 
 RANKS = (4, 48, 64)
 ENGINE = {"enforce_eager": True, "max_model_len": 4096}
@@ -75,6 +79,66 @@ def test_in_process_an_adapter_of_any_rank_says_what_it_says_under_transformers(
 def test_in_process_an_adapter_that_changes_nothing_is_refused(adapters):  # pitfall 13
     with pytest.raises(MulliganError, match="changes no log-probability"):
         said(Source(name=str(adapters / "8")), VLLM, adapters)
+
+
+SCRIPT = """
+import json, sys
+from mulligan import Run
+from mulligan.models import vllm_engine
+
+class Counted(vllm_engine.Engine):
+    def __init__(self, arguments):
+        super().__init__(arguments)
+        limits = self._llm.vllm_config.scheduler_config
+        print("@engine", limits.max_num_seqs, limits.max_num_batched_tokens, flush=True)
+
+vllm_engine.Engine = Counted
+print("@script", flush=True)
+Run("smoke", sys.argv[1], json.loads(sys.argv[2])).evaluate(sys.argv[3:])
+"""
+
+
+def test_a_script_without_a_main_guard_evaluates_a_model_and_its_adapters_in_one_engine(adapters, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    few = [
+        f"model={SMOL}",
+        "agent={max_tokens: 8, max_malformed: 1}",
+        "eval={trials: 1, waste_trials: 0, stop_trials: 0}",
+    ]
+    policies = [SMOL, str(adapters / "4"), str(adapters / "48")]
+    command = [sys.executable, tmp_path / "script.py", tmp_path / "vllm"]
+    command += [json.dumps([*few, f"runtime={json.dumps(RUNTIME)}"]), *policies]
+    out = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    (script,), (_, sequences, tokens) = [line.split() for line in out.splitlines() if line.startswith("@")]
+    assert script == "@script" and int(sequences) > 128 and int(tokens) > 2048
+
+    def turns(folder):
+        trials = [trial for path in sorted(folder.glob("eval/*/trials.jsonl")) for trial in lines(path)]
+        return [re.findall(r'"turn": {"text": "(.*?)", "reasoning', json.dumps(trial)) for trial in trials]
+
+    Run("smoke", tmp_path / "transformers", [*few, "runtime.dtype=float32"]).evaluate(policies)
+    assert turns(tmp_path / "vllm") == turns(tmp_path / "transformers")
+    assert len(set(map(str, turns(tmp_path / "vllm")))) == 3
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="has one GPU")
+def test_replicas_share_the_load_and_a_prompt_goes_back_to_the_one_that_has_it(adapters, expected):
+    runtime = RUNTIME | {"vllm": ENGINE | {"data_parallel_size": 2, "block_size": 32}}
+    prompts = [Request([{"role": "user", "content": f"{n} " + "word " * 80}], 1) for n in range(12)]
+
+    async def twice():
+        source = Source(name=str(adapters / "4"))
+        backend = open_backend(source, Recipe(model=SMOL, runtime=runtime), RunFolder(adapters), calls=True)
+        try:
+            await asyncio.gather(*map(backend.complete, prompts))
+            used = [bool(seen) for seen in backend._engine._router._seen]
+            return used, [await backend.complete(request) for request in [*prompts, FIRST]]
+        finally:
+            await backend.close()
+
+    used, (*again, first) = asyncio.run(twice())
+    assert used == [True, True] and first.turns == expected[4]
+    assert all(reply.usage.prompt_tokens - reply.usage.reused_prompt_tokens <= 32 for reply in again)
 
 
 def test_in_process_a_decisions_samples_are_one_request_and_verdicts_fit_the_schema(tmp_path):
@@ -131,3 +195,4 @@ def test_a_server_holds_verdicts_to_the_schema_and_reuses_their_shared_start(url
 def test_a_prompt_beyond_a_servers_context_is_known_for_what_it_is(url, tmp_path):
     with pytest.raises(TooLongError):
         ask(Source(name=SMOL, url=url), VLLM, tmp_path, Request([{"role": "user", "content": "word " * 5000}], 8))
+test_replicas_share_the_load_and_a_prompt_goes_back_to_the_one_that_has_it.main_guard = True  # TEMP

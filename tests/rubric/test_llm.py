@@ -1,6 +1,7 @@
 import asyncio
 import json
 import shutil
+import time
 
 import pytest
 from support import ROOT, case, lines, played, repeats, scripted_server, verdict_for
@@ -166,6 +167,21 @@ def test_prompts_start_with_what_they_share_and_identical_candidates_are_judged_
     (tmp_path / "candidates.jsonl").write_text("".join(line * 3 for line in candidates))
     _, thrice, again = judged(lambda body: {"content": verdict_for(body)}, "build.use_veto=false")
     assert (len(thrice), len(again), repeats(again)) == (3 * len(scores), len(seen), 0)
+
+
+def test_an_episodes_longest_history_goes_ahead_and_all_its_other_verdicts_follow_together(judged):
+    answered, sent_after = [], []
+
+    def slowly(body):
+        sent_after.append(len(answered))
+        time.sleep(0.5)
+        answered.append(body)
+        return {"content": verdict_for(body)}
+
+    _, _, seen = judged(slowly, *ALL_JUDGED, "generate.episodes=0", "generate.degradations=2")
+    first, *rest = [body["messages"][1]["content"].rpartition("\nThe turn to grade:")[0] for body in seen]
+    assert len(set(rest)) > 1 and all(first.startswith(history) for history in rest)
+    assert sent_after == [0] + [1] * len(rest)
 
 
 def test_the_actions_rubric_asks_about_no_prose_and_a_silent_agent_reaches_full_marks_under_either(judged):

@@ -1,0 +1,55 @@
+"""How vLLM spreads a model over this machine's GPUs: as many replicas as fit, each on as few GPUs as it needs."""
+
+from pathlib import Path
+from typing import Any
+
+from mulligan.core.files import read_json
+from mulligan.core.records import Json
+from mulligan.models.loading import load_config
+
+_WEIGHTS_SHARE = 0.75
+"""How much of an engine's memory its weights may take. With more, too few requests fit beside them."""
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+
+
+def weight_bytes(model: str, dtype: str) -> float:
+    """The size of a model's weights once they are loaded, by its safetensors files. Without any it is 0."""
+    import torch
+    from transformers.utils import cached_file
+
+    def file(name: str) -> str | None:
+        found: str | None = cached_file(model, name, _raise_exceptions_for_missing_entries=False)
+        return found
+
+    if index := file("model.safetensors.index.json"):
+        stored = read_json(Path(index)).get("metadata", {}).get("total_size", 0)
+    else:
+        stored = Path(whole).stat().st_size if (whole := file("model.safetensors")) else 0
+    config = load_config(model)
+    if getattr(config, "quantization_config", None) or not config.dtype:
+        return float(stored)
+    return float(stored * getattr(torch, dtype).itemsize / config.dtype.itemsize)
+
+
+def spread(config: Any, weights: float, gpus: int, bytes_a_gpu: float, given: Json) -> Json:
+    """The engine's arguments for these GPUs. `given` are the user's, and what they leave free is filled in."""
+    text, stages = config.get_text_config(), given.get("pipeline_parallel_size", 1)
+    gpus = max(1, gpus // stages // given.get("data_parallel_size", 1))
+    splits = [n for n in range(1, gpus + 1) if text.num_attention_heads % n == 0 and n & (n - 1) == 0]
+    fitting = (n for n in splits if weights / stages / n <= _WEIGHTS_SHARE * bytes_a_gpu)
+    tensor = given.get("tensor_parallel_size") or next(fitting, splits[-1])
+    # vLLM does not copy a mixture's experts to its replicas, but splits them further, which not every model allows.
+    mixture = any(getattr(text, name, None) for name in _EXPERT_COUNTS)
+    replicas = given.get("data_parallel_size") or (1 if mixture else max(1, gpus // tensor))
+    return {"tensor_parallel_size": tensor, "data_parallel_size": replicas}
+
+
+def placement(model: str, dtype: str, arguments: Json) -> Json:
+    """`arguments` are the engine's others. A user who names its devices has placed it."""
+    import torch
+
+    if (gpus := torch.cuda.device_count()) < 2 or "device_ids" in arguments:
+        return {}
+    memory = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in range(gpus))
+    usable = memory * arguments["gpu_memory_utilization"]
+    return spread(load_config(model), weight_bytes(model, dtype), gpus, usable, arguments)
