@@ -4,6 +4,8 @@ import json
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 from pydantic import ConfigDict, Field
 
@@ -72,16 +74,24 @@ def side(turn: Turn, round_index: int, thinking: bool = False) -> list[Json]:
     return [_message(assistant_message(turn, round_index), thinking)]
 
 
+Tokens: TypeAlias = "array[int] | memoryview"
+"""Tokens as 32-bit integers, in memory or mapped from a file. Lists would take ten times the room."""
+
+
+def _joined(*parts: Tokens) -> "array[int]":
+    return array("i", b"".join(parts))
+
+
 @dataclass(frozen=True)
 class Example:
-    """Arrays, since every rank holds all of a run's tokens, and lists would take ten times the memory."""
+    """One sequence to train on. A label is the token at the same place, or `IGNORED` where that is not trained."""
 
-    input_ids: "array[int]"
-    labels: "array[int]"
+    input_ids: Tokens
+    labels: Tokens
 
-    @property
+    @cached_property
     def labelled(self) -> int:
-        return len(self.labels) - self.labels.count(IGNORED)
+        return len(self.labels) - _joined(self.labels).count(IGNORED)
 
 
 def examples_of(row: Row, chat: RowFormat) -> list[Example]:
@@ -115,11 +125,12 @@ def folded(examples: Iterable[Example]) -> list[Example]:
     Every label keeps exactly the context it had. Where a template renders past turns differently, nothing merges.
     """
     merged: list[Example] = []
-    for example in sorted(examples, key=lambda example: example.input_ids):
+    for example in sorted(examples, key=lambda example: _joined(example.input_ids)):
         if merged:
             last, length = merged[-1], len(merged[-1].input_ids)
-            if example.input_ids[:length] == last.input_ids and example.labels[:length].count(IGNORED) == length:
-                merged[-1] = Example(example.input_ids, last.labels + example.labels[length:])
+            begins = example.input_ids[:length] == last.input_ids
+            if begins and _joined(example.labels[:length]).count(IGNORED) == length:
+                merged[-1] = Example(example.input_ids, _joined(last.labels, example.labels[length:]))
                 continue
         merged.append(example)
     return merged

@@ -18,6 +18,7 @@ from mulligan.data_gen.rows import DpoRow, Example, Row, SftRow, examples_of, fo
 from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train.prefixes import header_key, header_of, tree_tokens
+from mulligan.train.token_file import TokenFile
 
 Unit = list[Example]
 """What `batch_size` counts: a pair in DPO. In SFT an episode's sequences, or one of them if prefixes are not shared."""
@@ -34,9 +35,10 @@ class Part:
     """The episodes that are from logs."""
     tasks: dict[str, str] = field(default_factory=dict)
     """For the episodes of an environment, their task. Those of one task have most of their tokens in common."""
+    tokens: TokenFile = field(default_factory=TokenFile)
 
     def add(self, row: Row, chat: ChatFormat) -> None:
-        self.episodes[_episode(row)][digest(row.prompt)].append(examples_of(row, chat))
+        self.episodes[_episode(row)][digest(row.prompt)].append([*map(self.tokens.stored, examples_of(row, chat))])
         self.unreasoned += not next(iter(row.sides.values()))[0].get("reasoning_content")
         if row.trace.get("workflow") == "logs":
             self.logged.add(_episode(row))
@@ -44,7 +46,8 @@ class Part:
             self.tasks[_episode(row)] = f"{row.trace.get('workflow')}/{task}"
 
     def of_logs(self) -> "Part":
-        return Part({name: decisions for name, decisions in self.episodes.items() if name in self.logged})
+        episodes = {name: decisions for name, decisions in self.episodes.items() if name in self.logged}
+        return Part(episodes, tokens=self.tokens)
 
     @property
     def rows(self) -> list[Unit]:
@@ -59,7 +62,10 @@ class Part:
 
         None gives every sequence a unit of its own. Cut into batches, the units keep a task's episodes together.
         """
-        units = {name: [[unit] for unit in _split(decisions, most_tokens)] for name, decisions in self.episodes.items()}
+        units = {
+            name: [[[*map(self.tokens.stored, unit)]] for unit in _split(decisions, most_tokens)]
+            for name, decisions in self.episodes.items()
+        }
         return self._in_batches(units, batch_size, seed)
 
     def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
@@ -128,9 +134,13 @@ class ArmData:
     validation: Part
 
 
-def split_rows(rows: Iterable[Row], chat: ChatFormat, share: float = 0) -> ArmData:
-    """Whether an episode is held out depends on its id alone, so SFT never trains on what DPO validates on."""
-    data = ArmData(Part(), Part())
+def split_rows(rows: Iterable[Row], chat: ChatFormat, share: float = 0, folder: Path | None = None) -> ArmData:
+    """Whether an episode is held out depends on its id alone, so SFT never trains on what DPO validates on.
+
+    The tokens are mapped from files in `folder`. The temporary folder, which is the default, may itself be in memory.
+    """
+    tokens = TokenFile(folder)
+    data = ArmData(Part(tokens=tokens), Part(tokens=tokens))
     for row in rows:
         held_out = rng_of("validation", _episode(row)).random() < share
         (data.validation if held_out else data.training).add(row, chat)
@@ -144,7 +154,7 @@ def row_file(folder: RunFolder, arm: str) -> tuple[Path, type[SftRow] | type[Dpo
 def _read(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> ArmData:
     path, kind = row_file(folder, arm)
     rows: Iterable[Row] = read_records(path, kind)
-    return split_rows(rows, chat, recipe.train.validation)
+    return split_rows(rows, chat, recipe.train.validation, folder.root)
 
 
 def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> ArmData:
@@ -177,4 +187,4 @@ def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[l
     )
     left = tokens_an_epoch(sft.training, pairs.training) - found - sequence_tokens(folded_rows(mixed, chat))
     rows += generated_control_rows(recipe, folder, chat, left)
-    return rows, ArmData(split_rows(rows, chat).training, sft.validation)
+    return rows, ArmData(split_rows(rows, chat, folder=folder.root).training, sft.validation)

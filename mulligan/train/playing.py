@@ -41,7 +41,7 @@ class Rollout:
                 array("i", [IGNORED] * len(draft.prompt) + draft.reply),
             )
             if found and draft.prompt[: (length := len(found[-1].input_ids))] == found[-1].input_ids.tolist():
-                labels = found.pop().labels + labels[length:]
+                labels = array("i", found.pop().labels) + labels[length:]
             found.append(Example(ids, labels))
         return found
 
