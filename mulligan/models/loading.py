@@ -82,11 +82,24 @@ def load_tokenizer(model: str) -> Any:
     return tokenizer
 
 
-def load_weights(model: str, dtype: str, **options: Any) -> Any:
-    from transformers import AutoModelForCausalLM
+def model_class(config: Any) -> Any:
+    """A model that also sees images is loaded whole, so that its layers keep the names by which vLLM knows them.
 
+    As a causal language model, Mistral 3 does not load at all, and Qwen3.5 gives adapters that vLLM does not apply.
+    """
+    from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForCausalLM, AutoModelForImageTextToText
+
+    return AutoModelForImageTextToText if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING else AutoModelForCausalLM
+
+
+def load_weights(model: str, dtype: str, **options: Any) -> Any:
+    kind = model_class(load_config(model))
     with _loading(model):
-        return AutoModelForCausalLM.from_pretrained(model, **{"dtype": pick_dtype(dtype)} | options)
+        weights = kind.from_pretrained(model, **{"dtype": pick_dtype(dtype)} | options)
+    if hasattr(weights.base_model, "language_model"):
+        # PEFT renames an adapter's weights by this, so one that was trained on the language model alone still applies.
+        weights._checkpoint_conversion_mapping = {r"^model\.layers\.": "model.language_model.layers."}
+    return weights
 
 
 def release_models() -> None:
@@ -100,10 +113,9 @@ def release_models() -> None:
 def shapes_of(config: Any) -> Any:
     """The model on the meta device: its shapes, with no memory behind its weights."""
     import torch
-    from transformers import AutoModelForCausalLM
 
     with _loading(config.name_or_path), torch.device("meta"):
-        return AutoModelForCausalLM.from_config(config)
+        return model_class(config).from_config(config)
 
 
 def weights_hash(model: str) -> str:
