@@ -12,21 +12,29 @@ from mulligan.core.records import Json
 from mulligan.data_gen.rows import IGNORED, Example
 from mulligan.train.launching import Launch
 
+_DELTA_NETS = ("qwen3_5_moe_text", "qwen3_5_text", "qwen3_next")
 ARCHITECTURES = (
     "gemma3_text",
+    "gemma4_text",
+    "gemma4_unified_text",
     "granite",
     "granitemoehybrid",
     "llama",
+    "ministral3",
     "mistral",
     "olmo2",
     "phi3",
     "qwen2",
     "qwen3",
+    "qwen3_moe",
     "smollm3",
+    *_DELTA_NETS,
 )
-"""Those in which tokens meet only in attention, each tested against stock TRL. A recurrent layer would carry one branch
-into the next, and a mixture of experts balances its load over tokens that stock TRL counts several times.
-Granite 4 has one name for models with and without those, so its config decides."""
+"""The language models in which tokens meet only in attention or in a Gated DeltaNet, each tested against stock TRL.
+Any other recurrent layer would carry one branch into the next. Granite 4 has one name for models with and without
+Mamba layers, so its config decides."""
+MULTIMODAL = ("gemma3", "gemma4", "gemma4_unified", "mistral3", "qwen3_5", "qwen3_5_moe")
+"""The models that hand text on to one of those as it is."""
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
@@ -39,17 +47,19 @@ Ids = NDArray[np.integer[Any]]
 
 def why_unshared(recipe: Recipe, arm: str, config: Any) -> str | None:
     """Why an arm takes TRL's own path, or None if it shares prefixes."""
-    rope = getattr(config, "rope_parameters", None) or {}
+    text = config.get_text_config()
+    recurrent = set(getattr(text, "layer_types", None) or ()) - _ATTENTION_LAYERS
+    rope = getattr(text, "rope_parameters", None) or {}
     kinds = {one.get("rope_type") for one in (rope, *rope.values()) if isinstance(one, dict)}
     loading = recipe.train.of(arm).options.get("model_init_kwargs") or {}
     if not recipe.train.share_prefixes:
         return "train.share_prefixes is off"
-    if config.model_type not in ARCHITECTURES:
-        return f"sharing is not known to be exact for the {config.model_type} architecture"
-    if not set(getattr(config, "layer_types", None) or ()) <= _ATTENTION_LAYERS:
+    if unknown := [one.model_type for one in (config, text) if one.model_type not in ARCHITECTURES + MULTIMODAL]:
+        return f"sharing is not known to be exact for the {unknown[0]} architecture"
+    if recurrent and text.model_type not in _DELTA_NETS:
         return "the model has recurrent layers"
-    if getattr(config, "num_local_experts", 0):
-        return "the model is a mixture of experts"
+    if recurrent and loading.get("use_kernels"):
+        return "use_kernels replaces the model's recurrent layers"
     if kinds & {"dynamic", "longrope"}:
         return "the model's position encoding changes with the length of a batch"
     if loading.get("attn_implementation", "sdpa") != "sdpa":

@@ -3,59 +3,31 @@
 It takes TRL's padded batch and answers in TRL's layout, so every loss and metric stays TRL's own code.
 """
 
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
+from mulligan.train.attention import TREE_ATTENTION
 from mulligan.train.header import Header
+from mulligan.train.recurrence import follow_trees
 from mulligan.train.tree import States, Tree
 
-_ATTENTION = "sdpa_over_branches"
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN's, which builds a graph for every new shape. Hardly two branches have the same."""
 _PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 
 
-def _attend(
-    module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    tree: Tree | None = None,
-    **options: Any,
-) -> Any:
-    """Each branch attends to its own path. One mask over the whole row would cost the square of the batch."""
-    if tree is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    layer = module.layer_idx
-    if tree.kept is not None:
-        tree.kept |= {(layer, "key"): key, (layer, "value"): value}
-    if tree.header:
-        key, value = torch.cat([tree.header[layer, "key"], key], 2), torch.cat([tree.header[layer, "value"], value], 2)
-    queries = query.index_select(2, tree.query_nodes).split([branch.queries for branch in tree.branches], 2)
-    lengths = [branch.length for branch in tree.branches]
-    keys, values = (states.index_select(2, tree.key_nodes).split(lengths, 2) for states in (key, value))
-    outputs = []
-    with sdpa_kernel(_KERNELS):
-        for branch, *states in zip(tree.branches, queries, keys, values, strict=True):
-            mask = tree.mask(branch, options.get("sliding_window"))
-            outputs.append(sdpa_attention_forward(module, *states, mask, **options)[0][:, -branch.new :])
-    return torch.cat(outputs, 1), None
-
-
-AttentionInterface.register(_ATTENTION, _attend)
-AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
+def _ask_routers(module: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    """The routers' logits are asked for behind TRL's head, whose balancing loss would count a shared token once."""
+    if (tree := options.get("tree")) and tree.repeats is not None:
+        return arguments, options | {"output_router_logits": True}
+    return None
 
 
 def _keep_scored(module: Any, arguments: Any, options: dict[str, Any], output: Any) -> None:
     if tree := options.get("tree"):
         output.last_hidden_state = output.last_hidden_state.index_select(1, tree.scored_nodes)
+        tree.router_logits = output.get("router_logits") or ()
 
 
 def _inputs(tree: Tree) -> dict[str, Any]:
@@ -64,31 +36,51 @@ def _inputs(tree: Tree) -> dict[str, Any]:
         "position_ids": tree.positions[None],
         "attention_mask": tree.labelled.new_ones(1, 1, 1, 1),  # given one of four dimensions, transformers builds none
         "use_cache": False,
+        "output_router_logits": False,
         "tree": tree,
     }
 
 
+def _header_states(model: Any, routed: bool, tokens: torch.Tensor) -> States:
+    ids = torch.cat([tokens, tokens[-1:]]).to(model.device)[None]  # a tree leaves out its last token
+    own = torch.arange(ids.shape[1], device=ids.device)[None] < len(tokens)
+    tree, kept = Tree(ids, ids, routed=own if routed else None), States()
+    tree.kept = kept
+    model.base_model(**_inputs(tree))
+    for layer, logits in enumerate(tree.router_logits):
+        tree.keep(layer, router_logits=logits)
+    tree.kept, tree.router_logits = None, ()  # a checkpointed layer runs again
+    return kept
+
+
+def _balancing_loss(tree: Tree, experts_a_token: int) -> Any:
+    """The loss that TRL takes over the padded batch. Here a node weighs as much as the tokens that it stands for."""
+    logits, tree.router_logits = tree.router_logits, ()
+    if tree.header:
+        logits = tuple(torch.cat([tree.header[layer, "router_logits"], own]) for layer, own in enumerate(logits))
+    weights: Any = tree.repeats
+    return load_balancing_loss_func(logits, logits[0].shape[-1], experts_a_token, weights[None])
+
+
 def share_prefixes(model: Any, header: Header) -> None:
     """For a causal language model to which a TRL trainer has already added its fused head."""
-    stock = model.forward
-
-    def states_of(tokens: torch.Tensor) -> States:
-        ids = torch.cat([tokens, tokens[-1:]]).to(model.device)[None]  # a tree leaves out its last token
-        tree, kept = Tree(ids, ids), States()
-        tree.kept = kept
-        model.base_model(**_inputs(tree))
-        tree.kept = None  # a checkpointed layer runs again
-        return kept
+    stock, text = model.forward, model.config.get_text_config()
 
     @wraps(stock)
     def forward(*arguments: Any, **options: Any) -> Any:
         if not options.get("fused_lm_head"):
             return stock(*arguments, **options)
-        tree = Tree(options["input_ids"], options["labels"], header.states(states_of))
+        routed = options["attention_mask"] if options.get("output_router_logits") else None
+        states = header.states(partial(_header_states, model, routed is not None))
+        tree = Tree(options["input_ids"], options["labels"], states, len(header.tokens) if states else 0, routed)
         output = stock(**_inputs(tree), shift_labels=tree.scored_labels[None], fused_lm_head=True)
         spread = {name: tree.spread(output[name]) for name in _PER_TOKEN if name in output}
+        if routed is not None:
+            spread["aux_loss"] = _balancing_loss(tree, text.num_experts_per_tok)
         return type(output)(**spread, label_mask=tree.labelled)
 
     model.forward = forward
+    model.base_model.register_forward_pre_hook(_ask_routers, with_kwargs=True)
     model.base_model.register_forward_hook(_keep_scored, with_kwargs=True)
-    model.set_attn_implementation(_ATTENTION)
+    model.get_decoder().set_attn_implementation(TREE_ATTENTION)
+    follow_trees(model)

@@ -62,6 +62,12 @@ class _OnUnits(Ours):
 
 
 class SftTrainer(_OnUnits, SFTTrainer):  # type: ignore[misc]
+    def __init__(self, plan: Plan, **arguments: Any) -> None:
+        super().__init__(plan, **arguments)
+        # The loss is a mean over a step's labels. Some models that also see images ask for a mean of each batch's
+        # mean, under which a token of a short episode would weigh more than one of a long episode.
+        self.model_accepts_loss_kwargs = True
+
     def _collate(self, items: list[Json]) -> Any:
         examples = [example for item in items for example in self._units[item["unit"]]]
         return self._stock_collator([{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])

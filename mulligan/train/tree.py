@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from mulligan.data_gen.rows import IGNORED
 from mulligan.train.prefixes import Ids, branching
 
 States = dict[tuple[int, str], torch.Tensor]
-"""The `key` and the `value` of some tokens in each layer."""
+"""What later tokens need of some earlier ones, by layer and name. In an attention layer, their `key` and `value`."""
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,38 @@ class Branch:
 
 
 class Tree:
-    """No dataclass, so that FSDP and DeepSpeed pass it through the layers as it is."""
+    """A batch's distinct tokens, or nodes, branch after branch, with the indices that layers need to follow them.
 
-    def __init__(self, input_ids: torch.Tensor, labels: torch.Tensor, header: States | None = None) -> None:
-        """With the states of a `header`, the first nodes are its tokens, and are not computed again."""
-        self.header = header or {}
-        known = next((states.shape[2] for states in self.header.values()), 0)
+    It is no dataclass, so that FSDP and DeepSpeed pass it through the layers as it is.
+    """
+
+    def __init__(
+        self,
+        input_ids: torch.Tensor,
+        labels: torch.Tensor,
+        header: States | None = None,
+        known: int = 0,
+        routed: torch.Tensor | None = None,
+    ) -> None:
+        """The first `known` nodes are a header's. They are not computed again, since `header` has their states.
+
+        `routed` marks the tokens over which a mixture of experts balances its load, if that loss is asked for.
+        """
+        self.header, self._known, self._device = header or {}, known, input_ids.device
         self.kept: States | None = None
-        """If set, attention leaves the states of the tree's own tokens here."""
+        """If set, the layers leave the states of the tree's own tokens here."""
+        self.router_logits: tuple[torch.Tensor, ...] = ()
+        self.scanned: set[int] = set()
+        """The recurrent layers that have followed the tree."""
         ids, targets = input_ids.cpu().numpy(), labels[:, 1:].cpu().numpy()
         labelled = targets != IGNORED
-        # What follows the last token that predicts a label, padding included, has no part in the loss.
-        sequences = [
-            row[: np.flatnonzero(wanted).max(initial=0) + 1] for row, wanted in zip(ids, labelled, strict=True)
-        ]
-        nodes = np.zeros(targets.shape, int)
+        # What follows the last token that predicts a label, padding included, has no part in any other loss.
+        needed = labelled if routed is None else routed.bool().cpu().numpy()
+        sequences = [row[: np.flatnonzero(own).max(initial=0) + 1] for row, own in zip(ids, needed, strict=True)]
+        nodes = np.zeros(ids.shape, int)
         self.branches: list[Branch] = []
-        tokens, positions, paths, size = [], [], [], known
+        self._paths: list[Ids] = []
+        tokens, positions, size = [], [], known
         path: Ids = np.arange(known)
         for index, common in branching(sequences):
             length, shared = len(sequences[index]), max(common, known)
@@ -53,30 +70,72 @@ class Tree:
                 self.branches.append(Branch(length, length - shared))
                 tokens.append(sequences[index][shared:])
                 positions.append(np.arange(shared, length))
-                paths.append(path)
+                self._paths.append(path)
                 size += length - shared
         # A label that several rows have at one node, as pairs with the same `chosen` do, is scored once.
-        scored, slots = np.unique(np.stack([nodes[labelled], targets[labelled]]), axis=1, return_inverse=True)
-
-        def joined(parts: Sequence[Ids]) -> torch.Tensor:
-            return torch.from_numpy(np.concatenate(parts)).to(input_ids.device)
-
-        self.tokens, self.positions, self.key_nodes = joined(tokens), joined(positions), joined(paths)
-        asked = [path[-branch.queries :] for path, branch in zip(paths, self.branches, strict=True)]
-        self.query_nodes = (joined(asked) - known).clamp(min=0)  # the header's only fill the square, so any will do
-        self.scored_nodes, self.scored_labels = joined([scored[0] - known]), joined([scored[1]])
-        self.labelled, self._slots = labels[:, 1:] != IGNORED, joined([slots.ravel()])
+        predictions = np.stack([nodes[:, :-1][labelled], targets[labelled]])
+        scored, slots = np.unique(predictions, axis=1, return_inverse=True)
+        self.tokens, self.positions, self.key_nodes = map(self._joined, (tokens, positions, self._paths))
+        self.scored_nodes, self.scored_labels = self._joined([scored[0] - known]), self._joined([scored[1]])
+        self.labelled, self._slots = labels[:, 1:] != IGNORED, self._joined([slots.ravel()])
+        self.repeats = None if routed is None else self._joined([np.bincount(nodes[needed], minlength=size)])
+        """How many of the routed tokens each node stands for, the header's included."""
         self._masks: dict[tuple[Branch, int | None], torch.Tensor] = {}
+        self._runs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def _joined(self, parts: Sequence[Ids]) -> torch.Tensor:
+        return torch.from_numpy(np.concatenate(parts)).to(self._device)
+
+    def keep(self, layer: int, **states: torch.Tensor) -> None:
+        if self.kept is not None:
+            self.kept |= {(layer, name): one for name, one in states.items()}
+
+    @cached_property
+    def bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Where each branch starts and the last one ends: among the tree's own tokens, and in `key_nodes`."""
+        sizes = np.array([(0, 0), *((branch.new, branch.length) for branch in self.branches)])
+        queries, keys = (self._joined([np.cumsum(column, dtype=np.int32)]) for column in sizes.T)
+        return queries, keys
+
+    @cached_property
+    def query_nodes(self) -> torch.Tensor:
+        """The `queries` of each branch. Those of the header only fill the square, so any node will do for them."""
+        asked = [path[-branch.queries :] for path, branch in zip(self._paths, self.branches, strict=True)]
+        return (self._joined(asked) - self._known).clamp(min=0)
 
     def mask(self, branch: Branch, window: int | None) -> torch.Tensor | None:
         """Which of its path each of the branch's queries sees. None stands for plain causal attention."""
         if branch.queries == branch.length and branch.length <= (window or branch.length):
             return None
         if (branch, window) not in self._masks:
-            keys = torch.arange(branch.length, device=self.tokens.device)
+            keys = torch.arange(branch.length, device=self._device)
             behind = keys[-branch.queries :, None] - keys
             self._masks[branch, window] = ((behind >= 0) & (behind < (window or branch.length)))[None, None]
         return self._masks[branch, window]
+
+    def _with_lead(self, lead: int) -> list[Ids]:
+        """Each branch's new nodes after the `lead` before them. The tree's own count from 0, and others are below."""
+        before = np.arange(-lead, 0)
+        paths = zip(self._paths, self.branches, strict=True)
+        return [np.concatenate([before, path])[-branch.new - lead :] - self._known for path, branch in paths]
+
+    def runs(self, lead: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """A row in which each branch follows the `lead` tokens before it, and where the tree's own tokens are in it.
+
+        The row indexes the `lead` tokens before the tree, and then the tree's.
+        """
+        if lead not in self._runs:
+            runs = self._with_lead(lead)
+            own = np.flatnonzero(np.concatenate([np.arange(len(run)) >= lead for run in runs]))
+            self._runs[lead] = self._joined(runs) + lead, self._joined([own])
+        return self._runs[lead]
+
+    @cached_property
+    def segments(self) -> list[tuple[int, range]]:
+        """The tree's own nodes, cut wherever a branch leaves. Each piece comes with the node before it, or with -1."""
+        parents = {int(run[1]): int(run[0]) for run in self._with_lead(1)}
+        cuts = sorted({*parents, *(parent + 1 for parent in parents.values()), len(self.tokens)})
+        return [(parents.get(start, start - 1), range(start, end)) for start, end in pairwise(cuts)]
 
     def spread(self, values: torch.Tensor) -> torch.Tensor:
         """From one value for each scored label to the padded batch's layout, with zeros where it has no label."""

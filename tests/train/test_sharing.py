@@ -3,16 +3,20 @@
 import json
 import random
 from collections import Counter
+from copy import deepcopy
 from types import SimpleNamespace
 
 import pytest
 import torch
+from architectures import GRANITE_4, SHAPE, WITH_VISION, save_tiny
 from datasets import Dataset
-from peft import LoraConfig, PeftModel, get_peft_model
+from flash_on_cpu import flash_on_cpu
+from peft import PeftModel, get_peft_model
 from support import template
-from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
+from transformers import AutoConfig, TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
+from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import IGNORED, DpoRow, SftRow
@@ -20,27 +24,15 @@ from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.train.data import split_rows
 from mulligan.train.fitting import make_trainer
+from mulligan.train.options import lora_config
 from mulligan.train.plan import Plan
-from mulligan.train.prefixes import ARCHITECTURES, header_of, tree_tokens, why_unshared
+from mulligan.train.prefixes import ARCHITECTURES, MULTIMODAL, header_of, tree_tokens, why_unshared
 from mulligan.train.tree import Tree
 
-SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-SHAPE |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 8192, "initializer_range": 0.2}
-GRANITE_4 = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 4}
-GRANITE_4 |= {"shared_intermediate_size": 48, "logits_scaling": 2, "attention_multiplier": 0.3}
-PARTICULAR = {
-    "mistral": {"sliding_window": 40},
-    "gemma3_text": {"sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]},
-    "qwen2": {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1},
-    "phi3": {"sliding_window": 40},
-    "granite": {"logits_scaling": 2.0, "attention_multiplier": 0.3},
-    "granitemoehybrid": GRANITE_4 | {"position_embedding_type": "rope"},
-    "granitemoehybrid/nope": GRANITE_4 | {"position_embedding_type": "nope"},
-    "smollm3": {"no_rope_layer_interval": 2},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-}
 STEPS = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0.0, "save_strategy": "no"}
+STEPS |= {"router_aux_loss_coef": 0.0}  # that loss depends on which rows share a batch, and has tests of its own
 RATE = 0.002
+DYNAMIC = {"rope_type": "dynamic", "factor": 2.0}
 
 
 class Gradients(TrainerCallback):
@@ -59,7 +51,7 @@ def trained(trainer):
     trainer.train()
     log = [entry for entry in trainer.state.log_history if "loss" in entry]
     assert len(log) == len(gradients.steps) == 2
-    return SimpleNamespace(log=log, gradients=gradients.steps, tokens=sum(computed))
+    return SimpleNamespace(log=log, gradients=gradients.steps, tokens=sum(computed), passes=len(computed))
 
 
 @pytest.fixture(scope="module")
@@ -82,12 +74,9 @@ def model_of(architecture, tiny, folder):
     if architecture == "qwen3":
         tokenizer.chat_template = template("qwen3")
     ids = {f"{name}_token_id": tokenizer.eos_token_id for name in ("bos", "eos", "pad")}
-    shape = SHAPE | PARTICULAR.get(architecture, {})
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(architecture.partition("/")[0], vocab_size=1500, **ids, **shape)
-    model = AutoModelForCausalLM.from_config(config)
-    model.save_pretrained(folder / "model")
-    lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
+    model = save_tiny(architecture, folder / "model", **ids)
+    lora = lora_config(Recipe(model="any", train={"lora": {"r": 4, "alpha": 8, "dropout": 0}}), model)
+    lora.init_lora_weights = False
     get_peft_model(model, lora).save_pretrained(folder / "start")
     return str(folder / "model"), folder / "start", ChatFormat(tokenizer)
 
@@ -119,7 +108,6 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
         bf16=False,
         activation_checkpointing=False,
         report_to="none",
-        router_aux_loss_coef=0.0,
         **STEPS | (stock or {}),
     )
     data = Dataset.from_list([row.model_dump(exclude={"trace"}) for row in rows], on_mixed_types="use_json")
@@ -130,7 +118,10 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
         chat.tokenizer.chat_template = ending_at_the_end_token(chat.tokenizer.chat_template)
     tuned = PeftModel.from_pretrained(load_weights(model, "float32"), start, is_trainable=True)
     kind = DPOTrainer if arm == "dpo" else SFTTrainer
-    return mine, trained(kind(tuned, args=config, train_dataset=data, processing_class=chat.tokenizer))
+    trainer = kind(tuned, args=config, train_dataset=data, processing_class=chat.tokenizer)
+    if arm == "sft":  # as for any language model alone; or the loss would depend on which rows share a batch
+        trainer.model_accepts_loss_kwargs = True
+    return mine, trained(trainer)
 
 
 def ending_at_the_end_token(source):
@@ -147,8 +138,13 @@ def assert_same(ours, stock, *metrics):
     assert stock.log[1]["loss"] != pytest.approx(stock.log[0]["loss"], rel=3e-4)
 
 
-CASES = [(name, True) for name in (*ARCHITECTURES, "granitemoehybrid/nope")] + [("llama", False), ("qwen3", False)]
+FORMS = ("granitemoehybrid/nope", "gemma4_text/experts")
+CASES = [(name, True) for name in (*ARCHITECTURES, *FORMS)] + [("qwen3", False), ("qwen3_5_text", False)]
 """Batches that are accumulated share their header."""
+
+
+def test_every_model_that_also_sees_images_is_among_the_cases():
+    assert {WITH_VISION[name][0] for name, _ in CASES if name in WITH_VISION} == set(MULTIMODAL)
 
 
 @pytest.mark.parametrize(("architecture", "accumulate"), CASES)
@@ -187,11 +183,37 @@ def test_dpo_options_that_read_single_tokens_are_stock_trls(options, rows, tiny,
     assert_same(*both("llama", "dpo", rows["dpo"], tiny, tmp_path, options=options, stock=options))
 
 
-@pytest.mark.parametrize("arm", ["sft", "dpo"])
-def test_activation_checkpointing_changes_nothing(arm, rows, tiny, tmp_path):
-    assert_same(
-        *both("qwen3", arm, rows[arm], tiny, tmp_path, accumulate=True, options={"activation_checkpointing": True})
-    )
+@pytest.mark.parametrize(("architecture", "arm"), [("qwen3", "sft"), ("qwen3_5_text", "dpo"), ("gemma4_text", "sft")])
+def test_activation_checkpointing_changes_nothing(architecture, arm, rows, tiny, tmp_path):
+    options = {"activation_checkpointing": True}
+    assert_same(*both(architecture, arm, rows[arm], tiny, tmp_path, accumulate=True, options=options))
+
+
+@pytest.mark.parametrize(("architecture", "arm"), [("qwen3", "dpo"), ("gemma3_text", "sft")])
+def test_flash_attention_takes_a_layer_in_one_call_and_changes_nothing(architecture, arm, rows, tiny, tmp_path):
+    with flash_on_cpu() as calls:
+        ours, stock = both(architecture, arm, rows[arm], tiny, tmp_path, accumulate=True)
+    assert_same(ours, stock)
+    assert calls.call_count == ours.passes * SHAPE["num_hidden_layers"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "accumulate"),
+    [("qwen3_moe", True), ("qwen3_5_moe_text", True), ("qwen3_next", False), ("granitemoehybrid/experts", False)],
+)
+def test_a_mixtures_balancing_loss_is_stock_trls(architecture, accumulate, rows, tiny, tmp_path):
+    """Its weight here makes it most of the gradient. Both sides have the same batches, since the pairs are copies."""
+    options, pairs = {"router_aux_loss_coef": 1000.0}, [rows["dpo"][0]] * 4 if accumulate else rows["dpo"]
+    checkpointed = options | {"activation_checkpointing": accumulate}
+    found = both(architecture, "dpo", pairs, tiny, tmp_path, accumulate=accumulate, options=checkpointed, stock=options)
+    assert_same(*found, "aux_loss")
+
+
+def test_a_recurrent_layer_that_does_not_follow_the_tree_stops_training(rows, tiny, tmp_path, monkeypatch):
+    layer = "transformers.models.qwen3_5.modeling_qwen3_5.Qwen3_5GatedDeltaNet"
+    monkeypatch.setattr(f"{layer}.forward", lambda self, hidden_states, **_: hidden_states)
+    with pytest.raises(MulliganError, match=r"set train\.share_prefixes=false"):
+        both("qwen3_5_text", "sft", rows["sft"], tiny, tmp_path)
 
 
 def test_a_step_computes_its_header_once_and_the_plan_counts_what_it_computes(rows, tiny, tmp_path):
@@ -217,15 +239,18 @@ def test_a_model_with_convolutions_takes_the_stock_path(arm, rows, tiny, tmp_pat
 @pytest.mark.parametrize(
     ("config", "train", "reason"),
     [
-        ({"model_type": "qwen3_moe"}, {}, "qwen3_moe architecture"),
-        ({"rope_parameters": {"rope_type": "dynamic"}}, {}, "position encoding"),
-        ({"rope_parameters": {"full_attention": {"rope_type": "longrope"}}}, {}, "position encoding"),
+        ({"model_type": "gpt_oss"}, {}, "gpt_oss architecture"),
+        ({"model_type": "llava"}, {}, "llava architecture"),
+        ({"model_type": "mistral3", "text_config": {"model_type": "mixtral"}}, {}, "mixtral architecture"),
+        ({"model_type": "qwen3_5"}, {"sft": {"options": {"model_init_kwargs": {"use_kernels": True}}}}, "use_kernels"),
+        ({"rope_parameters": DYNAMIC}, {}, "position encoding"),
+        ({"model_type": "gemma3", "text_config": {"rope_scaling": DYNAMIC}}, {}, "position encoding"),
         ({}, {"sft": {"options": {"model_init_kwargs": {"attn_implementation": "eager"}}}}, "attn_implementation"),
         ({}, {"share_prefixes": False}, "is off"),
     ],
 )
 def test_the_stock_path_comes_with_its_reason(config, train, reason):
-    model = SimpleNamespace(**{"model_type": "llama"} | config)
+    model = AutoConfig.for_model(**deepcopy({"model_type": "llama"} | config))
     assert reason in why_unshared(Recipe(model="any", train=train), "sft", model)
 
 
@@ -235,10 +260,9 @@ def test_the_stock_path_comes_with_its_reason(config, train, reason):
         ({}, None),
         ({"layer_types": ["mamba", "attention"]}, "the model has recurrent layers"),
         ({"layer_types": None}, "the model has recurrent layers"),
-        ({"num_local_experts": 4, "num_experts_per_tok": 2}, "the model is a mixture of experts"),
     ],
 )
-def test_granite_4_shares_only_without_mamba_layers_and_experts(change, reason):
+def test_granite_4_shares_only_without_mamba_layers(change, reason):
     config = AutoConfig.for_model("granitemoehybrid", **SHAPE | GRANITE_4 | change)
     assert why_unshared(Recipe(model="any"), "sft", config) == reason
 
@@ -257,6 +281,15 @@ def test_a_tree_holds_each_prefix_once_and_gives_every_label_its_own_context(see
         contexts += [tree.tokens[path[: end + 1]].tolist() for end in range(branch.length)[-branch.new :]]
     needed = {tuple(ids[row, :end].tolist()) for row, at in wanted.nonzero().tolist() for end in range(1, at + 1)}
     assert sorted(map(tuple, contexts)) == sorted(needed)
+
+    row, own = tree.runs(2)
+    padded = torch.cat([torch.tensor([-1, -1]), tree.tokens])[row].tolist()
+    assert [padded[at - 2 : at + 1] for at in own.tolist()] == [[-1, -1, *context][-3:] for context in contexts]
+    ends = {-1: []}
+    for parent, nodes in tree.segments:
+        ends[nodes[-1]] = ends[parent] + tree.tokens[nodes].tolist()
+        assert ends[nodes[-1]] == contexts[nodes[-1]]
+    assert [node for _, nodes in tree.segments for node in nodes] == list(range(len(contexts)))
 
     slots = tree.spread(torch.arange(len(tree.scored_nodes)))
     for row, at in wanted.nonzero().tolist():

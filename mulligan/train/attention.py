@@ -1,0 +1,85 @@
+"""Attention over a tree, in which each branch attends to its own path.
+
+One mask over the whole row would cost the square of the batch. So the keys and values of each branch's path are
+gathered, and FlashAttention takes all branches in one call. Where it cannot run, each branch is a call of its own.
+"""
+
+from typing import Any
+
+import torch
+from torch.backends.cuda import SDPAParams, can_use_flash_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.varlen import varlen_attn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from mulligan.train.tree import Tree
+
+TREE_ATTENTION = "sdpa_over_branches"
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which builds a graph for every new shape. Hardly two branches have the same."""
+
+
+def _can_fuse(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> bool:
+    """FlashAttention needs a GPU from Ampere on, 16 bits, and heads of at most 256. Its packed form has no dropout."""
+    able = can_use_flash_attention(SDPAParams(query, key, value, None, 0.0, False, True))
+    return able and not dropout and query.shape[-1] % 8 == 0
+
+
+def _in_one_call(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, tree: Tree, **options: Any) -> Any:
+    """A branch has fewer queries than keys, and FlashAttention aligns its last query with its last key."""
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    window = options.get("sliding_window")
+    output: Any = varlen_attn(
+        query.contiguous(),
+        key.index_select(0, tree.key_nodes),
+        value.index_select(0, tree.key_nodes),
+        *tree.bounds,
+        max(2, *(branch.new for branch in tree.branches)),  # at 1 the kernel takes it for decoding
+        max(branch.length for branch in tree.branches),
+        scale=options.get("scaling"),
+        window_size=(window - 1 if window else -1, 0),
+        enable_gqa=True,
+    )
+    return output[None]
+
+
+def _branch_by_branch(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, tree: Tree, **options: Any
+) -> torch.Tensor:
+    queries = query.index_select(2, tree.query_nodes).split([branch.queries for branch in tree.branches], 2)
+    lengths = [branch.length for branch in tree.branches]
+    keys, values = (states.index_select(2, tree.key_nodes).split(lengths, 2) for states in (key, value))
+    outputs = []
+    with sdpa_kernel(_KERNELS):
+        for branch, *states in zip(tree.branches, queries, keys, values, strict=True):
+            mask = tree.mask(branch, options.get("sliding_window"))
+            outputs.append(sdpa_attention_forward(module, *states, mask, **options)[0][:, -branch.new :])
+    return torch.cat(outputs, 1)
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    tree: Tree | None = None,
+    **options: Any,
+) -> Any:
+    if tree is None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    layer, device = module.layer_idx, query.device.type
+    if torch.is_autocast_enabled(device):  # a norm may have left float32, and autocast does not know `varlen_attn`
+        query, key, value = (states.to(torch.get_autocast_dtype(device)) for states in (query, key, value))
+    tree.keep(layer, key=key, value=value)
+    if tree.header:
+        key, value = torch.cat([tree.header[layer, "key"], key], 2), torch.cat([tree.header[layer, "value"], value], 2)
+    if _can_fuse(query, key, value, options.get("dropout", 0.0)):
+        return _in_one_call(query, key, value, tree, **options), None
+    return _branch_by_branch(module, query, key, value, tree, **options), None
+
+
+AttentionInterface.register(TREE_ATTENTION, _attend)
+AttentionMaskInterface.register(TREE_ATTENTION, sdpa_mask)
