@@ -1,6 +1,6 @@
 """What the training benchmarks share: the default builder's rows, and a timed epoch of Mulligan or of stock TRL.
 
-Each side runs in a process of its own, so that its peak memory is its own. Only `train()` is timed, after a warm-up.
+Each side runs in a process of its own, so that its peak memory is its own. Only the steps are timed, after a warm-up.
 """
 
 import argparse
@@ -18,13 +18,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import datasets
 import torch
 from peft import PeftModel, get_peft_model
-from transformers import PrinterCallback
+from transformers import PrinterCallback, TrainerCallback
 from trl import DPOTrainer, SFTTrainer
 
 from mulligan import Run
@@ -35,7 +36,8 @@ from mulligan.core.records import Episode, Json
 from mulligan.data_gen.rows import Row, SftRow, examples_of, folded_rows, prompt_columns, sequence_tokens
 from mulligan.data_gen.traces import tree_of
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype, release_models
+from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype
+from mulligan.train import attention
 from mulligan.train.data import row_file, split_rows
 from mulligan.train.fitting import make_trainer
 from mulligan.train.options import config_class, lora_config
@@ -113,8 +115,9 @@ def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> C
 
 def plan_of(work: Work, settings: Json) -> Plan:
     trainer = {"batch_size": settings["batch_size"], "gradient_accumulation": settings["gradient_accumulation"]}
-    trainer["options"] = _QUIET | {"activation_checkpointing": settings["checkpointing"]}
-    recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train={work.arm: trainer})
+    trainer["options"] = _QUIET | {"activation_checkpointing": settings["checkpointing"]} | settings.get("options", {})
+    train = {work.arm: trainer, "share_prefixes": settings.get("share_prefixes", True)}
+    recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train=train)
     chat = work.chat
     return Plan(work.arm, recipe, work.model, chat, split_rows(work.rows, chat))
 
@@ -183,17 +186,63 @@ def peak_gib() -> float:
     return round((torch.cuda.max_memory_allocated() if GPU else rss) / 2**30, 2)
 
 
+class _Clock(TrainerCallback):
+    """Leaves out the trainer's set-up, which on a GPU could take as long as one of Mulligan's steps."""
+
+    def on_train_begin(self, *arguments: Any, **options: Any) -> None:
+        self._started = time.perf_counter()
+
+    def on_train_end(self, *arguments: Any, **options: Any) -> None:
+        if GPU:
+            torch.cuda.synchronize()
+        self.seconds = time.perf_counter() - self._started
+
+
 def _epoch(make: Callable[..., Any], work: Work, settings: Json) -> Json:
     datasets.disable_progress_bars()
     with TemporaryDirectory() as output, redirect_stdout(sys.stderr):
         trainer = make(work, settings, output)
         trainer.remove_callback(PrinterCallback)
         ids = torch.arange(64, device=trainer.model.device)[None]
-        trainer.model(input_ids=ids, labels=ids, fused_lm_head=True).log_probs.sum().backward()
-        started = time.perf_counter()
+        with trainer.accelerator.autocast():
+            trainer.model(input_ids=ids, labels=ids, fused_lm_head=True).log_probs.sum().backward()
+        tokens: list[int] = []
+        trainer.model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, inputs: tokens.append(inputs[0].numel() * torch.is_grad_enabled())
+        )
+        trainer.add_callback(clock := _Clock())
         trainer.train()
-        seconds = time.perf_counter() - started
-    return {"rows_per_second": round(len(work.rows) / seconds, 4), "seconds": round(seconds, 1), "peak_gib": peak_gib()}
+    speed = {"rows_per_second": round(len(work.rows) / clock.seconds, 4), "seconds": round(clock.seconds, 1)}
+    return speed | {"computed_tokens": sum(tokens), "peak_gib": peak_gib()}
+
+
+class _Gradient(TrainerCallback):
+    def on_pre_optimizer_step(self, *arguments: Any, model: Any, **options: Any) -> None:
+        self.found = torch.cat([one.grad.flatten() for one in model.parameters() if one.requires_grad]).double()
+
+
+def agreement(work: Work) -> Json:
+    """Takes one step over all the rows, with shared prefixes and on TRL's padded batches, and gives how they differ.
+
+    The differences are relative. `fused_attention_calls` is 0 where FlashAttention cannot run, as on a CPU.
+    """
+    step = {"batch_size": 2 if work.arm == "dpo" else 1, "gradient_accumulation": len(work.rows), "checkpointing": GPU}
+    losses, gradients = [], []
+    with redirect_stdout(sys.stderr), patch.object(attention, "varlen_attn", wraps=attention.varlen_attn) as fused:
+        for shared in (True, False):
+            with TemporaryDirectory() as output:
+                settings = step | {"share_prefixes": shared, "options": {"max_grad_norm": 0.0}}
+                trainer, gradient = mulligan_trainer(work, settings, output), _Gradient()
+                trainer.remove_callback(PrinterCallback)
+                trainer.add_callback(gradient)
+                losses.append(trainer.train().training_loss)
+                gradients.append(gradient.found)
+    differences = {
+        "loss_difference": abs(losses[0] / losses[1] - 1),
+        "gradient_difference": float((gradients[0] - gradients[1]).norm() / gradients[1].norm()),
+    }
+    rounded = {name: float(f"{value:.2g}") for name, value in differences.items()}
+    return rounded | {"dtype": work.dtype, "fused_attention_calls": fused.call_count}
 
 
 def _epoch_if_it_fits(make: Callable[..., Any], work: Work, settings: Json) -> Json | None:
@@ -204,24 +253,22 @@ def _epoch_if_it_fits(make: Callable[..., Any], work: Work, settings: Json) -> J
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A process's peak cannot be reset as a GPU's can, so on a CPU each measurement gets a new one."""
-    if GPU:
-        release_models()
-        torch.cuda.reset_peak_memory_stats()
-        return function(*arguments)
+    """Calls the function in a new process, so that its peak memory is its own and it leaves nothing on the GPU."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def best_of(make: Callable[..., Any], work: Work, candidates: list[Json]) -> Json:
-    """The fastest of a whole epoch under each of the settings."""
-    tried = []
+    """The fastest of a whole epoch under each of the settings. What has fitted is not tried with checkpointing."""
+    tried: list[Json] = []
     for settings in candidates:
+        if any(found["settings"] == settings | {"checkpointing": False} for found in tried):
+            continue
         found = isolated(_epoch_if_it_fits, make, work, settings)
         print(f"{make.__name__}, Qwen3's template {work.qwen3}: {found or f'{settings} does not fit'}", file=sys.stderr)
         tried += [found] if found else []
     if not tried:
-        sys.exit("no setting fits this GPU's memory")
+        raise MemoryError(f"no setting of {make.__name__} fits this GPU's memory")
     return max(tried, key=lambda found: found["rows_per_second"])
 
 

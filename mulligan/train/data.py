@@ -69,8 +69,12 @@ class Part:
         return self._in_batches(units, batch_size, seed)
 
     def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
-        """The pairs in an order that, cut into batches, keeps a task's pairs together, or else a decision's."""
-        return self._in_batches({name: [*own.values()] for name, own in self.episodes.items()}, batch_size, seed)
+        """The pairs in an order that, cut into batches, keeps a task's pairs together, or else a decision's.
+
+        A batch computes the history up to its latest decision, so an episode's late decisions go into the same one.
+        """
+        episodes = {name: sorted(own.values(), key=_history, reverse=True) for name, own in self.episodes.items()}
+        return self._in_batches(episodes, batch_size, seed)
 
     def _in_batches(self, episodes: dict[str, list[list[Unit]]], size: int, seed: int) -> list[Unit]:
         by_task: dict[str, list[list[Unit]]] = defaultdict(list)
@@ -84,6 +88,11 @@ class Part:
             by_header[key if counts[key] > size else None].append(run)
         batches = [batch for alike in by_header.values() for batch in _packed(alike, size)]
         return [unit for batch in sorted(batches, key=lambda batch: len(batch) < size) for unit in batch]
+
+
+def _history(rows: list[Unit]) -> int:
+    """The length of the prompt that a decision's rows have."""
+    return len(rows[0][0].input_ids) - rows[0][0].labelled
 
 
 def _split(decisions: dict[str, list[Unit]], most_tokens: int | None) -> list[Unit]:

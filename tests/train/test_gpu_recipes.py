@@ -84,5 +84,7 @@ def test_the_gpu_check_runs_small_and_finds_the_memory_estimate_close():
     done = subprocess.run([sys.executable, "benchmarks/gpu.py", "--small", "--json"], cwd=ROOT, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     found = json.loads(done.stdout.splitlines()[-1])
-    assert all(0.6 < arm["peak_over_estimate"] <= 1.1 for arm in found["training"].values())
-    assert all(found[f"{arm}_benchmark"]["token_ratio"] > 2 for arm in ("sft", "dpo"))
+    assert "stages/eval" in found and "agreement" in found
+    for arm in ("sft", "dpo"):
+        assert 0.6 < found[f"stages/{arm}"]["peak_over_estimate"] <= 1.1
+        assert found[f"speed/{arm}"]["token_ratio_timed"] > 1.5

@@ -99,3 +99,12 @@ def test_dpo_batches_hold_every_pair_once_and_part_no_decision_that_fits_them(se
     units = [tuple(example.input_ids[-3:]) for (example,) in part.dpo_units(size, seed)]
     assert sorted(units) == sorted(tuple(example.input_ids[-3:]) for (example,) in part.rows)
     assert len({(pair[:2], index // size) for index, pair in enumerate(units)}) == len(units) // 2
+
+
+def test_an_episodes_late_decisions_share_a_batch_so_that_one_batch_alone_computes_its_whole_history():
+    part = Part()
+    for length in (1000, 10, 990, 20):
+        sides = (array("i", [*range(length), token]) for token in (5000, 5001))
+        part.episodes["log"][length] = [[Example(ids, array("i", [IGNORED] * length) + ids[-1:]) for ids in sides]]
+    units = part.dpo_units(2, seed=0)
+    assert sorted(tree_tokens(units[at] + units[at + 1]) for at in (0, 2)) == [20, 1000]

@@ -151,7 +151,7 @@ def test_every_model_that_also_sees_images_is_among_the_cases():
 def test_sft_has_stock_trls_loss_and_gradients(architecture, accumulate, rows, tiny, tmp_path):
     ours, stock = both(architecture, "sft", rows["sft"], tiny, tmp_path, accumulate=accumulate)
     assert_same(ours, stock)
-    assert ours.tokens < stock.tokens / 2
+    assert ours.tokens < stock.tokens / 2 and ours.plan.summary()["shared_prefixes"]
 
 
 @pytest.mark.parametrize(("architecture", "accumulate"), CASES)
