@@ -1,11 +1,10 @@
-"""Attention for a few queries at a time, which the decoder uses everywhere and training uses on a CPU."""
+"""Attention for a few queries at a time, as the decoder needs it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
 
 BLOCK = 128
 """How many queries a CPU takes at once. Their scores then stay in its cache."""
@@ -40,27 +39,9 @@ def attend(
     scores = ((query * scale) @ key.contiguous().mT).view(rows, heads, count, keys)
     if cap:
         scores = cap * (scores / cap).tanh()
-    scores.detach()[..., unmasked:] += mask  # a masked score gets no weight, and so needs no gradient
+    scores[..., unmasked:] += mask
     if sinks is None:
         weights = scores.softmax(-1)
     else:
         weights = torch.cat([scores, sinks.view(1, -1, 1, 1).expand(rows, -1, count, 1)], -1).softmax(-1)[..., :-1]
     return (weights.reshape(rows, groups, -1, keys) @ value).view(rows, heads, count, -1)
-
-
-def attend_in_blocks(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: Mapping[str, Any]
-) -> torch.Tensor:
-    """Causal attention for the last tokens of one sequence. The backward pass computes the scores again."""
-    window = options.get("sliding_window")
-
-    def in_blocks(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        end, outputs = key.shape[2] - query.shape[2], []
-        for block in query.split(BLOCK, 2):
-            start, end = end, end + block.shape[2]
-            mask = mask_of(torch.arange(start, end)[:, None] - torch.arange(0 if window else start, end), window, key)
-            outputs.append(attend(block, key[:, :, :end], value[:, :, :end], mask, options))
-        return torch.cat(outputs, 2)
-
-    output: torch.Tensor = checkpoint(in_blocks, query, key, value, use_reentrant=False)
-    return output

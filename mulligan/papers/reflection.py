@@ -151,7 +151,7 @@ class Reflection(Suite[Setup, Reflected]):
         assert failure
         # A tool's fault stays in the sound episode, so that an error message alone does not give the answer.
         own = failure.live.setup
-        sound = stage(own.but(faults=()) if own.planted else own)
+        sound = stage(own.fault_free if own.planted else own)
         shown, (first, last) = _shown(failure.live), failure.steps
         modes = [f"- {name}: {meaning}" for name, meaning in rng_of(setup).sample([*_MODES.items()], len(_MODES))]
         questions = [

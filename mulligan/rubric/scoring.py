@@ -84,7 +84,7 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
         )
 
     def group(self, unit: tuple[Episode, list[Candidate]]) -> Setup | None:
-        return setup.but(faults=()) if (setup := unit[0].setup) else None
+        return setup.fault_free if (setup := unit[0].setup) else None
 
     async def do(self, unit: tuple[Episode, list[Candidate]]) -> Scores:
         episode, candidates = unit
