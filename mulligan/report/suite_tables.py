@@ -131,7 +131,7 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
 def _outside(suite: str, title: str, found: dict[str, Json], note: str, unseen: str = "Too long to count") -> Table:
     from mulligan.eval.suites.gates import (
         CASE_SUITES,
-    )  # the suites import the engine, which `--help` should not wait for
+    )  # late, so that `--help` does not wait for the engine
 
     first = next(iter(found.values()))
     rows: list[list[Cell]] = [
