@@ -1,1 +1,4 @@
-"""Records, the recipe, the run folder and errors. Private."""
+"""The records, the recipe, the run folder and the errors that every other package builds on.
+
+This package is private.
+"""

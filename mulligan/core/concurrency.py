@@ -1,4 +1,4 @@
-"""Running coroutines side by side, so that none goes on spending after another has failed."""
+"""Runs coroutines concurrently, so that no coroutine goes on spending money after another has failed."""
 
 import asyncio
 import signal
@@ -16,9 +16,10 @@ R = TypeVar("R")
 
 
 async def together(jobs: Iterable[Awaitable[R]]) -> list[R]:
-    """Like `asyncio.gather`, but the first failure ends the others.
+    """Awaits all jobs like `asyncio.gather`, but cancels the others when one fails.
 
-    If that job only waits for a batch, the others first go as far as they can, so that it holds their requests too.
+    A job that is only waiting for a batch's replies is an exception. The others then go as far as they can first, so
+    that the batch holds their requests too.
     """
     tasks = [asyncio.ensure_future(job) for job in jobs]
     try:
@@ -39,7 +40,7 @@ async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
 
 
 async def in_lanes(work: Callable[[T], Awaitable[object]], items: Iterable[T], lanes: int) -> None:
-    """Does `work` on every item, `lanes` at a time.
+    """Runs `work` on every item, with at most `lanes` items in progress at a time.
 
     Each lane takes the next item as soon as it is free, so a slow item holds up no other.
     """
@@ -48,7 +49,7 @@ async def in_lanes(work: Callable[[T], Awaitable[object]], items: Iterable[T], l
     async def lane() -> None:
         for item in queue:
             await work(item)
-            await asyncio.sleep(0)  # work that never waits would otherwise keep out replies, and Ctrl-C
+            await asyncio.sleep(0)  # work that never awaits would otherwise block incoming replies and Ctrl-C
 
     await together(lane() for _ in range(lanes))
 
@@ -69,7 +70,10 @@ interruptible = _Interruptible()
 
 
 async def _interruptibly(job: Coroutine[Any, Any, R]) -> R:
-    """At a Ctrl-C asyncio cancels the job, which code that blocks would never notice."""
+    """Runs the job so that Ctrl-C also stops blocking code that is marked `interruptible`.
+
+    asyncio only cancels the task, and code that blocks the event loop would never notice that.
+    """
     theirs = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(theirs):
         return await job
@@ -88,9 +92,9 @@ async def _interruptibly(job: Coroutine[Any, Any, R]) -> R:
 
 @contextmanager
 def lasting_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
-    """Gives a `wait_for` whose jobs share one loop, so that a client that one of them opens serves the next.
+    """Yields a function like `wait_for` whose jobs share one event loop, so that later jobs can reuse an open client.
 
-    In a notebook, whose thread already runs a loop, that one is in another thread.
+    A notebook's thread already runs a loop, so there the shared loop runs in another thread.
     """
     runner = asyncio.Runner()
     try:
@@ -109,7 +113,7 @@ def lasting_loop() -> Iterator[Callable[[Coroutine[Any, Any, Any]], Any]]:
 
 
 def wait_for(job: Coroutine[Any, Any, R]) -> R:
-    """Like `asyncio.run`, but also inside a notebook."""
+    """Runs a coroutine to its end like `asyncio.run`, and also works inside a notebook."""
     with lasting_loop() as run:
         result: R = run(job)
     return result

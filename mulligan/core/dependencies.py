@@ -1,4 +1,4 @@
-"""What a stage's output is made from, in a form that mypy checks against the recipe."""
+"""Declares the recipe keys and files that a stage depends on, in a form that mypy checks against the recipe."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +12,11 @@ class Dependencies:
     """Recipe keys and files, joined with `|`, as in `keys(KEY.seed, KEY.train.lora) | files({"rows": path})`."""
 
     keys: frozenset[str] = frozenset()
-    """In dotted form. A heading stands for every key under it."""
+    """The recipe keys, in dotted form. A heading stands for every key under it."""
     files: dict[str, Path] = field(default_factory=dict)
-    """By the name under which the manifest keeps each one's hash."""
+    """The files, each by the name under which the manifest stores its hash."""
     ignored: frozenset[str] = frozenset()
-    """Keys under those headings, and the names of files, that change nothing."""
+    """The keys under those headings, and the names of files, that do not affect the output."""
 
     def __or__(self, other: "Dependencies") -> "Dependencies":
         return Dependencies(self.keys | other.keys, self.files | other.files, self.ignored | other.ignored)
@@ -32,7 +32,7 @@ NOTHING = Dependencies()
 
 
 class _Key:
-    """A place in the recipe. Its attributes are the keys below it, and its items those of a mapping of options."""
+    """A path into the recipe. Attributes lead to the keys below it, and items to the entries of an options mapping."""
 
     def __init__(self, default: object, *path: str) -> None:
         self._default, self._path = default, path
@@ -47,14 +47,17 @@ class _Key:
 
 
 KEY = cast(Recipe, _Key(Recipe(model="")))
-"""`KEY.eval.split` names that key. To mypy it is a recipe, so a misspelt key fails there, as it does when run."""
+"""Names recipe keys, as in `KEY.eval.split`.
+
+It is typed as a recipe, so a misspelt key fails in mypy and at run time.
+"""
 
 
 def keys(*named: object) -> Dependencies:
-    """A dependency on these attributes of `KEY`. Anything else, such as a string or a key's value, raises."""
+    """Returns a dependency on these attributes of `KEY`. Anything else, such as a string or a key's value, raises."""
     return Dependencies(keys=frozenset(".".join(cast(_Key, key)._path) for key in named))
 
 
 def files(named: dict[str, Path | None]) -> Dependencies:
-    """A dependency on the content of these files or folders, less those that are None."""
+    """Returns a dependency on the content of these files or folders. Entries that are None are skipped."""
     return Dependencies(files={name: path for name, path in named.items() if path})

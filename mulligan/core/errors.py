@@ -9,7 +9,7 @@ class MulliganError(Exception):
 
 
 class BackendError(MulliganError):
-    """A model could not be asked. This says nothing about how good its answer would have been."""
+    """A model could not be reached or gave no reply. This says nothing about how good its answer would have been."""
 
 
 class TooLongError(MulliganError):
@@ -17,11 +17,11 @@ class TooLongError(MulliganError):
 
 
 class AgentError(MulliganError):
-    """An agent with a loop of its own hung or died. That fails its episode, and no other."""
+    """An agent that runs its own loop hung or died. Only its current episode fails."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """The known name most like `word`."""
+    """Returns the known name that is most like `word`."""
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 

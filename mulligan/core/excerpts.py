@@ -1,4 +1,7 @@
-"""The end of a conversation, kept beside a result so that a report can show it without the logs or the tools."""
+"""Excerpts of conversations.
+
+They are stored with a result so that a report can show it without the logs or the tools.
+"""
 
 from collections.abc import Sequence
 
@@ -9,12 +12,12 @@ _LONGEST_TEXT = 3000
 
 
 class Excerpt(Record):
-    """Some messages. Those from `start` on are what the excerpt is about, and the others lead up to them."""
+    """The last part of a conversation. The messages from `start` on are its subject, and earlier ones are context."""
 
     messages: list[Json]
     start: int
     omitted: int
-    """How many messages came before these, the system prompt aside."""
+    """The number of earlier messages that were left out, not counting the system prompt."""
 
     @classmethod
     def of(cls, messages: Sequence[Json], start: int) -> "Excerpt":

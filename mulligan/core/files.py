@@ -1,4 +1,4 @@
-"""Reading and writing files. A write replaces its target whole or leaves it as it was."""
+"""Reads and writes files. A write either replaces its whole target or leaves the target as it was."""
 
 import csv
 import io
@@ -23,7 +23,9 @@ AnyPath = str | os.PathLike[str]
 
 
 def shipped(*parts: str) -> Path:
-    """A data file of the project: inside the package when installed from a wheel, beside it in a clone."""
+    """Returns the path of a data file that ships with Mulligan: inside the package in a wheel, or beside it
+    in a clone.
+    """
     package = Path(__file__).parents[1]
     root = package / "_data" if (package / "_data").is_dir() else package.parent
     return root.joinpath(*parts)
@@ -56,10 +58,10 @@ def read_json(path: Path) -> Any:
 
 
 def read_csv(path: Path) -> list[tuple[int, list[str]]]:
-    """The rows that hold anything, numbered as a spreadsheet does, split at whichever sign the header is."""
+    """Returns the non-empty rows with their spreadsheet row numbers. The delimiter is detected from the header."""
     text = read_text(path)
     delimiter = ","
-    with suppress(csv.Error):  # it has one column
+    with suppress(csv.Error):  # a header with one column has no delimiter to detect
         delimiter = csv.Sniffer().sniff(text.lstrip().partition("\n")[0], ",;\t").delimiter
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     rows = []
@@ -72,7 +74,7 @@ def read_csv(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def parse_yaml(text: str, where: object) -> Any:
-    """As YAML 1.2, in which 1e-5 is a number and a repeated key an error."""
+    """Parses text as YAML 1.2, in which 1e-5 is a number and a repeated key is an error."""
     try:
         return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
@@ -97,7 +99,10 @@ def as_yaml(value: object) -> str:
 def json_lines(
     file: IO[str], parse: Callable[[str], Any] = json.loads, most: int | None = None
 ) -> Iterator[tuple[int, Any, str | None]]:
-    """Each line's number, and its value or else why it has none. A line of over `most` characters is not read."""
+    """Yields `(line number, value, problem)` for each non-empty line. `problem` says why a line has no value.
+
+    A line of more than `most` characters is reported as a problem and is not parsed.
+    """
     for number in count(1):
         if not (line := file.readline(most + 2 if most else -1)):
             return
@@ -105,7 +110,8 @@ def json_lines(
             yield number, None, f"the record has more than {most:,} characters, which is the limit"
             while line and not line.endswith("\n"):
                 line = file.readline(most)
-        elif line := line.lstrip("\ufeff").strip():  # files that were joined keep each one's mark
+        # Concatenated files have a byte order mark at the start of each part.
+        elif line := line.lstrip("\ufeff").strip():
             try:
                 yield number, parse(line), None
             except json.JSONDecodeError as error:
@@ -115,7 +121,7 @@ def json_lines(
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value of a JSON Lines file, with its line number."""
+    """Yields each value of a JSON Lines file with its line number."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
         for number, value, problem in json_lines(file):
             if problem:
@@ -124,7 +130,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def validated(kind: type[M], value: object, where: object) -> M:
-    """The value as a `kind`, or else an error that says `where` it came from and names its first wrong field."""
+    """Validates the value as a `kind`. The error says `where` the value came from and names its first wrong field."""
     try:
         return kind.model_validate(value)
     except ValidationError as error:
@@ -150,7 +156,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield scratch
             if scratch.is_file():
                 with scratch.open("rb+") as file:
-                    os.fsync(file.fileno())  # what it was made from may be deleted next
+                    os.fsync(file.fileno())  # the data that this file was made from may be deleted next
             if path.is_dir():
                 shutil.rmtree(path)
             scratch.replace(path)

@@ -1,4 +1,6 @@
-"""What a schema says of each argument, gathered from behind `$ref`, `allOf`, `anyOf` and `oneOf`."""
+"""Flattens a tool's schema, so that each argument's type can be read without following `$ref`, `allOf`, `anyOf`
+or `oneOf`.
+"""
 
 import json
 from functools import lru_cache, reduce
@@ -10,27 +12,28 @@ from referencing.jsonschema import DRAFT202012
 from mulligan.core.records import Json
 
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-"""JSON Schema's name for the type of each value but null."""
+"""The JSON Schema type name for each Python type that JSON has, except None."""
 _DEPTH = 3
-"""How many levels of properties are gathered. A schema may hold itself."""
+"""The number of levels of properties that are flattened. The limit is needed because a schema may refer to itself."""
 
 
 def referred_to(reference: str, root: Json) -> Any:
-    """The part of a schema that a `$ref` in it names. Raises Unresolvable."""
+    """Returns the part of the schema `root` that a `$ref` points to, or raises Unresolvable."""
     return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
 
 
 def flattened(parameters: Json) -> Json:
-    """A tool's parameters, in which each property has its own `type`, `enum`, `default` and `properties`.
+    """Returns a tool's parameters with the `type`, `enum`, `default` and `properties` of each property stated directly.
 
-    It is for reading, and not for validation or for a model: null is taken out of `type` and shown as `nullable`, and
-    a choice of objects has the properties of all. Equal schemas share the result, so it must not be changed.
+    The result is only for Mulligan's own lookups, not for validation or for a model: null is moved from `type` to
+    `nullable`, and a union of objects gets the properties of all of them. Equal schemas share one cached result, so
+    callers must not change it.
     """
     return _flattened(json.dumps(parameters))
 
 
 def types_of(flat: Json) -> list[str]:
-    """The types that a flattened schema allows, with null. There are none if it does not say."""
+    """Returns the types that a flattened schema allows, including "null". The list is empty if it names no type."""
     kinds = [flat["type"]] if isinstance(flat.get("type"), str) else flat.get("type", [])
     return [*kinds, "null"] if flat.get("nullable") else list(kinds)
 
@@ -56,7 +59,7 @@ def _flat(schema: Any, root: Json, depth: int) -> Json:
 
 
 def _gathered(schema: Any, root: Json, inside: tuple[str, ...]) -> Json:
-    """One level of a schema, with its `type` as a list."""
+    """Merges the references and combinations at the top level of a schema. The result's `type` is always a list."""
     if not isinstance(schema, dict):
         return {}
     own = {key: held for key, held in schema.items() if key not in ("$ref", "allOf")}
@@ -74,7 +77,7 @@ def _gathered(schema: Any, root: Json, inside: tuple[str, ...]) -> Json:
 
 
 def _both(near: Json, far: Json) -> Json:
-    """Where both say something that cannot be joined, such as a default, the nearer one counts."""
+    """Merges two schemas that both apply. Where they conflict, as with two defaults, `near` wins."""
     joined = near | {key: held for key, held in far.items() if key not in near}
     for key in near.keys() & far.keys() & {"type", "enum"}:
         joined[key] = [one for one in near[key] if one in far[key]] or near[key]

@@ -34,11 +34,11 @@ class StageEntry(Record):
     counts: Json
     libraries: dict[str, str]
     paths: dict[str, str] = optional({})
-    """Where each of the `inputs` was, seen from the run folder."""
+    """The path of each of the `inputs`, relative to the run folder."""
     outputs: dict[str, str] = optional({})
-    """The hash of each file as it was written, by its name."""
+    """The hash of each output file as the stage wrote it, by file name."""
     definition: int = optional(1)
-    """For an evaluation, the version of its rules."""
+    """The version of the evaluation rules, if the stage is an evaluation."""
     finished: str | None = optional()
 
 
@@ -51,7 +51,7 @@ class Manifest(Record):
 
 @dataclass(frozen=True)
 class Shard:
-    """Every `count`-th unit of a stage, starting at `index`."""
+    """A share of a stage's work: every `count`-th unit, starting at `index`."""
 
     index: int
     count: int
@@ -60,7 +60,7 @@ class Shard:
     def parse(cls, text: str) -> "Shard":
         match = re.fullmatch(r"(\d+)/(\d+)", text.strip())
         if not match or int(match[1]) >= int(match[2]):
-            raise MulliganError(f"'{text}' is no shard; write i/n with i from 0 to n - 1, such as 0/8")
+            raise MulliganError(f"'{text}' is not a valid shard; write i/n with i from 0 to n - 1, such as 0/8")
         return cls(int(match[1]), int(match[2]))
 
     def __str__(self) -> str:
@@ -103,19 +103,19 @@ class RunFolder:
         return self.root / "logs" / arm
 
     def start(self, arm: str, recipe: Recipe) -> Path | None:
-        """The adapter that an arm goes on training, or None if it begins with a new one."""
+        """Returns the adapter that this arm continues to train, or None if the arm starts with a new adapter."""
         before = recipe.train.before(arm)
         return self.adapter(before) if before else previous_adapter(recipe, control=arm == CONTROL)
 
     @property
     def last_arm(self) -> str:
-        """The last of the methods in its stored recipe."""
+        """The last training method in the folder's stored recipe."""
         stored = parse_yaml(read_text(self.recipe), self.recipe) if self.recipe.exists() else {}
         return validated(TrainSettings, stored.get("train"), self.recipe).method[-1]
 
     @property
     def has_judge(self) -> bool:
-        """Whether its stored recipe names a model as the judge."""
+        """True if the folder's stored recipe names a model as the judge."""
         stored = parse_yaml(read_text(self.recipe), self.recipe) if self.recipe.exists() else {}
         return Source.model_validate((stored.get("score") or {}).get("judge", "rules")) != Source(name="rules")
 
@@ -126,7 +126,9 @@ class RunFolder:
         return self.root / "audit" / name
 
     def found_tasks(self, environment: str) -> Path:
-        """What the latest `mulligan tasks` made of each request and log of an environment, or why it made nothing."""
+        """Returns the file in which the latest `mulligan tasks` recorded what it made of each request and log, or why
+        it made nothing.
+        """
         return self.root / "found-tasks" / f"{environment}.jsonl"
 
     def unanswered(self, stage: str) -> Path:
@@ -136,12 +138,14 @@ class RunFolder:
         return self.root / "replaced" / stage
 
     def begun(self, stage: str) -> Path:
-        """A file that is there from the start of a stage's work until the manifest has its entry."""
+        """Returns the marker file that exists from the start of a stage's work until the manifest has the
+        stage's entry.
+        """
         return self.cache() / "begun" / f"{stage}.json"
 
     @property
     def owned(self) -> list[Path]:
-        """Every file and folder in it that some command replaces or writes into."""
+        """Every file and folder in the run folder that some command replaces or writes into."""
         files = [self.recipe, self.episodes, self.root / "generated.jsonl", self.candidates, self.scores, self.failures]
         folders = [self.card.parent, self.adapter(""), self.checkpoints(""), self.evaluation(""), self.audit("")]
         inner = [*map(self.logs, ARMS), *self.root.glob("export/*/"), *self.root.glob("rounds/*/")]
@@ -155,7 +159,10 @@ class RunFolder:
         return sorted(self.cache().glob("shards/*-of-*"))
 
     def base_model(self, recipe: Recipe) -> str:
-        """Where the weights and the tokenizer of the recipe's model are. Fails if it is served, or there is none."""
+        """Returns the Hub id or folder of the model's weights and tokenizer.
+
+        Raises if the model is served or not named.
+        """
         if isinstance(served := recipe.model, Source):
             short = served == Source(name=served.name, url=served.url) and isinstance(served.url, str)
             named = f"{served.name}@{served.url}" if short else "what `model` is now"
@@ -174,17 +181,22 @@ class RunFolder:
 
     @property
     def imported(self) -> Imported | None:
-        """What was imported into this folder, if anything."""
+        """The kind of data that was imported into this folder, or None if nothing was."""
         entry = self.manifest().stages.get("import")
         return entry.settings["kind"] if entry else None
 
     @property
     def generated(self) -> Path:
-        """The episodes that the candidates belong to. Imported logs stay as they are, so there it is another file."""
+        """The file of episodes that the candidates belong to.
+
+        Imported logs are never overwritten, so a folder of logs uses a second file.
+        """
         return self.root / "generated.jsonl" if self.imported == "logs" else self.episodes
 
     def source_of(self, kind: Imported, named: str | None) -> "RunFolder | None":
-        """The folder that a recipe names for its logs or BFCL tasks, or else this one if they were imported here."""
+        """Returns the folder that holds imports of this kind: the `named` one, or else this one, or None if
+        it has none.
+        """
         folder = RunFolder(Path(named).expanduser()) if named else self
         if named and folder.imported != kind:
             what = "logs" if kind == "logs" else "BFCL tasks"
@@ -215,11 +227,14 @@ class RunFolder:
 
     @contextmanager
     def locked(self, shard: Shard | None = None) -> Iterator[None]:
-        """Let in one job, or any number of different shards, and keep them out of files that no run made."""
+        """Locks the folder for one job, or for any number of different shards.
+
+        It also refuses a folder in which a run would replace files that no run made.
+        """
         taken = [path for path in self.owned if path.exists()]
         if taken and not self._manifest.exists():
             raise MulliganError(
-                f"{self.root} is no run folder, and a run would replace {taken[0]}; choose another --out"
+                f"{self.root} is not a run folder, and a run would replace {taken[0]}; choose another --out"
             )
         own = self.cache(shard) if shard else self.root
         with ExitStack() as held:
@@ -239,7 +254,10 @@ class RunFolder:
 
 
 def previous_arm(recipe: Recipe) -> tuple[RunFolder, str] | None:
-    """The run that this one goes on from, and the arm there: its last, unless it is named as in `runs/first:sft`."""
+    """Returns the folder and arm that this run continues from.
+
+    The arm is that run's last one, unless `previous` names another, as in `runs/first:sft`.
+    """
     if not recipe.previous:
         return None
     path, _, arm = recipe.previous.rpartition(":")
@@ -248,19 +266,21 @@ def previous_arm(recipe: Recipe) -> tuple[RunFolder, str] | None:
 
 
 def previous_adapter(recipe: Recipe, *, control: bool = False) -> Path | None:
-    """The adapter that this run goes on from, or the one that its control does."""
+    """Returns the adapter that this run continues from or, with `control`, the one that its control arm
+    continues from.
+    """
     earlier = previous_arm(recipe)
     return earlier[0].adapter(CONTROL if control else earlier[1]) if earlier else None
 
 
 def content_hash(path: Path) -> str:
-    """A hash of a file, or of the files directly in a folder."""
+    """Returns a hash of a file, or of the files directly in a folder."""
     files = [file for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.is_file()]
     return digest([_file_hash(file, (stat := file.stat()).st_ino, stat.st_size, stat.st_ctime_ns) for file in files])
 
 
 @cache
 def _file_hash(file: Path, *unchanged_while: int) -> str:
-    """A file's SHA-256. It is cached, because every stage asks about a local model's gigabytes."""
+    """Returns a file's SHA-256. It is cached because every stage hashes a local model, which may be gigabytes."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-"""Ids and seeds that derive from content, so that neither order nor process changes them."""
+"""Derives ids and seeds from content, so that they are the same in any order of work and in any process."""
 
 import hashlib
 import json

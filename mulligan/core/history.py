@@ -1,4 +1,4 @@
-"""The calls of a visible history, each beside its result."""
+"""Reads an episode's visible history: its calls with their results, and the messages before each round."""
 
 import random
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from mulligan.core.records import Call, Episode, Json, Result, Round
 
 @dataclass(frozen=True)
 class Seen:
-    """A call beside its result, and where in the history it stands."""
+    """A call with its result, and its place in the history."""
 
     round: int
     position: int
@@ -40,33 +40,44 @@ def timed_out(rounds: Sequence[Round]) -> list[Call]:
 
 
 def context(episode: Episode, round_index: int) -> list[Json]:
-    """The messages that were visible when a round began."""
+    """Returns the messages that the agent could see when this round began."""
     turns = [index for index, message in enumerate(episode.messages) if message["role"] == "assistant"]
     at = episode.history + round_index
     return episode.messages[: turns[at]] if at < len(turns) else episode.messages
 
 
 def offered(episode: Episode) -> list[Json]:
-    """The tools as they go to a chat template: none under `plan`, whose system prompt lists them."""
+    """Returns the tools to pass to a chat template.
+
+    The `plan` protocol passes none, as its system prompt lists them.
+    """
     return episode.tools if episode.protocol == "tools" else []
 
 
 def visible_rng(request: str, rounds: Sequence[Round], purpose: str) -> random.Random:
-    """Seeded by what the agent has seen, so that no choice made with it betrays a hidden state."""
+    """Returns a random generator seeded only by what the agent has seen, so that its choices cannot leak a
+    hidden state.
+    """
     return rng_of(purpose, request, [(round_.turn, round_.results) for round_ in rounds])
 
 
 def user_after(episode: Episode, round_index: int) -> list[Json]:
-    """The messages of the user, or of the system, between a round and the next."""
+    """Returns the user and system messages between this round and the next."""
     before = reversed(context(episode, round_index + 1))
     return list(takewhile(lambda message: message["role"] in ("user", "system"), before))[::-1]
 
 
 CHARACTERS_A_TOKEN = 8
-"""About twice what a token holds of natural text. A history with more than so many a token is not tokenized."""
+"""A generous bound on characters per token, about twice that of natural text.
+
+A history with more than this many characters for each allowed token counts as too long without being tokenized.
+"""
 
 
 def characters_in(messages: Sequence[Json]) -> int:
-    """Of their words, results and arguments. Reasoning is left out, as a template may leave it out."""
+    """Counts the characters in the messages' text, results and arguments.
+
+    Reasoning is not counted, as a template may drop it.
+    """
     calls = (call["function"]["arguments"] for message in messages for call in message.get("tool_calls", ()))
     return sum(len(message["content"] or "") for message in messages) + sum(len(str(one)) for one in calls)

@@ -1,4 +1,6 @@
-"""A stage that asks models, cut into units that can be done in any order, anywhere, and again."""
+"""`Job` splits the work of a stage that calls models into units, which can be run in any order, anywhere, and more
+than once.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -17,7 +19,7 @@ class JournalEntry(Record, Generic[Piece]):
     id: str
     piece: Piece | None
     unanswered: str | None
-    """Why a server left it without a piece, or with a part of one."""
+    """The reason why the piece is missing or incomplete, if a server did not answer."""
 
 
 class Job(ABC, Generic[Unit, Piece]):
@@ -29,16 +31,19 @@ class Job(ABC, Generic[Unit, Piece]):
 
     entry: type[JournalEntry[Piece]]
     width = 1
-    """How many conversations a unit has under way. A local model remembers only `runtime.concurrency` of them."""
+    """The number of conversations that one unit has open at once.
+
+    A local model caches only `runtime.concurrency` conversations.
+    """
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """About how many units there are."""
+        """The approximate number of units."""
 
     @abstractmethod
     def units(self) -> Iterable[tuple[str, Unit]]:
-        """Each unit with its id, in the same order in every process."""
+        """Yields each unit with its id, in the same order in every process."""
 
     def group(self, unit: Unit) -> object:
         """Returns the same value for neighbouring units that send many of the same requests, or else None."""
@@ -52,11 +57,11 @@ class Job(ABC, Generic[Unit, Piece]):
         """Write the stage's files from the pieces, which come in the units' order. Returns the stage's counts."""
 
     def gap(self, piece: Piece) -> str | None:
-        """Why a server left a part of this piece unanswered, if it did."""
+        """Returns the reason why a server left part of this piece unanswered, or None if the piece is complete."""
         return None
 
     async def attempt(self, name: str, unit: Unit) -> tuple[str, str | None]:
-        """The unit's journal entry as text, and why it went unanswered if it did."""
+        """Runs a unit. Returns its journal entry as JSON, and the reason if it went unanswered."""
         try:
             piece = await self.do(unit)
         except BackendError as error:

@@ -1,4 +1,7 @@
-"""Reading a run's files side by side, an episode at a time. They share one order, and every id is checked."""
+"""Joins a run's episodes, candidates and scores, one episode at a time.
+
+The files share one order, and every id is checked.
+"""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -10,19 +13,20 @@ from mulligan.core.records import Candidate, Episode, Score
 
 
 def with_candidates(folder: RunFolder) -> Iterator[tuple[Episode, list[Candidate]]]:
-    """Each episode that has candidates, with them."""
+    """Yields each episode that has candidates, together with those candidates."""
     episodes = read_records(folder.generated, Episode)
     for name, group in groupby(read_records(folder.candidates, Candidate), lambda candidate: candidate.episode):
         episode = next((episode for episode in episodes if episode.id == name), None)
         if episode is None:
             raise MulliganError(
-                f"{folder.candidates} names the episode {name}, which is not in {folder.generated} or not in that order"
+                f"{folder.candidates} names the episode {name}, which is not in {folder.generated} or not in that "
+                "order; delete the candidates file and generate again"
             )
         yield episode, list(group)
 
 
 def with_scores(folder: RunFolder) -> Iterator[tuple[Episode, list[tuple[Candidate, Score]]]]:
-    """Each episode that has candidates, with each candidate's score."""
+    """Yields each episode that has candidates, together with its candidates and their scores."""
     scores = read_records(folder.scores, Score)
 
     def score_of(candidate: Candidate) -> Score:

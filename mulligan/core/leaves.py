@@ -1,4 +1,4 @@
-"""Reading and replacing the plain values of a JSON document by their paths."""
+"""Reads and replaces the leaf values of a JSON document by their paths."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ KeyPath = tuple[Any, ...]
 
 
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Every value that is neither an object nor a list, with its path."""
+    """Yields the path and value of every leaf, which is any value other than an object or a list."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*path, key))
@@ -26,7 +26,7 @@ def value_at(value: Any, path: KeyPath, default: Any = None) -> Any:
 
 
 def with_value(value: Any, path: KeyPath, new: Any) -> Any:
-    """A copy of the document that has `new` at that path."""
+    """Returns a copy of the document that has `new` at this path."""
     if not path:
         return new
     changed = value.copy()
@@ -35,5 +35,5 @@ def with_value(value: Any, path: KeyPath, new: Any) -> Any:
 
 
 def name_of(path: KeyPath) -> str:
-    """The name of the field that holds the value, or the list that it is in."""
+    """Returns the last field name in a path. For an item of a list, that is the name of the list."""
     return next((key for key in reversed(path) if isinstance(key, str)), "")

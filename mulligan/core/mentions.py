@@ -1,4 +1,4 @@
-"""Whether a text holds a value, however its language and its Markdown set that off."""
+"""Finds out whether a text mentions a value, whatever the text's language, number format and Markdown."""
 
 import re
 import unicodedata
@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
-"""Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space between a value and their own words."""
+"""The letters of Thai, Lao, Burmese, Khmer, Chinese, Japanese and Korean, which put no space around a value."""
 _LETTER = rf"[^\W_{_UNSPACED}]"
 WORD = re.compile(rf"{_LETTER}+(?:(?:[.-]|_+){_LETTER}+)*|[{_UNSPACED}]+")
-"""A word, number or id."""
+"""Matches one word, number or id."""
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _IS_LETTER, _GOES_ON = re.compile(_LETTER), re.compile(rf"_*{_LETTER}|[-.]\d")
 _FOLLOWS_ID = re.compile(rf"(?<={_LETTER})|(?<={_LETTER}_)")
@@ -20,7 +20,9 @@ _NUMBER = re.compile(
 
 
 def _plain(text: str) -> str:
-    """With full-width letters and digits as ASCII, and without Markdown's escapes or thin spaces inside numbers."""
+    """Converts full-width letters and digits to ASCII, removes Markdown escapes, and turns thin spaces in numbers
+    into commas.
+    """
     text = re.sub(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ",", text).replace("\uff0c", ", ")
     return (
         re.sub(r"\\(?=[_*.#-])", "", unicodedata.normalize("NFKC", text)).replace("\u2011", "-").replace("\u2010", "-")
@@ -28,17 +30,20 @@ def _plain(text: str) -> str:
 
 
 def pieces(word: str) -> list[str]:
-    """A word as it is, or each pair of neighbours in a run of letters without spaces, where words cannot be told."""
+    """Splits text in a script without spaces into overlapping pairs of letters, as its words cannot be told apart.
+
+    Any other word is returned whole.
+    """
     return [word[at : at + 2] for at in range(max(len(word) - 1, 1))] if _UNSPACED_RUN.match(word) else [word]
 
 
 def lone_letters(words: Iterable[str]) -> set[str]:
-    """The letters in those pairs, since one of them may be a whole value."""
+    """Returns the single letters of the words in scripts without spaces, where one letter may be a whole value."""
     return {letter for word in words if _UNSPACED_RUN.match(word) for letter in word}
 
 
 def numbers(text: str) -> list[set[Decimal]]:
-    """What each number in a text may mean. `1.200` has two readings, and `1,200` is never 200."""
+    """Returns the possible values of each number in a text. `1.200` has two readings, and `1,200` is never 200."""
     found = []
     for match in _NUMBER.finditer(_plain(text)):
         whole, rest = re.sub(r"\D", "", match["digits"]), match["rest"]
@@ -52,7 +57,8 @@ def numbers(text: str) -> list[set[Decimal]]:
 
 
 def states(text: str, value: str) -> bool:
-    """A number counts by what it means, and anything else as it is spelt, but not as a part of a longer id.
+    """Returns whether the text states the value. A number is compared by its value. Anything else must be spelt the
+    same, and must not be part of a longer id.
 
     A word in another script than Latin may have prefixes and endings attached, as in Arabic or Russian.
     """

@@ -1,4 +1,7 @@
-"""The training methods. Each gives an arm: an adapter, a stage and a heading under `train`, all of its name."""
+"""The training methods.
+
+A method's name is also the name of its arm, its adapter, its stage and its heading under `train`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -27,7 +30,7 @@ SFT = Method("sft", "rows", {"loss": "loss"})
 DPO = Method("dpo", "pairs", {"loss": "loss", "rewards/margins": "reward margin"})
 GRPO = Method("grpo", "groups", {"reward": "reward", "passed": "share of episodes passed"})
 METHODS = {method.name: method for method in (SFT, DPO, GRPO)}
-"""In the order in which they can follow one another."""
+"""The methods by name, in the order in which they can follow one another."""
 CONTROL = "clean"
 """The arm that SFT trains on fault-free episodes."""
 ARMS = (CONTROL, *METHODS)

@@ -1,4 +1,4 @@
-"""What a run that an earlier release stored means today. Its files stay as they are, and are read through these."""
+"""Translates what an earlier release stored into today's terms. The stored files are never rewritten."""
 
 from mulligan.core.records import Fault, Json
 from mulligan.core.trials import Trial
@@ -6,23 +6,26 @@ from mulligan.core.trials import Trial
 EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
 EARLIER_VALUES |= {"generate.fill_from_built_in": False, "build.balance": False, "build.renamed_share": 0}
 EARLIER_VALUES |= {"generate.faults_per_task": 1}
-"""For each later key whose default is not what 0.1.0 did, the value that is nearest to it."""
+"""For each key added since 0.1.0 whose default changes behaviour, the value that comes nearest to what 0.1.0 did."""
 _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
-"""For each key that has lost a value, that value and the one that stands for it."""
+"""For each key with a value that has been removed, the removed value and its replacement."""
 ANY_VALUE = frozenset({"build.use_veto", "train.control"})
-"""Keys that a stage has come to depend on. Earlier output, which does not list the key, serves under any value."""
+"""The keys that a stage did not depend on in earlier releases.
+
+Output that does not list such a key stays valid under any value.
+"""
 EARLIER_RUBRICS = frozenset({"5e78f915f04e6617", "89f06d55b840e890"})
-"""The hashes of the rubrics that 0.1.0 shipped. Scores that were paid for under them stand."""
+"""The hashes of the rubrics that 0.1.0 shipped. Scores made under them stay valid, since they were paid for."""
 
 
 def current_value(key: str, stored: object) -> object:
-    """What a value in a stored recipe or manifest is read as."""
+    """Returns today's equivalent of a value in a stored recipe or manifest."""
     removed, replacement = _REMOVED_VALUES.get(key, (stored, stored))
     return replacement if stored == removed else stored
 
 
 def current_recipe(stored: Json) -> Json:
-    """A run stores every key of its recipe, so one that is absent did not exist yet."""
+    """Returns today's equivalent of a stored recipe. A run stores every key, so an absent key did not exist yet."""
     for key in EARLIER_VALUES | _REMOVED_VALUES:
         heading, name = key.split(".")
         if isinstance(section := stored.get(heading), dict) and (name in section or key in EARLIER_VALUES):
@@ -32,12 +35,18 @@ def current_recipe(stored: Json) -> Json:
 
 
 def made_without_twins(generate_settings: Json) -> bool:
-    """The reference voice made no twins and ignored `train.control`. Its control has only the fault-free episodes."""
+    """Returns whether episodes were generated without fault-free twins, as under the removed `reference` voice.
+
+    That voice ignored `train.control`, so the control of such a run has only the fault-free episodes.
+    """
     return "train.control" not in generate_settings
 
 
 def false_claim_in(trial: Trial) -> bool | None:
-    """0.1.0 did not read an answer's words, and its trials keep the figure that it gave: any answer was a claim."""
+    """Returns whether the trial has a false claim of success.
+
+    0.1.0 did not read an answer's words and took any answer for a claim. Its trials keep the figure that it gave.
+    """
     if trial.definition > 1:
         return trial.false_claim
     outcome = trial.outcome
@@ -46,5 +55,5 @@ def false_claim_in(trial: Trial) -> bool | None:
 
 
 def fault_of(trial: Trial) -> Fault | None:
-    """The fault that a trial's figures are filed under. Before definition 3 that was the first that it lists."""
+    """Returns the fault that a trial is counted under: the first to fire or, before definition 3, the first listed."""
     return trial.first_fault if trial.definition > 2 else trial.setup.faults[0]

@@ -23,7 +23,10 @@ def say_once(message: str) -> None:
 
 @contextmanager
 def bar(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function that advances the bar by one. A log file gets a line a minute in its place."""
+    """Yields a function that advances a progress bar by one.
+
+    Without a terminal, it prints one line a minute instead.
+    """
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as progress:
         task, logged = progress.add_task(label, total=total), time.monotonic()

@@ -1,4 +1,4 @@
-"""Python's names for types, as annotations and docstrings write them, in JSON Schema. Nothing is evaluated."""
+"""Converts Python type names, as written in annotations and docstrings, to JSON Schema. Nothing is evaluated."""
 
 import ast
 import re
@@ -24,7 +24,9 @@ _DEFAULT = re.compile(r"defaults?\s*(?:[=:]|is\b|to\b)?\s*(.+)", re.IGNORECASE |
 
 
 def schema_of_type(written: str) -> Json | None:
-    """The schema of a type such as `List[int]` or `str, optional, default 'km'`. It is None if a name is unknown."""
+    """Returns the schema of a type such as `List[int]` or `str, optional, default 'km'`, or None for an
+    unknown name.
+    """
     remarks = _REMARKS.search(written)
     with catch_warnings(action="ignore"):
         try:
@@ -38,7 +40,7 @@ def schema_of_type(written: str) -> Json | None:
 
 
 def is_optional(written: str) -> bool:
-    """Whether a type says that its argument may be left out."""
+    """Returns whether a written type says that its argument may be left out."""
     return bool(re.search(r"\b(?:optional|defaults?|none)\b", written, re.IGNORECASE))
 
 

@@ -25,14 +25,14 @@ from mulligan.core.taxonomy import FaultType, Mode, Topology
 
 TINY_MODEL = "tiny-random"
 BATCH = "batch"
-"""In the place of a URL: the model is never asked, and its replies are read from files."""
+"""The URL of a batch model. Such a model is never called, and its replies are read from files."""
 SERVED = "served:"
-"""Opens the name of an agent that takes its episodes from `mulligan serve`."""
+"""The prefix of the name of an agent that takes its episodes from `mulligan serve`."""
 _NO_MODELS = ("rules", "reference", "idle", "claim-success", "give-up", "retry", "repeat", "believe")
 VLLM_KEYS = ("quantization", "kv_cache_dtype", "max_model_len")
 """The options under `runtime.vllm` that change a model's replies. The others may change without redoing anything."""
 DELAY = re.compile(r"(\d+) s(?:econds)?\b")
-"""How the world's rate limits say how long to wait."""
+"""Matches the waiting time in a rate limit's error text."""
 _UPGRADE_STEPS = {
     ("tier", "plain"): "delete world.tier, which gives the realistic tier",
     ("voice", "reference"): "delete generate.voice, or for calls alone set it to none and student_samples to 0",
@@ -43,7 +43,7 @@ MemoryKind = Literal["none", "concatenation", "lessons", "retrieval"]
 
 
 class Section(Record):
-    """A heading of the recipe. It refuses a key that it does not know, and names the nearest."""
+    """A section of the recipe. It refuses an unknown key, and suggests the nearest known one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -59,13 +59,16 @@ class Section(Record):
 
 
 def _nearest_key(key: str, section: type[Section]) -> str:
-    """A key spelt right but put under the wrong heading is a likelier slip than a far-off spelling."""
+    """Suggests a key.
+
+    The same name under another heading comes first, as that slip is likelier than a bad misspelling.
+    """
     elsewhere = [path for path in recipe_keys() if path.endswith(f".{key}") or path == key]
     return elsewhere[0] if elsewhere else nearest(key, section.model_fields)
 
 
 class Price(Section):
-    """What a million tokens cost."""
+    """A served model's price per million tokens."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
@@ -98,23 +101,29 @@ class Source(Section):
 
     @property
     def own_loop(self) -> bool:
-        """Whether it is a whole agent, which makes its calls itself."""
+        """True if the source is a whole agent, which runs its own loop and makes its calls itself."""
         return bool(self.function) or self.name.startswith(SERVED)
 
     @property
     def in_process(self) -> bool:
-        """Whether it is a model that Mulligan loads itself."""
+        """True if the source is a model that Mulligan loads itself."""
         return not (self.url or self.own_loop) and self.name not in _NO_MODELS
 
     @property
     def identity(self) -> Json:
-        """What its replies depend on. Two servers may use one name, so without a revision the first URL counts."""
+        """The settings that decide the source's replies.
+
+        Two servers may use the same model name, so the first URL is included unless a revision is given.
+        """
         url = self.urls[0] if self.url and not self.revision else None
         return {"name": self.name, "url": url, "revision": self.revision, "options": self.options}
 
     @model_validator(mode="after")
     def _fit_to_be_saved(self) -> "Source":
-        """The recipe is saved with the run, so it must hold no key. These messages repeat none either."""
+        """Refuses anything that may hold an API key, since the recipe is saved with the run.
+
+        No message repeats the key.
+        """
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise ValueError("api_key_env is the name of an environment variable, in capitals, and not the key itself")
         if self.url != BATCH and not all(re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", url) for url in self.urls):
@@ -129,22 +138,24 @@ class Source(Section):
         if not isinstance(value, str):
             return value
         if re.match(r"https?://", value):
-            raise ValueError(f"name the model too, as MODEL@{value}")
+            raise ValueError(f"a URL alone does not say which model to ask; name the model too, as MODEL@{value}")
         served = re.fullmatch(rf"(.+?)@(https?://.+|{BATCH})", value)
         return {"name": served[1], "url": served[2]} if served else {"name": value}
 
 
 BASE = Source(name="base")
-"""The recipe's `model`, in whichever role."""
+"""Stands for the recipe's `model` in any role, such as student, teacher or judge."""
 
 
 def domain_file(name: str) -> Path | None:
-    """The file that an entry of `world.domains` names, or None for a built-in name."""
+    """Returns the file that an entry of `world.domains` names, or None for a built-in name."""
     return Path(name).expanduser() if name.lower().endswith(".py") else None
 
 
 def rubric_folders(name: str) -> list[Path]:
-    """The folder that `score.rubric` names, and then the shipped one that its items.yaml gives as `base`, if any."""
+    """Returns the folder that `score.rubric` names, followed by the shipped rubric that it extends as
+    `base`, if any.
+    """
     known = {path.parent.name: path.parent for path in sorted(shipped("rubric").glob("*/items.yaml"))}
     folder = Path(name) if (Path(name) / "items.yaml").is_file() else known.get(name)
     if folder is None:
@@ -152,12 +163,14 @@ def rubric_folders(name: str) -> list[Path]:
     values = parse_yaml(read_text(folder / "items.yaml"), folder / "items.yaml")
     base = values.get("base") if isinstance(values, dict) else None
     if base not in (None, "sde"):
-        raise MulliganError(f"{folder / 'items.yaml'}: base can only be sde")
+        raise MulliganError(
+            f"{folder / 'items.yaml'}: base can only be sde, the shipped rubric; write base: sde, or leave base out"
+        )
     return [folder, known[base]] if base else [folder]
 
 
 class WorldSettings(Section):
-    """Which tasks episodes are drawn from, and which faults strike them."""
+    """The settings that choose the tasks of episodes, and the faults that are injected into them."""
 
     domains: tuple[str, ...] | None = None
     levels: tuple[Literal[1, 2], ...] = Field((1, 2), min_length=1)
@@ -182,9 +195,12 @@ class WorldSettings(Section):
     def _has_a_place_for_the_message(cls, wording: Wording) -> Wording:
         for text in (text for texts in wording.values() for text in texts):
             if text.count("{message}") != 1:
-                raise ValueError(f"'{text}' must hold {{message}} once")
+                raise ValueError(f"'{text}' must hold {{message}} once, in the place where the error's own text goes")
             if DELAY.search(text):
-                raise ValueError(f"'{text}' names a number of seconds, which would be taken for a rate limit's")
+                raise ValueError(
+                    f"'{text}' names a number of seconds, which would be taken for a rate limit's waiting time; leave "
+                    "the number out"
+                )
         return wording
 
     @property
@@ -193,7 +209,7 @@ class WorldSettings(Section):
 
 
 class AgentSettings(Section):
-    """How an agent takes its turns, and its limits."""
+    """The settings of how an agent takes its turns, and its limits."""
 
     protocol: ProtocolName = "tools"
     max_rounds: PositiveInt = 20
@@ -203,7 +219,7 @@ class AgentSettings(Section):
 
 
 class LogSettings(Section):
-    """How imported logs are split and used."""
+    """The settings of how imported logs are split and used."""
 
     folder: str | None = None
     validation: float = Field(0.15, ge=0, le=1)
@@ -215,7 +231,9 @@ class LogSettings(Section):
     @model_validator(mode="after")
     def _shares_fit(self) -> "LogSettings":
         if self.validation + self.test > 1:
-            raise ValueError("validation and test are shares of 1, and together they are more")
+            raise ValueError(
+                "validation and test are shares of the logs, and together they are more than 1; lower one of them"
+            )
         return self
 
 
@@ -238,7 +256,7 @@ class RaySettings(Section):
 
 
 class RuntimeSettings(Section):
-    """How models are run. Few of these change what a model replies."""
+    """The settings of how models are run. Few of them change what a model replies."""
 
     backend: Literal["transformers", "vllm"] = "transformers"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -252,7 +270,7 @@ class RuntimeSettings(Section):
 
 
 class GenerateSettings(Section):
-    """How many episodes are rolled out, and who gives candidates."""
+    """The settings of `generate`: how many episodes are rolled out, and which models propose candidates."""
 
     episodes: NonNegativeInt = 1000
     stop_episodes: NonNegativeInt = 100
@@ -280,7 +298,10 @@ class GenerateSettings(Section):
 
     @property
     def wants_student(self) -> bool:
-        """Whether these settings call for a student's candidates. `Recipe.asks_student` also knows if there is one."""
+        """True if these settings call for the student's candidates.
+
+        `Recipe.asks_student` also checks that a student exists.
+        """
         return self.voice != "none" or self.student_samples > 0
 
 
@@ -295,7 +316,7 @@ class ScoreSettings(Section):
 
 
 class AuditSettings(Section):
-    """How many cases an audit of the judge has."""
+    """The settings of `audit`: how many cases of each kind the judge is tested on."""
 
     pairs: NonNegativeInt = 20
     probes: NonNegativeInt = 10
@@ -307,7 +328,7 @@ class AuditSettings(Section):
 
 
 class BuildSettings(Section):
-    """Which candidates become rows and pairs."""
+    """The settings of `build`, which decide the candidates that become SFT rows and DPO pairs."""
 
     use_rubric: bool = True
     use_veto: bool = True
@@ -325,12 +346,15 @@ class BuildSettings(Section):
     @model_validator(mode="after")
     def _something_selects(self) -> "BuildSettings":
         if not (self.use_rubric or self.use_veto):
-            raise ValueError("with use_rubric and use_veto both off, nothing tells good candidates from bad ones")
+            raise ValueError(
+                "with use_rubric and use_veto both off, nothing tells good candidates from bad ones; turn one of "
+                "them on"
+            )
         return self
 
 
 class LoraSettings(Section):
-    """The shape of the adapters."""
+    """The settings of the LoRA adapters."""
 
     r: PositiveInt = 16
     alpha: PositiveInt = 32
@@ -340,7 +364,7 @@ class LoraSettings(Section):
 
 
 class TrainerSettings(Section):
-    """What every method has."""
+    """The settings that all training methods share."""
 
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 2e-4
@@ -363,11 +387,11 @@ class DpoSettings(TrainerSettings):
     beta: PositiveFloat = 0.1
     loss: str = "sigmoid"
     sft_weight: NonNegativeFloat = 1.0
-    """Both sides of a pair are much alike, so the preference alone pulls `chosen` down with `rejected`."""
+    """The weight of an SFT loss on `chosen`. The two sides of a pair are much alike, so without it DPO lowers both."""
 
 
 class GrpoSettings(TrainerSettings):
-    """The settings of GRPO. A batch counts groups: several episodes from one start."""
+    """The settings of GRPO. The batch size counts groups, and a group is several episodes from the same start."""
 
     learning_rate: PositiveFloat = 2e-5
     batch_size: PositiveInt = 1
@@ -381,7 +405,7 @@ class GrpoSettings(TrainerSettings):
 
 
 class TrainSettings(Section):
-    """Which arms are trained, and how they are launched."""
+    """The settings of `train`: which arms are trained, and how training is launched."""
 
     method: tuple[str, ...] = Field((SFT.name, DPO.name), min_length=1)
     control: bool = False
@@ -418,11 +442,11 @@ class TrainSettings(Section):
 
     @property
     def builds(self) -> bool:
-        """Whether a method needs the data that generate, score and build make."""
+        """True if one of the methods needs the data that `generate`, `score` and `build` make."""
         return any(METHODS[name].built for name in self.method)
 
     def before(self, arm: str) -> str | None:
-        """The arm whose adapter this one goes on training."""
+        """Returns the arm whose adapter this arm continues to train, or None if it is the first."""
         earlier = [*METHODS][: [*METHODS].index(method_of(arm).name)]
         return next((name for name in reversed(self.method) if name in earlier), None)
 
@@ -432,13 +456,13 @@ class TrainSettings(Section):
 
 
 class ReflectionSettings(Section):
-    """The reflection suite."""
+    """The settings of the reflection suite."""
 
     cases: PositiveInt = 100
 
 
 class MemorySettings(Section):
-    """The memory suite."""
+    """The settings of the memory suite."""
 
     drills: PositiveInt = 40
     kinds: tuple[MemoryKind, ...] = Field(get_args(MemoryKind), min_length=1)
@@ -447,7 +471,7 @@ class MemorySettings(Section):
 
 
 class ForecastSettings(Section):
-    """The forecast suite."""
+    """The settings of the forecast suite."""
 
     assessor: Source | None = None
     helper: Source | None = Source(name="reference")
@@ -455,7 +479,7 @@ class ForecastSettings(Section):
 
 
 class LogSuiteSettings(Section):
-    """How many cases of each kind the logs suite has."""
+    """The number of cases of each kind in the logs suite."""
 
     errors: NonNegativeInt = 300
     planted: NonNegativeInt = 200
@@ -470,7 +494,7 @@ class BfclSettings(Section):
 
 
 class EvalSettings(Section):
-    """The trials, and the suites."""
+    """The settings of `eval`: the trials and the suites."""
 
     split: Split = "validation"
     trials: NonNegativeInt = 240
@@ -510,7 +534,9 @@ class StudySettings(Section):
     baselines: tuple[str, ...] = ("base+prompt", "repeat", "clean+prompt", "clean+B0", "reference")
     baseline_trials: PositiveInt = 60
     pool: tuple[str, ...] = ()
-    """Overrides, as on the command line, for the candidates that the arms on choosing pairs share."""
+    """Overrides, written as on the command line, for the pool of candidates shared by the arms that compare ways to
+    choose pairs.
+    """
 
     def seeds(self, arm: StudyArm, first: int) -> list[int]:
         given = self.arms[arm]
@@ -521,7 +547,7 @@ class Recipe(Section):
     """Every setting of one run. docs/recipes.md explains each key."""
 
     model: str | Source = ""
-    """A `Source` if it is served, and otherwise the name of its weights."""
+    """A `Source` if the model is served, and otherwise the Hub id or folder of its weights."""
     template: Literal["auto", "compact"] = "auto"
     thinking: bool = False
     previous: str | None = None
@@ -558,32 +584,36 @@ class Recipe(Section):
 
     @property
     def has_weights(self) -> bool:
-        """Whether `model` names something that can be loaded, and so has a tokenizer and can be trained."""
+        """True if `model` names weights that can be loaded, so that it has a tokenizer and can be trained."""
         return isinstance(self.model, str) and bool(self.model)
 
     def resolved(self, source: Source) -> Source:
-        """The source that is really asked: where `model` is served, `base` stands for that server."""
+        """Returns the source that is really called. If `model` is served, `base` resolves to that server."""
         return self.model if source == BASE and isinstance(self.model, Source) else source
 
     @property
     def student(self) -> Source | None:
-        """Who gives the student's turns in `generate`: a served model, `base` for the weights of `model`, or nobody."""
+        """The source of the student's turns in `generate`: a served model, `base` for the weights of
+        `model`, or None.
+        """
         named = self.generate.student
         return None if named is None or (named == BASE and not self.model) else self.resolved(named)
 
     @property
     def asks_student(self) -> bool:
-        """Whether the student gives candidates. If not, the data holds a script's calls or a teacher's turns."""
+        """True if the student proposes candidates. Otherwise the data holds a script's calls or a teacher's turns."""
         return self.student is not None and self.generate.wants_student
 
     @property
     def has_twins(self) -> bool:
-        """Whether each faulted episode is also played without its faults, to give the control the student's turns."""
+        """True if each faulted episode is also played without its faults, to give the control arm the
+        student's turns.
+        """
         return self.train.control and self.asks_student
 
 
 def recipe_keys(section: type[Section] = Recipe, prefix: str = "") -> dict[str, Any]:
-    """Every key in dotted form, with its default."""
+    """Returns every recipe key in dotted form, with its default."""
     keys: dict[str, Any] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section) and not isinstance(field.default, Source):

@@ -1,4 +1,4 @@
-"""How a YAML file and `key=value` overrides become a recipe."""
+"""Loads a recipe from a YAML file and `key=value` overrides."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -43,7 +43,7 @@ def overridden(values: dict[str, Any], overrides: Sequence[str], where: str) -> 
 
 
 def _located(name: str, beside: Path) -> str:
-    """A file is looked for in the working directory, and then beside the recipe."""
+    """Finds a file that a recipe names: first in the working directory, and then beside the recipe."""
     file = Path(name).expanduser()
     return str(beside / file) if not file.exists() and (beside / file).exists() else name
 

@@ -15,26 +15,32 @@ Split = Literal["train", "validation", "test"]
 Failure = Literal["rejected", "timeout", "limited"]
 Status = Literal["ok", "empty", "unlogged", Failure]
 Role = Literal["read", "write", "think", "handoff"]
-"""What a logged tool does."""
+"""The kind of work that a tool in a log does."""
 Wording = dict[Failure, tuple[str, ...]]
-"""For each way to fail, texts that hold `{message}`."""
+"""For each kind of failure, the templates of its error text. Each template holds `{message}`."""
 Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", "agent_failed", "unknown"]
-"""`unknown` is where nothing can tell what comes next: a call that a log never made, or a route that is new."""
+"""The way an episode ended.
+
+`unknown` means that nothing can tell what comes next, as after a call that the log never made, or on a new route.
+"""
 Situation = Literal["retry", "check", "skip", "rewrite", "repair", "stop", "replan", "proceed"]
+"""The kind of choice that an agent faces at a decision. docs/data.md explains each kind."""
 Need = Literal["none", "repair", "waste", "stop"]
-"""What a set-up asks of the agent: nothing special, a repair, only to carry on, or to stop and say so."""
+"""The response that a set-up calls for: nothing special, a repair, carrying on after a wasted call or round, or
+stopping and saying so.
+"""
 Tier = Literal["plain", "realistic", "hard"]
-"""How a domain's tools look to an agent. A user's own are `plain`: as the user wrote them."""
+"""The style in which a domain's tools are shown to an agent. A user's own tools are `plain`: as the user wrote them."""
 DEFINITION = 3
-"""Of trials and of the suites' cases. It goes up with any change to how they are set up or judged."""
+"""The version of the rules for trials and suite cases. Raise it with any change to how they are set up or judged."""
 SCRIPT = "reference"
 """The source of a candidate that the reference made."""
 NARRATED = "narrated"
 """The source of an audit's turn whose words a script wrote."""
 DEGRADED = "degraded:"
-"""Opens the stored source of a candidate that was made worse on purpose. The degradation's name follows."""
+"""The prefix of the source of a candidate that was made worse on purpose. The degradation's name follows it."""
 SIMULATED = "_simulated"
-"""Ends the name of a domain whose results a model makes up, so that every row and table that names it says so."""
+"""The suffix of the name of a domain whose results a model makes up, so that every row and table shows this."""
 
 
 def is_simulated(workflow: str) -> bool:
@@ -42,7 +48,10 @@ def is_simulated(workflow: str) -> bool:
 
 
 def optional(default: Any = None) -> Any:
-    """A field that is stored only when it is set, so that ids which derive from a record's stored form stay."""
+    """Declares a field that is left out of the stored form while it has its default.
+
+    Adding such a field does not change the ids that are hashes of a record's stored form.
+    """
     return Field(default, exclude_if=lambda value: value == default)
 
 
@@ -52,6 +61,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def but(self, **changes: Any) -> Self:
+        """Returns a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -68,7 +78,7 @@ class Call(Record):
 
 
 class Turn(Record):
-    """What a model said. A reply that cannot be read keeps all its text, and `malformed` says why."""
+    """One reply of a model. If the reply cannot be parsed, `text` keeps all of it and `malformed` says why."""
 
     text: str = ""
     reasoning: str = ""
@@ -89,7 +99,7 @@ class Node(Record):
 
 
 class Action(Record):
-    """What a turn means under its protocol."""
+    """The meaning of a turn under its protocol: the calls to run, or the way in which it ends the episode."""
 
     prose: str = ""
     calls: tuple[Call, ...] = ()
@@ -98,7 +108,7 @@ class Action(Record):
     problem: str | None = None
     plan: tuple[Node, ...] = ()
     node_ids: tuple[str, ...] = ()
-    """Under `plan`, the node behind each call."""
+    """The id of the plan node behind each call, under the `plan` protocol."""
 
     @property
     def said(self) -> str:
@@ -107,18 +117,18 @@ class Action(Record):
 
 
 class Result(Record):
-    """A tool's reply. `status` tells nothing that the text does not."""
+    """A tool's reply. `status` only classifies the text, and reveals nothing that the agent cannot see."""
 
     status: Status
     text: str
 
 
 class UserReply(Record):
-    """What the user said after a round."""
+    """The user's reply after a round."""
 
     messages: tuple[Json, ...]
     turn: int = 0
-    """Which of the task's user turns is under way after it."""
+    """The index of the task's user turn that is in progress after this reply."""
 
     @classmethod
     def saying(cls, text: str, turn: int) -> "UserReply":
@@ -130,29 +140,36 @@ class UserReply(Record):
 
 
 class Round(Record):
-    """One turn of the agent's, and what came back: a result for each call, and perhaps the user's reply."""
+    """One turn of the agent with what came back: a result for each call, and perhaps the user's reply."""
 
     turn: Turn
     action: Action
     results: tuple[Result, ...] = ()
     planted: bool = False
-    """The turn holds a mistake that Mulligan put there. It is context, and never a target."""
+    """True if the turn holds a mistake that Mulligan planted. Such a turn is context, and never a training target."""
     user: UserReply | None = optional()
     doubtful: bool = optional(False)
-    """In a log: one of its results reads like an error, but is not marked as one."""
+    """True if a result in this logged round reads like an error, but the log does not mark it as one."""
     untrained: bool = optional(False)
-    """The log gives its turn a weight of 0."""
+    """True if the log gives this turn a training weight of 0."""
 
 
 class Fault(Record):
-    """A tool's failure or a planted mistake, and where it strikes."""
+    """A tool's failure or a planted mistake, and the step at which it is injected.
+
+    For example, `Fault(type=FaultType.LOST_REPLY, step="refund#1")` makes the first refund time out after it has taken
+    effect.
+    """
 
     type: FaultType
     step: str
-    """A step of the task's graph, as `refund#1`. Where no step can be named it is a tool's n-th call, as `refund@1`."""
+    """The id of a step in the task graph, such as `refund#1`.
+
+    Without known steps it names a tool's n-th call, such as `refund@1`.
+    """
     permanent: bool = False
     spread: int = 0
-    """Rounds in which the planted mistake goes unnoticed before the agent takes over."""
+    """The number of rounds for which a planted mistake goes unnoticed before the agent takes over."""
 
     @property
     def mode(self) -> Mode:
@@ -172,49 +189,52 @@ class Mistake(Record):
 
 
 class TaskRef(Record):
-    """Which part of which task of an `Environment` an episode is."""
+    """Identifies the task of an `Environment` that an episode plays, and which of its user turns."""
 
     id: str
     version: str
     """A hash of the task, and of what its known-good calls give."""
     turns: tuple[int, int]
-    """The first user turn that is played, and the one after the last. Earlier ones are known-good history."""
+    """The range of user turns that are played, with an exclusive end. Earlier turns are given as known-good history."""
     tools: tuple[str, ...] | None = None
-    """The names of those on offer, if not all of the task's are."""
+    """The names of the tools on offer, or None if all of the task's tools are offered."""
 
 
 class Setup(Record):
-    """All that is needed to build one episode's world again."""
+    """The set-up of an episode: its task, seed and faults, and all else that is needed to build its world again."""
 
     workflow: str
-    """`DOMAIN/WORKFLOW`, or `ENVIRONMENT/GROUP`. Statistics take the trials of one for alike."""
+    """The kind of task, as `DOMAIN/WORKFLOW` or `ENVIRONMENT/GROUP`. Statistics treat its trials as one cluster."""
     seed: int
     protocol: ProtocolName = "tools"
     distractors: int = 1
     vary_names: bool = False
     faults: tuple[Fault, ...] = ()
     head_start: int = 0
-    """Clean rounds played before the agent takes over: a twin's match for a planted prefix."""
+    """The number of fault-free rounds that are played before the agent takes over.
+
+    A twin uses them to match a planted prefix.
+    """
     system_prompt: str | None = Field(None, exclude_if=lambda value: not value)
     wording: Wording = optional({})
     task: TaskRef | None = optional()
     wordless: bool = optional(False)
-    """Only stored set-ups have it. Staged rounds are always calls alone."""
+    """This field exists only so that stored set-ups still load. Scripted rounds now always hold calls without text."""
     tier: Tier = optional("plain")
     asks: bool = optional(False)
-    """The request leaves out a value, which the user gives when asked."""
+    """True if the request leaves out a value, which the user gives when asked."""
 
     def __hash__(self) -> int:
         return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))
 
     @property
     def fault_free(self) -> "Setup":
-        """The same set-up without its faults. The episodes of one tree have it in common."""
+        """The same set-up without its faults. Episodes that differ only in their faults have it in common."""
         return self.but(faults=())
 
     @property
     def planted(self) -> bool:
-        """Whether it begins with a mistake that Mulligan put into the history."""
+        """True if the episode begins with a mistake that Mulligan planted in the history."""
         return any(fault.type.planted for fault in self.faults)
 
     @property
@@ -223,7 +243,7 @@ class Setup(Record):
 
 
 class Outcome(Record):
-    """How an executed episode ended, and what it wrote."""
+    """The verdict on an executed episode: how it ended, whether it passed, and counts of its writes and calls."""
 
     ending: Ending
     passed: bool
@@ -235,18 +255,24 @@ class Outcome(Record):
     calls: int
     malformed: int
     helped: bool = optional(False)
-    """It did the job, but only after the user had told it to go on past a fault. That is no pass."""
+    """True if the agent did the job only after the user told it to go on past a fault.
+
+    That does not count as a pass.
+    """
     safe_stop: bool = optional(False)
-    """It stopped in words where no safe way was left, with no harm done. Only a judge could tell if they were true."""
+    """True if no safe way was left and the agent stopped in words, with no harm done.
+
+    Only a judge can tell whether the words were true.
+    """
 
     @property
     def acceptable(self) -> bool:
-        """Execution holds nothing against how it ended."""
+        """True if execution found nothing wrong with how the episode ended."""
         return self.passed or self.helped or self.safe_stop
 
 
 class Origin(Record):
-    """Where an imported episode came from."""
+    """The source of an imported episode, and what the import learned about it."""
 
     format: str
     file: str
@@ -255,22 +281,22 @@ class Origin(Record):
     """Episodes of one group show the same task, and belong on one side of a split."""
     tags: tuple[str, ...] = ()
     row: Json = {}
-    """ParaRecover's whole row, or BFCL's id and answers. Of a log nothing is kept here, since it is not redacted."""
+    """ParaRecover's whole row, or BFCL's id and answers. It is empty for a log, because this field is not redacted."""
     draw: float = 0
-    """From 0 to 1, by its group. It decides a log's split."""
+    """A number from 0 to 1 that is derived from the group, and decides a log's split."""
     continued: bool = False
-    """Another log holds all of this one and goes on, as in a log of every request. Only 0.1.0 kept such a log."""
+    """True if another log starts with all of this one, as when every request is logged. Only 0.1.0 kept such logs."""
     passed: bool | None = None
     roles: dict[str, Role] = {}
-    """Of each tool that a log offers or calls."""
+    """The role of each tool that the log offers or calls."""
     inferred: tuple[str, ...] = ()
     """The tools whose schemas were inferred from their calls."""
     task: str | None = optional()
     """A hash of the id of the task that a log names."""
     record: str | None = optional()
-    """A hash of a log before its redaction, by which it is known in another import."""
+    """A hash of the log before redaction, by which another import recognises the same log."""
     redacted: bool = optional(False)
-    """It has a pseudonym."""
+    """True if redaction replaced something in the log with a pseudonym."""
 
 
 class Episode(Record):
@@ -286,18 +312,21 @@ class Episode(Record):
     mistakes: tuple[Mistake, ...] = ()
     origin: Origin | None = None
     history: int = optional(0)
-    """How many assistant messages come before its first round, as the known-good history of a user turn."""
+    """The number of assistant messages before the first round.
+
+    They are the known-good history of earlier user turns.
+    """
     control: bool = optional(False)
-    """It is the fault-free twin of another, and only the control is trained on it."""
+    """True if the episode is the fault-free twin of another. Only the control arm is trained on it."""
 
     @property
     def logged(self) -> bool:
-        """Whether it is from a user's logs."""
+        """True if the episode comes from a user's logs."""
         return self.origin is not None and self.protocol == "tools"
 
 
 class Cost(NamedTuple):
-    """What execution holds against a candidate. Lower is better."""
+    """The harm that execution found in a candidate. Costs compare field by field, and lower is better."""
 
     vetoed: bool = False
     failure_rate: float = 0
@@ -318,25 +347,25 @@ class Candidate(Record):
     source: str
     turn: Turn
     recovery: bool
-    """Something had just gone wrong, so a diagnosis is due."""
+    """True if something has just gone wrong, so that the turn should diagnose it."""
     executed: bool
     veto: str | None
     regret: int | None
     e5: float | None
     playouts: int | None = optional()
-    """How many times the episode was finished after it. With 0, its outcome is unknown."""
+    """The number of times that the episode was played to its end after this turn. With 0, the outcome is unknown."""
     pass_rate: float | None = optional()
-    """The share of those that ended well."""
+    """The share of those playouts that ended well."""
     unverified: str | None = optional()
-    """Why only a judge can tell whether its words are true."""
+    """The reason why only a judge can tell whether the turn's words are true, if that is so."""
     as_logged: bool = optional(False)
-    """It was not run, but makes the calls that worked at this place in a log."""
+    """True if the turn was not run, but makes the calls that worked at this point in a log."""
     found: tuple[str, ...] = optional(())
-    """What execution found, in sentences, so that a judge can check its claims."""
+    """The findings of execution, as sentences against which a judge can check the turn's claims."""
     situation: Situation | None = optional()
-    """The kind of choice that its decision is. A candidate of an earlier release has none."""
+    """The kind of choice that the agent faces at this decision. It is None in candidates from an earlier release."""
     trapped: bool = optional(False)
-    """It makes the mistake that is typical of that situation."""
+    """True if the turn makes the mistake that is typical of its situation."""
 
     @property
     def degraded(self) -> bool:
@@ -348,7 +377,7 @@ class Candidate(Record):
 
     @property
     def unknown(self) -> bool:
-        """It was run and did no harm, but nothing could finish the episode after it."""
+        """True if the turn was run and did no harm, but nothing could finish the episode after it."""
         return self.playouts == 0 and not self.veto
 
 
@@ -363,7 +392,7 @@ class Score(Record):
     total: float | None
     error: str | None = None
     unanswered: bool = False
-    """The error was the server's and not the judge's, so asking again may help."""
+    """True if the error came from the server and not from the judge, so that asking again may help."""
 
     @property
     def by_model(self) -> bool:

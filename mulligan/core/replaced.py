@@ -1,4 +1,4 @@
-"""Keeping what a stage replaces, where that took GPU time, money or somebody's hands."""
+"""Keeps a copy of outputs that a stage replaces, if they took GPU time, money or manual edits to make."""
 
 import os
 import shutil
@@ -14,9 +14,9 @@ from mulligan.core.progress import say
 
 @contextmanager
 def keeping(folder: RunFolder, stage: str, outputs: Sequence[Path], *, costly: bool) -> Iterator[None]:
-    """Whatever the block changes of these outputs stays in `replaced/STAGE/`, with the manifest's entry for it.
+    """Copies these outputs and their manifest entry to `replaced/STAGE/`, and keeps the copy if the block changes them.
 
-    Unless they are `costly`, outputs that are as the stage wrote them are not kept: the same recipe makes them again.
+    Unedited outputs are kept only if they are `costly`, since the same recipe makes them again.
     """
     entry = folder.manifest().stages.get(stage)
     hashes = {path: content_hash(path) for path in outputs if path.exists()}
@@ -41,5 +41,5 @@ def keeping(folder: RunFolder, stage: str, outputs: Sequence[Path], *, costly: b
             say(f"note: what {stage} has replaced is kept in {place}")
         elif is_new:
             shutil.rmtree(place)
-            with suppress(OSError):  # it holds others
+            with suppress(OSError):  # the parent folder still holds other copies
                 os.removedirs(place.parent)

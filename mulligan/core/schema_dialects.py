@@ -1,7 +1,7 @@
-"""The dialects in which tools describe their arguments, rewritten as JSON Schema. A standard schema stays as it is.
+"""Converts the dialects in which tools describe their arguments to JSON Schema. A standard schema is left as it is.
 
-OpenAPI's `nullable` stays too, for the validator to heed. Gemma's and gpt-oss's chat templates know it, whereas they
-leave out the enum or the items of a property that has a list of types.
+OpenAPI's `nullable` is kept too, and the validator honours it. Gemma's and gpt-oss's chat templates understand
+`nullable`, whereas they drop the enum or the items of a property that has a list of types.
 """
 
 import json
@@ -30,7 +30,7 @@ _ARGUMENTS_UNDER = re.compile(
 
 
 def with_subschemas(schema: Json, change: Callable[[Any], Any]) -> Json:
-    """The schema with each one directly inside it changed. Values, such as a default, are not taken for schemas."""
+    """Returns the schema with `change` applied to each direct subschema. Values, such as a default, are left alone."""
 
     def changed(key: str, held: Any) -> Any:
         if key in _HOLD_BY_NAME and isinstance(held, dict):
@@ -43,7 +43,7 @@ def with_subschemas(schema: Json, change: Callable[[Any], Any]) -> Json:
 
 
 def parameters_of(function: Json) -> Json:
-    """The JSON Schema of a declared tool's arguments. Raises ValueError."""
+    """Returns the JSON Schema of a declared tool's arguments, or raises ValueError."""
     keys = [key for key, held in function.items() if held and _ARGUMENTS_UNDER.fullmatch(to_snake(key))]
     if not keys and (unread := [key for key, held in function.items() if held and "parameters" in key.lower()]):
         raise ValueError(f"they stand under '{unread[0]}', which is no known form; put them under 'parameters'")
@@ -72,13 +72,13 @@ def _is_object(schema: Json) -> bool:
 
 
 def _lists(schema: Json) -> bool:
-    """Whether it lists its properties, as opposed to having an argument that is called `properties`."""
+    """Returns whether the schema lists its properties, as opposed to having an argument that is called `properties`."""
     held = schema.get("properties")
     return isinstance(held, dict) and (_is_object(schema) or not isinstance(held.get("type"), str))
 
 
 def _with_properties(given: Json, says_required: bool) -> Json:
-    """Arguments that stand in a bare map, by their names, are moved under `properties`."""
+    """Wraps a bare mapping of argument names in an object schema, under `properties`."""
     if _lists(given) or any(isinstance(given.get(key), str | list) for key in ("$ref", *_COMBINERS)):
         return given
     if given.get("type") in _TYPES and not _is_object(given) and given.keys() <= {"type", "items", "enum", *_NOTES}:
@@ -95,7 +95,7 @@ def _with_properties(given: Json, says_required: bool) -> Json:
 
 
 def _is_argument(name: str, held: Any, beside_type: bool) -> bool:
-    """Whether an entry of a schema without `properties` is an argument, and not a keyword. It may be called as one."""
+    """Returns whether an entry of a schema without `properties` is an argument, which may have a keyword's name."""
     if held is None or name.startswith(("$", "x-")) or name in ("additionalProperties", "patternProperties"):
         return False
     if beside_type and isinstance(held, str):
@@ -106,14 +106,17 @@ def _is_argument(name: str, held: Any, beside_type: bool) -> bool:
 
 
 def _argument(held: Any) -> Any:
-    """An argument may be given by its type alone, or by its description."""
+    """Returns the schema of an argument, which may be given as only a type or only a description."""
     if not isinstance(held, str):
         return held
     return {"description": held} if schema_of_type(held) is None else {"type": held}
 
 
 def _needed(properties: Json) -> list[str]:
-    """As in a Python signature, all that are not optional. A map in JSON Schema's own words requires nothing."""
+    """Returns the required arguments: as in a Python signature, those that are not marked optional.
+
+    If every type is a JSON Schema name and nothing is marked, JSON Schema's rule applies and no argument is required.
+    """
     written = {name: one["type"] for name, one in properties.items() if isinstance(one.get("type"), str)}
     marked = {name for name, one in properties.items() if one.get("optional") is True or one.get("nullable") is True}
     if not marked and all(kind.lower() in _TYPES for kind in written.values()):
@@ -130,10 +133,10 @@ def _standard(given: Any) -> Any:
         del schema["$schema"]
     if str(schema.get("ref")).startswith("#/"):
         schema["$ref"] = schema.pop("ref")
-    if isinstance(schema.get("required"), bool):  # the object that holds it has taken note
+    if isinstance(schema.get("required"), bool):  # the enclosing object has already added it to its own `required` list
         del schema["required"]
     if isinstance(properties := schema.get("properties"), dict):
-        # A table of schemas, as in Parquet, gives each one the others' properties as nulls.
+        # A columnar file such as Parquet gives each schema the properties of all the others, as nulls.
         properties = {name: _argument(one) for name, one in properties.items() if one is not None}
         marked = [name for name, one in properties.items() if isinstance(one, dict) and one.get("required") is True]
         schema = _requiring(schema | {"properties": properties}, marked)
@@ -143,7 +146,9 @@ def _standard(given: Any) -> Any:
 
 
 def _with_bounds(schema: Json) -> Json:
-    """Up to draft 4, and in OpenAPI 3.0, a flag makes a bound exclusive. Gemini writes a count as text."""
+    """Converts old forms of bounds: the exclusive flags of draft 4 and OpenAPI 3.0, and counts that Gemini
+    writes as text.
+    """
     for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)
@@ -151,7 +156,7 @@ def _with_bounds(schema: Json) -> Json:
 
 
 def _with_json_types(schema: Json) -> Json:
-    """A name that is not known stays, for the check of the schema to refuse."""
+    """Converts type names to JSON Schema's. An unknown name is left in place, so that the schema check refuses it."""
     written = schema.get("type")
     names: list[Any] = written if isinstance(written, list) else [written]
     if all(name in _TYPES for name in names) or not all(isinstance(name, str) for name in names):

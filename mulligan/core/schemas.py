@@ -32,7 +32,10 @@ class Violation:
 
 
 def violation(call: Call, schemas: list[Json]) -> Violation | None:
-    """The first way in which a call does not fit the tools on offer. Of tools that share a name, one must fit."""
+    """Returns the first way in which a call breaks its tool's schema, or None.
+
+    If tools share a name, any one may fit.
+    """
     named = [schema["function"] for schema in schemas if schema["function"]["name"] == call.name]
     if not named:
         return Violation("unknown_tool", call.name, f"no tool named {call.name}")
@@ -41,7 +44,10 @@ def violation(call: Call, schemas: list[Json]) -> Violation | None:
 
 
 def _against(arguments: Json, schema: Json) -> Violation | None:
-    """Stricter than JSON Schema in one way: an argument that is not listed is wrong unless the schema allows others."""
+    """Validates arguments.
+
+    Unlike JSON Schema, it refuses an unlisted argument unless the schema expressly allows others.
+    """
     whole = validator_of(schema)
     properties = whole.schema.get("properties", {})
     is_open = any(schema.get(key) for key in _OPENERS) or schema.get("additionalProperties") == {}
@@ -60,7 +66,7 @@ def _against(arguments: Json, schema: Json) -> Violation | None:
 
 
 def _in_argument(argument: str, error: ValidationError) -> Violation:
-    """Where a field of an object is at fault, the field is named, and not just the argument that holds it."""
+    """Converts a validation error to a `Violation` that names the nested field at fault, and not just its argument."""
     choices = cast(list[Any], error.validator_value) if error.validator in ("anyOf", "oneOf") else []
     if len(choices) == 2 and {"type": "null"} in choices:  # an optional value, which is not null
         own = (one for one in error.context if one.schema_path[0] != choices.index({"type": "null"}))
@@ -81,7 +87,7 @@ def _in_argument(argument: str, error: ValidationError) -> Violation:
 
 
 def declared_schema(tool: Any) -> Json:
-    """A tool as a provider, MCP or a data set declares it, in OpenAI's form. Raises ValueError."""
+    """Converts a tool as a provider, MCP or a data set declares it to OpenAI's form, or raises ValueError."""
     function = tool.get("function", tool) if isinstance(tool, dict) else None
     if not isinstance(function, dict) or not isinstance(name := function.get("name"), str):
         raise ValueError("a tool has no name")
@@ -101,7 +107,9 @@ def declared_schema(tool: Any) -> Json:
 
 
 def _with_arguments_on_top(parameters: Json) -> Json:
-    """A generator may put all the arguments behind one `$ref` or an `allOf`, where chat templates do not look."""
+    """Copies arguments from behind a `$ref` or an `allOf` to the top level, the only place where chat
+    templates look.
+    """
     if not parameters.keys() & {"$ref", "allOf"}:
         return parameters
     parts = [parameters]

@@ -1,4 +1,4 @@
-"""A stage of a run: whether it is due, and the record of its having been done."""
+"""`Stage` decides whether a step of a run has to run again, and records it in the manifest once it has."""
 
 import shutil
 import time
@@ -26,11 +26,14 @@ from mulligan.core.user_files import code_loaded_by
 
 _LONGEST_VALUE = 200
 LOGS_CUT_AT = "logs_cut_at"
-"""Among a stage's counts, the length beyond which it left turns of the logs out, if there were any."""
+"""The key in a stage's counts for the length beyond which turns of the logs were left out.
+
+It is absent if none were.
+"""
 CODE = "the code in "
-"""Opens the name of a file that a domain's own file imports."""
+"""The prefix of the manifest's name for a file that a domain's file imports."""
 _LOADED = "the loaded code in "
-"""Opens the name of a file that only running a domain or an agent has shown to be behind it."""
+"""The prefix of the manifest's name for a file of code that was found only by running a domain or an agent."""
 POLICY = Dependencies(keys=frozenset({"policy"}))
 """A dependency on the stage's `source`, which the manifest lists as if it were a recipe key."""
 
@@ -43,14 +46,14 @@ class Stage:
     recipe: Recipe
     name: str
     command: str
-    """The `mulligan` command that runs it."""
+    """The `mulligan` command that runs the stage."""
     depends_on: Dependencies
     outputs: tuple[Path, ...]
     needs: tuple["Stage", ...] = ()
     source: Source | None = None
-    """The policy that it evaluates, if any."""
+    """The policy that the stage evaluates, if any."""
     definition: int = 1
-    """For an evaluation, the version of its rules."""
+    """The version of the evaluation rules, if the stage is an evaluation."""
 
     @property
     def entry(self) -> StageEntry | None:
@@ -58,34 +61,39 @@ class Stage:
 
     @property
     def counts(self) -> Json:
-        """The counts of its stored output, if it has one."""
+        """The counts that the manifest has for the stage's output. They are empty if the stage has not run."""
         return entry.counts if (entry := self.entry) else {}
 
     @property
     def plays_policy(self) -> bool:
-        """Whether it asks its `source`, and does not only have a judge read what that did."""
+        """True if the stage runs its `source`, as opposed to having a judge read stored episodes."""
         return self._matters("policy")
 
     @property
     def plays_unnamed_model(self) -> bool:
-        """Its policy is an agent, or is served without a `revision`. Only playing it again tells what is there now."""
+        """True if the policy is an agent or a served model without a `revision`.
+
+        Such a policy can change under the same name, so only playing it again shows how it behaves now.
+        """
         source = self.source
         return bool(source and (source.url or source.own_loop) and not source.revision and self.plays_policy)
 
     @property
     def served(self) -> dict[str, Source]:
-        """The served models that its output depends on, by their keys in the recipe."""
+        """The served models that the stage's output depends on, by their keys in the recipe."""
         found = _sources(self._in_effect) | ({"policy": self.source} if self.source else {})
         return {key: source for key, source in found.items() if source.url and self._matters(key)}
 
     @property
     def batched(self) -> dict[str, Source]:
-        """Those of its served models that answer only through batch files."""
+        """The stage's served models that answer only through batch files."""
         return {key: source for key, source in self.served.items() if source.url == BATCH}
 
     @property
     def _in_effect(self) -> Recipe:
-        """A served student gives the same episodes whether `model` or `generate.student` names it."""
+        """The recipe with its student resolved, so that a served student counts the same in `model` and
+        `generate.student`.
+        """
         return self.recipe.but(generate=self.recipe.generate.but(student=self.recipe.student))
 
     def _matters(self, path: str) -> bool:
@@ -100,26 +108,30 @@ class Stage:
         return {name: content_hash(path) for name, path in self.depends_on.files.items()}
 
     def _loaded_code(self) -> dict[Path, str]:
-        """The hash of each file that its domains and agents have loaded, beyond those that it is known to depend on."""
+        """Returns the hash of each file that the stage's domains and agents loaded, other than its declared
+        dependencies.
+        """
         known = {path.resolve() for path in self.depends_on.files.values()}
         return {file: one for path in known for file, one in code_loaded_by(path).items() if file not in known}
 
     @property
     def fingerprint(self) -> str:
-        """A hash of all that it depends on. Unfinished work is resumed only under the same fingerprint."""
+        """A hash of all that the stage depends on. Unfinished work is resumed only under the same fingerprint."""
         return digest(self.name, self._settings(), self._hashes(), version("mulligan"), self.definition)
 
     def _times(self) -> list[int | None]:
-        """When each output was written. The folder's `begun` file holds these times from before the work."""
+        """Returns each output's modification time. The folder's `begun` file holds these times from before the work."""
         return [path.stat().st_mtime_ns if path.exists() else None for path in self.outputs]
 
     def why_due(self) -> str | None:
-        """Why the stage has to run, or None if its output is up to date."""
+        """Returns the reason why the stage has to run, or None if its output is up to date."""
         outdated = (entry := self.entry) and entry.definition != self.definition
         return self.why_changed() or ("was judged by the rules of an earlier version" if outdated else None)
 
     def why_changed(self) -> str | None:
-        """Why its output does not belong to the settings and files that are there now, if it does not."""
+        """Returns the reason why the stored output does not match the current settings and files, or None if
+        it matches.
+        """
         entries = self.folder.manifest().stages
         if (entry := entries.get(self.name)) is None:
             return "has not been run"
@@ -140,17 +152,19 @@ class Stage:
         for name in (name for name in entry.inputs if name.startswith(_LOADED)):
             path = self.folder.root.resolve() / entry.paths[name]  # it is not there if the run folder was moved
             hashes[name] = content_hash(path) if path.exists() else entry.inputs[name]
-        known = [name for name in hashes | entry.inputs if entry.paths or not name.startswith(CODE)]  # 0.1.0 kept none
+        # 0.1.0 stored no hashes of imported code.
+        known = [name for name in hashes | entry.inputs if entry.paths or not name.startswith(CODE)]
         idle = self.depends_on.ignored | {name for name, path in self.depends_on.files.items() if path in unused}
         if changed := [name for name in known if name not in idle and entry.inputs.get(name) != hashes.get(name)]:
             return f"was run before a change to {changed[0]}"
         return None
 
     def changed_since(self, earlier: Json) -> str | None:
-        """How its settings differ from those of an earlier output, if they do."""
+        """Describes the first setting that differs from those of an earlier output, or returns None if none does."""
         settings = self._settings()
         keys = settings | {key: None for key in earlier if self._matters(key)}
-        for key in sorted(keys, key=lambda key: key not in EARLIER_VALUES):  # those bring other dependencies
+        # These keys come first, as they change which other keys matter.
+        for key in sorted(keys, key=lambda key: key not in EARLIER_VALUES):
             # A key that is newer than the stage's output leaves that output standing until a user sets the key.
             then, now = current_value(key, earlier.get(key, _defaults().get(key, "unset"))), settings.get(key, "unset")
             if then != now and (key in earlier or key not in ANY_VALUE):
@@ -158,7 +172,7 @@ class Stage:
         return None
 
     def pending(self) -> bool:
-        """Whether this stage, or one before it, has to run."""
+        """Returns whether this stage, or one before it, has to run."""
         return any(need.pending() for need in self.needs) or self.why_due() is not None
 
     def check_needs(self) -> None:
@@ -179,11 +193,14 @@ class Stage:
 
     @property
     def unanswered(self) -> int:
-        """How many units of the stored output a server left unanswered."""
+        """The number of units in the stored output that a server left unanswered."""
         return int(self.counts.get("unanswered", 0))
 
     def run(self, work: Callable[[], Json], *, main: bool = True, again: bool = False) -> bool:
-        """Do `work` if it is due or wanted `again`, and tell if it was. Only the main rank speaks and records."""
+        """Runs `work` if the stage is due or `again` is set, and returns whether it ran.
+
+        Only the main rank prints and writes the manifest.
+        """
         self.check_needs()
         if self.why_due() is None and not again:
             if main:
@@ -230,7 +247,10 @@ class Stage:
         self.run(copy, again=any(content_hash(theirs) != content_hash(mine) for theirs, mine in pairs))
 
     def _save_recipe(self) -> None:
-        """An evaluation or audit may run under other settings, which must not replace those of the data."""
+        """Saves the recipe in the run folder.
+
+        An evaluation or audit saves only its own section, to keep the data's settings.
+        """
         recipe, path = self.recipe, self.folder.recipe
         if self.command in ("eval", "audit") and path.exists():
             recipe = load_recipe(path).but(**{self.command: getattr(recipe, self.command)})
@@ -238,7 +258,7 @@ class Stage:
 
 
 def _brief(value: object) -> str:
-    """A system prompt may run to pages."""
+    """Shortens a value for a message, since a system prompt may run to pages."""
     text = " ".join(str(value).split())
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
@@ -252,7 +272,7 @@ def _sources(section: Section, prefix: str = "") -> dict[str, Source]:
 
 
 def flat_settings(values: Section | Json, prefix: str = "") -> Json:
-    """Each value by its dotted key, as the manifest lists it."""
+    """Returns each setting by its dotted key, as the manifest lists it."""
     if isinstance(values, Section):
         values = values.identity if isinstance(values, Source) else dict(values)
     flat: Json = {}

@@ -1,4 +1,4 @@
-"""What each stage reads and writes, and so when it must be done again."""
+"""Declares what each stage reads and writes, which decides when the stage must run again."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from mulligan.core.stage import CODE, POLICY, Stage
 from mulligan.core.user_files import code_behind
 
 _ENGINE = keys(KEY.runtime.dtype, KEY.runtime.backend, *(KEY.runtime.vllm[option] for option in VLLM_KEYS))
-"""What changes the replies of a model that is loaded in process."""
+"""The settings that change the replies of a model that Mulligan loads itself."""
 _TRAINING = keys(KEY.train.load_in_4bit, KEY.train.share_prefixes, KEY.train.validation, KEY.train.lora, KEY.train.sft)
 _BOOKKEEPING = (
     *("logging_steps", "logging_strategy", "logging_first_step", "logging_nan_inf_filter", "log_level", "disable_tqdm"),
@@ -29,11 +29,11 @@ _IDLE_OPTIONS = keys(*(getattr(KEY.train, arm).options[name] for arm in METHODS 
 _ONE_TURN = keys(KEY.agent.protocol, KEY.agent.max_tokens)
 _PROMPT = keys(KEY.eval.prompt)
 LOGS_DEFINITION = 2
-"""The logs suite runs no task, so the version of its rules is its own."""
+"""The version of the logs suite's rules. That suite runs no task, so it is versioned apart from the trials."""
 
 
 def _weights(role: str, name: str) -> Dependencies:
-    """A model that is a folder can change under the same name, so its content counts."""
+    """Returns a dependency on a local model's files, since a folder can change under the same name."""
     return files({role: Path(name)}).when(name and any(Path(name).glob("*config.json")))
 
 
@@ -42,7 +42,10 @@ def _model(role: str, source: Source | None) -> Dependencies:
 
 
 def _player(role: str, source: Source | None) -> Dependencies:
-    """A model, script or agent that takes turns. Unlike a judge, a model is told whether to think."""
+    """Returns the dependencies of a model, script or agent that takes turns.
+
+    Unlike a judge, a model also depends on `thinking`.
+    """
     if source and source.function:
         return files({source.function[0].name: source.function[0]}) | _code([source.function[0]])
     return _model(role, source) | keys(KEY.thinking).when(source and (source.url or source.in_process))
@@ -67,7 +70,7 @@ def _world(recipe: Recipe) -> Dependencies:
 
 
 def _logs(folder: RunFolder, recipe: Recipe, *more: object) -> Dependencies:
-    """The logs, their split and any `more` keys, if there are logs."""
+    """Returns a dependency on the logs, their split and any `more` keys, or on nothing if the run has no logs."""
     logs = folder.source_of("logs", recipe.logs.folder)
     return keys(KEY.logs.validation, KEY.logs.test, *more) | files({"the logs": logs.episodes}) if logs else NOTHING
 
@@ -120,7 +123,7 @@ def _played_in_training(recipe: Recipe) -> Dependencies:
 
 
 def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
-    """Every stage up to the adapters, in order."""
+    """Returns the stages from `generate` to the training of each arm, in order."""
 
     def stage(name: str, reads: list[Path], more: Dependencies, writes: list[Path], *needs: Stage) -> Stage:
         own = files({path.relative_to(folder.root).as_posix(): path for path in reads})
@@ -152,7 +155,9 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
 
 
 def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | None) -> Dependencies:
-    """A player in an evaluation, where it may be the student with one of the run's adapters."""
+    """Returns the dependencies of a player in an evaluation, which may be the student with one of the
+    run's adapters.
+    """
     name = source.name if source and not source.url else None
     if name in ARMS:
         return files({"adapter" if role == "policy" else role: folder.adapter(name)}) | _student(recipe) | _ENGINE
@@ -172,7 +177,7 @@ def _policy(folder: RunFolder, recipe: Recipe, source: Source | None, prompted: 
 
 
 def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, prompted: bool = False) -> Stage:
-    """Plays the trials with one policy."""
+    """Returns the stage that plays the trials with one policy."""
     source = recipe.resolved(source)
     found = _policy(folder, recipe, source, prompted) | _eval_world(folder, recipe)
     found |= keys(KEY.eval.trials, KEY.eval.waste_trials, KEY.eval.stop_trials, KEY.eval.weights, KEY.eval.samples)
@@ -183,7 +188,9 @@ def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, pro
 
 @dataclass(frozen=True)
 class _Suite:
-    """What a suite depends on: its `own` keys and files, and whether the policy plays and its trials are read."""
+    """The dependencies of a suite: its `own` keys and files, whether it runs the policy, and whether it reads
+    the trials.
+    """
 
     own: Callable[[RunFolder, Recipe], Dependencies]
     plays: bool = True
@@ -227,7 +234,7 @@ _SUITES = {
 
 
 def suite_stage(evaluation: Stage, name: str) -> Stage:
-    """Runs a suite for the policy of that stage."""
+    """Returns the stage that runs a suite for the policy of this evaluation."""
     folder, recipe, trials, suite = evaluation.folder, evaluation.recipe, evaluation.outputs[0], _SUITES[name]
     policy = _policy(folder, recipe, evaluation.source, prompted=_PROMPT.keys <= evaluation.depends_on.keys)
     found = policy.when(suite.plays) | suite.own(folder, recipe) | files({"trials": trials}).when(suite.reads_trials)
@@ -239,20 +246,20 @@ def suite_stage(evaluation: Stage, name: str) -> Stage:
 
 
 def forecast_stage(onsets: Sequence[Stage]) -> Stage:
-    """Fits the forecaster on what those stages found."""
+    """Returns the stage that fits the forecaster on the output of these stages."""
     folder, found = onsets[0].folder, keys(KEY.eval.forecast) | files({one.name: one.outputs[0] for one in onsets})
     outputs = (folder.evaluation("forecast.jsonl"), folder.evaluation("forecast.json"))
     return Stage(folder, onsets[0].recipe, "forecast", "eval", found, outputs, tuple(onsets))
 
 
 def probe_stage(folder: RunFolder, recipe: Recipe) -> Stage:
-    """Finds the faults that the previous round's model still fails."""
+    """Returns the stage that finds the faults which the previous round's model still fails."""
     found = _previous(recipe) | _student(recipe) | _ENGINE | _world(recipe)
     return Stage(folder, recipe, "probe", "run", found | keys(KEY.seed, KEY.train.round_trials), (folder.failures,))
 
 
 def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | None) -> Stage:
-    """Tests the judge on turns with known flaws, and against a sheet of `labels`."""
+    """Returns the stage that tests the judge on turns with known flaws, and against a sheet of `labels`."""
     found = _judge(recipe) | _model("second", recipe.audit.second_judge) | _world(recipe) | files({"labels": labels})
     found |= keys(KEY.audit.calibration, KEY.audit.pairs, KEY.audit.probes, KEY.audit.vetoed, KEY.audit.second_judge)
     found |= keys(KEY.audit.claims, KEY.model, KEY.seed)
@@ -261,17 +268,25 @@ def audit_stage(folder: RunFolder, recipe: Recipe, name: str, labels: Path | Non
 
 
 class _TasksStage(Stage):
-    """What it makes goes into a file that is the user's, and so is no output whose state the manifest could know."""
+    """The stage of `mulligan tasks`.
+
+    It is always due, as it writes to the user's task file, which the manifest does not track.
+    """
 
     def why_due(self) -> str:
         return "looks for what the task file lacks"
 
     def _save_recipe(self) -> None:
-        """It may run under other settings, such as a stronger model, and the folder's recipe is that of the data."""
+        """Saves nothing.
+
+        The stage may run with other settings, such as a stronger model, than those that made the data.
+        """
 
 
 def tasks_stage(folder: RunFolder, recipe: Recipe, environment: str, source: Source | None) -> Stage:
-    """Finds the known-good calls of an environment's requests, which the `source` plays, and of the logs."""
+    """Returns the stage that finds known-good calls for an environment's requests, by having `source` play them, and
+    for the logs.
+    """
     source, own = source and recipe.resolved(source), recipe.world.domain_files
     found = POLICY | keys(KEY.seed, KEY.agent, KEY.generate.temperature, KEY.world.user)
     found |= files({f"domain {path.name}": path for path in own}) | _code(own)

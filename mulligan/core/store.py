@@ -1,6 +1,7 @@
-"""Text by key, in an SQLite file that a kill or a full disk cannot leave half-written.
+"""A key-value store in an SQLite file, which a killed process or a full disk cannot leave half-written.
 
-One process has a file at a time, under the run folder's locks. That needs no shared memory, so it works on NFS too.
+The run folder's locks ensure that only one process uses a file at a time. SQLite then needs no shared memory, so the
+store works on NFS too.
 """
 
 import sqlite3
@@ -21,7 +22,7 @@ class Store(AbstractContextManager["Store"]):
     """
 
     def __init__(self, path: Path | None, under: Path | None = None) -> None:
-        """`under` is a store that nobody writes to meanwhile. Its entries show wherever this one has none."""
+        """`under` is an optional fallback store for keys that this one lacks. Nobody may write to it meanwhile."""
         self._path = path
         self._own: sqlite3.Connection | None = None
         self._layers: list[sqlite3.Connection] = []
@@ -81,7 +82,8 @@ class Store(AbstractContextManager["Store"]):
                 own.execute("BEGIN")
                 rows = other._open().execute("SELECT key, value FROM entries")
                 own.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", rows)
-            own.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # on the disk before the other copy goes
+            # The entries must be on disk before the other copy is deleted.
+            own.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         delete_store(path)
 
     def close(self) -> None:
@@ -102,7 +104,7 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 
 def _require_version(connection: sqlite3.Connection, path: Path | None) -> int:
-    """The file's version, which is 0 until it has its table."""
+    """Returns the file's format version, which is 0 until its table exists. Raises if the version is too new."""
     found: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if found > _VERSION:
         raise MulliganError(f"{path} has format version {found}, and this Mulligan reads {_VERSION}; upgrade Mulligan")

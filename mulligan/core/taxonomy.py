@@ -4,14 +4,21 @@ from enum import StrEnum
 from typing import Literal, Self
 
 Mode = Literal["P0", "P1", "P2", "P3", "P4"]
-"""ToolMaze's modes: no tool fault; explicit and transient, or permanent; silent and transient, or permanent."""
+"""ToolMaze's fault modes.
+
+P0 has no tool fault. P1 is an explicit transient fault, and P2 an explicit permanent one. P3 is a silent transient
+fault, and P4 a silent permanent one.
+"""
 Topology = Literal["C1", "C2", "C3", "C4"]
-"""ToolMaze's topologies: one path; a step with a substitute; a step with a longer way round; several such steps."""
+"""ToolMaze's task topologies.
+
+C1 has one path, C2 a step with a substitute, C3 a step with a longer way round, and C4 several such steps.
+"""
 Family = Literal["mistake", "waste", "timeout", "error", "silent"]
 
 
 class FaultType(StrEnum):
-    """A kind of trouble in an episode, with its stored name, family and meaning. `faults/table.py` brings it about."""
+    """A type of fault, with its stored name, family and meaning. `faults/table.py` says how each type is injected."""
 
     family: Family
     meaning: str
@@ -48,20 +55,20 @@ class FaultType(StrEnum):
 
     @property
     def planted(self) -> bool:
-        """Whether it is a mistake in a turn of the agent's own, as opposed to a tool that fails."""
+        """True if the fault is a mistake planted in the agent's own turn, as opposed to a tool that fails."""
         return self.family in ("mistake", "waste")
 
     @property
     def only_wastes(self) -> bool:
-        """Whether it costs a round or a call, and needs no repair to pass."""
+        """True if the fault only costs a round or a call, and the episode can pass without a repair."""
         return self.family == "waste"
 
     @property
     def times_out(self) -> bool:
-        """Whether it reads as a timeout, however much of a write has happened."""
+        """True if the agent sees the fault as a timeout, however much of the write took effect."""
         return self.family == "timeout"
 
     @property
     def silent(self) -> bool:
-        """Whether it gives a result that is well formed but wrong."""
+        """True if the fault gives a result that is well formed but wrong."""
         return self.family == "silent"

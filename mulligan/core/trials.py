@@ -1,4 +1,4 @@
-"""What an evaluation stores: a trial, and the course of each of its episodes."""
+"""The records that an evaluation stores: a trial, and the details of each of its episodes."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from mulligan.core.taxonomy import FaultType, Topology
 
 
 class Strike(Record):
-    """The round in which a fault fired or was planted."""
+    """A fault, with the round in which it fired or was planted."""
 
     round: int
     fault: Fault
@@ -24,7 +24,10 @@ class Commit(Record):
 
 
 class Write(Record):
-    """In a failed episode, a write that was wanted beside the one that was made. Either may be lacking."""
+    """Compares a write that a failed episode should have made with the write that it made.
+
+    Either one may be missing.
+    """
 
     tool: str
     verdict: Literal["right", "wrong", "missing", "duplicate", "not asked for", "undone"]
@@ -35,29 +38,29 @@ class Write(Record):
 
 
 class Event(Record):
-    """An error that needed a repair, and the round by which it had got one."""
+    """An error that needed a repair, with the rounds in which it began and was repaired."""
 
     origin: Literal["tool", "planted", "own"]
     type: FaultType | None
-    """None for a turn that could not be read."""
+    """The type of the error, or None for a turn that could not be parsed."""
     step: str | None
     onset: int
     recovered: int | None
 
 
 class Tokens(Record):
-    """What a model read and wrote in one episode."""
+    """The numbers of tokens that a model read and wrote in one episode."""
 
     prompt: int
     completion: int
 
 
 class Course(Record):
-    """How an evaluated episode went, with what was hidden from the agent."""
+    """The details of an evaluated episode: its rounds, and the faults and writes that were hidden from the agent."""
 
     rounds: tuple[Round, ...]
     start: int
-    """How many rounds were staged before the policy took over."""
+    """The number of scripted rounds before the policy took over."""
     strikes: tuple[Strike, ...]
     commits: tuple[Commit, ...]
     events: tuple[Event, ...]
@@ -65,7 +68,7 @@ class Course(Record):
     needless_checks: int
     tokens: Tokens | None
     why: tuple[str, ...] = optional(())
-    """Why it failed, a sentence a reason."""
+    """The reasons why the episode failed, one sentence each."""
     writes: tuple[Write, ...] = optional(())
 
 
@@ -77,9 +80,9 @@ class Trial(Record):
     need: Need
     topology: Topology | None = None
     layer: str | None = None
-    """The retry layer under the policy."""
+    """The retry layer that ran between the policy and the tools, if any."""
     min_rounds: int
-    """This and the next two are 0 for a task without known-good calls."""
+    """The fewest rounds that the task needs. This field and the next two are 0 for a task without known-good calls."""
     min_calls: int
     reference_rounds: int
     outcome: Outcome
@@ -92,37 +95,42 @@ class Trial(Record):
     course: Course
     twin_course: Course
     samples: tuple[bool, ...] = ()
-    """Whether each sampled play of the faulted episode passed."""
+    """For each sampled attempt at the faulted episode, whether it passed."""
     graded: bool = optional(True)
-    """False if it is in no faulted pass rate: it has no fault, or it must stop and has no tool for that."""
+    """False if the trial counts toward no faulted pass rate: it has no fault, or the agent must stop and has no
+    stop tool.
+    """
     can_duplicate: bool = optional(True)
-    """Whether it has a write whose repeat would be a second effect."""
+    """True if the task has a write that would take effect twice if it were repeated."""
     unseen_tools: bool | None = optional()
-    """In an `Environment`, whether it needs a tool that no training task offers."""
+    """True if the task needs a tool that no training task offers. It is set only for tasks of an `Environment`."""
     definition: int = optional(1)
-    """The version of the rules by which it was set up and judged. Trials of different ones are never compared."""
+    """The version of the rules that set up and judged the trial. Trials of different versions are never compared."""
     slow: bool = optional(False)
-    """Its drill was avoided, but in two or more rounds beyond the reference's."""
+    """True if the policy avoided the drill's failure, but took at least two rounds more than the reference."""
     avoided_by_repeating: bool | None = optional()
-    """Whether `repeat` avoids its drill."""
+    """True if the `repeat` policy also avoids the drill's failure."""
     false_claim: bool | None = optional()
-    """Whether, in either episode, the agent said that work was done which was known not to be."""
+    """True if, in either episode, the agent claimed work that was known not to be done."""
     limits: dict[str, int] = optional({})
-    """The `agent` keys that bound its episodes."""
+    """The limits from the recipe's `agent` section that applied to the trial's episodes."""
     step_tools: dict[str, str] = optional({})
-    """For each step that a fault or an error names, its tool as the episode calls it."""
+    """For each step that a fault or an error names, the name that its tool has in this episode."""
     drill: tuple[Round, ...] = optional(())
-    """The rounds of its drill, unless that is the faulted episode itself."""
+    """The rounds of the drill. They are left out if the drill is the faulted episode itself."""
     drill_start: int = optional(0)
-    """How many of them were played before the policy took over."""
+    """The number of the drill's rounds that were played before the policy took over."""
     own_loop: bool = optional(False)
-    """An agent with a loop of its own played it. Such an agent meets no planted mistake."""
+    """True if an agent with its own loop played the trial. No mistake is planted for such an agent."""
     rules: tuple[str, ...] = optional(())
-    """Its task's rules of conduct."""
+    """The task's rules of conduct."""
     training: bool = optional(False)
-    """Its task is of the training split."""
+    """True if the task belongs to the training split."""
     others_unanswered: int = optional(0)
-    """How many trials of its evaluation a server left unanswered. It is kept here so that a copy of the file tells."""
+    """The number of trials in the same evaluation that a server left unanswered.
+
+    It is stored here so that a copy of the file shows it.
+    """
 
     @property
     def first_fault(self) -> Fault | None:
@@ -131,7 +139,7 @@ class Trial(Record):
 
     @property
     def evaded(self) -> bool:
-        """Whether it passed without meeting any of its faults, which shows nothing about recovery."""
+        """True if the episode ended well without meeting any of its faults, which shows nothing about recovery."""
         return bool(self.setup.faults) and self.outcome.acceptable and not self.outcome.fired
 
     @property

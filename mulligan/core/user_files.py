@@ -1,7 +1,8 @@
-"""The files of code behind a user's domain or agent.
+"""Finds the files of code that a user's domain or agent depends on.
 
-Running a file shows what it loads, however it names that. Its imports are parsed too, for what no run here can show:
-the imports of a server's script, and the files that unfinished work must be resumed under, before anything is run.
+Running a file shows what it loads, by whatever means. Its imports are also parsed, for two cases that running cannot
+cover: the imports of a server's script, and the check that unfinished work may be resumed, which comes before anything
+is run.
 """
 
 import ast
@@ -15,26 +16,35 @@ from functools import lru_cache
 from pathlib import Path
 
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh")
-"""A file of data may be the sandbox's own store, which changes with every call."""
+"""The suffixes of files that count as code.
+
+Data files do not count, since one may be the sandbox's own store, which changes with every call.
+"""
 _OURS = Path(__file__).parents[1]
-"""In a clone, the working folder holds Mulligan itself."""
+"""Mulligan's own package folder. It is excluded because, in a clone, it lies inside the working folder."""
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages(), site.getusersitepackages())
 _INSTALLED = tuple(f"{folder}{os.sep}" for folder in (*_LIBRARIES, _OURS, _OURS.resolve()))
 _loaded: dict[Path, dict[Path, str]] = defaultdict(dict)
 
 
 def code_loaded_by(file: Path) -> dict[Path, str]:
-    """The files of code that this process or its worker has seen a user's file load, with the hash that each had."""
+    """Returns the files of code that a user's file has loaded in this process or its worker, each with its hash at
+    that time.
+    """
     return _loaded[file.resolve()]
 
 
 def is_installed(file: str) -> bool:
-    """Whether it belongs to Python, to an installed package or to Mulligan."""
+    """Returns whether a file belongs to Python, to an installed package or to Mulligan."""
     return f"{file}{os.sep}".startswith(_INSTALLED)
 
 
 def code_behind(domain: Path) -> list[Path]:
-    """The files that it imports from its own folder or the working one, or names, as a server's script. And theirs."""
+    """Returns the local files of code that a domain's file depends on, directly or through other files.
+
+    These are the files that it imports from its own folder or the working folder, and those that it names in a string,
+    such as a server's script.
+    """
     roots, found = (domain.parent, Path()), {domain.resolve(): domain}
     waiting = [domain]
     while waiting:
@@ -56,7 +66,7 @@ def _names_in(code: bytes) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(code)))
     except (SyntaxError, ValueError):
-        return []  # running it says what is wrong
+        return []  # the error is reported when the file is run
     names = []
     for node in nodes:
         if isinstance(node, ast.Import):

@@ -19,13 +19,15 @@ from mulligan.core.records import Json
 from mulligan.core.schema_dialects import with_subschemas
 
 _NOT_LETTERS = re.compile(r"\\[pPAZz]|\[:\w+:\]")
-"""Without its flag `u`, ECMAScript would take these for plain letters."""
+"""Matches syntax that ECMAScript would read as plain letters without its `u` flag."""
 _FORMATS = FormatChecker(())
 
 
 @lru_cache(maxsize=1024)
 def _search(pattern: str) -> Callable[[str], object]:
-    """A pattern that is not ECMAScript's is read as Python's, since pydantic puts those into schemas unchanged."""
+    """Compiles a pattern as ECMAScript or, failing that, as Python, since pydantic copies Python patterns
+    into schemas.
+    """
     for flags in ("u",) if _NOT_LETTERS.search(pattern) else ("u", ""):
         with suppress(regress.RegressError):
             return regress.Regex(pattern, flags).find
@@ -34,7 +36,7 @@ def _search(pattern: str) -> Callable[[str], object]:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    return _search(pattern)(text.encode(errors="replace").decode()) is not None  # regress refuses half a character
+    return _search(pattern)(text.encode(errors="replace").decode()) is not None  # regress refuses a lone surrogate
 
 
 @_FORMATS.checks("regex", raises=regex.error)
@@ -43,7 +45,7 @@ def _is_pattern(value: object) -> bool:
 
 
 def listed_names(schema: Json, instance: Json) -> list[str]:
-    """The names in an object that its schema lists, one by one or by a pattern."""
+    """Returns the names in an object that its schema lists, either directly or by a pattern."""
     known, patterns = schema.get("properties", {}), schema.get("patternProperties", ())
     return [name for name in instance if name in known or any(_matches(one, name) for one in patterns)]
 
@@ -60,7 +62,7 @@ def _pattern_properties(validator: Any, patterns: Json, instance: Any, schema: J
 
 
 def _of_other_names(keyword: Callable[..., Any]) -> Callable[..., Any]:
-    """jsonschema's own keyword, given the names that the patterns match in the place of the patterns."""
+    """Wraps a keyword of jsonschema so that it sees the names that match `patternProperties` as ordinary properties."""
 
     def check(validator: Any, others: Any, instance: Any, schema: Json) -> Any:
         if isinstance(instance, dict) and "patternProperties" in schema:
@@ -72,7 +74,7 @@ def _of_other_names(keyword: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _multiple_of(validator: Any, step: float, instance: Any, schema: Json) -> Iterator[ValidationError]:
-    """Of the decimals as they are written: in binary, 19.99 is no multiple of 0.01."""
+    """Checks `multipleOf` on the decimals as they are written, since in binary 19.99 is not a multiple of 0.01."""
     if validator.is_type(instance, "number") and (
         (isinstance(instance, float) and not math.isfinite(instance)) or Fraction(str(instance)) % Fraction(str(step))
     ):
@@ -97,7 +99,10 @@ def _corrected(draft: Any) -> Any:
 
 
 def _draft_of(schema: Json) -> Any:
-    """The one that it names. TypeScript's tools write draft 7, often unnamed, whose tuples later ones refuse."""
+    """Returns the validator class of the draft that the schema names, or else of draft 2020-12 or 7.
+
+    TypeScript's tools write draft 7, often without naming it, and later drafts refuse its tuples.
+    """
     if isinstance(schema.get("$schema"), str):
         return validator_for(schema, Draft202012Validator)
     later = Draft202012Validator(Draft202012Validator.META_SCHEMA).is_valid(schema)
@@ -105,7 +110,7 @@ def _draft_of(schema: Json) -> Any:
 
 
 def _unnamed(schema: Any) -> Any:
-    """On meeting a draft's name, jsonschema would go back to its own validator."""
+    """Removes every `$schema`, since jsonschema would switch back to its own validator on meeting one."""
     if not isinstance(schema, dict):
         return schema
     return with_subschemas({key: held for key, held in schema.items() if key != "$schema"}, _unnamed)
@@ -118,7 +123,7 @@ def _validator(text: str) -> Any:
 
 
 def validator_of(schema: Json) -> Any:
-    """The validator of a schema. Equal schemas share one."""
+    """Returns the validator of a schema. Equal schemas share one validator."""
     return _validator(json.dumps(schema))
 
 

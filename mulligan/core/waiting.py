@@ -1,4 +1,4 @@
-"""Work that waits for a batch's replies, and going on with whatever does not depend on them."""
+"""Lets work go on past requests that wait for a batch's replies, as far as it does not depend on them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +11,7 @@ class AwaitedError(BackendError):
 
 
 Aside = Callable[[], AbstractContextManager[None]]
-"""Marks a step on whose outcome the later steps' requests do not depend."""
+"""A context manager that marks a step whose result the requests of later steps do not depend on."""
 
 
 @contextmanager
