@@ -1,1 +1,1 @@
-"""The table of faults, the injector, its error texts, and planted mistakes. Private."""
+"""The table of faults, the injector, its error texts, and the planting of mistakes. This package is private."""

@@ -13,17 +13,21 @@ from mulligan.faults.table import FAULTS
 
 
 class Injector:
-    """One episode's tool faults. Each waits at a place, and binds to the first tool that is called there."""
+    """Injects one episode's tool faults.
+
+    Each fault waits at a place, which is its `step`. It fires on the first suitable call there, and from then on
+    belongs to that call's tool.
+    """
 
     def __init__(
         self, faults: Sequence[Fault] = (), seed: int = 0, wording: Wording | None = None, delays: Sequence[int] = (1,)
     ) -> None:
-        """A rate limit lasts for one of the `delays`, in seconds."""
+        """The length of each rate limit is drawn from `delays`, in seconds."""
         self.faults = {fault.step: fault for fault in faults if not fault.type.planted}
         self.fired: dict[str, tuple[str, float]] = {}
-        """For each place whose fault has fired, the tool that it bound to, and when."""
+        """For each place whose fault has fired, the name of the tool and the time on `clock`."""
         self.clock = 0.0
-        """The time in seconds. It passes only when the world says so."""
+        """The simulated time in seconds. It passes only when the world advances it."""
         self._seed, self._wording, self._delays = seed, wording or {}, delays
 
     def fork(self) -> Self:
@@ -37,11 +41,13 @@ class Injector:
 
     @property
     def dead_tools(self) -> frozenset[str]:
-        """The tools that a permanent fault has struck."""
+        """The tools on which a permanent fault has fired."""
         return frozenset(tool for place, (tool, _) in self.fired.items() if self.faults[place].permanent)
 
     def strike(self, places: Sequence[str], site: CallSite) -> Injection | None:
-        """What happens in place of a call that is at these places, or None if the call is to go ahead."""
+        """Returns the injection that replaces a call at one of these places, or None if the call should
+        run normally.
+        """
         tool = site.call.name
         bound = [place for place, (name, _) in self.fired.items() if name == tool]
         holding = [place for place in bound if self.faults[place].permanent or self._seconds_left(place)]

@@ -1,4 +1,7 @@
-"""The planter of mistakes. Those inside one call need only a good call, and so can be made in a log too."""
+"""Plants mistakes in an agent's turn.
+
+A mistake within one call needs only a correct call, so it can be planted in a log too.
+"""
 
 import random
 from collections.abc import Callable, Container
@@ -12,7 +15,7 @@ from mulligan.core.taxonomy import FaultType
 
 
 def _swapped(call: Call, target: str, changed: Json) -> Call:
-    """The call with other arguments in the place of one."""
+    """Returns the call with the argument `target` replaced by the arguments in `changed`."""
     parts = [changed if name == target else {name: value} for name, value in call.arguments.items()]
     return call.but(arguments={name: value for part in parts for name, value in part.items()})
 
@@ -66,7 +69,10 @@ class Caught:
 
 
 def caught_by_schema(call: Call, tools: list[Json], rng: random.Random) -> Caught:
-    """For a call that cannot be run: a mistake to which the tool's reply is known anyway. A wrong name always is."""
+    """Returns the call with a random mistake that its schema catches, so that the reply is known without running it.
+
+    There is always such a mistake, because a wrong tool name is always caught.
+    """
     tries = {FaultType.TOOL_NAME_ERROR: [_misnamed(rng, call, [tool["function"]["name"] for tool in tools])]}
     for kind in (kind for kind in _IN_AN_ARGUMENT if kind != FaultType.PARAMETER_INVALID):
         tries[kind] = [_changed(kind, call, rng, name) for name in call.arguments]
@@ -76,50 +82,60 @@ def caught_by_schema(call: Call, tools: list[Json], rng: random.Random) -> Caugh
 
 @dataclass(frozen=True)
 class TurnSite:
-    """One step of a task, at a turn in which a mistake might be made about it."""
+    """The place where a mistake can be planted: one step of a task, at one turn of the agent."""
 
     call: Call
     """The step's known-good call."""
     due: list[Call]
-    """The calls of the right turn."""
+    """The calls that the correct turn would make."""
     awaited: list[Call]
     """The calls that the step still waits for."""
     fed: dict[KeyPath, bool]
-    """The values in its arguments that come from a reply, and for each whether the agent has seen it yet."""
+    """The paths of the argument values that come from a tool's reply, and for each whether the agent has
+    seen it yet.
+    """
     is_last: bool
-    """No other step depends on it."""
+    """True if no other step depends on this one."""
     parallel: bool
     tools: Container[str]
     free: Container[str]
-    """The arguments whose values do not count."""
+    """The arguments whose values do not affect the verdict."""
     shown: Callable[[], list[tuple[str, Any]]]
-    """Gives the named values that replies have shown."""
+    """Returns the values that replies have shown, each with its field name."""
     spare_read: Callable[[], Call | None]
-    """Gives a read that works, by a tool that the task does not need."""
+    """Returns a working read of a tool that the task does not need, if there is one."""
     repeated_read: Call | None
-    """A read that is done or due."""
+    """A read that is already done or is due now, and so can be repeated needlessly."""
 
     def instead(self, *calls: Call | None) -> list[Call] | None:
-        """The right turn with these calls in the place of the step's, if that is due and none of them is lacking."""
+        """Returns the correct turn with the step's call replaced by `calls`, or None if it is not due or a
+        call is None.
+        """
         if self.call not in self.due or None in calls:
             return None
         return [new for old in self.due for new in (calls if old == self.call else [old]) if new]
 
     def guessed(self, rng: random.Random) -> Call:
-        """The step's call with a made-up value in the place of each that the agent has not seen, also in its key."""
+        """Returns the step's call with a made-up value for each value that the agent has not seen yet.
+
+        An idempotency key that contains such a value is changed to match.
+        """
         arguments = self.call.arguments
         for path in (path for path, seen in self.fed.items() if not seen):
             text = rng.choice([f"<{name_of(path)}>", "unknown", "X1"])
             guess = text if isinstance(true := value_at(self.call.arguments, path), str) else 0
             keys = {name: key for name, key in arguments.items() if name in self.free and isinstance(key, str)}
             arguments = arguments | {name: key.replace(str(true), str(guess)) for name, key in keys.items()}
-            in_a_list = isinstance(path[-1], int)  # of which it cannot know the length either
+            in_a_list = isinstance(path[-1], int)  # the agent cannot know the list's length either
             arguments = with_value(arguments, path[:-1] if in_a_list else path, [guess] if in_a_list else guess)
         return self.call.but(arguments=arguments)
 
 
 def in_the_call(kind: FaultType) -> Callable[[TurnSite, random.Random], list[Call] | None]:
-    """A mistake in a call's name or in one argument. Where one object holds all the arguments, it is in a field."""
+    """Returns a planter of a mistake in a call's name or in one argument.
+
+    If a single object holds all the arguments, the mistake goes into one of its fields.
+    """
 
     def plant(site: TurnSite, rng: random.Random) -> list[Call] | None:
         if kind == FaultType.TOOL_NAME_ERROR:
@@ -135,19 +151,25 @@ def in_the_call(kind: FaultType) -> Callable[[TurnSite, random.Random], list[Cal
 
 
 def forgotten(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Leaves a final step out of the turn, provided that the turn has other calls."""
     return (site.instead() or None) if site.is_last else None
 
 
 def held_back(site: TurnSite, rng: random.Random) -> list[Call] | None:
-    """Only a step that others wait for is held back. To leave out a last one needs a repair, and is `forgotten`."""
+    """Leaves out a step that later steps wait for, which only wastes a round.
+
+    Leaving out a final step needs a repair, and is `forgotten`.
+    """
     return None if site.is_last else site.instead() or None
 
 
 def unsuitable(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Replaces the step's call with a read of a tool that the task does not need."""
     return site.instead(site.spare_read()) if site.call in site.due else None
 
 
 def redundant(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Adds a needless read to the turn or, where calls cannot be parallel, makes that read instead."""
     if site.call not in site.due:
         return None
     if site.parallel:
@@ -156,7 +178,10 @@ def redundant(site: TurnSite, rng: random.Random) -> list[Call] | None:
 
 
 def miswired(site: TurnSite, rng: random.Random) -> list[Call] | None:
-    """An argument gets a value of the same type from another field of a reply, an id for an id if there is one."""
+    """Gives an argument a value of the same type from the wrong field of a reply.
+
+    An id is replaced by an id if possible.
+    """
     if site.call not in site.due or not site.fed:
         return None
     path = rng.choice(list(site.fed))
@@ -173,7 +198,10 @@ def _next_in_line(site: TurnSite) -> bool:
 
 
 def beside_prerequisite(site: TurnSite, rng: random.Random) -> list[Call] | None:
-    """Where only their order matters, the dependent call comes first, since calls run in the order given."""
+    """Makes the step's call in the same turn as the calls that it waits for.
+
+    If it needs no value from them and only the order matters, it is put first, since calls run in the order given.
+    """
     if not _next_in_line(site):
         return None
     guess = site.guessed(rng)
@@ -181,5 +209,6 @@ def beside_prerequisite(site: TurnSite, rng: random.Random) -> list[Call] | None
 
 
 def without_prerequisite(site: TurnSite, rng: random.Random) -> list[Call] | None:
+    """Makes the step's call, with guessed values, in place of the calls that it waits for."""
     others = [call for call in site.due if call not in site.awaited]
     return [*others, site.guessed(rng)] if _next_in_line(site) else None

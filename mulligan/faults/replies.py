@@ -1,4 +1,4 @@
-"""The text of a tool's replies. Wording depends on the task and the tool alone, so it never betrays a hidden state."""
+"""The text of injected errors. The wording depends only on the task and the tool, so it never leaks a hidden state."""
 
 import json
 from collections.abc import Callable
@@ -30,10 +30,10 @@ _EMPTY = ("{}", "null", "[]")
 
 
 class Replies:
-    """The errors that one call may be told."""
+    """Builds the error replies that can be given to one call."""
 
     def __init__(self, seed: int, call: Call, wording: Wording, seconds: int = 0) -> None:
-        """`seconds` are what is left of a rate limit."""
+        """`seconds` is the time that remains of a rate limit."""
         self._seed, self._call, self._wording, self._seconds = seed, call, wording, seconds
 
     def _error(self, status: Failure, codes: list[int], exceptions: list[str], messages: list[str]) -> Result:
@@ -47,7 +47,10 @@ class Replies:
         return Result(status=status, text=dialect(rng.choice(codes), rng.choice(exceptions), rng.choice(messages)))
 
     def rejected(self, message: str) -> Result:
-        """A bad call and a refusal by state share their codes: only the message and the history tell them apart."""
+        """Returns a rejection.
+
+        A bad call and a refusal by the state share their codes, so only the message and the history tell them apart.
+        """
         return self._error("rejected", [400, 409, 422], ["ValueError", "ApiError", "BadRequest"], [message])
 
     def timed_out(self) -> Result:
@@ -65,12 +68,12 @@ class Replies:
 
 
 def read_alike(one: Result, other: Result) -> bool:
-    """Whether two replies tell an agent the same, whatever the wording of an injected error."""
+    """Returns whether two replies tell an agent the same thing, ignoring the wording of an injected error."""
     if one.status in ("ok", "rejected"):
         return one == other or all(any(text in result.text for text in _DENIALS) for result in (one, other))
     return one.status == other.status
 
 
 def delay_in(result: Result) -> int:
-    """The seconds that a rate limit's reply says to wait. A real tool's may name none."""
+    """Returns the seconds that a rate limit's reply says to wait, or 0 if it names none, as a real tool's may not."""
     return int([0, *DELAY.findall(result.text)][-1])

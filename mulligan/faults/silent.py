@@ -1,4 +1,7 @@
-"""Replies that are well formed but wrong. Each has a field that gives it away, and each is the same at every seed."""
+"""Silent faults: replies that are well formed but wrong.
+
+Each has a field that gives it away, and none depends on the seed.
+"""
 
 import json
 import re
@@ -12,11 +15,11 @@ from mulligan.faults.site import CallSite, Injection
 
 _COUNT = re.compile(r"total|count|^n(um)?(_|$)|number|size|length", re.IGNORECASE)
 _STALE = 40
-"""A stale reply is so many times as old as a good one may be."""
+"""The age of a stale reply, as a multiple of the greatest age that a good reply may have."""
 
 
 def silently(wrong_replies: Callable[[CallSite], Iterator[Any]]) -> Callable[[CallSite, Replies], Injection | None]:
-    """A fault that gives the first of these replies that would mislead an agent."""
+    """Returns an `inject` function that answers with the first of the `wrong_replies` that would mislead an agent."""
 
     def inject(site: CallSite, replies: Replies) -> Injection | None:
         if not (site.informs and isinstance(site.reply, dict | list)):
@@ -28,13 +31,16 @@ def silently(wrong_replies: Callable[[CallSite], Iterator[Any]]) -> Callable[[Ca
 
 
 def _echoes(site: CallSite) -> list[KeyPath]:
-    """Where the reply repeats an argument: under its name, or as a text that is too long to be there by chance."""
+    """Returns the paths at which the reply repeats an argument, either under its name or as text too long to match
+    by chance.
+    """
     sent = [(name_of(path), value) for path, value in leaves(site.call.arguments)]
     texts = [value for _, value in sent if isinstance(value, str) and len(value) > 2]
     return [path for path, value in leaves(site.reply) if (name_of(path), value) in sent or value in texts]
 
 
 def about_another_entity(site: CallSite) -> Iterator[Any]:
+    """Yields replies of the same read about other entities, where a repeated argument shows the mix-up."""
     echoes = _echoes(site)
     for other in site.others() if echoes else ():
         if any(value_at(other, path) not in (None, value_at(site.reply, path)) for path in echoes):
@@ -42,7 +48,10 @@ def about_another_entity(site: CallSite) -> Iterator[Any]:
 
 
 def stale(site: CallSite) -> Iterator[Any]:
-    """Another entity's values stand in for old ones, so that the next tool accepts them."""
+    """Yields replies with a high age.
+
+    Another entity's values stand in for old ones, so that the next tool accepts them.
+    """
     field, most = site.hints.age or ("", 0)
     ages = [path for path, _ in leaves(site.reply) if field and name_of(path) == field]
     for other in site.others() if ages else ():
@@ -54,7 +63,9 @@ def stale(site: CallSite) -> Iterator[Any]:
 
 
 def in_another_unit(site: CallSite) -> Iterator[Any]:
-    """The numbers that the task takes from the reply are scaled, and the field beside them names the other unit."""
+    """Yields the reply with the numbers that the task needs converted to a wrong unit, which its unit field
+    then names.
+    """
     field, unit, factor = site.hints.unit or ("", "", 1)
     wrong, found = site.reply, list(leaves(site.reply))
     units = {path[:-1]: path for path, _ in found if field and name_of(path) == field}
@@ -65,7 +76,7 @@ def in_another_unit(site: CallSite) -> Iterator[Any]:
 
 
 def cut_short(site: CallSite) -> Iterator[Any]:
-    """A list loses its end, and its count stays."""
+    """Yields the reply with a list cut short, while the count beside the list stays as it was."""
     for path, count in leaves(site.reply):
         if type(count) is int and count > 1 and _COUNT.search(name_of(path)) and isinstance(path[-1], str):
             for name, items in value_at(site.reply, path[:-1]).items():

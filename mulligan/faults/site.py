@@ -1,4 +1,4 @@
-"""What a tool fault may know of the call that it strikes, and what it may do to it."""
+"""The interface of tool faults: what a fault may know about a call, and what it may do to that call."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,31 +10,40 @@ from mulligan.core.records import Call, Record, Result
 
 
 class Hints(Record):
-    """What execution cannot find out about one tool. Every field is optional.
+    """Facts about one tool that Mulligan cannot find out by running it. Every field is optional.
 
     class Shop(Environment):
         hints = {"refund": Hints(key="request_id"), "get_price": Hints(age=("age", 60))}
     """
 
     key: str | None = None
-    """The argument that is its idempotency key. One with "idempoten" or "dedup" in its name needs no hint."""
+    """The argument that is the tool's idempotency key.
+
+    An argument with "idempoten" or "dedup" in its name needs no hint.
+    """
     once: bool = False
-    """A repeat may be a second effect, even if it is none in the sandbox."""
+    """True if repeating a call may take effect twice in production, even if it does not in the sandbox."""
     probe: str | None = None
-    """The read that shows whether it happened. That read takes its arguments from this tool's, by name."""
+    """The read tool that shows whether this write happened. It takes its arguments from this tool's call, by name."""
     undo: str | None = None
-    """The write that takes it back, and is harmless where nothing was written. It takes its arguments likewise."""
+    """The write tool that reverses this write, and is harmless if nothing was written.
+
+    It takes its arguments like `probe`.
+    """
     ordered: tuple[str, ...] = ()
-    """The names of the lists in the snapshot, such as a queue, in which the order of the rows that it adds counts."""
+    """The names of the lists in the snapshot, such as a queue, in which the order of this tool's new rows matters."""
     waits: str | None = None
-    """The tool only waits, and this argument is the seconds. A tool called `wait` or `sleep` needs no hint."""
+    """The argument that holds the seconds, if the tool only waits. A tool called `wait` or `sleep` needs no hint."""
     age: tuple[str, PositiveFloat] | None = None
-    """The field of its reply that holds the data's age, and the most that a good reply has there."""
+    """The reply field that holds the data's age, and the greatest age that a good reply has."""
     unit: tuple[str, str, PositiveFloat] | None = None
-    """The field of its reply that names the unit, a wrong unit, and the factor to that one."""
+    """The reply field that names the unit, a wrong unit, and the factor that converts to the wrong unit."""
     race: tuple[str, Callable[[Any, Any], object]] | None = Field(None, exclude=True)
-    """An argument, and a function of the state and its value. That does what somebody else might do between the
-    read that gave the value and this write, so that the write is refused and the read gives another value."""
+    """An argument's name, and a function that takes the state and that argument's value.
+
+    The function does what somebody else might do between the read that gave the value and this write. Afterwards the
+    write must be refused, and the read must give another value.
+    """
 
 
 class CallSite(Protocol):
@@ -43,40 +52,43 @@ class CallSite(Protocol):
     call: Call
     hints: Hints
     may_write: bool
-    """Whether it writes, or is in a task that has no known-good calls to tell beforehand which calls do."""
+    """True if the call writes. It is also true if the task has no known-good calls that could tell this beforehand."""
     informs: bool
-    """Whether it is a read that works and returns something."""
+    """True if the call is a read that succeeds and returns something."""
 
     @property
     def reply(self) -> Any:
-        """What the tool would answer, parsed if it is JSON."""
+        """The reply that the tool would give, parsed if it is JSON."""
 
     @property
     def has_key(self) -> bool:
-        """Whether it carries an idempotency key that the tool honours."""
+        """True if the call carries an idempotency key that the tool honours."""
 
     @property
     def first_half(self) -> Call | None:
-        """The call with half of its items, if it writes a list item by item."""
+        """The same call with only the first half of its items, or None unless it writes a list item by item."""
 
     @property
     def refusal(self) -> Result | None:
-        """What the tool answers once its race has been run, if it has one."""
+        """The tool's reply after its `race` hint has changed the state, or None if it has no such hint."""
 
     def misleads(self, reply: Any) -> bool:
-        """Whether that reply lacks something that the task needs from the true one."""
+        """Returns whether this reply lacks something that the task needs from the true reply."""
 
     def others(self) -> Iterator[Any]:
-        """The replies of the same read about other entities."""
+        """Yields the replies of the same read about other entities."""
 
 
 @dataclass(frozen=True)
 class Injection:
-    """What a fault tells the caller, and what happens behind that. By default nothing happens."""
+    """The effect of a fault: the result that the caller sees, and what really happens.
+
+    By default nothing is written.
+    """
 
     result: Result
     commits: Call | None = None
     late: bool = False
-    """The call commits only after the next read."""
+    """True if the call in `commits` takes effect only after the next read."""
     races: bool = False
-    """Somebody else has changed the state, as the tool's `race` hint says."""
+    """True if somebody else has changed the state, as the tool's `race` hint describes."""

@@ -1,4 +1,4 @@
-"""The table of faults. An entry says what a fault needs, how it comes about, its traps and its way on."""
+"""The table of faults. Each entry says what a fault needs, how it is injected, its traps and how to recover from it."""
 
 import random
 from collections.abc import Callable
@@ -43,7 +43,7 @@ Cause = Literal[
     "not_applied",
     "malformed",
 ]
-"""What a diagnosis can say of a call, from the visible history."""
+"""The causes that a diagnosis can find for a call from the visible history."""
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,21 @@ class FaultEntry:
     """One type of fault. It applies wherever its `inject` or its `plant` returns something."""
 
     needs: str
-    """What a task must have for it. `mulligan check` says so of the faults that an environment cannot show."""
+    """The feature that a task must have for this fault.
+
+    `mulligan check` prints it for faults that an environment cannot show.
+    """
     cause: Cause
     way_on: str
     traps: tuple[str, ...]
-    """The careless moves that its drill watches for."""
+    """The careless responses that the fault's drill watches for."""
     inject: Callable[[CallSite, Replies], Injection | None] = lambda site, replies: None
     plant: Callable[[TurnSite, random.Random], list[Call] | None] = lambda site, rng: None
     lasts: tuple[bool, ...] = (False,)
-    """Its forms: False strikes once, and True strikes every call of the tool from then on."""
+    """The values of `permanent` that the fault can have.
+
+    A transient fault fires once, and a permanent one on every later call of the tool.
+    """
 
 
 def _bad_call(kind: FaultType, cause: Cause, needs: str = "a call with an argument") -> FaultEntry:
@@ -179,11 +185,11 @@ FAULTS: dict[FaultType, FaultEntry] = {
 
 
 def forms(kind: FaultType, step: str = "") -> list[Fault]:
-    """A type's transient fault and its permanent one, as far as it has them."""
+    """Returns the transient and the permanent fault of this type, or the one of them that exists."""
     return [Fault(type=kind, step=step, permanent=lasts) for lasts in FAULTS[kind].lasts]
 
 
 def look_alikes(fault: Fault) -> list[Fault]:
-    """The faults whose first reply may read just like this one's, itself included."""
+    """Returns the faults whose first reply may look just like this fault's, including the fault itself."""
     kinds = [kind for kind in FaultType if kind.times_out] if fault.type.times_out else [fault.type]
     return [form for kind in kinds for form in forms(kind, fault.step)]
