@@ -1,1 +1,4 @@
-"""Readers of outside episodes, their redaction, and what can be said of a turn without running it. Private."""
+"""Reads logs and outside tasks as episodes, redacts them, and checks turns without running them.
+
+This package is not part of the public API.
+"""

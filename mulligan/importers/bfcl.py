@@ -1,4 +1,4 @@
-"""BFCL's single-turn tasks: reading them with their answers, and telling whether some calls are an accepted answer."""
+"""Reads BFCL's single-turn tasks with their answers, and checks whether a model's calls are an accepted answer."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,11 @@ ANSWERS = "possible_answer"
 _LEFT_OUT = ""
 
 Answer = list[tuple[str, Json]]
-"""Each call's tool, and for each argument the values that are accepted."""
+"""A task's answer: for each expected call, the tool's name and the values that are accepted for each argument."""
 
 
 def read_answers(tasks: Path) -> dict[str, Any]:
+    """Returns each task's ground truth by its id, from the file of the same name in `possible_answer/`."""
     path = tasks.parent / ANSWERS / tasks.name
     if not path.is_file():
         raise MulliganError(f"{tasks} holds BFCL tasks, and their answers are not in {path}")
@@ -33,7 +34,7 @@ def read_answers(tasks: Path) -> dict[str, Any]:
 
 
 def read_task(entry: FileEntry, answers: dict[str, Any]) -> Episode:
-    """Raises ValueError."""
+    """Converts one BFCL task to an episode with no rounds. Raises ValueError if the task cannot be read."""
     row = entry.value
     if not isinstance(row, dict) or not row.keys() >= {"id", "question", "function"}:
         raise ValueError("not a BFCL task, which has an id, a question and a function")
@@ -59,11 +60,15 @@ def _all(value: Any, kind: type) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """OpenAI-style servers may refuse a dot. Every model gets the same names, so that figures can be compared."""
+    """Returns a tool's name with underscores for dots, since OpenAI-style servers may refuse a dot.
+
+    Every model gets the same names, so that figures can be compared.
+    """
     return name.replace(".", "_")
 
 
 def offered_tools(task: Episode) -> list[Json]:
+    """Returns the task's tools as the model is shown them, without dots in their names."""
     return [
         tool | {"function": tool["function"] | {"name": plain_name(tool["function"]["name"])}} for tool in task.tools
     ]
@@ -79,7 +84,7 @@ def _options(accepted: Any) -> list[Any]:
 
 
 def _first(accepted: Json) -> Json:
-    """The first value of each argument that has one."""
+    """Returns the first accepted value of each argument. An argument that has no accepted value is left out."""
     given = {name: [one for one in _options(options) if one != _LEFT_OUT] for name, options in accepted.items()}
     return {name: _concrete(options[0]) for name, options in given.items() if options}
 
@@ -91,11 +96,15 @@ def _concrete(value: Any) -> Any:
 
 
 def accepted_calls(task: Episode) -> list[Call]:
+    """Returns one right set of calls for the task, with the first accepted value of each argument."""
     return [Call(name=name, arguments=_first(accepted)) for name, accepted in answer_of(task)]
 
 
 def faults(task: Episode) -> Iterator[str]:
-    """How a task's answer contradicts its own schemas, so that it cannot tell a right call from a wrong one."""
+    """Yields each way in which a task's answer contradicts the task's own schemas.
+
+    Such a task cannot tell a right call from a wrong one.
+    """
     tools = offered_tools(task)
     for call, (_, accepted) in zip(accepted_calls(task), answer_of(task), strict=True):
         if broken := violation(call, tools):
@@ -122,12 +131,12 @@ def _equal(value: Any, right: Any) -> bool:
 
 
 def _standard(text: str) -> str:
-    """BFCL compares texts without case, spaces and some punctuation."""
+    """Normalises a text as BFCL does before it compares: case, spaces and some punctuation are ignored."""
     return re.sub(r"[ ,./\-_*^]", "", text).lower().replace("'", '"')
 
 
 def matches(calls: Sequence[Call], answer: Answer, tools: list[Json]) -> bool:
-    """Whether each call fits its schema and a call of the answer of its own, in any order, with none left over."""
+    """Whether every call fits its schema, and the calls match the answer's calls one to one, in any order."""
     from scipy.optimize import linear_sum_assignment
 
     calls = [call.but(name=plain_name(call.name)) for call in calls]

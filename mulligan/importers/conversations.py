@@ -1,4 +1,4 @@
-"""One logged conversation, in any known form, as turns whose calls each hold their own result."""
+"""Reads one logged conversation, in any known format, as messages in which each call holds its own result."""
 
 import json
 from collections import Counter
@@ -39,7 +39,7 @@ class Exchange:
     call: Call
     result: str | None = None
     failed: bool | None = None
-    """What the log itself says of the result, if anything."""
+    """Whether the log itself marks the result as a failure. It is None if the log does not say."""
 
 
 @dataclass
@@ -51,21 +51,23 @@ class Said:
     reasoning: str = ""
     exchanges: list[Exchange] = field(default_factory=list)
     weight: object = None
-    """0 where the log says that a turn is not to be trained on."""
+    """The training weight that the log gives this turn, if any. A weight of 0 means not to train on the turn."""
 
 
 @dataclass
 class Conversation:
-    """One log, in whichever form it came."""
+    """One logged conversation, in the same structure whichever format it was read from."""
 
     format: str = ""
     said: list[Said] = field(default_factory=list)
     tools: list[Any] = field(default_factory=list)
     unreadable: Counter[str] = field(default_factory=Counter)
-    """Parts that are not text, by their type. Each that the model saw is replaced by its type in brackets."""
+    """Counts of the parts that are not text, by type. Each one that the model saw is replaced by its type in
+    brackets."""
     beside: list[Json] = field(default_factory=list)
-    """The record's other fields. They are not kept, but may say which values are private."""
+    """The record's other fields. They are not kept, but they may show which values are private."""
     facts: Json = field(default_factory=dict)
+    """What the format's reader found out about the log, such as whether it passed. See `FACTS`."""
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -73,7 +75,7 @@ class Conversation:
 
 
 def read_conversation(record: Any) -> Conversation:
-    """Raises ValueError."""
+    """Reads one record as a conversation. Raises ValueError with the cause if the record cannot be read."""
     facts = record.get(FACTS, {}) if isinstance(record, dict) else {}
     where = ""
     try:
@@ -105,7 +107,7 @@ def _listed_calls(message: Json) -> list[Use]:
     calls = []
     for call in listed or ([{"function": legacy}] if legacy else []):
         function = next((call[key] for key in ("function", "custom") if isinstance(call.get(key), dict)), call)
-        name = function.get("name") or call.get("function")  # Inspect has only the name there
+        name = function.get("name") or call.get("function")  # in Inspect's logs, `function` is just the name
         calls.append(
             use(first(call, "id", *_CALL_IDS), name, first(function, "arguments", "args", "input", "parameters"))
         )
@@ -113,7 +115,7 @@ def _listed_calls(message: Json) -> list[Use]:
 
 
 def _weight(message: Json) -> object:
-    """Of several marks, one that says not to train on the turn counts."""
+    """Returns a message's training weight. If it has several, one that says not to train on the turn wins."""
     marks = [message[name] for name in ("weight", "loss_weight", "loss") if message.get(name) is not None]
     return min(marks, key=lambda mark: str(mark).lower() not in ("0", "0.0", "false"), default=None)
 
@@ -122,7 +124,7 @@ class _Reader:
     def __init__(self, found: Conversation) -> None:
         self.found, self._instructions, self._closed = found, None, False
         self._waiting: list[list[Exchange]] = []
-        """For each turn that has any, its calls without a result."""
+        """The calls that still have no result, grouped by the turn that made them."""
 
     def add(self, logged: Any) -> None:
         form, messages = as_openai(logged)
@@ -134,7 +136,7 @@ class _Reader:
                 self._add(message)
 
     def open_with(self, system: Any) -> None:
-        """A system prompt that stands beside the messages, unless they have it too."""
+        """Puts a system prompt that is stored outside the messages first, unless the messages already have it."""
         system = system or self._instructions
         parts = system["parts"] if isinstance(system, dict) and "parts" in system else system
         text = self._without_tools(self._text(self._blocks(parts)))
@@ -198,13 +200,13 @@ class _Reader:
         return tags.in_reply(str(block)) if tagged else [block]
 
     def _turns(self, message: Json) -> None:
-        """A message may hold several turns, each with its results."""
+        """Adds an assistant message, which may hold several turns, each with its results."""
         if "content" not in message and (stray := message.keys() & {"text", "message", "value", "body"}):
             raise ValueError(f"it has its words under '{min(stray)}', and not under 'content'")
         blocks, listed = self._blocks(message.get("content")), _listed_calls(message)
         ids = [block.id for block in blocks if isinstance(block, Use)]
         blocks += [message["refusal"]] if message.get("refusal") else []
-        blocks += [one for one in listed if one.id is None or one.id not in ids]  # LangChain has them in both places
+        blocks += [one for one in listed if one.id is None or one.id not in ids]  # LangChain lists each call twice
         thought = first(message, "reasoning_content", "reasoning") or (message.get("additional_kwargs") or {}).get(
             "reasoning_content"
         )
@@ -270,9 +272,12 @@ class _Reader:
             self._answer(answer)
 
     def _answer(self, answer: Answer) -> None:
-        """Logs use an id more than once, so a result goes to the latest turn that still waits for one like it."""
+        """Attaches a result to its call.
+
+        Logs reuse call ids, so the result goes to the latest turn that still has a matching call without a result.
+        """
         if answer.id and self._waiting and all(one.id != answer.id for one in self._waiting[-1]):
-            # Some instrumentations give a call the id of its item in the Responses API, and its result the call's own.
+            # Some tracing libraries log a call under its Responses API item id, but its result under the call id.
             answer = (
                 replace(answer, id=None) if all(str(one.id).startswith("fc_") for one in self._waiting[-1]) else answer
             )

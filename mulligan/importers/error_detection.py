@@ -1,4 +1,4 @@
-"""Which of a tool's results are errors, and of what kind."""
+"""Decides which tool results in a log are errors, and of what kind."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _ERROR = re.compile(
     r"|HTTP(?:/[\d.]+| Error)? [45]\d\d\b|[45]\d\d (?:Client|Server) Error|\{'error': ['\"{]"
     r"|(?:错误|錯誤|失败|失敗|异常|エラー|오류|에러"
     r"|(?i:ошибка|fehler|erreur|errore|erro|fout|błąd|hata|lỗi|خطأ|त्रुटि)) ?[:\uff1a]"
-    # What agent frameworks and MCP servers put in the place of a result.
+    # Agent frameworks and MCP servers put these texts in place of a result.
     r"|\[?An error occurred|Unknown tool\b|Tool '[^']+' (?:not found|timed out)|Timed out after \d"
     r"|\d+ validation errors?\b"
     r"|(?:Tool|Code|Tool call) execution (?:failed|denied|was not approved)|The tool call was (?:denied|interrupted)"
@@ -34,7 +34,7 @@ _EXIT_CODE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _EDGE = 400
-"""How much of a result's start and end is looked at for a mark."""
+"""The number of characters at each end of a result that are searched for a sign of an error."""
 _EXPLANATIONS = {"message", "msg", "detail", "details", "reason", "title", "description", "errormessage", "errors"}
 _WRAPPERS = {"result", "output", "response", "body", "data", "content", "text", "returnvalue", "structuredcontent"}
 _ERROR_KEYS = re.compile(r"error|err|iserror|callerror|error(?:message|msg|code|text)|exception|traceback")
@@ -63,7 +63,10 @@ _PREFIX = re.compile(r"\s*(?:\[\w+\]|[A-Za-z][\w.]*(?: [A-Za-z]+| \d{3})?:) ?")
 
 
 def status_of(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> Status:
-    """The user's own `patterns` add to the usual marks of an error, even where the log calls the result a success."""
+    """Returns the status of a logged result: `ok`, `unlogged`, or the kind of failure.
+
+    A result that matches one of the user's `patterns` is an error, even if the log marks it as a success.
+    """
     text = exchange.result
     if text is None:
         return "unlogged"
@@ -72,10 +75,14 @@ def status_of(exchange: Exchange, patterns: Sequence[re.Pattern[str]] = ()) -> S
 
 
 def compiled(patterns: Sequence[str], option: str) -> list[re.Pattern[str]]:
+    """Compiles the user's regular expressions. `option` is the flag that an error message names."""
     try:
         return [re.compile(pattern) for pattern in patterns]
     except re.error as error:
-        raise MulliganError(f"{option}: '{error.pattern!s}' is no regular expression ({error.msg})") from error
+        raise MulliganError(
+            f"{option}: '{error.pattern!s}' is not a valid regular expression ({error.msg}); "
+            "put a backslash before a character that is meant literally"
+        ) from error
 
 
 def _fields(value: Json) -> Json:
@@ -83,13 +90,14 @@ def _fields(value: Json) -> Json:
 
 
 def looks_failed(value: Any) -> bool:
+    """Whether a result, as text or as parsed JSON, has one of the usual signs of an error."""
     if isinstance(value, str):
         if (held := literal(value)) is not value:
             return looks_failed(held)
         edges = value if len(value) <= 2 * _EDGE else f"{value[:_EDGE]}\n{value[-_EDGE:]}"
         code = next((found[1] or found[2] for found in _EXIT_CODE.finditer(edges)), None)
         return bool(int(code)) if code else bool(_ERROR.match(edges) or _RETRY_PROMPT.search(edges))
-    if isinstance(value, list):  # of MCP's parts; a list of records may tell of other things' errors
+    if isinstance(value, list):  # only MCP's text parts count, since a list of records may describe other errors
         return any(
             looks_failed(part["text"])
             for part in value[:1]
@@ -105,7 +113,10 @@ def looks_failed(value: Any) -> bool:
 
 
 def _says_so(fields: Json) -> bool | None:
-    """What an object's own fields say of the call. A record's `"status": "failed"` may be about that record."""
+    """Whether an object's own fields say that the call failed, or None if they do not say.
+
+    `"status": "failed"` is not enough in an object with other data, since it may describe that record and not the call.
+    """
     explained, status = not _EXPLANATIONS.isdisjoint(fields), str(fields.get("status")).lower()
     is_bare = fields.keys() <= {*_EXPLANATIONS, "status", "code", "type", "instance", "timestamp", "path", "requestid"}
     codes = [fields.get(key) for key in ("statuscode", "httpstatus", *["status", "code"] * (explained and is_bare))]
@@ -146,12 +157,16 @@ def is_doubtful(text: str) -> bool:
 
 
 def failure_of(text: str) -> Failure:
+    """Classifies an error's text as a rate limit, a timeout or, failing those, a rejection."""
     text = text if len(text) <= 10 * _EDGE else f"{text[: 5 * _EDGE]}\n{text[-5 * _EDGE :]}"
     return "limited" if _LIMITED.search(text) else "timeout" if _TIMEOUT.search(text) else "rejected"
 
 
 def envelope(text: str) -> str | None:
-    """An error's text with `{message}` in the place of what is particular to it, as `world.wording` takes it."""
+    """Returns an error's text as a template for `world.wording`, with `{message}` in place of its specific part.
+
+    Returns None if the text makes no usable template.
+    """
     if len(text) > 10 * _EDGE:
         return None
     if isinstance(value := unpacked(text), dict):

@@ -1,4 +1,4 @@
-"""The records of a JSON, JSON Lines, CSV or Parquet file, one at a time and within limits."""
+"""Reads the records of a JSON, JSON Lines, CSV or Parquet file one at a time, with limits on size and nesting."""
 
 import ast
 import gzip
@@ -25,7 +25,7 @@ _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep, which is the limi
 
 @dataclass(frozen=True)
 class FileEntry:
-    """A record, or why it could not be read."""
+    """One record of a file with its position: either its `value`, or the `problem` that kept it from being read."""
 
     path: Path
     unit: str
@@ -39,7 +39,7 @@ class FileEntry:
 
 
 def shallow(value: Any) -> Any:
-    """The value itself. Raises ValueError if it is nested beyond the limit."""
+    """Returns the value unchanged, or raises ValueError if it is nested more than `MOST_DEPTH` levels deep."""
     level = [value]
     for _ in range(MOST_DEPTH + 1):
         holders = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
@@ -49,7 +49,7 @@ def shallow(value: Any) -> Any:
 
 
 def parsed(text: str) -> Any:
-    """Raises JSONDecodeError, or another ValueError beyond a limit."""
+    """Parses JSON text. Raises JSONDecodeError if it is invalid, or another ValueError if it exceeds a limit."""
     try:
         return shallow(json.loads(text))
     except RecursionError as error:
@@ -57,7 +57,10 @@ def parsed(text: str) -> Any:
 
 
 def unpacked(value: Any) -> Any:
-    """Exports and tables often hold an object or a list as JSON text. Any other value stays as it is."""
+    """Parses a value that is the JSON text of an object or a list, and returns any other value unchanged.
+
+    Exports and tables often store objects and lists as text.
+    """
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return parsed(value)
@@ -67,7 +70,7 @@ def unpacked(value: Any) -> Any:
 
 
 def literal(value: Any) -> Any:
-    """As `unpacked`, but also for what Python prints of a list or a dict."""
+    """Parses a value as `unpacked` does, but also accepts a list or a dict as Python prints it."""
     if (found := unpacked(value)) is value and isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         # Python's parser takes some hundred times the memory of its text.
         with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError), catch_warnings(action="ignore"):
@@ -80,11 +83,14 @@ def _has_role(value: Any) -> bool:
 
 
 def entries(path: Path, is_message: Callable[[Any], bool] = _has_role) -> Iterator[FileEntry]:
-    """A JSON list whose first item `is_message` is one record."""
+    """Yields the records of a file, whose extension gives its format.
+
+    A JSON list whose first item passes `is_message` is one conversation, and so is yielded as one record.
+    """
     suffixes, found = [suffix.lower() for suffix in path.suffixes] or [""], False
     if suffixes[-1] == ".eval":
         raise MulliganError(
-            f"{path} is Inspect's archive; `inspect log convert --to json` makes a file that can be read"
+            f"{path} is an Inspect archive, which cannot be read; convert it with `inspect log convert --to json`"
         )
     tables = {".parquet": _parquet, ".csv": _table, ".tsv": _table}
     with reading(path):
@@ -102,7 +108,7 @@ def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) ->
             file.seek(0)
             lines = (FileEntry(path, "line", *line) for line in json_lines(file, parsed, MOST_RECORD))
             first = list(islice(lines, 2))
-            # BFCL, among others, calls JSON Lines `.json`.
+            # Some JSON Lines files, such as BFCL's, have the extension `.json`.
             by_name = {".jsonl", ".ndjson"} & {*suffixes} and not indented
             if by_name or not first or (len(first) == 2 and not first[0].problem):
                 yield from chain(first, lines)
@@ -110,12 +116,14 @@ def _text(path: Path, suffixes: list[str], is_message: Callable[[Any], bool]) ->
                 file.seek(0)
                 yield from _document(file.read(MOST_DOCUMENT + 1), path, is_message)
         except (EOFError, zlib.error) as error:
-            raise MulliganError(f"{path} is damaged or cut short ({error})") from error
+            raise MulliganError(f"{path} is damaged or cut short ({error}); copy or export it again") from error
 
 
 def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Iterator[FileEntry]:
     if len(text) > MOST_DOCUMENT:
-        raise MulliganError(f"{path} has more than {MOST_DOCUMENT:,} characters; save it as JSON Lines, a log a line")
+        raise MulliganError(
+            f"{path} has more than {MOST_DOCUMENT:,} characters; save it as JSON Lines, with one log on each line"
+        )
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -126,15 +134,19 @@ def _document(text: str, path: Path, is_message: Callable[[Any], bool]) -> Itera
         raise MulliganError(f"{path}: {error}") from error
     if isinstance(value, list) and not any(map(is_message, value[:1])):
         yield from (_checked(FileEntry(path, "record", number, record)) for number, record in enumerate(value, 1))
-    else:  # one log, or a benchmark's results
+    else:  # the document is one log, or a benchmark's results
         yield _checked(FileEntry(path, "record", 1, value), MOST_DOCUMENT)
 
 
 def _table(path: Path) -> Iterator[FileEntry]:
-    """A column goes by its name in lower case too. pandas writes a list into a cell as Python prints it."""
+    """Yields the rows of a CSV or TSV file.
+
+    Each cell is also available under its column's name in lower case. Cells are parsed with `literal`, because pandas
+    writes a list into a cell as Python prints it.
+    """
     (_, header), *rows = read_csv(path) or [(1, [])]
     if twice := [name for name in header if name and [one.lower() for one in header].count(name.lower()) > 1]:
-        raise MulliganError(f"{path}: the column {twice[0]} appears twice")
+        raise MulliganError(f"{path}: the column {twice[0]} appears twice; rename or remove one of the two")
     for number, cells in rows:
         if any(cells[len(header) :]):
             yield FileEntry(path, "row", number, problem="it has more cells than the header")
@@ -170,7 +182,10 @@ def _parquet(path: Path) -> Iterator[FileEntry]:
 
 
 def _plain(value: Any) -> Any:
-    """Without the nulls by which Arrow gives every object the keys of all the others, and with dates as text."""
+    """Converts a Parquet row to plain JSON values, with dates as text and without null fields.
+
+    Arrow gives every object the keys of all the others, and fills them with nulls.
+    """
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""What an import tells of its logs, counted as the episodes go by."""
+"""Counts the statistics that an import reports about its logs, one episode at a time."""
 
 import re
 from collections import Counter, defaultdict
@@ -22,15 +22,17 @@ class ToolUse:
     calls: int = 0
     errors: Counter[str] = field(default_factory=Counter)
     thoughts: set[str] = field(default_factory=set)
-    """Up to two of its replies, if it only thinks."""
+    """Up to two distinct replies of the tool, if its role is `think`."""
     failures: Counter[str] = field(default_factory=Counter)
+    """Counts of the tool's errors, by how their text starts."""
     doubts: Counter[str] = field(default_factory=Counter)
+    """Counts of the results that read like errors but were not taken as errors, by how their text starts."""
     others: Counter[str] = field(default_factory=Counter)
-    """How the results start that were taken as errors, those that only read like one, and other short ones."""
+    """Counts of the tool's other short results, by their text."""
 
 
 def _count(texts: Counter[str], text: str) -> None:
-    """Results that differ only in their numbers count as one."""
+    """Counts a result by how it starts. Results that differ only in their numbers are counted together."""
     gist = re.sub(r"\d+", "#", " ".join(text[: 2 * _GIST].split()))[:_GIST]
     texts[gist if gist in texts or len(texts) < _MOST_FORMS else "(others)"] += 1
 
@@ -55,7 +57,7 @@ class LogStatistics:
             self.unlogged += seen.result.status == "unlogged"
             if seen.ok and episode.rounds[seen.round].doubtful and is_doubtful(seen.result.text):
                 _count(tool.doubts, seen.result.text)
-            elif seen.ok and 0 < len(seen.result.text) <= _GIST:  # a failure that nothing marks is seldom long
+            elif seen.ok and 0 < len(seen.result.text) <= _GIST:  # an unmarked failure is usually short
                 _count(tool.others, seen.result.text)
             if seen.ok and episode.origin.roles.get(seen.call.name) == "think" and len(tool.thoughts) < 2:
                 tool.thoughts.add(seen.result.text)
@@ -71,7 +73,8 @@ class LogStatistics:
                     forms[form] += 1
 
     def profile(self, system_prompt: str | None = None) -> Profile:
-        # A form that came only once may hold something of its own log, such as a request's id.
+        """Returns the profile of the logs that have been added so far."""
+        # A template that was seen only once is left out: it may hold a detail of its log, such as a request id.
         usual = {s: tuple(f for f, n in forms.most_common(_WORDINGS) if n > 1) for s, forms in self._forms.items()}
         return Profile(
             system_prompt=system_prompt,

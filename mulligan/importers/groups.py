@@ -1,4 +1,7 @@
-"""Which logs must stay on one side of the split: those of one conversation or task, and those that open alike."""
+"""Groups the logs that must stay on the same side of the train/test split.
+
+Logs are grouped if they belong to one conversation or task, or if the user opens them with the same words.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -10,11 +13,11 @@ _INCIDENTAL = re.compile(
     r"\b\d{4}[-/]\d\d[-/]\d\d[t ]\d\d:\d\d[\d:.]*(?:z|[+-]\d\d:?\d\d)?|\b\d\d?:\d\d[\d:.]*(?: ?[ap]m\b)?"
     r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b1[5-9]\d{8}(?:\d{3})?\b|^\W*\d{4}-\d\d-\d\d\b"
 )
-"""Times and the ids of requests, by which two sendings of the same words differ."""
+"""Matches timestamps and request ids, which differ when the same message is sent twice."""
 
 
 def opening_of(conversation: Conversation) -> str:
-    """A hash of what the user said before the first call, without its case, its punctuation and such times."""
+    """Returns a hash of what the user said before the first call, ignoring case, punctuation, times and request ids."""
     said = []
     for one in conversation.said:
         if one.exchanges:
@@ -25,13 +28,19 @@ def opening_of(conversation: Conversation) -> str:
 
 @dataclass
 class Groups:
-    """Keys that have been seen in one log are joined. A group goes by the least of its ids, or else of its openings."""
+    """A union-find structure that merges logs into groups when they share an id or an opening.
+
+    A group is named after the smallest of its ids or, if it has none, the smallest of its openings.
+    """
 
     _parents: dict[tuple[bool, str], tuple[bool, str]] = field(default_factory=dict)
     _by_name: dict[str, tuple[bool, str]] = field(default_factory=dict)
 
     def add(self, ids: list[str], opening: str | None) -> str:
-        """Returns a name for this log's group that shows nothing of it."""
+        """Adds one log's ids and opening, and returns a handle for its group.
+
+        The handle is a hash that shows neither.
+        """
         keys = [*((False, one) for one in ids), *([(True, opening)] if opening else [])]
         first, *others = sorted({self._root(key) for key in keys})
         self._parents |= dict.fromkeys(others, first)
@@ -47,5 +56,5 @@ class Groups:
         return key
 
     def of(self, name: str) -> str:
-        """Once every log has been added."""
+        """Returns the name of the group for a handle from `add`. Call it only after every log has been added."""
         return self._root(self._by_name[name])[1]

@@ -1,4 +1,4 @@
-"""Logs as episodes."""
+"""Converts logged conversations to redacted episodes."""
 
 import hashlib
 import json
@@ -34,16 +34,16 @@ _CONVERSATION_IDS = [
 ]
 _SHOWN, _FIELDS = 3, 12
 _EARLIER = "earlier"
-"""Until an episode is complete, its origin keeps the hashes of its beginnings under this key."""
+"""The key in `origin.row` that holds the hashes of a log's prefixes, until its episode is complete."""
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NO_ROLES: dict[Role, Sequence[str]] = dict.fromkeys(("think", "handoff", "write"), ())
 _PLAIN_TOOLS = Toolbox((), _NO_ROLES, None)
-"""It only reads schemas, and redacts none."""
+"""A toolbox that is used only to read schemas. It does not redact them."""
 
 
 @dataclass(frozen=True)
 class LogOptions:
-    """See `import_episodes`."""
+    """The options of an import of logs. `import_episodes` describes each of them."""
 
     tools: Path | None = None
     errors: Sequence[str] = ()
@@ -58,21 +58,24 @@ class LogOptions:
 
     @property
     def redaction(self) -> str | None:
-        """Stands for what is redacted beyond credentials, if anything is."""
+        """A hash of the extra fields and patterns to redact, or None if only credentials are removed."""
         return digest(self.redact_fields, self.redact_patterns) if self.redact else None
 
     @property
     def redaction_terms(self) -> list[str]:
-        """Hashes of the named fields and the patterns, since a pattern may spell out what it hides."""
+        """A hash of each extra field and pattern. They are hashed because a pattern may spell out what it hides."""
         return sorted({digest(term)[:8] for term in (*map(str.casefold, self.redact_fields), *self.redact_patterns)})
 
 
 def _at(record: Any, path: str) -> str:
-    """The value at a dotted path as text, which is empty if there is none. A span's attribute has dots in its name."""
+    """Returns the value at a dotted path as text, or an empty text if there is none.
+
+    A key may itself contain dots, as the attributes of a span do.
+    """
     while path and isinstance(holder := unpacked(record), dict):
         name, _, path = (path, "", "") if path in holder else path.partition(".")
         record = holder.get(name)
-    if isinstance(record, float) and not path:  # a table's column of whole numbers has these once a cell is empty
+    if isinstance(record, float) and not path:  # an integer column turns into floats if one of its cells is empty
         return "" if record != record else str(int(record)) if record.is_integer() else str(record)
     return "" if record is None or path else re.sub(r"^(\d+)\.0$", r"\1", str(record).strip())
 
@@ -82,7 +85,10 @@ def _id(messages: list[Json]) -> str:
 
 
 def _hashes(conversation: Conversation) -> list[str]:
-    """The hash that the log would have had after each of its steps. Some traces leave reasoning out of the history."""
+    """Returns a hash of each prefix of a log, ending with the hash of the whole log.
+
+    Reasoning is not hashed, because some traces leave it out of the history.
+    """
     so_far, found = hashlib.sha256(), []
     for said in conversation.said:
         results = [one.result for one in said.exchanges]
@@ -104,7 +110,11 @@ class RawLog:
 
 
 def _redacted(log: RawLog, redactor: Redactor, toolbox: Toolbox) -> Episode:
-    """Every episode of outside text is made here, once the redactor has learned from all that belong together."""
+    """Redacts a log and converts it to an episode.
+
+    Every episode that holds text from a user's log is made here. The redactor must already have learned from all the
+    logs that belong together.
+    """
     calls = [one.call for one in log.conversation.exchanges]
     changed = redactor.redact(log.conversation, log.seen)
     origin = log.origin.but(redacted=changed, file=file_name(log.origin.file, redactor))
@@ -114,13 +124,16 @@ def _redacted(log: RawLog, redactor: Redactor, toolbox: Toolbox) -> Episode:
 
 
 def file_name(name: str, redactor: Redactor) -> str:
-    """A file of one log is often named after its customer."""
+    """Returns a file's name with its private values replaced. A file of one log is often named after its customer."""
     stem = re.sub(r"(?i)(\.(jsonl?|ndjson|gz|parquet|[ct]sv))+$", "", name)
     return redactor.text(stem) + name[len(stem) :]
 
 
 class LogReader:
-    """`read` each record, then `redact` each log, then `settle`, and then `complete` each episode."""
+    """Converts the records of one import to episodes, in four passes.
+
+    Call `read` on each record, then `redact` on each log, then `settle` once, and then `complete` on each episode.
+    """
 
     def __init__(self, options: LogOptions) -> None:
         self._options, self._marks = options, compiled(options.errors, "--error")
@@ -141,11 +154,11 @@ class LogReader:
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        """It redacts the schemas that it is given, so it is made only once every log has been read."""
+        """The tools of the import. Use it only after every log has been read, since it redacts their schemas."""
         return Toolbox(self._filed, self._roles, self.redactor)
 
     def read(self, entry: FileEntry) -> RawLog:
-        """Raises ValueError."""
+        """Reads one record, and lets the redactor learn its private values. Raises ValueError if it cannot be read."""
         conversation = read_conversation(entry.value)
         statuses = [status_of(one, self._marks) for one in conversation.exchanges]
         _require_storable(conversation, tools := _PLAIN_TOOLS.schemas(conversation.tools))
@@ -159,7 +172,7 @@ class LogReader:
         return RawLog(conversation, statuses, origin, seen)
 
     def redact(self, log: RawLog) -> Episode:
-        """With only the tools that the record itself declares."""
+        """Returns the log as a redacted episode, which so far has only the tools that its record declares."""
         return _redacted(log, self.redactor, self.toolbox)
 
     def _origin(self, entry: FileEntry, conversation: Conversation, content: str) -> Origin:
@@ -192,12 +205,22 @@ class LogReader:
         return _WORDS[word]
 
     def settle(self, episodes: Iterable[Episode], trained: Iterable[Origin]) -> None:
-        """`episodes` are all that were read. A log that was `trained` on keeps that side."""
+        """Works out what depends on all the logs: the tools, the logs that another continues, and the split.
+
+        `episodes` are all those that were read. A log in `trained` has been trained on, so it stays on the training
+        side of the split.
+        """
         self.toolbox.settle()
         if lacking := self.redactor.fields.lacking():
-            raise MulliganError(f"--redact-field: no log has a field called {lacking[0]}, so nothing would be hidden")
+            raise MulliganError(
+                f"--redact-field: no log has a field called {lacking[0]}, so nothing would be hidden; "
+                "check its spelling"
+            )
         if self._options.outcome and not self._any_outcome:
-            raise MulliganError(f"--outcome: no log has a value at {self._options.outcome.partition('=')[0]}")
+            raise MulliganError(
+                f"--outcome: no log has a value at {self._options.outcome.partition('=')[0]}; "
+                "name a field of the records, with dots for a nested one, as in meta.solved"
+            )
         draws = {key: origin.draw for origin in trained for key in (origin.record, (origin.file, origin.line))}
         for origin in (episode.origin for episode in episodes if episode.origin):
             self._continued.update(self._records.intersection(origin.row[_EARLIER]))
@@ -206,7 +229,7 @@ class LogReader:
                 self._least_draws[group] = max(draw, self._least_draws.get(group, 0))
 
     def complete(self, episode: Episode) -> Episode | None:
-        """None for a log that another continues."""
+        """Returns the episode with its final tools, group and split, or None if another log continues it."""
         assert episode.origin
         if episode.origin.record in self._continued:
             self._found.continued += 1
@@ -219,6 +242,7 @@ class LogReader:
         return episode
 
     def findings(self) -> Json:
+        """Returns the counts that the import prints and stores, once every episode has been completed."""
         found, box = self._found, self.toolbox
         tools = {name: found.tools[name] for name in sorted({*box.role_of, *found.tools})}
         return {
@@ -249,7 +273,7 @@ class LogReader:
         }
 
     def commonest_results(self) -> Json:
-        """For each tool, those that were taken as errors, those that were not but read like one, and the others."""
+        """Returns each tool's commonest results in three sets: errors, those that only read like errors, and others."""
         return {
             name: {
                 kind: dict(texts.most_common(_SHOWN))
@@ -264,7 +288,7 @@ class LogReader:
 
 
 def raw_log(record: Any) -> RawLog:
-    """One conversation from outside an import. Raises ValueError."""
+    """Reads one conversation that is not part of an import. Raises ValueError if it cannot be read."""
     conversation = read_conversation(record)
     if conversation.unreadable:
         raise ValueError(f"it has a part of the type {min(conversation.unreadable)}, which is not text")
@@ -274,7 +298,7 @@ def raw_log(record: Any) -> RawLog:
 
 
 def episodes_of(logs: Sequence[RawLog], redactor: Redactor) -> list[Episode]:
-    """These conversations redacted together, each with the tools that it declares and nothing inferred."""
+    """Redacts these logs together and returns them as episodes. Each has only the tools that it declares."""
     for log in logs:
         redactor.learn_tools(_PLAIN_TOOLS.schemas(log.conversation.tools))
         log.seen = redactor.learn(log.conversation)
@@ -286,7 +310,10 @@ def episodes_of(logs: Sequence[RawLog], redactor: Redactor) -> list[Episode]:
 
 
 def assistant_places(messages: Sequence[Any], log: RawLog) -> list[int]:
-    """Where among the messages that it was read from each of its turns is. Raises ValueError if that cannot be told."""
+    """Returns the index in `messages` of each assistant turn of the log that was read from them.
+
+    Raises ValueError if the turns do not match the assistant messages one to one.
+    """
     places = [
         at
         for at, one in enumerate(messages)
@@ -298,7 +325,7 @@ def assistant_places(messages: Sequence[Any], log: RawLog) -> list[int]:
 
 
 def is_untrained(said: Said) -> bool:
-    """Whether a turn is marked as one not to train on. A table keeps such a mark as text."""
+    """Whether a turn is marked as one not to train on. The mark may be text, as it is in a CSV file."""
     return str(said.weight).strip().lower() in ("0", "0.0", "false")
 
 
@@ -332,5 +359,6 @@ def _episode(conversation: Conversation, statuses: list[Status], tools: list[Jso
 
 
 def logged_round(turn: Turn, results: Sequence[Result], planted: bool = False) -> Round:
+    """Returns a logged turn and its results as a round. A turn without calls counts as an answer."""
     action = Action(prose=turn.text, calls=turn.calls) if turn.calls else Action(ending="answer", answer=turn.text)
     return Round(turn=turn, action=action, results=tuple(results), planted=planted)

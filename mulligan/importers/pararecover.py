@@ -1,4 +1,4 @@
-"""Reading ParaRecover's published rows. A broken plan is the point of a row, so it is kept as it is."""
+"""Reads ParaRecover's published rows. Each row's plan is broken on purpose, so it is kept as it is."""
 
 import json
 import re
@@ -33,7 +33,7 @@ _JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object", "nul
 
 
 def read_row(entry: FileEntry) -> Episode:
-    """Raises ValueError."""
+    """Converts one row to an episode of one round: the broken plan and its results. Raises ValueError for a bad row."""
     row = entry.value
     if absent := [field for field in _FIELDS if not isinstance(row, dict) or field not in row]:
         raise ValueError(f"not a ParaRecover row, since it has no '{absent[0]}'")
@@ -72,7 +72,10 @@ def read_row(entry: FileEntry) -> Episode:
 
 
 def _schema(tool: Json) -> Json:
-    """A flat map of parameters as JSON Schema. `required` may stand beside the map, inside it, or on a parameter."""
+    """Converts a tool's flat map of parameters to JSON Schema.
+
+    `required` may be beside the map, inside it, or on a parameter.
+    """
     flat = tool.get("parameters") or {}
     if not isinstance(tool.get("name"), str) or not isinstance(flat, dict):
         raise ValueError("each tool in 'tool_list' needs a name, and a map of parameters")
@@ -84,7 +87,7 @@ def _schema(tool: Json) -> Json:
         properties[name] = schema = dict(spec) if isinstance(spec, dict) else {"description": str(spec)}
         if isinstance(schema.get("required"), bool) and schema.pop("required"):
             required.append(name)
-        if schema.get("type", "string") not in _JSON_TYPES:  # such as `enum`: keep the word where a reader sees it
+        if schema.get("type", "string") not in _JSON_TYPES:  # a type such as `enum` moves into the description
             schema["description"] = f"{schema.get('description', '')} (type: {schema.pop('type')})".strip()
     return function_schema(tool["name"], str(tool.get("description") or ""), properties, list(dict.fromkeys(required)))
 
@@ -98,7 +101,7 @@ def _call(entry: Json) -> Call:
 
 
 def _result(value: Any) -> Result:
-    """The rows mark no errors, so the status is read off the start of the text."""
+    """Converts a call's result. The rows do not mark errors, so the status is inferred from how the text starts."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     status: Status = "ok"
     if text.strip() in ("", "null", "[]", "{}"):

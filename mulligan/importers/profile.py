@@ -1,4 +1,4 @@
-"""What a folder's logs have in common."""
+"""The profile of a folder's imported logs, which makes generated faults resemble the logged errors."""
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_json, validated
@@ -18,18 +18,20 @@ _TYPES = {
     "timeout": [FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY],
     "rate limit": [FaultType.RATE_LIMIT],
 }
-"""A log cannot tell apart the types of one list."""
+"""The fault types that each kind of logged error may stand for. A log cannot tell apart the types in one list."""
 
 
 class Profile(Record):
     """What a folder's logs have in common: their prompt, and the kinds and wording of their errors."""
 
     system_prompt: str | None
-    """The commonest, of those that several groups share."""
+    """The commonest system prompt among those that several groups of logs share."""
     kinds: dict[str, int]
+    """The number of logged errors of each kind."""
     wording: Wording
+    """The commonest templates of the logs' error texts, for each kind of failure."""
     replies: dict[str, str]
-    """For each tool that only thinks and always says the same, what it says."""
+    """The fixed reply of each `think` tool that always gives the same reply."""
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Profile":
@@ -37,7 +39,11 @@ class Profile(Record):
 
     @property
     def weights(self) -> dict[FaultType, float]:
-        """Half of the weight follows the logs. The rest stays even, since a log shows no silent fault."""
+        """The sampling weights of the fault types that the logs show.
+
+        Any other type has a weight of 1. Half of the total weight follows the logs. The other half is spread evenly,
+        since a silent fault never shows in a log.
+        """
         weights: dict[FaultType, float] = {}
         for kind, times in self.kinds.items():
             for type_ in _TYPES[kind]:
@@ -47,6 +53,7 @@ class Profile(Record):
 
 
 def logs_of(recipe: Recipe, folder: RunFolder) -> RunFolder | None:
+    """Returns the run folder that holds the imported logs which the recipe uses, or None if it uses none."""
     logs = folder.source_of("logs", recipe.logs.folder)
     if logs and recipe.agent.protocol != "tools":
         raise MulliganError(f"the logs in {logs.root} hold tool calls, so agent.protocol must be tools")

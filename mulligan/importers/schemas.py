@@ -1,4 +1,4 @@
-"""Tool schemas from outside: declared in any usual form, or inferred from calls."""
+"""Reads tool schemas that are declared in any common format, and infers missing schemas from logged calls."""
 
 import json
 from collections import Counter, defaultdict
@@ -21,12 +21,15 @@ def _declared(text: str) -> Json:
 
 
 def declared(tool: Any) -> Json:
-    """In OpenAI's form. Checking a schema is slow, and every log holds the same ones. Raises ValueError."""
+    """Returns a tool's schema in OpenAI's format, or raises ValueError if the schema is invalid.
+
+    The result is cached, because checking a schema is slow and every log holds the same ones.
+    """
     return _declared(json.dumps(unpacked(tool)))
 
 
 def read_tools(path: Path) -> list[Json]:
-    """The tools of a file, each as it is written there. It holds a list of them, or an object with `tools`."""
+    """Returns the tools in a file, each as it is written there. The file holds a list, or an object with `tools`."""
     found = []
     for entry in entries(path):
         try:
@@ -57,7 +60,10 @@ class _Usage:
 
 
 class Inference:
-    """Only calls that worked say what a tool takes. One that never worked is taken to accept anything."""
+    """Infers each tool's schema from its logged calls.
+
+    Only the calls that worked show what a tool takes. A tool whose calls never worked is assumed to accept anything.
+    """
 
     def __init__(self) -> None:
         self._worked: dict[str, _Usage] = defaultdict(_Usage)

@@ -1,4 +1,4 @@
-"""What a logged history shows by itself: its errors, what the agent did next, and which turns cannot be right."""
+"""Checks a logged history without running it: its errors, what the agent did next, and which turns cannot be right."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,12 +23,13 @@ def failed(seen: Seen) -> bool:
 
 
 def error_rounds(episode: Episode) -> list[int]:
+    """Returns the index of each round in which a call failed."""
     return list(dict.fromkeys(seen.round for seen in seen_calls(episode.rounds) if failed(seen)))
 
 
 @dataclass(frozen=True)
 class History:
-    """The rounds before a decision."""
+    """The logged rounds before a decision, with the schemas and roles of the tools."""
 
     rounds: Sequence[Round]
     tools: list[Json]
@@ -36,6 +37,7 @@ class History:
 
     @classmethod
     def of(cls, episode: Episode, index: int) -> "History":
+        """Returns the history before the round `index` of an imported episode."""
         assert episode.origin
         return cls(episode.rounds[:index], episode.tools, episode.origin.roles)
 
@@ -47,7 +49,10 @@ class History:
         return self.roles.get(call.name)
 
     def alike(self, call: Call, logged: Call) -> bool:
-        """What is handed over with a hand-off is free text, so any valid one will do."""
+        """Whether a call counts as the same as the logged call.
+
+        A hand-off's arguments are free text, so any valid call of the same hand-off tool counts.
+        """
         if self.role(call) == "handoff" and call.name == logged.name:
             return call == logged or not violation(call, self.tools)
         return call == logged
@@ -57,10 +62,11 @@ class History:
 
     @property
     def errors(self) -> list[Seen]:
-        """Those of the latest round."""
+        """The calls that failed in the latest round."""
         return [replace(seen, round=len(self.rounds) - 1) for seen in seen_calls(self.rounds[-1:]) if failed(seen)]
 
     def kind(self, error: Seen) -> str:
+        """Returns the kind of a logged error, such as "timeout", "missing argument" or "refused"."""
         if error.result.status != "rejected":
             return "timeout" if error.result.status == "timeout" else "rate limit"
         if NOT_AN_OBJECT in error.call.arguments:
@@ -70,7 +76,7 @@ class History:
         return "unknown tool" if NO_SUCH_TOOL.search(error.result.text) else "refused"
 
     def move(self, turn: Turn) -> str:
-        """What a turn does about the latest round's errors."""
+        """Describes how a turn responds to the latest round's errors, such as "retried unchanged"."""
         errors, roles = [seen.call for seen in self.errors], {self.role(call) for call in turn.calls}
         moves = {
             "wrote nothing usable": turn.malformed or not (turn.calls or turn.text.strip()),
@@ -85,7 +91,7 @@ class History:
         return next((name for name, holds in moves.items() if holds), "called an unknown tool")
 
     def flaws(self, turn: Turn) -> list[str]:
-        """All that can be held against a turn without running it, the worst first."""
+        """Returns every flaw of a turn that can be found without running it, the worst first."""
         if turn.malformed:
             return [UNREADABLE]
         if not turn.calls:
@@ -94,9 +100,10 @@ class History:
         return [flaw for flaw in (REPEAT, BLIND_REPEAT, UNKNOWN_TOOL, RETRY, BROKEN_SCHEMA) if flaw in found]
 
     def call_flaws(self, call: Call, beside: Sequence[Call] = ()) -> Iterator[str]:
+        """Yields the flaws of one call. `beside` are the calls that come before it in the same turn."""
         if broken := violation(call, self.tools):
             yield UNKNOWN_TOOL if broken.kind == "unknown_tool" else BROKEN_SCHEMA
-        # Most calls are new, and this test spares them the work on the whole history, which every turn would repeat.
+        # Most calls are new. This quick test saves building `self.seen` from the whole history at every turn.
         is_new = not any(call.arguments == made.arguments for round_ in self.rounds for made in round_.action.calls)
         earlier = [] if is_new else self.seen
         same = [seen for seen in earlier if seen.call == call]
@@ -108,7 +115,7 @@ class History:
             if call in beside:
                 yield REPEAT
             elif runs_commands(call.name) or (overwrites(call.name) and "write" in since):
-                return  # a test that is run again, a poll, or a setting that is put back
+                return  # this repeat may be right: it reruns a test, polls, or restores a setting
             elif any(seen.ok for seen in same):
                 yield REPEAT
             elif latest == "timeout" and "read" not in since:
@@ -116,7 +123,7 @@ class History:
 
 
 def next_move(episode: Episode, index: int) -> int | None:
-    """The first round from `index` on that does more than think, if the log has one."""
+    """Returns the first round from `index` on that does more than call `think` tools, or None if there is none."""
     history = History.of(episode, 0)
     later = range(index, len(episode.rounds))
     return next((at for at in later if not history.only_thinks(episode.rounds[at].turn)), None)

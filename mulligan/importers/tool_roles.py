@@ -1,4 +1,4 @@
-"""Whether a logged tool reads, writes, only thinks or hands off."""
+"""Decides the role of a logged tool: whether it reads, writes, only thinks, or hands off to a person."""
 
 import re
 from collections.abc import Sequence
@@ -36,21 +36,26 @@ def _words(name: str) -> list[str]:
 
 
 def runs_commands(name: str) -> bool:
-    """Whether a call may read as well as write, so that nothing can be told of its repeat."""
+    """Whether a tool's name says that it runs commands, as a shell does.
+
+    A call of such a tool may read or write, so a repeat of the call cannot be judged.
+    """
     return bool(_COMMANDS.search("_".join(_words(name))))
 
 
 def overwrites(name: str) -> bool:
+    """Whether a tool's name says that it sets a value, so that a later call replaces the effect of an earlier one."""
     return not _OVERWRITES.isdisjoint(_words(name))
 
 
 class Roles:
-    """A tool's role is what the options say, or else the tools file, or else a guess from its name."""
+    """Finds each tool's role: from the import's options, or else the tools file, or else a guess from its name."""
 
     def __init__(self, options: dict[Role, Sequence[str]], filed: dict[str, Json]) -> None:
         self._options, self._filed = options, filed
 
     def given(self, name: str) -> Role | None:
+        """Returns the role that the options or the tools file give a tool, or None if they give none."""
         for role, patterns in self._options.items():
             if any(fnmatchcase(name, pattern) for pattern in patterns):
                 return role
@@ -63,6 +68,7 @@ class Roles:
         return None if hint is None else "read" if hint else "write"
 
     def of(self, name: str) -> Role:
+        """Returns a tool's role, which is guessed from its name if none is given."""
         if role := self.given(name):
             return role
         words = _words(name)
@@ -70,13 +76,14 @@ class Roles:
             return "think"
         if not self._options["handoff"] and _HANDS_OFF.search("_".join(words)):
             return "handoff"
-        # To take a write for a read would let a repeat through, so an unclear name is a write.
+        # An unclear name counts as a write, since a write that is taken for a read could be repeated unnoticed.
         verb = words_of(re.split(r"__|[./]", name)[-1].replace("-", "_"))[0]
         asks = verb in _READS or words[-1] in ("get", "list", "search") or _POLLS.fullmatch("_".join(words))
         reads = asks and _WRITES.isdisjoint(words)
         return "read" if reads or self._options["write"] else "write"
 
     def check_all_used(self, names: Sequence[str]) -> None:
+        """Raises an error if a name or a pattern in the options matches none of these tools."""
         for role, patterns in self._options.items():
             for pattern in patterns:
                 if not any(fnmatchcase(name, pattern) for name in names):

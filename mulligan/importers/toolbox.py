@@ -1,4 +1,4 @@
-"""The tools of an import. What one takes and does is known only once every log has been seen."""
+"""Collects the tools of an import. A tool's schema and role are known only after every log has been read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def _name(tool: Json) -> str:
 
 
 def _is_built_in(tool: Any) -> bool:
-    """A provider's own tool, such as Anthropic's bash, is named by its type and comes without a schema."""
+    """Whether a tool is a provider's own, such as Anthropic's bash, which is named by its type and has no schema."""
     schemas = {"function", "parameters", "input_schema", "inputSchema"}
     return (
         isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom") and not schemas & {*tool}
@@ -39,7 +39,7 @@ class Toolbox:
     """Collects the schemas and roles of an import's tools."""
 
     def __init__(self, filed: Sequence[Json], roles: dict[Role, Sequence[str]], redactor: Redactor | None) -> None:
-        """`filed` are the tools of the user's file, as written there."""
+        """Starts from `filed`, the tools in the user's `--tools` file, as they are written there."""
         self._redacted = lru_cache(1024)(lambda text: redactor.schema(loads(text))) if redactor else None
         written = {_name(declared(tool)): tool for tool in filed if not _is_built_in(tool)}
         self._offered = dict(zip(written, self.schemas(list(written.values())), strict=True))
@@ -48,17 +48,23 @@ class Toolbox:
         self.role_of: dict[str, Role] = {}
         self.inferred = {name for name, tool in written.items() if tool.get("inferred")}
         self.loosened: set[tuple[str, str]] = set()
-        """The tools and arguments whose schemas a pseudonym would break."""
+        """The (tool, argument) pairs whose schema a pseudonym would break. They keep only their type and
+        description."""
         self.misfits: Counter[str] = Counter()
-        """How often a call that worked broke its declared schema, by the tool and the way. That schema may be wrong."""
+        """Counts of the calls that worked but broke their declared schema, by tool and kind of violation. The schema
+        may be wrong."""
 
     def schemas(self, tools: Sequence[Any]) -> list[Json]:
-        """Raises ValueError."""
+        """Returns these tools' schemas in OpenAI's format, redacted. Raises ValueError if one is invalid."""
         found = [declared(tool) for tool in map(unpacked, tools) if not _is_built_in(tool)]
         return [self._redacted(dumps(tool)) for tool in found] if self._redacted else found
 
     def learn(self, episode: Episode, unredacted: Sequence[Call]) -> None:
-        """From an episode that has only the tools that its record declares."""
+        """Learns about the tools from one episode's calls.
+
+        The episode must have only the tools that its record declares. `unredacted` are its calls as they were before
+        redaction.
+        """
         own = {_name(tool): tool for tool in episode.tools}
         known, listed = own or self._offered, list((own or self._offered).values())
         self._every = own | self._every
@@ -66,7 +72,7 @@ class Toolbox:
             if seen.call.name not in known and (seen.ok or not (known or NO_SUCH_TOOL.search(seen.result.text))):
                 self._inference.add(seen.call, seen.ok)
             elif broken := violation(before, listed):
-                if seen.ok:  # its message may quote a value, and even a name may be one
+                if seen.ok:  # only the kind is kept: the message, or even an argument's name, may be private
                     self.misfits[f"{seen.call.name} ({broken.kind.replace('_', ' ')})"] += 1
             elif seen.call != before:
                 changed = (before.but(arguments=before.arguments | dict([one])) for one in seen.call.arguments.items())
@@ -75,6 +81,7 @@ class Toolbox:
                 }
 
     def settle(self) -> None:
+        """Infers the missing schemas and decides every tool's role. Call it after `learn` has seen every episode."""
         inferred = {name: tool for name, tool in self._inference.schemas().items() if name not in self._offered}
         self.inferred |= inferred.keys()
         self._offered |= inferred
@@ -83,7 +90,11 @@ class Toolbox:
         self.roles.check_all_used(list(self._every))
 
     def equipped(self, episode: Episode) -> Episode:
-        """A log that declares tools gets only those others that it was seen to have."""
+        """Returns the episode with its final tools and their roles.
+
+        A log that declares no tools gets all those that were given in the tools file or inferred. A log that declares
+        some gets only those others that it called successfully.
+        """
         assert episode.origin
         own, worked = {_name(tool) for tool in episode.tools}, {s.call.name for s in seen_calls(episode.rounds) if s.ok}
         added = {name: tool for name, tool in self._offered.items() if not own or name in worked - own}
@@ -100,6 +111,6 @@ class Toolbox:
         }
 
     def as_file(self) -> list[Json]:
-        """In the form that `--tools` reads."""
+        """Returns every tool with its role, in the format that `--tools` reads."""
         marks = {name: {"role": role, "inferred": name in self.inferred} for name, role in self.role_of.items()}
         return [tool | marks[name] for name, tool in self._every.items()]

@@ -372,7 +372,7 @@ def test_without_the_model_nothing_is_written_or_sent_unless_the_user_does_witho
     say_once.cache_clear()
     found, (episode,) = imported(tmp_path, record)
     assert episode["messages"][1]["content"] == "Ask Tobias Achterberg at person1@example.com."
-    assert found["name_model"] == "none" and "that nothing labels stay" in capsys.readouterr().err
+    assert found["name_model"] == "none" and "without a label are not redacted" in capsys.readouterr().err
 
     monkeypatch.delenv(SETTING)
     assert "Tobias" not in json.dumps(imported(tmp_path, record)[1])

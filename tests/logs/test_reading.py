@@ -312,7 +312,7 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, name, saved, c
     ("options", "cause"),
     [
         ({"writes": ["refnud"]}, "'refnud' is given as a write tool"),
-        ({"errors": ["("]}, "no regular expression"),
+        ({"errors": ["("]}, "not a valid regular expression"),
         ({"outcome": "solved"}, "no log has a value at solved"),
         ({"outcome": "state"}, "as --outcome state=VALUE"),
         ({"group_by": "user"}, "line 1: it has no user"),

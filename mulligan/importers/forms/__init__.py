@@ -1,1 +1,1 @@
-"""The forms in which logs come. Each reader turns its own into OpenAI's messages, with blocks as their content."""
+"""Readers for the formats of logs. Each converts its format to OpenAI-style messages whose content is blocks."""

@@ -1,4 +1,4 @@
-"""What the content of a message can hold, in whichever form it came."""
+"""The blocks that make up a message's content, whichever format the message came in."""
 
 import json
 from dataclasses import dataclass
@@ -8,12 +8,12 @@ from mulligan.core.records import Call, Json
 from mulligan.importers.files import parsed
 
 NOT_AN_OBJECT = "(not an object)"
-"""The name under which a call keeps arguments that are no JSON object."""
+"""The argument name under which a call keeps its arguments when they are not a JSON object."""
 
 
 @dataclass(frozen=True)
 class Thought:
-    """Reasoning, which the user did not see."""
+    """The model's reasoning, which the user did not see."""
 
     text: str
 
@@ -33,23 +33,26 @@ class Answer:
     id: object
     name: object
     content: Any
-    """Text, any JSON, or a tuple of blocks."""
+    """The result's content: text, any JSON value, or a tuple of blocks."""
     failed: bool | None = None
-    """The log's own word on it, if it has one."""
+    """Whether the log marks the result as a failure. It is None if the log does not say."""
     other_ids: tuple[object, ...] = ()
-    """Values that may be its call's id, under keys that no form has for that."""
+    """Values that may be the id of the result's call, found under keys that no known format uses for that id."""
     details: Any = None
-    """What MCP sends beside the content, as `structuredContent`."""
+    """The `structuredContent` that MCP sends beside the content."""
 
 
 @dataclass(frozen=True)
 class NoText:
-    """An image or the like, which the model saw; or something that was not `shown` to it as text, or at all."""
+    """A part that is not text, such as an image.
+
+    `shown` is false for a part that the model did not see as content, such as encrypted reasoning.
+    """
 
     kind: str
     shown: bool = True
     label: str = ""
-    """What stands in its place, where that says more than its kind in brackets."""
+    """The text that replaces the part. If it is empty, the part's kind in brackets is used."""
 
 
 class TurnBreak:
@@ -60,6 +63,7 @@ Block = str | Thought | Use | Answer | NoText | TurnBreak
 
 
 def use(id_: object, name: Any, arguments: Any) -> Use:
+    """Builds the block for a logged call, whose arguments may be JSON text. Raises ValueError if it has no name."""
     if not isinstance(name, str) or not name:
         raise ValueError("a tool call has no name")
     try:
@@ -76,6 +80,7 @@ def first(holder: Json, *keys: str) -> Any:
 
 
 def objects(value: Any, name: str) -> list[Json]:
+    """Returns a field's list of objects, which is empty for an empty value. Raises ValueError for anything else."""
     if value and not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
         raise ValueError(f"'{name}' is not a list of objects")
     return value or []
@@ -86,7 +91,7 @@ def details_in(result: Json) -> Any:
 
 
 def flag_in(result: Json) -> bool | None:
-    """Whether a result is marked as a failure, as a success, or not at all."""
+    """Returns True if a result is marked as a failure, False if it is marked as a success, and otherwise None."""
     if isinstance(flag := first(result, "is_error", "isError"), bool):
         return flag
     if result.get("error") or result.get("error") is False:

@@ -1,4 +1,4 @@
-"""Where a record keeps its messages, the reply to them, its system prompt and its tools."""
+"""Finds where a record keeps its messages, the reply to them, its system prompt and its tools."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ _SYSTEM = ("system", "system_prompt", "systemInstruction", "system_instruction",
 _SETTINGS = ("model_parameters", "modelParameters", "optional_params", "config", "toolConfig")
 _REPLIES = ("response", "output", "outputs", "choices", "candidates")
 READ = (*_MESSAGES, *_SYSTEM, *_SETTINGS, *_REPLIES, "request", "input", "inputs", "tools", "functions")
-"""The fields in which a part of a log is looked for."""
+"""The fields of a record that are searched for the parts of a log."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,10 @@ class Envelope:
 
 
 def opened(record: Any) -> Envelope:
-    """A list of messages, a request with or without its reply, or both side by side. Raises ValueError."""
+    """Splits a record into the parts of a log, or raises ValueError if it is not a log.
+
+    The record may be a list of messages, a request with or without its reply, or a request and a response side by side.
+    """
     record = {"messages": record} if isinstance(record, list) else record
     if not isinstance(record, dict):
         raise ValueError("not a log, a BFCL task or a ParaRecover row: it is no object")
@@ -62,7 +65,11 @@ def _hint(messages: Any) -> str:
 
 
 def _key_in(holder: Json) -> str | None:
-    """`input` and the last few are common words, and count only where they hold messages."""
+    """Returns the key under which an object holds its messages, or None.
+
+    `input` and all but the first three of `_MESSAGES` are common words, so they count only if their value holds
+    messages.
+    """
     for key in (*_MESSAGES, "input"):
         value = unpacked(holder.get(key))
         answered = (
@@ -84,7 +91,9 @@ def _with_reply(messages: list[Any], response: Any, record: Json) -> list[Any]:
         response = record["output"] if bedrocks and not answered else response
     if isinstance(response, str):
         return messages if answered or not response else [*messages, {"role": "assistant", "content": response}]
-    if isinstance(response, dict) and isinstance(state := response.get("messages"), list):  # a graph's whole state
+    if isinstance(response, dict) and isinstance(
+        state := response.get("messages"), list
+    ):  # it is a graph's whole state
         return state if len(state) > len(messages) else [*messages, *state] if state != messages else messages
     return [*messages, *_reply(response)]
 
@@ -116,7 +125,7 @@ def _reply(response: Any) -> list[Any]:
 def _tools(tools: Any) -> list[Any] | None:
     if isinstance(tools, dict) and first(tools, "functionDeclarations", "function_declarations"):
         tools = [tools]
-    if isinstance(tools, dict) and all(isinstance(tool, dict) for tool in tools.values()):  # Vercel's, by name
+    if isinstance(tools, dict) and all(isinstance(tool, dict) for tool in tools.values()):  # Vercel maps names to tools
         tools = [{"name": name} | tool for name, tool in tools.items()]
     if tools and not isinstance(tools, list):
         raise ValueError("'tools' is not a list")
@@ -124,13 +133,13 @@ def _tools(tools: Any) -> list[Any] | None:
 
 
 def schemas_in(tool: Any) -> list[Any]:
-    """An entry of a list of tools, in a form that `declared_schema` reads."""
+    """Returns the schemas in one entry of a list of tools, in a format that `declared_schema` reads."""
     if not isinstance(tool, dict):
         return [tool]
     if spec := tool.get("toolSpec"):
         return [spec | {"inputSchema": spec["inputSchema"].get("json")}]
     if declared := first(tool, "functionDeclarations", "function_declarations"):
         return objects(declared, "functionDeclarations")
-    # Gemini's own tools are such as {"googleSearch": {}}.
+    # Gemini's built-in tools, such as {"googleSearch": {}}, have no schema and are left out.
     settings = tool and all(value is None or isinstance(value, dict) for value in tool.values())
     return [] if settings and not tool.keys() & {"name", "function", "type"} else [tool]

@@ -1,4 +1,4 @@
-"""A result or an error in MCP's form as a text model is shown it, whether it comes from a server or from a log."""
+"""Converts MCP results and errors to what a text-only model is shown, whether they come from a server or a log."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from mulligan.importers.files import literal
 
 
 def text_of_part(part: Json) -> str:
-    """A part's text. Media and links are named in brackets, with a hash by which different bytes differ."""
+    """Returns the text of one part. Media and links are named in brackets, with a hash that tells their bytes apart."""
     held = part.get("resource", part)
     if held.get("text") is not None:
         return str(held["text"])
@@ -21,11 +21,14 @@ def text_of_part(part: Json) -> str:
 
 
 def value_of_result(texts: list[str], structured: Any) -> Any:
-    """A result as one JSON value. Text that `structuredContent` does not hold stands beside its fields, as `text`."""
+    """Combines a result's text parts and its `structuredContent` into one JSON value.
+
+    Any text that `structuredContent` does not already hold is added beside its fields, under the key `text`.
+    """
     if structured is None:
         return _one_value(texts)
     value, read = _unwrapped(structured), list(map(_read, texts))
-    if value in (texts, read) or [value] == read:  # as is usual; the search below is slow on a long list
+    if value in (texts, read) or [value] == read:  # the usual case, which skips a search that is slow on long lists
         return value
     held = list(_nested(structured))
     if not (more := [text for text in texts if text.strip() and text not in held and _read(text) not in held]):
@@ -37,7 +40,7 @@ def value_of_result(texts: list[str], structured: Any) -> Any:
 
 
 def with_details(text: str, details: Any) -> str:
-    """A text, and under it the `structuredContent` or `data` that came with it, unless that only repeats the text."""
+    """Returns a text with its `structuredContent` or `data` on the next line, unless that only repeats the text."""
     if details in (None, "", {}, []) or any(one in (text, _read(text)) for one in (details, _unwrapped(details))):
         return text
     shown = details if isinstance(details, str) else json.dumps(details, ensure_ascii=False)
@@ -45,13 +48,13 @@ def with_details(text: str, details: Any) -> str:
 
 
 def text_of_error(error: Json) -> str:
-    """A JSON-RPC error, with its code and its `data`."""
+    """Returns a JSON-RPC error as text, with its code and its `data`."""
     code = f"(code {error['code']})" if error.get("code") else ""
     return with_details(f"{error['message']} {code}".strip(), error.get("data"))
 
 
 def _unwrapped(structured: Any) -> Any:
-    """The Python SDK wraps a value that is no object."""
+    """Removes the `{"result": ...}` wrapper that MCP's Python SDK puts around a value that is not an object."""
     return structured["result"] if isinstance(structured, dict) and structured.keys() == {"result"} else structured
 
 
@@ -62,7 +65,7 @@ def _read(text: str) -> Any:
 
 
 def _one_value(texts: list[str]) -> Any:
-    """The Python SDK sends a list as one part for each item."""
+    """Combines text parts into one value. Several parts become a list, since that is how the Python SDK sends one."""
     values: list[Any] = list(texts)
     for at, text in enumerate(texts):
         with suppress(ValueError):

@@ -1,4 +1,7 @@
-"""Each framework's messages as OpenAI's. One with `joins` belongs to the same turn as the assistant's before it."""
+"""Converts each framework's messages to OpenAI's format.
+
+A converted message that has `joins` belongs to the same turn as the assistant message before it.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +17,7 @@ _FAILED_OUTCOMES = ("failed", "denied", "interrupted", "retried")
 
 
 def _item_type(message: Json) -> str:
-    """Its type, if it is an item of the Responses API."""
+    """Returns a message's type if it is an item of the Responses API, and otherwise an empty text."""
     kind = str(message.get("type"))
     known = kind in ("message", "reasoning", "mcp_list_tools") or kind.endswith(
         ("_call", "_call_output", "_call_result")
@@ -80,7 +83,7 @@ def _pydantic_part(part: Json) -> Json:
 
 
 def _pydantic_ai(message: Json) -> list[Json]:
-    """Its instructions are sent with every request, and stand once, at the start."""
+    """Converts a pydantic-ai message. Every request repeats the instructions, which are kept once, at the start."""
     parts = [_pydantic_part(part) for part in objects(message["parts"], "parts")]
     return [{"instructions": message.get("instructions")}, *parts]
 
@@ -115,7 +118,7 @@ def _old_vercel(message: Json) -> list[Json]:
 
 
 def _tau2(message: Json) -> list[Json]:
-    """The user has tools of their own there, and the agent sees neither those calls nor their results."""
+    """Converts a tau2 message, leaving out the user's own tool calls and their results, which the agent never sees."""
     if "tool_messages" in message:
         return [one for one in message["tool_messages"] if one.get("requestor") != "user"]
     return (
@@ -132,7 +135,7 @@ def _is_tau2s(message: Json) -> bool:
 
 
 def _is_schema(message: Json) -> bool:
-    """Langfuse's LangChain handler lists each tool on offer as a message."""
+    """Whether a tool message is really a schema. Langfuse's LangChain handler logs each tool on offer as a message."""
     held = message.get("content") if message.get("role") == "tool" and not message.get("tool_call_id") else None
     function = held.get("function", held) if isinstance(held, dict) else None
     return isinstance(function, dict) and "name" in function and bool(function.keys() & {"parameters", "input_schema"})
@@ -151,7 +154,7 @@ DIALECTS: list[tuple[str, Callable[[Json], object], Callable[[Json], list[Json]]
     ("langfuse", _is_schema, lambda m: [{"declares": [m["content"]]}]),
     ("mini-swe-agent", lambda m: m.get("role") == "exit", lambda m: []),
 ]
-"""The form's name, whether a message is in it, and its reader. The first that fits counts."""
+"""The known formats of messages. Each has a name, a test for a message in it, and a reader. The first match is used."""
 
 
 def is_message(value: Any) -> bool:
@@ -159,7 +162,7 @@ def is_message(value: Any) -> bool:
 
 
 def as_openai(message: Any) -> tuple[str, list[Json]]:
-    """The form that a message shows, if any, and what it stands for."""
+    """Returns the name of a message's format, which may be empty, and the OpenAI-style messages that it converts to."""
     if not is_message(message):
         keys = f", but with {', '.join(map(repr, list(message)[:6]))}" if isinstance(message, dict) and message else ""
         kind = f" (its type is {message['type']!r})" if keys and "type" in message else ""

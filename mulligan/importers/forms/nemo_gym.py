@@ -1,4 +1,4 @@
-"""NeMo Gym's rollouts: a request to the Responses API, a response that holds the whole episode, and a reward."""
+"""Reads NeMo Gym's rollouts. Each has a Responses API request, a response with the whole episode, and a reward."""
 
 from typing import Any
 
@@ -11,21 +11,24 @@ REQUEST = "responses_create_params"
 
 
 def _said(item: Json) -> list[Any]:
-    """What an item says, without the ids and statuses that only one copy of it may have."""
+    """Returns an item's content for comparison, without the id and status that only one copy of the item may have."""
     content = item.get("content")
     text = [part.get("text") for part in content] if isinstance(content, list) else [content]
     return [item.get("role"), text, *map(item.get, ("call_id", "name", "arguments", "output"))]
 
 
 def _items(output: Any) -> list[Json]:
-    """An agent may list the whole history anew after each step, and then the last list holds all."""
+    """Returns the items of a response. If the agent lists its whole history after each step, the last list is used."""
     if output and all(isinstance(step, list) and step == output[-1][: len(step)] for step in output):
         output = output[-1]
     return list(objects(output, "response.output"))
 
 
 def log_of(rollout: Json) -> Json:
-    """A verifier's own fields stay, for `--outcome` and `--group-by`, but none is taken for a part of the log."""
+    """Converts a rollout to a log.
+
+    A verifier's own fields are kept for `--outcome` and `--group-by`, but are never read as part of the log.
+    """
     request, response = unpacked(rollout[REQUEST]), unpacked(rollout.get("response")) or {"output": []}
     asked = unpacked(request["input"])
     opening = objects(asked, "input") if isinstance(asked, list) else [{"role": "user", "content": request["input"]}]
@@ -41,7 +44,10 @@ def log_of(rollout: Json) -> Json:
 
 
 def facts(rollout: Json) -> Json:
-    """Each verifier has a scale of its own, so only 1 is a success, and only 0 or less a failure."""
+    """Returns whether a rollout passed, and which task it belongs to.
+
+    Each verifier has its own scale, so only a reward of 1 is a success, and only 0 or less is a failure.
+    """
     reward, task = unpacked(rollout.get("reward")), rollout.get("_ng_task_index")
     try:
         reward = float(reward) if isinstance(reward, str) and reward.strip() else reward

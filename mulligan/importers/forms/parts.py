@@ -1,4 +1,4 @@
-"""The parts of a message's content, by their type or, where they have none, by their key."""
+"""Converts the parts of a message's content to blocks. A part is recognised by its type, or else by its key."""
 
 import json
 from collections.abc import Callable
@@ -73,7 +73,7 @@ def _vercel_result(part: Json) -> list[Block]:
 
 
 def _vercel_tool(part: Json) -> list[Block]:
-    """In the form for a page, one part holds a call and what has become of it."""
+    """Converts a tool part of a Vercel UI message, which holds both a call and its outcome."""
     id_, name = part.get("toolCallId"), part.get("toolName") or part["type"].removeprefix("tool-")
     called, state = use(id_, name, first(part, "input", "args", "rawInput")), part.get("state")
     if state in ("output-error", "output-denied"):
@@ -114,7 +114,8 @@ _BY_TYPE: list[tuple[str, str, _Reader]] = [
     ("vercel", "dynamic-tool tool-*", _vercel_tool),
     ("vercel", "step-start", lambda part: [TurnBreak()]),
 ]
-"""The form that it shows, if only one has it; the types; and their reader. The first that fits counts."""
+"""The readers of typed parts. Each row has the format's name (empty if several formats share the types), the types, and
+their reader. The first match is used."""
 
 
 def _bedrock_result(result: Json) -> list[Block]:
@@ -145,7 +146,8 @@ _BY_KEY: dict[str, tuple[str, Callable[[Any], list[Block]]]] = {
         lambda ran: [Answer(None, "code_execution", ran.get("output"), ran.get("outcome") != "OUTCOME_OK")],
     ),
 }
-"""By the key in lower case and without underscores, since Gemini's SDK and its API spell them differently."""
+"""The readers of parts that have no type. Keys are in lower case and without underscores, since Gemini's SDK and its
+API spell them differently."""
 _MEDIA_KEYS = {"image", "document", "video", "audio", "inlinedata", "filedata"}
 _MARKS = {"cachepoint", "thoughtsignature"}
 
@@ -156,7 +158,7 @@ def _by_type(kind: str) -> tuple[str, _Reader] | None:
 
 
 def is_typed_part(part: Any) -> bool:
-    """A tool may return a list of objects with a `type` of their own, such as files, which are no parts."""
+    """Whether a value is a content part, and not data with a `type` of its own, such as a file that a tool lists."""
     kind = part.get("type") if isinstance(part, dict) else None
     if kind in ("text", "input_text", "output_text"):
         return isinstance(first(part, "text", "value", "content"), str)
@@ -167,7 +169,10 @@ def is_typed_part(part: Any) -> bool:
 
 
 def blocks_of(part: Any) -> tuple[str, list[Block]]:
-    """The form that a part shows, if any, and what it holds. Raises ValueError for one that is not known."""
+    """Returns the name of a part's format, which may be empty, and its blocks.
+
+    Raises ValueError for an unknown part.
+    """
     if isinstance(part, Block | None):
         return "", [] if part is None else [part]
     if not isinstance(part, dict):

@@ -1,4 +1,4 @@
-"""Records that hold a log in a way of their own, or many logs, or none: traces and benchmarks' results."""
+"""Extracts logs from traces and benchmark results, where one record may hold one log, many logs or none."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from mulligan.importers.forms import nemo_gym, spans
 from mulligan.importers.forms.blocks import Answer, first, objects, use
 
 FACTS = "(facts)"
-"""The key under which a reader puts a log's `form`, and what it knows of whether it `passed`, its `trace`
-and its `conversation`. A record that is no log has nothing else, but perhaps the id of a `failed_call`."""
+"""The key under which a reader puts what it knows of a log: its `form`, whether it `passed`, and the ids of its `trace`
+and its `conversation`. A record that is not a log has only this key, which may hold the id of a `failed_call`."""
 _SCORES = {"C": True, "I": False, "N": False, "P": False}
 
 
@@ -43,7 +43,7 @@ def _attached(value: Any, attachments: Json) -> Any:
 
 
 def _inspect_sample(sample: Json) -> Iterator[Json]:
-    """With several scorers, it has passed only if all that say right or wrong say right."""
+    """Yields the log of an Inspect sample. It has passed only if every scorer that gives right or wrong gives right."""
     asked = [event for event in sample.get("events") or () if event.get("event") == "model"]
     tools = {tool["name"]: tool for event in asked for tool in event.get("tools") or ()}
     values = [score.get("value") for score in (sample.get("scores") or {}).values()]
@@ -72,7 +72,7 @@ def _atif(record: Json) -> Iterator[Json]:
         )
         results = objects((step.get("observation") or {}).get("results"), "results")
         for result in results:
-            # One screen of a terminal answers all the keys that were sent.
+            # A terminal returns one screen for several calls that send keys, so the last call gets the result.
             id_ = result.get("source_call_id") or (calls[-1].id if len(results) == 1 < len(calls) else None)
             content = [Answer(id_, None, result.get("content"))] if calls else result.get("content")
             messages += [{"role": "tool" if calls else "user", "content": content}] if content else []
@@ -81,13 +81,18 @@ def _atif(record: Json) -> Iterator[Json]:
 
 
 def _langfuse_trace(record: Json) -> Iterator[Json]:
-    """Each generation holds the conversation so far, so the earlier ones come to be marked as continued."""
+    """Yields each observation of a Langfuse trace.
+
+    Each generation holds the whole conversation so far, so the import later marks the earlier ones as continued.
+    """
     trace = {
         key: value
         for key, value in (record.get("trace") or record).items()
         if key not in ("observations", "input", "output")
     }
-    if not (held := [one for one in record["observations"] if isinstance(one, dict)]):  # a list of traces has only ids
+    if not (
+        held := [one for one in record["observations"] if isinstance(one, dict)]
+    ):  # listed traces have only their ids
         yield {key: value for key, value in record.items() if key != "observations"}
     for observation in held:
         yield (
@@ -103,7 +108,7 @@ def _langfuse_observation(record: Json) -> Iterator[Json]:
 
 
 def _langsmith_run(record: Json) -> Iterator[Json]:
-    """A model's run, or the outermost one, which has a graph's whole state."""
+    """Yields the log of a LangSmith run that is a model call, or is the outermost run and has a graph's whole state."""
     is_model = record["run_type"] in ("llm", "chat_model")
     state = record.get("outputs") if not record.get("parent_run_id") else None
     facts = {FACTS: {"trace": record.get("trace_id")}}
@@ -140,7 +145,8 @@ FORMS: list[tuple[str, Callable[[Json], object], Callable[[Json], Iterable[Any]]
     ("opentelemetry", spans.is_span, lambda r: [_of_span(r, spans.gen_ai(r))]),
     ("", _is_page, lambda r: first(r, "data", "runs")),
 ]
-"""The form's name, whether a record is in it, and its reader, which gives logs or records to be read in their turn."""
+"""The known formats of records. Each has a name, a test for a record in it, and a reader. A reader gives logs, or
+further records to be read in the same way."""
 
 
 def _of_span(span: Json, log: Json | None) -> Json:
@@ -148,7 +154,7 @@ def _of_span(span: Json, log: Json | None) -> Json:
 
 
 def _unwrapped(record: Any) -> tuple[str, list[Any]] | None:
-    """The first form that a record is in, and what its reader makes of it."""
+    """Returns the name of the first format that fits a record and what its reader gives, or None if none fits."""
     for name, fits, read in FORMS if isinstance(record, dict) and FACTS not in record else ():
         try:
             if fits(record):
@@ -160,14 +166,17 @@ def _unwrapped(record: Any) -> tuple[str, list[Any]] | None:
 
 @dataclass
 class Unwrapper:
-    """Gives the logs in the records of one file. A failed tool's span marks its result in the logs that follow."""
+    """Extracts the logs from the records of one file.
+
+    When a tool's span has failed, that call's result is marked as a failure in the later logs of the same trace.
+    """
 
     passed_over: int = 0
-    """Spans and observations that are no request to a model."""
+    """The number of spans and observations that were skipped because they are not requests to a model."""
     _failed: dict[object, list[object]] = field(default_factory=dict)
 
     def logs(self, record: Any, form: str = "") -> Iterator[Any]:
-        """Raises ValueError."""
+        """Yields the logs in one record. Raises ValueError if the record resembles a known format but breaks it."""
         if (found := _unwrapped(record)) is not None:
             for one in found[1]:
                 yield from self.logs(one, found[0] or form)

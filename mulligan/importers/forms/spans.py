@@ -1,4 +1,4 @@
-"""OpenTelemetry's spans, under its own conventions for generative AI or under OpenInference's."""
+"""Reads OpenTelemetry spans that follow its own GenAI conventions or OpenInference's."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ _ERROR = (2, "2", "ERROR", "STATUS_CODE_ERROR")
 
 
 def in_export(record: Json) -> list[Json]:
-    """The spans of an OTLP export, those of failed tools first."""
+    """Returns the spans of an OTLP export, with the spans of failed tool calls first."""
     found = [
         span
         for one in record["resourceSpans"]
@@ -42,7 +42,10 @@ def _flat(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _attributes(span: Json) -> Json:
-    """By their dotted names. OTLP lists them, Phoenix nests them, and a table has a column for each."""
+    """Returns a span's attributes by their dotted names.
+
+    OTLP lists attributes, Phoenix nests them, and a table has a column for each.
+    """
     held = unpacked(span.get("attributes")) or {}
     if isinstance(held, list):
         return {pair["key"]: _value(pair["value"]) for pair in held}
@@ -70,6 +73,7 @@ def is_openinference(record: Json) -> bool:
 
 
 def facts(span: Json) -> Json:
+    """Returns the ids of a span's trace and conversation, and the id of its tool call if that call failed."""
     attributes, status = _attributes(span), span.get("status") or span
     trace = first(span, "trace_id", "traceId", "context.trace_id") or (span.get("context") or {}).get("trace_id")
     code = first(status, "status_code", "code") if isinstance(status, dict) else status
@@ -82,7 +86,7 @@ def facts(span: Json) -> Json:
 
 
 def _listed(attributes: Json, prefix: str) -> list[Json]:
-    """The objects of a list whose fields are attributes, as in `PREFIX.0.role`."""
+    """Rebuilds a list of objects from flat attributes such as `PREFIX.0.role`."""
     found: dict[int, Json] = {}
     for key, value in attributes.items():
         index, _, rest = key.removeprefix(f"{prefix}.").partition(".")
@@ -92,7 +96,7 @@ def _listed(attributes: Json, prefix: str) -> list[Json]:
 
 
 def _beside(attributes: Json) -> Json:
-    """For `--outcome` and `--group-by`, which name an attribute by its dots."""
+    """Returns the attributes that are not part of the log, so that `--outcome` and `--group-by` can name them."""
     return {
         "attributes": {
             key: value
@@ -115,12 +119,13 @@ def _openinference_message(held: Json) -> Json:
     if name := held.get("message.function_call_name"):
         calls.append({"name": name, "arguments": held.get("message.function_call_arguments_json")})
     own = {key: held.get(f"message.{key}") for key in ("role", "name", "tool_call_id")}
-    content = [part for part in content if part.get("type") != "tool_use"]  # the calls have those again
-    # The Responses API's items are a message each.
+    content = [part for part in content if part.get("type") != "tool_use"]  # `calls` already has them
+    # Each item of the Responses API is logged as a message of its own, so consecutive ones join into one turn.
     return own | {"content": content or held.get("message.content"), "tool_calls": calls, "joins": True}
 
 
 def openinference(span: Json) -> Json:
+    """Returns the log in an OpenInference span."""
     attributes = _attributes(span)
     messages = [one for side in ("input", "output") for one in _listed(attributes, f"llm.{side}_messages")]
     tools = [tool["tool.json_schema"] for tool in _listed(attributes, "llm.tools")]
@@ -132,7 +137,10 @@ def _indexed_message(held: Json) -> Json:
 
 
 def gen_ai(span: Json) -> Json | None:
-    """None unless it is a request to a model, with its messages. Earlier, each field was an attribute."""
+    """Returns the log in a GenAI span, or None unless the span is a request to a model and has its messages.
+
+    It also reads the older convention, in which each field of a message is an attribute of its own.
+    """
     attributes = _attributes(span)
     if attributes.get("gen_ai.operation.name") in ("invoke_agent", "execute_tool", "invoke_workflow"):
         return None

@@ -1,4 +1,4 @@
-"""Calls, results, schemas and reasoning that a log keeps as tags in its text, as Hermes and Qwen write them."""
+"""Reads the calls, results, schemas and reasoning that a log keeps as tags in its text, as Hermes and Qwen do."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _OTHER_CALLS = re.compile(
 
 
 def calls_in(text: str) -> list[Use]:
-    """Of a JSON object with a name and arguments, or of a list of them."""
+    """Returns the calls in a text that is a JSON object with a name and arguments, or a list of such objects."""
     value = literal(text.strip())
     listed = value if isinstance(value, list) else [value]
     if not all(isinstance(call, dict) for call in listed):
@@ -28,7 +28,7 @@ def calls_in(text: str) -> list[Use]:
 
 
 def in_turn(text: str, has_calls: bool) -> list[Block]:
-    """The blocks of an assistant's text. Tags are words like any other where the message `has_calls` of its own."""
+    """Splits an assistant's text into blocks. If the message `has_calls` of its own, call tags stay plain text."""
     reasoning, rest = split_reasoning(text)
     blocks: list[Block] = [Thought(reasoning)] if reasoning else []
     if has_calls or not re.search(r"<tool_call>\s*[{<\[]", rest):
@@ -41,7 +41,7 @@ def in_turn(text: str, has_calls: bool) -> list[Block]:
 
 
 def in_reply(text: str) -> list[Block]:
-    """The blocks of a user's or a tool's text that opens with a result."""
+    """Splits a user's or a tool's text that starts with `<tool_response>` into blocks."""
     blocks: list[Block] = []
     for index, piece in enumerate(re.split(r"<tool_response>(.*?)</tool_response>", text, flags=re.DOTALL)):
         held = literal(piece.strip()) if index % 2 else None
@@ -53,7 +53,7 @@ def in_reply(text: str) -> list[Block]:
 
 
 def in_system_prompt(text: str) -> tuple[str, list[Any]]:
-    """The prompt without its list of tools, which a chat template writes again, and those tools."""
+    """Splits a system prompt into its text and its list of tools, which a chat template will write again."""
     if not (found := _TOOLS.search(text)):
         return text, []
     tools = literal(found[1])

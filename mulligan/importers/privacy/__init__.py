@@ -1,1 +1,1 @@
-"""Finding credentials and personal values in a log, and putting pseudonyms in their place."""
+"""Finds credentials and personal values in logs, and replaces them with pseudonyms."""

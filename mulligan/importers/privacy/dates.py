@@ -1,4 +1,4 @@
-"""The day that a date stands for, however it is written."""
+"""Parses a date in any of the usual spellings."""
 
 import re
 
@@ -16,7 +16,7 @@ Day = tuple[int, int, int]
 
 
 def days_of(written: str) -> list[Day]:
-    """The year, month and day of a date. If the day or the month may come first, the likelier is the first of two."""
+    """Returns each (year, month, day) that a date can mean. If day and month can be swapped, the likelier is first."""
     if not (found := re.match(DATE, written)):
         return []
     parts = re.findall(r"\d+", found[0])

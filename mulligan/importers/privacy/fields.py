@@ -1,4 +1,4 @@
-"""The kind of each value in a record, by the name of its field, its column, or the field beside it."""
+"""Finds the kind of each value in a record from the name of its field, its column, or the field beside it."""
 
 import json
 import re
@@ -14,15 +14,15 @@ NAMING = (
     r"(?:(?:field|key|attribute|attr|property|param(?:eter)?|setting|column|var(?:iable)?)(?:[_ -]?name)?"
     r"|name|id|label|path|header|question|type)"
 )
-"""The names of a field whose value is a label, as in {"field": "password", "value": "..."}."""
+"""Matches the name of a field whose value is a label, such as `field` in {"field": "password", "value": "..."}."""
 HOLDING = (
     r"(?:(?:(?:old|new|current|previous|string|text|field|parameter|attribute)[_ -]?)?values?"
     r"|val|old|new|before|after|from|to|answer|content|text)"
 )
-"""The names of the field that then holds the value."""
+"""Matches the name of the field that holds the value for such a label, such as `value`."""
 _NAMING, _HOLDING = (re.compile(names, re.IGNORECASE) for names in (NAMING, HOLDING))
 _WRAPPING = re.compile(rf"{HOLDING}|\d+|[snv]|#?text|_|raw|plain\w*|data|\w+value", re.IGNORECASE)
-"""Fields that only wrap the value of the field that they are in, as DynamoDB's and pandas' do."""
+"""Matches the name of a field that only wraps its parent field's value, as in DynamoDB's and pandas' output."""
 _HEADERS = re.compile(r"(?i)(col(umn)?|header|field|key)s?(_?(names|headers|info))?|schema|description|head")
 _IN_AN_ADDRESS = re.compile(r"line ?\d|street|address.*|building|apartment|unit|house (number|no)")
 _OF_A_PRODUCT = re.compile(r"sku|(product|item) id|stock|variants|brand")
@@ -45,24 +45,24 @@ def is_label(text: str) -> bool:
 
 
 def _bare(value: Any) -> Any:
-    """A row or a cell without the objects that some services wrap it in, such as {"f": [{"v": 7}]}."""
+    """Returns a row or a cell without the objects that some services wrap it in, such as {"f": [{"v": 7}]}."""
     while isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
     return value
 
 
 class _Place(NamedTuple):
-    """What is known of a value from where it stands."""
+    """What a value's position in a record tells about the value."""
 
     kind: str | None = None
     holder: str = ""
     columns: tuple[str, ...] = ()
-    """The header that the rows in it have."""
+    """The column names that apply to any rows inside the value."""
     is_cell: bool = False
 
 
 class Fields:
-    """Knows the kinds of fields: the usual ones, and those that the user has named."""
+    """Finds the kind of value that a field holds, from the usual field names and those given by `--redact-field`."""
 
     def __init__(self, named: Sequence[str], personal: bool) -> None:
         usual = {name: labels.kind_of(name) for name in named}
@@ -76,7 +76,7 @@ class Fields:
 
     @staticmethod
     def _own_kind(name: str) -> str:
-        """It is also the start of the field's pseudonyms."""
+        """Returns the kind for a field that the user has named. The field's pseudonyms also start with this text."""
         kind = re.sub(r"\W", "_", name).lower()
         return f"{kind}_field" if kind in (*THINGS, "person") else kind
 
@@ -88,16 +88,19 @@ class Fields:
         return kind if self._personal or kind in CREDENTIALS else None
 
     def private_kind(self, label: str) -> str | None:
-        """As `kind_of`, for a text that may be a label or a value."""
+        """Returns the private kind that a text names, or None. The text may be a value and not a label at all."""
         kind = self.kind_of(label) if is_label(label := label.lstrip("/-").rstrip(": ")) else None
         return None if kind in THINGS else kind
 
     def lacking(self) -> list[str]:
-        """The named fields that no log has had."""
+        """Returns the fields that the user has named but that no log has had."""
         return list(self._unseen.values())
 
     def _kinds_by_names(self, names: tuple[str, ...], holder: str, kind: str | None) -> Kinds:
-        """All that is in a field which the user has named is private."""
+        """Returns the kind of each field from the names alone, given the parent field `holder` and its `kind`.
+
+        Everything inside a field that the user has named is private.
+        """
         whole = kind not in (*SHAPES, *THINGS) or _key(holder) in self._named
 
         def inherited(name: str) -> str | None:
@@ -136,7 +139,7 @@ class Fields:
         return found
 
     def is_header(self, row: Sequence[Any]) -> bool:
-        """Whether a row names columns, of which one may be private."""
+        """Whether a row is a header with at least one column that may be private."""
         if not all(isinstance(cell, str) and is_label(cell) for cell in row):
             return False
         return any(self.kinds(row, ())) or (any(map(_NAMING.fullmatch, row)) and any(map(_HOLDING.fullmatch, row)))
@@ -145,7 +148,10 @@ class Fields:
         return [self.private_kind(cell) if isinstance(cell, str) else None for cell in row]
 
     def _opens_a_table(self, row: Sequence[Any], below: Sequence[Sequence[Any]], header: Sequence[str]) -> bool:
-        """A row such as "password, swordfish" could be a header, or a label with its value. The rows below tell."""
+        """Whether a row is the header of a new table.
+
+        A row such as "password, swordfish" could be a header, or a label with its value. The rows below it decide.
+        """
         if len(row) == len(header) or not self.is_header(row):
             return False
         if len(row) != 2 or not (told := self._labels_in(row))[0] or told[1]:
@@ -166,7 +172,7 @@ class Fields:
                 yield [None if own else left or top for left, own, top in zip([None, *told], told, above, strict=False)]
 
     def _header_in(self, record: dict[str, Any], depth: int = 3) -> tuple[str, ...]:
-        """The columns that a record lists for the rows elsewhere in it."""
+        """Returns the column names that a record lists for rows that are stored elsewhere in it."""
         for name, value in record.items():
             if isinstance(value, list) and value and _HEADERS.fullmatch(name):
                 first = (one[0] if isinstance(one, list) and one else one for one in value)
@@ -183,7 +189,10 @@ class Fields:
         return ()
 
     def mapped(self, value: Any, leaf: Leaf, key: Callable[[str], str]) -> Any:
-        """A copy with `leaf` of each text or number and its kind, and `key` of each key. JSON text is opened too."""
+        """Returns a copy with `leaf(value, kind)` applied to each text or number, and `key(name)` to each key.
+
+        JSON text inside the value is parsed and mapped too.
+        """
 
         def record(held: dict[str, Any], place: _Place) -> dict[str, Any]:
             columns = self._header_in(held) or place.columns

@@ -1,4 +1,4 @@
-"""The private values that any log of an import has shown, and where they recur in a text."""
+"""Remembers the private values that any log of an import has shown, and finds where they recur in a text."""
 
 import re
 from collections import defaultdict
@@ -21,57 +21,64 @@ _ALSO_WORDS = {
     *("brown", "price", "page", "case", "day", "love", "best", "good", "card", "cash", "can", "max", "min", "new"),
     *("park", "post", "read", "west", "east", "north", "south", "law", "art", "rich", "gold", "test", "user", "name"),
 }
-"""Names that count in lower case only inside an id, even in the log that labels them."""
+"""Names that are also everyday words. In lower case they count as names only inside an id, even in the log that labels
+them."""
 SHORTEST_NUMBER = 5
-"""A smaller one may be an amount or a count, and is replaced only where it is labelled."""
+"""The fewest digits that a number needs to be replaced wherever it recurs. A shorter number may be an amount or a
+count, so it is replaced only where it is labelled."""
 _LONGEST_FIGURE = 6
 
 
 @dataclass
 class Seen:
-    """What one log has shown by itself. It decides about a word that may be a name or may be something else."""
+    """The values that one log shows by itself. They decide whether an ambiguous word is private in that log."""
 
     labelled: set[str] = field(default_factory=set)
+    """The private values that a label or their format gave away, case-folded."""
     recognised: set[str] = field(default_factory=set)
-    """Both hold private values without their case."""
+    """The private values that the name model found, case-folded."""
     things: set[str] = field(default_factory=set)
-    """The words and numbers that it has as a place, a product, a choice or a figure."""
+    """The words and numbers that the log uses as a place, a product, a choice or a figure."""
 
 
 def _spellings(kind: str, value: str) -> list[str]:
-    """The ways in which a value may recur."""
+    """Returns the spellings in which a value may recur."""
     if kind == "name":
         return [word[0] for word in labels.name_words(value, 0, len(value))]
     if kind == "address":
         pieces = (piece.strip() for piece in re.split(r"[,\n]", value.replace("+", " ")))
         return [value, *(piece for piece in pieces if re.search(r"\d \D|\D \d", piece))]
     digits = re.sub(r"\D", "", value)
-    if kind == "phone":  # also without its country's code
+    if kind == "phone":  # it may also recur without its country code
         return [value, digits, digits[-10:]]
     return [value, digits] if kind in ("card", "ssn") else [value]
 
 
 class Known:
-    """An index of values by their first word, so that a text is searched in one pass however many there are."""
+    """The private values of an import, indexed by first word so that one pass over a text finds any number of them."""
 
     def __init__(self, is_ordinary: Callable[[str], bool]) -> None:
         self._is_ordinary = is_ordinary
         self._values: dict[str, dict[str, str]] = defaultdict(dict)
-        """Values and their kinds, by their spelling without case."""
+        """Each spelling of a value with its kind, by the case-folded spelling."""
         self._shapes: dict[str, tuple[tuple[int, int], ...]] = {}
-        """For the first word of each: its place in the value, and the value's length. Thousands may have one."""
+        """For each first word, the distinct pairs of its offset in a value and that value's length. Thousands of values
+        may share one pair."""
         self._days: set[Day] = set()
         self._pairs: dict[tuple[str, str], bool] = {}
-        """Words that have followed one another in a name, and whether a label said that it is one."""
+        """The pairs of adjacent words in names, each with whether a label said that it is a name."""
         self._last_word = ""
         self._surely_names: set[str] = set()
-        """The others were seen only by the model and only alone, as "Json" may be. They keep to that spelling."""
+        """The words that were labelled as names, or were part of a name of several words. Any other name was found only
+        by the model and only as a single word, as "Json" may be, so it is matched only as it was spelt or in title
+        case."""
         self._products: set[tuple[str, str]] = set()
-        """Words that have followed one another in the name of a product, or in a value of an enum."""
+        """The pairs of adjacent words in product names and enum values."""
         self.declared: set[str] = set()
         """The names of tools and of their arguments, and the values of their enums."""
 
     def add(self, kind: str, value: str, seen: Seen, *, labelled: bool = True) -> None:
+        """Records a private value, both here and in `seen`. `labelled` is false if the name model found it."""
         if kind == "birth_date" and (days := days_of(value)):
             self._days.update(days[:1])
             return
@@ -92,13 +99,14 @@ class Known:
                     self._shapes[first] = (*shapes, shape)
 
     def add_thing(self, value: str, seen: Seen) -> None:
-        """A value that is known to be no person's."""
+        """Records a value that is known not to be personal, such as a product's name."""
         if len(words := _WORD.findall(value)) == 1 and not (value.isdecimal() and len(value) > _LONGEST_FIGURE):
             seen.things.add(value)
         elif " " in value:
             self._products.update(pairwise(word.casefold() for word in words))
 
     def declare(self, names: Iterable[str]) -> None:
+        """Records the names of tools and arguments, and the values of enums, so that they are not replaced."""
         for name in set(names) - self.declared:
             self.declared.add(name)
             self.add_thing(name, Seen())
@@ -109,7 +117,7 @@ class Known:
         return name in seen.things or name in self.declared or bool(pairs and self._products.issuperset(pairs))
 
     def recurring(self, text: str, seen: Seen) -> Iterator[Span]:
-        """Where a text of the log that has `seen` so much holds a known value."""
+        """Yields the span of each known private value in a text. `seen` is what the text's own log has shown."""
         for date in _DATE.finditer(text) if self._days else ():
             yield from [(*date.span(), "birth_date")] * (not self._days.isdisjoint(days_of(date[0])))
         for word in _WORD.finditer(text) if self._values else ():

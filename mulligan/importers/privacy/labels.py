@@ -1,4 +1,4 @@
-"""What the name of a field says of its value, and what a value of each kind looks like."""
+"""Tells a value's kind from the name of its field, and defines what a value of each kind looks like."""
 
 import re
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from mulligan.importers.privacy.dates import DATE
 from mulligan.importers.privacy.patterns import Span
 
 CREDENTIALS = ("secret", "token", "code")
-"""A `token` is one only if it is long, and a `code` only if it is a few digits."""
+"""The kinds that are credentials. A `token` counts only if it is long, and a `code` only if it is a few digits."""
 THINGS = ("product", "choice", "figure", "any_name", "priced")
-"""Kinds that are not private. The first three say where a word or a number is no name or postcode. `any_name` is a
-field that is only called `name`, and `priced` is such a field beside a price, as a product's or a passenger's is."""
+"""The kinds that are not private. The first three show that a word or a number is not a name or a postcode. `any_name`
+is a field that is just called `name`. `priced` is such a field beside a price, which may hold a product's name or a
+passenger's."""
 PARTICLES = {"van", "von", "de", "der", "den", "la", "le", "del", "della", "di", "da", "dos", "du", "bin", "ibn", "al"}
 _TITLES = {"mr", "mrs", "ms", "mx", "miss", "dr", "prof", "jr", "sr", "the", "and", "of", *PARTICLES}
 _PERSON = (
@@ -50,7 +51,7 @@ _KINDS = {
     r"|currency|method|mode|language|font|theme",
     "figure": r"ids?|amount|price|total|cost|balance|quantity|count",
 }
-"""How the name of a field of each kind ends. A `person` may hold a name, an id, or a whole record."""
+"""For each kind, a pattern for the end of a field's name. A `person` field may hold a name, an id or a record."""
 _ENDINGS = re.compile("|".join(f"(?P<{kind}>(?:^|(?<= ))(?:{names})$)" for kind, names in _KINDS.items()))
 _NOT_A_SECRET = re.compile(
     r"\b(page|next|prev\w*|continuation|cursor|sync|idempotency|max|eos|bos|pad|stop|has|use|require\w*) "
@@ -95,7 +96,7 @@ _LONGEST_PRODUCT = 80
 
 
 def spaced(name: str) -> str:
-    """A field's name as words in lower case."""
+    """Returns a field's name as lower-case words with spaces between them."""
     return " ".join(filter(None, words_of(re.sub(r"[\W_]+", "_", name))))
 
 
@@ -109,19 +110,19 @@ def kind_of(name: str) -> str | None:
 
 
 def names_a_person(holder: str, siblings: list[str]) -> bool:
-    """Whether a field that is only called `name` is a person's, by the field that it is in and those beside it."""
+    """Whether a field that is just called `name` holds a person's name, judging by its parent and sibling fields."""
     personal = any(kind_of(one) in ("phone", "birth_date", "ssn") or "mail" in one.lower() for one in siblings)
     return personal or bool(_OF_A_PERSON.search(spaced(holder)))
 
 
 def is_value(text: str) -> bool:
-    """Not a placeholder, a word about the value, or the next label in a list of them."""
+    """Whether a text is a real value, and not a placeholder, a word such as "invalid", or the next label in a list."""
     is_a_label = len(text := text.strip()) < 30 and (found := _ENDINGS.match(spaced(text))) and found.lastgroup
     return bool(text) and not _NO_VALUE.fullmatch(text) and is_a_label not in ("name", "birth_date", "address")
 
 
 def name_words(text: str, start: int, end: int) -> list[re.Match[str]]:
-    """The words of a name, without its titles and initials. Each gets a pseudonym of its own."""
+    """Returns the words of a name, without titles and initials. Each word gets its own pseudonym."""
     words = list(re.compile(r"[^\W\d_]{2,}|[^\W\x00-\u2dff]").finditer(text, start, end))
     return [word for word in words if word[0].casefold() not in _TITLES] or [
         word for word in words if word[0].casefold() in PARTICLES
@@ -129,7 +130,10 @@ def name_words(text: str, start: int, end: int) -> list[re.Match[str]]:
 
 
 def within(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
-    """Where a field's value is what its name says: a `phone` may hold "none", and a `token` a coin's name."""
+    """Yields the span of a field's value if the value really is of the field's kind.
+
+    It need not be: a `phone` may hold "none", and a `token` may hold the name of a coin.
+    """
     value = text[start:end].strip()
     start = text.index(value, start)
     if kind in ("token", "code", "phone", "card", "ssn", "iban"):
@@ -151,7 +155,10 @@ def within(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
 
 
 def guessed(text: str, start: int, end: int, kind: str) -> Iterator[Span]:
-    """As `within`, where only the layout says that the label is this value's, so that its form must fit as well."""
+    """Yields a value's span as `within` does, but only if the value also has the format of its kind.
+
+    It is used where only the layout suggests that the label belongs to the value.
+    """
     value = text[start:end].strip()
     if kind == "name":
         fits = bool(SHAPES[kind].fullmatch(value) or re.fullmatch(r"[^\W\d_]+(?:[ ,'-]{1,2}[^\W\d_]+){0,2}", value))

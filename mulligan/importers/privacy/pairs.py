@@ -1,4 +1,4 @@
-"""Values that follow their label in text: in a sentence, YAML, a query string, a command line, or a reply."""
+"""Finds values that follow their label in text: in a sentence, YAML, a query string, a command line or a reply."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -36,7 +36,8 @@ _SECRET_AFTER = re.compile(
     r"|(?:pass(?:word|wd|phrase|code)|\bapi[ _]?key)\**(?: (?:(?:re)?set |changed )?to |[ (])"
     r"""(?=["'`]\S|(?=\S{0,40}\d)(?=\S{0,40}[a-z])(?![\w-]+=)[^\s(]{6}))"""
 )
-"""Where a password follows with no sign between: in the usual commands, or where it is plainly no word."""
+"""Matches the text before a password that follows without `:` or `=`: in common commands, or where what follows is
+clearly not an ordinary word."""
 _VALUE = rf"""{_QUOTED.pattern}|([^\s"'`,;&<>{{}}][^\n"',;&<>{{}}]{{0,199}}?)(?= *(?:$|[\n,;&<>}})]|/>)| \w+[:=])"""
 _NAMED = rf"""\b{NAMING}["']?\s?[:=] *["']?(?P<label>[\w /.-]{{2,48}}?)["']?"""
 _HELD = rf"""["']?\b{HOLDING}["']?\s?[:=] *(?:{_VALUE})"""
@@ -53,7 +54,8 @@ _ASKED = re.compile(r"(?i)\byour ((?:\w+ ){0,3}?(?:password|passcode|pin|cvv|bir
 _REPLY = re.compile(r"(?i)\s*(?:(?:sure|ok|okay|yes)[,.!]? )?(?:(?:it['\u2019]?s|it is|that['\u2019]s) )?(.+?)\.?\s*")
 _NO_ANSWER = re.compile(r"[A-Za-z][a-z]*[!?]*|OK|#.*")
 _YEARS_OF_BIRTH = range(1900, 2016)
-"""In a reply that holds more than the date, a later one is more likely that of a trip or an order."""
+"""The years that count as a birth year in a reply that holds more than the date. A later date is more likely that of a
+trip or an order."""
 
 
 @lru_cache(8192)
@@ -69,7 +71,10 @@ def _kind_after(words: str, kind_for: Callable[[str], str | None]) -> str | None
 
 
 def _secret_at(text: str, at: int, sign: str, opens_a_line: bool) -> tuple[int, int]:
-    """In YAML or a file of variables, a secret is the rest of its line. Elsewhere it is one word."""
+    """Returns the span of the secret that starts at `at`, or (0, 0) if there is none.
+
+    In YAML or a file of variables, a secret is the rest of its line. Elsewhere it is one word.
+    """
     line, word = _REST_OF_LINE.match(text, at), SHAPES["secret"].match(text, at)
     if opens_a_line and line and not re.search(r"^[|>][+-]?$|[ &;]\S+[=:]|\w [\w ]+[.!?]$", line[1]):
         more = line[1].split()[1:]
@@ -127,7 +132,7 @@ def _in_a_command(text: str, fields: Fields) -> Iterator[Span]:
 
 
 def _named_beside(text: str, fields: Fields) -> Iterator[Span]:
-    """As in `name="password" value="..."`, where the label is itself a value."""
+    """Yields the values whose label is itself a value beside them, as in `name="password" value="..."`."""
 
     def value_of(found: re.Match[str], kind: str) -> Iterator[Span]:
         return guessed(text, *next(found.span(group) for group in range(1, 5) if found[group]), kind)
@@ -142,7 +147,7 @@ def _named_beside(text: str, fields: Fields) -> Iterator[Span]:
 
 
 def _below_a_heading(text: str, fields: Fields) -> Iterator[Span]:
-    """A label alone on its line, with a value on each of the next: a YAML block or list, or a table of one column."""
+    """Yields the values on the lines below a label that stands alone, as in a YAML block or a one-column table."""
     end = 0
     for heading in _HEADING.finditer(text):
         kind = fields.private_kind(heading[1]) if heading.start() >= end else None
@@ -156,7 +161,7 @@ def _below_a_heading(text: str, fields: Fields) -> Iterator[Span]:
 
 
 def after_labels(text: str, fields: Fields) -> Iterator[Span]:
-    """Each value that follows its label, as in `password=...`, `--dob ...` or `my CVV is ...`."""
+    """Yields each value that follows its label, as in `password=...`, `--dob ...` or `my CVV is ...`."""
     yield from _after_a_sign(text, fields)
     if " " in text or "(" in text:
         yield from _in_a_command(text, fields)

@@ -1,11 +1,11 @@
-"""Private values that can be told by their form. A loose pattern finds each, and a library says whether it is one."""
+"""Finds private values by their format. A loose pattern finds each candidate, and a library validates it."""
 
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 
 Span = tuple[int, int, str]
-"""Where a value starts and ends, and its kind."""
+"""A value in a text: its start, its end and its kind."""
 
 _BEFORE, _AFTER = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"  # not \b, since many scripts put no space between words
 _LETTER = r"A-Za-z\u00c0-\u052f"
@@ -23,7 +23,7 @@ _ISSUED = re.compile(
     r"4(\d{12}|\d{15}|\d{18})|(5[0-8]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720|220[0-4])\d+(?<=^.{16})|3[47]\d{13}|3[0689]\d{12}"
     r"|(35|6\d)\d{14,17}"
 )
-"""The starts and lengths that the card networks use. A date with a time has none of them."""
+"""Matches the prefixes and lengths that card networks issue. A timestamp of digits has none of them."""
 _NATIONAL = {
     "US": r"(?:1[ .-])?(?:\([2-9]\d\d\)[ +]?|[2-9]\d\d[ ./+-])\d{3}[ .+-]\d{4}",
     "GB DE JP AU": r"\(?0[1-9]\d{0,3}\)?[ -]\d{3,4}[ -]?\d{3,4}",
@@ -32,7 +32,7 @@ _NATIONAL = {
     "IN": r"[6-9]\d{4}[ -]\d{5}",
     "RU BR": r"(?:[78] ?)?\(\d{2,3}\) ?(?:\d{4,5}-\d{4}|\d{3}-\d\d-\d\d)",
 }
-"""Without a country's code, a number counts only if it is grouped as these regions write theirs."""
+"""How each region groups a phone number's digits. A number without a country code counts only if it fits one."""
 _PHONE = re.compile(
     rf"(?=[\d+(]){_BEFORE}(?<!\d[.:-])(?:(\+(?!\d+\.\d\d?(?![\d.]))\d(?:[ .()+-]{{0,2}}\d){{7,14}})|"
     + "|".join(f"({shape})" for shape in _NATIONAL.values())
@@ -46,9 +46,10 @@ _NEWER_KEYS = (
     r"(?<![A-Za-z0-9])(?:sk-(?=[\w-]*\d)[\w-]{18,}|[sr]k_(?:live|test)_\w{10,}|whsec_\w{20,}|hf_[A-Za-z0-9]{30,}|AIza[\w-]{30,}"
     r"|github_pat_\w{20,}|ya29\.[\w-]{20,}|(?:gsk|npm|shpat)_[A-Za-z0-9]{30,}|xox[a-z]-[\w-]{15,})"
 )
-"""Forms of keys that detect-secrets lacks."""
+"""Matches the formats of API keys that detect-secrets does not know."""
 _BY_LABEL = ("BasicAuth", "PrivateKey", "Cloudant", "Ibm", "Softlayer", "Npm", "IPPublic", "Artifactory")
-"""Its detectors that go by the words around a value, as ours do, or that find ordinary ids."""
+"""The detect-secrets detectors that are not used: they go by the words around a value, as Mulligan's own do, or they
+match ordinary ids."""
 _AROUND = {
     "PRIVATE KEY": re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\w\s+/=:,]*(?:-----END [A-Z ]*-----)?)"),
     "://": re.compile(r"(?<=://)[^\s:/?#@]*:([^\s/?#]+)@(?=[\w\[])"),
@@ -56,12 +57,15 @@ _AROUND = {
     "Basic ": re.compile(r"Basic ((?=\w*[\d=]|\w+[a-z][A-Z]\w*[a-z][A-Z])[A-Za-z0-9+/]{12,}={0,2})(?![\w-])"),
     "-u": re.compile(r"\bcurl\b[^\n]{0,200}? (?:-u|--user) ['\"]?[^\s:]+:([^\s'\"]+)"),
 }
-"""Credentials that are known by what stands around them, each by a text that must be there."""
+"""Patterns for credentials that are recognised by their context. Each is tried only on a text that has its key."""
 
 
 @cache
 def _keys() -> re.Pattern[str]:
-    """Only its patterns are used. Its detectors can also ask a provider whether a key is live."""
+    """Returns one pattern for the keys that detect-secrets knows, and for `_NEWER_KEYS`.
+
+    Only its patterns are used, because its detectors can also ask a provider whether a key is live.
+    """
     from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
     detectors = [
@@ -81,6 +85,7 @@ _KEY_END = re.compile(r"(?:[\w+-]|[./=](?=[\w+=-]))*=*", re.ASCII)
 
 
 def credentials(text: str) -> Iterator[Span]:
+    """Yields the span of each key, token or password that can be recognised without a label."""
     for token in _TOKEN.finditer(text):
         for key in _keys().finditer(token[0]):
             start = token.start() + key.start()
@@ -110,14 +115,17 @@ def _is_phone(found: re.Match[str]) -> bool:
 
 
 def _is_ssn(found: re.Match[str]) -> bool:
-    """The library also refuses a few numbers that were once printed in advertisements. Those count too."""
+    """Whether a match is a valid US social security or taxpayer number.
+
+    The library rejects a few numbers that were once printed in advertisements, but they count here.
+    """
     from stdnum.us import itin, ssn
 
     return bool(ssn.is_valid(found[0]) or itin.is_valid(found[0]) or ssn.is_valid(f"{found[0][:7]}0001"))
 
 
 def _iban_length(text: str) -> int | None:
-    """The pattern may have run on into the next words."""
+    """Returns the length of the valid IBAN that a text starts with, or None. The text may run on into other words."""
     from stdnum import iban
 
     ends = [at for at in range(len(text), 14, -1) if at == len(text) or text[at] in " -"]
@@ -132,7 +140,10 @@ _NUMBERS: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], bool]]] = [
 
 
 def personal_values(text: str) -> Iterator[Span]:
-    """Most of a long text is neither, so a pattern is tried only near an @ or a run of digits."""
+    """Yields the span of each e-mail address, card number, social security number, phone number and IBAN.
+
+    For speed on long texts, the patterns are tried only near an @ or a run of digits.
+    """
     end = 0
     for sign in re.finditer("@", text) if "@" in text else ():
         window = (max(end, sign.start() - 130), sign.end() + 300)

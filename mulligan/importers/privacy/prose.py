@@ -1,7 +1,7 @@
-"""People's names and street addresses in running text, where nothing labels them.
+"""Finds people's names and street addresses in running text, where nothing labels them.
 
-The model is slow, so it reads only the words around a mention: a run of words that could be a name or a street. Its
-verdict on a mention holds wherever the same words follow the same word.
+The name model is slow, so it reads only the words around a mention, which is a run of words that could be a name or a
+street. Its verdict on a mention is reused wherever the same words follow the same preceding word.
 """
 
 import re
@@ -20,7 +20,7 @@ _WORD = re.compile(
     rf"(?<![{_IN_AN_ID}#$%/])(?<![{_IN_AN_ID}][.'\u2019-])"
     rf"([{_LETTERS}]++(?:(?:-|['\u2019](?!(?i:s|m|t|d|re|ve|ll)\b))[{_LETTERS}]++)*+)(?![{_IN_AN_ID}=(]|[./-][a-z0-9])"
 )
-"""A word that stands by itself, and is no part of an id, a path or a call."""
+"""Matches a word that stands by itself, and is not part of an id, a path or a call."""
 _FEW_WORDS = re.compile(rf"[{_LETTERS}'-]+(?: [{_LETTERS}'-]+){{1,2}}")
 _ANY_LETTER = re.compile(f"[{_LETTERS}]")
 _SPELT_AS_A_NAME = re.compile(r"(?:Ma?c|De|Di|La|Le|Van)?[^\W\d_][^\W\dA-Z_]*(?:['\u2019-][^\W\d_][^\W\dA-Z_]*)*")
@@ -32,18 +32,20 @@ _INTRODUCES = re.compile(
     r"|mrs?|ms|dr|(spoke|speak|talk\w*) (to|with)|ask|tell"
     r"|wife|husband|partner|son|daughter|mother|father|friend|colleague)[,.:]? $"
 )
-"""After these words, a word in one case is shown to the model with a capital. Shown so, most rare words are names."""
+"""Matches the words that introduce a name. After them, a word in all lower or upper case is capitalised for the model.
+That is not done everywhere, since the model takes most rare words for names once they are capitalised."""
 _TRIES_IN_LOWER_CASE = 3
-"""A word in lower case that was no name in so many places is taken for one that the vocabulary lacks."""
+"""How often the model may find that a lower-case word is not a name, before the word is taken for an ordinary one that
+the vocabulary lacks."""
 
 
 @dataclass
 class Mentioned:
-    """What the running text of one log mentions."""
+    """The names, street addresses and places that the running text of one log mentions."""
 
     names: list[str] = field(default_factory=list)
     streets: list[tuple[str, str]] = field(default_factory=list)
-    """Street addresses and their postcodes, each after its kind."""
+    """The street addresses and their postcodes, as (kind, value) pairs."""
     places: set[str] = field(default_factory=set)
     """The words of well-known places, which stay even if someone in another log has such a name."""
 
@@ -54,10 +56,10 @@ class _Mention:
     start: int
     end: int
     key: tuple[str, str, str]
-    """The words before it, in it and after it that decide the verdict."""
+    """The word before the mention, its own words and the word after it. Mentions with one key share a verdict."""
     is_street: bool = False
     as_written: bool = False
-    """The model sees it without the capitals that would make it look like a name."""
+    """Whether the model sees the mention as it is written, and not capitalised to look like a name."""
 
     @property
     def words(self) -> str:
@@ -65,7 +67,10 @@ class _Mention:
 
 
 def _capitalised(words: str) -> str:
-    """Of the same length. The model goes by capitals, and misses a name that is all in one case."""
+    """Capitalises each word that is in all lower or upper case, and keeps the text's length.
+
+    The model relies on capitals, and misses a name that is all in one case.
+    """
 
     def one(word: re.Match[str]) -> str:
         changed = word[0].title() if word[0].islower() or word[0].isupper() else word[0]
@@ -80,7 +85,7 @@ class Prose:
     def __init__(self, recogniser: Recogniser) -> None:
         self._recogniser = recogniser
         self._verdicts: dict[tuple[str, str, str], list[Entity]] = {}
-        """For each mention, the entities in it, with places that count from its start."""
+        """The entities that the model found in each mention, with offsets that count from the mention's start."""
         self._no_name: Counter[str] = Counter()
 
     def is_ordinary(self, word: str) -> bool:
@@ -101,7 +106,7 @@ class Prose:
         if word.islower():
             unusual = lower_case and len(word) > 2 and word.isalpha() and not self.is_ordinary(word)
             return unusual and self._no_name[word] < _TRIES_IN_LOWER_CASE
-        if word.isupper():  # most are codes
+        if word.isupper():  # most words in capitals are codes
             return len(word) > 3 and not self.is_ordinary(word) and (lower_case or self._recogniser.knows(word.title()))
         unusual = not opens or not self.is_ordinary(word) or self._recogniser.is_often_a_name(word)
         return unusual and bool(_SPELT_AS_A_NAME.fullmatch(word))
@@ -116,7 +121,7 @@ class Prose:
     def _runs(self, sentence: str) -> Iterator[_Mention]:
         words = list(_WORD.finditer(sentence))
         texts = [word[1] for word in words]
-        # In another language or in code, most words are unknown, and that says nothing of them.
+        # In another language or in code most words are unknown, so there an unknown word does not suggest a name.
         plain = [text for text in texts if text.islower() or text.isupper()]
         english = len(texts) > 1 and " " in sentence and 3 * sum(map(self.is_ordinary, plain)) >= len(plain)
         gaps = [sentence[words[at - 1].end() if at else 0 : word.start()] for at, word in enumerate(words)]
@@ -157,7 +162,7 @@ class Prose:
             yield _Mention(text, start, end, ("0", re.sub(r"\d+", "0", text[start:end]), "0"), is_street=True)
 
     def _ask(self, mentions: Iterable[_Mention]) -> None:
-        """Mentions that stand close together in a sentence share a passage."""
+        """Runs the model on these mentions and stores its verdicts. Nearby mentions in a sentence share a passage."""
         asked: list[list[_Mention]] = []
         for _, together in groupby(mentions, lambda one: (one.sentence, one.is_street)):
             groups: list[list[_Mention]] = []
@@ -188,7 +193,11 @@ class Prose:
                 yield name
 
     def read(self, texts: Iterable[tuple[str, bool]], labelled: set[str]) -> Mentioned:
-        """Each text comes with whether its field may hold a person's name. `labelled` words need no verdict."""
+        """Returns the names, addresses and places that some texts mention.
+
+        Each text comes with whether its field may hold a person's name. A mention whose words are all in `labelled` is
+        already known to be private, so the model is not asked about it.
+        """
         every = (one for text, of_a_person in texts for one in self._mentions(text, of_a_person))
         mentions = [one for one in every if one.is_street or not labelled.issuperset(one.words.casefold().split())]
         new: dict[tuple[str, str, str], _Mention] = {}
@@ -213,7 +222,7 @@ class Prose:
 
 
 def _passage(group: list[_Mention]) -> tuple[int, str]:
-    """Where the words around some mentions start in their sentence, and those words as the model is to see them."""
+    """Returns the passage around some mentions as the model should see it, after its offset in their sentence."""
     sentence, first, last = group[0].sentence, group[0].start, group[-1].end
     start = sentence.find(" ", first - _AROUND, first) + 1 or first if first > _AROUND else 0
     end = max(sentence.rfind(" ", last, last + _AROUND), last) if last + _AROUND < len(sentence) else len(sentence)

@@ -1,4 +1,4 @@
-"""Pseudonyms that keep a value's format. Each is made from a number alone, so none can be traced back."""
+"""Makes pseudonyms that keep a value's format. Each is made from a counter, so it cannot be traced to the value."""
 
 import re
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from mulligan.importers.privacy.dates import MONTH, MONTHS, days_of
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstv" for vowel in "aeiou"]
 _PHONE_DIGITS = 9
-"""So many last digits tell a number from another. Those before them, mostly the country's, stay."""
+"""The number of final digits that identify a phone number. Earlier digits, mostly the country code, are kept."""
 
 
 def _digits(text: str) -> str:
@@ -16,7 +16,7 @@ def _digits(text: str) -> str:
 
 
 def _with_digits(text: str, digits: str) -> str:
-    """With its last digits replaced by these."""
+    """Returns the text with its last digits replaced by `digits`."""
     given = chain(_digits(text)[: max(0, len(_digits(text)) - len(digits))], digits[-len(_digits(text)) :])
     return re.sub(r"\d", lambda _: next(given), text)
 
@@ -26,7 +26,7 @@ def _cased(fake: str, real: str) -> str:
 
 
 def _word(number: int) -> str:
-    """It starts with a z, so that it is unlikely to be a word of the log."""
+    """Returns a made-up word for a number. It starts with a z, so that it is unlikely to occur in the log."""
     digits = [number % len(_SYLLABLES)]
     while (number := number // len(_SYLLABLES)) or len(digits) < 2:
         digits.append(number % len(_SYLLABLES))
@@ -43,7 +43,7 @@ def _phone(real: str, number: int) -> str:
 
 
 def _card(real: str, number: int) -> str:
-    """It keeps its network, and passes Luhn's check if the real one does."""
+    """Returns a fake card number of the same network, which passes the Luhn check if the real one does."""
     from stdnum import luhn
 
     digits = _digits(real)
@@ -60,7 +60,7 @@ def _iban(real: str, number: int) -> str:
 
 
 def _id_number(real: str, number: int) -> str:
-    """A social security number that starts with 9 is never issued."""
+    """Returns a fake id of the same format. Its digits start with 9, as no social security number does."""
     if not (count := len(_digits(real))):
         return _cased(_word(number), real)
     fake = _with_digits(real, "9" + str(number).zfill(count - 1)[-max(1, count - 1) :])
@@ -68,7 +68,7 @@ def _id_number(real: str, number: int) -> str:
 
 
 def _birth_date(real: str, number: int) -> str:
-    """Its day and its month are both below 13, so that it is a date in whichever order they stand."""
+    """Returns a fake date in the same format. Its day and month are both below 13, so it is valid in either order."""
     year, day, month = str(1950 + number // 144 % 50), 1 + number % 12, 1 + number // 12 % 12
     if re.fullmatch(r"\d{8}", real):
         return f"{year}{month:02}{day:02}" if real[:2] in ("19", "20") else f"{month:02}{day:02}{year}"
@@ -110,7 +110,7 @@ _MAKERS: dict[str, Callable[[str, int], str]] = {
 
 
 def identity(kind: str, value: str) -> str:
-    """What the spellings of one value have in common."""
+    """Returns a normalised form of a value, which all its spellings share."""
     if kind in ("phone", "card", "ssn"):
         return _digits(value)[-_PHONE_DIGITS if kind == "phone" else 0 :]
     if kind == "birth_date" and (days := days_of(value)):
@@ -119,6 +119,7 @@ def identity(kind: str, value: str) -> str:
 
 
 def pseudonym(kind: str, real: str, number: int) -> str:
+    """Returns the pseudonym with this number for a value of this kind, in the format of the `real` value."""
     if kind in _MAKERS:
         return _MAKERS[kind](real, number)
     return _id_number(real, number) if real.isdecimal() else f"{kind}_{number}"

@@ -1,4 +1,4 @@
-"""The model that marks people and places in running text, and what its vocabulary says of a word."""
+"""Wraps the name model, which marks people and places in running text. Its vocabulary shows how common a word is."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ _BATCH, _REMEMBERED = 16, 4096
 _PREFIXES, _SUFFIXES = ("", "re", "un", "non", "pre"), ("", "s", "es", "d", "ed", "ing", "ly", "able", "ment")
 _SHORTEST_STEM = 4
 _COMMON = 16_000
-"""So many words open the vocabulary. Past them, most capitals are not those of people."""
+"""The number of vocabulary entries that count as common. Beyond them, most capitalised words are not people's names."""
 _Loaded = TypeVar("_Loaded")
 
 
@@ -33,7 +33,7 @@ def chosen_model() -> str:
 
 @cache
 def recogniser_of(model: str) -> "Recogniser":
-    """A process loads each model once."""
+    """Returns the recogniser for a model. It is cached, so that a process loads each model once."""
     return Recogniser(model)
 
 
@@ -49,7 +49,7 @@ class Recogniser:
         """Whether a word in lower case is an everyday one, as `brown` and `refunded` are and `okafor` is not."""
 
     def _loaded(self, load: Callable[[bool], _Loaded]) -> _Loaded:
-        """`load` takes whether to keep to local files, so that the Hub is asked only for what is not here yet."""
+        """Calls `load(local_files_only)` with True and then with False, so the Hub is asked only for missing files."""
         try:
             try:
                 return load(True)
@@ -59,7 +59,7 @@ class Recogniser:
             raise MulliganError(
                 f"names and addresses in running text cannot be redacted, since the model '{self._model}' cannot be "
                 f"loaded ({first_line(error)}). Run once with access to the Hugging Face Hub, or set {SETTING} to a "
-                f"folder that holds a copy. With {SETTING}={NO_MODEL}, such names and addresses stay."
+                f"folder that holds a copy. With {SETTING}={NO_MODEL}, they are left in the text."
             ) from error
 
     def _vocabulary(self, local: bool) -> dict[str, int]:
@@ -73,7 +73,7 @@ class Recogniser:
         return ranks
 
     def _rank(self, word: str) -> int | None:
-        """The vocabulary lists the commonest words first."""
+        """Returns a word's position in the vocabulary, which lists the commonest words first, or None."""
         self._ranks = self._ranks or self._loaded(self._vocabulary)
         return self._ranks.get(word)
 
@@ -91,7 +91,7 @@ class Recogniser:
         return capital is not None and capital < min(plain or _COMMON, _COMMON)
 
     def _weights(self, local: bool) -> Any:
-        """It runs on the CPU in float32, so that every machine gives the same pseudonyms and a GPU stays free."""
+        """Loads the model on the CPU in float32, so that every machine gives the same pseudonyms and GPUs stay free."""
         import transformers
 
         verbosity = transformers.logging.get_verbosity()
@@ -112,7 +112,7 @@ class Recogniser:
         return transformers.pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="first", device="cpu")
 
     def entities(self, passages: Sequence[str]) -> list[list[Entity]]:
-        """Those of each passage. A passage that was read lately is not read again."""
+        """Returns the entities in each passage. The results for recent passages are cached."""
         found = {passage: self._read.get(passage) for passage in passages}
         if new := sorted((passage for passage, known in found.items() if known is None), key=len):
             self._pipeline = self._pipeline or self._loaded(self._weights)

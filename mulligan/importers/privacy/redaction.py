@@ -1,4 +1,4 @@
-"""The one door for outside text. It first learns the private values of every log, and then replaces them in each."""
+"""Redacts all outside text. It first learns the private values of every log, and then replaces them in each log."""
 
 import json
 import re
@@ -30,11 +30,12 @@ from mulligan.importers.privacy.tables import in_tables
 _OBJECT, _LONGEST_OBJECT = re.compile(r'\{\s*"'), 8192
 _LETTER = re.compile(r"[^\W\d]")
 _LONG_TEXT, _LONG_TEXTS = range(500, 50_000), 32
-"""So many texts of such a length are remembered with their labels, since every log has the same system prompt."""
+"""The lengths of the texts whose labelled values are cached, and how many such texts are kept. The cache helps because
+every log has the same system prompt."""
 
 
 def _objects_in(text: str) -> Iterator[Json]:
-    """The JSON objects that stand among other words. Of a very long one, those inside it."""
+    """Yields the JSON objects that are embedded in a text. For a very long object, it yields those inside it."""
     position = 0
     while opening := _OBJECT.search(text, position):
         position = opening.end()
@@ -46,16 +47,16 @@ def _objects_in(text: str) -> Iterator[Json]:
 
 
 def _replies(conversation: Conversation) -> dict[str, str]:
-    """What the assistant had said before each reply of the user."""
+    """Maps each user reply to the assistant text that came just before it."""
     turns = pairwise(conversation.said)
     return {reply.text: asked.text for asked, reply in turns if (asked.role, reply.role) == ("assistant", "user")}
 
 
 class Redactor:
-    """Replaces private values with pseudonyms. Unless it is `personal`, it removes only credentials.
+    """Replaces private values with pseudonyms. With `personal=False`, it replaces only credentials.
 
-    `learn` every log, and only then `redact` each. A value that one log shows to be private then has the same pseudonym
-    in all of them.
+    Call `learn` on every log, and only then `redact` on each. A value that one log shows to be private then has the
+    same pseudonym in all of them.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class Redactor:
         self._labelled_in_long = lru_cache(_LONG_TEXTS)(self._labelled_in)
 
     def number(self, kind: str, same: str) -> int:
-        """In the order of appearance."""
+        """Returns the number of a value's pseudonym. The values of each kind are numbered as they appear."""
         if (key := digest(kind, same)) not in self._numbers:
             self.values[kind] += 1
             self._numbers[key] = self.values[kind]
@@ -83,7 +84,7 @@ class Redactor:
         return [*after_labels(text, self.fields), *in_tables(text, self.fields)] if _LETTER.search(text) else []
 
     def labelled(self, text: str, kind: str | None, question: str = "") -> list[Span]:
-        """The values in a text that its field's `kind`, a label in it, or the `question` before it tells of."""
+        """Returns the spans in a text that are labelled by its field's `kind`, its own words or the `question`."""
         found = list(labels.within(text, 0, len(text), kind)) if kind else []
         if not found or kind in ("person", *THINGS):
             found += (self._labelled_in_long if len(text) in _LONG_TEXT else self._labelled_in)(text)
@@ -91,7 +92,7 @@ class Redactor:
         return [(start, end, settled) for start, end, own in found if (settled := self._settled(own, text[start:end]))]
 
     def _settled(self, kind: str, value: str) -> str | None:
-        """The kind of a value whose label leaves that open. Where its words do too, the model decides later."""
+        """Decides the kind of a value whose label is ambiguous. With None, the name model decides later."""
         if kind == "person":
             return "name" if self._is_a_name(value) else None
         if kind == "priced":
@@ -99,12 +100,15 @@ class Redactor:
         return kind
 
     def by_form(self, text: str) -> list[Span]:
-        """The values that need no label, and what the user's patterns match."""
+        """Returns the spans that are recognised by their format, and those that the user's patterns match."""
         matches = ((*one.span(), "private") for own in self.patterns for one in own.finditer(text) if one[0])
         return [*credentials(text), *((*personal_values(text), *matches) if self.personal else ())]
 
     def _is_a_name(self, value: str) -> bool:
-        """Whether what a role such as `customer` holds is surely a name. The model decides on "New Guest"."""
+        """Whether the value of a field such as `customer` is surely a name.
+
+        A value of ordinary words, such as "New Guest", is left for the name model to decide.
+        """
         if value in self.known.declared:
             return False
         words = [word[0] for word in labels.name_words(value, 0, len(value))]
@@ -114,7 +118,7 @@ class Redactor:
         return bool(self._prose and words.islower() and not any(map(self._prose.is_ordinary, words.split()[:3])))
 
     def learn_tools(self, tools: Sequence[Json]) -> None:
-        """From schemas in OpenAI's form."""
+        """Learns the declared names and the private values in tool schemas, which are in OpenAI's format."""
         prose: dict[str, bool] = {}
 
         def note(value: Any, part: Part, argument: str) -> Any:
@@ -137,11 +141,17 @@ class Redactor:
         self._read(prose, self._of_tools)
 
     def _is_private(self, choice: Any, argument: str) -> bool:
-        """An enum may list one user's own contacts or addresses, as the name of its argument then shows."""
+        """Whether an enum's value is private, judging by the name of its argument.
+
+        An enum may list one user's own contacts or addresses.
+        """
         return any(kind not in THINGS for *_, kind in self.labelled(str(choice), self.fields.kind_of(argument)))
 
     def learn(self, conversation: Conversation, *, running_text: bool = True) -> Seen:
-        """Returns what `redact` must know of this log. Without `running_text`, only labels count, which is quick."""
+        """Learns the private values of one log, and returns what `redact` needs to know about that log.
+
+        With `running_text=False` the name model reads nothing, which is much quicker.
+        """
         self.known.declare(one.call.name for one in conversation.exchanges)
         texts = [text for said in conversation.said for text in (said.text, said.reasoning)]
         kept = [*texts, *(part for one in conversation.exchanges for part in (one.call.arguments, one.result))]
@@ -166,14 +176,14 @@ class Redactor:
             if not (kind or isinstance(value, str)):
                 return value
             text = Spelt(str(value)).reads
-            # Only in a record does it show whose a `name` is.
+            # Embedded objects are parsed, since only a record's structure shows whether a `name` is a person's.
             for held in _objects_in(text) if (printed := literal(value)) is value else [printed]:
                 self.fields.mapped(held, leaf, key)
             found = [*self.labelled(text, kind, questions.get(value, "")), *self.by_form(text)]
             for start, end, own in found:
                 if own in THINGS:
                     self.known.add_thing(text[start:end], seen)
-                elif own != "email":  # it has the same form wherever it recurs
+                elif own != "email":  # an e-mail address is found by its format wherever it recurs
                     self.known.add(own, text[start:end], seen)
             if printed is value and not any(end - start == len(text) for start, end, _ in found):
                 prose[text] = prose.get(text) or kind == "person" or (kind == "any_name" and self._is_rare(text))
@@ -186,7 +196,7 @@ class Redactor:
     def _read(self, texts: dict[str, bool], seen: Seen) -> None:
         if not self._prose:
             if self.personal:
-                say_once(f"note: {SETTING} is {NO_MODEL}, so names and addresses that nothing labels stay")
+                say_once(f"note: {SETTING} is {NO_MODEL}, so names and addresses without a label are not redacted")
             return
         undeclared = ((text, about) for text, about in texts.items() if text not in self.known.declared)
         mentioned = self._prose.read(undeclared, seen.labelled)
@@ -209,7 +219,11 @@ class Redactor:
         return bool(log.given)
 
     def schema(self, tool: Json) -> Json:
-        """The names of the tool and its arguments stay. A private value in an enum changes as it does in the calls."""
+        """Returns a tool's schema with its private values replaced.
+
+        The names of the tool and its arguments are kept. A private value in an enum gets the same pseudonym as it does
+        in the calls.
+        """
         log = _Log(self, self._of_tools, {})
 
         def change(value: Any, part: Part, argument: str) -> Any:
@@ -228,21 +242,22 @@ class Redactor:
             self._read(self._collect(re.findall(r"""['"](.*)['"]""", message), self._of_errors, {}), self._of_errors)
 
     def check_model(self) -> None:
-        """Fails now if running text could not be read later."""
+        """Loads the name model, so that a model that cannot be loaded fails now and not later."""
         if self._prose:
             recogniser_of(self.model).entities(["Ann is in Rome."])
 
     def text(self, text: str) -> str:
-        """A file's name or a message about a record, without the values that are known or can be told by their form."""
+        """Redacts a file name or an error message, replacing known values and those recognised by their format."""
         return _Log(self, self._of_errors, {}).unlabelled(text)
 
     def would_change(self, value: Any) -> bool:
+        """Whether redaction would change a value. The redactor also learns from the value."""
         self._read(self._collect([value], seen := Seen(), {}), seen)
         return bool(_Log(self, seen, {}).value(value) != value)
 
 
 class _Log:
-    """The redaction of one log. It replaces in one pass, so that no pseudonym is taken for a value."""
+    """Redacts one log. It replaces values in one pass, so that a pseudonym is never taken for a private value."""
 
     def __init__(self, redactor: Redactor, seen: Seen, questions: dict[str, str]) -> None:
         self._redactor, self._seen, self._questions = redactor, seen, questions
@@ -258,17 +273,20 @@ class _Log:
             return value
         spelt = Spelt(str(value))
         found = self._redactor.labelled(spelt.reads, kind, self._questions.get(value, ""))
-        # Where a field says that "Austin" is a city, a customer of that name makes no difference.
+        # Where a field says that "Austin" is a city, it is kept even if a customer has that name.
         things = {(start, end) for start, end, own in found if own in ("product", "choice")}
         recurring = self._redactor.known.recurring(spelt.reads, self._seen)
         found += [one for one in recurring if one[2] != "name" or one[:2] not in things]
         text = self._replaced(spelt, found)
         if isinstance(value, str):
             return text
-        return value if text == str(value) else type(value)(re.sub(r"\D", "", text)[:300] or 0)  # a number stays one
+        return value if text == str(value) else type(value)(re.sub(r"\D", "", text)[:300] or 0)  # keep its type
 
     def _key(self, name: str) -> str:
-        """A key may be a value too, as an id often is. One that only has a value's letters, such as price, is none."""
+        """Redacts an object's key, which may itself be a private value, as an id often is.
+
+        A key that merely has the same letters as a value, such as `price` when a customer is called Price, is kept.
+        """
         if name in self._redactor.known.declared or (is_label(name) and labels.kind_of(name) and " " not in name):
             return name
         plain = name.replace("_", "").isalpha() and name[0].islower()
@@ -284,7 +302,7 @@ class _Log:
         return self._replaced(spelt, [*self._redactor.known.recurring(spelt.reads, self._seen)])
 
     def _replaced(self, spelt: Spelt, labelled: list[Span]) -> str:
-        """With pseudonyms for these spans, and for the values that can be told by their form."""
+        """Returns the text with pseudonyms for these spans, and for the values that are recognised by their format."""
         text = spelt.reads
         found = self._redactor.by_form(text)
         for start, end, own in labelled:
@@ -293,7 +311,7 @@ class _Log:
             elif own not in THINGS:
                 found.append((start, end, own))
         changes, end = [], 0
-        # What looks like an address in a URL is its password and its host.
+        # In a URL, password@host looks like an e-mail address, but only the password is replaced.
         secrets = {start for start, _, own in found if own == "secret"}
         for start, stop, own in sorted(found, key=lambda one: (one[0], -one[1])):
             if stop > end and not (own == "email" and start in secrets and "://" in text[max(0, start - 80) : start]):
@@ -302,7 +320,11 @@ class _Log:
         return spelt.replaced(changes) if changes else spelt.written
 
     def _pseudonym(self, kind: str, value: str) -> str:
-        """Two spellings of a value differ as they did. Where that cannot be shown, the later gets another number."""
+        """Returns the pseudonym of a value.
+
+        Two spellings of one value get pseudonyms that differ in the same way. Where the pseudonym cannot show the
+        difference, the later spelling gets another number.
+        """
         kind = "secret" if kind in CREDENTIALS else kind
         fake = pseudonym(kind, value, self._redactor.number(kind, identity(kind, value)))
         if self.given.setdefault(fake, (kind, value)) != (kind, value):

@@ -1,10 +1,10 @@
-"""The texts in a tool's schema that could hold a private value."""
+"""Visits the texts in a tool's schema that could hold a private value."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
 Part = Literal["name", "choice", "example", "words"]
-"""What a text is: the name of a tool or an argument, a value that an argument must or may have, or a description."""
+"""The role of a text in a schema: a tool's or argument's name, an allowed value, an example or a description."""
 _PARTS: dict[str, Part] = {
     "name": "name",
     **dict.fromkeys(("enum", "const"), "choice"),
@@ -14,7 +14,10 @@ _PARTS: dict[str, Part] = {
 
 
 def mapped_schema(schema: Any, change: Callable[[Any, Part, str], Any], argument: str = "") -> Any:
-    """A copy with `change` of each such part, which also gets the name of the argument that the part belongs to."""
+    """Returns a copy of a schema with `change(value, part, argument)` applied to each of its texts.
+
+    `argument` is the name of the argument that the text belongs to.
+    """
     if isinstance(schema, list):
         return [mapped_schema(item, change, argument) for item in schema]
     if not isinstance(schema, dict):

@@ -1,4 +1,4 @@
-"""Text as it reads, whatever escapes it is written with."""
+"""Undoes the escapes in a text, so that a private value is found however it is escaped."""
 
 import html
 import re
@@ -29,13 +29,17 @@ def _meaning(escape: str) -> str:
 
 
 class Spelt:
-    """A text, how it `reads` without the escapes of URLs, JSON and HTML, and the way from the one to the other."""
+    """A text as it is `written`, and as it `reads` without URL, JSON and HTML escapes.
+
+    It maps positions in the unescaped text back to the written text.
+    """
 
     def __init__(self, written: str) -> None:
         self.written = written
         self._places: list[int] = []
+        """The position in `reads` of each character that was escaped."""
         self._ahead: list[int] = [0]
-        """Where each escape stands in `reads`, and how far `written` is ahead after so many of them."""
+        """At index n, how many characters `written` is ahead of `reads` after n escapes."""
 
         def undo(found: re.Match[str]) -> str:
             if len(sign := _meaning(found[0])) != 1:
@@ -51,7 +55,11 @@ class Spelt:
         return place + self._ahead[bisect_right(self._places, place - 1)]
 
     def replaced(self, changes: list[tuple[int, int, str]]) -> str:
-        """With each span of `reads`, in order, changed to a text whose signs are escaped as that span's were."""
+        """Returns the written text with each (start, end, new text) change made.
+
+        The changes are in order, and their positions are in `reads`. Punctuation in the new text is escaped as it was
+        in the span that it replaces.
+        """
         pieces, end = [], 0
         for start, stop, text in changes:
             signs = {

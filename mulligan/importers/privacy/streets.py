@@ -1,4 +1,4 @@
-"""Where a street address may stand in running text. The model then says whether its words name a place."""
+"""Finds possible street addresses in running text. The name model then says whether their words name a place."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _OPENING = re.compile(
     rf"{_ALONE}(?=((?:{_HOUSE},?(?= [^\W\d_]| \d+(?:st|nd|rd|th) )|(?i:p\.? ?o\.? box))"
     rf"(?:,? (?!(?i:{_NO_STREET})\b)[\w#'\u2019.-]{{1,30}}){{1,8}}))"
 )
-"""A house number, and the words after it as far as they could belong to an address."""
+"""Matches a house number, and as many of the following words as could belong to an address."""
 _CAPITALISED = r"[^\W\da-z_][\w'\u2019-]*"
 _NAMED = rf"(?:(?:de|du|des|del|della|di|da|do|dos|la|las|los) ){{0,2}}(?:[ld]')?{_CAPITALISED}"
 _LEADING = r"(?i:rue|avenue|boulevard|chemin|impasse|quai|calle|avenida|paseo|plaza|rua|viale|piazza|corso|ulica)|Via"
@@ -26,7 +26,7 @@ _OTHER_FORMS = re.compile(
     rf"|(?:{_CAPITALISED}[ -](?i:{_TRAILING})|[^\W\d_][\w-]{{1,30}}(?:{_TRAILING})) {_HOUSE}"
     rf"|{_HOUSE},?(?: {_CAPITALISED}){{1,3}} (?:Close|Parade|Quay|Rise|Gardens|Wynd))(?![\w:])"
 )
-"""The forms of other countries, which pyap lacks."""
+"""Matches the address formats of countries that pyap does not cover."""
 _LIVES_AT = re.compile(r"(?i)(?:^|\b(?:at|to|is|address)|[:=\"|,\n])\s*$")
 _THEN_A_POSTCODE = re.compile(
     rf"\.?(?:(?:,? {_CAPITALISED}\.?){{0,5}}|,?\n(?:{_CAPITALISED},? ){{1,4}}[A-Z]{{2}})"
@@ -49,11 +49,11 @@ def _street_in(words: str) -> int:
 
 
 def candidates(text: str) -> Iterator[tuple[int, int]]:
-    """The spans that have the form of a street address, as "2 Seagate Hard Drive" has too."""
+    """Yields the spans that have the format of a street address. Some are not one, such as "2 Seagate Hard Drive"."""
     if not re.search(r"\d,? [^\W\d]|[^\W\d],? \d|\. \d", text):
         return
     for opening in _OPENING.finditer(text):
-        # The numbers make no difference to the form, and few forms are left without them.
+        # Which digits an address has does not matter, so all become 4, and most calls then hit the cache.
         if length := _street_in(re.sub(r"\d", "4", opening[1]) if opening[1][0].isdigit() else opening[1]):
             yield opening.start(), opening.start() + length
     yield from (found.span() for found in _OTHER_FORMS.finditer(text))
@@ -69,7 +69,7 @@ def _is_introduced(text: str, start: int) -> bool:
 
 
 def confirmed(text: str, start: int, end: int, labels: set[str]) -> list[tuple[str, str]]:
-    """A candidate and its postcode, if the model's `labels` for its words, or what stands around it, bear it out."""
+    """Returns a candidate address and its postcode, if the model's `labels` or the surrounding text confirm it."""
     found = _with_postcode(text, start, end)
     backed = (
         len(found) > 1
@@ -80,7 +80,10 @@ def confirmed(text: str, start: int, end: int, labels: set[str]) -> list[tuple[s
 
 
 def numbered(sentence: str, start: int, end: int) -> list[tuple[str, str]]:
-    """A little-known place with a house number beside it, as in "at 15 Kingsway", whatever its form."""
+    """Returns the address and postcode where a little-known place has a house number, as in "at 15 Kingsway".
+
+    It finds addresses that fit none of the known formats.
+    """
     before, after = _NUMBER_BEFORE.search(sentence, max(0, start - 14), start), _NUMBER_AFTER.match(sentence, end)
     start, end = (before.start(), end) if before else (start, after.end() if after else end)
     found = _with_postcode(sentence, start, end)

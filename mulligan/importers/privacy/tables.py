@@ -1,4 +1,4 @@
-"""Labelled values in tables and markup that are written as text."""
+"""Finds labelled values in tables and markup that are written as text."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,9 +19,9 @@ _CELLS = {
     "  ": re.compile(r"(\S+(?: \S+)*)"),
     " ": re.compile(r"(\S+)"),
 }
-"""How a line is cut into cells, by the sign between them."""
+"""For each delimiter, the pattern that splits a line into cells."""
 _LINE = re.compile(r"""(?:(?<![^,;\t\n])"(?:[^"]|""){0,2000}+"(?![^,;\t\r\n])|[^\n"]++|")*+\n?""")
-"""A quoted cell may go on in the next line."""
+"""Matches one row of a table. A quoted cell may continue on the next line."""
 _RULE = re.compile(r"[\s|:+]*+[=\u2500-\u257f-][\s|:+=\u2500-\u257f-]*+|\s*\\(?:hline|midrule)\s*")
 _COLUMN_NAMES = re.compile(r"\s*(?=.*(?:_|\b(?i:id)\b))\w+(?: +\w+)+\s*")
 _LIST = re.compile(r"""[(\[]((?:"[^"\n]{0,500}"|'[^'\n]{0,500}'|[^()\[\]{}"'])++)[)\]]""")
@@ -33,10 +33,10 @@ _TAG_LABEL = re.compile(r"""\b(?:name|key|id|class|field|for|itemprop|data-\w+)=
 
 
 def _trimmed(text: str, start: int, end: int) -> Cell:
-    """Without the spaces, quotes and emphasis around it."""
+    """Returns a cell's span without the spaces, quotes and emphasis marks around it."""
     cell = text[start:end]
     start, cell = start + len(cell) - len(cell.lstrip()), cell.strip()
-    if cell[:2] in ("= ", ": "):  # what is lined up may have a sign as well
+    if cell[:2] in ("= ", ": "):  # an aligned value may still have = or : before it
         return _trimmed(text, start + len(cell) - len(cell.lstrip("=: ")), end)
     while len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'`*":
         start, cell = start + 1, cell[1:-1]
@@ -55,7 +55,7 @@ def _in_table(text: str, rows: list[list[Cell]], fields: Fields) -> Iterator[Spa
 
 
 def _aligned(header: list[Cell], row: list[Cell], offset: int) -> list[Cell]:
-    """A row of a table that spaces lay out, with a cell for each column. It may have an index, or an empty cell."""
+    """Returns one cell for each column, for a row that is aligned by spaces and may have an index or an empty cell."""
     if len(row) in (len(header), len(header) + 1):
         return row[-len(header) :]
     under = ([one for one in row if one[0] - offset < end and one[1] - offset > start] for start, end in header)
@@ -63,7 +63,10 @@ def _aligned(header: list[Cell], row: list[Cell], offset: int) -> list[Cell]:
 
 
 def _delimited(text: str, lines: list[Cell], sign: str, fields: Fields) -> Iterator[list[list[Cell]]]:
-    """The tables among lines that each have this sign. Any line may be a header, since words may come before it."""
+    """Yields the tables in lines that all have the delimiter `sign`.
+
+    Any line may be the header, since other text may come before a table.
+    """
     rows = [_cut(text, _CELLS[sign], *line) for line in lines]
     if sign == "|":
         doubled = [text.startswith("||", line[0]) for line in lines]  # as in the header of a Jira table
@@ -91,7 +94,7 @@ def _delimited(text: str, lines: list[Cell], sign: str, fields: Fields) -> Itera
 
 
 def _in_lines(text: str, fields: Fields) -> Iterator[list[list[Cell]]]:
-    """CSV, TSV, Markdown, LaTeX, what SQL clients print, and columns that are lined up with spaces."""
+    """Yields the tables that have one row on each line: CSV, TSV, Markdown, LaTeX, SQL output and aligned columns."""
     lines = [(one.start(), one.start() + len(one[0].rstrip("\r\n"))) for one in _LINE.finditer(text) if one[0]]
     lines = [line for line in lines if not _RULE.fullmatch(text, *line)]
     for sign in (sign for sign in _CELLS if sign in text and (len(lines) > 1 or sign in "|\t")):
@@ -100,7 +103,7 @@ def _in_lines(text: str, fields: Fields) -> Iterator[list[list[Cell]]]:
 
 
 def _in_brackets(text: str) -> Iterator[list[list[Cell]]]:
-    """Rows that are written as lists: in SQL's INSERT, as Python prints them, or in JSON that is cut short."""
+    """Yields the tables whose rows are written as lists: in SQL's INSERT, by Python, or in JSON that is cut short."""
     rows: list[list[Cell]] = []
     end, quoted = 0, False
     for found in _LIST.finditer(text):
@@ -113,7 +116,10 @@ def _in_brackets(text: str) -> Iterator[list[list[Cell]]]:
 
 
 def _in_markup(text: str, fields: Fields) -> Iterator[Span]:
-    """A text's label is its element's name, an attribute of that, the text before it, or its column's header."""
+    """Yields the labelled values in HTML or XML.
+
+    A text's label is its element's name, an attribute of the element, the text before it, or its column's header.
+    """
     opened: list[tuple[str, str | None]] = []
     rows: list[list[Cell]] = []
     before, end = None, 0
@@ -151,7 +157,7 @@ def _in_markup(text: str, fields: Fields) -> Iterator[Span]:
 
 
 def in_tables(text: str, fields: Fields) -> Iterator[Span]:
-    """Each value that a table or an element labels."""
+    """Yields each value that is labelled by a table or by a markup element."""
     tables: list[Iterable[list[list[Cell]]]] = []
     tables += [_in_lines(text, fields)] if any(sign in text for sign in "\n|\t") else []
     tables += [_in_brackets(text)] if "'" in text or '"' in text else []
