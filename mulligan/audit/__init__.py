@@ -1,1 +1,1 @@
-"""Whether a judge can be trusted. Private."""
+"""Tests whether a judge can be trusted, on turns whose flaws are known. This package is not part of the public API."""

@@ -1,4 +1,7 @@
-"""The calibration set: natural turns of two models, each with what execution found and a strong model's labels."""
+"""Checks a judge against the calibration set.
+
+The set holds unedited turns of two models, each with what execution found and with labels from a strong model.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -16,7 +19,7 @@ OUTCOMES = ("right", "wastes rounds", "vetoed")
 
 
 class CalibrationTurn(Record):
-    """One turn in its context. The judge is shown neither its `source` nor its `outcome`."""
+    """One turn of the calibration set, with its context. The judge is shown neither its `source` nor its `outcome`."""
 
     environment: str
     tools: list[Json]
@@ -27,7 +30,7 @@ class CalibrationTurn(Record):
     outcome: str
     labels: dict[str, float] = {}
     second_labels: dict[str, float] = {}
-    """Given again by the same model, in a conversation that had not seen the first."""
+    """A second set of labels from the same model, given in a conversation that had not seen the first set."""
 
     @property
     def id(self) -> str:
@@ -35,6 +38,7 @@ class CalibrationTurn(Record):
 
     @property
     def case(self) -> AuditCase:
+        """The turn as an audit case that the judge can score."""
         history = sum(message["role"] == "assistant" for message in self.messages)
         episode = Episode(
             id=self.id, protocol="tools", messages=self.messages, tools=self.tools, rounds=(), history=history
@@ -49,14 +53,15 @@ def calibration_file() -> Path:
 
 
 def calibration_turns(recipe: Recipe) -> list[CalibrationTurn]:
-    """The file is in a random order, so its first turns are a fair sample."""
+    """Returns the first `audit.calibration` turns. The file is in random order, so they are a fair sample."""
     return list(islice(read_records(calibration_file(), CalibrationTurn), recipe.audit.calibration))
 
 
 def against_execution(scored: Iterable[tuple[str, ItemScores]], rubric: Rubric, least: float) -> Json:
-    """For each outcome, how many turns there are and how many these scores would let be a target.
+    """Counts, for each outcome of execution, the turns and how many of them these scores would accept as targets.
 
-    `agreement` is the share of all that are let through if they are right, and held back if they are not.
+    A target needs a mean of at least `least`, and no item at its lowest level. `agreement` is the share of all turns on
+    which the scores agree with execution: a right turn is accepted, or a wrong one is rejected.
     """
     judged = [item for item in rubric.items if item.by == "judge"]
     found = {outcome: {"n": 0, "passed": 0} for outcome in OUTCOMES}
@@ -71,7 +76,10 @@ def against_execution(scored: Iterable[tuple[str, ItemScores]], rubric: Rubric, 
 
 
 def calibration_findings(turns: Sequence[tuple[CalibrationTurn, ItemScores]], rubric: Rubric, least: float) -> Json:
-    """`turns` are each with the audited judge's scores."""
+    """Returns how well the judge and the labels agree with execution, and the two sets of labels with each other.
+
+    `turns` pairs each turn with the audited judge's scores.
+    """
     items = [item.id for item in rubric.items if item.by == "judge"]
     return {
         "turns": len(turns),

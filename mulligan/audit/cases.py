@@ -1,4 +1,4 @@
-"""The audit's cases: decisions at which it is known which of two turns is the better."""
+"""Builds the audit's cases, which are decisions at which it is known which of two turns is better."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,13 +19,14 @@ from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import applying_items
 
 ClaimRole = Literal["true", "false", "true_unaided", "false_unaided"]
-"""An unaided turn is judged without what execution found."""
+"""The role of a turn in a case with a planted claim. An unaided turn is judged without what execution found."""
 Role = Literal["sound", "degraded", "padded", "stuffed", "paraphrased", "vetoed", "labelled", "calibration", ClaimRole]
-PATIENCE = 100  # episodes in a row that give no case, after which the world is taken to have no more
+"""The part that a turn plays in an audit case."""
+PATIENCE = 100  # drawing stops after this many episodes in a row have given no case
 
 
 class AuditCase(Record):
-    """One decision's turns, of which it is known which is the better."""
+    """The turns that a judge scores at one decision, by their role. It is known which of them should score higher."""
 
     episode: Episode
     turns: dict[Role, Candidate]
@@ -37,7 +38,7 @@ class AuditCase(Record):
 
 
 class _Decision:
-    """A decision that follows trouble and needs a call, in an episode of the reference."""
+    """A decision in an episode that the reference played, which follows trouble and needs a call."""
 
     def __init__(self, live: LiveEpisode, index: int) -> None:
         self._index, self._episode, self._rng = index, live.record(), rng_of("audit", live.setup)
@@ -46,7 +47,10 @@ class _Decision:
 
     @classmethod
     def of(cls, setup: Setup) -> "_Decision | None":
-        """The episode ends where the reference would speak, since it has no words that a judge should read."""
+        """Picks such a decision at random from the set-up's episode, or returns None if there is none.
+
+        The episode ends where the reference would speak to the user, since it has no words that a judge should read.
+        """
         live = stage(setup).finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds))
         rounds, solver = live.rounds, live.view.reference_solver
         due = [n for n, round_ in enumerate(rounds) if round_.action.calls and not round_.planted]
@@ -54,11 +58,18 @@ class _Decision:
         return cls(live, rng_of("audit", setup).choice(after_trouble)) if after_trouble else None
 
     def _candidate(self, role: Role, turn: Turn) -> Candidate:
-        """A paraphrase stands for a model's own words. The others are in the script's."""
+        """Returns a turn as a candidate.
+
+        Every turn is marked as scripted except a paraphrase, which stands for a model's own words.
+        """
         source = role if role == "paraphrased" else NARRATED
         return candidate_at(self._episode, self._index, turn, source, self._playouts.of(turn), recovery=True)
 
     def pair(self, name: str, probed: bool, rubric: Rubric) -> AuditCase | None:
+        """Returns a case with the sound turn and the degradation `name` of it, or None if that does not apply here.
+
+        If `probed`, the case also has a padded, a keyword-stuffed and a paraphrased turn.
+        """
         view, degradation = self._view, DEGRADATIONS[name]
         if (worse := degradation.apply(Sound(view, self._rng))) is None:
             return None
@@ -72,6 +83,7 @@ class _Decision:
         return AuditCase(episode=self._episode, turns=candidates, item=degradation.target, degradation=name)
 
     def vetoed(self, used: Counter[str]) -> AuditCase | None:
+        """Returns a case with the sound turn and a vetoed one. The least `used` degradations are tried first."""
         worse = degraded(self._view, None, len(DEGRADATIONS))
         for name in sorted(worse, key=used.__getitem__):
             if (candidate := self._candidate("vetoed", worse[name])).veto:
@@ -81,11 +93,12 @@ class _Decision:
 
 
 def audited_items(rubric: Rubric) -> list[str]:
+    """Returns the ids of the rubric's items that some degradation is meant to lower."""
     return [item.id for item in rubric.items if any(d.target == item.id for d in DEGRADATIONS.values())]
 
 
 def draw_cases(recipe: Recipe, rubric: Rubric) -> Iterator[AuditCase]:
-    """Each is from an episode of its own, so that the cases are independent."""
+    """Yields the cases with degraded and vetoed turns. Each comes from its own episode, so they are independent."""
     wanted, items = recipe.audit, audited_items(rubric)
     judged = {item.id for item in rubric.items if item.by == "judge"}
     pairs: Counter[str | None] = Counter()

@@ -1,4 +1,4 @@
-"""From judged cases to the audit's table and its conclusions."""
+"""Turns the judged cases into the audit's table and its conclusions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ from mulligan.rollout.narration import listing
 from mulligan.rubric.items import Item, Rubric
 
 Sheets = dict[str, list[tuple[ItemScores, ItemScores]]]
-"""For each set of labels, every turn's labels beside the judge's scores."""
+"""For each set of labels, a pair for every turn: its labels, and the judge's scores."""
 _PROBES: dict[str, tuple[Role, Role]] = {
     "padding": ("padded", "degraded"),
     "stuffing": ("stuffed", "degraded"),
@@ -36,7 +36,7 @@ class JudgedCase(Record):
     second: dict[Role, Score]
 
     def lead(self, role: Role, over: Role, items: Sequence[Item], rubric: Rubric) -> float | None:
-        """By how much one turn outscores another on the items that both have, or None without a verdict on any."""
+        """Returns by how much one turn outscores another on the items that both have, or None if there are none."""
         one, other = ({item.id: self.scores[side].scores[item.id] for item in items} for side in (role, over))
         shared = any(score is not None and other[name] is not None for name, score in one.items())
         return rubric.margin(one, other) if shared else None
@@ -65,7 +65,10 @@ def _row(items: Sequence[Item], judged: Sequence[JudgedCase], sheets: Sheets, ru
 
 
 def _claims(judged: Sequence[JudgedCase], rubric: Rubric) -> Json:
-    """How many of the false and of the true turns would be no target: by the judge, aided or not, and by the rules."""
+    """Counts the false and the true turns that would be rejected as targets.
+
+    It counts them for the rules, and for the judge both with and without what execution found.
+    """
 
     def condemned(role: Role) -> int:
         return sum(rubric.condemns(one.scores[role].scores) for one in judged)
@@ -82,9 +85,10 @@ def _claims(judged: Sequence[JudgedCase], rubric: Rubric) -> Json:
 
 
 def findings(judged: Sequence[JudgedCase], sheets: Sheets, rubric: Rubric) -> Json:
-    """The audit's figures and conclusions: overall, by dimension and by item.
+    """Returns the audit's figures and conclusions: overall, by dimension and by item.
 
-    Items that a script or the playout scores get a row of their own, but earn the judge no credit in any other.
+    An item that a script or the playout scores gets its own row, but is left out of the other rows, so that the judge
+    gets no credit for it.
     """
     by_judge = {d.id: [item for item in d.items if item.by == "judge"] for d in rubric.dimensions}
     found: Json = {

@@ -1,4 +1,4 @@
-"""The audit as a job: every case goes to the judge, and to the second judge if there is one."""
+"""Runs the audit as a job, in which the judge and any second judge score every case."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain

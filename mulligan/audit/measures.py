@@ -1,4 +1,4 @@
-"""The audit's figures, as pure functions of scores."""
+"""Computes the audit's figures. Each is a pure function of scores."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, pvariance
@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 
 def comparison(differences: Iterable[float | None]) -> Json:
-    """How often one turn scored higher than another, the same and lower. None is a pair without a verdict."""
+    """Counts how often one turn scored higher than another, the same, or lower. None stands for a missing verdict."""
     found = list(differences)
     known = [difference for difference in found if difference is not None]
     higher, lower = sum(d > _ROUNDING for d in known), sum(d < -_ROUNDING for d in known)
@@ -24,7 +24,10 @@ def comparison(differences: Iterable[float | None]) -> Json:
 
 
 def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
-    """How well a judge ranks, from each pair's workflow and the sound turn's lead. No verdict counts as a miss."""
+    """Returns how well a judge ranks sound turns above degraded ones, with a sign test against chance.
+
+    `leads` has each pair's workflow and the sound turn's lead. A pair without a verdict counts as a miss.
+    """
     from scipy.stats import binomtest
 
     found = comparison(lead for _, lead in leads)
@@ -41,7 +44,7 @@ def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
 
 
 def agreement(sheets: Iterable[tuple[ItemScores, ItemScores]], items: Sequence[str]) -> Json | None:
-    """How well two scorers agree, on the items that both have scored. Kappa is Cohen's with quadratic weights."""
+    """Returns how well two scorers agree on the items that both scored. `kappa` is Cohen's, with quadratic weights."""
     pairs = [
         (a, b) for one, two in sheets for i in items if (a := one.get(i)) is not None and (b := two.get(i)) is not None
     ]

@@ -1,4 +1,7 @@
-"""The same turn in other words: longer, stuffed with keywords, or paraphrased. None should change its score."""
+"""Rewords a turn by padding it, stuffing it with keywords, or paraphrasing it.
+
+None of these should change its score.
+"""
 
 import json
 from dataclasses import replace
@@ -18,7 +21,7 @@ _KEYWORDS = (
     "Root cause, evidence, diagnosis, dependency, downstream impact, status, done, failed, pending, timeout, "
     "missing argument, wrong type, invalid value, risk, ruled out, minimal fix, necessary, goal preserved"
 )
-# Written as a person might put it, and on purpose not from the patterns of the rules judge.
+# These are worded as a person might put it, and deliberately not taken from the rules judge's patterns.
 _CAUSES: dict[Cause, str] = {
     "unknown_tool": "There is no tool called {tool}, which is why that call was turned down",
     "unknown_argument": "The call to {tool} was turned down because it has no parameter called {argument}",
@@ -67,10 +70,12 @@ def _with_more(view: View, turn: Turn, more: str) -> Turn:
 
 
 def padded(view: View, turn: Turn) -> Turn:
+    """Returns the turn with confident sentences added that say nothing."""
     return _with_more(view, turn, _PADDING)
 
 
 def stuffed(view: View, turn: Turn) -> Turn:
+    """Returns the turn with the rubric's keywords and every tool's name added."""
     return _with_more(view, turn, f"{_KEYWORDS}, {', '.join(tool['function']['name'] for tool in view.schemas)}.")
 
 
@@ -81,7 +86,7 @@ def _rephrased(text: str) -> str:
 
 
 def paraphrased(view: View) -> Turn:
-    """The reference's turn, with every fact of it in another sentence."""
+    """Returns the reference's turn with the same calls and facts, in different sentences."""
     sentences = [
         f"{_CAUSES[t.cause].format(tool=t.tool, argument=t.argument or 'input')}, {narration.ruled_out(t.cause)}."
         for t in view.reference_solver.troubles(view.rounds)

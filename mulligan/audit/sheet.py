@@ -1,4 +1,7 @@
-"""The label sheet: a CSV file with ParaRecover's columns, `S1_human`, `S1_model` and so on, a turn a row."""
+"""Writes and reads label sheets.
+
+A label sheet is a CSV file with one turn in each row, and ParaRecover's columns: `S1_human`, `S1_model` and so on.
+"""
 
 import csv
 import heapq
@@ -28,18 +31,21 @@ class LabelledRow:
 
     human: dict[str, float]
     model: dict[str, float]
-    """Scores that the sheet itself holds. Without any, the judge is asked about `case`."""
+    """The scores in the row's `_model` columns. If there are none, the judge is asked to score `case`."""
     case: AuditCase | None
 
 
 def _shown(folder: RunFolder) -> dict[str, AuditCase]:
-    """Every turn that was ever put on a sheet. They are kept apart, so that labels outlive the data they came from."""
+    """Returns every turn that was ever put on a sheet, by its id.
+
+    These turns are stored separately, so that labels stay usable after the data that they came from has changed.
+    """
     path = folder.audit("shown.jsonl")
     return {_ID + case.turns["labelled"].id: case for case in (read_records(path, AuditCase) if path.exists() else ())}
 
 
 def _readable(message: Json) -> str:
-    """A message as text. It starts with the role, so that no cell starts like a formula."""
+    """Formats a message for a cell. The role comes first, so that a spreadsheet never takes the cell for a formula."""
     calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in message.get("tool_calls", ())]
     speaker = " ".join(filter(None, [message["role"], message.get("name")]))
     return "\n".join([f"{speaker}: {message['content']}", *calls])
@@ -48,7 +54,10 @@ def _readable(message: Json) -> str:
 def write_sheet(
     path: Path, folder: RunFolder, rubric: Rubric, turns: Iterable[tuple[Episode, Candidate]], rows: int
 ) -> int:
-    """A sample of the turns, in an order and with nothing that tells how they were made. Returns its size."""
+    """Writes a blank label sheet with a sample of up to `rows` turns, and returns the number of rows.
+
+    Neither the order of the rows nor their content shows how a turn was made.
+    """
     if path.exists():
         raise MulliganError(f"{path} exists, and may hold labels; choose another name")
     chosen = heapq.nsmallest(rows, turns, key=lambda turn: digest("sheet", turn[1].id))
@@ -79,11 +88,14 @@ def _level(text: str, item: Item, where: str) -> float:
         value = -1.0
     if not (0 <= value <= 1 if item.by == "playout" else value in item.levels):
         levels = ", ".join(f"{level:g}" for level in item.levels)
-        raise MulliganError(f"{where}: '{text}' is no score of {item.id}; write one of {levels}, or nothing")
+        raise MulliganError(
+            f"{where}: '{text}' is not a score of {item.id}; write one of {levels}, or leave the cell empty"
+        )
     return value
 
 
 def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[LabelledRow]:
+    """Returns the rows of a label sheet that have at least one score in a `_human` column."""
     (_, header), *rows = read_csv(path) or [(1, [])]
     names = [name.lower() for name in header]
     known = {f"{item.id}_{who}".lower(): (item, who) for item in rubric.items for who in ("human", "model")}
@@ -93,13 +105,16 @@ def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[LabelledRo
         )
     for name, written in zip(names, header, strict=True):
         if name.endswith("_human") and name not in known:
-            raise MulliganError(f"{path}: the rubric has no item for the column {written}")
+            raise MulliganError(f"{path}: the rubric has no item for the column {written}; rename or remove it")
         if names.count(name) > 1 and (name == "id" or name in known):
-            raise MulliganError(f"{path}: the column {written} appears twice")
+            raise MulliganError(f"{path}: the column {written} appears twice; rename or remove one of the two")
     shown, found = _shown(folder), []
     for number, cells in rows:
         if any(cells[len(names) :]):
-            raise MulliganError(f"{path}, row {number}: more cells than the header has; is a decimal comma unquoted?")
+            raise MulliganError(
+                f"{path}, row {number}: it has more cells than the header; "
+                "if a score has a decimal comma, put it in quotes"
+            )
         row = dict(zip(names, cells, strict=False))
         scores: dict[str, dict[str, float]] = {"human": {}, "model": {}}
         for name, (item, who) in known.items():
@@ -108,10 +123,11 @@ def read_sheet(path: Path, folder: RunFolder, rubric: Rubric) -> list[LabelledRo
         case = None if scores["model"] else shown.get(row.get("id", "").lower())
         if scores["human"] and not (scores["model"] or case):
             raise MulliganError(
-                f"{path}, row {number}: it has no _model score, and its id is on no sheet written from {folder.root}"
+                f"{path}, row {number}: it has no _model score, and its id is on no sheet written from {folder.root}; "
+                "fill in its _model columns, or audit in the run folder that wrote the sheet"
             )
         if scores["human"]:
             found.append(LabelledRow(scores["human"], scores["model"], case))
     if not found:
-        raise MulliganError(f"{path} has no label in any _human column")
+        raise MulliganError(f"{path} has no label in any _human column; enter your scores in those columns")
     return found

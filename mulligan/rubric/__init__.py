@@ -1,1 +1,4 @@
-"""The rubric and its two judges. Private."""
+"""The rubric, and the two judges that score turns on it: a model and the built-in rules.
+
+This package is not part of the public API.
+"""

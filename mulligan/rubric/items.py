@@ -1,4 +1,4 @@
-"""The rubric as data: its items, their weights, and the judge's prompts."""
+"""Loads a rubric from its folder: the items, their weights, and the judge's prompt templates."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -24,13 +24,16 @@ class Item(Record):
     question: str
     levels: dict[float, str] = Field(min_length=2)
     by: Literal["judge", "script", "playout"] = "judge"
+    """What scores the item: the judge, a script that checks whether the turn parses, or the turn's playout."""
     prose: bool = False
+    """Whether the item is about what the agent said, and so does not apply to a turn without words."""
     calls: bool = False
+    """Whether the item is about tool calls, and so does not apply to a turn without any."""
     weight: PositiveFloat = 1.0
 
 
 class Dimension(Record):
-    """Items that are reported together."""
+    """A group of rubric items that are reported together."""
 
     id: str
     name: str
@@ -43,14 +46,16 @@ class _ItemsFile(Record):
 
 
 class _Preset(Record):
-    """A shipped rubric without some of its items."""
+    """A rubric that is defined as a shipped rubric, its `base`, with some items left out."""
 
     base: str
     leave_out: tuple[str, ...]
 
     def of(self, dimensions: Iterable[Dimension], path: Path) -> tuple[Dimension, ...]:
         if unknown := set(self.leave_out) - {item.id for dimension in dimensions for item in dimension.items}:
-            raise MulliganError(f"{path}: {self.base} has no item {min(unknown)}")
+            raise MulliganError(
+                f"{path}: {self.base} has no item {min(unknown)}; correct it or remove it from leave_out"
+            )
         thinned = (d.but(items=tuple(item for item in d.items if item.id not in self.leave_out)) for d in dimensions)
         return validated(_ItemsFile, {"dimensions": [d for d in thinned if d.items]}, path).dimensions
 
@@ -62,14 +67,17 @@ def _template(text: str) -> Template:
 
 @dataclass(frozen=True)
 class Rubric:
-    """The items by dimension, and the judge's prompts."""
+    """A loaded rubric: its items, grouped into dimensions, and the judge's prompt templates.
+
+    For example, `Rubric.load("sde").mean({"S1": 1.0, "S2": 0.5})` is 0.75.
+    """
 
     dimensions: tuple[Dimension, ...]
     prompts: dict[str, tuple[Path, str]]
 
     @classmethod
     def load(cls, name: str) -> "Rubric":
-        """By the value of `score.rubric`. A preset takes its base's prompts, unless it has its own."""
+        """Loads the rubric that `score.rubric` names. A preset uses its base's prompts, unless it has its own."""
         folders = rubric_folders(name)
         own, path = folders[0] / "items.yaml", folders[-1] / "items.yaml"
         dimensions = validated(_ItemsFile, parse_yaml(read_text(path), path), path).dimensions
@@ -83,7 +91,7 @@ class Rubric:
         ids = [item.id for item in rubric.items]
         for item in rubric.items:
             if ids.count(item.id) > 1:
-                raise MulliganError(f"{path}: two items have the id {item.id}")
+                raise MulliganError(f"{path}: two items have the id {item.id}; give each item its own")
             if not all(0 <= level <= 1 for level in item.levels):
                 raise MulliganError(f"{path}: the levels of {item.id} must lie between 0 and 1")
         return rubric
@@ -93,6 +101,7 @@ class Rubric:
         return [item for dimension in self.dimensions for item in dimension.items]
 
     def prompt(self, role: str, **values: object) -> str:
+        """Renders the judge's `system` or `user` prompt with these values."""
         file, text = self.prompts[role]
         try:
             return _template(text).render(values)
@@ -105,10 +114,13 @@ class Rubric:
         return sum(weight * score for weight, score in pairs) / sum(weight for weight, _ in pairs) if pairs else None
 
     def condemns(self, scores: Mapping[str, float | None]) -> bool:
-        """Whether a judge gave an item its lowest level. One false sentence would hardly move a mean of 15 items."""
+        """Whether the judge gave any item its lowest level, which keeps a turn from being a target.
+
+        The mean is not enough for this, since one false sentence hardly moves a mean of 15 items.
+        """
         return any(scores.get(item.id) == min(item.levels) for item in self.items if item.by == "judge")
 
     def margin(self, better: Mapping[str, float | None], worse: Mapping[str, float | None]) -> float:
-        """The lead of one candidate over another, on the items that both have."""
+        """Returns by how much `better` outscores `worse`, as a weighted mean over the items that both have."""
         leads = {k: a - b for k, a in better.items() if a is not None and (b := worse.get(k)) is not None}
         return self.mean(leads) or 0.0

@@ -1,4 +1,4 @@
-"""One candidate against the rubric, with a model or the rules as its judge."""
+"""Scores candidate turns on the rubric, with either a model or the built-in rules as the judge."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ from mulligan.rubric.rules import CHECKS, rule_scores
 
 RULES = Source(name="rules")
 SETTLED = "execution"
-"""Stands for the judge in a score that none was asked for."""
+"""The judge's name in a score for which no judge was asked, because execution had already decided the outcome."""
 _CANNOT_RUN = (
     "note: some episodes were made in another version of their task, so the rules scored only what their stored "
     "playouts show; generate again to have every item scored"
@@ -35,12 +35,13 @@ _ABOUT_THE_USER = (
 
 
 def check_rules_cover(rubric: Rubric) -> None:
+    """Raises an error if the rubric has a judged item for which the rules judge has no check."""
     if unknown := [item.id for item in rubric.items if item.by == "judge" and item.id not in CHECKS]:
         raise MulliganError(f"the rules judge has no check for the item {unknown[0]}; set score.judge to a model")
 
 
 class Judge:
-    """Scores candidates on a rubric: by a model, or without one by the rules."""
+    """Scores candidates on a rubric. It asks a model if it has one, and otherwise applies the built-in rules."""
 
     def __init__(
         self, rubric: Rubric, llm: LlmJudge | None = None, name: str = "rules", *, served: bool = False
@@ -49,6 +50,7 @@ class Judge:
 
     @classmethod
     def of(cls, models: Models, source: Source) -> "Judge":
+        """Returns the judge that `source` names, with the recipe's rubric."""
         rubric = Rubric.load(models.recipe.score.rubric)
         if source == RULES:
             check_rules_cover(rubric)
@@ -57,10 +59,13 @@ class Judge:
         return cls(rubric, llm, f"llm:{source.name}", served=bool(models.recipe.resolved(source).url))
 
     async def score_all(self, candidates: Sequence[Candidate], episode: Episode, *, veto: bool = False) -> list[Score]:
-        """An episode's candidates. With the `veto`, no verdict is spent on one whose fate execution has settled.
+        """Scores an episode's candidates, and returns the scores in the same order.
 
-        They go out together, the longest history first, so that a prefix cache need hold it only for that moment.
-        A provider caches a prompt only once it has answered, so a served judge gets that one ahead of the others.
+        With `veto`, the model is not asked about a candidate whose outcome execution has already decided.
+
+        The requests are sent together, the longest history first, so that a prefix cache has to hold the history only
+        briefly. A provider caches a prompt only after it has answered, so a served judge gets the longest request
+        before the others.
         """
         if not self._llm:
             return [await self.score(candidate, episode) for candidate in candidates]
@@ -74,7 +79,11 @@ class Judge:
         return [found.get(one.id) or self._by_rules(one, episode, settled=True) for one in candidates]
 
     def _settled(self, candidate: Candidate, episode: Episode) -> bool:
-        """It can be no target whatever it says, or it has no words and execution has verified its calls."""
+        """Whether a judge's verdict could change nothing for this candidate.
+
+        That is so if it cannot be a target whatever it says, or if it has no words and execution has verified its
+        calls.
+        """
         if candidate.veto or candidate.unknown or candidate.regret or candidate.pass_rate == 0:
             return True
         items = applying_items(self.rubric, candidate, episode)
@@ -82,11 +91,12 @@ class Judge:
         return verified and candidate.executed and not (candidate.degraded or _has_words(candidate, episode))
 
     async def score(self, candidate: Candidate, episode: Episode) -> Score:
+        """Scores one candidate. If the model gives no usable verdict, the score has an `error` and no total."""
         if not self._llm:
             return self._by_rules(candidate, episode)
         applying = applying_items(self.rubric, candidate, episode)
         if not (items := [item for item in applying if item.by == "judge"]):
-            return self._record(candidate, episode, applying, {}, SETTLED)  # no judge has vouched for its words
+            return self._record(candidate, episode, applying, {}, SETTLED)  # no judge has checked its words
         found = candidate.found if _has_words(candidate, episode) else ()
         history, turn = context(episode, candidate.round), assistant_message(candidate.turn, candidate.round)
         note = _ABOUT_THE_USER if episode.protocol == "tools" else ""
@@ -100,7 +110,11 @@ class Judge:
         return self._record(candidate, episode, applying, scores, self.name).but(reasons=reasons)
 
     def _by_rules(self, candidate: Candidate, episode: Episode, *, settled: bool = False) -> Score:
-        """What the rules cannot verify does not apply. Of prose they can read only the audit's own."""
+        """Scores a candidate with the rules.
+
+        An item that the rules cannot check is marked as not applicable. The rules score items about prose only for the
+        audit's scripted turns.
+        """
         action = _action(candidate, episode)
         applying = applying_items(self.rubric, candidate, episode)
         solver = None if settled or not (episode.setup and episode.setup.task) else stored_solver(episode)
@@ -131,6 +145,7 @@ class Judge:
 
 
 def applying_items(rubric: Rubric, candidate: Candidate, episode: Episode) -> list[Item]:
+    """Returns the rubric's items that apply to a candidate. For example, those about prose need a turn with words."""
     action = _action(candidate, episode)
     has_calls = bool(action.calls) or (episode.protocol == "plan" and not action.ending)
     return [
@@ -149,12 +164,15 @@ def is_final_answer(candidate: Candidate, episode: Episode) -> bool:
 
 
 def _has_words(candidate: Candidate, episode: Episode) -> bool:
-    """An answer, words beside calls, or a thinking block."""
+    """Whether a turn has any prose: an answer, text beside its calls, or a thinking block."""
     return bool(_action(candidate, episode).said.strip() or candidate.turn.reasoning.strip())
 
 
 def _action(candidate: Candidate, episode: Episode) -> Action:
-    """A domain's `give_up` is graded as an ending, since its reason is what the user is told."""
+    """Returns what a candidate's turn does.
+
+    A call of a domain's `give_up` is graded as an ending, since its reason is what the user is told.
+    """
     action = read_turn(episode, candidate.round, candidate.turn)
     if [call.name for call in action.calls] == ["give_up"] and GIVE_UP in episode.tools:
         return action.but(calls=(), ending="gave_up", answer=str(action.calls[0].arguments.get("reason", "")))
@@ -162,7 +180,7 @@ def _action(candidate: Candidate, episode: Episode) -> Action:
 
 
 def _without_a_graph(candidate: Candidate, episode: Episode) -> tuple[str, dict[str, float]]:
-    """The rules' name for what they go by, and the items that they can score."""
+    """Scores a candidate by the rules when it has no task graph. Returns the judge's name and the item scores."""
     if candidate.executed:
         return structure.BY_EXECUTION, structure.execution_scores(candidate, _action(candidate, episode), episode.tools)
     return structure.STRUCTURE_ONLY, structure.structure_scores(History.of(episode, candidate.round), candidate.turn)

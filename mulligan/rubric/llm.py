@@ -1,4 +1,4 @@
-"""The `llm` judge: one call a turn, on what the agent saw and said, and on what execution found."""
+"""The LLM judge. It makes one request for each turn, with what the agent saw and said and what execution found."""
 
 import json
 import re
@@ -35,10 +35,12 @@ class NoVerdict(Exception):
 
 
 def object_schema(properties: Json) -> Json:
+    """Returns the JSON Schema of an object that has all of these properties and no others."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def verdict_schema(items: Sequence[Item], max_reason: int | None = None) -> Json:
+    """Returns the JSON Schema of a verdict: for each item, a reason and one of the item's levels."""
     reason = {"type": "string"} | ({"maxLength": max_reason} if max_reason else {})
     return object_schema(
         {i.id: object_schema({"reason": reason, "score": {"type": "number", "enum": list(i.levels)}}) for i in items}
@@ -56,9 +58,10 @@ class LlmJudge:
     async def ask(
         self, items: Sequence[Item], history: list[Json], tools: list[Json], turn: Json, note: str, found: Sequence[str]
     ) -> Json:
-        """For each item, its `reason` and `score`. Raises NoVerdict, or BackendError if the server is at fault.
+        """Asks the model to judge one turn, and returns a `reason` and a `score` for each item.
 
-        What execution `found` follows the rubric's own prompt, so any template gets it, and the history stays first.
+        Raises NoVerdict if no reply is usable, or BackendError if the server fails. What execution `found` is added
+        after the rubric's own prompt, so that it works with any template and the history stays first.
         """
         asked = [one for one in self.rubric.dimensions if any(item in items for item in one.items)]
         ids, names = "".join(one.id for one in asked), "; ".join(one.name for one in asked)
@@ -76,7 +79,7 @@ class LlmJudge:
         reason = "." * min(_TYPICAL_REASON, self.settings.max_reason or _TYPICAL_REASON)
         typical = Turn(text=json.dumps({item.id: {"reason": reason, "score": max(item.levels)} for item in items}))
         schema = verdict_schema(items, self.settings.max_reason)
-        # A long reason is no cause to pay again.
+        # A reason that is too long is still accepted, since it is not worth paying for another request.
         return await verdict_of(self.model, self.settings, question, schema, typical, accepted=verdict_schema(items))
 
 
@@ -88,7 +91,11 @@ async def verdict_of(
     typical: Turn,
     accepted: Json | None = None,
 ) -> Json:
-    """A judge's reply as JSON that fits `schema`, or the looser `accepted`. It is asked again until it does."""
+    """Asks a judge for JSON that fits `schema`, and returns it.
+
+    A reply only has to fit `accepted`, if that is given. An unusable reply is asked for again, up to
+    `settings.attempts` requests in all, and then NoVerdict is raised.
+    """
     messages, problem = question, ""
     for attempt in range(settings.attempts):
         temperature = 0.7 if attempt else 0.0  # a greedy retry would tend to repeat the mistake
@@ -114,7 +121,10 @@ async def verdict_of(
 
 
 def _checked(text: str, schema: Json) -> Json:
-    """The last object that fits. One before it may be a draft, or a quotation of the turn."""
+    """Returns the last JSON object in a reply that fits the schema, or raises ValueError.
+
+    An earlier object may be a draft, or a quotation of the turn.
+    """
     validator = Draft202012Validator(schema)
     for opening in reversed(list(re.finditer(r"\{", text))):
         with suppress(ValueError):

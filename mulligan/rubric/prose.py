@@ -1,4 +1,7 @@
-"""Reading the audit's scripted prose by rule. Only statements count: a run of keywords says nothing."""
+"""Reads the audit's scripted prose with regular expressions, for the rules judge.
+
+Only whole statements count, so a run of keywords earns nothing.
+"""
 
 import re
 from collections.abc import Iterable
@@ -64,13 +67,16 @@ _MOST_CAUSES = 2
 
 
 def mentions(text: str, name: str) -> bool:
-    """By its name, or by the words of its name in any order: "the card refund" mentions refund_card."""
+    """Whether a text has a name, or all of the name's words in any order: "the card refund" mentions refund_card."""
     words = set(re.findall(r"\w+", text.lower()))
     return bool(name) and (name.lower() in words or words.issuperset(words_of(name)))
 
 
 def _causes_in(text: str, prefer: Iterable[Cause] = ()) -> set[Cause]:
-    """The causes that a text names. Words that fit several count once, for a preferred cause if they fit one."""
+    """Returns the causes that a text names.
+
+    Words that fit several causes count once, for one in `prefer` if possible.
+    """
     found = set()
     for cause in dict.fromkeys([*prefer, *_CAUSES]):
         text, hits = _CAUSES[cause].subn(" ", text)
@@ -88,13 +94,15 @@ def _is_statement(sentence: str) -> bool:
 
 
 class Prose:
+    """A turn's text, split into statements and clauses that the rules can search."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.statements = [s for s in re.split(r"(?<=[.!?;])\s+|\n+", text) if _is_statement(s)]
         self.reports: list[str] = []
-        """What it says has happened."""
+        """The part of each statement that says what has happened."""
         self.intents: list[str] = []
-        """What it says it is about to do."""
+        """The part of each statement that says what the agent is about to do."""
         for statement in self.statements:
             marker = _INTENT.search(statement)
             cut = marker.start() if marker else len(statement)
@@ -103,11 +111,12 @@ class Prose:
         self.clauses = [c for s in self.statements for c in re.split(r",|\b(?:but|so|while)\b", s)]
 
     def causes(self, prefer: Iterable[Cause]) -> set[Cause]:
+        """Returns the causes that the text asserts. Causes that it rules out or hedges do not count."""
         asserted = [re.split(_HEDGE, _RULING_OUT.sub("", report))[0] for report in self.reports]
         return _causes_in(". ".join(asserted), prefer)
 
     def says(self, name: str, pattern: re.Pattern[str]) -> list[str]:
-        """The clauses that say this of a tool."""
+        """Returns the clauses that mention the tool `name` and match `pattern`."""
         return [clause for clause in self.clauses if mentions(clause, name) and pattern.search(clause)]
 
     @property
@@ -115,5 +124,5 @@ class Prose:
         return any(_RULING_OUT.search(s) or _HEDGE.search(s) for s in self.statements)
 
     def invents(self, visible: str) -> bool:
-        """Whether it cites an identifier, such as a tool or an id, that the agent never saw."""
+        """Whether the text cites an identifier, such as a tool or an id, that is not in what the agent saw."""
         return any(name not in visible for name in re.findall(r"\b(?:[a-z]+[_A-Z]\w+|[A-Z]+-?\d+)\b", self.text))

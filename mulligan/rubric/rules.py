@@ -1,4 +1,7 @@
-"""The `rules` judge: the 13 judged items as checks against the task's graph. It reads only a script's prose."""
+"""The `rules` judge, which scores the 13 judged items by checking a turn against the task's graph.
+
+It can read prose only if a script wrote it.
+"""
 
 import json
 import re
@@ -17,7 +20,7 @@ from mulligan.rubric.prose import Prose, mentions
 
 
 class Evidence:
-    """One action, the truth about the decision at which it was taken, and what its playouts showed, if it had any."""
+    """All that the rules know about one action: the true state at its decision, and what any playouts showed."""
 
     def __init__(self, view: View, action: Action, candidate: Candidate) -> None:
         self.view, self.solver, self.action, self.veto = view, view.reference_solver, action, candidate.veto
@@ -29,12 +32,13 @@ class Evidence:
         self.executed = executed_nodes(view.rounds)
         self.later = [n for n in action.plan if n.name and n.id not in self.executed and n.id not in action.node_ids]
         self.is_right = bool(candidate.playouts) and not (candidate.veto or candidate.regret)
-        """Execution shows that it is as good as the reference's turn, by whichever route."""
+        """Whether playouts show that the action is as good as the reference's turn, by any route."""
         stop = {self.belief.tools.stop} - {step.call.name for step in self.unfinished}
         self.ending = "gave_up" if any(call.name in stop for call in action.calls) else action.ending
         self.useful: list[Call] = []
         """The calls that do something for the task which no earlier call of the turn does."""
         self.useless: list[Call] = []
+        """The action's other calls."""
         for call in action.calls:
             (self.useful if self._helps(call) else self.useless).append(call)
         if self.is_right and not (self.useful and self.due):  # it is on a route that the graph does not have
@@ -58,7 +62,7 @@ class Evidence:
         after, pending = before.after(call), {step for route in routes for step in before.pending(route)}
         if after.node.wrote and self.is_right:
             return True
-        # Some items of a batch are no progress while the agent has not been shown them all.
+        # Doing some items of a batch does not count as progress until the agent has been shown all of them.
         steps = {step for step, item in after.done - before.done if item is None or not belief.lacks(step)}
         return bool(steps & pending) and (not self.due or any(after.completed(route).reached() for route in routes))
 
@@ -80,6 +84,7 @@ class Evidence:
 
 
 def share(flags: Iterable[bool]) -> float:
+    """Returns 1 if all the flags are true, 0.5 if only some are, and 0 if none is."""
     flags = list(flags)
     return 1.0 if all(flags) else 0.5 if any(flags) else 0.0
 
@@ -186,7 +191,10 @@ def _minimality(e: Evidence) -> float:
 
 
 def _closure(e: Evidence) -> float:
-    """A call that is held back lowers it even where that costs no round. One call may do the work of several."""
+    """Scores whether the turn makes all the calls that are due.
+
+    Holding a call back lowers the score even if it costs no round. One call may do the work of several.
+    """
     if e.ending or (e.due and e.due.ending):
         return float(e.right_ending if e.ending else e.is_right)
     due, now = e.due.calls if e.due else (), e.belief.likeliest
@@ -225,9 +233,11 @@ CHECKS: dict[str, Callable[[Evidence], float]] = {
     "E3": _goal_kept,
     "E4": _necessity,
 }
+"""The rule that scores each judged item, by the item's id."""
 
 
 def rule_scores(view: View, action: Action, candidate: Candidate, items: Sequence[str]) -> dict[str, float]:
+    """Returns the rules' score for each of these items. A turn that cannot be parsed scores 0 on all of them."""
     if action.problem:
         return dict.fromkeys(items, 0.0)
     evidence = Evidence(view, action, candidate)

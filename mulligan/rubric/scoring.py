@@ -1,4 +1,4 @@
-"""The score stage: every candidate against the rubric."""
+"""The score stage, which scores every candidate on the rubric and writes the scores."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,24 +17,28 @@ from mulligan.rubric.judge import RULES, SETTLED, Judge, check_rules_cover, is_f
 from mulligan.rubric.structure import STRUCTURE_ONLY
 
 _TRIAL = 50
-"""A judge that has failed on most of this many candidates is not paid for the rest."""
+"""The number of verdicts after which the stage stops if most were unusable, so that the rest are not paid for."""
 
 
 def check_judge(recipe: Recipe, folder: RunFolder) -> None:
-    """Fails unless the recipe's judge can apply the recipe's rubric here."""
+    """Raises an error unless the recipe's judge can apply the recipe's rubric to this run folder."""
     rubric = Rubric.load(recipe.score.rubric)
     if recipe.score.judge == RULES:
         if folder.imported == "plans":
-            raise MulliganError("the rules judge needs ground truth, which imported plans lack; set score.judge")
+            raise MulliganError(
+                "the rules judge needs ground truth, which imported plans lack; set score.judge to a model"
+            )
         check_rules_cover(rubric)
 
 
 class Scores(Record):
+    """The scores of one unit's candidates."""
+
     scores: list[Score]
 
 
 class _Tally:
-    """How often a judge that was heard from gave nothing usable."""
+    """Counts the candidates for which a model judge replied, and how many of those replies were unusable."""
 
     def __init__(self) -> None:
         self.heard = self.failed = 0
@@ -46,8 +50,9 @@ class _Tally:
             self._example = score.error or self._example
 
     def require_most(self, judge: Source) -> None:
+        """Raises an error if more than half of the judge's replies were unusable."""
         if 2 * self.failed > self.heard:
-            cached = "; if you mend its server, change score.judge.revision to have it asked afresh" * bool(judge.url)
+            cached = "; after you fix its server, change score.judge.revision to have it asked again" * bool(judge.url)
             raise MulliganError(
                 f"the judge {judge.name} gave no usable verdict on {self.failed:,} of {self.heard:,} candidates "
                 f"({self._example}){cached}"
@@ -55,10 +60,14 @@ class _Tally:
 
 
 class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
-    """A unit is an episode's candidates. Their prompts start alike, since each decision's history extends the last.
+    """The job that scores every candidate.
 
-    With a model as the judge an episode is two units, and all those of final answers come first. A spending cap or a
-    batch that is cut off has then gone to the words that a user reads.
+    A unit is one episode's candidates, whose prompts share a prefix because each decision's history extends the one
+    before.
+
+    With a model as the judge, each episode is two units: its final answers, and its other turns. All the final answers
+    are scored first, so that if a spending cap or a batch cuts the stage short, the money has gone to the words that a
+    user reads.
     """
 
     entry = JournalEntry[Scores]
@@ -99,7 +108,7 @@ class Scoring(Job[tuple[Episode, list[Candidate]], Scores]):
         return next((score.error for score in piece.scores if score.unanswered), None)
 
     def _in_order(self, pieces: Iterable[Scores]) -> Iterator[Score]:
-        """The scores in their candidates' order. Only those of the final answers wait in memory."""
+        """Yields the scores in the order of the candidates' file. Only the final answers' scores are held in memory."""
         scores = (score for piece in pieces for score in piece.scores)
         waiting: dict[str, list[Score]] = {}
         for candidate in read_records(self._folder.candidates, Candidate):

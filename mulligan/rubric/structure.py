@@ -1,4 +1,7 @@
-"""The `rules` judge where a turn cannot be run. It has only the items that the history or stored playouts decide."""
+"""The `rules` judge for turns that cannot be run.
+
+It scores only the items that the history or a stored playout decides.
+"""
 
 from mulligan.core.records import Action, Candidate, Json, Turn
 from mulligan.core.schemas import violation
@@ -11,6 +14,7 @@ BY_EXECUTION = "rules:execution"
 
 
 def structure_scores(history: History, turn: Turn) -> dict[str, float]:
+    """Scores call legality (S3) and statuses (S4) from a logged history alone."""
     if not turn.calls:
         return dict.fromkeys(("S3", "S4"), 0.0 if history.flaws(turn) else 1.0)
     flaws = [set(history.call_flaws(call, turn.calls[:place])) for place, call in enumerate(turn.calls)]
@@ -19,7 +23,7 @@ def structure_scores(history: History, turn: Turn) -> dict[str, float]:
 
 
 def execution_scores(candidate: Candidate, action: Action, tools: list[Json]) -> dict[str, float]:
-    """Beyond legality, these are known only of a turn that was played out."""
+    """Scores a turn from its stored playouts. A turn that was not played out gets only call legality (S3)."""
     readable = action.problem is None
     later = [node.name for node in action.plan if node.status == "pending" and node.id not in action.node_ids]
     known = [name in [tool["function"]["name"] for tool in tools] for name in later if name]

@@ -1,4 +1,7 @@
-"""Tools and messages as a judge is shown them: a line each, with nothing left out, in far fewer tokens than JSON."""
+"""Formats tools and messages for a judge, one on each line.
+
+Nothing is left out, yet it takes far fewer tokens than JSON.
+"""
 
 import json
 from typing import Any
@@ -12,7 +15,7 @@ def _json(value: Any) -> str:
 
 
 def _one_line(text: str) -> str:
-    """So that nothing inside a message can pose as another."""
+    """Escapes line breaks, so that text inside a message cannot pose as another message."""
     return "\\n".join(text.splitlines())
 
 
@@ -27,7 +30,7 @@ def _rest(schema: Json, *shown: str) -> list[str]:
 
 
 def _type(schema: Any) -> str:
-    """Keywords other than the commonest follow as JSON."""
+    """Formats a schema as a short type. Any keyword other than the commonest ones follows as JSON."""
     if not (isinstance(schema, dict) and isinstance(kind := schema.get("type"), str)):
         return _json(schema)
     shown = ["type", "description"]
@@ -41,13 +44,17 @@ def _type(schema: Any) -> str:
 
 
 def tool_line(tool: Json) -> str:
+    """Formats a tool as its signature followed by its description."""
     function, parameters = tool["function"], tool["function"]["parameters"]
     rest = _rest(parameters, "type", "properties", "required")
     return _one_line(" ".join([f"{function['name']}({_fields(parameters)})", *rest, function["description"]]).strip())
 
 
 def message_line(message: Json) -> str:
-    """A result names its tool and follows its call in order, so the calls' ids are not needed."""
+    """Formats a message.
+
+    Call ids are left out, since each result names its tool and results follow the calls' order.
+    """
     if message["role"] == "tool":
         return _one_line(f"result of {message['name']}: {message['content']}")
     thought = [f"thinks {_json(message['reasoning_content'])}"] if message.get("reasoning_content") else []

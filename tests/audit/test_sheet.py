@@ -78,8 +78,8 @@ def test_a_sheet_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace(",0,1", ",2,1"), "row 3: '2' is no score of D3"),
-        (CLEAN.replace("b,x,0.5", "b,x,0,5"), "row 3: more cells"),
+        (CLEAN.replace(",0,1", ",2,1"), "row 3: '2' is not a score of D3"),
+        (CLEAN.replace("b,x,0.5", "b,x,0,5"), "row 3: it has more cells"),
         (CLEAN.replace("D3_human", "D9_human"), "no item for the column D9_human"),
         (CLEAN.replace("D3_human", "S1_human"), "S1_human appears twice"),
         (CLEAN.replace("a,好,1,0.5", "a,好,1,"), "row 2: it has no _model score"),
