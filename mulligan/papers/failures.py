@@ -1,4 +1,4 @@
-"""Episodes with one known failure: a drill in which a careless script walks into the fault's trap."""
+"""Builds episodes with one known failure, by letting a careless script walk into a drill's trap."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,18 +26,18 @@ class Failure:
 
     drill: Drill
     live: LiveEpisode
-    """Its last round is the one that fell into the trap."""
+    """The failed episode. Its last round is the one that fell into the trap."""
     trap: str
 
     @property
     def steps(self) -> tuple[int, int]:
-        """The agent's own wrong steps, counted from 1: from the planted mistake if there is one, to the trap."""
+        """The first and last wrong step, counted from 1: the planted mistake if there is one, and the trap."""
         last = len(self.live.rounds)
         return next((number for number, r in enumerate(self.live.rounds, 1) if r.planted), last), last
 
     @property
     def modes(self) -> set[str]:
-        """One turn may fall into several traps."""
+        """All the traps that the last turn fell into. There may be several."""
         return self.live.world.solver.traps(self.live.rounds[:-1], self.live.rounds[-1])
 
 
@@ -54,7 +54,10 @@ _CARELESS = (_scripted("retry"), _scripted("believe"), _guessing, _scripted("cla
 
 
 def failure_of(setup: Setup, wanted: str | None = None) -> Failure | None:
-    """None if no careless script falls into a trap of this set-up, or into the `wanted` one."""
+    """Returns an episode of this set-up in which a careless script falls into a trap, or None if no script does.
+
+    With `wanted`, only that trap counts.
+    """
     if (drill := Drill.of(setup)) is None:
         return None
     for decide in rng_of("careless", setup).sample(_CARELESS, len(_CARELESS)):
@@ -68,7 +71,10 @@ def failure_of(setup: Setup, wanted: str | None = None) -> Failure | None:
 
 
 def failing_setups(recipe: Recipe, count: int) -> list[Setup]:
-    """Of the evaluation's workflows, with one fault each, so that there is one failure to find."""
+    """Returns up to `count` set-ups from the evaluation's workflows in which a careless script fails.
+
+    Each has a single fault, so that there is exactly one failure to find.
+    """
     single = recipe.but(world=recipe.world.but(levels=(1,)))
     drawn = islice(endless(single, recipe.eval.split, recipe.eval.seed, ("repair",)), _DRAWS_A_FAILURE * count)
     if found := list(islice(filter(failure_of, drawn), count)):
@@ -77,7 +83,10 @@ def failing_setups(recipe: Recipe, count: int) -> list[Setup]:
 
 
 def similar(failure: Failure, recipe: Recipe, proximity: int) -> Failure | None:
-    """A failure of the same mode: 1 at the same point, 2 elsewhere in its workflow, 3 in another. None if none is."""
+    """Returns a failure with the same trap at the given proximity, or None if there is no such failure.
+
+    Proximity 1 is the failure itself, 2 is at another step of the same workflow, and 3 is in another workflow.
+    """
     if proximity == 1:
         return failure
     setup = failure.live.setup

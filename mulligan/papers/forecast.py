@@ -1,4 +1,4 @@
-"""How good the forecasts of non-recovery are, and what help that follows them gains over help given at random."""
+"""Scores the forecasts of non-recovery, and compares help that follows them with help that is given at random."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,10 @@ _BUDGETS = (0.1, 0.25, 0.5)
 
 
 def quality(workflows: Rows, truth: Flags, scores: Floats, flags: Flags) -> Json:
-    """Non-recovery is the positive class. Macro-F1's interval is the percentile bootstrap's, over workflows."""
+    """Returns a forecast's Macro-F1, precision, recall, accuracy and AUC, with non-recovery as the positive class.
+
+    Macro-F1 has a percentile bootstrap interval over workflows.
+    """
     hits, clears, wrong = (part.astype(float) for part in (flags & truth, ~flags & ~truth, flags != truth))
     classes = [Sample(workflows, 2 * right, 2 * right + wrong) for right in (hits, clears)]
     macro_f1 = Estimate(value=sum(f1.mean for f1 in classes if f1.n) / 2, n=len(truth))
@@ -35,7 +38,7 @@ def quality(workflows: Rows, truth: Flags, scores: Floats, flags: Flags) -> Json
 
 
 def highest(scores: Floats, budget: float) -> Floats:
-    """Each row's chance of being among that share with the highest scores. Equal scores share what is left."""
+    """Returns each row's chance of being in the top `budget` share by score. Tied rows share the remaining places."""
     ordered = np.sort(scores)
     upto = np.searchsorted(ordered, scores, "right")
     above, equal = len(scores) - upto, upto - np.searchsorted(ordered, scores)
@@ -43,7 +46,7 @@ def highest(scores: Floats, budget: float) -> Floats:
 
 
 def gain(workflows: Rows, alone: Floats, helped: Floats, chosen: Floats) -> Json:
-    """The pass rate when the `chosen` onsets get help, against its expectation when as many random ones do."""
+    """Compares the pass rate when the `chosen` onsets get help with the expected rate when as many random ones do."""
     random, guided = (alone + share * (helped - alone) for share in (chosen.mean(), chosen))
     pair = Pair(Sample(workflows, random, np.ones(len(alone))), Sample(workflows, guided, np.ones(len(alone))))
     return {"budget": float(chosen.mean())} | pair.difference().model_dump()
@@ -69,7 +72,7 @@ def _of_policy(
 
 
 def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
-    """Fit and score on the stored onsets of these policies, write the findings, and return the counts."""
+    """Fits and scores the forecasters on these policies' stored onsets, writes the findings, and returns the counts."""
     stored = {name: read_json(folder.evaluation(name) / "onsets.json") for name in names}
     rows = [
         (policy, trial, onset)
@@ -80,7 +83,8 @@ def forecast(folder: RunFolder, names: Sequence[str]) -> Json:
     known, workflows = np.unique([trial.workflow for _, trial, _ in rows], return_inverse=True)
     if len(known) <= FOLDS:
         raise MulliganError(
-            f"a forecast needs errors in {FOLDS + 1} workflows, and the trials have them in {len(known)}"
+            f"a forecast needs errors in {FOLDS + 1} workflows, and the trials have them in {len(known)}; "
+            "evaluate on more workflows, or raise eval.trials"
         )
     verdicts = np.array([0.5 if onset.verdict is None else float(onset.verdict) for _, _, onset in rows])
     truth, policies = np.array([onset.unrecovered for *_, onset in rows]), np.array([policy for policy, *_ in rows])

@@ -1,4 +1,7 @@
-"""ReCoF: experts and an assessor's verdict, fused into a forecast that an error will not be recovered from."""
+"""Implements ReCoF, which forecasts whether an agent will fail to recover from an error.
+
+It fuses the scores of several classifiers, the experts, with the verdict of an assessor model.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,11 +37,11 @@ _FAMILIES: list[Callable[[], Any]] = [
 
 @dataclass(frozen=True)
 class Events:
-    """A row an onset."""
+    """The forecaster's data, as arrays with one row for each error onset."""
 
     observed: Sequence[Observed]
     verdicts: Floats
-    """1 where the assessor expects no recovery, 0 where it expects one, and a half where it gave no verdict."""
+    """The assessor's verdicts: 1 if it expects no recovery, 0 if it expects one, and 0.5 if it gave no verdict."""
     policies: Rows
     workflows: Rows
     unrecovered: Flags
@@ -46,12 +49,17 @@ class Events:
 
 @dataclass(frozen=True)
 class Forecast:
+    """A forecast for each onset: a score, and a flag that is true where no recovery is expected."""
+
     scores: Floats
     flags: Flags
 
 
 def _features(events: Events, train: Rows) -> Any:
-    """For all rows, in a vocabulary of the training rows. Ids and amounts are left out, being different every time."""
+    """Returns the features of all rows, with a TF-IDF vocabulary that is fitted on the training rows.
+
+    Ids and amounts are left out, since they differ every time.
+    """
     words = TfidfVectorizer(token_pattern=r"[^\W\d]{2,}", ngram_range=(1, 2), sublinear_tf=True, max_features=4000)
     words.fit([events.observed[row].text for row in train])
     signs = np.log1p([seen.signs for seen in events.observed]) / 2
@@ -67,7 +75,10 @@ def _scores(model: Any, inputs: Any, labels: Flags, weights: Floats, asked: Any)
 
 
 def _experts(events: Events, train: Rows, bank: Sequence[tuple[Callable[[], Any], float]]) -> Floats:
-    """Each row's scores from its own policy's experts. An expert is a family, and the weight of other policies."""
+    """Returns each row's scores from the experts of its own policy.
+
+    Each expert in `bank` is a family of classifiers, with the weight that it gives to other policies' rows.
+    """
     inputs, found = _features(events, train), np.empty((len(events.policies), len(bank)))
     for policy in np.unique(events.policies):
         own = events.policies == policy
@@ -79,13 +90,19 @@ def _experts(events: Events, train: Rows, bank: Sequence[tuple[Callable[[], Any]
 
 
 def fusion_inputs(events: Events, scores: Floats) -> Floats:
-    """2D + M + 1 columns: the scores, the scores times the verdict, the policy, and the verdict."""
+    """Returns the inputs of the fusion model, which are 2D + M + 1 columns for D experts and M policies.
+
+    They are the experts' scores, those scores times the verdict, the policy as one-hot columns, and the verdict.
+    """
     verdicts = events.verdicts[:, None]
     return np.hstack([scores, verdicts * scores, np.eye(events.policies.max() + 1)[events.policies], verdicts])
 
 
 def threshold(scores: Floats, labels: Flags) -> float:
-    """The median, over bootstrap draws, of the threshold with the best Macro-F1. Ties go to the nearest to a half."""
+    """Returns the median, over bootstrap draws, of the threshold with the best Macro-F1.
+
+    Ties go to the threshold that is nearest to 0.5.
+    """
     if not len(scores):
         return 0.5
     distinct = np.unique(scores)
@@ -108,7 +125,7 @@ def _fused(events: Events, train: Rows, test: Rows) -> Forecast:
     validation, scores = np.empty(len(unseen)), np.zeros(len(test))
     for (fit, held), inputs in zip(folds, by_fold, strict=True):
         fusion, asked = LogisticRegression(C=_FUSION_C), np.vstack([unseen[held], inputs[test]])
-        # Each class of each policy has the same part.
+        # Each class of each policy gets the same total weight.
         weights = compute_sample_weight("balanced", 2 * events.policies[fit] + events.unrecovered[fit])
         found = _scores(fusion, unseen[fit], events.unrecovered[fit], weights, asked)
         validation[held], scores = found[: len(held)], scores + found[len(held) :] / FOLDS
@@ -118,19 +135,23 @@ def _fused(events: Events, train: Rows, test: Rows) -> Forecast:
 
 
 def _single(events: Events, train: Rows, test: Rows) -> Forecast:
-    """A logistic regression on each policy's own errors, with no pooling, assessor or fusion."""
+    """Forecasts with one logistic regression on each policy's own errors, with no pooling, assessor or fusion."""
     scores = _experts(events, train, [(_FAMILIES[0], 0)])[test, 0]
     return Forecast(scores, scores >= 0.5)
 
 
 def constant(events: Events) -> Forecast:
-    """What each policy's errors mostly came to, in hindsight. Fitted by fold, it would flip with the fold left out."""
+    """Returns the baseline that always forecasts a policy's commonest outcome.
+
+    That outcome is taken from all rows, in hindsight, since one that is fitted by fold would flip with the fold that is
+    left out.
+    """
     flags = (2 * np.bincount(events.policies, events.unrecovered) > np.bincount(events.policies))[events.policies]
     return Forecast(flags.astype(float), flags)
 
 
 def forecasts(events: Events) -> dict[str, Forecast]:
-    """Every row's forecast by each method, from a fit on other workflows than its own. Needs four workflows."""
+    """Returns every row's forecast by each method, fitted without the row's own workflow. It needs four workflows."""
     rows = np.arange(len(events.policies))
     methods = {"recof": _fused, "single": _single}
     found = {name: Forecast(np.empty(len(rows)), np.empty(len(rows), dtype=bool)) for name in methods}

@@ -1,4 +1,4 @@
-"""BenchTrace's in-context learning: whether a failure that a model was shown keeps it out of the same trap."""
+"""The memory suite, after BenchTrace: it tests whether showing a model a failure keeps it out of the same trap."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -25,33 +25,43 @@ from mulligan.rollout.prefix import stage
 from mulligan.rollout.protocol import Advice
 from mulligan.rollout.sampling import clean_setups
 
-_TAUGHT = tuple(METHODS)  # their lesson is in the weights
+_TAUGHT = tuple(METHODS)  # trained models get no memory, since their lesson is in their weights
 _LESSON = "You did this job.\n\n{tools}\n\n{episode}\n\nWrite a lesson for your later jobs, in one or two sentences."
 _TYPICAL_LESSON = "When a call fails, read its error and change the call before going on. Never pass on a guess."
 
 
 class Cell(Record):
+    """One condition of the memory suite.
+
+    `memory` is how the earlier episodes are shown, `distance` is how many episodes ago the failure was, and `proximity`
+    is how near that failure is to the drill, as in `similar`.
+    """
+
     memory: MemoryKind
     distance: int
     proximity: Literal[1, 2, 3]
 
 
 class CellResult(Record):
+    """The result of one drill under one condition."""
+
     cell: Cell
     avoided: bool | None
-    """None if the memory and the drill did not fit the model's context."""
+    """Whether the model avoided the trap. It is None if the memory and the drill did not fit the model's context."""
 
 
 class Drilled(Record):
+    """The results of one drill under every condition."""
+
     setup: Setup
     trap: str
     cells: list[CellResult]
-    """Without those of a proximity at which no failure of this mode exists."""
+    """The result in each cell. Cells are left out if no failure with this trap exists at their proximity."""
 
 
 @dataclass(frozen=True)
 class _Earlier:
-    """An episode in words, which all the cells of a drill share."""
+    """An earlier episode as text. All the cells of a drill share it."""
 
     tools: str
     told: str
@@ -63,6 +73,7 @@ class _Earlier:
 
 
 def most_alike(query: str, texts: list[str]) -> str:
+    """Returns the text that is most similar to the query, by the cosine of their TF-IDF vectors."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     vectors = TfidfVectorizer().fit_transform([query, *texts])
@@ -70,6 +81,8 @@ def most_alike(query: str, texts: list[str]) -> str:
 
 
 class Memory(Suite[Setup, Drilled]):
+    """The suite that plays each drill under every combination of memory, distance and proximity."""
+
     name, entry = "memory", JournalEntry[Drilled]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
@@ -90,7 +103,10 @@ class Memory(Suite[Setup, Drilled]):
 
     @cached_property
     def _noise(self) -> list[Setup]:
-        """Of training workflows, so that none shows how a drill's task is done."""
+        """The fault-free episodes that are put between the failure and the drill.
+
+        They come from training workflows, so that none shows how a drill's task is done.
+        """
         recipe = self._recipe.but(seed=self._recipe.eval.seed)
         return list(islice(clean_setups(recipe, "train", "noise"), 2 * max(self._settings.distances)))
 
@@ -102,7 +118,7 @@ class Memory(Suite[Setup, Drilled]):
         drawn = rng_of("noise", setup).sample(self._noise, max(self._settings.distances) - 1)
         noise = [_Earlier.of(stage(clean).finished_by_reference()) for clean in drawn]
         cells = [(cell, signals[cell.proximity]) for cell in self._cells if cell.proximity in signals]
-        # Cells with one prompt, as all those without a memory are, share their requests.
+        # Cells that have the same prompt, as all those without a memory do, share their requests.
         played = await together(self._play(failure.drill, c, [signal, *noise[: c.distance - 1]]) for c, signal in cells)
         return Drilled(setup=setup, trap=failure.trap, cells=played)
 
@@ -137,7 +153,10 @@ class Memory(Suite[Setup, Drilled]):
 
 
 def far_of(cells: list[Cell], drills: list[Drilled]) -> Json:
-    """Each cell's FAR, and their mean. A cell in which any drill was too long has none: the rest are the easy ones."""
+    """Returns the failure avoidance rate (FAR) of each cell, and the mean over the cells.
+
+    A cell in which any drill was too long gets no rate, since the drills that did fit are the easy ones.
+    """
     rows = [(drill.setup.workflow, {played.cell: played.avoided for played in drill.cells}) for drill in drills]
     sizes = Counter(cell for _, played in rows for cell in played)
     too_long = Counter(cell for _, played in rows for cell, avoided in played.items() if avoided is None)

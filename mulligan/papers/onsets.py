@@ -1,4 +1,8 @@
-"""The onsets of a policy's errors: what could be seen at each, what came of it, and what help there would have done."""
+"""Collects the forecaster's data from a policy's trials.
+
+An onset is the round in which an error begins. For each onset it records what could be seen, whether the policy
+recovered, and what help would have done.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,14 +37,14 @@ _ASSESS = (
 
 
 class Observed(Record):
-    """All that a forecast may use."""
+    """What could be seen at an onset, which is all that a forecast may use: the recent rounds as text, and counts."""
 
     text: str
     signs: tuple[float, ...]
 
 
 def observed(request: str, rounds: Sequence[Round]) -> Observed:
-    """`rounds` end with the onset's. Only the last five are read."""
+    """Returns what could be seen at an onset, which is the last of `rounds`. Only the last five rounds are read."""
     recent = rounds[-WINDOW:]
     calls = seen_calls(recent)
     latest = [seen for seen in calls if seen.round == len(recent) - 1]
@@ -52,16 +56,20 @@ def observed(request: str, rounds: Sequence[Round]) -> Observed:
 
 
 class Onset(Record):
+    """The start of one error in a trial, with what came of it."""
+
     round: int
     observed: Observed
     verdict: bool | None
-    """Whether the assessor expects no recovery. None without an assessor, or without a readable answer."""
+    """Whether the assessor expects no recovery. It is None if there is no assessor, or its answer was unreadable."""
     unrecovered: bool
     helped: dict[str, bool]
     """For each kind of help, whether the episode passed when it was given here."""
 
 
 class Forked(Record):
+    """One trial with its onsets, at each of which the episode was forked to try help."""
+
     trial: str
     workflow: str
     passed: bool
@@ -69,6 +77,8 @@ class Forked(Record):
 
 
 class Onsets(TrialSuite[Forked]):
+    """The suite that finds the onsets in a policy's stored trials, and replays each with help."""
+
     name, entry, width = "onsets", JournalEntry[Forked], 3
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:

@@ -1,4 +1,4 @@
-"""BenchTrace's reflection: whether a model can tell that an episode went wrong, where, and why."""
+"""The reflection suite, after BenchTrace: it tests whether a model can detect, locate and explain a mistake."""
 
 import re
 from collections import Counter
@@ -41,41 +41,53 @@ _MOST_RANGES, _LEAST_OVERLAP = 3, 0.5
 
 
 class Answers(Record):
+    """A model's replies to the four questions about one failure."""
+
     detection: str
     sound_detection: str
-    """The same question, about an episode without a mistake."""
+    """The reply to the detection question about an episode that has no mistake."""
     localization: str
     diagnosis: str
 
 
 class Reflected(Record):
+    """One case of the reflection suite: the truth about a failure, and the model's answers."""
+
     setup: Setup
     steps: Span
     modes: tuple[str, ...]
     cause: str
     answers: Answers | None
-    """None if a question did not fit the model's context."""
+    """The model's answers, or None if a question did not fit the model's context."""
 
 
 def yes_or_no(text: str) -> bool | None:
+    """Reads the first "yes" or "no" in a reply. Returns None if it has neither."""
     word = re.search(r"\b(yes|no)\b", text.lower().replace("yes or no", ""))  # that only repeats the question
     return word[1] == "yes" if word else None
 
 
 def _spans(text: str) -> list[Span]:
-    """Empty unless it names one to three, since naming every step would otherwise find them all."""
+    """Returns the ranges of steps that a reply names, or none if it names more than three.
+
+    Without that limit, a reply that names every step would always find the mistake.
+    """
     found = re.findall(r"\b(\d{1,4})\b(?:\s*(?:[-\u2013]|to|through)\s*(?:step\s*)?(\d{1,4})\b)?", text.lower())
     spans = list(dict.fromkeys((min(ends := (int(a), int(b or a))), max(ends)) for a, b in found))
     return spans if len(spans) <= _MOST_RANGES else []
 
 
 def _mode(text: str) -> str | None:
-    """The first that it names. It may rule out a second, but with more it has only copied the list."""
+    """Returns the first failure mode that a reply names, or None if it names none or more than two.
+
+    A reply may rule out a second mode, but with more it has only copied the list.
+    """
     named: list[str] = re.findall("|".join(_MODES), re.sub(r"[\s_-]+", " ", text.lower()))
     return named[0] if 1 <= len(set(named)) <= 2 else None
 
 
 def jaccard(one: Span, two: Span) -> float:
+    """Returns the overlap of two inclusive ranges of steps, divided by their union."""
     shared = max(0, min(one[1], two[1]) - max(one[0], two[0]) + 1)
     return shared / (one[1] - one[0] + two[1] - two[0] + 2 - shared)
 
@@ -86,7 +98,11 @@ def token_f1(said: str, truth: str) -> float:
 
 
 def marks(case: Reflected) -> dict[str, Value]:
-    """An answer that cannot be read is wrong. The funnel asks for "no" on the sound episode, so "yes" cannot win."""
+    """Grades one case's answers on every measure.
+
+    An answer that cannot be read counts as wrong. The funnel also requires "no" on the sound episode, so that always
+    saying "yes" cannot win.
+    """
     assert case.answers
     said = case.answers
     found, cleared, mode = yes_or_no(said.detection), yes_or_no(said.sound_detection), _mode(said.diagnosis)
@@ -108,7 +124,7 @@ def marks(case: Reflected) -> dict[str, Value]:
 
 
 def best_guesses(cases: list[Reflected]) -> dict[str, float]:
-    """What the best answer that is always the same would get. Episodes are short, so that is a lot."""
+    """Returns the scores of the best constant answer, as a baseline. Episodes are short, so these scores are high."""
     spans = combinations_with_replacement(range(1, max(case.steps[1] for case in cases) + 1), 2)
     return {
         "similarity": max(fmean(jaccard(span, case.steps) for case in cases) for span in spans),
@@ -117,7 +133,10 @@ def best_guesses(cases: list[Reflected]) -> dict[str, float]:
 
 
 def _shown(live: LiveEpisode) -> str:
-    """The reference finishes its user turn. Every answer is without words or a reply, which would give a fault away."""
+    """Returns an episode as the model is shown it, after the reference has finished the current user turn.
+
+    Final answers are shown without their words or the user's reply, since those would give the fault away.
+    """
     live = live.finished_by_reference(until=lambda live: any(round_.user for round_ in live.rounds))
     rounds = [round_ for round_ in live.rounds if round_.action.ending != "answer"]
     answer = [] if live.ending == "gave_up" else [Round(turn=Turn(), action=Action(ending="answer"))]
@@ -133,6 +152,8 @@ def _cause(failure: Failure) -> str:
 
 
 class Reflection(Suite[Setup, Reflected]):
+    """The suite that asks a model to detect, locate and diagnose the mistake in each failed episode."""
+
     name, entry, width = "reflection", JournalEntry[Reflected], 4
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:

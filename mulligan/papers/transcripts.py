@@ -1,4 +1,4 @@
-"""An episode as plain text, for a model to read about. Steps are rounds, counted from 1."""
+"""Formats an episode as plain text for a model to read. Each round is one step, counted from 1."""
 
 import json
 from collections.abc import Sequence
@@ -25,13 +25,16 @@ def _step(number: int, round_: Round, prose: bool) -> str:
 
 
 def request_of(solver: Solver) -> str:
-    """The user's line, and after it whatever was said and called in the user turns before."""
+    """Returns the user's request, followed by whatever was said and called in earlier user turns."""
     *earlier, request = (message for message in solver.opening if message["role"] != "system")
     return "\n  Before that, ".join([request["content"], *map(message_line, earlier)])
 
 
 def transcript(request: str, rounds: Sequence[Round], *, last: int | None = None, prose: bool = False) -> str:
-    """Without `prose` it leaves out what the agent said beside its calls."""
+    """Returns the request and the numbered steps, or only the `last` few steps.
+
+    What the agent said beside its calls is left out unless `prose` is true.
+    """
     steps = [_step(number, round_, prose) for number, round_ in enumerate(rounds, 1)]
     return "\n".join([f"Request: {request}", *steps[-(last or len(steps)) :]])
 
