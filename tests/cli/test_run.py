@@ -130,7 +130,7 @@ def test_a_second_job_and_a_newer_format_are_refused(smoke_copy):
 def test_a_folder_of_the_users_own_files_is_not_written_over(tmp_path):
     (tmp_path / "recipe.yaml").write_text("model: tiny-random  # my notes")
     before = snapshot(tmp_path)
-    assert "no run folder" in cli("run", tmp_path / "recipe.yaml", "--out", tmp_path).stderr
+    assert "is not a run folder" in cli("run", tmp_path / "recipe.yaml", "--out", tmp_path).stderr
     assert snapshot(tmp_path) == before
 
 
