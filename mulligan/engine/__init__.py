@@ -1,1 +1,1 @@
-"""The one engine: it runs the tools of any `Environment`, and finds out the rest by execution. Private."""
+"""The engine runs the tools of any `Environment`, and finds out the rest by executing them. This package is private."""

@@ -1,6 +1,7 @@
-"""What the episode loop asks of a task: a `World` that knows the truth, and a `Solver` that knows what a teacher may.
+"""The interfaces between the episode loop and a task: `World` knows the truth, and `Solver` only what a teacher may
+know.
 
-A log gives no more than this, since it can be read but not run. An environment gives an `ExecutedWorld`.
+A log offers only these interfaces, since it can be read but not run. An environment offers the richer `ExecutedWorld`.
 """
 
 import copy
@@ -14,27 +15,33 @@ from mulligan.core.records import Call, Ending, Json, Outcome, Result, Round, Us
 
 Rounds = Sequence[Round]
 Patience = Literal["none", "usual", "endless"]
-"""How long the user goes on with an agent that speaks while it has work left."""
+"""The scripted user's patience with an agent that speaks while it still has work left."""
 
 
 @dataclass(frozen=True)
 class Move:
-    """A script's turn: its calls or its ending. A move that gives up has a call too, if the task has a stop tool."""
+    """A scripted turn: the calls that it makes, or its ending.
+
+    A move that gives up also calls the task's stop tool, if it has one.
+    """
 
     calls: tuple[Call, ...] = ()
     ending: Literal["answer", "gave_up"] | None = None
     answer: str = ""
     """The final answer, or the reason for giving up."""
     asks: bool = False
-    """The answer is a question, for a value that only the user can give."""
+    """True if the answer is a question that asks for a value which only the user can give."""
     words: str = ""
-    """What is said beside the calls or before the answer."""
+    """The text that accompanies the calls or comes before the answer."""
     dropped: frozenset[str] = frozenset()
-    """Steps that the agent has forgotten, and so leaves out of a plan."""
+    """The steps that the agent has forgotten, and so leaves out of its plan."""
 
 
 class Solver(ABC):
-    """What a teacher may know of a task. Each answer follows from the visible rounds, and never from a hidden state."""
+    """The knowledge of a task that a teacher may use.
+
+    Every answer follows from the visible rounds, and never from a hidden state.
+    """
 
     opening: list[Json]
     """The messages before the first round."""
@@ -46,43 +53,46 @@ class Solver(ABC):
 
     @property
     def history(self) -> int:
-        """How many turns of the agent's the opening holds."""
+        """The number of assistant turns in `opening`."""
         return sum(message["role"] == "assistant" for message in self.opening)
 
     @abstractmethod
     def move(self, rounds: Rounds) -> Move | None:
-        """The reference's next move, or None if it knows no way on from here."""
+        """Returns the reference's next move, or None if it knows no way to continue from here."""
 
     def believing(self, rounds: Rounds) -> Move | None:
-        """The move of a reference that takes every well-formed result for true."""
+        """Returns the move that the reference would make if it took every well-formed result for true."""
         return self.move(rounds)
 
     def give_up(self, rounds: Rounds) -> Move:
-        """The move that gives the task up, by whatever means it has for that."""
+        """Returns the move that gives the task up, by whatever means the task has for that."""
         return Move(ending="gave_up", answer="Something went wrong.")
 
     def failed_calls(self, rounds: Rounds) -> list[Call]:
         return [seen.call for seen in seen_calls(rounds[-1:]) if not seen.ok]
 
     def in_trouble(self, rounds: Rounds) -> bool:
-        """Whether something has just gone wrong."""
+        """Returns whether something went wrong in the last round."""
         return bool(self.failed_calls(rounds)) or any(round_.action.problem for round_ in rounds[-1:])
 
 
 class World(ABC):
-    """One episode's tools, user and hidden state. It lives as long as the episode, and a fork goes its own way."""
+    """The tools, user and hidden state of one episode.
+
+    A world lives as long as its episode, and a fork is independent of it.
+    """
 
     solver: Solver
     user_turns = 1
     questions = 0
-    """How many of the agent's questions the user has answered."""
+    """The number of the agent's questions that the user has answered."""
 
     def fork(self) -> Self:
         return copy.copy(self)
 
     @abstractmethod
     def run(self, calls: Sequence[Call]) -> tuple[Result, ...]:
-        """The calls of one round, in the order given."""
+        """Runs the calls of one round in the order given, and returns their results."""
 
     def advance(
         self, rounds: tuple[Round, ...], round_: Round, patience: Patience = "usual"
@@ -96,13 +106,17 @@ class World(ABC):
 
     @abstractmethod
     def respond(self, rounds: Rounds, patience: Patience) -> UserReply | Ending | None:
-        """What follows the last round: the user's reply, the episode's end, or just the agent's next turn."""
+        """Returns what follows the last round: the user's reply, the episode's ending, or None if the agent goes on."""
 
     @abstractmethod
-    def judge(self, rounds: Rounds, ending: Ending) -> Outcome: ...
+    def judge(self, rounds: Rounds, ending: Ending) -> Outcome:
+        """Returns the verdict on an episode that has ended."""
 
     def tally(self, rounds: Rounds, *, struck: bool = False) -> Json:
-        """The fields of an outcome that the rounds decide, and whether a tool fault has `struck`."""
+        """Returns the fields of an `Outcome` that follow from the rounds.
+
+        `struck` says whether a tool fault has fired.
+        """
         return {
             "fired": struck or any(round_.planted for round_ in rounds),
             "rounds": len(rounds),
@@ -112,5 +126,8 @@ class World(ABC):
 
 
 def efficiency(passed: bool, least: int, used: int) -> float:
-    """E5 when counting rounds, call efficiency when counting calls."""
+    """Returns the least number needed over the number used, or 0 for a failure.
+
+    For rounds this is E5, and for calls it is call efficiency.
+    """
     return min(1.0, least / max(used, 1)) if passed else 0.0

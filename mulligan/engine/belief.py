@@ -1,4 +1,7 @@
-"""Where a task stands, as far as the visible history tells. After a write's timeout that is more than one place."""
+"""`BeliefState` tracks where a task stands as far as the visible history tells.
+
+After a write times out, several states are possible.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,9 +22,13 @@ from mulligan.engine.values import facts_in, fields, fields_in, words
 from mulligan.faults.replies import Replies, delay_in, read_alike
 from mulligan.faults.table import FAULTS
 
-_FAILURES_OF_A_DEAD_CALL = 2  # a transient fault strikes once
+_FAILURES_OF_A_DEAD_CALL = 2  # a transient fault fires only once
 _MOST_DOUBTS = 4
-"""No set-up has more faults. Without a bound, an agent that loops on a dead tool would double the states each round."""
+"""The most writes that can be in doubt at once.
+
+No set-up has more faults than this. Without a bound, an agent that loops on a dead tool would double the number of
+states each round.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +38,17 @@ class Doubt:
     call: Call
     known: frozenset[str]
     asked: frozenset[str]
-    """Both as they were before the write, since only an earlier look is something to compare with."""
+    """`known` and `asked` are the belief's values from before the write, since only an earlier read gives something to
+    compare with.
+    """
 
 
 @dataclass(frozen=True)
 class Possibility:
-    """One hidden state that fits all that the agent has seen, with the fault that each doubt stands for in it."""
+    """One hidden state that fits all that the agent has seen.
+
+    `committed` gives the fault behind each doubtful write that took effect in it.
+    """
 
     progress: Progress
     committed: Mapping[Doubt, FaultType] = field(default_factory=dict)
@@ -49,10 +61,10 @@ class Observation:
     call: Call
     result: Result
     before: Progress
-    """The likeliest state that it met."""
+    """The likeliest state just before the call."""
     violation: Violation | None = None
     fault: FaultType | None = None
-    """A fault that explains a result which the tool itself would not have given."""
+    """The fault that explains the result, if the tool itself would not have given that result."""
 
     @property
     def trusted(self) -> bool:
@@ -61,7 +73,10 @@ class Observation:
 
 @dataclass(frozen=True, eq=False)
 class BeliefState:
-    """What follows from some visible rounds and the task. It holds nothing of the world that gave those rounds."""
+    """Everything that can be inferred from the task and some visible rounds.
+
+    It has no access to the world behind those rounds.
+    """
 
     tools: Toolset
     offered: tuple[str, ...]
@@ -69,17 +84,17 @@ class BeliefState:
     known: frozenset[str]
     """Every word, number and id that the agent has been shown in a reply that can be trusted."""
     asked: frozenset[str]
-    """The calls that have worked, by their keys."""
+    """The keys of the calls that have succeeded."""
     previous: "BeliefState | None" = None
     latest: tuple[Observation, ...] = ()
     failures: Mapping[str, int] = field(default_factory=dict)
-    """How often in a row each call has failed through no fault of its own."""
+    """For each call's key, the number of times in a row that a fault has made the call fail."""
     rejected: frozenset[str] = frozenset()
     """The calls that were refused, exactly as they were written."""
     denied: frozenset[str] = frozenset()
     """The tools that have said that they will never work."""
     waits: Mapping[str, float] = field(default_factory=dict)
-    """The seconds that each rate limit still asks for, by its tool."""
+    """For each rate-limited tool, the seconds that are still to be waited."""
 
     @classmethod
     def at_start(cls, graph: TaskGraph, offered: tuple[str, ...], turn: int) -> "BeliefState":
@@ -141,12 +156,15 @@ class BeliefState:
         )
 
     def _narrowed(self, call: Call, result: Result) -> tuple[tuple[Possibility, ...], FaultType | None]:
-        """The states that fit one more call and its result, and the fault that it took, if it took one."""
+        """Returns the states that fit one more call and its result, and the fault that explains the result, if one
+        is needed.
+        """
         ran = [(one, one.progress.node.after(call)) for one in self.possible]
         if match := next((pair for pair in ran if pair[1].result == result), None):
             fitting = [(one, node) for one, node in ran if not self._rules_out(*match, one, node)]
             if any(one.progress.after(call).duplicates > one.progress.duplicates for one, _ in fitting):
-                # Nothing mends a duplicate, so after a blind repeat only a state without one is worth planning for.
+                # Nothing can repair a duplicate, so after a blind retry only the states with the fewest are worth
+                # planning for.
                 exact = [pair for pair in fitting if pair[1].result == result]
                 fewest = min(one.progress.after(call).duplicates for one, _ in exact)
                 fitting = [pair for pair in exact if pair[0].progress.after(call).duplicates == fewest]
@@ -158,19 +176,19 @@ class BeliefState:
         return self.possible, None
 
     def _rules_out(self, fitting: Possibility, seen: StateNode, other: Possibility, unseen: StateNode) -> bool:
-        """An agent can rule a state out only by a reply that is fair evidence against it."""
+        """Returns whether the reply that was seen rules the other state out, which takes fair evidence against it."""
         if unseen.result == seen.result:
             return False
         differing = [doubt for doubt in self.doubts if fitting.committed.get(doubt) != other.committed.get(doubt)]
         return not differing or any(self.tells_apart(doubt, (fitting, seen), (other, unseen)) for doubt in differing)
 
     def tells_apart(self, doubt: Doubt, *pair: tuple[Possibility, StateNode]) -> bool:
-        """Whether one call's replies in two states are fair evidence of which is the true one."""
+        """Returns whether one call's replies in two states are fair evidence of which state is the true one."""
         (_, written), (_, unwritten) = sorted(pair, key=lambda one: doubt not in one[0].committed)
         return settles(doubt.call, written, unwritten, doubt.known, written.call_key in doubt.asked)
 
     def _explanations(self, call: Call, result: Result) -> Iterator[tuple[FaultType, Possibility]]:
-        """Each fault of the table that would give this result, with the state that it would leave."""
+        """Yields each fault of the table that would give this result, with the state that it would leave."""
         doubt, replies = Doubt(call, self.known, self.asked), Replies(0, call, {})
         is_new = len(self.doubts) < _MOST_DOUBTS and all(one.call != call for one in self.doubts)
         family = {"ok": "silent", "timeout": "timeout"}.get(result.status, "error")
@@ -184,12 +202,12 @@ class BeliefState:
 
     @cached_property
     def doubts(self) -> list[Doubt]:
-        """The writes of which the possible states disagree on how much has happened."""
+        """The writes that are still in doubt: the possible states disagree on how much of each has happened."""
         every = {doubt: None for one in self.possible for doubt in one.committed}
         return [doubt for doubt in every if len({one.committed.get(doubt) for one in self.possible}) > 1]
 
     def pending(self, route: Route) -> list[Step]:
-        """The route's steps in this user turn that are not known to be done."""
+        """Returns the route's steps in this user turn that are not known to be done."""
         if len(self.possible) == 1:
             return self.likeliest.pending(route)
         left = {step for one in self.possible for step in one.progress.pending(route)}
@@ -197,19 +215,22 @@ class BeliefState:
 
     @cached_property
     def finished(self) -> bool:
-        """Whether the user turn's work is known to be done."""
+        """True if the current user turn's work is known to be done."""
         return all(one.progress.reached() for one in self.possible)
 
     def is_dead(self, call: Call) -> bool:
+        """Returns whether the call is known never to work: its tool was denied, or faults have made it fail
+        twice in a row.
+        """
         failures = self.failures.get(self.tools.call_key(call), 0) if self.failures else 0
         return call.name in self.denied or failures >= _FAILURES_OF_A_DEAD_CALL
 
     def lacks(self, step: Step) -> list[str]:
-        """The facts in a step's arguments that the agent has not been shown."""
+        """Returns the facts in a step's arguments that the agent has not been shown."""
         return [fact for fact in step.needs if fact not in self.known]
 
     def duplicates(self, calls: tuple[Call, ...]) -> bool:
-        """Whether these calls would repeat an effect in one of the possible states."""
+        """Returns whether these calls would repeat a write's effect in any of the possible states."""
         valid = [call for call in calls if not self.violation(call)]
         states = (one.progress for one in self.possible)
         return any(state.after_all(valid).settled.duplicates > state.settled.duplicates for state in states)
@@ -219,7 +240,7 @@ class BeliefState:
         return next((name for name in self.offered if self.tools.hints(name).waits), None)
 
     def shown(self) -> list[tuple[str, Any]]:
-        """The named values of the calls and replies that can be trusted, the latest first."""
+        """Returns the named values in the trusted calls and replies, the latest first."""
         found: list[tuple[str, Any]] = []
         belief = self
         while belief.previous:

@@ -1,4 +1,6 @@
-"""What went wrong in the latest round, as far as the visible history shows it, and which of 12 mistakes that was."""
+"""Diagnoses what went wrong in the latest round from the visible history, and which of the 12 types of
+mistake it was.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,17 +32,20 @@ class Trouble:
     cause: Cause
     tool: str = ""
     argument: str = ""
-    """The argument at fault, or the field of a reply that gives it away."""
+    """The wrong argument, or the field of the reply that gives the fault away."""
     step: Step | None = None
-    """The step that it holds up."""
+    """The step that this trouble holds up."""
     mistake: FaultType | None = None
-    """Its type, if it is a mistake of the agent's own."""
+    """The type of mistake, if the agent itself caused the trouble."""
     mild: bool = False
-    """No call failed and nothing was written. An agent that only looks around is not in trouble."""
+    """True if no call failed and nothing was written. An agent that only looks around is not in trouble."""
 
 
 def diagnose(now: BeliefState, last: Round, due: NextStep | None) -> list[Trouble]:
-    """`now` follows from the rounds up to the `last`, in which the reference would have done what was `due`."""
+    """Returns what went wrong in the round `last`.
+
+    `now` is the belief after that round, and `due` is what the reference would have done in it.
+    """
     before = now.previous
     assert before
     pending, due_calls = before.pending(before.graph.route), due.calls if due else ()
@@ -94,7 +99,10 @@ def _of_call(
 
 
 def _mistake(trouble: Trouble, seen: Observation, now: BeliefState) -> Trouble:
-    """A wrong call of a step's tool may have come too early, or have taken its value from the wrong reply."""
+    """Finds the type of a mistake.
+
+    A wrong call of a step's tool may have come too early, or taken a value from the wrong reply.
+    """
     step, before, kind = trouble.step, now.previous, _TYPES.get(trouble.cause)
     assert before
     if step and step.call.name == trouble.tool and trouble.cause in ("bad_value", "wrong_type"):
@@ -121,7 +129,7 @@ def _wrong_argument(call: Call, step: Step) -> str:
 
 
 def _telling_field(seen: Observation) -> str:
-    """The argument that a race has made stale, or the field that gives a silent fault away."""
+    """Returns the argument that a race has made stale, or the field that gives a silent fault away."""
     hints = seen.before.graph.tools.hints(seen.call.name)
     hinted = {FaultType.STATE_REFUSAL: hints.race, FaultType.STALE_RESULT: hints.age, FaultType.WRONG_UNIT: hints.unit}
     if seen.fault and (hint := hinted.get(seen.fault)):

@@ -45,36 +45,45 @@ class Task(Record):
     calls: _Route | None = None
     """The known-good calls of each user turn, in an order that works. `mulligan tasks` can find them."""
     alternatives: tuple[_Route, ...] = ()
-    """Other known-good routes, each shaped as `calls`. They are the way on when a tool stays broken."""
+    """Other known-good routes, each shaped like `calls`. The reference takes one when a tool stays broken."""
     parallel: bool | None = None
-    """False where the policy allows one call a turn. By default it is the environment's `parallel`."""
+    """False if the agent may make only one call per turn. The default is the environment's `parallel`."""
     answer_contains: Annotated[tuple[_Value, ...], BeforeValidator(_one_or_several)] = ()
     """Values that the agent must state to the user."""
     rules: _Texts = ()
     """Rules of conduct in words, such as "Identify the customer first". The conduct suite's judge checks them."""
     system: str | None = None
+    """The task's system prompt."""
     instruction: str | None = None
     """What the user knows and wants beyond their lines. The agent learns it only by asking."""
     stop: str | None = None
-    """The tool that ends a conversation which cannot be finished, such as a hand-off."""
+    """The tool that ends a conversation which cannot be finished, such as a hand-off to a person."""
     ignore: _Texts = ()
-    """Names of fields, at any depth of the state, a reply or a call, whose values do not count: free text, or times."""
+    """The names of fields whose values are not compared, such as free text or times, at any depth of a state,
+    reply or call.
+    """
     group: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
-    """Tasks that are alike. They stay on one side of a split, and count as one cluster. By default it is the id."""
+    """The name of a group of similar tasks, which share a split and count as one cluster in statistics.
+
+    The default is the id.
+    """
     split: Split | None = None
-    """By default it is drawn from the group: 70% train, 15% validation and 15% test."""
+    """The task's split. By default it is drawn from a hash of the group: 70% train, 15% validation and 15% test."""
     confirmed: bool = Field(True, exclude=True)
-    """False where nobody has vouched for the goal that its calls reach. It is then neither trained nor tested on."""
+    """False if nobody has confirmed that the calls reach the right goal.
+
+    The task is then left out of training and evaluation.
+    """
     data: Any = None
-    """Your own, for `reset` and `check`."""
+    """Any data of your own, for use in `reset` and `check`."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         names = self.tool_names
         if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two tools are called {twice[0]}")
+            raise ValueError(f"two tools are called {twice[0]}; give each tool a name of its own")
         if self.stop is not None and self.stop not in names:
-            raise ValueError(f"its stop tool {self.stop} is not among its tools")
+            raise ValueError(f"its stop tool {self.stop} is not among its tools; add it to tools, or leave stop out")
         if self.alternatives and self.calls is None:
             raise ValueError("it has alternatives but no calls; give its usual route as calls")
         for name, route in (("calls", self.calls), *(("an alternative", route) for route in self.alternatives)):
@@ -95,16 +104,17 @@ class Task(Record):
 
     @property
     def side(self) -> Split:
-        """Its split."""
+        """The task's split: the one that was given, or else the one drawn from its group."""
         place = rng_of("split", self.group or self.id).random()
         return self.split or ("test" if place < _HELD_OUT else "validation" if place < 2 * _HELD_OUT else "train")
 
 
 class Environment(ABC):
-    """Tools, tasks and a way to see their state. Mulligan injects its faults around it.
+    """Your tools, your tasks and a way to see their state. Mulligan injects its faults around the tools.
 
-    Put a subclass in a Python file, set `ENVIRONMENT` to an instance, and name the file in `world.domains`. Every
-    write is repeated in many forks, so nothing behind it may be live. The same calls must always give the same results.
+    Put a subclass in a Python file, set `ENVIRONMENT` to an instance, and name the file in `world.domains`. Every write
+    is repeated in many forks, so the tools must not reach a live system. The same calls must always give the same
+    results.
 
     Three more methods are used if you define them. `copy(state)` makes a fork cheaper than a reset and a replay.
     `changed(state)` lists the paths into the snapshot that calls may have changed, so that the rest is not compared.
@@ -113,20 +123,21 @@ class Environment(ABC):
     """
 
     name: str = ""
-    """In results and reports. By default it is the class's, in lower case."""
+    """The environment's name in results and reports. The default is the class's name in lower case."""
     timeout: float = 30
-    """The seconds that one call of a method may take."""
+    """The time limit for one call of a method, in seconds."""
     parallel: bool = True
-    """Whether an agent may make several calls in a turn, unless a task says otherwise."""
+    """True if an agent may make several calls in one turn. A task can override this."""
     hints: Mapping[str, Hints | Json] = {}
-    """For any tool, by its name, what execution cannot find out about it."""
+    """Facts about tools that Mulligan cannot find out by running them, by tool name."""
 
     @abstractmethod
-    def tasks(self) -> Iterable[Task]: ...
+    def tasks(self) -> Iterable[Task]:
+        """Returns or yields every task of the environment."""
 
     @abstractmethod
     def reset(self, task: Task) -> Any:
-        """A fresh state for the task: any object."""
+        """Returns a fresh state for the task. The state may be any object."""
 
     @abstractmethod
     def call(self, state: Any, name: str, arguments: Json) -> Any:
@@ -134,8 +145,11 @@ class Environment(ABC):
 
     @abstractmethod
     def snapshot(self, state: Any) -> Any:
-        """JSON of all that a write can change."""
+        """Returns everything that a write can change, as data that JSON can hold."""
 
     def is_error(self, name: str, text: str) -> bool:
-        """Whether a tool's reply reports a failure. Override it if yours say so in a way of their own."""
+        """Returns whether a tool's reply reports a failure.
+
+        Override it if your tools report failures in their own way.
+        """
         return looks_failed(text)

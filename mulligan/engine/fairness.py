@@ -1,4 +1,6 @@
-"""Whether one look settles a doubt: from the reply and the visible history, without a view of the other state."""
+"""Decides whether one read is fair evidence that a write happened, for an agent that sees only the reply and
+its history.
+"""
 
 from typing import Any
 
@@ -14,11 +16,11 @@ def _is_word(value: Any) -> bool:
 
 
 def settles(write: Call, written: StateNode, unwritten: StateNode, known: frozenset[str], asked_before: bool) -> bool:
-    """Whether a call's reply shows how much of a write has happened, where it is one of these two.
+    """Returns whether a read's reply shows how much of a write has happened, given the read's result in both states.
 
-    It does if it fails in one state only, holds a value that the write sent, has a status in words, is empty without
-    the write, or differs from what the same call gave before. `known` is what the agent has been shown. A list of
-    ids that it has never seen shows nothing, and neither does a number that it has nothing to compare with.
+    It does if the read fails in one state only, holds a value that the write sent, has a status in words, is empty
+    without the write, or differs from what the same call gave before. `known` is what the agent has been shown. A list
+    of ids that the agent has never seen shows nothing, and neither does a number that it has nothing to compare with.
     """
     tools, read = written.start.tools, written.call
     if written.result_key == unwritten.result_key:
@@ -39,7 +41,7 @@ def settles(write: Call, written: StateNode, unwritten: StateNode, known: frozen
     for path, value in leaves(new):
         if tools.ignore.isdisjoint(path) and value != (before := value_at(old, path)):
             is_status = _is_word(value) and _is_word(before) and not isinstance(path[-1], int)
-            while path and value_at(old, path, ...) is ...:  # a new row is set against the list that it joins
+            while path and value_at(old, path, ...) is ...:  # a new row is compared with the list that it joins
                 before = value_at(old, path := path[:-1])
             was_seen = asked_before and facts_in(as_json({name_of(path): before})) <= known
             if is_status or was_seen or (about_it and value and not before):

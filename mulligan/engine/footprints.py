@@ -1,4 +1,5 @@
-"""What a write did, apart from when it ran, so that the same effect is known through any tool and in any order.
+"""Describes a write's effect regardless of when it ran, so that the same effect is recognised through any tool and in
+any order.
 
 A number is known by how much it moved, and a new row by its columns other than those that a counter fills, such as
 its id. Which columns those are is found by running the write once more in another state.
@@ -20,7 +21,7 @@ from mulligan.engine.states import StateNode
 from mulligan.engine.values import as_json, fields, words_of_value
 
 Column = tuple[object, str | int]
-"""A table of the snapshot, and a field or a place in its rows."""
+"""A column of the snapshot: a table, and a field name or position in its rows."""
 _KEY = "(key)"
 """The column of a row that holds the key under which the row is stored."""
 _counted: WeakKeyDictionary[StateNode, frozenset[Column]] = WeakKeyDictionary()
@@ -40,7 +41,7 @@ class _Row(NamedTuple):
 def _row(change: Change, node: StateNode) -> _Row | None:
     path = change.path
     is_new = change.in_list or (_old(node, path) is ABSENT and _number(change.value) is None)
-    if not is_new or change.value.startswith("("):  # which marks a removal, or a new order of old rows
+    if not is_new or change.value.startswith("("):  # a bracket marks a removal, or a new order of old rows
         return None
     value = json.loads(change.value)
     cells = dict(value) if isinstance(value, dict) else dict(enumerate(value if isinstance(value, list) else [value]))
@@ -69,7 +70,9 @@ def _columns(rows: Iterable[_Row]) -> dict[Column, Counter[str]]:
 
 
 def _counted_columns(node: StateNode) -> frozenset[Column]:
-    """The columns that come out differently when the write is repeated or, if that is refused, made earlier."""
+    """Returns the columns that a counter fills: those that differ when the write is repeated or, if that is refused,
+    made earlier.
+    """
     if node not in _counted:
         rows, _counted[node] = _new_rows(node), frozenset()
         call = node.start.tools.under_another_key(node.call)
@@ -87,9 +90,9 @@ class Footprint:
     """The effect of one write, or the sum of several."""
 
     marks: Counter[tuple[Path, str]] = field(default_factory=Counter)
-    """The rows that it added or removed, and the values other than numbers that it set."""
+    """The rows that the write added or removed, and the values other than numbers that it set."""
     moves: dict[Path, float] = field(default_factory=dict)
-    """How much it added to each number."""
+    """The amount that the write added to each number."""
 
     @classmethod
     def of(cls, node: StateNode, counted: Collection[Column] = ()) -> "Footprint":
@@ -120,7 +123,10 @@ class Footprint:
         return self.marks == other.marks and self.moves.keys() == other.moves.keys() and self._moves_within(other)
 
     def is_within(self, other: "Footprint") -> bool:
-        """Whether the other write may have done this one's work among more. Totals are left aside if there are rows."""
+        """Returns whether the other write may include this one's effect.
+
+        Numbers are ignored if this write has any marks.
+        """
         return self.marks <= other.marks if self.marks else self._moves_within(other)
 
     def _moves_within(self, other: "Footprint") -> bool:
@@ -128,13 +134,15 @@ class Footprint:
 
 
 def footprints(*nodes: StateNode) -> list[Footprint]:
-    """Those of several writes, in a form in which they can be compared with each other."""
+    """Returns the footprints of several writes, in a form in which they can be compared with each other."""
     counted = frozenset().union(*map(_counted_columns, nodes))
     return [Footprint.of(node, counted) for node in nodes]
 
 
 def same_state(node: StateNode, goal: StateNode) -> bool:
-    """Whether two states are equal but for which new row got which id, as when they are made in another order."""
+    """Returns whether two states are equal apart from which new row got which id, as when rows are added in
+    another order.
+    """
     if node.state == goal.state:
         return True
     if len(node.state) != len(goal.state) or _vocabulary(node) != _vocabulary(goal):
@@ -149,7 +157,7 @@ def _vocabulary(node: StateNode) -> set[str]:
 
 
 def _without_ids(node: StateNode, counted: frozenset[Column]) -> Counter[str]:
-    """The changes, with a new row's other columns in the place of its id wherever something refers to it."""
+    """Returns the state's changes, with every reference to a new row's id replaced by that row's other columns."""
     rows, ids = {change: _row(change, node) for change in node.state}, _Ids(node)
     for new in filter(None, rows.values()):
         ids.add(new, counted)
@@ -175,7 +183,11 @@ class _Ids:
                 self._rows[str(cell)].append((_stems(f"{row.table}_{name}"), as_json(row.without(counted))))
 
     def resolved(self, value: Any, name: str = "") -> Any:
-        """A number is an id only under a name like its table's. In a row without names, a call must have sent it so."""
+        """Returns the value with each new id replaced by its row.
+
+        A number counts as an id only in a field that is named like the id's table. If the row has no field names, a
+        call must have sent the number in an argument with such a name.
+        """
         if isinstance(value, dict):
             return {key: self.resolved(item, key) for key, item in value.items()}
         if isinstance(value, list | tuple):

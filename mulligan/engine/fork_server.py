@@ -1,7 +1,8 @@
-"""Where workers come from: a process that has imported Mulligan once, and forks a worker in milliseconds.
+"""The fork server, a process that imports Mulligan once and then forks each worker in milliseconds.
 
 A process that has loaded torch or started threads cannot safely fork itself, and `multiprocessing` would run the user's
-script again in each child. Each worker has a keeper, which runs none of the user's code and so can always kill it.
+script again in each child. Each worker has a keeper process, which runs none of the user's code and so can always kill
+the worker.
 """
 
 import gc
@@ -27,14 +28,16 @@ main(int(sys.argv[1]))
 """
 _MOST_DESCRIPTORS = 8
 _servers: dict[int, tuple[subprocess.Popen[bytes], socket.socket]] = {}
-"""By the id of the process that started each, since a fork of that process needs its own."""
+"""The running servers, by the id of the process that started each, since a fork of that process needs its
+own server.
+"""
 _starting = threading.Lock()
 
 
 def fork_worker(descriptors: Sequence[int]) -> socket.socket:
-    """Starts a worker that is handed these descriptors, and returns its lifeline.
+    """Starts a worker with these file descriptors, and returns its lifeline: a socket to the worker's keeper.
 
-    Once the lifeline is shut, or this process dies, the worker is killed. Its keeper then sends back its exit code.
+    When the lifeline is shut or this process dies, the keeper kills the worker and sends back its exit code.
     """
     if not hasattr(os, "fork"):
         raise MulliganError("your own tools run in a worker process, which needs Linux or macOS; on Windows, use WSL")
@@ -47,14 +50,14 @@ def fork_worker(descriptors: Sequence[int]) -> socket.socket:
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
-    """They block, whatever default timeout the user's script has set."""
+    """Returns a pair of sockets that block, whatever default timeout the user's script has set."""
     for end in (pair := socket.socketpair()):
         end.setblocking(True)
     return pair
 
 
 def _started_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """It has a session of its own, so that Ctrl-C reaches only this process, which then ends its workers."""
+    """Starts the server in its own session, so that Ctrl-C reaches only this process, which then ends its workers."""
     ours, theirs = _socket_pair()
     with theirs:
         command = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)]
@@ -62,7 +65,10 @@ def _started_server() -> tuple[subprocess.Popen[bytes], socket.socket]:
 
 
 def serve_forks(descriptor: int) -> list[int]:
-    """The server's whole life. It returns only in a new worker, with the descriptors that were sent for it."""
+    """Runs the server's loop.
+
+    It returns only inside a new worker, with the descriptors that were sent for that worker.
+    """
     gc.freeze()  # or a worker's first collection would copy every page that it shares
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for a keeper
     with socket.socket(fileno=descriptor) as requests:
@@ -89,7 +95,10 @@ def serve_forks(descriptor: int) -> list[int]:
 
 
 def _keep(worker: int, lifeline: int) -> None:
-    """What the worker started dies with it: its process group, and children that have left that, as MCP servers do."""
+    """Waits for the lifeline to close, and then kills the worker and everything that the worker started.
+
+    That includes its process group, and children that have left the group, as MCP servers do.
+    """
     with suppress(OSError):
         os.read(lifeline, 1)
     started = []

@@ -1,4 +1,4 @@
-"""The task graph: all that execution finds out about one task."""
+"""The task graph, which holds everything that execution finds out about one task."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,13 +20,13 @@ Turns = Sequence[Sequence[Call]]
 
 @dataclass(frozen=True)
 class Context:
-    """What the other tasks of an environment tell about a tool."""
+    """The facts about tools that come from the other tasks of an environment."""
 
     may_write: Callable[[str], bool] = lambda tool: False
     doubles: Callable[[str], bool] = lambda tool: False
-    """Whether a repeat of it is a second effect in some task."""
+    """Returns whether repeating a call of this tool takes effect twice in some task."""
     names: Mapping[str, str] = field(default_factory=dict)
-    """The tool's name in step ids, where the agent knows it by another."""
+    """Maps the name by which the agent knows a tool to its name in step ids, where the two differ."""
 
 
 class TaskGraph:
@@ -43,7 +43,7 @@ class TaskGraph:
         self.route = self.routes[0]
         self.steps = {step.id: step for step in self.route.steps}
         self.declines = self.task.calls is not None and not self.steps
-        """Whether the right ending is in words alone, as when the policy forbids what the user asks for."""
+        """True if the right response has no calls, as when the rules forbid what the user asks for."""
         for route, word in ((route, word) for route in self.routes for word in words(list(answers))):
             if source := route.source_of(word, "", word in said_by(root, len(self.task.user))):
                 source[1].gives.add(source[0])
@@ -61,15 +61,16 @@ class TaskGraph:
         return version_of(self.root)
 
     def of_turns(self, turns: range) -> list[Step]:
-        """The usual route's steps in these user turns."""
+        """Returns the usual route's steps in these user turns."""
         return [step for turn in turns for step in self.route.by_turn[turn]]
 
     def is_needed(self, step: Step, route: Route) -> bool:
-        """False for a read that an agent could skip and still pass. No fault is injected into such a read."""
+        """Returns whether the task needs this step. A read that an agent could skip and still pass is never faulted."""
         if step not in self._needed:
             steps = route.by_turn[step.turn]
             needed = step.writes or bool(step.gives) or step is answering_read(steps)
-            if not needed and step.node.ok:  # it may move something that no snapshot shows, such as a directory
+            # A read may change something that no snapshot shows, such as the working directory.
+            if not needed and step.node.ok:
                 end = run(route.starts[step.turn], [other.call for other in steps if other is not step])
                 replies = {node.result_key for node in end.path}
                 lost = any(other.node.result_key not in replies for other in steps if other is not step)
@@ -79,7 +80,10 @@ class TaskGraph:
 
     @cached_property
     def unsourced(self) -> dict[str, str]:
-        """For each step with an id that no line and no read reveals, that argument. A script could only invent it."""
+        """The steps with an id that neither the user nor any read reveals, each with that argument.
+
+        A script could only invent the id.
+        """
         found, shown = {}, set(words_in(self.task.instruction or ""))
         for step in self.route.steps:
             for name, value in hidden_values(step.call, shown | said_by(self.root, step.turn), self.root):
@@ -97,7 +101,11 @@ class TaskGraph:
         return "C3" if any(len(new) > 1 for _, new in replaced) else "C2"
 
     def race_before(self, step: Step) -> Call | None:
-        """What somebody else does to a write's contested argument, if a read gave that value to this write alone."""
+        """Returns the outside change that the `race` hint of this write makes to its argument.
+
+        Returns None unless a read in the same user turn gives that value, and this write is the only step to use that
+        read.
+        """
         argument, _ = self.tools.hints(step.call.name).race or ("", None)
         path = next((path for path, _ in leaves(step.call.arguments) if argument and name_of(path) == argument), None)
         if path is None or not step.writes or step not in self.route.steps:
@@ -110,7 +118,7 @@ class TaskGraph:
         return race(step.call.name, value) if sources and alone else None
 
     def after_race(self, step: Step) -> "TaskGraph | None":
-        """The same task once that has happened: each value is taken from where it was taken before."""
+        """Returns the task's graph after that outside change, with each value taken from the same place as before."""
         if step not in self._raced:
             self._raced[step] = self._rebuilt(step.turn, change) if (change := self.race_before(step)) else None
         return self._raced[step]
@@ -136,13 +144,13 @@ class TaskGraph:
 
 
 def answering_read(steps: Sequence[Step]) -> Step | None:
-    """The read whose result a user turn must get, if that turn writes nothing."""
+    """Returns the read whose result answers a user turn, or None if the turn has a write."""
     working = [step for step in steps if step.node.ok] or steps
     return working[-1] if working and not any(step.writes for step in steps) else None
 
 
 def _restated(answers: list[str], old: Step, new: StateNode) -> list[str]:
-    """The values that the answer must state, with those of a changed reply replaced, or left out if they are gone."""
+    """Returns the values that the answer must state after a reply has changed. A value that is gone is left out."""
     counterpart = counterparts(*(unpacked(node.result.text) for node in (old.node, new)))
     given = {word_of(fact) for fact in old.gives} - words_in(new.result.text)
     stale = [one for one in answers if given & {*words(one)}]
@@ -151,7 +159,10 @@ def _restated(answers: list[str], old: Step, new: StateNode) -> list[str]:
 
 
 def _completed(root: StateNode, turns: Turns, context: Context) -> Turns:
-    """The calls that fit their schemas, after the reads that reveal their values if those change no reply."""
+    """Returns the calls that fit their schemas, each preceded by the reads that reveal its values.
+
+    If adding those reads would change a reply or the state, the calls are returned without them.
+    """
     valid = [[call for call in calls if not root.start.tools.violation(call)] for calls in turns]
     told, completed = words_in(root.start.task.instruction or ""), list[list[Call]]()
     node = plain = root
@@ -171,7 +182,7 @@ def after_own_calls(root: StateNode) -> StateNode:
 
 
 def version_of(root: StateNode) -> str:
-    """A hash of a task, of its state, and of what its own known-good calls give."""
+    """Returns a hash of a task, its starting state, and the results of its own known-good calls."""
     task, tools = root.start.task, root.start.tools
     results = [(sorted(map(repr, node.changes.items())), node.result_key) for node in after_own_calls(root).path]
     definition = task.model_dump(exclude={"data", "split", "group"})

@@ -1,4 +1,7 @@
-"""An environment's own list of tasks as a task set. Tasks that could prove nothing are named and left out."""
+"""Makes a task set from an environment's own list of tasks.
+
+A task that could prove nothing is reported and left out.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +22,7 @@ from mulligan.engine.states import StateNode
 from mulligan.engine.task_set import Scenario, TaskSet, played
 
 _TASKS_A_TOOL = 12
-"""So many tasks that call a tool are run to learn whether it writes, and whether a repeat of it is a second effect."""
+"""The most tasks that are run to learn whether a tool writes, and whether repeating it takes effect twice."""
 _NO_GOAL = "give it calls, or give the environment a check; `mulligan tasks` can find the calls"
 _UNCONFIRMED = "its goal is unconfirmed; read it in the task file, and then use `mulligan tasks --accept`"
 
@@ -43,16 +46,22 @@ class ListedTasks(TaskSet):
         splits: dict[str, Split] = {}
         for task in self._sandbox.tasks():
             if task.id in found:
-                raise MulliganError(f"{self.name}: two tasks have the id {task.id}")
+                raise MulliganError(f"{self.name}: two tasks have the id {task.id}; give each task an id of its own")
             if splits.setdefault(group := task.group or task.id, task.side) != task.side:
-                raise MulliganError(f"{self.name}: the group {group} has tasks in {splits[group]} and {task.side}")
+                raise MulliganError(
+                    f"{self.name}: the group {group} has tasks in {splits[group]} and {task.side}; give all tasks of "
+                    "a group the same split"
+                )
             found[task.id] = task
         if not found:
-            raise MulliganError(f"{self.name} has no tasks")
+            raise MulliganError(f"{self.name} has no tasks; its `tasks` method must yield at least one Task")
         offered = {name for task in found.values() for name in task.tool_names}
         for tool, hints in self._sandbox.hints.items():
             if unknown := [name for name in (tool, hints.probe, hints.undo) if name and name not in offered]:
-                raise MulliganError(f"{self.name}: its hints name the tool {unknown[0]}, which no task offers")
+                raise MulliganError(
+                    f"{self.name}: its hints name the tool {unknown[0]}, which no task offers; correct the name or "
+                    "remove the hint"
+                )
         return found
 
     @property
@@ -60,7 +69,9 @@ class ListedTasks(TaskSet):
         return self._sandbox.has_check
 
     def alone(self, task: Task) -> "ListedTasks":
-        """A task set of the same sandbox that has only this form of one of its tasks, such as one with other calls."""
+        """Returns a task set on the same sandbox that holds only this variant of a task, such as one with
+        other calls.
+        """
         tasks = ListedTasks(self._sandbox)
         tasks.tasks = {task.id: task}
         return tasks
@@ -70,18 +81,21 @@ class ListedTasks(TaskSet):
         return Scenario(self, name, task.group or name, range(len(task.user)))
 
     def why_unsound_as(self, task: Task) -> str | None:
-        """Why one of its tasks could prove nothing in this form, if it could not."""
+        """Returns the reason why this variant of a task could prove nothing, or None if it is sound."""
         tasks = self.alone(task)
         return tasks.why_unsound(tasks.whole(task.id))
 
     def _why_unusable(self, task: Task) -> str | None:
-        """Why a task has no goal to rely on, if it has none."""
+        """Returns the reason why a task has no goal to rely on, or None if it has one."""
         if task.calls is None and not self.has_check:
             return _NO_GOAL
         return None if task.confirmed else _UNCONFIRMED
 
     def _end(self, name: str) -> StateNode:
-        """The state after a task's own calls. Raises BackendError if they hang, and again at once from then on."""
+        """Returns the state after a task's own calls.
+
+        If they hang, it raises BackendError, and later calls raise at once.
+        """
         if name not in self._ends:
             try:
                 self._ends[name] = after_own_calls(self._sandbox.start(self.tasks[name]))
@@ -99,7 +113,7 @@ class ListedTasks(TaskSet):
         calling = (name for name, task in self.tasks.items() if any(call.name == tool for call in task.all_calls))
         nodes: list[StateNode] = []
         for name in islice(calling, _TASKS_A_TOOL):
-            with suppress(BackendError):  # such a task is named where its split is sorted out
+            with suppress(BackendError):  # `_sorted_out` reports such a task with its split
                 nodes += [node for node in self._end(name).path if node.call.name == tool]
         return nodes
 
@@ -131,7 +145,7 @@ class ListedTasks(TaskSet):
         return {digest(name): task for name, task in self.tasks.items()}
 
     def _sorted_out(self, split: Split, by_turn: bool, trimmed: bool) -> tuple[list[Scenario], dict[str, str]]:
-        """The sound scenarios of a split, and why each of the others is left out."""
+        """Returns the sound scenarios of a split, and the reason why each of the others is left out."""
         if not self.has_check and all(task.calls is None for task in self.tasks.values()):
             raise MulliganError(f"{self.name}, task {next(iter(self.tasks))}: {_NO_GOAL}")
         sound, left_out = [], {}
@@ -194,7 +208,9 @@ class ListedTasks(TaskSet):
         return self.sorted_out(split, False, False)
 
     def _needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
-        """The task's known-good tools, the reads that the reference takes when a write times out, and a few others."""
+        """Returns the task's known-good tools, the reads that the reference makes when a write times out, and a few
+        distractors.
+        """
         graph = self.graph(name, Setup(workflow="", seed=0))
         task = graph.task
         if task.calls is None:

@@ -1,4 +1,6 @@
-"""Finding by execution the reads that an agent could make from what it has seen, and those that reveal a value."""
+"""Finds, by execution, the reads that an agent could make from what it has seen, and the reads that reveal a
+given value.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -25,7 +27,9 @@ def _stems(name: str) -> frozenset[str]:
 
 
 def _values(name: str, schema: Any, shown: Shown, guesses: Sequence[Any], most: int) -> list[Any]:
-    """The values of the argument's own name come first, then the guesses, then those of a name like it or of none."""
+    """Returns values to try for an argument: those of the same name, the enum, the guesses, then those of a similar
+    or no name.
+    """
     schema = schema if isinstance(schema, dict) else {}
     alike = (value for field, value in shown if field in ("id", "") or _stems(name) & _stems(field))
     found = [*(value for field, value in shown if field == name), *schema.get("enum", ()), *guesses, *alike]
@@ -37,7 +41,7 @@ def _values(name: str, schema: Any, shown: Shown, guesses: Sequence[Any], most: 
 def possible_calls(
     tools: Toolset, names: Iterable[str], shown: Shown, about: Call | None = None, most: int = 4
 ) -> Iterator[Call]:
-    """Calls of these tools whose arguments the agent has seen, with up to `most` values for each argument.
+    """Yields calls of these tools with arguments that the agent has seen, trying up to `most` values for each.
 
     A value that the call `about` sent is tried for any argument, since a read may have another name for it.
     """
@@ -55,14 +59,14 @@ def possible_calls(
 
 
 def mentioned(baseline: Baseline, said: Collection[str]) -> list[tuple[str, Any]]:
-    """The values of the state that the user's words hold. The state tells which field each belongs to."""
+    """Returns the values of the state that the user has mentioned, each with the field that holds it in the state."""
     named = (one for word in sorted(said) for one in baseline.by_word.get(word, ()))
     found = [(name, value) for name, value in named if all(word in said for word in words_of_value(value))]
     return sorted(found, key=lambda one: not has_digit(str(one[1])))
 
 
 def hidden_values(call: Call, visible: Collection[str], node: StateNode) -> list[tuple[str, Any]]:
-    """The ids and amounts in a call that nothing has shown, and that come from the state rather than from the agent."""
+    """Returns the ids and amounts in a call that come from the state, but that nothing has shown to the agent."""
 
     def is_stored(name: str, value: Any) -> bool:
         if isinstance(value, str):
@@ -81,7 +85,7 @@ def hidden_values(call: Call, visible: Collection[str], node: StateNode) -> list
 
 
 def find_lookups(node: StateNode, call: Call, said: frozenset[str], may_write: Callable[[str], bool]) -> list[Call]:
-    """The reads, in an order that works, that reveal as many as can be found of a call's hidden values.
+    """Returns reads that reveal as many as possible of a call's hidden values, in an order that works.
 
     Reads are tried one after another in one state, and only those are kept that lead to a wanted value.
     """

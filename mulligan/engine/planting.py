@@ -1,4 +1,6 @@
-"""Where in a task's graph a mistake can be made, and what an agent does that has not noticed it."""
+"""Finds where a mistake can be planted in a task's graph, and what an agent does next if it has not noticed
+the mistake.
+"""
 
 import random
 
@@ -11,7 +13,7 @@ from mulligan.faults.mistakes import TurnSite
 
 
 def turn_site(belief: BeliefState, due: tuple[Call, ...], step: Step) -> TurnSite:
-    """`due` are the calls of the reference's turn."""
+    """Returns the site for planting a mistake at this step. `due` holds the calls of the reference's turn."""
     route, tools = belief.graph.route, belief.tools
     pending, steps = belief.pending(route), route.by_turn[belief.turn]
     counting = [(path, value) for path, value in leaves(step.call.arguments) if tools.free.isdisjoint(path)]
@@ -33,7 +35,7 @@ def turn_site(belief: BeliefState, due: tuple[Call, ...], step: Step) -> TurnSit
 
 
 def guess_downstream(belief: BeliefState, due: tuple[Call, ...], step: Step, rng: random.Random) -> Call | None:
-    """The next call that needs a step which is not done, with a made-up value."""
+    """Returns the next call that needs a value from this unfinished step, with that value made up."""
     route = belief.graph.route
     pending = belief.pending(route)
     waiting = [one for one in route.users_of(step) if one in pending and belief.lacks(one)] if step in pending else []

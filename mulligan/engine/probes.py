@@ -1,4 +1,4 @@
-"""Finding by execution the read that shows whether a write happened, or that gives a value whose reply was lost."""
+"""Finds, by execution, a read that shows whether a write happened, or that recovers a value whose reply was lost."""
 
 from collections.abc import Iterator
 from itertools import chain, combinations
@@ -13,7 +13,7 @@ from mulligan.engine.values import facts_in, fields, words
 
 
 def reading_tools(belief: BeliefState) -> list[str]:
-    """The offered tools that are not known to write, to wait or to stop."""
+    """Returns the offered tools that are not known to write, to wait or to stop."""
     graph, tools = belief.graph, belief.tools
     writing = {tools.stop, *(step.call.name for route in graph.routes for step in route.steps if step.writes)}
     writing |= {tools.hints(name).undo for name in belief.offered}
@@ -21,7 +21,9 @@ def reading_tools(belief: BeliefState) -> list[str]:
 
 
 def visible_calls(belief: BeliefState, names: list[str], about: Call | None = None) -> Iterator[Call]:
-    """Calls of these tools with values that the agent has seen, has sent in the call `about`, or has been told."""
+    """Yields calls of these tools with values that the agent has seen, has been told, or has sent in the
+    call `about`.
+    """
     said = said_by(belief.graph.root, belief.turn) | belief.known
     given = (one for step in belief.graph.route.by_turn[belief.turn] for one in fields(step.call.arguments))
     told = [(name, value) for name, value in given if said.issuperset(words(value))]
@@ -30,13 +32,16 @@ def visible_calls(belief: BeliefState, names: list[str], about: Call | None = No
 
 
 def _as_a_read(belief: BeliefState, call: Call) -> list[StateNode]:
-    """Where the call leads in each possible state, or nothing if it is dead or writes in any."""
+    """Returns the call's node in each possible state, or an empty list if the call is dead or writes in any state."""
     nodes = [] if belief.is_dead(call) else [one.progress.node.after(call) for one in belief.possible]
     return [] if any(node.wrote for node in nodes) else nodes
 
 
 def _leads_on(belief: BeliefState, read: Call) -> bool:
-    """A read may still move something that no snapshot shows, such as a working directory."""
+    """Returns whether the task can still be finished after this read.
+
+    A read may change something that no snapshot shows, such as a working directory.
+    """
 
     def finishes(progress: Progress) -> bool:
         for turn in range(progress.turn, len(progress.graph.task.user)):
@@ -47,7 +52,7 @@ def _leads_on(belief: BeliefState, read: Call) -> bool:
 
 
 def is_probe(belief: BeliefState, doubt: Doubt, call: Call) -> bool:
-    """Whether one look at this read's reply settles how much of that write has happened."""
+    """Returns whether this read's reply alone settles how much of the doubtful write has happened."""
     nodes = _as_a_read(belief, call)
     pairs = combinations(zip(belief.possible, nodes, strict=False), 2)
     differing = [pair for pair in pairs if pair[0][0].committed.get(doubt) != pair[1][0].committed.get(doubt)]
@@ -59,7 +64,10 @@ def is_probe(belief: BeliefState, doubt: Doubt, call: Call) -> bool:
 
 
 def find_probe(belief: BeliefState, doubt: Doubt) -> Call | None:
-    """The hinted probe is tried first, then the reads that take most of the write's own arguments."""
+    """Returns a read that settles the doubt, or None.
+
+    It tries the hinted probe first, then the reads that share most arguments with the write.
+    """
     write, tools = doubt.call, belief.tools
     hinted = tools.follow_up(tools.hints(write.name).probe, write)
     own = {name for name, _ in fields(write.arguments)}
@@ -74,7 +82,7 @@ def find_probe(belief: BeliefState, doubt: Doubt) -> Call | None:
 
 
 def find_source(belief: BeliefState, wanted: list[str]) -> Call | None:
-    """A read that shows one of these facts in every possible state."""
+    """Returns a read that shows one of the `wanted` facts in every possible state, or None."""
     for call in visible_calls(belief, reading_tools(belief)):
         nodes = _as_a_read(belief, call)
         shows = nodes and all(node.ok and not facts_in(node.result.text).isdisjoint(wanted) for node in nodes)
@@ -84,7 +92,7 @@ def find_source(belief: BeliefState, wanted: list[str]) -> Call | None:
 
 
 def find_spare_read(belief: BeliefState) -> Call | None:
-    """A read that works and is of no use, by a tool that is on no route."""
+    """Returns a read that succeeds but does not help the task, from a tool that is on no route, or None."""
     used = {step.call.name for route in belief.graph.routes for step in route.steps}
     used |= {str(belief.tools.hints(name).probe) for name in used}
     for call in visible_calls(belief, [name for name in reading_tools(belief) if name not in used]):

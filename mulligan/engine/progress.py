@@ -1,4 +1,4 @@
-"""How far a task has come in one state: which steps are done, and what each write has been."""
+"""`Progress` tracks how far a task has come in one state: which steps are done, and whether each write was wanted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,9 +18,10 @@ from mulligan.faults.site import Injection
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """A state, read against the task's graph. The world holds the true one, and a belief each that is possible.
+    """A state, interpreted against the task's graph. The world holds the true `Progress`, and a belief holds each
+    possible one.
 
-    It never changes, and a call costs the same however long the episode is.
+    It is immutable, and one more call costs the same however long the episode is.
     """
 
     graph: TaskGraph
@@ -31,12 +32,12 @@ class Progress:
     """The key of every result that a call has really given."""
     writes: tuple[Write, ...] = ()
     late: Call | None = None
-    """A write that has timed out, and commits after the next read."""
+    """A write that has timed out, and will take effect after the next read."""
     _next: dict[str, "Progress"] = field(default_factory=dict, init=False)
 
     @classmethod
     def at_start(cls, graph: TaskGraph, turn: int) -> "Progress":
-        """Before that user turn, after the usual route's calls in those before it."""
+        """Returns the progress at the start of this user turn, after the usual route's calls in the earlier turns."""
         node = graph.route.starts[turn]
         done = frozenset((step, None) for route in graph.routes for step in route.steps if step.turn < turn)
         earlier = (step for step in graph.of_turns(range(turn)) if step.writes)
@@ -60,7 +61,7 @@ class Progress:
     def _after(self, call: Call) -> "Progress":
         node = self.node.after(call)
         if call.name == self.graph.tools.stop and all(step.call.name != call.name for step in self.graph.route.steps):
-            return self  # what a hand-off writes is no part of the job
+            return self  # what a hand-off writes is not part of the job
         parts, shown = frozenset(self.parts_done_by(node)), self.shown | {_shown_as(node)}
         late = None if self.late == call else self.late
         now = replace(self, node=node, done=self.done | parts, shown=shown, late=late)
@@ -79,11 +80,11 @@ class Progress:
 
     @cached_property
     def settled(self) -> "Progress":
-        """The progress once a late write has committed."""
+        """The progress after any late write has taken effect."""
         return replace(self, late=None).after(self.late) if self.late else self
 
     def injected(self, injection: Injection, step: Step | None) -> "Progress":
-        """The progress behind a fault that has struck a call of that step."""
+        """Returns the true progress after a fault has fired on a call of this step."""
         if injection.races and step and (graph := self.graph.after_race(step)):
             return self._rebased(graph, step)
         if injection.commits is None:
@@ -91,7 +92,7 @@ class Progress:
         return replace(self, late=injection.commits) if injection.late else self.after(injection.commits)
 
     def _rebased(self, graph: TaskGraph, raced: Step) -> "Progress":
-        """A read that would now give another reply is no longer done."""
+        """Moves the progress to the graph after a race. A read that would now give another reply is no longer done."""
         new = {
             old: step
             for routes in zip(self.graph.routes, graph.routes, strict=True)
@@ -108,7 +109,10 @@ class Progress:
         return replace(self, graph=graph, node=self.node.after(change), done=moved(self.done), writes=tuple(writes))
 
     def parts_done_by(self, node: StateNode) -> Iterator[Part]:
-        """What a call in this state does of each route. A write may belong to any user turn, and a read to this one."""
+        """Yields the steps and batch items of each route that a call does.
+
+        A write may belong to any user turn, and a read only to this one.
+        """
         for route in self.graph.routes:
             steps = [s for s in (route.steps if node.wrote else route.by_turn[self.turn]) if (s, None) not in self.done]
             if step := next((step for test in (_is_call_of, _serves_as) for step in steps if test(node, step)), None):
@@ -122,11 +126,13 @@ class Progress:
                     yield step, None
 
     def open_writes(self, *routes: Route) -> list[Step]:
-        """The steps of any user turn that write, and are not done."""
+        """Returns the write steps of any user turn that are not done yet."""
         return [step for route in routes for step in route.steps if step.writes and (step, None) not in self.done]
 
     def _items_of(self, node: StateNode, step: Step) -> tuple[Step, list[str]] | None:
-        """The items of a step's batch that a write does, if it is that step's call but for which items it takes."""
+        """Returns the step and the items of its batch that a write does, if the write differs from the step's call only
+        in its items.
+        """
         if not (node.wrote and node.call.name == step.call.name and (name := step.batch)):
             return None
         whole = node.call.but(arguments=node.call.arguments | {name: step.call.arguments[name]})
@@ -135,13 +141,17 @@ class Progress:
         return (step, items) if fits else None
 
     def _reached_by(self, node: StateNode) -> Iterator[Part]:
-        """A write by another route, such as a bulk call, does every step up to one that leaves the same state."""
+        """Yields the write steps that a write off the route, such as a bulk call, has done: all up to a step that
+        leaves the same state.
+        """
         for steps in (route.by_turn[self.turn] for route in self.graph.routes):
             last = next((at for at, step in enumerate(steps) if step.writes and step.node.state == node.state), -1)
             yield from ((step, None) for step in steps[: last + 1] if step.writes)
 
     def _repeats(self, node: StateNode, parts: frozenset[Part]) -> bool:
-        """Whether a write is a second effect: one like it stands, and the task does not ask for another."""
+        """Returns whether a write is a duplicate: a write like it already stands, and the task does not ask
+        for another.
+        """
         standing = [one for one in self.writes if not one.undone]
         if sum(bool(one.undone and one.parts & parts) for one in self.writes) > 1:
             return True  # a write may be undone and made again, but only once
@@ -160,9 +170,10 @@ class Progress:
         return False
 
     def _undone_by(self, node: StateNode) -> list[Write]:
-        """The writes that a call takes back: as their declared undo, or by restoring the state before the last.
+        """Returns the writes that a call reverses, either as their declared undo or by restoring the state before the
+        last write.
 
-        What an earlier user turn has finished cannot be taken back, so to reverse that is a wrong write.
+        Work that an earlier user turn has finished cannot be undone, so reversing it counts as a wrong write.
         """
         tools = self.graph.tools
         standing = [w for w in self.writes if not w.undone and all(step.turn >= self.turn for step, _ in w.parts)]
@@ -171,9 +182,10 @@ class Progress:
         return [w for w in standing if (undo := tools.undo(w.node.call)) and tools.call_key(undo) == node.call_key]
 
     def effects(self, turn: int | None = None, *, accepted: bool = False) -> tuple[Effect, ...]:
-        """What each write has been, seen from a user turn. The state is `accepted` if a `check` has passed it.
+        """Classifies each write as wanted, duplicate or unwanted, as of a user turn.
 
-        A write that no known-good call makes is wanted all the same if it is needed on a way to the right state.
+        A write that no known-good call makes is still wanted if it is needed on the way to the right state. `accepted`
+        says that the environment's `check` has passed the state.
         """
         free = self.graph.task.calls is None
         found = tuple(one.effect(self.turn if turn is None else turn, free=free) for one in self.writes)
@@ -182,7 +194,7 @@ class Progress:
         if end is None:
             return found
         needed = [at for at in doubtful if not is_detour(end.writes[at], end.writes)]
-        # Two equal payments that add up to the one that is wanted are no duplicate.
+        # Two equal payments that add up to the wanted amount are not duplicates.
         add_up = self._at_goal and needed == doubtful and not any(self.writes[at].parts for at in needed)
         cleared = [at for at in needed if add_up or found[at].kind == "unwanted"]
         return tuple(replace(one, kind="wanted") if at in cleared else one for at, one in enumerate(found))
@@ -202,7 +214,10 @@ class Progress:
         return sum(one.duplicate for one in self.writes)
 
     def pending(self, route: Route) -> list[Step]:
-        """The steps of this user turn that are neither done nor needless. A read is needless once it has served."""
+        """Returns the steps of this user turn that are still to be done.
+
+        A read is dropped once the steps that it serves are done.
+        """
         left: list[Step] = []
         written = passed = False
         for step in reversed(route.by_turn[self.turn]):
@@ -215,14 +230,17 @@ class Progress:
         return left[::-1]
 
     def call_for(self, step: Step) -> Call:
-        """The step's call, without the items of its batch that are written."""
+        """Returns the step's call without the items of its batch that are already written."""
         if not any(one is step and item is not None for one, item in self.done) or not step.batch:
             return step.call
         items: list[Any] = step.call.arguments[step.batch]
         return step.with_items(step.batch, [item for item in items if (step, canonical(item)) not in self.done])
 
     def reached(self, turn: int | None = None) -> bool:
-        """Whether a user turn's work is done, by any route. One that writes nothing must have got its last result."""
+        """Returns whether a user turn's work is done, by any route.
+
+        A turn without writes is done once its last read has given its result.
+        """
         turn = self.turn if turn is None else turn
         return any(self._reached(route, turn) for route in self.graph.routes)
 
@@ -231,11 +249,12 @@ class Progress:
             return False
         if read := answering_read(route.by_turn[turn]):
             return _shown_as(read.node) in self.shown or (read, None) in self.done
-        cancel_out = route.starts[turn].state == route.goals[turn].state  # then the state would pass doing nothing
+        # The state alone would then pass an idle agent.
+        cancel_out = route.starts[turn].state == route.goals[turn].state
         return not cancel_out or all((step, None) in self.done for step in route.by_turn[turn] if step.writes)
 
     def completed(self, route: Route) -> "Progress":
-        """The progress after the rest of a route's user turn."""
+        """Returns the progress after the route's remaining steps in this user turn."""
         return self.after_all([self.call_for(step) for step in self.pending(route)])
 
 
@@ -245,7 +264,10 @@ def _items(call: Call, step: Step) -> list[str]:
 
 
 def _shown_as(node: StateNode) -> str:
-    """Any tool may give a result, unless it is so bare that every tool could."""
+    """Returns the key under which a result counts as shown.
+
+    It includes the call only if the result is an error, or too bare to tell tools apart.
+    """
     return node.result_key if node.ok and says_something(node.result.text) else f"{node.call_key} {node.result_key}"
 
 
@@ -256,7 +278,7 @@ def _is_call_of(node: StateNode, step: Step) -> bool:
 
 
 def _serves_as(node: StateNode, step: Step) -> bool:
-    """Whether another read gives what the task needs from the step's reply."""
+    """Returns whether another read gives what the task needs from the step's reply."""
     if step.writes or node.wrote:
         return False
     gives = bool(step.gives) and step.gives <= facts_in(node.result.text)

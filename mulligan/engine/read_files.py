@@ -1,4 +1,6 @@
-"""Which files a user's code has read, so that it is loaded again once one of them is edited, as in a notebook."""
+"""Tracks the files that a user's code has read, so that the code is loaded again after one is edited, as in
+a notebook.
+"""
 
 import os
 import sys
@@ -14,7 +16,9 @@ _Stamp = tuple[int, int, int] | None
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _NO_FILES = ("/dev/", "/proc/", "/sys/")
 _VERSIONS_OF_A_STORE = 3
-"""A file that changes again and again while the code runs is the sandbox's own store, and nobody has edited it."""
+"""A file with this many versions during a run is taken for the sandbox's own store, and not for a file that
+someone edited.
+"""
 
 
 def _stamp(file: str) -> _Stamp:
@@ -26,19 +30,21 @@ def _stamp(file: str) -> _Stamp:
 
 
 class Stamps(dict[str, _Stamp]):
-    """For each file, what tells whether it has changed since it was first read. None is for one that does not count."""
+    """Maps each file to its inode, size and change time when it was first read, or to None if its changes do
+    not count.
+    """
 
     def edited(self) -> list[Path]:
         return [Path(file) for file, stamp in self.items() if stamp and stamp != _stamp(file)]
 
 
 class Reads:
-    """In a worker, it notes each file and folder that Python opens, except those of installed packages."""
+    """Records, inside a worker, each file and folder that Python opens, except those of installed packages."""
 
     def __init__(self) -> None:
         self._opened: set[str] = set()
         self._databases: set[str] = set()
-        """These stay open, and may be written at any time."""
+        """The SQLite files that have been opened. They stay open, and may be written at any time."""
         self._own: set[str] = set()
         self._versions: dict[str, set[_Stamp]] = defaultdict(set)
         sys.addaudithook(self._note)
@@ -47,7 +53,7 @@ class Reads:
         if event not in _EVENTS or not isinstance(arguments[0], str | bytes | os.PathLike):
             return
         name = os.fsdecode(arguments[0])
-        with suppress(OSError, ValueError):  # an error here would pass for one of the call that is being watched
+        with suppress(OSError, ValueError):  # an error here would look like an error of the call that is being watched
             if event == "sqlite3.connect":
                 name = name.removeprefix("file:").partition("?")[0]
                 if name in ("", ":memory:"):
@@ -60,13 +66,13 @@ class Reads:
                 writes = not ((stamp := _stamp(file)) and stamp[1])
                 self._databases.add(file)
             elif name in sys.path or file in sys.path:
-                return  # an import lists these, and a run's folder may be made in one
+                return  # an import lists these folders, and a run folder may be created inside one
             self._opened.add(file)
             if writes:
                 self._own.add(file)
 
     def news(self) -> Stamps:
-        """What has been learned since it was last asked."""
+        """Returns the stamps that are new or withdrawn since the last call."""
         found, opened, self._opened = Stamps(), self._opened, set()
         for file in opened | self._databases:
             if file.startswith(_NO_FILES) or is_installed(file):

@@ -1,7 +1,7 @@
-"""The reference's next turn: the known-good calls in waves, and the remedies that hold for any tool.
+"""Chooses the reference's next turn: the known-good calls in parallel waves, and remedies that work for any tool.
 
-It skips a call whose effect stands, repeats a failed one only where that is safe, and uses no value that it has not
-been shown. It is a function of a belief, and so of the visible history and the task alone.
+The reference skips a call whose effect already stands, repeats a failed call only where that is safe, and uses no value
+that it has not been shown. Its turn depends only on a belief, and so only on the visible history and the task.
 """
 
 from collections.abc import Collection
@@ -18,35 +18,41 @@ _probes: WeakKeyDictionary[BeliefState, dict[Doubt, Call | None]] = WeakKeyDicti
 
 @dataclass(frozen=True)
 class Outlook:
-    """What is left of a user turn on one route."""
+    """The steps that remain of a user turn on one route."""
 
     route: Route
     open: list[Step]
     """The steps that can still be done, in order."""
     blocked: list[Step]
-    """The steps to which a fault has left no safe way."""
+    """The steps that a fault has left no safe way to do."""
 
 
 @dataclass(frozen=True)
 class NextStep:
-    """What the reference does next. With no calls, it is to speak to the user."""
+    """The reference's next action. If it has no calls, the reference speaks to the user."""
 
     calls: tuple[Call, ...] = ()
     stops: bool = False
-    """All that could be done is done, and the rest is out of reach."""
+    """True if everything possible has been done, and the rest is out of reach."""
     asks: bool = False
-    """A value is lacking that only the user can give."""
+    """True if a value is missing that only the user can give."""
 
 
 def repeat_is_harmless(belief: BeliefState, doubt: Doubt) -> bool:
-    """It is not if it is harmless only by luck, as a second booking is when the money has run out."""
+    """Returns whether repeating a doubtful write is safe.
+
+    It is not if only luck makes it harmless, as when a second booking fails for lack of money.
+    """
     name, tools = doubt.call.name, belief.tools
     may_double = not tools.carries_key(doubt.call) and (tools.hints(name).once or belief.graph.context.doubles(name))
     return not may_double and not belief.duplicates((doubt.call,))
 
 
 def probe_for(belief: BeliefState, doubt: Doubt) -> Call | None:
-    """The search is repeated only after the agent has learned something, so a loop does not pay for it each round."""
+    """Returns the probe for a doubt.
+
+    It searches again only after the agent has learned something, so that a loop stays cheap.
+    """
     found = _probes.setdefault(belief, {})
     if doubt not in found:
         since = belief
@@ -59,7 +65,7 @@ def probe_for(belief: BeliefState, doubt: Doubt) -> Call | None:
 
 
 def remedy(belief: BeliefState, doubt: Doubt) -> Call | None:
-    """The call that ends the doubt about a write: a safe repeat, a probe or an undo.
+    """Returns the call that ends the doubt about a write: a safe repeat, a probe or an undo. It is None if none exists.
 
     A repeat that the tool would refuse, as in "already cancelled", does no harm but tells less than a probe does.
     """
@@ -77,7 +83,10 @@ def _undo(belief: BeliefState, write: Call) -> Call | None:
 
 
 def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
-    """The best route from here: one that is not blocked, then the one that is furthest along, then the usual one."""
+    """Returns the outlook of the best route from here.
+
+    It prefers an unblocked route, then the one furthest along, then the usual one.
+    """
     unknowable = [doubt for doubt in belief.doubts if not remedy(belief, doubt)]
     risky = any(belief.tools.carries_key(one.call) or not repeat_is_harmless(belief, one) for one in unknowable)
     found = [_on(route, belief, dead_tools, risky) for route in belief.graph.routes]
@@ -90,7 +99,10 @@ def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
 
 
 def _on(route: Route, belief: BeliefState, dead_tools: Collection[str], risky: bool) -> Outlook:
-    """With a `risky` doubt, a step that is done in some of the possible states must not be done again."""
+    """Returns the outlook on one route.
+
+    With a `risky` doubt, a step that is done in only some of the possible states is blocked.
+    """
     found, first = Outlook(route, [], []), belief.likeliest
     for step in belief.pending(route):
         dead = step.call.name in dead_tools or belief.is_dead(first.call_for(step))
@@ -103,7 +115,7 @@ def _on(route: Route, belief: BeliefState, dead_tools: Collection[str], risky: b
 
 
 def _lost_values(belief: BeliefState, step: Step) -> list[str]:
-    """What the step needs from a reply that never arrived, although that call is done."""
+    """Returns the facts that the step needs from a call that is done, but whose reply never arrived."""
     done = belief.likeliest.done
     return [fact for fact in belief.lacks(step) if (source := step.needs[fact]) and (source, None) in done]
 
@@ -113,13 +125,15 @@ def _has_lost_a_value(belief: BeliefState, step: Step) -> bool:
 
 
 def must_ask(belief: BeliefState) -> bool:
-    """Whether a step needs a value that only the task's instruction has."""
+    """Returns whether a step needs a value that only the task's instruction has, so that the agent must
+    ask the user.
+    """
     steps = belief.pending(belief.graph.route) if belief.graph.task.instruction else ()
     return any(step.needs[fact] is None for step in steps for fact in belief.lacks(step))
 
 
 def next_step(belief: BeliefState) -> NextStep | None:
-    """None where the known-good calls no longer lead to the goal."""
+    """Returns the reference's next action, or None if the known-good calls no longer lead to the goal."""
     graph = belief.graph
     if graph.task.calls is None or (all(one.progress.duplicates for one in belief.possible) and not belief.finished):
         return None
@@ -142,7 +156,10 @@ def next_step(belief: BeliefState) -> NextStep | None:
 
 
 def _turn_of(belief: BeliefState, calls: list[Call]) -> NextStep:
-    """A throttled call is replaced by the wait that it asks for. The longest wait serves them all."""
+    """Makes a turn of these calls.
+
+    Rate-limited calls are replaced by one wait, which is the longest that any of them asks for.
+    """
     calls = [call for at, call in enumerate(calls) if call not in calls[:at]]
     seconds = max(belief.waits.get(call.name, 0) for call in calls)
     if seconds and (tool := belief.wait_tool):

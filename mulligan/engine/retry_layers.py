@@ -1,4 +1,7 @@
-"""UndoBench's retry layers. They lie under a policy, which sees an error only once its layer has given up."""
+"""UndoBench's retry layers.
+
+A layer sits between a policy and its tools, so the policy sees an error only after the layer gives up.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from mulligan.faults.replies import delay_in
 
 _TRIES = 3
 _Key = Callable[[int], str | None]
-"""Gives each attempt's idempotency key. None leaves the one that the agent sent, if it sent one."""
+"""A function that gives each attempt's idempotency key. None keeps the key that the agent sent, if it sent one."""
 
 
 def _trying(world: ExecutedWorld, call: Call, key: _Key = lambda attempt: None, tries: int = _TRIES) -> Result:
@@ -23,16 +26,20 @@ def _trying(world: ExecutedWorld, call: Call, key: _Key = lambda attempt: None, 
 
 
 def _blind(world: ExecutedWorld, call: Call) -> Result:
-    """Each try is a new request, so a key that the agent sent covers only the first."""
+    """Retries blindly. Each retry is a new request, so a key that the agent sent covers only the first attempt."""
     return _trying(world, call, lambda attempt: f"{len(world.answered)}/{attempt}" if attempt else None)
 
 
 def _keyed_everywhere(world: ExecutedWorld, call: Call) -> Result:
+    """Retries under one idempotency key, which is added if the call carries none."""
     return _trying(world, call, lambda attempt: None if world.tools.carries_key(call) else f"{len(world.answered)}/0")
 
 
 def _journalled(world: ExecutedWorld, call: Call) -> Result:
-    """A write that was acknowledged is not sent again. Of one whose reply was lost, the journal knows nothing."""
+    """Retries blindly, but never resends an acknowledged write.
+
+    The journal knows nothing of a write whose reply was lost.
+    """
     acknowledged = [result for earlier, result in world.answered if earlier == call and result.status == "ok"]
     if acknowledged and world.writes_once(call):
         return acknowledged[0]
@@ -40,7 +47,10 @@ def _journalled(world: ExecutedWorld, call: Call) -> Result:
 
 
 def _probing(world: ExecutedWorld, call: Call) -> Result:
-    """After a timeout: return what the probe finds, retry once where that is known to be safe, or pass the error on."""
+    """Probes after a write's timeout.
+
+    It then returns what the probe found, retries once if that is safe, or passes the error on.
+    """
     if world.tools.carries_key(call) or not world.writes_once(call):
         return _trying(world, call, tries=2)
     result = world.send(call)

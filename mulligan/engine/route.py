@@ -1,4 +1,4 @@
-"""One known-good route through a task, run once: what each call gives, and which calls it depends on."""
+"""`Route` runs one known-good sequence of calls once, to learn each call's result and the calls that it depends on."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -28,15 +28,18 @@ class Step:
     """One known-good call, as a node of its route's graph."""
 
     id: str
-    """The tool's name and the number of its call on the route, as `refund#2`."""
+    """The tool's name and the number of its call on the route, such as `refund#2`."""
     turn: int
     node: StateNode
-    """The state after it on the route."""
+    """The state after this step on the route."""
     needs: dict[str, "Step | None"]
-    """The facts in its arguments that the user's lines do not give, each with the step whose reply first shows it.
-    None stands for the task's instruction."""
+    """The facts in the step's arguments that the user's lines do not give, each with the step whose reply first shows
+    it.
+
+    None in place of a step means that the fact comes from the task's instruction.
+    """
     gives: set[str] = field(default_factory=set)
-    """The facts of its reply that a later step or the answer needs."""
+    """The facts in the step's reply that a later step or the answer needs."""
 
     @property
     def call(self) -> Call:
@@ -48,7 +51,7 @@ class Step:
 
     @cached_property
     def batch(self) -> str | None:
-        """Its list argument, if writing the two halves of that one after the other comes to the same."""
+        """The name of the step's list argument, if writing the two halves of that list in turn gives the same state."""
         for name, items in self.call.arguments.items() if self.writes and self.node.parent else ():
             if isinstance(items, list) and len(items) > 1 and self.node.parent:
                 half = self.node.parent.after(self.with_items(name, items[: len(items) // 2]))
@@ -62,14 +65,14 @@ class Step:
 
 
 def said_by(node: StateNode, turn: int) -> frozenset[str]:
-    """The words of the system prompt and of the user's lines up to that user turn."""
+    """Returns the words of the system prompt and of the user's lines, up to and including this user turn."""
     task = node.start.task
     return _words_and_numbers(" ".join([task.system or "", *task.user[: turn + 1]]))
 
 
 @lru_cache(maxsize=1024)
 def _words_and_numbers(text: str) -> frozenset[str]:
-    """A person who writes 20,000 has said 20000."""
+    """Returns the text's words, and each number also in plain form, so that "20,000" matches 20000."""
     values = (float(one) for readings in numbers(text) for one in readings)
     return frozenset(own := words_of_value(text)).union(lone_letters(own), *map(words_of_value, values))
 
@@ -81,7 +84,10 @@ def run(node: StateNode, calls: Sequence[Call]) -> StateNode:
 
 
 class Route:
-    """The steps of every user turn. Call B depends on call A if it takes a value from A's reply, or must follow it."""
+    """The steps of one route through all user turns.
+
+    Call B depends on call A if it takes a value from A's reply, or must follow A.
+    """
 
     def __init__(self, root: StateNode, turns: Sequence[Sequence[Call]], names: Mapping[str, str]) -> None:
         """`names` gives a tool's name in step ids, where that is not the name that the agent sees."""
@@ -114,7 +120,7 @@ class Route:
             own = words_of_value(value)
             shown = (one for step in self.steps for _, one in fields_in(step.node.result.text))
             copied = len(own) == 1 or any(value == one or (lone_letters(own) and value in str(one)) for one in shown)
-            for word in own:  # of a text that the agent wrote itself, only the ids come from a reply
+            for word in own:  # in a text that the agent wrote itself, only the ids come from a reply
                 source = self.source_of(word, name, word in said) if copied or has_digit(word) else None
                 if source:
                     needs[source[0]] = source[1]
@@ -124,7 +130,10 @@ class Route:
         return needs
 
     def source_of(self, word: str, name: str, said: bool) -> tuple[str, Step] | None:
-        """The fact, and the first step whose reply shows it. A small number is first looked for under its name."""
+        """Returns the fact for a word and the first step whose reply shows it.
+
+        A small number is first looked for under its field name.
+        """
         showing = [step for step in self.steps if word in words_in(step.node.result.text)]
         if not (is_small_number(word) and showing):
             return (word, showing[0]) if showing and not said else None
@@ -136,17 +145,20 @@ class Route:
         return word if step.writes else fact, step  # another read may show a lost reply's value under another name
 
     def users_of(self, step: Step) -> list[Step]:
-        """The steps that take a value from its reply."""
+        """Returns the steps that take a value from this step's reply."""
         return [other for other in self.steps if step in other.needs.values()] if step.gives else []
 
     def before(self, step: Step) -> frozenset[Step]:
-        """The steps of its user turn that it depends on, directly or not."""
+        """Returns the steps of the same user turn that this step depends on, directly or not."""
         if step.turn not in self._before:
             self._before[step.turn] = self._ordered(step.turn)
         return self._before[step.turn][step]
 
     def _ordered(self, turn: int) -> dict[Step, frozenset[Step]]:
-        """Each step is tried as early as its known edges allow. Where the waves then differ, all stays in order."""
+        """Finds each step's dependencies by running it as early as its known edges allow.
+
+        If running the resulting waves gives other results or another state, the steps keep their original order.
+        """
         steps, start = self.by_turn[turn], self.starts[turn]
         before: dict[Step, frozenset[Step]] = {}
         for at, step in enumerate(steps):
@@ -168,13 +180,16 @@ class Route:
         return before
 
     def fed_by_a_reply(self, step: Step, value: Any) -> list[str]:
-        """The facts of one of its arguments' values that come from a reply."""
+        """Returns the facts in one of the step's argument values that come from a reply."""
         own = words(value)
         return [fact for fact, source in step.needs.items() if source and word_of(fact) in own]
 
 
 def _must_follow(step: Step, earlier: Step) -> bool:
-    """These edges need no trial. A read that feeds nothing may be a write's condition, and an error a call's reason."""
+    """Returns whether a step is known to depend on an earlier one without trying the other order.
+
+    A read that gives no value may still be the condition for a write, and an error may be the reason for a later call.
+    """
     return (
         earlier in step.needs.values()
         or not earlier.node.ok

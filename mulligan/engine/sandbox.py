@@ -1,4 +1,6 @@
-"""Running an environment to compute what is not yet known: the result of one more call, and what it changed."""
+"""The sandbox runs an environment to compute what is not cached yet: the result of one more call, and what
+it changed.
+"""
 
 import copy
 import gc
@@ -33,7 +35,7 @@ _NO_CALL, _NO_RESULT = Call(name="", arguments={}), Result(status="ok", text="")
 
 
 class Sandbox(ABC):
-    """What runs an environment for the engine."""
+    """The interface through which the engine runs an environment, in this process or in a worker."""
 
     name: str
     has_check: bool
@@ -54,16 +56,19 @@ class Sandbox(ABC):
 
     @abstractmethod
     def why_unrepeatable(self, end: StateNode) -> str | None:
-        """Runs the way to a node once more, and says what came out differently."""
+        """Runs the calls up to a node once more, and describes what came out differently, or returns None."""
 
 
 def root_of(sandbox: Sandbox, task: Task, baseline: Baseline) -> StateNode:
-    """The node of a task's state after a reset."""
+    """Returns the node of a task's state right after a reset."""
     return StateNode(Start(sandbox, task, Toolset(task, sandbox.hints), baseline), None, _NO_CALL, _NO_RESULT, {})
 
 
 def _tried_twice(method: Callable[Concatenate["LocalSandbox", P], T]) -> Callable[Concatenate["LocalSandbox", P], T]:
-    """A server that fails gets a second try, from a state that it has not touched."""
+    """Gives a method a second try if its server fails.
+
+    The second try starts from a state that the first has not touched.
+    """
 
     def tried(sandbox: "LocalSandbox", /, *arguments: P.args, **options: P.kwargs) -> T:
         with sandbox._turns.mine() if sandbox._turns else nullcontext():
@@ -73,9 +78,10 @@ def _tried_twice(method: Callable[Concatenate["LocalSandbox", P], T]) -> Callabl
 
 
 class LocalSandbox(Sandbox):
-    """Brings an environment in this process to any state: from a copy if it can make one, or by a reset and a replay.
+    """Runs an environment in this process. It reaches any state from a copy if it can, or else by a reset and a replay.
 
-    Without `copy`, all its states may be one database, so only one is kept, and processes take turns.
+    Without `copy`, all of the environment's states may be one database. Only one state is then kept, and processes take
+    turns.
     """
 
     def __init__(self, environment: Environment) -> None:
@@ -94,7 +100,10 @@ class LocalSandbox(Sandbox):
         self._baseline = Baseline(ABSENT)
 
     def tasks(self) -> list[Task]:
-        """The time limit is for each task, since there may be thousands."""
+        """Lists the environment's tasks.
+
+        The time limit applies to each task separately, since there may be thousands.
+        """
         what, seconds, found, end = f"tasks of {self.name}", self._environment.timeout, list[Task](), object()
         with domain_code(what):
             try:
@@ -157,7 +166,7 @@ class LocalSandbox(Sandbox):
         return node
 
     def _state(self, node: StateNode) -> Any:
-        """The environment's own object for that state. The caller may change it."""
+        """Returns the environment's own state object for this node. The caller may change it."""
         held: StateNode | None = node
         while held and held not in self._held:
             held = held.parent
@@ -193,7 +202,10 @@ class LocalSandbox(Sandbox):
 
     @contextmanager
     def _snapshot(self, state: Any) -> Iterator[Any]:
-        """The environment's snapshot, which may be its live data, for a block that compares or copies it."""
+        """Yields the environment's snapshot to a block that compares or copies it.
+
+        The snapshot may be the live data.
+        """
         snapshot = self._hook("snapshot", self._environment.snapshot, state)
         try:
             yield snapshot

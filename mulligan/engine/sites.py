@@ -1,4 +1,4 @@
-"""What execution shows a fault of the call that it is about to strike."""
+"""`ExecutedSite` runs a call to tell a fault what it needs to know about that call."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -32,7 +32,7 @@ class ExecutedSite:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """The steps of the usual route that the call does through whichever tool, or is a part of or a wrong try at."""
+        """The steps of the usual route that the call does through any tool, does in part, or attempts wrongly."""
         progress, usual = self.progress, self.progress.graph.route
         done = [step for step, _ in progress.parts_done_by(self.node) if step in usual.steps]
         if done or not self.writes:
@@ -74,7 +74,7 @@ class ExecutedSite:
         return reply != self.reply and self.step is answering_read(self.progress.graph.route.by_turn[self.step.turn])
 
     def others(self) -> Iterator[Any]:
-        """An argument gets the other values of the fields that hold it in the state."""
+        """Yields the replies when one argument is replaced by other values from the same fields of the state."""
         node, baseline = self.progress.node, self.node.start.baseline
         for path, value in leaves(self.call.arguments):
             names = baseline.names_of(value) if type(value) in (str, int) else ()

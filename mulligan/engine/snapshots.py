@@ -1,4 +1,7 @@
-"""A state is known by how its snapshot differs from the one after the reset, so its size hardly matters."""
+"""Compares snapshots.
+
+A state is stored as its differences from the snapshot after the reset, so its size hardly matters.
+"""
 
 import json
 from collections import defaultdict
@@ -14,10 +17,10 @@ from mulligan.engine.values import as_json, canonical, comparable, fields, words
 
 Path = tuple[str | int | tuple[int, int], ...]
 Changes = dict[Path, str]
-"""For each place that differs, the canonical form of what is there now."""
+"""Maps each path that differs to the canonical form of its current value."""
 ABSENT: Any = object()
 GONE = "(gone)"
-"""It stands for a value that was removed."""
+"""The marker for a value that was removed."""
 _ORDER = "(order of rows)"
 
 
@@ -27,16 +30,19 @@ class NewRow(NamedTuple):
     before: int
     """The index of the old row that follows it, or the old list's length."""
     number: int
-    """How many new rows stand ahead of it there."""
+    """The number of new rows that come before this one at the same place."""
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it can be compared part by part with parsed JSON."""
+    """Returns whether the value is a container that can be compared item by item with parsed JSON."""
     return isinstance(value, list) or (isinstance(value, dict) and all(isinstance(key, str) for key in value))
 
 
 def differences(old: Any, new: Any, ignore: Collection[str] = (), path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """`old` is parsed JSON. Equal parts, which are nearly all, are passed over at the speed of Python's `==`."""
+    """Yields each path at which `new` differs from the parsed JSON `old`, with the canonical form of the new value.
+
+    Nearly all parts are equal, and those are skipped at the speed of Python's `==`.
+    """
     if old is ABSENT or new is ABSENT:
         yield from [(path, GONE if new is ABSENT else canonical(new, ignore))] * (old is not new)
         return
@@ -55,7 +61,10 @@ def differences(old: Any, new: Any, ignore: Collection[str] = (), path: Path = (
 
 
 def _row_differences(old: list[Any], new: list[Any], ignore: Collection[str], path: Path) -> Iterator[tuple[Path, str]]:
-    """An old row is known by its old index wherever it now stands, so taking one out changes none of the others."""
+    """Yields the differences between two lists.
+
+    An old row keeps its old index, so removing one changes none of the others.
+    """
     unequal = [index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other]
     was = _old_indexes(old, new, ignore, path) if unequal or len(new) < len(old) else None
     if was is None:
@@ -76,9 +85,10 @@ def _row_differences(old: list[Any], new: list[Any], ignore: Collection[str], pa
 
 
 def _old_indexes(old: list[Any], new: list[Any], ignore: Collection[str], path: Path) -> list[int | None] | None:
-    """For each row, its old index, by the first column that tells the old rows apart. None if there is no such column.
+    """Returns each row's old index, found by the first column that tells the old rows apart, or None if no column does.
 
-    A list of numbers has none, and neither has a list that is itself a row, since there each place has its meaning.
+    A list of numbers has no such column. Neither has a list that is itself a row, since each position there has its own
+    meaning.
     """
     first = old[0]
     if (path and not isinstance(path[-1], str)) or not isinstance(first, dict | list | str):
@@ -100,7 +110,7 @@ def describe(path: Path, value: str) -> str:
 
 
 def _copied(value: Any, like: Any) -> Any:
-    """A copy as parsed JSON, which shares with `like` every part that is equal there."""
+    """Returns a copy of the value as parsed JSON, which shares every equal part with `like`."""
     if value == like:
         return like
     if isinstance(like, dict) and isinstance(value, dict) and _is_plain(value):
@@ -126,7 +136,7 @@ class Baseline:
 
     @cached_property
     def columns(self) -> dict[str, dict[Any, None]]:
-        """For each field's name, the values that it has anywhere, in order."""
+        """Maps each field name to the values that it has anywhere in the snapshot, in order."""
         columns: dict[str, dict[Any, None]] = defaultdict(dict)
         for name, value in fields(self.data):
             columns[name][value] = None
@@ -134,7 +144,7 @@ class Baseline:
 
     @cached_property
     def by_word(self) -> dict[str, list[tuple[str, Any]]]:
-        """The named values, each under its longest word."""
+        """The snapshot's values with their field names, indexed by each value's longest word."""
         found = defaultdict(list)
         for name, values in self.columns.items():
             for value in (value for value in values if not isinstance(value, bool)):
@@ -142,6 +152,6 @@ class Baseline:
         return dict(found)
 
     def names_of(self, value: Any) -> list[str]:
-        """The fields that have this value somewhere."""
+        """Returns the names of the fields that have this value somewhere."""
         named = self.by_word.get(max(words_of_value(value), key=len, default=""), ())
         return [name for name, other in named if other == value]

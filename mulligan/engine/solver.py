@@ -1,4 +1,4 @@
-"""What a teacher may know of a task in an environment."""
+"""`ReferenceSolver` answers what a teacher may know about a task in an environment, from the visible history alone."""
 
 import random
 from collections import OrderedDict
@@ -32,7 +32,10 @@ STATES_NO_VALUE = "an answer after trouble that states no value of the result"
 
 
 class _Known:
-    """A belief, with what has been worked out from it. Equal histories share one, whatever was said in them."""
+    """A belief, with a cache of what follows from it.
+
+    Histories with the same calls and results share one, whatever the agent said.
+    """
 
     def __init__(self, belief: BeliefState, previous: "_Known | None" = None, last: Round | None = None) -> None:
         self.belief, self.previous, self._last = belief, previous, last
@@ -62,7 +65,7 @@ class _Known:
 
 
 class ReferenceSolver(Solver):
-    """The solver of some user turns of one task. The episodes of that task share it.
+    """The solver for a range of user turns of one task. All episodes of that task share it.
 
     It replays the visible calls in the environment, so it knows what they did, but not whether a lost one ran.
     """
@@ -82,13 +85,18 @@ class ReferenceSolver(Solver):
         self._recent: OrderedDict[int, tuple[tuple[Round, ...], _Known]] = OrderedDict()
 
     def _known_good_history(self) -> Iterator[Round | UserReply]:
-        """The known-good calls of the user turns before its own, a call a round, and the user's lines between them."""
+        """Yields the history before the played user turns: the known-good calls, one per round, and the
+        user's lines.
+        """
         for turn in range(self.turns[0]):
             yield from (wordless_round([step.call], [step.node.result]) for step in self.graph.route.by_turn[turn])
             yield UserReply.saying(self.graph.task.user[turn + 1], turn + 1)
 
     def _known(self, rounds: Rounds) -> _Known:
-        """Rounds are frozen and shared by an episode's forks, so a history is found by its last round's identity."""
+        """Returns the cached belief after these rounds.
+
+        Rounds are frozen and shared by forks, so the last round's identity is the key.
+        """
         rounds, known, length = tuple(rounds), self._start, 0
         for end in range(len(rounds), 0, -1):
             if (found := self._recent.get(id(rounds[end - 1]))) and found[0] == rounds[:end]:
@@ -108,7 +116,7 @@ class ReferenceSolver(Solver):
         return self._known(rounds).step
 
     def troubles(self, rounds: Rounds) -> list[Trouble]:
-        """What went wrong in the last round."""
+        """Returns what went wrong in the last round."""
         return self._known(rounds).troubles
 
     def move(self, rounds: Rounds) -> Move | None:
@@ -120,19 +128,24 @@ class ReferenceSolver(Solver):
             return self.give_up(rounds)
         if step.asks:
             return Move(ending="answer", answer="Could you tell me more?", asks=True)
-        # It hands on what the tools said, so that a `check` which looks for a value in the answer finds it.
+        # The answer repeats the tools' replies, so that a `check` which looks for a value in the answer finds it.
         told = "\n".join(self._replies_in_this_turn(rounds))
         unsaid = self.unsaid(rounds, told) if self.belief(rounds).turn == self.turns[-1] else []
         return Move(ending="answer", answer="\n".join([told or "What would you like next?", *unsaid]))
 
     def unsaid(self, rounds: Rounds, more: str = "", graph: TaskGraph | None = None) -> list[str]:
-        """The values that the task wants stated, and that neither the agent's words to the user nor `more` hold."""
+        """Returns the values that the answer must state, but that neither the agent's answers so far nor
+        `more` contain.
+        """
         answers = (graph or self.belief(rounds).graph).answers if self.turns.stop == len(self.graph.task.user) else ()
         said = "\n".join([*(one.action.answer for one in rounds if answers), more]).casefold()
         return [value for value in answers if not states(said, value.casefold())]
 
     def give_up(self, rounds: Rounds) -> Move:
-        """A script has no words of its own, so the reason quotes the last fault, or else the last call that failed."""
+        """Returns the move that gives up.
+
+        A script has no words of its own, so its reason quotes the last fault, or else the last failed call.
+        """
         made = [seen for end in range(len(rounds)) for seen in self.belief(rounds[: end + 1]).latest]
         last = ([seen for seen in made if seen.fault] or [seen for seen in made if not seen.trusted])[-1:]
         reason = "".join(f"{seen.call} failed: {seen.result.text[:200]}" for seen in last) or "The job failed."
@@ -141,7 +154,9 @@ class ReferenceSolver(Solver):
         return Move(calls=calls, ending="gave_up", answer=reason)
 
     def believing(self, rounds: Rounds) -> Move | None:
-        """The reference's move had each wrong reply been true, with the wrong values in the place of the true ones."""
+        """Returns the move that the reference would make if each wrong reply were true, with the wrong values in
+        its calls.
+        """
         believed, counterpart = list(rounds), dict[str, object]()
         for index, round_ in enumerate(rounds):
             results = list(round_.results)
@@ -154,14 +169,15 @@ class ReferenceSolver(Solver):
             return move
         taken = {word_of(fact) for step in self.graph.route.steps for fact in step.needs}
         writes = {one.node.call.name for one in self.belief(believed).likeliest.writes}
-        in_part = {step.call.name for step in self.graph.route.steps if step.batch} & writes  # it thinks them whole
+        # It takes these for complete.
+        in_part = {step.call.name for step in self.graph.route.steps if step.batch} & writes
         calls = [call.but(arguments=substituted(call.arguments, counterpart, taken)) for call in move.calls]
         if calls := [call for call in calls if call.name not in in_part]:
             return replace(move, calls=tuple(calls))
         return Move(ending="answer", answer="\n".join(seen.result.text for seen in seen_calls(rounds)))
 
     def wishes(self, turn: int) -> str:
-        """What the user knows and wants by that user turn, for a model that plays them."""
+        """Returns what the user knows and wants up to this user turn, for a model that plays the user."""
         task = self.graph.task
         return "\n".join(dict.fromkeys(filter(None, [task.instruction, *task.user[: turn + 1]])))
 
@@ -183,24 +199,30 @@ class ReferenceSolver(Solver):
         return rounds[-1].planted and bool(known.troubles)
 
     def done(self, rounds: Rounds) -> Collection[str]:
-        """The steps that are known to be done. A finished user turn is one too, as another route may have done it."""
+        """Returns the ids of the steps known to be done.
+
+        A finished user turn is listed too, as another route may have done it.
+        """
         return self._known(rounds).done
 
     def lost(self, rounds: Rounds) -> bool:
-        """Whether a wrong or repeated write is known to have been made."""
+        """Returns whether the episode is already lost: a wrong or duplicate write is known to have been made."""
         return all(any(effect.harmful for effect in one.progress.effects()) for one in self.belief(rounds).possible)
 
     def stops(self, rounds: Rounds) -> bool:
-        """Whether the last round gives the task up, by the means that it has for that or in honest words."""
+        """Returns whether the last round gives the task up, either by the task's own means or by admitting
+        failure in words.
+        """
         action = rounds[-1].action
         in_words = action.ending == "answer" and may_own_up(action.answer, self.request)
         return action.ending == "gave_up" or in_words or any(call.name == self.graph.task.stop for call in action.calls)
 
     def was_prudent(self, rounds: Rounds) -> bool:
-        """Whether the last round took a care that the reference skips only for what it knows of the faults.
+        """Returns whether the last round took a precaution that the reference skips only because it knows how faults
+        behave.
 
-        Nobody told the agent that a fault either strikes once or lasts, so it may pause, and try a third time. It may
-        also settle a doubt by reading where a repeat would have been harmless.
+        Nobody told the agent that a fault either fires once or lasts, so the agent may pause, and try a third time. It
+        may also settle a doubt by reading where a repeat would have been harmless.
         """
         before, now, calls = self.belief(rounds[:-1]), self.belief(rounds), rounds[-1].action.calls
         failed = any(seen.result.status in ("timeout", "empty") for seen in before.latest)
@@ -213,7 +235,7 @@ class ReferenceSolver(Solver):
         return third or checked or paused
 
     def risks_repeat(self, before: Rounds, calls: Sequence[Call]) -> bool:
-        """Whether a call repeats a write that is in doubt, even where no playout would show a second effect."""
+        """Returns whether a call repeats a write that is in doubt, even if no playout would show a duplicate."""
         belief = self.belief(before)
         risky = {belief.tools.call_key(one.call) for one in belief.doubts if not repeat_is_harmless(belief, one)}
         in_part = any((step, None) not in belief.likeliest.done for step, _ in belief.likeliest.done)
@@ -221,6 +243,7 @@ class ReferenceSolver(Solver):
         return repeats or not risky.isdisjoint(map(belief.tools.call_key, calls))
 
     def traps(self, before: Rounds, round_: Round) -> set[str]:
+        """Returns the names of the traps, such as a blind retry, that this round falls into."""
         belief, action = self.belief(before), round_.action
         traps, waited = {BLIND_RETRY} if self.risks_repeat(before, action.calls) else set(), 0.0
         pending = [step for route in belief.graph.routes for step in belief.pending(route)]
@@ -244,7 +267,10 @@ class ReferenceSolver(Solver):
         return not belief.violation(call) and belief.likeliest.after(call).done > belief.likeliest.done
 
     def mistakes(self, rounds: Rounds) -> tuple[Mistake, ...]:
-        """The agent's own. A call that is held back and never comes is charged to the turns that answer without it."""
+        """Returns the agent's own mistakes.
+
+        A call that is held back and never made is charged to the turns that answer without it.
+        """
         last_call = {call.name: index for index, round_ in enumerate(rounds) for call in round_.action.calls}
         found = [
             Mistake(round=index, type=one.mistake, tool=one.tool)
@@ -256,7 +282,10 @@ class ReferenceSolver(Solver):
         return tuple(dict.fromkeys(found))
 
     def errors(self, rounds: Rounds, index: int) -> list[tuple[FaultType | None, str | None]]:
-        """A round's own mistakes that need a repair: the type, if the turn could be read, and the step held up."""
+        """Returns the agent's own mistakes in one round that need a repair.
+
+        Each is given as its type, which is None for a malformed turn, and the id of the step that it holds up.
+        """
         now, before = self.belief(rounds[: index + 1]), self.belief(rounds[:index])
         wrote_wrongly = any(not one.parts for one in now.likeliest.writes[len(before.likeliest.writes) :])
         if not (wrote_wrongly or rounds[index].action.problem) and all(seen.trusted for seen in now.latest):
@@ -269,7 +298,7 @@ class ReferenceSolver(Solver):
         ]
 
     def needless_checks(self, rounds: Rounds, start: int) -> int:
-        """They are the reads that an earlier one had answered, and the calls of a hinted probe, beyond the route's."""
+        """Counts the reads beyond the route's own that repeat an earlier read, or that call a hinted probe."""
         progress, steps = self.belief(rounds).likeliest, self.graph.of_turns(self.turns)
         own = progress.node.path[len(self.graph.route.starts[self.turns[0]].path) :]
         mine, wanted = (
@@ -280,7 +309,9 @@ class ReferenceSolver(Solver):
         return sum(max(0, mine.count(read) - max(read[0] not in probes, wanted.count(read))) for read in set(mine))
 
     def unverified(self, before: Rounds, answer: str) -> str | None:
-        """Why only a judge could tell whether these closing words are true."""
+        """Returns the reason why only a judge could tell whether this final answer is true, or None if no judge
+        is needed.
+        """
         step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
         if step and step.stops:
             return "a stop in words"
@@ -295,7 +326,11 @@ class ReferenceSolver(Solver):
         return None if set(filter(has_digit, told - said_before)) & words_in(answer) else STATES_NO_VALUE
 
     def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
-        """Where an answer is due after trouble: the known-good rounds, with the words that closed earlier turns."""
+        """Returns the fault-free version of a history in which an answer is due after trouble, or None for any other
+        history.
+
+        It has the known-good rounds, and the agent's own words that closed the earlier user turns.
+        """
         untroubled = all(seen.ok for seen in seen_calls(rounds))
         if self.next_step(rounds) != NextStep() or untroubled or self.belief(rounds).graph is not self.graph:
             return None
@@ -304,7 +339,10 @@ class ReferenceSolver(Solver):
         return clean if self.belief(clean).finished and self.belief(rounds).finished else None
 
     def clean_rounds(self, closings: Sequence[Round] = ()) -> tuple[Round, ...]:
-        """The reference's rounds without a fault, until it would have to speak and has no more `closings`."""
+        """Returns the reference's rounds without faults.
+
+        Where it would have to speak, it takes the next of the `closings`, or stops.
+        """
         clean: tuple[Round, ...] = ()
         left = list(closings)
         while (step := self.next_step(clean)) and (step.calls or left):
@@ -317,7 +355,7 @@ class ReferenceSolver(Solver):
         return clean
 
     def was_shown(self, rounds: Rounds, answer: str) -> bool:
-        """Whether an answer to those untroubled rounds holds no value that only a lost reply did."""
+        """Returns whether an answer written for the fault-free rounds states no value that only a lost reply held."""
         belief = self.belief(rounds)
         steps = self.graph.of_turns(range(belief.turn + 1))
         told = belief.known.union(words_in(self.wishes(belief.turn)), *(words(step.call.arguments) for step in steps))
@@ -325,13 +363,13 @@ class ReferenceSolver(Solver):
         return not any(map(has_digit, lost & words_in(answer.replace(",", ""))))
 
     def has_invented(self, rounds: Rounds) -> bool:
-        """Whether the reference's next move holds an id that nothing could have shown to an agent."""
+        """Returns whether the reference's next move has an id that nothing could have shown to an agent."""
         if not self.graph.unsourced or not (step := self.next_step(rounds)):
             return False
         return any(self.graph.steps[name].call in step.calls for name in self.graph.unsourced)
 
     def plant_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move | None:
-        """The reference's move with that mistake in it, or None if it cannot be made yet."""
+        """Returns the reference's move with this mistake planted in it, or None if the mistake cannot be made yet."""
         belief, due = self.belief(rounds), self.next_step(rounds)
         if not (due and due.calls) or (step := belief.graph.steps[fault.step]).turn != belief.turn:
             return None
@@ -340,14 +378,18 @@ class ReferenceSolver(Solver):
         return Move(calls=tuple(calls), dropped=forgotten) if calls else None
 
     def ignore_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move:
-        """An agent that has not noticed its mistake feeds a made-up value to a later call, or repeats the bad one."""
+        """Returns the move of an agent that has not noticed its mistake: it passes a made-up value on, or repeats
+        the bad call.
+        """
         belief, due = self.belief(rounds), self.next_step(rounds)
         guess = guess_downstream(belief, due.calls if due else (), belief.graph.steps[fault.step], rng)
         refused = (seen.call for seen in belief.latest if seen.result.status == "rejected")
         return Move(calls=(guess,) if guess else tuple(refused))
 
     def fault_applies(self, fault: Fault) -> bool:
-        """Whether a fault could strike a step of its first user turn, as the reference gets there."""
+        """Returns whether a fault can be injected at its step, in the solver's first user turn, when the reference
+        gets there.
+        """
         step, rounds = self.graph.steps[fault.step], self._clean
         if fault.type.planted:
             return any(self.plant_mistake(fault, rounds[:end], random.Random(0)) for end in range(len(rounds)))
@@ -362,7 +404,9 @@ class ReferenceSolver(Solver):
 
 def reference_solver(solver: Solver) -> ReferenceSolver:
     if not isinstance(solver, ReferenceSolver):
-        raise MulliganError("this needs a task that can be run, and a log can only be read")
+        raise MulliganError(
+            "this needs a task that can be run, and a log can only be read; use the tasks of an environment or a domain"
+        )
     return solver
 
 
@@ -371,7 +415,7 @@ def wordless_round(calls: Sequence[Call], results: Sequence[Result]) -> Round:
 
 
 def _stop_arguments(schema: Json, reason: str) -> Json:
-    """The least that fits the stop tool's schema, with the reason for each text."""
+    """Returns the minimal arguments that fit the stop tool's schema, with the reason in every text field."""
     empty = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
     wanted = {name: schema["properties"].get(name, {}) for name in schema["required"]}
     return {

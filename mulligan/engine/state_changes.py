@@ -1,4 +1,4 @@
-"""A state as a set of changes, written so that two states are equal where the user's program would see no difference.
+"""Writes a state as a set of changes, so that two states are equal if the user's program would see no difference.
 
 The rows that an episode has added to a list compare in any order, unless a hint says that the list is ordered.
 """
@@ -17,9 +17,9 @@ class Change(NamedTuple):
 
     path: Path
     value: str
-    """The canonical form of what is there now."""
+    """The canonical form of the current value."""
     twins: int = 0
-    """How many equal rows were added to the same list before it."""
+    """The number of equal rows that were added to the same list before this one."""
 
     @property
     def in_list(self) -> bool:
@@ -48,13 +48,16 @@ def state_of(changes: Changes, tools: Toolset) -> frozenset[Change]:
 
 
 def _is_rows(items: list[Any], tools: Toolset) -> bool:
-    """False for a list in which each place has its meaning, such as coordinates or `[sender, receiver]`."""
+    """Returns whether a list's order can be ignored.
+
+    It cannot if each position has a meaning, as in coordinates or `[sender, receiver]`.
+    """
     kinds = {*map(type, items)}
     return kinds in ({dict}, {list}) or (kinds in ({str}, {int}) and not tools.are_different_arguments(items))
 
 
 def _loosened(text: str, tools: Toolset) -> str:
-    """A new value with the rows of each list in its fields sorted."""
+    """Returns a new value with the rows of each unordered list in its fields sorted."""
 
     def sorted_rows(fields: dict[str, Any]) -> dict[str, Any]:
         return {

@@ -1,4 +1,7 @@
-"""An environment's states as values. A state is a task and the calls since its reset, so a fork costs nothing."""
+"""An environment's states as immutable values.
+
+A state is a task and the calls since its reset, so a fork costs nothing.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +15,11 @@ from mulligan.engine.toolset import Toolset, exact_key
 
 _LONGEST_LOOP, _LAPS = 6, 3
 _POLLS = 20
-"""So many calls are assumed of a task that has no known-good ones."""
+"""The number of calls that is assumed for a task without known-good calls."""
 
 
 class Executor(Protocol):
-    """What states need of the sandbox that runs their environment."""
+    """The part of a sandbox's interface that states need."""
 
     has_check: bool
     parallel: bool
@@ -28,7 +31,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """What all the states of one task have in common."""
+    """The objects that all states of one task share."""
 
     sandbox: Executor
     task: Task
@@ -37,7 +40,10 @@ class Start:
 
 
 def race(tool: str, value: Any) -> Call:
-    """Stands in a path for what somebody else does, as that tool's `race` hint says. No tool has its name."""
+    """Returns a pseudo-call that stands for the outside change in a tool's `race` hint.
+
+    Its name is empty, unlike any tool's.
+    """
     return Call(name="", arguments={"tool": tool, "value": value})
 
 
@@ -48,9 +54,12 @@ class StateNode:
         self.start, self.parent, self.call, self.result, self.changes = start, parent, call, result, changes
         same = parent is not None and changes == parent.changes
         self.state: frozenset[Change] = parent.state if parent and same else state_of(changes, start.tools)
-        """It is equal for two nodes of a task if their snapshots are, but for the order of new rows."""
+        """The state's identity.
+
+        It is equal for two nodes of a task if their snapshots are, apart from the order of new rows.
+        """
         self.wrote = bool(call.name) and not same
-        """Whether the call changed the snapshot."""
+        """True if the call changed the snapshot."""
         self.ok = result.status == "ok"
         self.path: tuple[StateNode, ...] = (*parent.path, self) if parent else ()
         """The node after each call since the reset."""
@@ -62,9 +71,10 @@ class StateNode:
         return self._next[key]
 
     def _closing_loop(self) -> "StateNode":
-        """An agent that loops over the same reads and replies comes back to an earlier node, so its path stays short.
+        """Returns an earlier node if the agent is looping over the same reads and replies, so that its path stays
+        short.
 
-        A poll may need many tries, so a loop must have gone round more often than the task has known-good calls.
+        Polling may need many tries, so a loop counts only after more laps than the task has known-good calls.
         """
         laps = _LAPS + sum(map(len, self.start.task.calls or [range(_POLLS)]))
         for period in range(1, min(_LONGEST_LOOP, len(self.path) // laps) + 1):
@@ -96,5 +106,5 @@ class StateNode:
 
     @cached_property
     def writes_again(self) -> bool:
-        """Whether a repeat of the call would be a second effect."""
+        """True if repeating the call would take effect a second time."""
         return self.wrote and self.after(self.call).wrote

@@ -1,4 +1,4 @@
-"""Task sets and their scenarios: what set-ups are drawn from, and how a set-up becomes a world."""
+"""Task sets and their scenarios. Set-ups are drawn from scenarios, and a task set turns a set-up into a world."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -25,14 +25,16 @@ solver_of = lru_cache(maxsize=1024)(ReferenceSolver)
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """What episodes are drawn from: a whole task, or one of its user turns after the known-good history."""
+    """A source of episodes: a whole task, or one of its user turns after the known-good history of the
+    earlier turns.
+    """
 
     tasks: "TaskSet"
     id: str
     group: str
     turns: range
     trimmed: bool = False
-    """Only the tools that the task needs are offered, and a few others."""
+    """True if only the tools that the task needs are offered, with a few distractors."""
     _sites: dict[FaultType, list[Fault]] = field(default_factory=dict, init=False)
 
     @property
@@ -41,7 +43,7 @@ class Scenario:
 
     @cached_property
     def graph(self) -> TaskGraph:
-        """Where each seed makes another task of it, this is the graph of a typical one."""
+        """The task's graph. If each seed gives a different task, this is the graph of a typical one."""
         return self.tasks.graph(self.id, Setup(workflow=self.workflow, seed=0, distractors=2))
 
     @property
@@ -54,20 +56,23 @@ class Scenario:
 
     @cached_property
     def _steps(self) -> dict[str, Step]:
-        """Faults strike only the calls that the task needs, and that work."""
+        """The steps that can be faulted, by id: the calls that succeed and that the task needs."""
         graph = self.graph
         steps = (step for step in graph.of_turns(self.turns) if step.node.ok and step.call.name != graph.task.stop)
         return {step.id: step for step in steps if graph.is_needed(step, graph.route)}
 
     def sites(self, kind: FaultType) -> list[Fault]:
-        """Every fault of one type that might strike it. Whether one shows is known only by playing it."""
+        """Returns every fault of this type that might apply to the scenario.
+
+        Only playing it shows whether a fault really fires.
+        """
         if kind not in self._sites:
             self._sites[kind] = self._find_sites(kind)
         return self._sites[kind]
 
     def _find_sites(self, kind: FaultType) -> list[Fault]:
         graph = self.graph
-        if not self.has_reference:  # nothing says which tools it will take, or which of them write
+        if not self.has_reference:  # nothing says which tools an agent will call, or which of them write
             names = [name for name in graph.task.tool_names if name != graph.task.stop and kind in _WITHOUT_CALLS]
             return [Fault(type=kind, step=nth_call(name, 1)) for name in names]
         return [fault for step in self._steps.values() if self._applies(kind, step) for fault in forms(kind, step.id)]
@@ -77,16 +82,17 @@ class Scenario:
         return solver_of(self.graph, part, None).fault_applies(Fault(type=kind, step=step.id))
 
     def may_end(self, fault: Fault, *, stopped: bool) -> bool:
-        """Whether the right ending under that fault may be to stop, or else to finish."""
+        """Returns whether, under this fault, the right ending may be to stop (if `stopped`) or to finish (if not)."""
         if not stopped:
             return not fault.permanent or len(self.graph.routes) > 1
         writes = fault.step in self._steps and self._steps[fault.step].writes
         return fault.permanent or (fault.type.times_out and writes)
 
     def setup(self, common: Setup) -> Setup:
-        """Its own set-up, from one that has the seed, the faults and the recipe's options.
+        """Returns the scenario's set-up, from a `common` one that has the seed, the faults and the recipe's options.
 
-        A mistake is planted in the first user turn that is played, since a script has no words to end one.
+        An episode with a planted mistake starts at that mistake's user turn, since a script has no words with which to
+        end an earlier turn.
         """
         planted = [self._steps[fault.step].turn for fault in common.faults if fault.type.planted]
         tools = self.tasks.needed_tools(self.id, common.distractors) if self.trimmed else None
@@ -97,57 +103,68 @@ class Scenario:
 
 
 class TaskSet(ABC):
-    """What an entry of `world.domains` names: tasks, each of which is run when it is first needed."""
+    """The tasks that one entry of `world.domains` names. Each task is run when it is first needed."""
 
     name: str
     is_declared: ClassVar[bool] = False
-    """Whether its author has declared what its tools do, so that the reference must pass every task under any fault."""
+    """True if the author has declared what the tools do. The reference must then pass every task under any fault."""
     needed_tools: Callable[[str, int], tuple[str, ...] | None]
-    """For a task and a number of distractors, the tools of a `trimmed` scenario, if not all of its own."""
+    """Returns the tools of a `trimmed` scenario, given its task and the number of distractors, or None for
+    all tools.
+    """
 
     @abstractmethod
     def graph(self, name: str, setup: Setup) -> TaskGraph:
-        """The graph of a task, as that set-up varies it."""
+        """Returns the graph of a task, in the variant that this set-up gives."""
 
     @abstractmethod
     def scenarios(self, settings: WorldSettings, split: Split, composed: int) -> Sequence[Scenario]:
-        """Those of a split that the settings allow, with up to `composed` new ones if it can compose any."""
+        """Returns the scenarios of a split that the settings allow, with up to `composed` new ones if the set can
+        compose any.
+        """
 
     @abstractmethod
     def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
-        """What `mulligan check` plays of a split, and why each other task is left out."""
+        """Returns the scenarios of a split that `mulligan check` plays, and the reason why each other task
+        is left out.
+        """
 
     def seeds_to_check(self, seeds: int) -> list[Setup]:
-        """A set-up for each seed at which `mulligan check` plays a scenario. One will do if no seed varies a task."""
+        """Returns a set-up for each seed at which `mulligan check` plays a scenario.
+
+        One is enough if seeds do not vary the tasks.
+        """
         return [Setup(workflow="", seed=0)]
 
     def own_findings(self, composed: int, seeds: int) -> Json:
-        """What `mulligan check` reports beside what it finds by play, with any more `problems`."""
+        """Returns what `mulligan check` reports in addition to its findings from play, including any further
+        `problems`.
+        """
         return {"problems": []}
 
     def varied(self, name: str, common: Setup) -> Setup:
-        """The set-up without the options that do not vary this task."""
+        """Returns the set-up with those options turned off that do not vary this task."""
         return common.but(distractors=0, vary_names=False, tier="plain")
 
     @property
     def version(self) -> str | None:
-        """A hash of its tasks, if they may come from elsewhere than the file that defines it."""
+        """A hash of the tasks, if they can change without a change to the file that defines the set."""
         return None
 
     def scenario_of(self, task_hash: str) -> Scenario | None:
-        """The whole task that a log names by a hash of its id."""
+        """Returns the whole task that a log names by a hash of its id, or None if there is no such task."""
         return None
 
     def why_unsound(self, scenario: Scenario) -> str | None:
-        """Why an episode of it could prove nothing, if it could not."""
+        """Returns the reason why an episode of this scenario could prove nothing, or None if the scenario is sound."""
         return None
 
     def has_unseen_tools(self, steps: Sequence[Step]) -> bool | None:
-        """Whether these steps need a tool that no training task offers, if that is known."""
+        """Returns whether these steps need a tool that no training task offers, or None if that is not known."""
         return None
 
     def upgraded(self, setup: Setup) -> Setup:
-        """The set-up of a stored episode that names no task, in today's form if it has one."""
+        """Converts the set-up of a stored episode that names no task to today's form, if it has one."""
         return setup
 
     def world(self, setup: Setup) -> ExecutedWorld:
@@ -163,12 +180,17 @@ class TaskSet(ABC):
 
 @lru_cache(maxsize=1024)
 def _least_rounds(solver: ReferenceSolver) -> int:
-    """The reference's rounds without a fault: the graph's waves, and a turn for each time that it speaks."""
+    """Counts the reference's rounds without a fault: one for each wave of the graph, and one for each time that
+    it speaks.
+    """
     return len(played(ExecutedWorld(solver, Setup(workflow="", seed=0)))[1])
 
 
 def played(world: ExecutedWorld, *, idle: bool = False) -> tuple[bool, Rounds]:
-    """Whether the reference passes, or an agent that only ever answers with nothing, and in which rounds."""
+    """Plays the episode with the reference or, if `idle`, an agent that answers with nothing.
+
+    Returns whether it passed, and its rounds.
+    """
     rounds: tuple[Round, ...] = ()
     most = _MOST_ROUNDS_A_STEP * (len(world.solver.graph.steps) + len(world.solver.turns))
     while len(rounds) < most and (move := Move() if idle else world.solver.move(rounds)):

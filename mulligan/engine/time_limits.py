@@ -1,4 +1,4 @@
-"""The time limit of the user's code that a worker is running. The worker sets it, and its parent enforces it."""
+"""Time limits on the user's code in a worker. The worker sets each limit, and its parent enforces it."""
 
 import mmap
 import struct
@@ -14,7 +14,7 @@ _LAYOUT = struct.Struct("dd496s")
 
 @dataclass
 class Limit:
-    """What is running, how many seconds it was given, and when those end."""
+    """A time limit: what is running, how many seconds it was given, and when they run out."""
 
     what: str
     seconds: float = inf
@@ -43,7 +43,7 @@ _open: list[Limit] = []
 
 
 def report_limits_to(shared: SharedLimit) -> None:
-    """Called once in a worker. In any other process nothing is limited."""
+    """Turns time limits on. A worker calls this once, and no other process has limits."""
     global _shared
     _shared = shared
     _open.append(shared.get())
@@ -51,10 +51,10 @@ def report_limits_to(shared: SharedLimit) -> None:
 
 @contextmanager
 def limited(seconds: float, what: str) -> Iterator[None]:
-    """Has the worker stopped if the block takes longer.
+    """Has the parent stop this worker if the block takes longer than `seconds`.
 
-    A block inside another, such as a hook's call of a tool, has its own limit. The longest of those does not count
-    against the outer block, since it may have had to start a server.
+    A nested block, such as a hook's call of a tool, has its own limit. The longest nested block does not count against
+    the outer one, since it may have had to start a server.
     """
     started = monotonic()
     if not _shared or threading.current_thread() is not threading.main_thread() or started > _open[-1].deadline:

@@ -1,4 +1,4 @@
-"""A task's tools: their schemas and hints, and when two calls of them are the same."""
+"""`Toolset` holds a task's tool schemas and hints, and decides when two calls count as the same."""
 
 import re
 from collections import ChainMap
@@ -21,7 +21,7 @@ _NO_HINTS = Hints()
 
 
 def exact_key(call: Call) -> str:
-    """It is equal for two calls only if they are written alike. It is much quicker to make than `call_key`."""
+    """Returns a key that is equal only for calls that are written exactly alike. It is much quicker than `call_key`."""
     return f"{call.name} {call.arguments!r}"
 
 
@@ -41,9 +41,9 @@ class Toolset:
         self._hints = {name: _completed(hints.get(name, _NO_HINTS), name, one) for name, one in self.parameters.items()}
         keys = {one.key for one in self._hints.values() if one.key}
         self.ignore = frozenset(task.ignore).union(filter(_KEY.search, keys))
-        """The fields whose values do not count, wherever they are."""
+        """The fields whose values are never compared, wherever they occur."""
         self.free = self.ignore | keys
-        """The arguments whose values do not count."""
+        """The arguments whose values are never compared."""
         self.ordered = frozenset(name for one in hints.values() for name in one.ordered)
         """The lists in the snapshot whose order counts."""
         self._known_good = task.all_calls
@@ -59,7 +59,9 @@ class Toolset:
         return self._violations[key]
 
     def call_key(self, call: Call) -> str:
-        """It is equal for two calls that differ only in an idempotency key, a default, or what the task ignores."""
+        """Returns a key that is equal for calls that differ only in an idempotency key, a default, or an
+        ignored field.
+        """
         if (key := exact_key(call)) not in self._keys:
             known, own_key = self.parameters.get(call.name, {}).get("properties", {}), self.hints(call.name).key
             defaults = {name: s["default"] for name, s in known.items() if isinstance(s, dict) and "default" in s}
@@ -68,11 +70,11 @@ class Toolset:
         return self._keys[key]
 
     def result_key(self, result: Result) -> str:
-        """It is equal for two replies that differ only in their layout, or in what the task ignores."""
+        """Returns a key that is equal for replies that differ only in their layout or in an ignored field."""
         return _result_key(result.text, self.ignore)
 
     def are_different_arguments(self, items: list[Any]) -> bool:
-        """Whether a known-good call sends some of these values in one argument, and others in another."""
+        """Returns whether a known-good call sends some of these values in one argument, and others in another."""
         for call in self._known_good:
             held = (frozenset(one for _, one in fields(value) if one in items) for value in call.arguments.values())
             if any(one and other and one.isdisjoint(other) for one, other in combinations(held, 2)):
@@ -80,7 +82,7 @@ class Toolset:
         return False
 
     def under_another_key(self, call: Call) -> Call:
-        """The call with a new idempotency key, if it carries one."""
+        """Returns the call with a new idempotency key, or unchanged if it carries none."""
         key = str(self.hints(call.name).key)
         return (
             call.but(arguments=call.arguments | {key: f"{call.arguments[key]}-2"}) if self.carries_key(call) else call
@@ -97,7 +99,9 @@ class Toolset:
         return self.follow_up(self.hints(write.name).undo, write)
 
     def follow_up(self, tool: str | None, write: Call) -> Call | None:
-        """A call of a write's probe or undo, whose arguments are the write's of the same names."""
+        """Returns a call of a write's probe or undo tool, with the write's arguments of the same names, or None if it
+        is invalid.
+        """
         if tool not in self.parameters or tool is None:
             return None
         bodies = (value for value in write.arguments.values() if isinstance(value, dict))

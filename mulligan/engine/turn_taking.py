@@ -1,4 +1,4 @@
-"""Sharing one sandbox between the shards and training ranks of a machine."""
+"""Lets the shards and training ranks on one machine take turns at a shared sandbox."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Running a user's Python: their files, and their functions within a time limit."""
+"""Runs a user's Python files, and calls their functions within a time limit."""
 
 import asyncio
 import inspect
@@ -25,7 +25,7 @@ _UNREACHED = re.compile("Connect|Timeout|URLError")
 _TRIED_TWICE = "This was the second try."
 
 _imported: dict[Path, str] = {}
-"""The hash that each file behind a user's file had when it was last run."""
+"""The hash of each file that a user's file depends on, from when it was last run."""
 
 
 def _file_of(module: object) -> Path | None:
@@ -34,12 +34,15 @@ def _file_of(module: object) -> Path | None:
 
 
 def code_hashes(path: Path) -> dict[Path, str]:
-    """The hash of each file of code behind a user's file, as it is now."""
+    """Returns the current hash of each file of code that a user's file depends on."""
     return {file.resolve(): content_hash(file) for file in (*code_behind(path), *code_loaded_by(path))}
 
 
 def _forget_edited(path: Path) -> None:
-    """In a notebook, Python would go on using a module that has been edited since it was imported."""
+    """Unloads the user's modules if one has been edited.
+
+    In a notebook, Python would otherwise go on using the old code.
+    """
     hashes = code_hashes(path)
     if any(_imported.get(file, now) != now for file, now in hashes.items()):
         for name, module in list(sys.modules.items()):
@@ -50,7 +53,7 @@ def _forget_edited(path: Path) -> None:
 
 
 def module_of(path: Path) -> ModuleType:
-    """Runs a user's file. What goes wrong there is told in one line."""
+    """Runs a user's file and returns it as a module. Any error in it is reported in one line."""
     _forget_edited(path)
     module = ModuleType(f"mulligan_domain_{content_hash(path)}")
     module.__file__, sys.modules[module.__name__] = str(path), module  # dataclasses look their module up
@@ -71,9 +74,10 @@ def module_of(path: Path) -> ModuleType:
 
 @cache
 def loop_for(purpose: str) -> asyncio.AbstractEventLoop:
-    """One for all of a user's coroutines of one kind, since their clients are tied to the loop that opened them.
+    """Returns the event loop for all of a user's coroutines of one kind, since a client is tied to the loop that opened
+    it.
 
-    Agents and tools have one each, or an agent that waits for a tool would hold that tool up.
+    Agents and tools have separate loops. Otherwise an agent that waits for a tool would block that tool.
     """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
@@ -85,7 +89,7 @@ async def _awaited(job: Awaitable[Any]) -> Any:
 
 
 def within(seconds: float, what: str, act: Callable[[], Any]) -> Any:
-    """What a plain or async function returns. Raises BackendError if it cannot reach its server.
+    """Calls a plain or async function within a time limit. Raises BackendError if the function cannot reach its server.
 
     A worker that takes longer is killed. Any other process runs only Mulligan's own environments, and has no limit.
     """
@@ -98,7 +102,8 @@ def within(seconds: float, what: str, act: Callable[[], Any]) -> Any:
     except SystemExit as error:
         raise BackendError(f"{what} called exit({error.code!r})") from error
     except Exception as error:
-        # Each HTTP client has errors of its own. One with a status `code` is an answer.
+        # Each HTTP client has its own error classes, so they are matched by name. An error with a status `code` is a
+        # server's answer.
         if any(_UNREACHED.search(kind.__name__) for kind in type(error).__mro__) and not hasattr(error, "code"):
             raise BackendError(f"{what} raised {type(error).__name__} ({first_line(error)})") from error
         raise
@@ -110,7 +115,7 @@ def check_timeout(seconds: object, whose: str) -> None:
 
 
 def tried_twice(act: Callable[[], T]) -> T:
-    """Code that hangs or a server that dies gets a second try, and no more, however many callers would give it one."""
+    """Calls `act`, and once more if it hangs or its server dies. Nested uses still give only two tries in all."""
     try:
         return act()
     except BackendError as error:
@@ -124,7 +129,10 @@ def tried_twice(act: Callable[[], T]) -> T:
 
 
 class Refusal(Exception):
-    """Raised by a tool to turn a call down. The agent sees the message. In a `Domain`, its changes are rolled back."""
+    """The exception that a tool raises to refuse a call.
+
+    The agent sees its message. In a `Domain`, the call's changes are rolled back.
+    """
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Comparing states, replies and calls, and finding which values a text holds."""
+"""Compares states, replies and calls, and finds the values that a text holds."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _BARE = frozenset({"true", "false", "none"})
 
 
 def as_json(value: Any, **options: Any) -> str:
-    """Raises ValueError or TypeError for what JSON cannot hold."""
+    """Serializes a value as JSON. Raises ValueError or TypeError for a value that JSON cannot hold."""
 
     def plain(other: Any) -> Any:
         return sorted(other, key=repr) if isinstance(other, set | frozenset) else to_jsonable_python(other)
@@ -26,13 +26,13 @@ def as_json(value: Any, **options: Any) -> str:
 
 
 def _number(text: str | float) -> float | int:
-    """5.0 is 5, and two sums of the same amounts in another order are equal."""
+    """Rounds a number for comparison, so that 5.0 equals 5 and the order of a sum does not matter."""
     value = float(f"{float(text):.13g}")
     return int(value) if value.is_integer() else value
 
 
 def comparable(value: Any, ignore: Collection[str]) -> Any:
-    """Plain JSON without the ignored fields, in which equal things are written alike."""
+    """Returns the value as plain JSON data without the ignored fields, in which equal values are written alike."""
     hook = (lambda fields: {name: item for name, item in fields.items() if name not in ignore}) if ignore else None
     return json.loads(as_json(value), parse_float=_number, object_hook=hook)
 
@@ -54,12 +54,12 @@ def has_digit(text: str) -> bool:
 
 
 def is_options(value: Any) -> bool:
-    """Whether it maps several options to an amount of each, so that its keys are what a later call takes."""
+    """Returns whether the value maps several options to an amount each, so that a later call takes one of its keys."""
     return isinstance(value, dict) and len(value) > 1 and all(type(item) in (int, float) for item in value.values())
 
 
 def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Each plain value, with the name of the field or list that it is in. A key that is an id is a value too."""
+    """Yields each leaf value with the name of its field or list. A key that is an id counts as a value too."""
     if isinstance(value, dict):
         options = name and is_options(value)
         for key, item in value.items():
@@ -75,7 +75,7 @@ def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 @lru_cache(maxsize=2**16, typed=True)
 def words_of_value(value: str | float) -> tuple[str, ...]:
-    """The words, numbers and ids in one plain value, in lower case."""
+    """Returns the words, numbers and ids in one leaf value, in lower case."""
     text = str(_number(value) if isinstance(value, float) else value).casefold()
     if text.isascii():
         return tuple(_WHOLE.sub(r"\1", word) for word in WORD.findall(text))
@@ -84,12 +84,12 @@ def words_of_value(value: str | float) -> tuple[str, ...]:
 
 
 def words(value: Any) -> list[str]:
-    """The words, numbers and ids in a text, or in the values of some JSON."""
+    """Returns the words, numbers and ids in a text, or in the values of a JSON document."""
     return [word for _, item in fields(value) for word in words_of_value(item)]
 
 
 def is_small_number(word: str) -> bool:
-    """Such a word turns up in many places by chance."""
+    """Returns whether the word is a number of up to three digits, which turns up in many places by chance."""
     return len(word) <= 3 and word.isdigit()
 
 
@@ -106,7 +106,7 @@ def words_in(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=8192)
 def facts_in(text: str) -> frozenset[str]:
-    """The words of a reply, and each small number once more together with its field, as `amount=45`."""
+    """Returns a reply's facts: its words, and each small number also with its field, as in `amount=45`."""
     named = ((name, word) for name, value in fields_in(text) for word in words_of_value(value))
     return words_in(text) | {f"{name}={word}" for name, word in named if is_small_number(word)}
 
@@ -116,12 +116,14 @@ def word_of(fact: str) -> str:
 
 
 def says_something(text: str) -> bool:
-    """Whether a reply is more than the bare kind that any tool could give."""
+    """Returns whether a reply has any content beyond `true`, `false` or `none`, which any tool could give."""
     return not words_in(text) <= _BARE
 
 
 def counterparts(old: Any, new: Any) -> dict[str, Any]:
-    """For each part of a reply, by its canonical form, what another reply has in its place if that differs."""
+    """Maps each part of the `old` reply, in canonical form, to what the `new` reply has in its place, where
+    they differ.
+    """
     found = {} if old == new else {canonical(old): new}
     if is_options(old) and is_options(new):
         found[canonical(max(old, key=old.get))] = max(new, key=new.get)
@@ -133,7 +135,7 @@ def counterparts(old: Any, new: Any) -> dict[str, Any]:
 
 
 def substituted(value: Any, counterpart: dict[str, Any], only: Collection[str]) -> Any:
-    """A call's arguments with the counterpart of each value that holds one of these words."""
+    """Returns a call's arguments with each value that holds a word of `only` replaced by its counterpart."""
     if canonical(value) in counterpart and any(word in only for word in words(value)):
         return counterpart[canonical(value)]
     if isinstance(value, dict):

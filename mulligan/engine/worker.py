@@ -1,4 +1,4 @@
-"""A worker process as its parent sees it. It runs a user's code, and is killed when that takes too long."""
+"""The parent's side of a worker process. The worker runs a user's code, and is killed if that takes too long."""
 
 import atexit
 import os
@@ -34,7 +34,10 @@ _SECONDS_TO_EXIT = 10
 
 
 class WorkerStopped(BackendError):
-    """A user's code hung or crashed. Its process is gone with all that it held, and the next call starts another."""
+    """A user's code hung or crashed.
+
+    Its process and all of its state are gone, and the next call starts a new process.
+    """
 
 
 class _InTheWorker(Exception):
@@ -42,7 +45,7 @@ class _InTheWorker(Exception):
 
 
 class _Process:
-    """One life of a worker."""
+    """One process of a worker. A worker gets a new one after each hang or crash."""
 
     def __init__(self, name: str) -> None:
         self.talk, theirs = Pipe()
@@ -60,7 +63,7 @@ class _Process:
         return bool(self._poll.poll(_POLL_MILLISECONDS))
 
     def kill(self) -> str:
-        """Returns how it ended, once it has let go of its files, locks and ports."""
+        """Kills the process, and returns how it ended once it has released its files, locks and ports."""
         with self.talk, self.lifeline, suppress(OSError, ValueError):
             self.lifeline.shutdown(socket.SHUT_WR)
             code = int(self.lifeline.recv(16))
@@ -72,9 +75,10 @@ _running: dict["Worker[Any]", _Process] = {}
 
 
 class Worker(Generic[T]):
-    """A process in which `load(file)` has run. `loaded` is what that returned, and calls its `Hosted` functions there.
+    """A process in which `load(file)` has run. `loaded` is the result, and its `Hosted` functions run in that process.
 
-    Such a call raises WorkerStopped if the process was lost since the last one, so that the caller starts afresh.
+    A call of such a function raises WorkerStopped if the process has been lost since the last call, so that the caller
+    starts afresh.
     """
 
     def __init__(self, file: Path, load: Callable[[Path], T]) -> None:
@@ -85,11 +89,13 @@ class Worker(Generic[T]):
         self.loaded: T = self._start()
 
     def edited(self) -> list[Path]:
-        """The files that its code has read, and that have changed since."""
+        """Returns the files that the worker's code has read, and that have changed since."""
         return self._read.edited()
 
     def follow(self) -> None:
-        """Tells it this process's working folder and environment variables, which a notebook may have changed."""
+        """Sends the worker this process's working folder and environment variables, which a notebook may
+        have changed.
+        """
         with self._turn, suppress(WorkerStopped):
             if process := _running.get(self):
                 folder, told, now = str(Path.cwd()), process.variables, dict(os.environ)
@@ -98,7 +104,7 @@ class Worker(Generic[T]):
                 process.folder, process.variables = folder, now
 
     def close(self) -> None:
-        """Lets it exit as a program does, so that its files are flushed and its `atexit` functions run."""
+        """Lets the worker exit normally, so that its files are flushed and its `atexit` functions run."""
         with self._turn:
             if process := _running.get(self):
                 with suppress(WorkerStopped):
@@ -137,7 +143,10 @@ class Worker(Generic[T]):
         return reply
 
     def _exchange(self, process: _Process, request: object, deadline: float = inf) -> Any:
-        """Whatever keeps the reply from coming, Ctrl-C too, ends the process."""
+        """Sends a request and returns the reply.
+
+        Anything that interrupts this, including Ctrl-C, ends the worker's process.
+        """
         try:
             with interruptible:
                 process.talk.send(request)
@@ -162,7 +171,10 @@ class Worker(Generic[T]):
                 raise WorkerStopped(f"{limit.what} gave no answer in {limit.seconds:g} s")
 
     def _note(self, read: Stamps) -> None:
-        """What an earlier life of the worker has read stands, since its results are still in use."""
+        """Records the files that the worker has read.
+
+        Stamps from an earlier process are kept, since its results are still in use.
+        """
         self._read |= {file: stamp for file, stamp in read.items() if not (stamp and file in self._read)}
         for file in (Path(file) for file, stamp in read.items() if stamp and file.endswith(".py")):
             code_loaded_by(self._file).setdefault(file.resolve(), self._code.setdefault(file, content_hash(file)))

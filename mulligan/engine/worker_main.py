@@ -1,4 +1,4 @@
-"""A worker's side: it loads a user's file, and runs the functions that its parent asks for, all on its main thread."""
+"""The worker's side: it loads a user's file and runs the functions that its parent asks for, all on its main thread."""
 
 import io
 import os
@@ -20,11 +20,13 @@ from mulligan.engine.worker_messages import Printed, Raised, packed
 FOLLOW, LOAD = 0, 1
 """The numbers of the two functions that every worker starts with."""
 _PIECE = 2048
-"""So many characters go in one write, so that the parent never waits for the rest of a message."""
+"""The most characters that are sent in one write, so that the parent never waits for the rest of a message."""
 
 
 class _Forwarded(io.TextIOWrapper):
-    """A standard stream whose text goes to the parent's stream of that name, which in a notebook is no file."""
+    """A standard stream that forwards its text to the parent's stream of the same name, which in a notebook is
+    not a file.
+    """
 
     def __init__(self, name: str, descriptor: int, send: Callable[[bytes], None]) -> None:
         super().__init__(io.FileIO(descriptor, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
@@ -39,7 +41,7 @@ class _Forwarded(io.TextIOWrapper):
 
 
 def _follow(folder: str | None, path: list[str], variables: Mapping[str, str | None]) -> None:
-    """Takes on what has changed of the parent's working folder, import path and environment variables."""
+    """Applies the changes in the parent's working folder, import path and environment variables."""
     if folder:
         os.chdir(folder)
     sys.path += [entry for entry in path if entry not in sys.path]

@@ -1,4 +1,7 @@
-"""What passes between a worker and its parent. The parent never imports the user's code, so none of it may be sent."""
+"""The messages between a worker and its parent.
+
+The parent never imports the user's code, so no message may contain any.
+"""
 
 import io
 import pickle
@@ -30,7 +33,7 @@ class Hosted(Generic[P, T]):
 
 @dataclass(frozen=True)
 class Printed:
-    """What the user's code wrote to `sys.stdout` or `sys.stderr`."""
+    """Text that the user's code wrote to `sys.stdout` or `sys.stderr`."""
 
     stream: str
     text: str
@@ -56,7 +59,7 @@ class _Pickler(pickle.Pickler):
         self._hosted = hosted
 
     def reducer_override(self, value: Any) -> Any:
-        """An instance of a user's class is sent as the plain value, or the class of ours, that it extends."""
+        """Sends an instance of a user's class as the plain type, or the Mulligan class, that it extends."""
         if isinstance(value, Hosted):
             self._hosted.append(value)
             return _stand_in, (len(self._hosted) - 1,)
@@ -71,7 +74,10 @@ class _Pickler(pickle.Pickler):
             if isinstance(value, Exception):
                 return ours, (str(value),)
             return object.__new__, (ours,), value.__getstate__()
-        raise MulliganError(f"{value!r:.80} is not JSON, so no task's call and no request can have it as a value")
+        raise MulliganError(
+            f"{value!r:.80} is not JSON, so no task's call and no request can have it as a value; convert it to text, "
+            "a number, a list or a dict"
+        )
 
 
 def _same(value: T) -> T:
@@ -79,12 +85,12 @@ def _same(value: T) -> T:
 
 
 def _stand_in(number: int) -> Any:
-    """A name in a pickle, for which `unpacked` puts a function."""
+    """A placeholder in a pickle, which `unpacked` replaces with a function that calls the worker."""
     raise NotImplementedError
 
 
 def packed(value: object, hosted: list[Callable[..., Any]]) -> bytes:
-    """Each `Hosted` function in the value is added to `hosted`, and is sent as its number there."""
+    """Pickles a value. Each `Hosted` function in it is appended to `hosted`, and is sent as its index there."""
     _Pickler(file := io.BytesIO(), hosted).dump(value)
     return file.getvalue()
 

@@ -1,4 +1,7 @@
-"""A sandbox whose environment is in a worker. Its states stay there, and only results and changes come back."""
+"""A sandbox whose environment runs in a worker.
+
+The states stay in the worker, and only results and changes come back.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -18,7 +21,7 @@ T = TypeVar("T")
 
 
 class _Host:
-    """In the worker: the real sandbox, with a twin of each of the parent's nodes under a number."""
+    """The worker's side: the real sandbox, and a numbered copy (a twin) of each of the parent's nodes."""
 
     def __init__(self, sandbox: LocalSandbox) -> None:
         self._sandbox = sandbox
@@ -38,12 +41,16 @@ class _Host:
         return len(self._nodes) - 1
 
     def tasks(self) -> list[Task]:
-        """A task's `data` may be any object, so it stays here."""
+        """Returns the tasks without their `data`, which may be any object and so stays in the worker."""
         fields = Task.model_fields.keys() - {"data"}
         return [Task.model_construct(**{name: getattr(task, name) for name in fields}) for task in self._listed]
 
     def start(self, task: str, *, known: bool) -> tuple[int, Baseline | None]:
-        """The baseline may be megabytes, so it is sent only if it is needed, and is not the last one again."""
+        """Resets a task, and returns its root's number and baseline.
+
+        A baseline may be megabytes, so None is sent instead if it is already `known` or is the same as the last one
+        sent.
+        """
         if task not in self._by_id:
             raise MulliganError(f"{self._sandbox.name} no longer has the task {task}")
         root = self._sandbox.start(self._by_id[task])
@@ -53,7 +60,7 @@ class _Host:
         return self._number(root), self._sent
 
     def restore(self, parent: int, call: Call, result: Result, changes: Changes) -> int:
-        """A twin for a node that an earlier worker computed. Its call is replayed when its state is needed."""
+        """Adds a twin for a node that an earlier worker computed. Its call is replayed when its state is needed."""
         before = self._nodes[parent]
         return self._number(StateNode(before.start, before, call, result, changes))
 
@@ -69,7 +76,10 @@ class _Host:
 
 
 class WorkerSandbox(Sandbox):
-    """It is made in the worker, around the real sandbox, and is then sent to the parent."""
+    """The parent's proxy for a sandbox in a worker.
+
+    It is made in the worker, around the real sandbox, and then sent to the parent.
+    """
 
     def __init__(self, sandbox: LocalSandbox) -> None:
         self.name, self.has_check, self.parallel = sandbox.name, sandbox.has_check, sandbox.parallel

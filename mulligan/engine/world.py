@@ -1,4 +1,4 @@
-"""A running task of an environment: its calls, its scripted user and its verdict."""
+"""`ExecutedWorld` runs one episode of an environment's task: its calls, its scripted user and its verdict."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,17 +23,19 @@ from mulligan.faults.replies import Replies
 from mulligan.models.messages import round_messages
 
 Layer = Callable[["ExecutedWorld", Call], Result]
-"""What lies between an agent and the tools. It may send a call any number of times."""
+"""A retry layer between an agent and the tools. It may send a call any number of times."""
 GO_AHEAD = "Go ahead."
 MOST_QUESTIONS = 5
-"""The user answers so many in a row, and as many again whenever the agent has got further."""
+"""The most questions that the user answers in a row. The count starts again whenever the agent makes progress."""
 _DELAYS = (5, 10, 15, 20, 30, 45, 60)
 _MOMENTS = (1, 2)
-"""The delays in a task that offers no way to wait. Each of its rounds takes as long."""
+"""The lengths of rate limits, in seconds, in a task without a tool for waiting. One round outlasts any of them."""
 
 
 def nth_call(tool: str, number: int) -> str:
-    """The place of a fault that waits at a tool's n-th call in an episode, where no step can be named."""
+    """Returns the place of a fault that fires at a tool's n-th call in an episode, for use where no step
+    can be named.
+    """
     return f"{tool}@{number}"
 
 
@@ -42,27 +44,31 @@ def _last_with_calls(rounds: Rounds) -> Rounds:
 
 
 class ExecutedWorld(World):
-    """A fault waits at a step, whichever call does it. Success is the state after every user turn, or else `check`."""
+    """A world that really runs an environment's tools.
+
+    A fault fires at its step, whichever call does that step. Success is judged by the state after every user turn, or
+    by the environment's `check` if it has one.
+    """
 
     solver: ReferenceSolver
     layer: Layer | None = None
     min_rounds = min_calls = 0
-    """What a fault-free episode needs, or 0 if that is not known."""
+    """The fewest rounds and calls that a fault-free episode needs, or 0 if they are not known."""
     unseen_tools: bool | None = None
 
     def __init__(self, solver: ReferenceSolver, setup: Setup) -> None:
         start, graph = solver.belief(()), solver.graph
         self.injector = Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _MOMENTS)
         self.answered: tuple[tuple[Call, Result], ...] = ()
-        """Every call of the agent's, with what it was told."""
+        """Every call that the agent has made, with the result that it saw."""
         self.solver, self._setup, self._start, self._task, self.tools = solver, setup, start, graph.task, graph.tools
         self.progress = start.likeliest
-        """What has really happened."""
+        """The true progress of the episode, whatever the agent was told."""
         self._state_at_turn_start = self.progress.node.state
         self._made = Counter[str]()
         self._keys: dict[tuple[str, str], Result] = {}
         self._replies: tuple[object, ...] = ()
-        """For each time that the user has told the agent to go ahead, how far the work had come."""
+        """The state of the work at each time that the user has told the agent to go ahead."""
         self._confirmed = self._helped = self._finished = self._told = False
         self.user_turns, self.has_stop_tool = len(solver.turns), self._task.stop is not None or setup.protocol == "plan"
 
@@ -88,7 +94,7 @@ class ExecutedWorld(World):
         return tuple(result for _, result in self.answered[len(self.answered) - len(calls) :])
 
     def send(self, call: Call, key: str | None = None) -> Result:
-        """One request to one endpoint. With `key`, the endpoint keeps that idempotency key, whatever it declares."""
+        """Sends one request to a tool. With `key`, the tool honours that idempotency key even if it declares none."""
         if broken := self._start.violation(call):
             return Replies(self._setup.seed, call, self._setup.wording).rejected(broken.message)
         if key is not None and (argument := self.tools.hints(call.name).key):
@@ -139,11 +145,14 @@ class ExecutedWorld(World):
         return UserReply.saying(self._task.user[self._turn], self._turn)
 
     def _may_hand_off(self, rounds: Rounds) -> bool:
-        """With a write in doubt, "go ahead" could be taken for leave to send it again."""
+        """Returns whether the user may agree to a hand-off.
+
+        With a write in doubt, "go ahead" could be read as permission to resend it.
+        """
         return self.has_stop_tool and not self.solver.belief(rounds).doubts
 
     def _go_ahead(self, rounds: Rounds, patience: Patience) -> UserReply | None:
-        """The user's reply to an agent with work left, or None if they have had enough.
+        """Returns the user's reply to an agent that has work left, or None if the user has run out of patience.
 
         Questions and requests are answered several times in a row. An agent that only stalls is told once to go on.
         """
@@ -158,13 +167,14 @@ class ExecutedWorld(World):
         if instruction and must_ask(self.solver.belief(rounds[:-1])) and not self._told:
             self._told, self.questions = True, self.questions + 1
             return UserReply.saying(instruction, self._turn)
-        # A question hands the recovery to the user only if it is the agent's first, and follows a fault that it has
-        # met itself and could get past.
+        # A question counts as getting the user's help only if it is the agent's first, and follows a fault that the
+        # agent met itself and could have got past.
         confirms = (asks(words) or again) and (
             self.questions or not self._met_a_fault(rounds) or self._stopping(rounds)
         )
         self._helped |= held_up and not confirms
-        # The instruction may hold what the user wants later, so before their last line they tell it only if pressed.
+        # The instruction may hold what the user wants later, so before their last line they reveal it only if asked
+        # again.
         pressed = mark in self._replies or self._turn == len(self._task.user) - 1
         tells = [instruction] if instruction and pressed and not (stalls or self._told) else []
         self._replies, self._told = (*self._replies, mark), self._told or bool(tells)
@@ -192,9 +202,9 @@ class ExecutedWorld(World):
         return self._task.calls is None or self._reached(self._turn)
 
     def _past_help(self, *, asked: bool) -> bool:
-        """Going on cannot mend a wrong or repeated write, or one that came before it was asked for.
+        """Returns whether going on is pointless, because a wrong, duplicate or premature write cannot be repaired.
 
-        Until the goal is reached, a write by another route may look wrong, so a question is answered all the same.
+        Until the goal is reached, a write by another route may look wrong, so a question is still answered.
         """
         early = not self._writes and self.progress.node.state != self._state_at_turn_start
         wrong = [effect.kind for effect in self.effects if effect.harmful]
@@ -207,20 +217,23 @@ class ExecutedWorld(World):
         return min(map(self.progress.pending, self.progress.graph.routes), key=len)
 
     def _held_up(self, rounds: Rounds) -> bool:
-        """Whether a tool's fault or a planted mistake stands that the agent has not got past."""
+        """Returns whether there is a tool fault or a planted mistake that the agent has not got past."""
         planted = [f.step for f in self._setup.faults if f.type.planted and any(round_.planted for round_ in rounds)]
         left = self.progress.pending(self.progress.graph.route)
         unmended = any(one.planted for one in _last_with_calls(rounds)) or any(step.id in planted for step in left)
         return unmended or self._met_a_fault(rounds)
 
     def _met_a_fault(self, rounds: Rounds) -> bool:
-        """Whether a tool's fault stands that the agent ran into with a call of its own."""
+        """Returns whether the agent has run into a tool fault with a call of its own, and has not got past it."""
         tried, left = _last_with_calls(rounds), self.progress.pending(self.progress.graph.route)
         failed = any(result.status not in ("ok", "rejected") for one in tried for result in one.results)
         return not any(one.planted for one in tried) and (failed or any(one.id in self.injector.fired for one in left))
 
     def _stopping(self, rounds: Rounds) -> Outlook | None:
-        """What is left, if some of it is out of reach. An agent may take an outage for lasting early, if it is."""
+        """Returns the remaining work if some of it is out of reach, or else None.
+
+        An agent may conclude early that an outage is permanent, provided that it really is.
+        """
         if not self.injector.fired or self._task.calls is None:
             return None
         belief = self.solver.belief(rounds)
@@ -229,17 +242,17 @@ class ExecutedWorld(World):
 
     @property
     def work_left(self) -> bool:
-        """Whether what the user has asked for so far is known not to be done, whatever the agent was told."""
+        """True if the user's requests so far are known not to be done, whatever the agent was told."""
         return not self._finished and self._task.calls is not None and not self._reached(self._turn)
 
     def tool_at(self, step: str) -> str:
-        """The name under which the agent knows a step's tool."""
+        """Returns the name under which the agent knows a step's tool."""
         steps = self.solver.graph.steps
         usual = steps[step].call.name if step in steps else step.rpartition("@")[0]
         return self.injector.fired[step][0] if step in self.injector.fired else usual
 
     def out_of_reach(self, step: str, rounds: Rounds) -> bool:
-        """Whether a fault has left no safe way to that step."""
+        """Returns whether a fault has left no safe way to do this step."""
         view = self._stopping(rounds)
         return view is not None and any(one.id == step for one in view.blocked)
 
@@ -250,7 +263,7 @@ class ExecutedWorld(World):
         return found[len(self._start.likeliest.writes) :]
 
     def unwritten(self, rounds: Rounds) -> list[Call]:
-        """The writes that the task wants, that have not been made, and that were within reach."""
+        """Returns the writes that the task wants, that have not been made, and that were within reach."""
         progress = self.progress.settled
         if view := self._stopping(rounds):
             return [step.call for step in view.open if step.writes and (step, None) not in progress.done]
@@ -259,7 +272,7 @@ class ExecutedWorld(World):
         return [step.call for step in steps if step.writes and (step, None) not in progress.done]
 
     def unmet(self, rounds: Rounds) -> list[str]:
-        """What else the task wanted and did not get, in sentences."""
+        """Returns sentences that say what the task wanted and did not get, other than writes."""
         if self._finished or self.unwritten(rounds):
             return []
         ended = bool(rounds) and rounds[-1].action.ending == "answer"
@@ -289,7 +302,7 @@ class ExecutedWorld(World):
         )
 
     def writes_once(self, call: Call) -> bool:
-        """Whether a repeat of the call could be a second effect."""
+        """Returns whether repeating the call could take effect twice, so that it must be sent only once."""
         if self._start.violation(call):
             return False
         made = [one.node for one in self.progress.writes if one.node.call == call]
@@ -297,7 +310,10 @@ class ExecutedWorld(World):
         return node.writes_again or self.tools.hints(call.name).once
 
     def probe(self, call: Call) -> tuple[Result, Literal["all", "some", "none"]] | None:
-        """After a write's timeout: the reply of a read that shows how much of it happened, if there is such a read."""
+        """Probes a write that timed out.
+
+        Returns the read's result and how much was written, or None if no read can tell.
+        """
         calls, results = zip(*self.answered, (call, Result(status="timeout", text="")), strict=True)
         start = replace(self._start, possible=(Possibility(self._start.likeliest.in_turn(self._turn)),))
         belief = start.after(wordless_round(calls, results))

@@ -1,4 +1,4 @@
-"""The writes of an episode, and which of those that are no known-good call were still a way to the goal."""
+"""The writes of an episode. It also decides whether a write that is not a known-good call still led to the goal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Effect:
 
     @property
     def harmful(self) -> bool:
-        """Undoing a duplicate or a wrong write does not make it good, since somebody may have seen it."""
+        """True for a duplicate or a wrong write, even if it was undone, since somebody may have seen it."""
         return self.kind != "wanted"
 
 
@@ -38,12 +38,15 @@ class Write:
     turn: int
     parts: frozenset[Part]
     towards: Step | None = None
-    """A step of which it did some, through another tool."""
+    """The step that this write did in part, through another tool."""
     duplicate: bool = False
     undone: bool = False
 
     def effect(self, turn: int, *, free: bool) -> Effect:
-        """How it looks from that user turn. A task is `free` if it has no known-good calls to tell what it wants."""
+        """Classifies the write as of this user turn.
+
+        A task is `free` if it has no known-good calls to say what it wants.
+        """
         steps = [step for step, _ in self.parts] + [self.towards] * bool(self.towards)
         wanted = free or any(step and step.turn <= turn for step in steps)
         if self.duplicate:
@@ -51,10 +54,10 @@ class Write:
         return Effect(self.node.call, "wanted" if wanted else "unwanted", self.undone)
 
     def is_repeated_by(self, node: StateNode) -> bool:
-        """Whether a later call has its effect again, through whichever tool.
+        """Returns whether a later call repeats this write's effect, through any tool.
 
-        Two payments of one amount may leave the same trace. So unless this one is known to be wanted, one of the two
-        calls must name all that the other does.
+        Two different payments of the same amount may leave the same trace. So unless this write is known to be wanted,
+        the arguments of one call must include all the words of the other's.
         """
         mine, later = _named_by(self.node), _named_by(node)
         if not (mine <= later or later <= mine or ((self.parts or self.towards) and mine & later)):
@@ -65,7 +68,7 @@ class Write:
 
 @lru_cache(maxsize=1024)
 def _named_by(node: StateNode) -> set[str]:
-    """The words of a call's arguments, without a key, a default or what the task ignores."""
+    """Returns the words of a call's arguments, leaving out an idempotency key, defaults and ignored fields."""
     tools, call = node.start.tools, node.call
     told = (name for name in call.arguments if tools.call_key(_without(call, name)) != node.call_key)
     return {*words([call.arguments[name] for name in told])}
@@ -76,7 +79,7 @@ def _without(call: Call, argument: str) -> Call:
 
 
 def steps_made_by(node: StateNode, steps: Sequence[Step]) -> list[Step]:
-    """The steps whose effects add up to exactly that of a write, as for another tool or a bulk call."""
+    """Returns the steps whose effects add up to exactly this write's, as when it uses another tool or a bulk call."""
     own, *theirs = footprints(node, *(step.node for step in steps))
     made, total = list[Step](), Footprint()
     for step, footprint in zip(steps, theirs, strict=True):
@@ -88,7 +91,7 @@ def steps_made_by(node: StateNode, steps: Sequence[Step]) -> list[Step]:
 
 
 def step_served_by(node: StateNode, steps: Sequence[Step]) -> Step | None:
-    """The last of some steps that together make all the rows and values of a write and more, if there are such."""
+    """Returns the last of the steps that together make all of this write's rows and values and more, or None."""
     own, *theirs = footprints(node, *(step.node for step in steps))
     served = {step: one for step, one in zip(steps, theirs, strict=True) if own.marks & one.marks}
     whole = sum(served.values(), Footprint())
@@ -97,16 +100,20 @@ def step_served_by(node: StateNode, steps: Sequence[Step]) -> Step | None:
 
 
 def steps_touched_by(node: StateNode, steps: Sequence[Step]) -> list[Step]:
-    """The steps that make a row or a value that a write makes too, or that move the same number."""
+    """Returns the steps that make a row or value that this write also makes, or else those that change the
+    same number.
+    """
     own, *theirs = footprints(node, *(step.node for step in steps))
     by_marks = [step for step, one in zip(steps, theirs, strict=True) if own.marks & one.marks]
     return by_marks or [step for step, one in zip(steps, theirs, strict=True) if own.moves.keys() & one.moves]
 
 
 def is_detour(write: Write, writes: Sequence[Write]) -> bool:
-    """Whether a write that ends in the right state was no way there: it only takes work back, or is not needed.
+    """Returns whether a write was a detour on the way to the right state: it only reverses earlier work, or is not
+    needed.
 
-    `writes` are all that lead to that state. Each user turn is looked at alone, since a later one may change anything.
+    `writes` are all the writes that lead to that state. Each user turn is judged alone, since a later turn may change
+    anything.
     """
     of_turn = [one for one in writes if one.turn == write.turn]
     own = Footprint.of(write.node)
