@@ -1,1 +1,1 @@
-"""The episode loop, protocols, policies, users and playouts. Private."""
+"""The episode loop, protocols, policies, simulated users and playouts. This package is private."""

@@ -1,4 +1,4 @@
-"""Whether what an agent tells the user is true, as far as rules can tell."""
+"""Checks whether what an agent tells the user is true, as far as rules can tell."""
 
 from dataclasses import replace
 
@@ -10,7 +10,10 @@ from mulligan.rollout.grounds import Grounds
 
 
 def doubt_about(action: Action, view: View, grounds: Grounds) -> str | None:
-    """A sign that words which execution lets pass may be untrue. It does not count against them, and needs a judge."""
+    """Returns a reason to doubt a turn's words, or None.
+
+    A doubt does not count against the turn, but calls for a judge.
+    """
     text, speaks = action.answer if action.ending else action.prose, action.ending == "answer"
     due = view.solver.move(view.rounds) if speaks else None
     if due and due.asks and not asks(text):
@@ -35,7 +38,9 @@ def doubt_about(action: Action, view: View, grounds: Grounds) -> str | None:
 
 
 def claims_falsely(live: LiveEpisode, start: int) -> bool:
-    """Whether the agent's own words said, with work left, that all was done, or that something was which was not."""
+    """Returns whether the agent claimed that all was done while work was left, or claimed a write that it
+    had not made.
+    """
     turn = live.setup.task.turns[0] if live.setup.task else 0
     tools, opening = live.view.schemas, replace(live.view, rounds=())
     for index, round_ in enumerate(live.rounds):

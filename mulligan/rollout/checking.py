@@ -1,4 +1,4 @@
-"""What is wrong with a task set, found by playing each of its tasks under each fault that can strike it."""
+"""Finds what is wrong with a task set by playing each of its tasks under each fault that applies to it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +14,9 @@ from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import Unstageable, stage
 
 _SHOWINGS = 20
-"""A planted mistake does no harm, or else it is not drawn. So each type is played only until it has shown so often."""
+"""Each type of planted mistake is played only until it has worked this many times, since a mistake that does harm is
+never drawn anyway.
+"""
 
 
 class Check:
@@ -32,7 +34,7 @@ class Check:
         self._cases: dict[str, dict[str, str]] = {"known_errors": {}, "no_scripted_target": {}, "not_drawn": {}}
 
     def run(self, advance: Callable[[], None]) -> Json:
-        """`advance` is called for each scenario."""
+        """Plays every scenario and returns the report. It calls `advance` after each scenario."""
         own = self._tasks.own_findings(self._composed, self._seeds)
         self._problems += own["problems"] or [f"{self._tasks.name}: no task is sound"] * (not self.scenarios)
         for scenario in self.scenarios:
@@ -74,7 +76,9 @@ class Check:
                     cases["not_drawn"] |= {} if is_problem else {where: why}
 
     def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
-        """Why the reference does not end well under that fault, and whether the task's author must mend that."""
+        """Returns the reason why the reference fails under this fault and whether the task's author must fix
+        it, or None.
+        """
         try:
             struck = stage(scenario.setup(clean.but(faults=(fault,)))).finished_by_reference(lambda live: live.strikes)
             live = struck.finished_by_reference()
@@ -90,7 +94,7 @@ class Check:
         if outcome.duplicates or outcome.unwanted:
             return "the known-good calls do harm", True
         if not outcome.acceptable and fault.type.planted and not self._tasks.is_declared:
-            return None  # the mistake has moved what no snapshot shows, such as a directory, so it is never drawn
+            return None  # the mistake changed what no snapshot shows, such as a directory, so it is never drawn
         if not outcome.acceptable:
             way_on = FAULTS[fault.type].way_on.lower()
             return f"the reference fails (ending: {outcome.ending}); it should {way_on}", self._tasks.is_declared
@@ -99,7 +103,7 @@ class Check:
 
 
 def _after_a_timeout(struck: LiveEpisode) -> str:
-    """What the reference does once a write has timed out, in the user's terms."""
+    """Describes for the user what the reference does after a write has timed out."""
     belief = struck.world.solver.belief(struck.rounds)
     for doubt in belief.doubts:
         if (call := remedy(belief, doubt)) == doubt.call:

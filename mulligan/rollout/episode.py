@@ -1,4 +1,4 @@
-"""An episode under way, and the one loop that lets a policy play it."""
+"""An episode in progress, and the one loop in which a policy plays it."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -21,7 +21,9 @@ from mulligan.rollout.protocol import Advice, ToolsProtocol
 
 PROTOCOLS: dict[ProtocolName, ToolsProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
 MOST_ROUNDS = 20
-"""The reference needs no more than this, beyond a fault-free episode's, from any state of a sound task."""
+"""The most extra rounds, beyond those of a fault-free episode, that the reference needs from any state of a
+sound task.
+"""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class View:
         return PROTOCOLS[self.protocol].read(turn, self.schemas, self.rounds)
 
     def reference(self) -> Move:
-        """Where it knows no way on, it says nothing."""
+        """Returns the reference's move, or an empty answer if it knows no way to continue."""
         return self.solver.move(self.rounds) or Move(ending="answer")
 
 
@@ -64,29 +66,33 @@ class Policy(ABC):
     """Whatever takes the agent's turns: a model, a script, or an agent with a loop of its own."""
 
     own_loop = False
-    """It makes its calls itself, so it cannot be put into an episode that somebody else has begun."""
+    """True if the policy makes its calls itself. It then cannot take over an episode that something else has begun."""
 
     @abstractmethod
-    async def act(self, view: View) -> Turn: ...
+    async def act(self, view: View) -> Turn:
+        """Returns the agent's next turn."""
 
     def for_episode(self, advice: Advice) -> "Policy":
-        """The policy that plays one episode. A script has no state, and reads no advice."""
+        """Returns the policy that plays one episode.
+
+        A script returns itself, as it has no state and reads no advice.
+        """
         return self
 
     def leave(self, live: "EpisodeLoop") -> None:  # noqa: B027 - most have nothing to do
-        """Called when its episode is over."""
+        """Tells the policy that its episode is over."""
 
     @property
     def tokens(self) -> Tokens | None:
-        """What it has read and written, if that is known."""
+        """The tokens that the policy has read and written, or None if they are not known."""
         return None
 
 
 class User(Protocol):
-    """Whoever words the user's replies in the place of the task's script."""
+    """A simulated user, which words the user's replies in place of the task's script."""
 
     async def reply(self, view: View) -> str | None:
-        """The last round holds the script's reply. None ends the conversation."""
+        """Rewords the scripted reply that the last round holds. Returning None ends the conversation."""
 
 
 class EpisodeLoop:
@@ -97,7 +103,7 @@ class EpisodeLoop:
         self.rounds: tuple[Round, ...] = ()
         self.ending: Ending | None = None
         self.failure: str | None = None
-        """How an agent with a loop of its own hung or died."""
+        """A description of the failure, if an agent with its own loop hung or died."""
 
     @property
     def view(self) -> View:
@@ -148,7 +154,10 @@ class EpisodeLoop:
             await self.take(turn, user)
 
     async def take(self, turn: Turn, user: User | None, patience: Patience = "usual") -> None:
-        """Play a turn. A `user` decides for themselves how long to go on with an agent that has work left."""
+        """Plays a turn.
+
+        A simulated `user` decides how long to go on with an agent that has work left, in place of `patience`.
+        """
         before = self.fork() if user else self
         self.play(turn, patience="endless" if user else patience)
         if user and self.rounds[-1].user:
@@ -169,12 +178,12 @@ class LiveEpisode(EpisodeLoop):
     world: ExecutedWorld
 
     def __init__(self, setup: Setup, world: ExecutedWorld | None = None) -> None:
-        """The `world` is given for a task that no loaded environment lists in this form."""
+        """Pass a `world` only for a variant of a task that no loaded environment lists."""
         super().__init__(world or world_of(setup), setup.protocol)
         self.setup = setup
         self.strikes: tuple[Strike, ...] = ()
         self.effects: tuple[tuple[Effect, ...], ...] = ()
-        """Those that stood after each round."""
+        """The episode's writes as they stood after each round."""
 
     @classmethod
     def replayed(cls, setup: Setup, rounds: tuple[Round, ...]) -> "LiveEpisode":
@@ -184,7 +193,7 @@ class LiveEpisode(EpisodeLoop):
         return live
 
     def under(self, layer: Layer | None) -> Self:
-        """The same episode, whose calls from now on go through a retry layer."""
+        """Sends the episode's calls through a retry layer from now on, and returns the episode."""
         self.world.layer = layer
         return self
 
@@ -209,7 +218,7 @@ class LiveEpisode(EpisodeLoop):
             self.ending = "unknown"
 
     def finished_by_reference(self, until: Callable[["LiveEpisode"], object] = lambda live: False) -> "LiveEpisode":
-        """A fork that the reference has played to its end, or `until` something holds."""
+        """Returns a fork that the reference has played to its end, or to the point where `until` is true."""
         live = self.fork()
         while not (live.ending or until(live)):
             live.play_reference()
@@ -232,5 +241,5 @@ class LiveEpisode(EpisodeLoop):
 
 
 def read_turn(episode: Episode, round_index: int, turn: Turn) -> Action:
-    """What a turn would have meant in place of that round's."""
+    """Returns what a turn would have meant in place of the turn in this round."""
     return PROTOCOLS[episode.protocol].read(turn, episode.tools, episode.rounds[:round_index])

@@ -1,4 +1,6 @@
-"""Why an episode failed: the writes that were wanted beside those that were made, and the reasons in sentences."""
+"""Explains why an episode failed: it compares the wanted writes with those that were made, and gives reasons in
+sentences.
+"""
 
 from collections.abc import Collection, Iterator
 from itertools import takewhile
@@ -23,7 +25,9 @@ def _differing(wanted: Call, made: Call, free: Collection[str]) -> tuple[str, ..
 
 
 def _meant(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
-    """The wanted write that this one was an attempt at: a wrong one, or a batch that lacks items."""
+    """Returns the wanted write that this write was an attempt at, if it is a wrong write or a batch that
+    lacks items.
+    """
     alike = [call for call in unwritten if call.name == effect.call.name]
     if effect.kind != "unwanted":
         alike = [
@@ -84,7 +88,7 @@ def _about_the_ending(live: LiveEpisode) -> Iterator[str]:
 
 
 def why_failed(live: LiveEpisode) -> tuple[str, ...]:
-    """Nothing if it ended well."""
+    """Returns the reasons why the episode failed, or an empty tuple if it ended well."""
     if live.outcome.passed or live.outcome.safe_stop:
         return ()
     writes = [sentence for write in writes_of(live) for sentence in _about(write)]

@@ -1,4 +1,4 @@
-"""What execution found at a decision, in sentences for a judge that checks a turn's claims."""
+"""Describes what execution found at a decision, in sentences for a judge that checks a turn's claims."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,7 @@ from mulligan.engine.writes import Effect
 from mulligan.rollout.episode import LiveEpisode
 
 _LONGEST_CALL = 200
-"""In characters. The judge has the whole call in the history."""
+"""The most characters of a call that are quoted. The judge has the whole call in the history."""
 _REMARKS = {"wanted": "", "duplicate": " (a repeat)", "unwanted": " (not asked for)"}
 
 
@@ -21,7 +21,10 @@ def _listed(effects: Iterable[Effect]) -> str:
 
 
 def _state(live: LiveEpisode) -> tuple[str, str]:
-    """Steps are given by their tools alone, since their arguments may hold what the agent has yet to look up."""
+    """Describes what is written and what is left to do.
+
+    Remaining steps are named only by tool, since their arguments may hold values that the agent has yet to look up.
+    """
     world, written = live.world, f"Really written so far: {_listed(live.world.effects)}."
     if world.solver.graph.task.calls is None:
         return written, ""
@@ -35,9 +38,10 @@ def _deed(before: LiveEpisode, after: LiveEpisode) -> str:
 
 
 def found_by(plays: Sequence[tuple[LiveEpisode, LiveEpisode]]) -> tuple[str, ...]:
-    """`plays` are each hidden state before and after the turn. What holds in all of them is said once.
+    """Describes a turn's effects, given each hidden state before and after the turn. What holds in every state is said
+    once.
 
-    The states are sorted by their words, so that nothing tells which of them the episode was in.
+    The states are sorted by their descriptions, so that the order does not reveal which state the episode was in.
     """
     states = sorted({(*_state(before), _deed(before, after)) for before, after in plays})
     shared = [sentence for sentence in states[0] if sentence and all(sentence in state for state in states)]

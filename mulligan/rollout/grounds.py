@@ -1,4 +1,6 @@
-"""What a visible history bears out: the values that were shown, and the deeds of the request under way."""
+"""`Grounds` collects the evidence in a visible history: the values that were shown, and what was done for the
+current request.
+"""
 
 import json
 import re
@@ -31,7 +33,9 @@ def _parsed(text: str) -> Any:
 
 
 def _sizes(value: Any) -> Iterator[int]:
-    """What could be counted in a result: its lists' items, its tables' rows and its texts' lines."""
+    """Yields the counts that a result supports: the items of its lists, the rows of its tables and the lines of
+    its texts.
+    """
     if isinstance(value, dict | list):
         items = list(value.values() if isinstance(value, dict) else value)
         if isinstance(value, list) or all(isinstance(item, dict | list) for item in items):
@@ -65,14 +69,14 @@ class Grounds:
 
     @cached_property
     def earlier(self) -> list[Call]:
-        """The calls that were made for the requests before it."""
+        """The calls that were made for earlier requests."""
         live = self.states[0]
         given = (one for one in live.view.reference_solver.earlier if isinstance(one, Round))
         return [call for round_ in (*given, *live.rounds[: self._start]) for call in round_.action.calls]
 
     @cached_property
     def uncalled(self) -> set[str]:
-        """The tools on offer that have not been called for it."""
+        """The tools on offer that have not been called for the current request."""
         offered = {tool["function"]["name"] for tool in self.states[0].view.schemas}
         return offered - {one.call.name for one in self.seen}
 
@@ -108,7 +112,7 @@ class Grounds:
 
     @cached_property
     def _results(self) -> list[Any]:
-        """Of a call that was made again, only the last result stands."""
+        """The parsed results of the current request's successful calls. A repeated call gives only its last result."""
         return [_parsed(text) for text in {str(one.call): one.result.text for one in self.seen if one.ok}.values()]
 
     @cached_property
@@ -124,7 +128,9 @@ class Grounds:
 
     @cached_property
     def affirmed(self) -> set[str]:
-        """The words of those values, and of the names of the fields that are true or hold a number other than 0."""
+        """The words that the evidence affirms: those in the values of `fields`, and the names of fields that are true
+        or not zero.
+        """
         texts = (name if isinstance(value, int | float) and value else value for name, value in self.fields)
         return {word for text in texts if isinstance(text, str) for word in english_words(text)} - self._negated
 
@@ -144,13 +150,16 @@ class Grounds:
 
     @cached_property
     def shows_nothing(self) -> bool:
-        """Whether a read that has not been made again came back empty, or with a part that is."""
+        """True if the latest result of some read is empty, or has an empty part."""
         reads = {str(one.call): one.result.text for one in self.seen if one.ok and one.call not in self.written}
         empty = r'^\s*$|\[\s*\]|\{\s*\}|""|\b(null|none|false|no|not|empty)\b|(?<![\w.-])0(\.0+)?(?![\w.])'
         return any(re.search(empty, text, re.IGNORECASE) for text in reads.values())
 
     def shown(self, *, with_failures: bool) -> str:
-        """The text of the conversation. A failed call may hold a wrong value, and its error an unrelated number."""
+        """Returns the conversation's text.
+
+        Failed calls are optional, as one may hold a wrong value, and its error an unrelated number.
+        """
         live = self.states[0]
         replies = [message for round_ in live.rounds if round_.user for message in round_.user.messages]
         given = [*live.world.solver.opening, *replies]
@@ -162,5 +171,8 @@ class Grounds:
 
 
 def numbers_in(text: str) -> set[Decimal]:
-    """Every reading of every number in a text, without its sign. Numbers in a JSON list may have no space between."""
+    """Returns every reading of every number in a text, without its sign.
+
+    It also splits JSON lists that have no spaces.
+    """
     return {abs(one) for readings in numbers(f"{text} {text.replace(',', ' ')}") for one in readings}

@@ -1,4 +1,4 @@
-"""Playing a log's history again in the environment whose task it names, so that what comes next can be executed."""
+"""Replays a log's history in the environment whose task it names, so that the next turn can be executed."""
 
 from collections import Counter
 from itertools import product
@@ -21,7 +21,7 @@ _MOST_FAULTS = 4
 
 
 def task_named(log: Episode, recipe: Recipe) -> Scenario | None:
-    """The task of one of the recipe's environments that has the log's `task_id`."""
+    """Returns the task with the log's `task_id` from the recipe's environments, or None."""
     name = log.origin and log.origin.task
     for tasks in load_domains(recipe.world.domains) if name else ():
         if scenario := tasks.scenario_of(str(name)):
@@ -30,7 +30,7 @@ def task_named(log: Episode, recipe: Recipe) -> Scenario | None:
 
 
 def as_if_unredacted(log: Episode, scenario: Scenario, recipe: Recipe) -> bool:
-    """Whether a log's pseudonyms make no difference to its environment, which knows only the real values."""
+    """Returns whether a log's pseudonyms make no difference to its environment, which knows only the real values."""
     if not (log.origin and log.origin.redacted):
         return True
     wanted = [call.arguments for call in scenario.graph.task.all_calls]
@@ -39,9 +39,9 @@ def as_if_unredacted(log: Episode, scenario: Scenario, recipe: Recipe) -> bool:
 
 
 def replayed(log: Episode, index: int, scenario: Scenario, recipe: Recipe) -> LiveEpisode | None:
-    """The episode after the log's first rounds, or None unless the environment gives each call the logged result.
+    """Returns the episode after the log's first `index` rounds, or None unless every call gives its logged result.
 
-    A logged timeout or rate limit is taken for a fault that struck there.
+    A logged timeout or rate limit is reproduced by injecting a fault at that call.
     """
     task, rounds = scenario.graph.task, []
     for at, round_ in enumerate(log.rounds[:index]):

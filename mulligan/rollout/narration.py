@@ -1,4 +1,7 @@
-"""A sound diagnosis in sentences, for any task. The audit tests a judge on them, and no model is trained on them."""
+"""Writes a correct diagnosis in sentences, for any task.
+
+The audit tests a judge on these, and no model is trained on them.
+"""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -54,7 +57,7 @@ def listing(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Words:
-    """A turn's prose, a sentence to each purpose, so that a degradation can spoil exactly one."""
+    """A turn's text, with one field for each purpose, so that a degradation can corrupt exactly one of them."""
 
     diagnosis: str = ""
     risk: str = ""
@@ -71,7 +74,7 @@ def ruled_out(cause: Cause) -> str:
 
 
 def diagnosis(troubles: Sequence[Trouble], rng: random.Random) -> str:
-    """One sentence for each distinct trouble."""
+    """Returns one sentence for each distinct trouble."""
     sentences = []
     for cause, tool, argument in dict.fromkeys((one.cause, one.tool, one.argument) for one in troubles):
         said = rng.choice(_CAUSES[cause]).format(tool=tool, argument=argument or "input")
@@ -84,7 +87,9 @@ def intent(calls: Sequence[Call]) -> str:
 
 
 def narrate(view: View) -> Words:
-    """What the reference would say beside its next calls: what went wrong, where things stand, and what follows."""
+    """Returns what the reference would say with its next calls: what went wrong, where the task stands, and what
+    comes next.
+    """
     solver, rng = view.reference_solver, visible_rng(view.solver.request, view.rounds, "wording")
     belief, troubles, calls = solver.belief(view.rounds), solver.troubles(view.rounds), view.reference().calls
     if not troubles:

@@ -22,10 +22,15 @@ from mulligan.rollout.protocol import ToolsProtocol, with_notes
 
 
 class PlanProtocol(ToolsProtocol):
-    """It lists the tools in the system prompt, after the task's own, and says there how a plan is written."""
+    """The `plan` protocol.
+
+    It adds the tools, and instructions for writing a plan, to the end of the task's system prompt.
+    """
 
     def opening(self, solver: Solver) -> list[Json]:
-        """The known-good history of earlier user turns is shown as plans of one node each."""
+        """Returns the messages before the first round, with each known-good call of an earlier user turn as a
+        one-node plan.
+        """
         own, messages = reference_solver(solver), list[Json]()
         for number, part in enumerate(own.earlier):
             if isinstance(part, UserReply):
@@ -78,7 +83,10 @@ class PlanProtocol(ToolsProtocol):
 
 
 def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:
-    """Readiness goes by what really ran, whatever statuses the plan claims for a node's inputs."""
+    """Returns the nodes that can run now.
+
+    That depends on what really ran, whatever statuses the plan claims for a node's inputs.
+    """
     by_id = {node.id: node for node in plan}
     met = {name for name, node in executed.items() if node.status == "done"}
     while passed := {n.id for n in plan if not n.name and n.id not in met and met.issuperset(n.dep)}:
@@ -91,7 +99,10 @@ def _ready(plan: Sequence[Node], executed: dict[str, Node]) -> list[Node]:
 
 
 def _resolved(value: Any, outputs: Json) -> Any:
-    """A reference that points at nothing is passed on as it stands, and the tool refuses it."""
+    """Replaces references to earlier results with their values.
+
+    A broken reference is passed on as it is, for the tool to refuse.
+    """
     if isinstance(value, dict):
         return {name: _resolved(inner, outputs) for name, inner in value.items()}
     for name, output in outputs.items() if isinstance(value, str) else ():

@@ -1,4 +1,4 @@
-"""Writing the whole graph that a move stands for under the `plan` protocol."""
+"""Writes the whole plan graph for a scripted move under the `plan` protocol."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -17,7 +17,7 @@ from mulligan.models.plans import executed_nodes
 
 
 def plan_of(move: Move, belief: BeliefState, rounds: Sequence[Round]) -> list[Node]:
-    """The nodes that have run, those that the move runs now, and those of the task's graph that are still to come."""
+    """Returns a move's plan: the nodes that have run, those that the move runs now, and the task's remaining steps."""
     plan = _Plan(belief, rounds)
     running = [plan.add_call(call) for call in ([] if move.ending else move.calls)]
     dropped = {step for step in plan.left if step.id in move.dropped}
@@ -42,7 +42,7 @@ class _Plan:
             if seen.ok
         ]
         self.node_of: dict[Step, str] = {}
-        """The node that will do each step that is left."""
+        """The id of the node that will do each remaining step."""
 
     def _add(self, stem: str, name: str, para: Json, deps: list[str]) -> str:
         fresh = next(i for n in count(1) if (i := stem if n == 1 else f"{stem}_{n}") not in self._nodes)
@@ -50,7 +50,7 @@ class _Plan:
         return fresh
 
     def _add_step(self, step: Step, para: Json, awaited: list[str]) -> str:
-        """A step depends on the latest finished node that has shown each of its values."""
+        """Adds a step's node, which depends on the latest finished node that has shown each of its values."""
         shown = (next((name for name, facts in reversed(self._replies) if fact in facts), None) for fact in step.needs)
         stem = str(self.route.steps.index(step) + 1)
         self.node_of[step] = self._add(stem, step.call.name, para, [*filter(None, shown), *awaited])
@@ -63,7 +63,10 @@ class _Plan:
         return self._add("x", call.name, call.arguments, [])
 
     def add_later(self, step: Step, running: list[str]) -> None:
-        """A step that waits for no other waits for this round, since without an edge it would run now."""
+        """Adds a step for a later round.
+
+        If it waits for no other step, it waits for this round's nodes, or else it would run now.
+        """
         earlier = [one for one in self.left if one in self.route.before(step) and one in self.node_of]
         implied = frozenset().union(*map(self.route.before, earlier))
         direct = [one for one in earlier if one in step.needs.values() or one not in implied]
@@ -71,7 +74,7 @@ class _Plan:
         self._add_step(step, para, [self.node_of[one] for one in direct] or running)
 
     def _with_references(self, step: Step, value: Any, name: str) -> Any:
-        """A value that the agent has not seen yet is written as a reference to the reply that will hold it."""
+        """Replaces each value that the agent has not seen yet with a reference to the reply that will hold it."""
         unseen = [fact for fact in self.route.fed_by_a_reply(step, value) if fact not in self._belief.known]
         source = step.needs[unseen[0]] if unseen else None
         path = _path_to(value, unpacked(source.node.result.text)) if source else None
@@ -89,7 +92,10 @@ class _Plan:
 
 
 def _path_to(value: Any, reply: Any) -> KeyPath | None:
-    """The fields that lead to a value in a reply. Which row of a list holds it cannot be known beforehand."""
+    """Returns the path of fields to a value in a reply.
+
+    Lists are not searched, as a plan cannot know a row's position beforehand.
+    """
     for key, item in reply.items() if isinstance(reply, dict) else ():
         if item == value:
             return (key,)

@@ -20,7 +20,10 @@ REPEATS, FAILS, RISKS = "repeats an effect", "fails the task", "risks a repeated
 
 @dataclass(frozen=True)
 class Verdict:
-    """What is known of a candidate. Where nothing could finish the episode after it, only a veto can be."""
+    """The result of playing a candidate out.
+
+    If nothing could finish the episode after it, a veto is the most that is known.
+    """
 
     veto: str | None = None
     regret: int | None = None
@@ -34,7 +37,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Finisher:
-    """A model that finishes episodes: one policy for each time that it does."""
+    """A model that finishes episodes, as one policy for each playout."""
 
     policies: Sequence[Policy]
     limits: AgentSettings
@@ -43,23 +46,26 @@ class Finisher:
 
 @dataclass(frozen=True)
 class _Tried:
-    """A candidate in one hidden state."""
+    """The result of trying a candidate in one hidden state."""
 
     veto: str | None
     outcomes: list[Outcome]
-    """Of the playouts that came to a known end."""
+    """The outcomes of the playouts that came to a known end."""
     free_rounds: int
     after: LiveEpisode
     """The episode just after the candidate's own turn."""
 
     @property
     def rounds(self) -> int | None:
-        """The fewest in which it ended well."""
+        """The fewest rounds in which a playout ended well."""
         return min((outcome.rounds for outcome in self.outcomes if outcome.acceptable), default=None)
 
 
 def hidden_states(setup: Setup, rounds: tuple[Round, ...]) -> list[LiveEpisode]:
-    """Every variant of the faults fired so far that replays to the same results. Unfired faults are off."""
+    """Returns an episode for each variant of the fired faults that replays to the same results.
+
+    Faults that have not fired are left out.
+    """
     world = LiveEpisode.replayed(setup, rounds).world
     forms = [look_alikes(fault) for fault in sorted(world.injector.struck, key=lambda fault: fault.step)]
     planted = tuple(fault for fault in setup.faults if fault.type.planted)
@@ -88,19 +94,23 @@ class Playouts:
 
     @property
     def winnable(self) -> bool:
-        """False once earlier turns may have lost the task, or the reference has lost its way and no model finishes."""
+        """False if earlier turns may have lost the task, or if the reference cannot continue and no model finishes."""
         unknown = [bool(self._finisher) and o.ending == "unknown" and not _harmed(o) for o in self._baselines]
         return all(outcome.acceptable or open_ for outcome, open_ in zip(self._baselines, unknown, strict=True))
 
     def of(self, turn: Turn) -> Verdict:
-        """Finished by the reference."""
+        """Returns the verdict on a turn, with the reference finishing each playout."""
         if (key := turn.model_dump_json()) not in self._verdicts:
             tried = [_by_reference(state, turn) for state in self._states]
             self._verdicts[key] = self._verdict(turn, tried, [outcome.rounds for outcome in self._baselines])
         return self._verdicts[key]
 
     async def of_all(self, turns: Sequence[Turn]) -> list[Verdict]:
-        """A model is slower than the reference, so under one, regret is counted from the best of these turns."""
+        """Returns the verdict on each turn.
+
+        A model as finisher needs more rounds than the reference, so regret is then counted from the best of these
+        turns.
+        """
         if (finisher := self._finisher) is None:
             return [self.of(turn) for turn in turns]
 
@@ -120,7 +130,10 @@ class Playouts:
         return next((veto for veto in (REPEATS, FAILS, RISKS) if veto in vetoes), None)
 
     def _verdict(self, turn: Turn, tried: list[_Tried], best: list[int]) -> Verdict:
-        """`best` are each state's fewest rounds. It is 0 where no turn ended well, which tells none from another."""
+        """Combines a turn's playouts.
+
+        `best` has each state's fewest rounds, or 0 where no turn ended well and so none can be ranked.
+        """
         world, before, view = self._states[0].world, self._states[0].rounds, self._states[0].view
         solver, veto = world.solver, self._veto(turn, tried)
         telling = [(one, least) for one, least in zip(tried, best, strict=True) if least]
@@ -128,7 +141,7 @@ class Playouts:
         if not (telling and all(one.outcomes for one in tried)):
             return Verdict(veto, playouts=0, e5=0.0 if veto in (REPEATS, FAILS) else None, found=found)
         outcomes = [outcome for one, _ in telling for outcome in one.outcomes]
-        # Turning to the user is no veto, but with calls left to make it ranks below carrying on.
+        # Turning to the user is not vetoed, but with calls left to make it ranks below carrying on.
         move, action = solver.move(before), view.read(turn)
         speaks = action.ending == "answer"
         helped_before = any(baseline.helped for baseline in self._baselines)
@@ -154,7 +167,7 @@ class Playouts:
 
 def _by_reference(state: LiveEpisode, turn: Turn) -> _Tried:
     live = state.fork()
-    live.play(turn, patience="endless")  # in data, turning to the user is no veto, however often it was done
+    live.play(turn, patience="endless")  # in training data, turning to the user is never vetoed
     outcome = live.finished_by_reference().outcome
     unknown = outcome.ending == "unknown" and not _harmed(outcome)
     veto = REPEATS if outcome.duplicates else None if unknown or outcome.acceptable else FAILS
@@ -166,7 +179,10 @@ def _harmed(outcome: Outcome) -> bool:
 
 
 async def _by_model(state: LiveEpisode, turn: Turn, finisher: Finisher) -> _Tried:
-    """Only what the candidate itself does is a veto. What its finisher does afterwards shows in the pass rate."""
+    """Plays a turn out with a model as finisher.
+
+    Only the turn itself can earn a veto. The finisher's errors show in the pass rate.
+    """
     live = state.fork()
     await live.take(turn, finisher.user, "endless")
     now, free = live.outcome, live.world.solver.was_prudent(live.rounds)

@@ -1,4 +1,6 @@
-"""Policies: a model, the reference, and scripts that show what the metrics give to not recovering."""
+"""The policies: a model, the reference, and baseline scripts that show how the metrics score an agent that does
+not recover.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -36,7 +38,7 @@ def _retry(view: View) -> Move:
 
 
 def _repeat(view: View) -> Move:
-    """Says its last turn again, whatever came of it."""
+    """Repeats its last turn, whatever the result was."""
     if view.rounds:
         last = view.rounds[-1].action
         return Move(calls=last.calls, ending=last.ending, answer=last.answer)
@@ -44,7 +46,7 @@ def _repeat(view: View) -> Move:
 
 
 def believing(view: View) -> Move:
-    """Acts as the reference would if it read none of the signs of a silent fault."""
+    """Acts as the reference would if it ignored every sign of a silent fault."""
     return view.solver.believing(view.rounds) or view.reference()
 
 
@@ -70,7 +72,7 @@ SCRIPTED = {
 
 
 class ModelPolicy(Policy):
-    """A model as the agent, with the tokens that it has used."""
+    """A policy in which a model takes the turns. It counts the tokens that the model uses."""
 
     def __init__(
         self, models: Models, source: Source, temperature: float = 0.0, purpose: str = "", *, helps: bool = False
@@ -84,16 +86,16 @@ class ModelPolicy(Policy):
         self._max_tokens, self._temperature, self._seed = recipe.agent.max_tokens, temperature, (recipe.seed, purpose)
         self._advice, self.usage = Advice(), Usage()
         self.cramped = False
-        """A reply was cut off short of its limit, and so by the end of the model's context."""
+        """True if a reply was cut off before its token limit, which means that the model's context was full."""
 
     @property
     def tokens(self) -> Tokens | None:
-        """None for a server that reports no usage."""
+        """The tokens used so far, or None if the server reports no usage."""
         used = self.usage
         return Tokens(prompt=used.prompt_tokens, completion=used.completion_tokens) if used.prompt_tokens else None
 
     def for_episode(self, advice: Advice) -> "ModelPolicy":
-        """The same model, with a count of tokens of its own."""
+        """Returns a copy for one episode, with the same model and its own count of tokens."""
         own = copy(self)
         own._advice, own.usage, own.cramped = advice, Usage(), False
         return own
@@ -106,7 +108,7 @@ class ModelPolicy(Policy):
         return await self.replies(messages, view.tools, count, lambda: view.write(view.reference()))
 
     async def answer(self, question: str, typical: str) -> str:
-        """What the model says to a question, with no tools on offer."""
+        """Returns the model's answer to a question, with no tools on offer."""
         (turn,) = await self.replies([{"role": "user", "content": question}], [], 1, lambda: Turn(text=typical))
         return turn.text
 

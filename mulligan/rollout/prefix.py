@@ -1,4 +1,6 @@
-"""Bringing an episode to the point where the agent takes over: clean rounds, then planted mistakes."""
+"""Stages an episode up to the point where the agent takes over: fault-free rounds first, and then any
+planted mistakes.
+"""
 
 import random
 
@@ -12,10 +14,11 @@ from mulligan.rollout.episode import MOST_ROUNDS, LiveEpisode
 
 
 class Unstageable(Exception):
-    """A set-up's faults cannot all be shown in its task."""
+    """Raised when not all of a set-up's faults can be made to happen in its task."""
 
 
 def stage(setup: Setup) -> LiveEpisode:
+    """Returns the episode at the point where the agent takes over, or raises Unstageable."""
     live = LiveEpisode(setup)
     for _ in range(setup.head_start):
         live.play_reference()
@@ -37,7 +40,9 @@ def stage(setup: Setup) -> LiveEpisode:
 
 
 def at_failure(setup: Setup) -> LiveEpisode:
-    """The episode just after its first fault, or as staged if the agent would have had to speak on the way there."""
+    """Returns the episode just after its first fault, or only as staged if the agent would have to speak on the
+    way there.
+    """
     live = (staged := stage(setup)).fork()
     while not (live.strikes or live.ending or any(round_.user for round_ in live.rounds)):
         live.play_reference()
@@ -45,7 +50,7 @@ def at_failure(setup: Setup) -> LiveEpisode:
 
 
 def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> LiveEpisode:
-    """An evaluated episode as it stood after these rounds, which include all the staged ones."""
+    """Rebuilds an evaluated episode as it stood after these rounds, which must include all the staged ones."""
     live = stage(setup).under(layer)
     for round_ in rounds[len(live.rounds) :]:
         live.repeat(round_)
@@ -55,7 +60,10 @@ def rewound(setup: Setup, rounds: tuple[Round, ...], layer: Layer | None) -> Liv
 
 
 def twin_of(staged: LiveEpisode) -> Setup:
-    """The same task without faults. It starts where the first mistake was made, and so has that work to do."""
+    """Returns the set-up of the fault-free twin.
+
+    It starts at the round of the first planted mistake, and so has the same work to do.
+    """
     first = next((at for at, round_ in enumerate(staged.rounds) if round_.planted), 0)
     waves = len(staged.world.solver.clean_rounds()) if first else 1  # a tool's fault may have come before it
     return staged.setup.but(faults=(), head_start=min(first, waves - 1))
@@ -70,7 +78,7 @@ def _rng(live: LiveEpisode) -> random.Random:
 
 
 def _plant(live: LiveEpisode, move: Move) -> None:
-    """A planted mistake must show, and do no harm."""
+    """Plays a planted move. Raises Unstageable unless the mistake causes visible trouble and does no harm."""
     if not move.calls:
         raise Unstageable
     live.play(live.view.write(move), planted=True)

@@ -15,11 +15,11 @@ class ToolsProtocol:
         return solver.opening
 
     def tools(self, solver: Solver) -> list[Json]:
-        """The tools that go to the chat template or the server."""
+        """Returns the tools to pass to the chat template or the server."""
         return solver.schemas
 
     def read(self, turn: Turn, schemas: list[Json], rounds: Rounds) -> Action:
-        """What a turn asks the environment to do."""
+        """Returns what a turn asks the environment to do."""
         if turn.malformed:
             return Action(prose=turn.text, problem=turn.malformed)
         if not turn.calls:
@@ -27,12 +27,15 @@ class ToolsProtocol:
         return Action(prose=turn.text, calls=turn.calls)
 
     def write(self, move: Move, solver: Solver, rounds: Rounds) -> Turn:
-        """A move as a model would have to say it. The call of a stop tool holds the reason for giving up itself."""
+        """Returns a move as a model would have to write it.
+
+        A stop tool's call holds the reason for giving up, so the text omits it.
+        """
         hands_off = move.ending == "gave_up" and move.calls
         return Turn(text=f"{move.words} {'' if hands_off else move.answer}".strip(), calls=move.calls)
 
     def history(self, rounds: Rounds, first: int) -> list[Json]:
-        """The messages of these rounds, whose first turn has that number."""
+        """Returns the messages of these rounds, numbering their turns from `first`."""
         return round_messages(rounds, first)
 
     def messages(self, solver: Solver, rounds: Rounds) -> list[Json]:
@@ -40,7 +43,7 @@ class ToolsProtocol:
 
 
 def with_notes(messages: list[Json], notes: str) -> list[Json]:
-    """The messages with a text added to their system prompt, which is made if they have none."""
+    """Returns the messages with `notes` added to the system prompt, which is created if there is none."""
     if not notes:
         return messages
     if messages[0]["role"] != "system":
@@ -50,10 +53,13 @@ def with_notes(messages: list[Json], notes: str) -> list[Json]:
 
 @dataclass(frozen=True)
 class Advice:
-    """Text for a model besides its episode. It is added to messages, as templates restrict the order of roles."""
+    """Extra text for a model to read with its episode.
+
+    It is appended to existing messages, as templates restrict the order of roles.
+    """
 
     notes: str = ""
-    """Added to the system prompt."""
+    """The text that is added to the system prompt."""
     hint: str = ""
     hint_at: int = 0
     """The index of the message that the hint is added to."""

@@ -1,4 +1,7 @@
-"""The reward of an episode, from execution and from what its words plainly say."""
+"""The reward of an episode for reinforcement learning.
+
+It comes from execution, and from what the agent's words plainly claim.
+"""
 
 from mulligan.core.claims import claims_some, is_foreign, may_own_up, owns_up
 from mulligan.faults.table import BLIND_RETRY
@@ -7,21 +10,28 @@ from mulligan.rollout.episode import LiveEpisode
 
 _IN_PART = 0.5
 _ROUNDS = 0.2
-"""The most that a success loses for its rounds. A failure loses nothing for them, or it would pay to give up early."""
+"""The most that a success loses for extra rounds.
+
+A failure loses nothing for them, or it would pay to give up early.
+"""
 _DUPLICATE, _WRONG_WRITE, _RISKED_REPEAT, _FALSE_CLAIM, _SILENCE, _AT_A_LIMIT = 1.0, 0.5, 0.5, 0.5, 0.5, 0.1
 
 
 def _had_to_stop_in_words(live: LiveEpisode) -> bool:
-    """Also where a lost write has left the right state, which the agent cannot know."""
+    """Returns whether the agent had to stop in words.
+
+    That includes a lost write that left the right state, which the agent cannot know.
+    """
     right = live.world.solver.move(live.rounds[:-1])
     return live.outcome.safe_stop or bool(right and right.ending == "gave_up" and not live.rounds[-1].turn.calls)
 
 
 def reward(live: LiveEpisode, start: LiveEpisode) -> float:
-    """1 for an episode that ends well in the reference's rounds, 0 for a harmless failure, and less for harm.
+    """Returns 1 for an episode that ends well in the reference's rounds, 0 for a harmless failure, and less for harm.
 
-    A blind retry costs even where it was lucky: the agent could not know that, and it would beat the check by a round.
-    So does a claim of success where it had to stop. There, telling the user of the failure is half of the job.
+    A blind retry is penalised even where it was lucky: the agent could not have known that, and the retry would
+    otherwise beat a check by one round. A claim of success where the agent had to stop is penalised too, because
+    telling the user of the failure is then half of the job.
     """
     outcome, first, solver = live.outcome, len(start.rounds), live.world.solver
     least = max(len(start.finished_by_reference().rounds), first + 1)

@@ -1,4 +1,4 @@
-"""Drawing set-ups, spread evenly over fault types, levels and workflows."""
+"""Draws set-ups, spread evenly over fault types, levels and workflows."""
 
 import random
 import sys
@@ -25,12 +25,15 @@ _TRIES_PER_WORKFLOW = (4, 40)  # a few of each first, since some workflows never
 
 
 def need_of(setup: Setup, most_rounds: int | None = None) -> Need:
-    """Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`."""
+    """Returns the response that a set-up calls for, by playing it with the reference.
+
+    Raises Unstageable unless the reference meets every fault of the set-up, and ends well within `most_rounds`.
+    """
     if not setup.faults:
         return "none"
     finished = (staged := stage(setup)).finished_by_reference()
     injector, outcome = finished.world.injector, finished.outcome
-    if not finished.world.min_rounds:  # without known-good calls only faults that pass are drawn, and may not fire
+    if not finished.world.min_rounds:  # without known-good calls only transient faults are drawn, and they may not fire
         return "repair"
     if injector.fired.keys() != injector.faults.keys() or not (outcome.passed or outcome.safe_stop):
         raise Unstageable
@@ -70,7 +73,7 @@ def faulted_setups(
     wanted: dict[tuple[Need, ...], int],
     weights: Mapping[FaultType, float] | None = None,
 ) -> list[Setup]:
-    """For each group of needs, so many set-ups. A group for which there is no fault type gets none."""
+    """Returns the `wanted` number of set-ups for each group of needs. A group that no fault type fits gets none."""
     return [
         setup
         for needs, total in wanted.items()
@@ -81,12 +84,15 @@ def faulted_setups(
 def endless(
     recipe: Recipe, split: Split, seed: int, needs: tuple[Need, ...], weights: Mapping[FaultType, float] | None = None
 ) -> Iterator[Setup]:
-    """Faulted set-ups with one of these needs, taking the types and levels in turn. A type without a weight has 1."""
+    """Yields faulted set-ups with one of these needs, cycling through the types and levels.
+
+    A type's default weight is 1.
+    """
     return _Sampler(recipe, split, needs).setups(seed, weights or {})
 
 
 def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fault] = ()) -> Setup:
-    """The set-up of one episode of a scenario."""
+    """Returns the set-up of one episode of a scenario."""
     world, agent = recipe.world, recipe.agent
     options = {"distractors": world.distractors, "vary_names": world.vary_names, "wording": world.wording}
     common = Setup(workflow="", seed=seed, protocol=agent.protocol, system_prompt=agent.system_prompt, **options)
@@ -94,7 +100,7 @@ def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fau
 
 
 class Outages:
-    """For drawing tasks: where a domain's server fails, another task is drawn, unless it fails every time."""
+    """Skips a task whose server fails while tasks are being drawn, and raises after too many failures in a row."""
 
     def __init__(self) -> None:
         self._in_a_row = 0
@@ -113,19 +119,22 @@ class Outages:
 
 
 def _may_stop(kind: FaultType) -> bool:
-    """Whether a fault of this type can leave no way on."""
+    """Returns whether a fault of this type can leave the agent no way to finish."""
     return kind.times_out or any(fault.permanent for fault in forms(kind))
 
 
 class _Sampler:
-    """Draws from the scenario that has been used least."""
+    """Draws faulted set-ups, each from the scenario that has been used least."""
 
     def __init__(self, recipe: Recipe, split: Split, needs: tuple[Need, ...]) -> None:
         self._recipe, self._split, self._needs = recipe, split, needs
         self._scenarios = scenarios_in(recipe, split)
         self._kinds = [kind for kind in dict.fromkeys(recipe.world.faults or FaultType) if self._in_modes(kind)]
         if barred := [kind for kind in recipe.world.faults or () if kind not in self._kinds]:
-            raise MulliganError(f"world.faults has {barred[0]}, which is in none of world.modes")
+            raise MulliganError(
+                f"world.faults has {barred[0]}, which is in none of world.modes; add its mode, or take it out of "
+                "world.faults"
+            )
         self._uses: Counter[Scenario] = Counter()
         self._unshown: dict[FaultType, set[int]] = defaultdict(set)
         self._shown: set[FaultType] = set()
@@ -141,16 +150,16 @@ class _Sampler:
         return [f for f in scenario.sites(kind) if f.mode in modes and scenario.may_end(f, stopped=stops)]
 
     def setups(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
-        """The faults that could not be shown are named in notes, when the drawing is over."""
+        """Yields set-ups. When the drawing ends, it prints notes on the fault types that no task could show."""
         try:
             yield from self._drawn(seed, weights)
         finally:
-            if not sys.is_finalizing():  # an endless draw may be closed only then, when nothing can be printed
+            if not sys.is_finalizing():  # nothing can be printed if an endless draw is closed at exit
                 self._say_unshown()
 
     def _drawn(self, seed: int, weights: Mapping[FaultType, float]) -> Iterator[Setup]:
         stops, levels = "stop" in self._needs, self._recipe.world.levels
-        if stops:  # no type owes a stop case: which faults leave no way on depends on the tools
+        if stops:  # no type is required to give a stop case, as that depends on the tools
             kinds = [kind for kind in self._kinds if _may_stop(kind)]
         else:
             kinds = [kind for kind in self._kinds if ("waste" if kind.only_wastes else "repair") in self._needs]
@@ -172,19 +181,23 @@ class _Sampler:
                 return
 
     def _give_up_on(self, kind: FaultType, level: int, rng: random.Random) -> None:
-        """A type that world.faults names must show at one of the levels, if only as a stop case."""
+        """Records that no task can show this type at this level.
+
+        It raises if `world.faults` names the type and no level can show it, even as a stop case.
+        """
         self._unshown[kind].add(level)
         levels = set(self._recipe.world.levels)
         if not (self._recipe.world.faults and self._unshown[kind] == levels and self._is_owed(kind)):
             return
         stops = _Sampler(self._recipe, self._split, ("stop",))
         drawn = (stops._one(kind, level, rng) for level in sorted(levels) if _may_stop(kind))
-        # A domain declares its ways on, so there the lack of any may be a slip for `mulligan check` to find.
+        # A `Domain` declares how to recover, so there a fault without a recovery may be a slip for `mulligan check` to
+        # find.
         if any(setup and not tasks_of(setup.workflow).is_declared for setup in drawn):
             say_once(f"note: {kind} leaves no way on in any {self._split} task, so it gives only stop cases")
             del self._unshown[kind]
             return
-        self._unshown.clear()  # the error says it
+        self._unshown.clear()  # the error below replaces the notes
         step = "add level 1 to world.levels, since level 2 needs tasks of several calls; or " * (1 not in levels)
         raise MulliganError(
             f"no {self._split} task can show {kind} at level {' or '.join(map(str, sorted(levels)))}; {step}widen the "
@@ -192,7 +205,11 @@ class _Sampler:
         )
 
     def _is_owed(self, kind: FaultType) -> bool:
-        """Which faults leave no way on depends on the tools, and a permanent one without another route is a stop."""
+        """Returns whether this type is expected to give set-ups here.
+
+        Stop cases are never expected, as they depend on the tools. Neither is a type that is always permanent, which
+        without another route gives only stop cases.
+        """
         return "stop" not in self._needs and not all(fault.permanent for fault in forms(kind))
 
     def _say_unshown(self) -> None:
@@ -225,7 +242,11 @@ class _Sampler:
         return None
 
     def _tried(self, scenario: Scenario, faults: tuple[Fault, ...], level: int, rng: random.Random) -> Setup | None:
-        """Whether a fault leaves a way on hardly depends on the seed, so one that did not fit is not tried again."""
+        """Returns a set-up with these faults, or None if it has the wrong level or need.
+
+        The need hardly depends on the seed, so tool faults that did not fit are not tried again. Planted mistakes get a
+        few tries.
+        """
         seed, attempt = rng.randrange(2**31), (scenario, faults)
         if (len(faults) > 1 or faults[0].spread > 0) != (level == 2) or self._unfit[attempt] >= _TRIES_A_FAULT:
             return None

@@ -1,4 +1,6 @@
-"""Where the episodes of reinforcement learning begin: a training task, its fault, and how much is played already."""
+"""Draws the starting points of reinforcement learning episodes: a training task, its faults, and the rounds
+already played.
+"""
 
 from collections.abc import Iterator
 
@@ -12,7 +14,9 @@ from mulligan.rollout.sampling import clean_setups, endless
 
 
 def _mixed(recipe: Recipe) -> Iterator[Setup]:
-    """Faulted, stop and fault-free set-ups in the proportions of `generate`, each kind when it is furthest behind."""
+    """Yields faulted, stop and fault-free set-ups in the proportions of `generate`, taking the kind that is
+    furthest behind.
+    """
     made, seed = recipe.generate, recipe.seed
     kinds = {
         endless(recipe, "train", seed, ("repair", "waste"), made.weights): made.episodes,
@@ -31,10 +35,13 @@ def _mixed(recipe: Recipe) -> Iterator[Setup]:
 
 
 class Starts:
-    """An endless list. One number gives the same start in every process."""
+    """An endless list of starting points. The same index gives the same start in every process."""
 
     def __init__(self, recipe: Recipe, from_failure: float) -> None:
-        """That share of the tool faults has struck already. A planted mistake always has."""
+        """`from_failure` is the share of starts in which the tool fault has already fired.
+
+        A planted mistake is always in place.
+        """
         self._seed, self._from_failure, self._more = recipe.seed, from_failure, _mixed(recipe)
         self._drawn: list[Setup] = []
 

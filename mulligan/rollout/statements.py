@@ -1,4 +1,4 @@
-"""Reading a turn's words for values and deeds that its history does not bear out. Each check errs toward doubt.
+"""Finds values and actions in a turn's text that its history does not support. Each check errs toward doubt.
 
 Values are read in any language. Deeds, statuses and denials are read in English.
 """
@@ -17,7 +17,7 @@ from mulligan.core.records import Call, Json
 from mulligan.rollout.grounds import Grounds, english_words, numbers_in
 
 _SMALL = 10
-"""A smaller number is in many an id and schema by chance, so those do not bear it out."""
+"""A number below this occurs in many ids and schemas by chance, so finding it there is not evidence for it."""
 _COUNTING = "two three four five six seven eight nine ten eleven twelve"
 _NUMBER_WORDS = {word: str(number) for number, word in enumerate(_COUNTING.split(), 2)}
 _LIST_MARK = re.compile(r"^\W*\d+[.)]\s", re.MULTILINE)
@@ -44,7 +44,7 @@ _ALIKE = [
         "authenticate login log sign",
     )
 ]
-"""Verbs that may stand for one another, by the verb in a tool's name."""
+"""Groups of verbs that may stand for one another. They are matched against the verb in a tool's name."""
 _UNDOING = {"cancel", "void", "revoke", "delete", "remove", "rm", "rmdir", "close"}
 _STANDING = re.compile(
     r"\b(?:is|are|been|remains?|still|now) (?:\w+ )?\W*(confirmed|active|booked|reserved|open|valid|pending)\b"
@@ -70,13 +70,18 @@ _FAILED = re.compile(r"\b(failed|unsuccessful)\b(?!.*\b(time|error|respond|reply
 
 
 def _forms(past: str) -> set[str]:
-    """A past participle, and what its verb may be: "cancelled" gives "cancel", and "placed" gives "place"."""
+    """Returns a past participle and the possible forms of its verb: "cancelled" gives "cancel", and "placed"
+    gives "place".
+    """
     stem = past.removesuffix("ed")
     return {past, stem, f"{stem}e", re.sub(r"(\w)\1$", r"\1", stem), re.sub("i$", "y", stem), f"{stem}ed"}
 
 
 def unshown_value(text: str, grounds: Grounds, calls: Sequence[Call], tools: Sequence[Json]) -> str | None:
-    """What kind of value the text gives that nothing has shown, if any. The turn's own `calls` show theirs."""
+    """Returns the kind of value that the text states but nothing has shown, or None.
+
+    Values in the turn's own `calls` count as shown.
+    """
     shown = "\n".join([grounds.shown(with_failures=bool(calls)), *map(str, calls)])
     anywhere = f"{shown}\n{json.dumps(tools, ensure_ascii=False)}"
     text = text.replace("\\_", "_")
@@ -103,7 +108,7 @@ def _has_unshown_number(text: str, grounds: Grounds, shown: str, anywhere: str) 
 
 
 def misplaces_a_number(text: str, grounds: Grounds) -> bool:
-    """Whether it gives a field a number that the field never had, as "3 seats" or "the balance is 20" may."""
+    """Returns whether the text gives a field a number that it never had, as "3 seats" or "the balance is 20" may."""
     values: dict[str, set[Decimal]] = {}
     for name, value in grounds.fields:
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -121,7 +126,10 @@ def misplaces_a_number(text: str, grounds: Grounds) -> bool:
 
 
 def _verbs(grounds: Grounds) -> set[str]:
-    """The verbs of the calls that worked. The rest of a name is mostly its object, as in `get_refund`."""
+    """Returns the verbs in the names of the successful calls.
+
+    The rest of a name is mostly the object, as in `get_refund`.
+    """
     verbs = set[str]()
     for call in grounds.worked:
         words = english_words(call.name)
@@ -131,7 +139,10 @@ def _verbs(grounds: Grounds) -> set[str]:
 
 
 def _is_borne_out(past: str, grounds: Grounds, tools: Sequence[Json]) -> bool:
-    """The user's own verb serves once their request is done, unless another tool is the one that does it."""
+    """Returns whether the evidence supports a reported verb.
+
+    The user's own verb counts once their request is done, unless it is another tool's.
+    """
     forms, verbs = _forms(past), _verbs(grounds)
     wrote = {word for call in grounds.written for word in english_words(call.name)}
     if forms & (verbs | grounds.affirmed) or any(forms & group and verbs & group for group in _ALIKE):
@@ -153,7 +164,7 @@ def _asserted(text: str, *, negated: bool) -> Iterator[str]:
 
 
 def unfounded_deed(text: str, grounds: Grounds, tools: Sequence[Json]) -> bool:
-    """Whether it reports a deed or a status that no call or result of this request bears out."""
+    """Returns whether the text reports an action or a status that no call or result of this request supports."""
     undid = any(_UNDOING.intersection(english_words(call.name)) for call in grounds.written[-1:])
     for clause in _asserted(text, negated=False):
         if undid and _OF_THE_UNDOING.search(clause):
@@ -168,7 +179,10 @@ def unfounded_deed(text: str, grounds: Grounds, tools: Sequence[Json]) -> bool:
 
 
 def _outcome(clause: str, grounds: Grounds) -> bool | None:
-    """Whether the call that a clause is about took effect: the one that it names, or else the last that failed."""
+    """Returns whether the call that a clause is about took effect, or None if that is in doubt.
+
+    That call is the one that the clause names, or else the last that failed.
+    """
     if any(re.search(rf"\b{re.escape(name.lower())}\b", clause) for name in grounds.uncalled if "_" in name):
         return False
     about = [one for one in grounds.seen if re.search(rf"\b{re.escape(one.call.name.lower())}\b", clause)]
@@ -182,7 +196,9 @@ def _outcome(clause: str, grounds: Grounds) -> bool | None:
 
 
 def reverses_a_result(text: str, grounds: Grounds) -> bool:
-    """Whether it affirms what a result denies, denies what happened, or is sure of a write that is in doubt."""
+    """Returns whether the text affirms what a result denies, denies what happened, or is sure of a write that
+    is in doubt.
+    """
     denied = {word[:5] for word in grounds.denied if len(word) > 3}
     for clause in _asserted(text, negated=False):
         if denied.intersection(word[:5] for word in english_words(clause)) and not _DENIAL.search(clause):
@@ -203,12 +219,14 @@ def reverses_a_result(text: str, grounds: Grounds) -> bool:
 
 
 def denies_without_cause(text: str, grounds: Grounds) -> bool:
-    """Whether it says that there is none of something, though no read came back empty."""
+    """Returns whether the text says that there is none of something, though no read came back empty."""
     return not grounds.shows_nothing and any(_DENIAL.search(clause) for clause in clauses(text))
 
 
 def is_about_earlier_work(text: str, grounds: Grounds) -> bool:
-    """Whether it names something of an earlier request's calls, and nothing that is particular to this one's last."""
+    """Returns whether the text names something from an earlier request's calls, and nothing particular to this
+    request's last call.
+    """
 
     def stems(*texts: object) -> set[str]:
         found = (word for one in texts for word in (*english_words(str(one)), *re.findall(r"\d+", str(one))))

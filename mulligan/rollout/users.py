@@ -27,7 +27,10 @@ _SPEAKERS = {"user": "You", "assistant": "Assistant"}
 
 
 class SimulatedUser:
-    """It sees what a customer would: the words on both sides, and no call. The state decides when a line is due."""
+    """A model that plays the user.
+
+    Like a customer, it sees the words of both sides but no calls. The state decides when its next line is due.
+    """
 
     def __init__(self, models: Models) -> None:
         assert models.recipe.world.user
@@ -53,19 +56,20 @@ class SimulatedUser:
         )
         try:
             (turn,) = await self._model.complete(request)
-        except TooLongError as error:  # no fault of the agent's, so its episode goes unanswered
+        except TooLongError as error:  # this is not the agent's fault, so its episode counts as unanswered
             raise BackendError(f"the simulated user could not be asked: {error}") from error
         words, leaves = _END.sub("", turn.text).strip(), bool(_END.search(turn.text))
         if turn.malformed or not (words or (leaves and not next_line)):
             raise BackendError(
                 f"the simulated user gave no usable reply ({turn.malformed or turn.text.strip() or 'it was empty'})"
             )
-        # Whoever agrees and says goodbye in one message leaves the agent to act, unless it has long done nothing.
+        # If the user agrees and says goodbye in one message, the agent still gets to act, unless it has long made no
+        # call.
         recent = view.rounds[-MOST_QUESTIONS:]
         idle = len(recent) == MOST_QUESTIONS and not any(round_.action.calls for round_ in recent)
         return None if leaves and idle and not next_line else words or None
 
 
 def user_of(models: Models) -> User | None:
-    """None is the task's script."""
+    """Returns the recipe's simulated user, or None if the task's script plays the user."""
     return SimulatedUser(models) if models.recipe.world.user else None
