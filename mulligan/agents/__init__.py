@@ -1,1 +1,4 @@
-"""Agents with a loop of their own, as policies: a Python function, or anything that speaks MCP."""
+"""Evaluates agents that run their own loop: a Python function, or any program that speaks MCP.
+
+This package is private.
+"""

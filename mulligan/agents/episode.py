@@ -1,4 +1,4 @@
-"""One episode of an agent that has a loop of its own. To Mulligan's loop, each of its calls is a turn."""
+"""One episode of an agent that runs its own loop. Mulligan's loop treats each of the agent's calls as one turn."""
 
 import asyncio
 import secrets
@@ -14,7 +14,7 @@ from mulligan.rollout.explanation import why_failed
 from mulligan.rollout.protocol import Advice
 
 _Played = Future[Round | None]
-"""The round that a turn became, or None if the episode was over."""
+"""The future round that a submitted turn becomes, or None if the episode was already over."""
 
 
 class EpisodeOver(MulliganError):
@@ -25,12 +25,18 @@ class EpisodeOver(MulliganError):
 
 
 class AgentEpisode(Policy):
-    """The loop waits here for the agent, which may call, speak or fail from any thread."""
+    """The policy for one episode of an outside agent.
+
+    The loop waits here for the agent, which may call, speak or fail from any thread.
+    """
 
     own_loop = True
 
     def __init__(self, hand_over: Callable[["AgentEpisode"], Awaitable[None]], timeout: float, advice: Advice) -> None:
-        """`hand_over` returns once an agent has taken it. It then has `timeout` seconds for each turn."""
+        """`hand_over` returns once an agent has taken the episode.
+
+        The agent then has `timeout` seconds for each turn.
+        """
         self.id = secrets.token_hex(8)
         self.messages: list[Json] = []
         self.tools: list[Json] = []
@@ -78,7 +84,7 @@ class AgentEpisode(Policy):
         return played
 
     def call(self, name: str, arguments: Json) -> _Played:
-        """Raises ValueError or TypeError unless the arguments are JSON."""
+        """Submits a call as the agent's next turn. Raises ValueError or TypeError unless the arguments are JSON."""
         return self._submit(Turn(calls=(read_call(name, arguments),)))
 
     def say(self, text: str) -> _Played:
@@ -89,7 +95,7 @@ class AgentEpisode(Policy):
 
 
 def result_in(played: Round | None) -> Result:
-    """What a call is told."""
+    """Returns the result of a submitted call, or raises EpisodeOver."""
     if played is None:
         raise EpisodeOver
     return played.results[0]

@@ -1,4 +1,4 @@
-"""An agent that is a Python function: what it is given, and the thread that it runs in."""
+"""Runs an agent that is a Python function in its own thread, and defines the `AgentTask` that it is given."""
 
 import asyncio
 import copy
@@ -17,7 +17,10 @@ from mulligan.engine.user_code import code_hashes, loop_for, module_of
 
 
 class ToolError(Exception):
-    """A tool's failure, as the plain callables raise it. Its text is what a model would have been shown."""
+    """Raised by `AgentTask.call` and its `functions` when a tool fails.
+
+    The text is what a model would have been shown.
+    """
 
 
 class ToolTimeout(ToolError, TimeoutError):
@@ -25,16 +28,19 @@ class ToolTimeout(ToolError, TimeoutError):
 
 
 class AgentTask:
-    """What an agent's function is given. It returns its words to the user, and is called again if they reply."""
+    """The argument of an agent's function: the conversation so far, the tools, and ways to call them.
+
+    The function returns its message to the user, and is called again if the user replies.
+    """
 
     def __init__(self, episode: AgentEpisode, address: Callable[[], str]) -> None:
         self._episode, self._address = episode, address
         self.id = episode.id
-        """The same for each user turn of one episode, so that it can key a memory."""
+        """The episode's id. It is the same in every user turn of the episode, so it can be the key of a memory."""
         self.messages: list[Json] = copy.deepcopy(episode.messages)
         """The conversation so far, in OpenAI's form."""
         self.tools: list[Json] = copy.deepcopy(episode.tools)
-        """Their schemas, in OpenAI's form."""
+        """The schemas of the tools, in OpenAI's form."""
 
     @property
     def system(self) -> str:
@@ -48,7 +54,7 @@ class AgentTask:
 
     @property
     def url(self) -> str:
-        """An MCP server, over streamable HTTP, with this episode's tools and state."""
+        """The URL of an MCP server, over streamable HTTP, that has this episode's tools and state."""
         return self._address()
 
     def call(self, name: str, arguments: Json) -> str:
@@ -80,10 +86,12 @@ _files: dict[Path, tuple[object, Json]] = {}
 
 def agent_function(file: Path, name: str) -> AgentFunction:
     if not file.is_file():
-        raise MulliganError(f"no agent file {file}")
+        raise MulliganError(f"no agent file {file}; check the path, which starts from the working directory")
     function = _names_in(file.resolve()).get(name)
     if not callable(function):
-        raise MulliganError(f"{file} has no function {name}; it takes a task, and returns what it says to the user")
+        raise MulliganError(
+            f"{file} has no function {name}; define one that takes a task, and returns what the agent says to the user"
+        )
     found: AgentFunction = function
     return found
 
@@ -97,7 +105,10 @@ def _names_in(file: Path) -> Json:
 
 
 async def _outcome(job: Awaitable[Any]) -> Any:
-    """An exit would otherwise stop the loop under every other agent."""
+    """Awaits an async agent, and turns its `exit()` into an error.
+
+    An exit would stop the loop that all agents share.
+    """
     try:
         return await job
     except SystemExit as error:
@@ -118,7 +129,7 @@ def _play(function: AgentFunction, episode: AgentEpisode, address: Callable[[], 
 
 
 def start(function: AgentFunction, episode: AgentEpisode, address: Callable[[], str]) -> None:
-    """In a thread that is left behind if the agent hangs."""
+    """Starts the agent in a daemon thread, which is abandoned if the agent hangs."""
 
     def play() -> None:
         try:

@@ -1,4 +1,4 @@
-"""An agent with a loop of its own, as the evaluation meets it."""
+"""The policy through which an evaluation plays an agent that runs its own loop."""
 
 import threading
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class OutsideAgent(Policy):
-    """Gives each episode to a function of the user's, or else to whoever asks the server for one."""
+    """Hands each episode to the user's function or, without one, to whichever client asks the server for an episode."""
 
     own_loop = True
 

@@ -1,4 +1,6 @@
-"""Episodes over HTTP on loopback: each one's tools as an MCP server, and two plain routes to take and answer one."""
+"""Serves episodes over HTTP on loopback: each episode's tools as an MCP server, and two plain routes to take and
+answer one.
+"""
 
 import asyncio
 import socket
@@ -27,14 +29,17 @@ except ModuleNotFoundError as error:
 _HOST = "127.0.0.1"
 _LOCAL = [f"{_HOST}:*", "localhost:*"]
 _SECURITY = TransportSecuritySettings(allowed_hosts=_LOCAL, allowed_origins=[f"http://{host}" for host in _LOCAL])
-"""A web page must not reach it through the browser."""
+"""These settings keep a web page from reaching the server through the user's browser."""
 _POLL_SECONDS = 0.02
 _LAST_CALL_SECONDS = 2
-"""How long it stays after the last episode, to tell those who ask that there is none left."""
+"""The seconds that the server stays up after the last episode, to tell clients that none is left."""
 
 
 class EpisodeServer:
-    """It runs in a thread of its own, so that a slow tool holds up no connection. Port 0 is any free one."""
+    """The HTTP server for episodes.
+
+    It runs in its own thread, so that a slow tool blocks no connection. Port 0 picks a free port.
+    """
 
     def __init__(self, port: int) -> None:
         try:
@@ -55,7 +60,7 @@ class EpisodeServer:
         return f"{self.url}/episodes/{episode.id}/mcp"
 
     async def offer(self, episode: AgentEpisode) -> None:
-        """Returns once an agent has taken it."""
+        """Offers an episode at `/next`, and returns once an agent has taken it."""
         self._offered.append((episode, taken := Future[None]()))
         await asyncio.wrap_future(taken)
 
@@ -129,7 +134,10 @@ class EpisodeServer:
         return types.ListToolsResult(tools=[described(tool["function"]) for tool in self._behind(context).tools])
 
     async def _call_tool(self, context: Any, params: Any) -> types.CallToolResult:
-        """A timeout is an error of the protocol, as a real one is, so that a client's own retries meet it."""
+        """Runs a tool call.
+
+        A timeout is sent as a protocol error, as a real one is, so that a client's own retries see it.
+        """
         try:
             result = result_in(
                 await asyncio.wrap_future(self._behind(context).call(params.name, params.arguments or {}))
@@ -145,7 +153,10 @@ class EpisodeServer:
         return types.ListPromptsResult(prompts=[types.Prompt(name="task", description="What has been said so far.")])
 
     async def _get_prompt(self, context: Any, params: Any) -> types.GetPromptResult:
-        """A prompt of MCP has no place for a system message or for calls, so the first stands as the user's."""
+        """Returns the conversation as an MCP prompt.
+
+        Prompts have no system role or calls, so the system message is sent as the user's.
+        """
         said = [one for one in self._behind(context).messages if one["role"] != "tool" and one["content"]]
         return types.GetPromptResult(
             messages=[
