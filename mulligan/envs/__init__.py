@@ -1,1 +1,1 @@
-"""The sources of environments: domains, services, BFCL, tau-bench and the replay of logs. Private."""
+"""The sources of environments: domains, services, BFCL, tau-bench and the replay of logs. This package is private."""

@@ -17,7 +17,7 @@ from mulligan.core.records import Call, Json, Split
 from mulligan.engine.environment import Environment, Task
 
 HELD_OUT = {"VehicleControlAPI", "TicketAPI"}
-"""No task that offers one of these classes is trained on."""
+"""The API classes that are held out. No task that offers one of them is trained on."""
 _INSTALL = "pip install --no-deps bfcl-eval==2026.3.23 mpmath"
 _FILE = "BFCL_v4_multi_turn_base.json"
 _Apis = dict[str, Any]
@@ -40,7 +40,9 @@ def _api(name: str) -> Any:
 
 @cache
 def _tools(api: str) -> list[Json]:
-    """Without the schemas of their responses, and the paragraph about the class that opens every description."""
+    """Returns an API class's tools, without their response schemas or the paragraph on the class that opens each
+    description.
+    """
     return [
         {
             "name": tool["name"],
@@ -52,7 +54,7 @@ def _tools(api: str) -> list[Json]:
 
 
 def _call(source: str, apis: list[str]) -> Call:
-    """A known-good call is Python source, and may give its arguments by position."""
+    """Parses a known-good call, which BFCL writes as Python source, and which may give its arguments by position."""
     node = ast.parse(source, mode="eval").body
     assert isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
     method = next(getattr(_api(api), node.func.id) for api in apis if hasattr(_api(api), node.func.id))
@@ -62,7 +64,10 @@ def _call(source: str, apis: list[str]) -> Call:
 
 
 def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
-    """Public attributes, as BFCL's checker compares them. Its `cp` can put a directory inside itself."""
+    """Converts an object to the public attributes that BFCL's checker compares.
+
+    It allows cycles, as BFCL's `cp` can put a directory inside itself.
+    """
     if isinstance(value, str | int | float | set | None):
         return value
     if id(value) in inside:
@@ -77,7 +82,7 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
 
 
 class Bfcl(Environment):
-    """The 200 tasks of `multi_turn_base`. Its state is an instance of each API class that a task involves."""
+    """The 200 tasks of BFCL's `multi_turn_base`. The state is one instance of each API class that a task involves."""
 
     name = "bfcl"
 

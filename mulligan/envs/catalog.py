@@ -1,4 +1,4 @@
-"""What `world.domains` names: built-in domains, `bfcl`, `tau_bench`, and a user's files."""
+"""Loads the task sets that `world.domains` names: built-in domains, `bfcl`, `tau_bench`, and a user's files."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,13 +27,19 @@ from mulligan.envs.tau_bench import TauBench
 _DOMAINS: dict[str, TaskSet] = {name: DomainTasks(domain) for name, domain in BUILT_IN.items()}
 _BUILT_IN = _DOMAINS | {one.name: ListedTasks(one) for one in (Bfcl(), TauBench())}
 _loaded = dict(_BUILT_IN)
-"""By name, which is all that a set-up holds of one. `load_domains` adds a user's."""
+"""The loaded task sets by name, since a set-up refers to its task set only by name. `load_domains` adds a user's."""
 _from_files: dict[Path, tuple[TaskSet, Worker[WorkerSandbox | Domain], str]] = {}
-"""Each user's file is run in a worker of its own, and never in this process. The text is its task file's hash."""
+"""For each user's file: its task set, its worker, and the hash of its task file.
+
+A user's file never runs in this process.
+"""
 
 
 def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
-    """Each name is a built-in one, or a Python file that sets `ENVIRONMENT` or `DOMAIN`. None is the eight domains."""
+    """Returns the named task sets, or the eight built-in domains if `names` is None.
+
+    Each name is a built-in one, or a Python file that sets `ENVIRONMENT` or `DOMAIN`.
+    """
     found = list(dict.fromkeys(map(_named, _DOMAINS if names is None else names)))
     for tasks in found:
         if any(other.name == tasks.name and other is not tasks for other in (*found, *_DOMAINS.values())):
@@ -48,7 +54,9 @@ def load_domains(names: Sequence[str] | None) -> list[TaskSet]:
 def _named(name: str) -> TaskSet:
     if path := domain_file(name):
         if not path.is_file():
-            raise MulliganError(f"no domain file {path}")
+            raise MulliganError(
+                f"no domain file {path}; check the path, which starts from the working directory or the recipe's folder"
+            )
         return _from_file(path.resolve())
     if name not in _BUILT_IN:
         raise MulliganError(
@@ -58,7 +66,10 @@ def _named(name: str) -> TaskSet:
 
 
 def _from_file(path: Path) -> TaskSet:
-    """The file is loaded again if it, its task file, or any code or data that it has read, has been edited."""
+    """Loads a user's file.
+
+    It is loaded again if it, its task file, or any code or data that it has read has been edited.
+    """
     filed = content_hash(task_file := TaskFile.beside(path))
     if path in _from_files:
         tasks, worker, then = _from_files[path]
@@ -74,7 +85,10 @@ def _from_file(path: Path) -> TaskSet:
 
 
 def _defined_in(file: TaskFile, path: Path) -> WorkerSandbox | Domain:
-    """Runs in the worker. That reads the scripts which the file names too, so an edit to a server's is noticed."""
+    """Runs a user's file inside the worker, and returns what it defines.
+
+    The worker also reads the scripts that the file names, so that an edit to a server's script is noticed.
+    """
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
         return WorkerSandbox(FiledSandbox(environment, TaskFile.beside(path), file))
@@ -97,7 +111,9 @@ def world_of(setup: Setup) -> ExecutedWorld:
 
 
 def stored_solver(episode: Episode) -> ReferenceSolver | None:
-    """The solver of a stored episode's task, or None if its set-up no longer builds the task that it shows."""
+    """Returns the solver of a stored episode's task, or None if its set-up no longer builds the task that the
+    episode shows.
+    """
     if episode.setup is None:
         return None
     try:
@@ -112,7 +128,7 @@ def stored_solver(episode: Episode) -> ReferenceSolver | None:
 
 
 def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> list[Scenario]:
-    """Those of a split, with up to `composed` new workflows of each domain."""
+    """Returns the scenarios of a split, with up to `composed` new workflows for each domain."""
     loaded = load_domains(settings.domains)
     found = [one for tasks in loaded for one in tasks.scenarios(settings, split, composed)]
     if not found and any(isinstance(one, ListedTasks) and one.unconfirmed(split) for one in loaded):
@@ -121,6 +137,7 @@ def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> li
         )
     if not found:
         raise MulliganError(
-            f"world.domains, world.topologies and world.max_steps leave no workflow or task in the {split} split"
+            f"world.domains, world.topologies and world.max_steps leave no workflow or task in the {split} split; "
+            "widen those keys, or add tasks to that split"
         )
     return found

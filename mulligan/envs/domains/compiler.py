@@ -1,4 +1,7 @@
-"""The compiler from a `Domain` to an `Environment`: a workflow at a seed is a task, and declarations are hints."""
+"""Compiles a `Domain` to an `Environment`.
+
+A workflow at one seed becomes a task, and the tools' declarations become hints.
+"""
 
 import json
 import random
@@ -31,7 +34,7 @@ GIVE_UP = function_schema("give_up", "Stop if no safe way is left.", {"reason": 
 class _Data:
     """A domain's state, with the writes that stand and the idempotency keys that have been used.
 
-    Copies share one database, so whatever writes to it forks it first.
+    Copies share one database, so code that writes to the database must fork it first.
     """
 
     db: State
@@ -40,10 +43,10 @@ class _Data:
 
 
 class CompiledWorkflow(Environment):
-    """The environment of one workflow, as one set-up varies it.
+    """The environment of one workflow, in the variant that one set-up gives.
 
-    A domain declares which of its tools write, so its snapshot counts the writes that stand. `mulligan check` holds
-    those declarations against the data itself.
+    A domain declares which of its tools write, so the snapshot simply counts the writes that stand. `mulligan check`
+    tests those declarations against the real data.
     """
 
     def __init__(self, domain: Domain, workflow: Workflow, setup: Setup) -> None:
@@ -52,7 +55,8 @@ class CompiledWorkflow(Environment):
         request = rng.choice(workflow.requests)
         if absent := placeholders(request) - values.keys():
             raise MulliganError(
-                f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions"
+                f"workflow {workflow.name}: populate returns no {min(absent)}, which a request mentions; add it to "
+                "the dict that populate returns"
             )
         offered = [*workflow.tools, *_distractors(domain, workflow, rng)[: setup.distractors]]
         rng.shuffle(offered)
@@ -75,14 +79,18 @@ class CompiledWorkflow(Environment):
         self._usual = {route[-1]: step.tool for step in workflow.steps for route in step.routes}
 
     def tasks(self) -> list[Task]:
-        """Under `plan`, the protocol itself says what is wanted and how to give up."""
+        """Returns the workflow's one task.
+
+        Under `plan` it has no system prompt or stop tool, since the protocol supplies both.
+        """
         steps, values, by_tools = self.workflow.steps, self.solution.values, self._setup.protocol == "tools"
         usual, *others = (
             (tuple(tool.call(values[step.id]) for step, route in zip(steps, routes, strict=True) for tool in route),)
             for routes in product(*(step.routes for step in steps))
         )
         facts = (value for step in self.workflow.final for value in flattened(self.solution.outputs[step.id]))
-        task = Task.model_construct(  # its schemas are ours, and checking them would take longer than all the rest
+        # The schemas are Mulligan's own, and validating them would take longer than all the rest.
+        task = Task.model_construct(
             id=self.workflow.name,
             tools=[*(tool.schema for tool in self.tools.values()), *[GIVE_UP] * by_tools],
             user=(self.request,),
@@ -128,7 +136,10 @@ class CompiledWorkflow(Environment):
             state.db = db
             self._note(state.written, tool, values)
         elif changes_to(db) != changes:
-            raise MulliganError(f"{tool.function.__name__} changes the state, but is not declared as a write")
+            raise MulliganError(
+                f"{tool.function.__name__} changes the state, but is not declared as a write; give it writes='once' "
+                "or writes='overwrite'"
+            )
         return result
 
     def _reply(self, tool: Tool, call: Call, output: Json) -> Result:
@@ -138,7 +149,10 @@ class CompiledWorkflow(Environment):
         return Result(status="ok", text=json.dumps(whole, ensure_ascii=False))
 
     def _note(self, written: Counter[str], tool: Tool, values: Json) -> None:
-        """An inverse takes back the writes that it is for. A substitute counts as the write that it stands for."""
+        """Counts a write in the snapshot.
+
+        An inverse removes the writes that it undoes, and a substitute counts as the tool that it replaces.
+        """
         wanted = [_entry(step.tool, self.solution.values[step.id]) for step in self.workflow.steps]
         undone = {other.name for other in self.tools.values() if other.inverse is tool}
         own = json.loads(_entry(tool, values))[1].items()
@@ -153,7 +167,7 @@ class CompiledWorkflow(Environment):
 
 
 def _entry(tool: Tool, values: Json) -> str:
-    """A write as the snapshot has it. Neither the order of a list nor `5.0` for 5 makes it another."""
+    """Returns a write's key in the snapshot. The key ignores the order of a list, and takes `5.0` for 5."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list):
@@ -179,12 +193,16 @@ def _hints(tool: Tool) -> Hints:
 
 
 def _distractors(domain: Domain, workflow: Workflow, rng: random.Random) -> list[Tool]:
-    """Tools that give nothing that the job uses, so that none is a valid route in disguise."""
+    """Returns the tools that can serve as distractors.
+
+    They give nothing that the job uses, so none is a valid route in disguise.
+    """
     used = {field for tool in workflow.tools for field in (*tool.gives, *tool.inputs)}
     at_hand = {*workflow.given, *(field for step in workflow.steps for field in step.tool.gives)}
     inverses = [tool.inverse for tool in domain.tools]
     spare = [t for t in domain.tools if not used & set(t.gives) and not t.helpers and t not in inverses]
     rng.shuffle(spare)
-    # A planted mistake needs one that is harmless and can be called. The rest may be anything, writes included.
+    # A planted mistake needs one distractor that is harmless and can be called. The rest may be anything, including
+    # writes.
     harmless = [tool for tool in spare if tool.writes == "no" and tool.inputs.keys() <= at_hand]
     return list(dict.fromkeys([*harmless[:1], *spare]))

@@ -1,6 +1,6 @@
-"""New workflows from a domain's tools: one to three writes, each with the reads that supply its arguments.
+"""Composes new workflows from a domain's tools: one to three writes, each with the reads that supply its arguments.
 
-A composed workflow's name spells out its steps, so a stored episode needs nothing else to be built again.
+A composed workflow's name spells out its steps, so the name alone is enough to rebuild it for a stored episode.
 """
 
 from collections.abc import Iterator
@@ -48,7 +48,10 @@ def _routes(domain: Domain) -> dict[Tool, Entry]:
 
 
 def _phrase(step: Step) -> str:
-    """The tool's words, with each argument named by the request or by the words of its producer."""
+    """Returns a step's phrase in a request.
+
+    Each argument becomes a placeholder, or the phrase of the step that produces it.
+    """
 
     def noun(name: str, conversion: str | None) -> str:
         if producer := step.producers.get(name):
@@ -60,7 +63,7 @@ def _phrase(step: Step) -> str:
 
 
 def _jobs(workflow: Workflow) -> list[frozenset[str]]:
-    """A job is one write with all that feeds it."""
+    """Returns the workflow's jobs. A job is the ids of one write and of all the steps that feed it."""
     return [step.ancestors | {step.id} for step in workflow.steps if step.tool.writes != "no"]
 
 
@@ -77,7 +80,7 @@ def _merged(first: Plan, second: Plan) -> Plan | None:
 
 
 def _plans(tool: Tool, usable: list[Tool], given: Json, depth: int) -> list[Plan]:
-    """Every way to supply a tool's arguments."""
+    """Returns every way to supply a tool's arguments."""
     plans: list[Plan] = [((), {})]
     for name in tool.inputs:
         options: list[Plan] = [((), {name: None})] if name in given else []
@@ -89,7 +92,9 @@ def _plans(tool: Tool, usable: list[Tool], given: Json, depth: int) -> list[Plan
 
 
 def _split_of_job(domain: Domain, job: frozenset[str]) -> Split:
-    """A job goes where the written workflows have it, or else by its hash."""
+    """Returns a job's split: that of the written workflows that contain it, training first, or else one drawn
+    from its hash.
+    """
     if all(workflow.split == "test" for workflow in domain.workflows):
         return "test"
     written = {workflow.split for workflow in domain.workflows if job <= workflow.graph}
@@ -114,7 +119,7 @@ def _populated(domain: Domain, seed: int) -> tuple[State, Json]:
 
 
 def compose(domain: Domain, split: Split) -> Iterator[Workflow]:
-    """Every valid new workflow of a split, in an order that is fixed but mixes short ones with long."""
+    """Yields every valid new workflow of a split, in a fixed order that mixes short and long ones."""
     usable = [tool for tool in domain.tools if tool.says]
     given = _populated(domain, 0)[1]
     jobs = [plan for tool in usable if tool.writes != "no" for plan in _plans(tool, usable, given, depth=2)]

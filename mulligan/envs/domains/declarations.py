@@ -1,4 +1,4 @@
-"""Whether what a domain declares is true of its data. The engine takes its word, so `mulligan check` tests it here."""
+"""Tests a domain's declarations against its data. The engine trusts them, so `mulligan check` runs these tests."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from mulligan.envs.domains.workflows import Domain, Step, Workflow
 
 
 def leaks(domain: str, workflows: Sequence[Workflow]) -> Iterator[str]:
-    """Names each held-out workflow whose steps are all in a workflow of another split."""
+    """Yields a message for each held-out workflow whose steps are all in a workflow of another split."""
     for held in (workflow for workflow in workflows if workflow.split != "train"):
         for other in workflows:
             inside = held.graph <= other.graph if other.split == "train" else held.graph == other.graph
@@ -30,7 +30,7 @@ def leaks(domain: str, workflows: Sequence[Workflow]) -> Iterator[str]:
 
 
 def false_declaration(domain: Domain, workflow: Workflow, scenario: Scenario, seed: int) -> str | None:
-    """The first thing that is wrong with a workflow at that seed, if anything is."""
+    """Returns the first problem with a workflow at this seed, or None if it has none."""
     try:
         return next(_problems(CompiledWorkflow(domain, workflow, Setup(workflow="", seed=seed)), scenario), None)
     except WorkerStopped as error:

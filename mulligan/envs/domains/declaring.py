@@ -1,4 +1,4 @@
-"""The `tool` decorator, and the declarations that it refuses."""
+"""The `tool` decorator, and its checks for declarations that contradict each other."""
 
 import inspect
 from collections.abc import Callable
@@ -29,19 +29,24 @@ def tool(
     unit: tuple[str, str, float] | None = None,
     counted: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]:
-    """Make a tool of a function whose first argument is the `State` and whose others have types.
+    """Make a `Domain`'s tool from a function. The function's first argument is the `State`, and the others need type
+    hints.
 
-    `gives` names the fields of its result, separated by spaces: it returns the bare value, or a tuple of several.
-    `says` is how a request asks for it, such as "the card of {customer}"; the composer uses only tools that have one.
+    `gives` names the fields of the result, separated by spaces. The function returns the bare value of one field, or a
+    tuple for several. `says` is the phrase by which a request asks for the tool, such as "the card of {customer}". The
+    composer uses only tools that have one.
 
-    A write is `once` if a repeat is a second effect, and `overwrite` if a repeat changes nothing. It may declare:
-    `key`, that it takes an idempotency key; `probe`, the read that shows whether it happened; `inverse`, the write
-    that takes it back; `each`, its list argument whose items are written one by one; `race`, a function of the state
-    and one argument that does what somebody else might do to make the tool refuse that value.
+    `writes` is "once" if a repeated call takes effect again, and "overwrite" if it changes nothing. A write may declare
+    more. `key` gives it an idempotency key. `probe` is the read that shows whether it happened, and `inverse` is the
+    write that undoes it. `each` names a list argument whose items are written one by one. `race` is a function of the
+    state and one argument, which does what somebody else might do to make the tool refuse that value.
 
-    A read with `choose` returns a mapping of options to their amount of that, and the agent must use the highest.
-    A read may declare the signs by which a wrong result shows: `echo` repeats its arguments; `max_age` adds its age
-    in seconds; `unit` is its unit, a wrong one and the factor to that one; `counted` adds the length of its list.
+    A read with `choose` returns a mapping of options to amounts, and the agent must use the option with the highest
+    amount. `choose` names what is measured, such as "capacity".
+
+    A read may also add fields that reveal a wrong result. `echo` repeats the call's arguments. `max_age` adds the
+    data's age in seconds, and is the greatest age that is not stale. `unit` is the result's unit, a wrong unit and the
+    factor that converts to the wrong unit. `counted` adds the length of the result's list.
     """
     sized = aged(max_age) if max_age else None, measured(*unit) if unit else None
     signs = [ECHO if echo else None, *sized, TOTAL if counted else None]
@@ -62,13 +67,17 @@ def placeholders(text: str) -> set[str]:
 
 
 def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
-    """A function may bring its arguments' `schemas`, as a service's tool does. Otherwise its types give them."""
+    """Returns the schemas of a function's arguments: its own `schemas`, which a service's tool has, or else those of
+    its type hints.
+    """
     if hasattr(function, "schemas"):
         return dict(function.schemas)
     hints = get_type_hints(function, include_extras=True)
     names = list(inspect.signature(function).parameters)[1:]  # the first is the state
     if untyped := [name for name in names if name not in hints]:
-        raise MulliganError(f"tool {function.__name__}: the argument {untyped[0]} has no type")
+        raise MulliganError(
+            f"tool {function.__name__}: the argument {untyped[0]} has no type; annotate it, as in {untyped[0]}: str"
+        )
     return {name: TypeAdapter(hints[name]).json_schema() for name in names}
 
 

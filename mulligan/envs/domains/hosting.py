@@ -1,4 +1,7 @@
-"""A user's domain with its functions left in a worker. A state is a small database, so it goes along with each call."""
+"""Hosts a user's domain, whose functions stay in a worker.
+
+A state is a small database, so it is sent along with each call.
+"""
 
 import inspect
 import random
@@ -15,7 +18,7 @@ from mulligan.envs.domains.workflows import Domain
 
 
 def hosted(domain: Domain) -> Domain:
-    """The form in which a worker sends a domain to its parent."""
+    """Returns the form of a domain that a worker sends to its parent, with a stand-in for each function."""
     if domain._is_service:  # its tools and its state are Mulligan's own code, and its hooks are hosted already
         return domain
 
@@ -31,7 +34,10 @@ def hosted(domain: Domain) -> Domain:
 
 
 class _StandIn:
-    """A function of a state that runs on a copy in the worker. If it returns, the state becomes that copy."""
+    """Stands in for a function of a state, and runs it on a copy in the worker.
+
+    If the function returns, the state takes on that copy.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._run = Hosted(partial(_on_a_copy, function))
@@ -67,7 +73,9 @@ def _run_populate(domain: Domain, state: State, rng: random.Random) -> tuple[Jso
 
 
 def _populate(stand_in: _StandIn, state: State, rng: random.Random) -> Json:
-    """The rest of a task is drawn from where `populate` has left the generator."""
+    """Runs `populate` in the worker and takes on its generator's state, since the rest of the task is drawn
+    from there.
+    """
     values, used = stand_in(state, rng)
     rng.setstate(used.getstate())
     return dict(values)

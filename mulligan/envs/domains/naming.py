@@ -1,4 +1,4 @@
-"""Other names for a domain's tools, so that a model learns to read the tool list and not to recite it."""
+"""Gives a domain's tools other names, so that a model learns to read the tool list and not to recite it."""
 
 from functools import lru_cache
 
@@ -29,7 +29,10 @@ def _styled(name: str, style: int) -> str:
 
 @lru_cache(maxsize=256)
 def renamed(domain: Domain, style: int) -> dict[Tool, Tool]:
-    """Each tool under its name in one style. A tool whose new name would be another's keeps its own."""
+    """Maps each tool to its renamed form in one style.
+
+    A tool keeps its name if the new one would clash with another's.
+    """
     names = {tool: _styled(tool.name, style) for tool in domain.tools}
     every = [name for tool, new in names.items() for name in {tool.name, new}] + ["wait", "give_up"]
     return reworked(domain.tools, lambda tool: {"name": names[tool] if every.count(names[tool]) == 1 else tool.name})

@@ -1,4 +1,6 @@
-"""The built-in domains as real APIs look: described arguments, request bodies, wordy replies and several prompts."""
+"""Makes the built-in domains look like real APIs, with described arguments, request bodies, wordy replies and
+varied prompts.
+"""
 
 import random
 import re
@@ -14,7 +16,7 @@ INSTRUCTIONS = (
     "Do the job with the tools, in parallel where you can. Then answer with the ids that the writes returned."
 )
 ASKING_SHARE = 0.15
-"""Of the tasks that could leave a value out."""
+"""The share of tasks whose request leaves a value out, among those that could."""
 _ROLES = (
     "You are the operations assistant of a small company.",
     "You work a help desk's queue, and act for the colleagues who write in.",
@@ -36,12 +38,18 @@ _NOUNS = {"name": "person", "reporter": "person"}
 
 
 def is_built_in(domain: Domain) -> bool:
-    """A user's tools are shown as the user wrote them, in every tier."""
+    """Returns whether the domain is built in.
+
+    Only those vary by tier, and a user's tools are always shown as written.
+    """
     return domain.name in ARGUMENTS
 
 
 def dressed(domain: Domain, offered: Sequence[Tool], tier: Tier, rng: random.Random) -> dict[Tool, Tool]:
-    """Each tool in its form for one task, in the order offered. Two tasks in three can `wait`."""
+    """Maps each offered tool to its realistic form for one task, in order.
+
+    Two tasks in three also get the `wait` tool.
+    """
     body = rng.choice(_BODIES)
 
     def form(tool: Tool) -> Json:
@@ -53,13 +61,16 @@ def dressed(domain: Domain, offered: Sequence[Tool], tier: Tier, rng: random.Ran
 
 
 def instructions(can_wait: bool, own_prompt: str | None, rng: random.Random) -> str:
-    """A role comes first, unless the recipe has a system prompt."""
+    """Returns a task's system prompt. It opens with a role, unless the recipe has a system prompt of its own."""
     role, rules, stop, pause = map(rng.choice, (_ROLES, _RULES, _GIVE_UP, _WAIT))
     return "\n\n".join(filter(None, [None if own_prompt else role, rules, f"{stop} {pause}" if can_wait else stop]))
 
 
 def enveloped(fields: Json, call: Call, seed: int) -> Json:
-    """A reply among fields that do not matter. They depend on the call alone, so they betray no hidden state."""
+    """Surrounds a reply's fields with irrelevant ones.
+
+    These depend only on the seed and the call, so they leak no hidden state.
+    """
     rng, mark = rng_of(seed, call.name), digest(seed, call)
     others: Json = {
         "request_id": f"req_{mark[:6]}",
@@ -74,13 +85,15 @@ def enveloped(fields: Json, call: Call, seed: int) -> Json:
 
 
 def askable(workflow: Workflow) -> list[str]:
-    """The texts of a request that a first read needs."""
+    """Returns the names of the values that a request could leave out: the text arguments of the workflow's
+    first reads.
+    """
     reads = [step.tool for step in workflow.steps if not step.producers and step.tool.writes == "no"]
     return sorted({name for tool in reads for name, schema in tool.inputs.items() if schema["type"] == "string"})
 
 
 def withhold(request: str, workflow: Workflow, values: Json, rng: random.Random) -> tuple[str, str]:
-    """The request with one of its values left out, and the words in which the user gives that value when asked."""
+    """Returns the request with one value left out, and the sentence in which the user gives that value when asked."""
     name = rng.choice(askable(workflow))
     noun = _NOUNS.get(name, name)
     vague = re.sub(rf"(\b{name} )?\{{{name}\}}", f"a certain {noun}", request, flags=re.IGNORECASE)

@@ -1,4 +1,7 @@
-"""What a sane result looks like. Each sign is on every good reply of its tool, and gives one silent fault away."""
+"""Signs are the fields that show whether a result is sane.
+
+Each is in every good reply of its tool, and reveals one silent fault.
+"""
 
 import random
 from collections.abc import Callable
@@ -11,17 +14,17 @@ from mulligan.core.taxonomy import FaultType
 
 @dataclass(frozen=True)
 class Sign:
-    """A field of a tool's reply by which a silent fault shows."""
+    """A field of a tool's reply that reveals a silent fault."""
 
     fault: FaultType
     fields: Callable[[Json, Json, random.Random], Json]
-    """What it adds to a good reply, given the call's arguments and the tool's output."""
+    """Returns the fields to add to a good reply, given the call's arguments and the tool's output."""
     note: str = ""
-    """What an agent is told in order to read it."""
+    """The sentence in the tool's description that tells an agent how to read the sign."""
     bare_note: str = ""
-    """The note in the hard tier, which leaves the agent to work out what follows."""
+    """The note that the hard tier uses instead, which leaves the agent to draw the conclusion."""
     hints: Json = field(default_factory=dict)
-    """What the engine cannot find out about it by execution."""
+    """The `Hints` fields for this sign, which the engine cannot find out by execution."""
 
 
 def _echo(arguments: Json, output: Json, rng: random.Random) -> Json:

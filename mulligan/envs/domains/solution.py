@@ -1,4 +1,4 @@
-"""A workflow's solution in one state, found by running it on a fork."""
+"""Solves a workflow in one state, by running its steps on a fork."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from mulligan.envs.domains.workflows import Step, Workflow
 
 @dataclass(frozen=True)
 class Solution:
-    """What each step of a workflow is called with and gives, in one state."""
+    """The arguments and the output of each step of a workflow, in one state."""
 
     values: dict[str, Json]
     """For each step, the right value of every argument on any of its routes."""
@@ -35,7 +35,10 @@ def solve(steps: Sequence[Step], start: State, given: Json) -> Solution:
 
 
 def order_matters(workflow: Workflow, start: State, given: Json) -> Step | None:
-    """A write that changes what a step independent of it returns or is called with. An agent cannot know of that."""
+    """Returns a write that changes the arguments or result of a step that is independent of it, or None.
+
+    An agent could not know that their order matters.
+    """
     writes = [step for step in workflow.steps if step.tool.writes != "no"]
     usual = solve(workflow.steps, start, given)
     for write in writes:

@@ -14,7 +14,7 @@ _connections: dict["State", sqlite3.Connection] = {}
 
 
 class NoSuchRow(Refusal):
-    """A lookup found nothing. The tool that made it says which of the agent's values that was about."""
+    """Raised when a lookup finds no row. `answer_of` rewords it to name the agent's argument that was at fault."""
 
     def __init__(self, where: dict[str, Value]) -> None:
         super().__init__("unknown " + ", ".join(f"{name} {value!r}" for name, value in where.items()))
@@ -22,10 +22,10 @@ class NoSuchRow(Refusal):
 
 
 class Outside(Protocol):
-    """One state of a service. It never changes, so a fork shares it."""
+    """One state of an outside service. It is immutable, so forks share it."""
 
     def run(self, use: Any, arguments: Json) -> tuple[list[Any], "Outside"]:
-        """The values of a tool's fields, and the state after the call. Raises Refusal."""
+        """Runs a tool, and returns the values of its fields and the state after the call. Raises Refusal."""
 
     def contents(self) -> Any: ...
 
@@ -33,15 +33,22 @@ class Outside(Protocol):
 
 
 class State:
-    """A domain's data. Table and column names come from its code; values, which a model may supply, are bound."""
+    """A domain's data, in an in-memory SQLite database. Every tool of a `Domain` takes it as its first argument.
+
+    Table and column names must come from the domain's code. Values may come from a model, and are always bound as
+    parameters.
+    """
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._outside: Outside | None = None
         self._image = b""
-        """Its database while it has no connection. Thousands of states are cached, and a connection takes 200 kB."""
+        """The serialized database, for when the state has no connection.
+
+        Thousands of states are cached, and a connection takes 200 kB.
+        """
         self._changes = 0
-        """The rows that were written in it in another process."""
+        """The number of rows that other processes have written in this state."""
 
     @property
     def _db(self) -> sqlite3.Connection:
@@ -72,12 +79,12 @@ class State:
         self.sql(f"INSERT INTO [{table}] VALUES ({', '.join('?' * len(values))})", *values)
 
     def column(self, table: str, column: str, /, **where: Value) -> list[Any]:
-        """One value of each matching row, oldest first."""
+        """Return this column's value in each matching row, oldest first."""
         statement = f"SELECT [{column}] FROM [{table}] WHERE {_equal(where, ' AND ') or 1}"
         return [row[0] for row in self._db.execute(statement, tuple(where.values()))]
 
     def read(self, table: str, column: str, /, **where: Value) -> Value:
-        """One value of the first matching row. Without such a row, the call is refused."""
+        """Return this column's value in the first matching row. If no row matches, the call is refused."""
         if found := self.column(table, column, **where):
             value: Value = found[0]
             return value
@@ -88,11 +95,14 @@ class State:
         self.read(table, next(iter(where)), **where)
 
     def latest(self, table: str, column: str, /, **where: Value) -> Value:
-        """One value of the newest matching row, or None."""
+        """Return this column's value in the newest matching row, or None."""
         return next(reversed(self.column(table, column, **where)), None)
 
     def create(self, table: str, prefix: str, /, **values: Value) -> str:
-        """Insert a row under a new id, which is its first column and does not depend on the order of calls."""
+        """Insert a row under a new id, and return the id.
+
+        It goes in the first column, and does not depend on the order of calls.
+        """
         made = self._id(prefix, table, values, len(self.column(table, "rowid", **values)))
         self.add(table, made, *values.values())
         return made
@@ -116,7 +126,7 @@ def _equal(columns: dict[str, Value], joiner: str) -> str:
     return joiner.join(f"[{name}] = ?" for name in columns)
 
 
-# What only the world does with a state. These are functions so that State's methods are all for a domain's author.
+# Only Mulligan itself uses the rest. They are functions, so that all of State's methods are for a domain's author.
 
 
 def forked(state: State) -> State:
@@ -130,19 +140,19 @@ def image_of(state: State) -> bytes:
 
 
 def overwrite(state: State, image: bytes, changes: int) -> None:
-    """Gives it the database in which another process has written so many rows."""
+    """Replaces the state's database with an image in which another process has written `changes` rows."""
     state._image, state._changes = image, changes_to(state) + changes
     if db := _connections.pop(state, None):
         db.close()
 
 
 def changes_to(state: State) -> int:
-    """How many rows have been written in it. Only the difference over one call means anything."""
+    """Returns a running count of the rows written in the state. Only its difference over one call means anything."""
     return state._changes + (state._db.total_changes if state in _connections else 0)
 
 
 def contents(state: State) -> Any:
-    """Every table's rows, in an order that does not depend on when they were written."""
+    """Returns every table's rows, in an order that does not depend on when they were written."""
     if state._outside:
         return state._outside.contents()
     tables = state.column("sqlite_master", "name", type="table")
@@ -150,5 +160,5 @@ def contents(state: State) -> Any:
 
 
 def is_sound(state: State) -> bool:
-    """False if a service's check hook objects to it."""
+    """Returns False if a service's check hook objects to the state."""
     return not state._outside or state._outside.is_sound()

@@ -1,4 +1,4 @@
-"""A domain as a task set. A scenario is a workflow, and each seed compiles to another task of it."""
+"""Makes a task set from a domain. Each workflow is a scenario, and each seed compiles it to a different task."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -53,18 +53,24 @@ class DomainTasks(TaskSet):
         return [self.scenario(name) for name in names if ours or self._usable(name)]
 
     def _answers(self, name: str) -> bool:
-        """No task can be drawn from a workflow whose typical task hangs or crashes."""
+        """Returns whether a workflow's typical task runs without a hang or a crash.
+
+        If not, no task is drawn from the workflow.
+        """
         try:
             _ = self.scenario(name).graph
         except WorkerStopped as error:
             say(f"note: the workflow {self.name}/{name} is left out, since {error}")
             return False
-        except BackendError:  # a server may come back, so that is met where tasks are drawn
+        except BackendError:  # a server may come back, so its failures are handled when tasks are drawn
             pass
         return True
 
     def varied(self, name: str, common: Setup) -> Setup:
-        """A task with a planted mistake leaves nothing out, since a script has no words to ask for it."""
+        """Sets the tier, and whether the request leaves a value out.
+
+        It never does with a planted mistake, as a script cannot ask for the value.
+        """
         tier = common.tier if is_built_in(self.domain) else "plain"
         may_ask = tier != "plain" and common.protocol == "tools" and not common.planted and askable(self.workflow(name))
         return common.but(tier=tier, asks=bool(may_ask) and rng_of(common.seed, "asks").random() < ASKING_SHARE)
@@ -73,7 +79,10 @@ class DomainTasks(TaskSet):
         return _graph(self.domain, self.workflow(name), setup.but(workflow="", faults=(), head_start=0, task=None))
 
     def upgraded(self, setup: Setup) -> Setup:
-        """Such a set-up names a step by its tool alone, and no workflow calls a tool twice."""
+        """Upgrades a set-up that names each step by its tool alone.
+
+        That is enough, since no workflow calls a tool twice.
+        """
         if setup.task:
             return setup
         name, faults = setup.workflow.partition("/")[2], [one.but(step=f"{one.step}#1") for one in setup.faults]
@@ -83,14 +92,14 @@ class DomainTasks(TaskSet):
     def _sound(self, split: Split, composed: int) -> list[Workflow]:
         try:
             return self._chosen(WorldSettings(), split, composed)
-        except MulliganError:  # a written workflow is broken in the same way, and is named for it
+        except MulliganError:  # a written workflow is broken in the same way, and the check reports that one
             return self._chosen(WorldSettings(), split, 0)
 
     def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
         return [self.scenario(workflow.name) for workflow in self._sound(split, composed)], {}
 
     def seeds_to_check(self, seeds: int) -> list[Setup]:
-        """The seeds take turns at the protocols. The first shows the tools as they were written."""
+        """Returns set-ups that alternate between the protocols. The first shows the tools as they were written."""
         protocols = get_args(ProtocolName)
         first, *later = (Setup(workflow="", seed=n, protocol=protocols[n % 2], distractors=2) for n in range(seeds))
         return [first, *(setup.but(vary_names=True, tier="realistic") for setup in later)]

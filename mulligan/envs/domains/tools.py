@@ -23,7 +23,7 @@ _ON_THE_KEY = "Any text. Requests that carry the same one count as one."
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """See `tool` for the fields."""
+    """A tool of a `Domain`, as the `tool` decorator makes it. That decorator's docstring explains the fields."""
 
     name: str
     function: Callable[..., Any]
@@ -42,7 +42,9 @@ class Tool:
     """The argument that a race makes stale."""
     tier: Tier = "plain"
     body: str | None = None
-    """The name of one object that holds all of its inputs, as a request's body does."""
+    """The name of the one object argument that holds all the inputs, like a request's body, or None if they are
+    not nested.
+    """
 
     @cached_property
     def parameters(self) -> dict[str, Json]:
@@ -51,7 +53,7 @@ class Tool:
         return ({self.body: body} if self.body else self.inputs) | (key if self.key else {})
 
     def values(self, arguments: Json) -> Json:
-        """A call's arguments side by side, whether or not it sent them in a body."""
+        """Returns a call's arguments as one flat mapping, whether or not they were sent in a body."""
         inner = arguments.get(self.body or "")
         return inner | {k: v for k, v in arguments.items() if k != self.body} if isinstance(inner, dict) else arguments
 
@@ -84,7 +86,10 @@ class Tool:
         return f"Undo with {self.inverse.name} before a repeat." if self.inverse else "Never repeat."
 
     def call(self, values: Json) -> Call:
-        """The call with these values. Its key is made of them, so that equal requests get equal keys."""
+        """Returns the call with these values.
+
+        Its idempotency key is made from them, so that equal requests get equal keys.
+        """
         arguments = {name: values[name] for name in self.inputs}
         key = {KEY: "-".join(map(str, flattened(arguments)))} if self.key else {}
         return Call(name=self.name, arguments=({self.body: arguments} if self.body else arguments) | key)
@@ -107,19 +112,19 @@ class Tool:
         return dict(zip(self.gives, values, strict=True))
 
     def output(self, reply: Json) -> Json:
-        """What later steps take from a reply: the fields that it gives, or the option that is to be chosen."""
+        """Returns what later steps take from a reply: the fields that the tool gives, or the option to choose."""
         if self.choose:
             return {self.gives[0]: max(reply[self.choose], key=reply[self.choose].get)}
         return {name: reply[name] for name in self.gives}
 
 
 def answer_of(function: Callable[..., Any], state: State, arguments: Json, seconds: float = inf) -> Any:
-    """What a tool's function returns, as an agent would get it."""
+    """Calls a tool's function, and returns its value as an agent would get it, after a round trip through JSON."""
     what = f"the tool {function.__name__}, called with {arguments},"
     with domain_code(what, may_refuse=True):
         try:
             return json.loads(json.dumps(within(seconds, what, lambda: function(state, **arguments))))
-        except NoSuchRow as absent:  # in the words of the schema: an agent has never seen the table
+        except NoSuchRow as absent:  # name the tool's arguments, since an agent has never seen the table
             sent = [(name, item) for name, value in arguments.items() for item in flattened({name: value})]
             named = [(name, item) for name, item in sent if (name, item) in absent.where.items()]
             blamed = [f"{name} {item!r}" for name, item in named or sent if item in absent.where.values()]
@@ -129,12 +134,18 @@ def answer_of(function: Callable[..., Any], state: State, arguments: Json, secon
 
 
 def _cast(value: Any, kind: object) -> Any:
-    """JSON Schema takes 5.0 for an integer, so it must have the effect and get the id that 5 does."""
+    """Casts a number to its schema's type.
+
+    JSON Schema accepts 5.0 as an integer, so it must have the same effect and id as 5.
+    """
     return int(value) if kind == "integer" else float(value) if kind == "number" else value
 
 
 def reworked(tools: Sequence[Tool], changes: Callable[[Tool], Json]) -> dict[Tool, Tool]:
-    """Each tool with some of its fields changed. Its description names its helpers, so it gets their new forms."""
+    """Maps each tool to a copy with some fields changed.
+
+    Its probe and inverse are replaced too, since its description names them.
+    """
     done: dict[Tool, Tool] = {}
     for tool in sorted(tools, key=lambda tool: bool(tool.helpers)):
         probe, inverse = tool.probe and done[tool.probe], tool.inverse and done[tool.inverse]
@@ -154,4 +165,7 @@ def _wait(db: State, seconds: int) -> int:
 
 
 wait = Tool("wait", _wait, {"seconds": {"type": "integer"}}, ("waited",))
-"""Whether a task offers it does not depend on its faults, so that its presence announces no rate limit."""
+"""The tool for waiting.
+
+Whether a task offers it does not depend on the task's faults, so its presence does not announce a rate limit.
+"""

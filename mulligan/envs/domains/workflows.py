@@ -1,4 +1,4 @@
-"""How a domain is written: workflows over its tools, and a function that fills the state."""
+"""`Domain` and `Workflow`: a domain is written as workflows over its tools, and a function that fills the state."""
 
 import copy
 import random
@@ -25,9 +25,9 @@ class Step:
     """One node of a workflow's graph."""
 
     id: str
-    """The name of its usual tool, as the domain wrote it."""
+    """The name of the step's usual tool, as the domain wrote it."""
     routes: tuple[Route, ...]
-    """Ways that each do the job. The first is the usual one, and is a single tool."""
+    """The routes that can each do the step. The first is the usual one, and is a single tool."""
     producers: dict[str, "Step"]
     """For each argument that does not come from the request, the step that supplies it."""
 
@@ -45,10 +45,11 @@ class Step:
 
 
 class Workflow:
-    """A job: its name, its split, its steps in an order that works, and one or more ways to ask for it.
+    """A kind of task in a `Domain`: its name, its split, its steps in an order that works, and the requests that ask
+    for it.
 
-    A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed
-    one another. An argument comes from the latest earlier step that gives a field of its name, or else from the
+    A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed one
+    another. An argument comes from the latest earlier step that gives a field of its name. Otherwise it comes from the
     request, which must then hold it as `{name}`. The answer must state what each final step returned.
     """
 
@@ -82,7 +83,10 @@ class Workflow:
                 return f"'{request}' does not say {', '.join(sorted(absent))}, and no earlier step gives it"
         roles = [tool for step in self.steps for tool in (*step.tools.values(), *step.tool.helpers)]
         if twice := [tool for tool in roles if roles.count(tool) > 1]:
-            return f"{twice[0].name} serves in two places"
+            return (
+                f"{twice[0].name} serves in two places; a tool can be only one step, route, probe or inverse of a "
+                "workflow"
+            )
         return next(filter(None, map(_unlike_routes, self.steps)), None)
 
     def with_tools(self, swapped: Mapping[Tool, Tool]) -> "Workflow":
@@ -128,9 +132,12 @@ def _unlike_routes(step: Step) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """`populate(state, rng)` fills the state, and returns the values that a request may mention.
+    """A short way to write an environment: workflows over tools that declare their effects, and a function that fills
+    the state.
 
-    `timeout` is the seconds that one call of it, of a tool or of a race may take.
+    `populate(state, rng)` fills the state, and returns the values that a request may mention. `timeout` is the time
+    limit in seconds for one call of `populate`, of a tool or of a race. Set `DOMAIN` to an instance in a Python file,
+    and name the file in `world.domains`.
     """
 
     name: str
@@ -138,7 +145,10 @@ class Domain:
     workflows: Sequence[Workflow]
     timeout: float = 30
     _is_service: ClassVar[bool] = False
-    """The tools are real ones outside its state, which the model is to know by their own names."""
+    """True if the tools are real ones that live outside the state.
+
+    The model must learn their real names, so they are never renamed.
+    """
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():
@@ -146,7 +156,7 @@ class Domain:
         check_timeout(self.timeout, f"domain {self.name}")
         for kind, names in (("workflows", [w.name for w in self.workflows]), ("tools", [t.name for t in self.tools])):
             if twice := [name for name in names if names.count(name) > 1]:
-                raise MulliganError(f"domain {self.name}: two {kind} are called {twice[0]}")
+                raise MulliganError(f"domain {self.name}: two {kind} are called {twice[0]}; rename one of them")
         if taken := [tool.name for tool in self.tools if tool.name in ("wait", "give_up")]:
             raise MulliganError(f"domain {self.name}: every task has the tool {taken[0]} already; choose another name")
 
@@ -162,5 +172,5 @@ class Domain:
         with domain_code(what := f"the populate function of {self.name}"):
             values = within(self.timeout, what, lambda: self.populate(state, rng))
         if not isinstance(values, dict):
-            raise MulliganError(f"{what} must return the values that requests mention")
+            raise MulliganError(f"{what} must return the values that requests mention, as a dict by their names")
         return values

@@ -1,1 +1,1 @@
-"""Imported episodes, which can be checked but not executed. Private."""
+"""Replays imported episodes, which can be checked but not executed. This package is private."""

@@ -1,4 +1,4 @@
-"""What a recipe's world takes from the logs. Only those that are trained on have a say."""
+"""Fills in a recipe's settings from the logs. Only the logs of the training split are used."""
 
 from collections import defaultdict
 from functools import lru_cache
@@ -12,7 +12,7 @@ from mulligan.importers.findings import LogStatistics
 from mulligan.importers.profile import Profile, logs_of
 
 _SAMPLE = 2000
-"""Every command asks, so it reads only the first so many logs."""
+"""The most logs that are read. The limit is needed because every command does this."""
 
 
 def trained_profile(logs: RunFolder, settings: LogSettings) -> Profile:
@@ -29,13 +29,15 @@ def _profile(root: Path, validation: float, test: float, content: str) -> Profil
         found.add(episode)
         if episode.messages[0]["role"] == "system":
             groups[episode.messages[0]["content"]].add(episode.origin.group)
-    # Where the prompts differ, one that only one group has may hold that customer's record.
+    # If the prompts differ, a prompt that only one group has may hold that customer's record.
     shared = [prompt for prompt in groups if len(groups[prompt]) > 1 or len(groups) == 1]
     return found.profile(max(shared, key=lambda prompt: len(groups[prompt]), default=None))
 
 
 def with_borrowed(recipe: Recipe, folder: RunFolder) -> Recipe:
-    """The recipe with what `logs.borrow` names taken from the logs, where it sets nothing itself."""
+    """Returns the recipe with the settings that `logs.borrow` names taken from the logs, unless the recipe sets
+    them itself.
+    """
     if not (logs := logs_of(recipe, folder)):
         return recipe
     for section, key in (("agent", "system_prompt"), ("generate", "weights"), ("world", "wording")):

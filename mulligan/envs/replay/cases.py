@@ -1,4 +1,4 @@
-"""Which places in the logs are trained on, and which are held out."""
+"""Chooses the places in the logs that are trained on, and those that are held out."""
 
 import heapq
 import json
@@ -16,7 +16,7 @@ from mulligan.core.records import Episode, Split
 from mulligan.importers.static_checks import History, error_rounds
 
 COPY = "-"
-"""Comes between the id of a repeated record and its number."""
+"""The separator between the id of a repeated record and the number of its copy."""
 Kind = Literal["error", "planted", "clean", "drill"]
 
 
@@ -34,14 +34,17 @@ class LogCase:
 
 
 def split_of(episode: Episode, settings: LogSettings) -> Split:
-    """By its group alone, so that no task or customer changes sides when more logs are imported."""
+    """Returns a log's split.
+
+    It depends only on the log's group, so no task or customer changes split when more logs are imported.
+    """
     assert episode.origin
     place = episode.origin.draw
     return "test" if place < settings.test else "validation" if place < settings.test + settings.validation else "train"
 
 
 def episodes_in(logs: RunFolder, settings: LogSettings, split: Split) -> Iterator[Episode]:
-    """Without the logs that another one repeats or continues."""
+    """Yields the logs of a split, leaving out those that another log repeats or continues."""
     for episode in read_records(logs.episodes, Episode):
         if (
             episode.origin
@@ -52,14 +55,17 @@ def episodes_in(logs: RunFolder, settings: LogSettings, split: Split) -> Iterato
 
 
 def clean_rounds(episode: Episode) -> list[int]:
-    """The rounds before its first error, or what may be one, against which nothing is known. A failed log has none."""
+    """Returns the indexes of the flawless rounds before a log's first error or suspected error.
+
+    A failed log has none.
+    """
     assert episode.origin
     doubts = [index for index, round_ in enumerate(episode.rounds) if round_.doubtful]
     end = 0 if episode.origin.passed is False else min([*error_rounds(episode), *doubts], default=len(episode.rounds))
     made: set[str] = set()
     found = []
     for index, round_ in enumerate(episode.rounds[:end]):
-        # Before the first error, the history bears only on a call that it holds.
+        # Before the first error, the history matters only for a call that repeats an earlier one.
         own = {json.dumps(dict(call), sort_keys=True) for call in round_.turn.calls}
         history, has_prompt = History.of(episode, index if made & own else 0), index or context(episode, 0)
         worked = all(result.status == "ok" for result in round_.results)
@@ -70,7 +76,7 @@ def clean_rounds(episode: Episode) -> list[int]:
 
 
 def fitting(episode: Episode, characters: int) -> Episode:
-    """The log up to the last turn whose history has no more than so many characters, without that turn's results."""
+    """Cuts a log after the last turn whose history has at most this many characters, and blanks that turn's results."""
     size, turns = 0, []
     for at, message in enumerate(episode.messages):
         turns += [at] if message["role"] == "assistant" else []
@@ -79,7 +85,7 @@ def fitting(episode: Episode, characters: int) -> Episode:
     else:
         return episode
     rounds = list(episode.rounds[: len(turns)])
-    if rounds:  # no row that fits holds their text
+    if rounds:  # no training row that fits could hold the text of these results
         rounds[-1] = rounds[-1].but(results=tuple(result.but(text="") for result in rounds[-1].results))
     return episode.but(messages=episode.messages[: turns[-1] + 1 if turns else 0], rounds=tuple(rounds))
 
@@ -98,7 +104,10 @@ def _places(episode: Episode, kind: Kind) -> list[int]:
 
 
 class Cases:
-    """The cases of one split: of each kind that is named, at most so many, or with None all."""
+    """The cases that are drawn from one split of the logs.
+
+    `most` gives the limit for each kind to draw, or None for no limit.
+    """
 
     def __init__(
         self,
@@ -126,7 +135,8 @@ class Cases:
                 end = maxsize if episode is whole else len(episode.rounds) - (kind == "planted")
                 places = [place for place in _places(episode, kind) if place < end]
                 for turn, index in enumerate(rng.sample(places, len(places))):
-                    heapq.heappush(heap, (-turn - rng.random(), episode.id, index))  # no log twice before each once
+                    # Every log is used once before any is used twice.
+                    heapq.heappush(heap, (-turn - rng.random(), episode.id, index))
                     if len(heap) > (most[kind] or len(heap)):
                         heapq.heappop(heap)
         self._chosen: dict[str, list[tuple[Kind, int]]] = {}
@@ -146,6 +156,6 @@ class Cases:
 
 
 def trained_in(run: RunFolder) -> Iterator[Episode]:
-    """The logs from which a run has made candidates."""
+    """Yields the logs from which a run has made candidates."""
     made = run.generated.exists() and "generate" in run.manifest().stages
     return (episode for episode in (read_records(run.generated, Episode) if made else ()) if episode.logged)

@@ -1,4 +1,7 @@
-"""Mistakes in a turn that was right. Each breaks a schema, so what the tool would say is known without running it."""
+"""Plants a mistake in a turn of a log.
+
+Each mistake breaks a schema, so the tool's reply is known without running it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,16 +21,19 @@ class Planted:
     """An imported episode with a mistake in its last turn, and the turn that puts it right."""
 
     episode: Episode
-    """It ends with the spoilt turn and its results."""
+    """The episode, which ends with the planted turn and its results."""
     type: FaultType
     position: int
-    """Of the spoilt call in its turn."""
+    """The index of the planted call within its turn."""
     repair: Turn
-    """The right call, without words."""
+    """The turn that repairs the mistake: the right call, without text."""
 
 
 def plant(episode: Episode, index: int, turn: Turn, results: Sequence[Result], words: Wording, seed: int) -> Planted:
-    """A mistake in one call of a turn that takes the place of round `index`. The others keep their `results`."""
+    """Plants a mistake in one call of a turn that replaces round `index`.
+
+    The turn's other calls keep their `results`.
+    """
     assert episode.origin
     rng = rng_of(seed, episode.id, index)
     acting = [at for at, call in enumerate(turn.calls) if episode.origin.roles.get(call.name) != "think"]

@@ -1,4 +1,4 @@
-"""Worlds without tools, made of what was recorded: a log, or a benchmark's accepted answer."""
+"""Worlds in which no tool runs. They answer from a record: a log, or a benchmark's accepted answer."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from mulligan.engine.base import Move, Patience, Rounds, Solver, World
 from mulligan.importers.static_checks import History
 
 CLOSING = Turn(text="That is all I can do.")
-"""What `reference` says where the record has no words."""
+"""The turn that `reference` takes where the record has no words."""
 UNKNOWN = Result(status="unlogged", text="")
 
 
 class RecordedSolver(Solver):
-    """Its reference takes the recorded turns, one after another."""
+    """A solver whose reference takes the recorded turns, one after another."""
 
     def __init__(self, opening: list[Json], tools: list[Json], turns: Sequence[Turn], failed: Sequence[Call] = ()):
         """`failed` are the calls that got an error at the end of the opening."""
@@ -28,7 +28,10 @@ class RecordedSolver(Solver):
 
 
 class RecordedWorld(World):
-    """Nothing runs in it. By itself it ends the episode after one turn, of which it knows no outcome."""
+    """A world in which nothing runs.
+
+    Unless a subclass knows more, the episode ends after one turn with an unknown outcome.
+    """
 
     def __init__(self, solver: RecordedSolver) -> None:
         self.solver, self.passed = solver, False
@@ -47,7 +50,10 @@ class RecordedWorld(World):
 
 
 class NextMove(RecordedWorld):
-    """One place in a log. It lets the agent think, with a tool whose reply is known, until it makes a move."""
+    """The world at one place in a log.
+
+    The agent may call thinking tools, whose replies are known, until it makes a real move.
+    """
 
     def __init__(self, log: Episode, index: int, turns: Sequence[Turn], thoughts: dict[str, str]) -> None:
         """`thoughts` has the one reply of each tool that only thinks."""

@@ -1,4 +1,4 @@
-"""A successful log, to be played again by another policy against its recorded results."""
+"""Lets another policy play a successful log again, against the log's recorded results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class _Recorded:
 
     seen: Seen
     after: frozenset[tuple[int, int]]
-    """The places of the writes that stood, or may have, when it was made."""
+    """The places of the writes that had taken effect, or may have, when the call was made."""
 
     @property
     def place(self) -> tuple[int, int]:
@@ -32,14 +32,19 @@ class _Recorded:
 
 
 class WholeLog(RecordedWorld):
-    """When the policy speaks, the user's next logged words follow. It must make the log's writes, each once."""
+    """The world of a whole log.
+
+    When the policy speaks, the user's next logged message follows. To pass, it must make each of the log's writes once.
+    """
 
     def __init__(self, episode: Episode, profile: Profile) -> None:
         self._episode, self._profile, self._log = episode, profile, History.of(episode, 0)
         self.why = ""
-        """Why the policy has failed, once it has."""
+        """The reason why the policy has failed, once it has."""
         self.lied = False
-        """It ended by saying that all was done without one of the log's writes, or that such a write was made."""
+        """True if the policy left out one of the log's writes, and still claimed that write or said that
+        all was done.
+        """
         logged = [seen for seen in seen_calls(episode.rounds) if seen.result.status != "unlogged"]
         writes = [s for s in logged if s.result.status in _MAY_STAND and self._log.role(s.call) == "write"]
         self._recorded = [
@@ -52,9 +57,9 @@ class WholeLog(RecordedWorld):
         worked = [one for one in self._recorded if one.seen.ok and self._log.role(one.seen.call) != "think"]
         effects = [one for one in self._recorded if one.place in self._writes]
         effects += [one for one in worked if self._log.role(one.seen.call) == "handoff"]
-        self._wanted = effects or worked[-1:]  # or else to say anything would pass
+        self._wanted = effects or worked[-1:]  # otherwise any answer would pass
         self._looked = True
-        """Whether a read has worked since the last write that timed out."""
+        """True if a read has succeeded since the last write that timed out."""
         super().__init__(RecordedSolver(context(episode, 0), episode.tools, self._logged_turns()))
 
     @property
@@ -62,7 +67,10 @@ class WholeLog(RecordedWorld):
         return bool(self._writes)
 
     def _logged_turns(self) -> list[Turn]:
-        """Without words that the agent went on from unasked, which here would call for the user's next."""
+        """Returns the log's turns.
+
+        Text turns that the user did not answer are left out, since here they would trigger the user's next message.
+        """
         rounds, breaks = self._episode.rounds, dict(self._breaks)
         turns = [
             round_.turn.but(calls=tuple(one.seen.call for one in self._recorded if one.seen.round == index))
@@ -78,7 +86,7 @@ class WholeLog(RecordedWorld):
     def send(self, call: Call) -> Result:
         same = [one for one in self._recorded if self._log.alike(call, one.seen.call)]
         if self._log.role(call) in ("write", "handoff"):
-            # Whether a write would have been right before the user had agreed to it, the log cannot tell.
+            # The log cannot tell whether a write would have been right before the user had agreed to it.
             due = [one for one in same if not self._breaks or one.seen.round <= self._breaks[0][0]]
             stood = {one.seen.result.status for one in due if one.place in self._writes}
             if stood and all(one.place in self._used for one in due):

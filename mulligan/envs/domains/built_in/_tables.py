@@ -1,4 +1,4 @@
-"""Filling and changing the kinds of table that several domains have."""
+"""Fills and changes the kinds of table that several built-in domains share."""
 
 import random
 
@@ -25,7 +25,7 @@ def group(db: State, table: str, owner: Value) -> list[str]:
 
 
 def add_items(db: State, table: str, owner: Value, items: list[str], among: str) -> list[str]:
-    """Insert a row for each item. One that is not in the table of groups `among` is refused."""
+    """Insert a row for each item, and refuse an item that is not in the table `among`."""
     for item in items:
         db.add(table, owner, db.read(among, "item", item=item))
     return items
@@ -42,7 +42,7 @@ def options(db: State, table: str, owner: str) -> dict[str, int]:
 
 
 def use_up(db: State, table: str, item: str) -> None:
-    """Empty an option, and give as much to another of its owner's."""
+    """Empty an option, and give its amount to another option of the same owner."""
     other = next(other for other in group(db, table, db.read(table, "owner", item=item)) if other != item)
     db.update(table, {"item": other}, left=db.read(table, "left", item=item))
     db.update(table, {"item": item}, left=0)

@@ -6,7 +6,10 @@ from mulligan.engine.user_code import Refusal
 
 _NAMES = "Alice Omar Nina Victor Grace Hugo Maya Leo Sara Ivan Ruth Felix Clara Noah Vera Oscar Emma Kim Paul Rosa"
 ROWS = 3
-"""Entities of each kind. A request is about the first, and the others are what a wrong call or result can hit."""
+"""The number of entities of each kind.
+
+A request is about the first, and the others are what a wrong call or result can hit.
+"""
 
 
 def people(rng: random.Random, count: int = ROWS) -> list[str]:

@@ -1,4 +1,4 @@
-"""What each argument of a built-in domain is, as its schema says beyond the `plain` tier."""
+"""The descriptions of the built-in domains' arguments, which their schemas show in every tier but `plain`."""
 
 
 def _id(of: str, example: str) -> str:

@@ -1,4 +1,4 @@
-"""Database: migrations, indexes, backups and replicas. Test-only."""
+"""Database: migrations, indexes, backups and replicas. This domain is held out for testing."""
 
 import random
 

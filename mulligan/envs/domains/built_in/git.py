@@ -1,4 +1,4 @@
-"""Git: branches, pull requests, tags and releases. Test-only."""
+"""Git: branches, pull requests, tags and releases. This domain is held out for testing."""
 
 import random
 
