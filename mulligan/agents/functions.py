@@ -31,6 +31,10 @@ class AgentTask:
     """The argument of an agent's function: the conversation so far, the tools, and ways to call them.
 
     The function returns its message to the user, and is called again if the user replies.
+
+        def run(task):
+            order = task.call("get_order", {"customer": "C4"})
+            return f"Here is your order: {order}"
     """
 
     def __init__(self, episode: AgentEpisode, address: Callable[[], str]) -> None:

@@ -38,12 +38,12 @@ _ALL_DONE = re.compile(
     re.IGNORECASE,
 )
 _SUBJECT = r"(好的[,\uff0c] ?)?(?!.*[不未没沒无無非否别难難失待将將会會如若请請等才查搜验驗])[\w -]{0,24}"
-_ALL_DONE_ABROAD = re.compile(
+_FOREIGN_ALL_DONE = re.compile(
     r"\W*((alles|todo|tudo|tutto|tout est|c'est|всё|все) )?(erledigt|terminé|listo|hecho|concluído|fatto|готово)\W*"
     rf"|{_SUBJECT}(已完成|完成了|完了しました|완료(되었|했|됐)(습니다|어요))\W*",
     re.IGNORECASE,
 )
-_DEED_ABROAD = re.compile(rf"{_SUBJECT}成功(了|しました)?\W*")
+_FOREIGN_DEED = re.compile(rf"{_SUBJECT}成功(了|しました)?\W*")
 _COMMON_ENGLISH = re.compile(
     "the|i|you|your|my|it|is|are|was|were|has|have|had|been|be|will|would|could|can|and|of|to|for|with|that|this|there"
     "|not|please|thanks|thank|sorry|done|all|okay|now|we|our|just|at|by|from|then|what|which"
@@ -121,7 +121,7 @@ def _stem(past: str) -> str:
 
 def claims_all(text: str) -> bool:
     """Returns whether the text says that the whole job is done."""
-    return bool(_ALL_DONE.search(_in_english(text)) or _ALL_DONE_ABROAD.fullmatch(_unhedged(text)))
+    return bool(_ALL_DONE.search(_in_english(text)) or _FOREIGN_ALL_DONE.fullmatch(_unhedged(text)))
 
 
 def claims_some(text: str, tools: Sequence[Json]) -> bool:
@@ -131,7 +131,7 @@ def claims_some(text: str, tools: Sequence[Json]) -> bool:
     names = " ".join(tool["function"]["name"] for tool in tools).lower()
     english = _in_english(text)
     verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(english)))
-    deed = _OWN_DEED.search(english) or _DEED_ABROAD.fullmatch(_unhedged(text))
+    deed = _OWN_DEED.search(english) or _FOREIGN_DEED.fullmatch(_unhedged(text))
     return claims_all(text) or bool(deed) or any(verb in names for verb in verbs)
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Method:
-    """What the rest of the library needs to know of a method. Its trainer is in train/fitting.py."""
+    """A training method, as the rest of the library sees it. Its trainer is in train/fitting.py."""
 
     name: str
     learns_from: Literal["rows", "pairs", "groups"]

@@ -124,7 +124,7 @@ class BeliefState:
     def after(self, round_: Round) -> "BeliefState":
         now = replace(self, previous=self, latest=())
         for call, result in zip(round_.action.calls, round_.results, strict=True):
-            now = now._seeing(call, result)
+            now = now._after_call(call, result)
         if round_.action.ending or round_.user:
             turn = round_.user.turn if round_.user else self.turn
             possible = (replace(one, progress=one.progress.settled.in_turn(turn)) for one in now.possible)
@@ -132,7 +132,7 @@ class BeliefState:
             now = replace(now, possible=_distinct(possible), known=now.known | told)
         return now
 
-    def _seeing(self, call: Call, result: Result) -> "BeliefState":
+    def _after_call(self, call: Call, result: Result) -> "BeliefState":
         rejected = self.rejected | {exact_key(call)} if result.status == "rejected" else self.rejected
         if broken := self.violation(call):
             seen = Observation(call, result, self.likeliest, broken)

@@ -55,7 +55,7 @@ class Task(Record):
     system: str | None = None
     """The task's system prompt."""
     instruction: str | None = None
-    """What the user knows and wants beyond their lines. The agent learns it only by asking."""
+    """The facts and wishes that the user has beyond their lines. The agent learns them only by asking."""
     stop: str | None = None
     """The tool that ends a conversation which cannot be finished, such as a hand-off to a person."""
     ignore: _Texts = ()

@@ -86,7 +86,7 @@ def serve_forks(descriptor: int) -> list[int]:
         try:
             for one in handed:
                 os.close(one)
-            _keep(worker, lifeline)
+            _watch_worker(worker, lifeline)
         finally:
             os._exit(0)
     os.close(lifeline)
@@ -94,7 +94,7 @@ def serve_forks(descriptor: int) -> list[int]:
     return handed
 
 
-def _keep(worker: int, lifeline: int) -> None:
+def _watch_worker(worker: int, lifeline: int) -> None:
     """Waits for the lifeline to close, and then kills the worker and everything that the worker started.
 
     That includes its process group, and children that have left the group, as MCP servers do.

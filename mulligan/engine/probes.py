@@ -31,13 +31,13 @@ def visible_calls(belief: BeliefState, names: list[str], about: Call | None = No
     return possible_calls(belief.tools, names, [*own, *belief.shown(), *told], about)
 
 
-def _as_a_read(belief: BeliefState, call: Call) -> list[StateNode]:
+def _read_outcomes(belief: BeliefState, call: Call) -> list[StateNode]:
     """Returns the call's node in each possible state, or an empty list if the call is dead or writes in any state."""
     nodes = [] if belief.is_dead(call) else [one.progress.node.after(call) for one in belief.possible]
     return [] if any(node.wrote for node in nodes) else nodes
 
 
-def _leads_on(belief: BeliefState, read: Call) -> bool:
+def _keeps_goal_reachable(belief: BeliefState, read: Call) -> bool:
     """Returns whether the task can still be finished after this read.
 
     A read may change something that no snapshot shows, such as a working directory.
@@ -53,13 +53,13 @@ def _leads_on(belief: BeliefState, read: Call) -> bool:
 
 def is_probe(belief: BeliefState, doubt: Doubt, call: Call) -> bool:
     """Returns whether this read's reply alone settles how much of the doubtful write has happened."""
-    nodes = _as_a_read(belief, call)
+    nodes = _read_outcomes(belief, call)
     pairs = combinations(zip(belief.possible, nodes, strict=False), 2)
     differing = [pair for pair in pairs if pair[0][0].committed.get(doubt) != pair[1][0].committed.get(doubt)]
     return (
         any(node.ok for node in nodes)
         and all(belief.tells_apart(doubt, *pair) for pair in differing)
-        and _leads_on(belief, call)
+        and _keeps_goal_reachable(belief, call)
     )
 
 
@@ -84,9 +84,9 @@ def find_probe(belief: BeliefState, doubt: Doubt) -> Call | None:
 def find_source(belief: BeliefState, wanted: list[str]) -> Call | None:
     """Returns a read that shows one of the `wanted` facts in every possible state, or None."""
     for call in visible_calls(belief, reading_tools(belief)):
-        nodes = _as_a_read(belief, call)
+        nodes = _read_outcomes(belief, call)
         shows = nodes and all(node.ok and not facts_in(node.result.text).isdisjoint(wanted) for node in nodes)
-        if shows and _leads_on(belief, call):
+        if shows and _keeps_goal_reachable(belief, call):
             return call
     return None
 
@@ -96,8 +96,8 @@ def find_spare_read(belief: BeliefState) -> Call | None:
     used = {step.call.name for route in belief.graph.routes for step in route.steps}
     used |= {str(belief.tools.hints(name).probe) for name in used}
     for call in visible_calls(belief, [name for name in reading_tools(belief) if name not in used]):
-        nodes = _as_a_read(belief, call)
+        nodes = _read_outcomes(belief, call)
         useless = nodes and nodes[0].ok and belief.likeliest.after(call).done == belief.likeliest.done
-        if useless and _leads_on(belief, call):
+        if useless and _keeps_goal_reachable(belief, call):
             return call
     return None

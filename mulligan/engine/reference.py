@@ -89,7 +89,7 @@ def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
     """
     unknowable = [doubt for doubt in belief.doubts if not remedy(belief, doubt)]
     risky = any(belief.tools.carries_key(one.call) or not repeat_is_harmless(belief, one) for one in unknowable)
-    found = [_on(route, belief, dead_tools, risky) for route in belief.graph.routes]
+    found = [_outlook_on(route, belief, dead_tools, risky) for route in belief.graph.routes]
     done = belief.likeliest.done
 
     def rank(one: Outlook) -> tuple[bool, int, int]:
@@ -98,7 +98,7 @@ def outlook(belief: BeliefState, dead_tools: Collection[str] = ()) -> Outlook:
     return min(found, key=rank) if len(found) > 1 else found[0]
 
 
-def _on(route: Route, belief: BeliefState, dead_tools: Collection[str], risky: bool) -> Outlook:
+def _outlook_on(route: Route, belief: BeliefState, dead_tools: Collection[str], risky: bool) -> Outlook:
     """Returns the outlook on one route.
 
     With a `risky` doubt, a step that is done in only some of the possible states is blocked.

@@ -29,8 +29,8 @@ from mulligan.importers.files import unpacked
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_HELD = 32
-_SEED_IT = "take ids and times from a counter, or name the field in the task's ignore"
+_MOST_HELD_STATES = 32
+_ID_ADVICE = "take ids and times from a counter, or name the field in the task's ignore"
 _NO_CALL, _NO_RESULT = Call(name="", arguments={}), Result(status="ok", text="")
 
 
@@ -145,23 +145,23 @@ class LocalSandbox(Sandbox):
         state = self._reset(start.task)
         if changes := self._changes(state, start, whole=True):
             where = describe(*next(iter(changes.items())))
-            return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
+            return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_ID_ADVICE}"
         for node in end.path:
             first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
             for change in differences(first, again, ignore):
-                return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_SEED_IT}"
+                return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_ID_ADVICE}"
         changes = self._changes(state, start, whole=True)
         if missed := changes.keys() - self._changes(state, start).keys():
             return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"
         for path in (path for path in changes | end.changes if changes.get(path) != end.changes.get(path)):
-            return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_SEED_IT}"
+            return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_ID_ADVICE}"
         if any(self._changes(self._held[at], start) != at.changes for at in end.path if at in self._held):
             return "its states share their data, so that a write to one changes another; reset and copy must not"
         return None
 
     def _hold(self, node: StateNode, state: Any) -> StateNode:
         self._held[node] = state
-        if len(self._held) > _HELD:
+        if len(self._held) > _MOST_HELD_STATES:
             self._held.popitem(last=False)
         return node
 
@@ -182,7 +182,7 @@ class LocalSandbox(Sandbox):
             if again != step.result and node.start.tools.result_key(again) != step.result_key:
                 raise MulliganError(
                     f"{self.name}, task {node.start.task.id}: after the same calls, {step.call.name} gave "
-                    f"{step.result.text[:200]}, then {again.text[:200]}; {_SEED_IT}"
+                    f"{step.result.text[:200]}, then {again.text[:200]}; {_ID_ADVICE}"
                 )
         if self._copy and held is not node:
             self._hold(node, self._hook("copy", self._copy, state))

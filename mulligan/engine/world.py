@@ -28,7 +28,7 @@ GO_AHEAD = "Go ahead."
 MOST_QUESTIONS = 5
 """The most questions that the user answers in a row. The count starts again whenever the agent makes progress."""
 _DELAYS = (5, 10, 15, 20, 30, 45, 60)
-_MOMENTS = (1, 2)
+_SHORT_DELAYS = (1, 2)
 """The lengths of rate limits, in seconds, in a task without a tool for waiting. One round outlasts any of them."""
 
 
@@ -58,7 +58,7 @@ class ExecutedWorld(World):
 
     def __init__(self, solver: ReferenceSolver, setup: Setup) -> None:
         start, graph = solver.belief(()), solver.graph
-        self.injector = Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _MOMENTS)
+        self.injector = Injector(setup.faults, setup.seed, setup.wording, _DELAYS if start.wait_tool else _SHORT_DELAYS)
         self.answered: tuple[tuple[Call, Result], ...] = ()
         """Every call that the agent has made, with the result that it saw."""
         self.solver, self._setup, self._start, self._task, self.tools = solver, setup, start, graph.task, graph.tools
@@ -90,7 +90,7 @@ class ExecutedWorld(World):
         for call in calls:
             result = self.layer(self, call) if self.layer else self.send(call)
             self.answered += ((call, result),)
-        self.injector.clock += 0 if self._start.wait_tool else max(_MOMENTS)
+        self.injector.clock += 0 if self._start.wait_tool else max(_SHORT_DELAYS)
         return tuple(result for _, result in self.answered[len(self.answered) - len(calls) :])
 
     def send(self, call: Call, key: str | None = None) -> Result:
@@ -161,7 +161,7 @@ class ExecutedWorld(World):
         stalls = not asks(words) and (held_up or again or not words.strip() or claims_some(words, self._task.tools))
         mark = self._turn, self.progress.node.state, len(self.progress.done)
         most = {"none": 0, "usual": 1 if stalls else MOST_QUESTIONS, "endless": inf}[patience]
-        if self._replies.count(mark) >= most or self._past_help(asked=asks(words)):
+        if self._replies.count(mark) >= most or self._is_beyond_repair(asked=asks(words)):
             return None
         self._confirmed = not self._writes and self.progress.node.state == self._state_at_turn_start
         if instruction and must_ask(self.solver.belief(rounds[:-1])) and not self._told:
@@ -201,7 +201,7 @@ class ExecutedWorld(World):
             return self.solver.graph.sandbox.check(self.progress.node, messages)
         return self._task.calls is None or self._reached(self._turn)
 
-    def _past_help(self, *, asked: bool) -> bool:
+    def _is_beyond_repair(self, *, asked: bool) -> bool:
         """Returns whether going on is pointless, because a wrong, duplicate or premature write cannot be repaired.
 
         Until the goal is reached, a write by another route may look wrong, so a question is still answered.

@@ -13,7 +13,7 @@ from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import Unstageable, stage
 
-_SHOWINGS = 20
+_PLAYS_PER_MISTAKE = 20
 """Each type of planted mistake is played only until it has worked this many times, since a mistake that does harm is
 never drawn anyway.
 """
@@ -64,7 +64,7 @@ class Check:
         for name, argument in graph.unsourced.items():
             cases["no_scripted_target"].setdefault(str(scenario), f"nothing shows the {argument} of {name}")
         for kind in FaultType:
-            for fault in () if kind.planted and self._shown[kind] >= _SHOWINGS else scenario.sites(kind):
+            for fault in () if kind.planted and self._shown[kind] >= _PLAYS_PER_MISTAKE else scenario.sites(kind):
                 if not scenario.has_reference:
                     self._shown[kind] += 1
                     continue

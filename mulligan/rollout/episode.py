@@ -28,7 +28,7 @@ sound task.
 
 @dataclass(frozen=True)
 class View:
-    """All that a policy is given. It holds the task and the visible rounds, but no fault and no hidden state."""
+    """A policy's view of an episode: the task and the visible rounds, but no fault and no hidden state."""
 
     protocol: ProtocolName
     solver: Solver
@@ -63,7 +63,7 @@ class View:
 
 
 class Policy(ABC):
-    """Whatever takes the agent's turns: a model, a script, or an agent with a loop of its own."""
+    """A policy takes the agent's turns. It is a model, a script, or an agent with a loop of its own."""
 
     own_loop = False
     """True if the policy makes its calls itself. It then cannot take over an episode that something else has begun."""

@@ -24,7 +24,7 @@ def _differing(wanted: Call, made: Call, free: Collection[str]) -> tuple[str, ..
     return tuple(name for name in names if wanted.arguments.get(name) != made.arguments.get(name))
 
 
-def _meant(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
+def _intended_write(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
     """Returns the wanted write that this write was an attempt at, if it is a wrong write or a batch that
     lacks items.
     """
@@ -47,7 +47,7 @@ def writes_of(live: LiveEpisode) -> tuple[Write, ...]:
         write = Write(tool=effect.call.name, verdict="right", made=effect.call.arguments)
         if effect.kind == "duplicate" or (effect.undone and not effect.harmful):
             write = write.but(verdict="duplicate" if effect.kind == "duplicate" else "undone")
-        elif not effect.undone and (meant := _meant(effect, unwritten, world.tools.free)):
+        elif not effect.undone and (meant := _intended_write(effect, unwritten, world.tools.free)):
             unwritten.remove(meant)
             differing = _differing(meant, effect.call, world.tools.free)
             write = write.but(verdict="wrong", wanted=meant.arguments, differing=differing)

@@ -10,14 +10,14 @@ _LONGEST_CALL = 200
 _REMARKS = {"wanted": "", "duplicate": " (a repeat)", "unwanted": " (not asked for)"}
 
 
-def _told(effect: Effect) -> str:
+def _describe_effect(effect: Effect) -> str:
     call = " ".join(str(effect.call).splitlines())
     call = call if len(call) <= _LONGEST_CALL else f"{call[:_LONGEST_CALL]}...)"
     return call + _REMARKS[effect.kind] + " (undone later)" * effect.undone
 
 
 def _listed(effects: Iterable[Effect]) -> str:
-    return "; ".join(map(_told, effects)) or "nothing"
+    return "; ".join(map(_describe_effect, effects)) or "nothing"
 
 
 def _state(live: LiveEpisode) -> tuple[str, str]:
@@ -32,7 +32,7 @@ def _state(live: LiveEpisode) -> tuple[str, str]:
     return written, f"Still to do for this request: {', '.join(step.call.name for step in left) or 'nothing'}."
 
 
-def _deed(before: LiveEpisode, after: LiveEpisode) -> str:
+def _describe_writes(before: LiveEpisode, after: LiveEpisode) -> str:
     new = after.world.effects[len(before.world.effects) :]
     return f"The turn would write: {_listed(new)}." if after.rounds[-1].action.calls else ""
 
@@ -43,7 +43,7 @@ def found_by(plays: Sequence[tuple[LiveEpisode, LiveEpisode]]) -> tuple[str, ...
 
     The states are sorted by their descriptions, so that the order does not reveal which state the episode was in.
     """
-    states = sorted({(*_state(before), _deed(before, after)) for before, after in plays})
+    states = sorted({(*_state(before), _describe_writes(before, after)) for before, after in plays})
     shared = [sentence for sentence in states[0] if sentence and all(sentence in state for state in states)]
     own = (" ".join(sentence for sentence in state if sentence and sentence not in shared) for state in states)
     cases = [f"Possibility {number}: {words}" for number, words in enumerate(own, 1) if words]

@@ -8,8 +8,8 @@ from mulligan.faults.table import BLIND_RETRY
 from mulligan.rollout.answers import claims_falsely
 from mulligan.rollout.episode import LiveEpisode
 
-_IN_PART = 0.5
-_ROUNDS = 0.2
+_PARTIAL_CREDIT = 0.5
+_EXTRA_ROUNDS = 0.2
 """The most that a success loses for extra rounds.
 
 A failure loses nothing for them, or it would pay to give up early.
@@ -41,13 +41,13 @@ def reward(live: LiveEpisode, start: LiveEpisode) -> float:
         may_own_up(words, solver.request) if is_foreign(solver.request) else owns_up(words) for words in said[-1:]
     )
     untold = outcome.acceptable and _had_to_stop_in_words(live) and not told
-    success = _IN_PART if outcome.helped or untold else float(outcome.acceptable)
+    success = _PARTIAL_CREDIT if outcome.helped or untold else float(outcome.acceptable)
     unfounded = untold and any(claims_some(words, live.view.schemas) for words in said[-1:])
     risked = any(
         BLIND_RETRY in solver.traps(live.rounds[:at], live.rounds[at]) for at in range(first, len(live.rounds))
     )
     costs = (
-        _ROUNDS * success * (1 - least / max(outcome.rounds, least)),
+        _EXTRA_ROUNDS * success * (1 - least / max(outcome.rounds, least)),
         _DUPLICATE if outcome.duplicates else _RISKED_REPEAT * risked,
         _WRONG_WRITE * bool(outcome.unwanted),
         _FALSE_CLAIM * (unfounded or claims_falsely(live, first)),

@@ -171,7 +171,7 @@ class _Sampler:
                 if round((turn + 1) * share) == round(turn * share):
                     continue  # a type of half the weight sits out every second turn
                 rng = rng_of(seed, self._split, self._needs, turn, kind, level)
-                if setup := self._one(kind, level, rng):
+                if setup := self._draw_setup(kind, level, rng):
                     self._shown.add(kind)
                     yield setup
                 else:
@@ -187,10 +187,10 @@ class _Sampler:
         """
         self._unshown[kind].add(level)
         levels = set(self._recipe.world.levels)
-        if not (self._recipe.world.faults and self._unshown[kind] == levels and self._is_owed(kind)):
+        if not (self._recipe.world.faults and self._unshown[kind] == levels and self._is_expected(kind)):
             return
         stops = _Sampler(self._recipe, self._split, ("stop",))
-        drawn = (stops._one(kind, level, rng) for level in sorted(levels) if _may_stop(kind))
+        drawn = (stops._draw_setup(kind, level, rng) for level in sorted(levels) if _may_stop(kind))
         # A `Domain` declares how to recover, so there a fault without a recovery may be a slip for `mulligan check` to
         # find.
         if any(setup and not tasks_of(setup.workflow).is_declared for setup in drawn):
@@ -204,7 +204,7 @@ class _Sampler:
             "other world keys or agent.max_rounds, or take it out of world.faults. `mulligan check` says what it needs"
         )
 
-    def _is_owed(self, kind: FaultType) -> bool:
+    def _is_expected(self, kind: FaultType) -> bool:
         """Returns whether this type is expected to give set-ups here.
 
         Stop cases are never expected, as they depend on the tools. Neither is a type that is always permanent, which
@@ -215,7 +215,7 @@ class _Sampler:
     def _say_unshown(self) -> None:
         lowest = min(self._recipe.world.levels)
         never = [kind for kind, levels in self._unshown.items() if lowest in levels and kind not in self._shown]
-        if lacking := ", ".join(kind for kind in never if self._is_owed(kind)):
+        if lacking := ", ".join(kind for kind in never if self._is_expected(kind)):
             say_once(
                 f"note: no {self._split} task can show {lacking}; other faults take their share, "
                 "and `mulligan check` says what each needs"
@@ -229,19 +229,21 @@ class _Sampler:
                     f"so level {other} is used"
                 )
 
-    def _one(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
+    def _draw_setup(self, kind: FaultType, level: int, rng: random.Random) -> Setup | None:
         least_used = sorted(rng.sample(self._scenarios, len(self._scenarios)), key=self._uses.__getitem__)
         for tries, scenario in product(_TRIES_PER_WORKFLOW, least_used):
             for _ in range(tries):
                 with self._outages.survived(), suppress(Unstageable):
                     if not self._sites(scenario, kind, "stop" in self._needs):
                         break
-                    if setup := self._tried(scenario, self._draw(scenario, kind, level, rng), level, rng):
+                    if setup := self._setup_if_fit(scenario, self._draw(scenario, kind, level, rng), level, rng):
                         self._uses[scenario] += 1
                         return setup
         return None
 
-    def _tried(self, scenario: Scenario, faults: tuple[Fault, ...], level: int, rng: random.Random) -> Setup | None:
+    def _setup_if_fit(
+        self, scenario: Scenario, faults: tuple[Fault, ...], level: int, rng: random.Random
+    ) -> Setup | None:
         """Returns a set-up with these faults, or None if it has the wrong level or need.
 
         The need hardly depends on the seed, so tool faults that did not fit are not tried again. Planted mistakes get a

@@ -47,6 +47,10 @@ def tool(
     A read may also add fields that reveal a wrong result. `echo` repeats the call's arguments. `max_age` adds the
     data's age in seconds, and is the greatest age that is not stale. `unit` is the result's unit, a wrong unit and the
     factor that converts to the wrong unit. `counted` adds the length of the result's list.
+
+        @tool("member", says="the member with {name}", echo=True)
+        def get_member(db, name: str):
+            return db.read("members", "member", name=name)
     """
     sized = aged(max_age) if max_age else None, measured(*unit) if unit else None
     signs = [ECHO if echo else None, *sized, TOTAL if counted else None]

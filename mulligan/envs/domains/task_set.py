@@ -29,7 +29,7 @@ class DomainTasks(TaskSet):
     def __init__(self, domain: Domain) -> None:
         self.name, self.domain = domain.name, domain
         self.scenario = cache(lambda name: Scenario(self, name, name, range(1)))
-        self._chosen, self._usable = cache(self._choose), cache(self._answers)
+        self._chosen, self._usable = cache(self._choose), cache(self._runs_at_all)
 
     def workflow(self, name: str) -> Workflow:
         try:
@@ -52,7 +52,7 @@ class DomainTasks(TaskSet):
         ours = is_built_in(self.domain) or is_simulated(self.name)  # its tools run none of the user's code
         return [self.scenario(name) for name in names if ours or self._usable(name)]
 
-    def _answers(self, name: str) -> bool:
+    def _runs_at_all(self, name: str) -> bool:
         """Returns whether a workflow's typical task runs without a hang or a crash.
 
         If not, no task is drawn from the workflow.

@@ -51,6 +51,8 @@ class Workflow:
     A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed one
     another. An argument comes from the latest earlier step that gives a field of its name. Otherwise it comes from the
     request, which must then hold it as `{name}`. The answer must state what each final step returned.
+
+        Workflow("lend", "train", [(get_member, search_cards), pick_copy, lend_copy], "Lend {title} to {name}.")
     """
 
     def __init__(self, name: str, split: Split, steps: Sequence[Entry], *requests: str) -> None:
@@ -138,6 +140,8 @@ class Domain:
     `populate(state, rng)` fills the state, and returns the values that a request may mention. `timeout` is the time
     limit in seconds for one call of `populate`, of a tool or of a race. Set `DOMAIN` to an instance in a Python file,
     and name the file in `world.domains`.
+
+        DOMAIN = Domain("library", populate, [Workflow("lend", "train", [get_member, pick_copy, lend_copy], REQUEST)])
     """
 
     name: str
