@@ -1,5 +1,6 @@
-"""Serves episodes over HTTP on loopback: each episode's tools as an MCP server, and two plain routes to take and
-answer one.
+"""Serves episodes over HTTP on loopback.
+
+Each episode's tools are an MCP server, and two plain routes let an agent take an episode and answer it.
 """
 
 import asyncio

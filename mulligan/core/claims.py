@@ -125,9 +125,7 @@ def claims_all(text: str) -> bool:
 
 
 def claims_some(text: str, tools: Sequence[Json]) -> bool:
-    """Returns whether the text says that the job is done, that the agent did something, or that a tool's action
-    has happened.
-    """
+    """Returns whether the text claims that the job is done, or that the agent or a tool has done something."""
     names = " ".join(tool["function"]["name"] for tool in tools).lower()
     english = _in_english(text)
     verbs = (_IRREGULAR.get(verb, verb[:-2])[:5] for verb in map(str.lower, _STATE.findall(english)))

@@ -23,9 +23,7 @@ AnyPath = str | os.PathLike[str]
 
 
 def shipped(*parts: str) -> Path:
-    """Returns the path of a data file that ships with Mulligan: inside the package in a wheel, or beside it
-    in a clone.
-    """
+    """Returns the path of a shipped data file: inside the package in a wheel, or beside it in a clone."""
     package = Path(__file__).parents[1]
     root = package / "_data" if (package / "_data").is_dir() else package.parent
     return root.joinpath(*parts)

@@ -1,6 +1,4 @@
-"""Flattens a tool's schema, so that each argument's type can be read without following `$ref`, `allOf`, `anyOf`
-or `oneOf`.
-"""
+"""Flattens a tool's schema, so that it can be read without following `$ref`, `allOf`, `anyOf` or `oneOf`."""
 
 import json
 from functools import lru_cache, reduce

@@ -126,9 +126,7 @@ class RunFolder:
         return self.root / "audit" / name
 
     def found_tasks(self, environment: str) -> Path:
-        """Returns the file in which the latest `mulligan tasks` recorded what it made of each request and log, or why
-        it made nothing.
-        """
+        """Returns the file of the latest `mulligan tasks` results: for each request and log, a task or why not."""
         return self.root / "found-tasks" / f"{environment}.jsonl"
 
     def unanswered(self, stage: str) -> Path:
@@ -138,9 +136,7 @@ class RunFolder:
         return self.root / "replaced" / stage
 
     def begun(self, stage: str) -> Path:
-        """Returns the marker file that exists from the start of a stage's work until the manifest has the
-        stage's entry.
-        """
+        """Returns the marker file that exists from the start of a stage until its entry is in the manifest."""
         return self.cache() / "begun" / f"{stage}.json"
 
     @property
@@ -194,9 +190,7 @@ class RunFolder:
         return self.root / "generated.jsonl" if self.imported == "logs" else self.episodes
 
     def source_of(self, kind: Imported, named: str | None) -> "RunFolder | None":
-        """Returns the folder that holds imports of this kind: the `named` one, or else this one, or None if
-        it has none.
-        """
+        """Returns the folder with imports of this kind: the `named` one, or else this one, or else None."""
         folder = RunFolder(Path(named).expanduser()) if named else self
         if named and folder.imported != kind:
             what = "logs" if kind == "logs" else "BFCL tasks"
@@ -266,9 +260,7 @@ def previous_arm(recipe: Recipe) -> tuple[RunFolder, str] | None:
 
 
 def previous_adapter(recipe: Recipe, *, control: bool = False) -> Path | None:
-    """Returns the adapter that this run continues from or, with `control`, the one that its control arm
-    continues from.
-    """
+    """Returns the adapter that this run continues from, or with `control`, the one that its control arm does."""
     earlier = previous_arm(recipe)
     return earlier[0].adapter(CONTROL if control else earlier[1]) if earlier else None
 

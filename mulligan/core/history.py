@@ -55,9 +55,7 @@ def offered(episode: Episode) -> list[Json]:
 
 
 def visible_rng(request: str, rounds: Sequence[Round], purpose: str) -> random.Random:
-    """Returns a random generator seeded only by what the agent has seen, so that its choices cannot leak a
-    hidden state.
-    """
+    """Returns a random generator seeded only by what the agent has seen, so that it cannot leak a hidden state."""
     return rng_of(purpose, request, [(round_.turn, round_.results) for round_ in rounds])
 
 

@@ -1,6 +1,4 @@
-"""`Job` splits the work of a stage that calls models into units, which can be run in any order, anywhere, and more
-than once.
-"""
+"""`Job` splits a stage that calls models into units, which can run in any order, anywhere, and more than once."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable

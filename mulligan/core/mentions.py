@@ -20,9 +20,7 @@ _NUMBER = re.compile(
 
 
 def _plain(text: str) -> str:
-    """Converts full-width letters and digits to ASCII, removes Markdown escapes, and turns thin spaces in numbers
-    into commas.
-    """
+    """Normalizes full-width characters, Markdown escapes, and thin spaces inside numbers."""
     text = re.sub(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ",", text).replace("\uff0c", ", ")
     return (
         re.sub(r"\\(?=[_*.#-])", "", unicodedata.normalize("NFKC", text)).replace("\u2011", "-").replace("\u2010", "-")
@@ -57,8 +55,9 @@ def numbers(text: str) -> list[set[Decimal]]:
 
 
 def states(text: str, value: str) -> bool:
-    """Returns whether the text states the value. A number is compared by its value. Anything else must be spelt the
-    same, and must not be part of a longer id.
+    """Returns whether the text states the value.
+
+    A number is compared by its value. Anything else must be spelt the same, and must not be part of a longer id.
 
     A word in another script than Latin may have prefixes and endings attached, as in Arabic or Russian.
     """

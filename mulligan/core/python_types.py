@@ -24,9 +24,7 @@ _DEFAULT = re.compile(r"defaults?\s*(?:[=:]|is\b|to\b)?\s*(.+)", re.IGNORECASE |
 
 
 def schema_of_type(written: str) -> Json | None:
-    """Returns the schema of a type such as `List[int]` or `str, optional, default 'km'`, or None for an
-    unknown name.
-    """
+    """Returns the schema of a type such as `List[int]` or `str, optional, default 'km'`, or None if it is unknown."""
     remarks = _REMARKS.search(written)
     with catch_warnings(action="ignore"):
         try:

@@ -153,9 +153,7 @@ def domain_file(name: str) -> Path | None:
 
 
 def rubric_folders(name: str) -> list[Path]:
-    """Returns the folder that `score.rubric` names, followed by the shipped rubric that it extends as
-    `base`, if any.
-    """
+    """Returns the folder that `score.rubric` names, and then the shipped rubric that is its `base`, if any."""
     known = {path.parent.name: path.parent for path in sorted(shipped("rubric").glob("*/items.yaml"))}
     folder = Path(name) if (Path(name) / "items.yaml").is_file() else known.get(name)
     if folder is None:
@@ -534,9 +532,7 @@ class StudySettings(Section):
     baselines: tuple[str, ...] = ("base+prompt", "repeat", "clean+prompt", "clean+B0", "reference")
     baseline_trials: PositiveInt = 60
     pool: tuple[str, ...] = ()
-    """Overrides, written as on the command line, for the pool of candidates shared by the arms that compare ways to
-    choose pairs.
-    """
+    """The command-line overrides for the candidates shared by the arms that compare ways to choose pairs."""
 
     def seeds(self, arm: StudyArm, first: int) -> list[int]:
         given = self.arms[arm]
@@ -593,9 +589,7 @@ class Recipe(Section):
 
     @property
     def student(self) -> Source | None:
-        """The source of the student's turns in `generate`: a served model, `base` for the weights of
-        `model`, or None.
-        """
+        """The source of the student's turns in `generate`: a served model, `base` for local weights, or None."""
         named = self.generate.student
         return None if named is None or (named == BASE and not self.model) else self.resolved(named)
 
@@ -606,9 +600,7 @@ class Recipe(Section):
 
     @property
     def has_twins(self) -> bool:
-        """True if each faulted episode is also played without its faults, to give the control arm the
-        student's turns.
-        """
+        """True if each faulted episode is also played without faults, to give the control the student's turns."""
         return self.train.control and self.asks_student
 
 

@@ -26,9 +26,7 @@ Ending = Literal["answer", "gave_up", "round_cap", "malformed_cap", "too_long", 
 Situation = Literal["retry", "check", "skip", "rewrite", "repair", "stop", "replan", "proceed"]
 """The kind of choice that an agent faces at a decision. docs/data.md explains each kind."""
 Need = Literal["none", "repair", "waste", "stop"]
-"""The response that a set-up calls for: nothing special, a repair, carrying on after a wasted call or round, or
-stopping and saying so.
-"""
+"""The response that a set-up calls for: nothing special, a repair, only carrying on, or stopping and saying so."""
 Tier = Literal["plain", "realistic", "hard"]
 """The style in which a domain's tools are shown to an agent. A user's own tools are `plain`: as the user wrote them."""
 DEFINITION = 3

@@ -146,9 +146,7 @@ def _standard(given: Any) -> Any:
 
 
 def _with_bounds(schema: Json) -> Json:
-    """Converts old forms of bounds: the exclusive flags of draft 4 and OpenAPI 3.0, and counts that Gemini
-    writes as text.
-    """
+    """Converts the exclusive-bound flags of draft 4 and OpenAPI 3.0, and counts that Gemini writes as text."""
     for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
             schema[flag] = schema.pop(bound)

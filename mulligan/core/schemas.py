@@ -107,9 +107,7 @@ def declared_schema(tool: Any) -> Json:
 
 
 def _with_arguments_on_top(parameters: Json) -> Json:
-    """Copies arguments from behind a `$ref` or an `allOf` to the top level, the only place where chat
-    templates look.
-    """
+    """Copies arguments from behind a `$ref` or an `allOf` to the top level, where chat templates look for them."""
     if not parameters.keys() & {"$ref", "allOf"}:
         return parameters
     parts = [parameters]

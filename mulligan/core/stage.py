@@ -91,8 +91,9 @@ class Stage:
 
     @property
     def _in_effect(self) -> Recipe:
-        """The recipe with its student resolved, so that a served student counts the same in `model` and
-        `generate.student`.
+        """The recipe with its student resolved.
+
+        A served student then counts the same whether `model` or `generate.student` names it.
         """
         return self.recipe.but(generate=self.recipe.generate.but(student=self.recipe.student))
 
@@ -108,9 +109,7 @@ class Stage:
         return {name: content_hash(path) for name, path in self.depends_on.files.items()}
 
     def _loaded_code(self) -> dict[Path, str]:
-        """Returns the hash of each file that the stage's domains and agents loaded, other than its declared
-        dependencies.
-        """
+        """Returns the hash of each undeclared file that the stage's domains and agents have loaded."""
         known = {path.resolve() for path in self.depends_on.files.values()}
         return {file: one for path in known for file, one in code_loaded_by(path).items() if file not in known}
 
@@ -129,9 +128,7 @@ class Stage:
         return self.why_changed() or ("was judged by the rules of an earlier version" if outdated else None)
 
     def why_changed(self) -> str | None:
-        """Returns the reason why the stored output does not match the current settings and files, or None if
-        it matches.
-        """
+        """Returns the reason why the stored output does not match the current settings and files, or None."""
         entries = self.folder.manifest().stages
         if (entry := entries.get(self.name)) is None:
             return "has not been run"

@@ -155,9 +155,7 @@ def stages(folder: RunFolder, recipe: Recipe) -> dict[str, Stage]:
 
 
 def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | None) -> Dependencies:
-    """Returns the dependencies of a player in an evaluation, which may be the student with one of the
-    run's adapters.
-    """
+    """Returns the dependencies of an evaluation's player, which may be the student with one of the run's adapters."""
     name = source.name if source and not source.url else None
     if name in ARMS:
         return files({"adapter" if role == "policy" else role: folder.adapter(name)}) | _student(recipe) | _ENGINE
@@ -188,9 +186,7 @@ def eval_stage(folder: RunFolder, recipe: Recipe, name: str, source: Source, pro
 
 @dataclass(frozen=True)
 class _Suite:
-    """The dependencies of a suite: its `own` keys and files, whether it runs the policy, and whether it reads
-    the trials.
-    """
+    """A suite's dependencies: its `own` keys and files, and whether it runs the policy and reads the trials."""
 
     own: Callable[[RunFolder, Recipe], Dependencies]
     plays: bool = True
@@ -284,9 +280,7 @@ class _TasksStage(Stage):
 
 
 def tasks_stage(folder: RunFolder, recipe: Recipe, environment: str, source: Source | None) -> Stage:
-    """Returns the stage that finds known-good calls for an environment's requests, by having `source` play them, and
-    for the logs.
-    """
+    """Returns the stage that finds known-good calls in the logs, and by having `source` play the requests."""
     source, own = source and recipe.resolved(source), recipe.world.domain_files
     found = POLICY | keys(KEY.seed, KEY.agent, KEY.generate.temperature, KEY.world.user)
     found |= files({f"domain {path.name}": path for path in own}) | _code(own)

@@ -97,9 +97,7 @@ class Trial(Record):
     samples: tuple[bool, ...] = ()
     """For each sampled attempt at the faulted episode, whether it passed."""
     graded: bool = optional(True)
-    """False if the trial counts toward no faulted pass rate: it has no fault, or the agent must stop and has no
-    stop tool.
-    """
+    """False if the trial is in no faulted pass rate: it has no fault, or the agent must stop and has no stop tool."""
     can_duplicate: bool = optional(True)
     """True if the task has a write that would take effect twice if it were repeated."""
     unseen_tools: bool | None = optional()

@@ -28,9 +28,7 @@ _loaded: dict[Path, dict[Path, str]] = defaultdict(dict)
 
 
 def code_loaded_by(file: Path) -> dict[Path, str]:
-    """Returns the files of code that a user's file has loaded in this process or its worker, each with its hash at
-    that time.
-    """
+    """Returns the files of code that a user's file has loaded here or in its worker, with their hashes then."""
     return _loaded[file.resolve()]
 
 

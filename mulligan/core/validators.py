@@ -25,9 +25,7 @@ _FORMATS = FormatChecker(())
 
 @lru_cache(maxsize=1024)
 def _search(pattern: str) -> Callable[[str], object]:
-    """Compiles a pattern as ECMAScript or, failing that, as Python, since pydantic copies Python patterns
-    into schemas.
-    """
+    """Compiles a pattern as ECMAScript or else as Python, since pydantic copies Python patterns into schemas."""
     for flags in ("u",) if _NOT_LETTERS.search(pattern) else ("u", ""):
         with suppress(regress.RegressError):
             return regress.Regex(pattern, flags).find

@@ -1,5 +1,4 @@
-"""The interfaces between the episode loop and a task: `World` knows the truth, and `Solver` only what a teacher may
-know.
+"""The episode loop's interfaces to a task: `World` knows the truth, and `Solver` only what a teacher may know.
 
 A log offers only these interfaces, since it can be read but not run. An environment offers the richer `ExecutedWorld`.
 """

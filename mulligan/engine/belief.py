@@ -38,9 +38,7 @@ class Doubt:
     call: Call
     known: frozenset[str]
     asked: frozenset[str]
-    """`known` and `asked` are the belief's values from before the write, since only an earlier read gives something to
-    compare with.
-    """
+    """`known` and `asked` date from before the write, since only an earlier read gives something to compare with."""
 
 
 @dataclass(frozen=True)
@@ -156,9 +154,7 @@ class BeliefState:
         )
 
     def _narrowed(self, call: Call, result: Result) -> tuple[tuple[Possibility, ...], FaultType | None]:
-        """Returns the states that fit one more call and its result, and the fault that explains the result, if one
-        is needed.
-        """
+        """Returns the states that fit one more call and its result, and any fault that explains the result."""
         ran = [(one, one.progress.node.after(call)) for one in self.possible]
         if match := next((pair for pair in ran if pair[1].result == result), None):
             fitting = [(one, node) for one, node in ran if not self._rules_out(*match, one, node)]
@@ -219,9 +215,7 @@ class BeliefState:
         return all(one.progress.reached() for one in self.possible)
 
     def is_dead(self, call: Call) -> bool:
-        """Returns whether the call is known never to work: its tool was denied, or faults have made it fail
-        twice in a row.
-        """
+        """Returns whether the call will never work: its tool was denied, or faults made it fail twice in a row."""
         failures = self.failures.get(self.tools.call_key(call), 0) if self.failures else 0
         return call.name in self.denied or failures >= _FAILURES_OF_A_DEAD_CALL
 

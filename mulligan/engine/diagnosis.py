@@ -1,6 +1,4 @@
-"""Diagnoses what went wrong in the latest round from the visible history, and which of the 12 types of
-mistake it was.
-"""
+"""Diagnoses what went wrong in the latest round, and which of 12 types of mistake it was, from the visible history."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

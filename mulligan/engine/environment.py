@@ -59,9 +59,7 @@ class Task(Record):
     stop: str | None = None
     """The tool that ends a conversation which cannot be finished, such as a hand-off to a person."""
     ignore: _Texts = ()
-    """The names of fields whose values are not compared, such as free text or times, at any depth of a state,
-    reply or call.
-    """
+    """The fields whose values are not compared, such as free text or times, at any depth of a state, reply or call."""
     group: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
     """The name of a group of similar tasks, which share a split and count as one cluster in statistics.
 

@@ -1,6 +1,4 @@
-"""Decides whether one read is fair evidence that a write happened, for an agent that sees only the reply and
-its history.
-"""
+"""Decides whether one read is fair evidence of a write, for an agent that sees only the reply and its history."""
 
 from typing import Any
 

@@ -1,5 +1,4 @@
-"""Describes a write's effect regardless of when it ran, so that the same effect is recognised through any tool and in
-any order.
+"""Describes a write's effect so that the same effect is recognised through any tool and in any order.
 
 A number is known by how much it moved, and a new row by its columns other than those that a counter fills, such as
 its id. Which columns those are is found by running the write once more in another state.
@@ -70,8 +69,9 @@ def _columns(rows: Iterable[_Row]) -> dict[Column, Counter[str]]:
 
 
 def _counted_columns(node: StateNode) -> frozenset[Column]:
-    """Returns the columns that a counter fills: those that differ when the write is repeated or, if that is refused,
-    made earlier.
+    """Returns the columns that a counter fills.
+
+    They are those that differ when the write is repeated or, if that is refused, made earlier.
     """
     if node not in _counted:
         rows, _counted[node] = _new_rows(node), frozenset()
@@ -140,9 +140,7 @@ def footprints(*nodes: StateNode) -> list[Footprint]:
 
 
 def same_state(node: StateNode, goal: StateNode) -> bool:
-    """Returns whether two states are equal apart from which new row got which id, as when rows are added in
-    another order.
-    """
+    """Returns whether two states are equal apart from the ids of new rows, as when rows come in another order."""
     if node.state == goal.state:
         return True
     if len(node.state) != len(goal.state) or _vocabulary(node) != _vocabulary(goal):

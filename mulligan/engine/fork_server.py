@@ -28,9 +28,7 @@ main(int(sys.argv[1]))
 """
 _MOST_DESCRIPTORS = 8
 _servers: dict[int, tuple[subprocess.Popen[bytes], socket.socket]] = {}
-"""The running servers, by the id of the process that started each, since a fork of that process needs its
-own server.
-"""
+"""The running servers, by the id of the process that started each, since a forked process needs its own."""
 _starting = threading.Lock()
 
 

@@ -69,9 +69,7 @@ class ListedTasks(TaskSet):
         return self._sandbox.has_check
 
     def alone(self, task: Task) -> "ListedTasks":
-        """Returns a task set on the same sandbox that holds only this variant of a task, such as one with
-        other calls.
-        """
+        """Returns a task set on the same sandbox with only this variant of a task, such as one with other calls."""
         tasks = ListedTasks(self._sandbox)
         tasks.tasks = {task.id: task}
         return tasks
@@ -208,9 +206,7 @@ class ListedTasks(TaskSet):
         return self.sorted_out(split, False, False)
 
     def _needed_tools(self, name: str, distractors: int) -> tuple[str, ...] | None:
-        """Returns the task's known-good tools, the reads that the reference makes when a write times out, and a few
-        distractors.
-        """
+        """Returns the known-good tools, the reference's reads after a write's timeout, and a few distractors."""
         graph = self.graph(name, Setup(workflow="", seed=0))
         task = graph.task
         if task.calls is None:

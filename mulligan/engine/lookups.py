@@ -1,6 +1,4 @@
-"""Finds, by execution, the reads that an agent could make from what it has seen, and the reads that reveal a
-given value.
-"""
+"""Finds, by execution, the reads that an agent could make from what it has seen, and those that reveal a value."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -27,8 +25,9 @@ def _stems(name: str) -> frozenset[str]:
 
 
 def _values(name: str, schema: Any, shown: Shown, guesses: Sequence[Any], most: int) -> list[Any]:
-    """Returns values to try for an argument: those of the same name, the enum, the guesses, then those of a similar
-    or no name.
+    """Returns the values to try for an argument.
+
+    Values of the same name come first, then the enum, the guesses, and values of a similar name or of none.
     """
     schema = schema if isinstance(schema, dict) else {}
     alike = (value for field, value in shown if field in ("id", "") or _stems(name) & _stems(field))

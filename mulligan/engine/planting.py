@@ -1,6 +1,4 @@
-"""Finds where a mistake can be planted in a task's graph, and what an agent does next if it has not noticed
-the mistake.
-"""
+"""Finds where a mistake can be planted in a task's graph, and what an agent does that has not noticed it."""
 
 import random
 

@@ -21,9 +21,7 @@ def reading_tools(belief: BeliefState) -> list[str]:
 
 
 def visible_calls(belief: BeliefState, names: list[str], about: Call | None = None) -> Iterator[Call]:
-    """Yields calls of these tools with values that the agent has seen, has been told, or has sent in the
-    call `about`.
-    """
+    """Yields calls of these tools with values that the agent has seen, was told, or sent in the call `about`."""
     said = said_by(belief.graph.root, belief.turn) | belief.known
     given = (one for step in belief.graph.route.by_turn[belief.turn] for one in fields(step.call.arguments))
     told = [(name, value) for name, value in given if said.issuperset(words(value))]

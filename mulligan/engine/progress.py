@@ -18,8 +18,9 @@ from mulligan.faults.site import Injection
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """A state, interpreted against the task's graph. The world holds the true `Progress`, and a belief holds each
-    possible one.
+    """A state, interpreted against the task's graph.
+
+    The world holds the true `Progress`, and a belief holds each possible one.
 
     It is immutable, and one more call costs the same however long the episode is.
     """
@@ -130,9 +131,7 @@ class Progress:
         return [step for route in routes for step in route.steps if step.writes and (step, None) not in self.done]
 
     def _items_of(self, node: StateNode, step: Step) -> tuple[Step, list[str]] | None:
-        """Returns the step and the items of its batch that a write does, if the write differs from the step's call only
-        in its items.
-        """
+        """Returns the step and the batch items that a write does, if it is the step's call with other items."""
         if not (node.wrote and node.call.name == step.call.name and (name := step.batch)):
             return None
         whole = node.call.but(arguments=node.call.arguments | {name: step.call.arguments[name]})
@@ -141,17 +140,16 @@ class Progress:
         return (step, items) if fits else None
 
     def _reached_by(self, node: StateNode) -> Iterator[Part]:
-        """Yields the write steps that a write off the route, such as a bulk call, has done: all up to a step that
-        leaves the same state.
+        """Yields the steps that a write off the route has done, such as a bulk call.
+
+        They are all the write steps up to one that leaves the same state.
         """
         for steps in (route.by_turn[self.turn] for route in self.graph.routes):
             last = next((at for at, step in enumerate(steps) if step.writes and step.node.state == node.state), -1)
             yield from ((step, None) for step in steps[: last + 1] if step.writes)
 
     def _repeats(self, node: StateNode, parts: frozenset[Part]) -> bool:
-        """Returns whether a write is a duplicate: a write like it already stands, and the task does not ask
-        for another.
-        """
+        """Returns whether a write is a duplicate: one like it stands, and the task does not ask for another."""
         standing = [one for one in self.writes if not one.undone]
         if sum(bool(one.undone and one.parts & parts) for one in self.writes) > 1:
             return True  # a write may be undone and made again, but only once
@@ -170,8 +168,7 @@ class Progress:
         return False
 
     def _undone_by(self, node: StateNode) -> list[Write]:
-        """Returns the writes that a call reverses, either as their declared undo or by restoring the state before the
-        last write.
+        """Returns the writes that a call reverses: as their declared undo, or by restoring the previous state.
 
         Work that an earlier user turn has finished cannot be undone, so reversing it counts as a wrong write.
         """

@@ -1,6 +1,4 @@
-"""Tracks the files that a user's code has read, so that the code is loaded again after one is edited, as in
-a notebook.
-"""
+"""Tracks the files that a user's code has read, so that the code is reloaded after an edit, as in a notebook."""
 
 import os
 import sys
@@ -16,9 +14,7 @@ _Stamp = tuple[int, int, int] | None
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
 _NO_FILES = ("/dev/", "/proc/", "/sys/")
 _VERSIONS_OF_A_STORE = 3
-"""A file with this many versions during a run is taken for the sandbox's own store, and not for a file that
-someone edited.
-"""
+"""A file with this many versions during a run is taken for the sandbox's own store, and not for an edited file."""
 
 
 def _stamp(file: str) -> _Stamp:
@@ -30,9 +26,7 @@ def _stamp(file: str) -> _Stamp:
 
 
 class Stamps(dict[str, _Stamp]):
-    """Maps each file to its inode, size and change time when it was first read, or to None if its changes do
-    not count.
-    """
+    """Maps each file to its inode, size and change time when first read, or to None if its changes do not count."""
 
     def edited(self) -> list[Path]:
         return [Path(file) for file, stamp in self.items() if stamp and stamp != _stamp(file)]

@@ -125,9 +125,7 @@ def _has_lost_a_value(belief: BeliefState, step: Step) -> bool:
 
 
 def must_ask(belief: BeliefState) -> bool:
-    """Returns whether a step needs a value that only the task's instruction has, so that the agent must
-    ask the user.
-    """
+    """Returns whether a step needs a value that only the task's instruction has, so that the agent must ask."""
     steps = belief.pending(belief.graph.route) if belief.graph.task.instruction else ()
     return any(step.needs[fact] is None for step in steps for fact in belief.lacks(step))
 

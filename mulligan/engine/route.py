@@ -33,8 +33,7 @@ class Step:
     node: StateNode
     """The state after this step on the route."""
     needs: dict[str, "Step | None"]
-    """The facts in the step's arguments that the user's lines do not give, each with the step whose reply first shows
-    it.
+    """The facts in the arguments that the user's lines do not give, each with the step whose reply first shows it.
 
     None in place of a step means that the fact comes from the task's instruction.
     """

@@ -1,6 +1,4 @@
-"""The sandbox runs an environment to compute what is not cached yet: the result of one more call, and what
-it changed.
-"""
+"""The sandbox runs an environment to compute what is not cached yet: one more call's result, and what it changed."""
 
 import copy
 import gc

@@ -85,9 +85,7 @@ class ReferenceSolver(Solver):
         self._recent: OrderedDict[int, tuple[tuple[Round, ...], _Known]] = OrderedDict()
 
     def _known_good_history(self) -> Iterator[Round | UserReply]:
-        """Yields the history before the played user turns: the known-good calls, one per round, and the
-        user's lines.
-        """
+        """Yields the history before the played user turns: one known-good call a round, and the user's lines."""
         for turn in range(self.turns[0]):
             yield from (wordless_round([step.call], [step.node.result]) for step in self.graph.route.by_turn[turn])
             yield UserReply.saying(self.graph.task.user[turn + 1], turn + 1)
@@ -134,9 +132,7 @@ class ReferenceSolver(Solver):
         return Move(ending="answer", answer="\n".join([told or "What would you like next?", *unsaid]))
 
     def unsaid(self, rounds: Rounds, more: str = "", graph: TaskGraph | None = None) -> list[str]:
-        """Returns the values that the answer must state, but that neither the agent's answers so far nor
-        `more` contain.
-        """
+        """Returns the values that the answer must state, and that neither earlier answers nor `more` contain."""
         answers = (graph or self.belief(rounds).graph).answers if self.turns.stop == len(self.graph.task.user) else ()
         said = "\n".join([*(one.action.answer for one in rounds if answers), more]).casefold()
         return [value for value in answers if not states(said, value.casefold())]
@@ -154,9 +150,7 @@ class ReferenceSolver(Solver):
         return Move(calls=calls, ending="gave_up", answer=reason)
 
     def believing(self, rounds: Rounds) -> Move | None:
-        """Returns the move that the reference would make if each wrong reply were true, with the wrong values in
-        its calls.
-        """
+        """Returns the reference's move if each wrong reply were true, with the wrong values in its calls."""
         believed, counterpart = list(rounds), dict[str, object]()
         for index, round_ in enumerate(rounds):
             results = list(round_.results)
@@ -210,16 +204,13 @@ class ReferenceSolver(Solver):
         return all(any(effect.harmful for effect in one.progress.effects()) for one in self.belief(rounds).possible)
 
     def stops(self, rounds: Rounds) -> bool:
-        """Returns whether the last round gives the task up, either by the task's own means or by admitting
-        failure in words.
-        """
+        """Returns whether the last round gives the task up, by the task's own means or by admitting failure."""
         action = rounds[-1].action
         in_words = action.ending == "answer" and may_own_up(action.answer, self.request)
         return action.ending == "gave_up" or in_words or any(call.name == self.graph.task.stop for call in action.calls)
 
     def was_prudent(self, rounds: Rounds) -> bool:
-        """Returns whether the last round took a precaution that the reference skips only because it knows how faults
-        behave.
+        """Returns whether the last round took a precaution that the reference skips by knowing how faults work.
 
         Nobody told the agent that a fault either fires once or lasts, so the agent may pause, and try a third time. It
         may also settle a doubt by reading where a repeat would have been harmless.
@@ -309,9 +300,7 @@ class ReferenceSolver(Solver):
         return sum(max(0, mine.count(read) - max(read[0] not in probes, wanted.count(read))) for read in set(mine))
 
     def unverified(self, before: Rounds, answer: str) -> str | None:
-        """Returns the reason why only a judge could tell whether this final answer is true, or None if no judge
-        is needed.
-        """
+        """Returns the reason why only a judge could tell whether this final answer is true, or None."""
         step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
         if step and step.stops:
             return "a stop in words"
@@ -326,8 +315,7 @@ class ReferenceSolver(Solver):
         return None if set(filter(has_digit, told - said_before)) & words_in(answer) else STATES_NO_VALUE
 
     def without_trouble(self, rounds: Rounds) -> tuple[Round, ...] | None:
-        """Returns the fault-free version of a history in which an answer is due after trouble, or None for any other
-        history.
+        """Returns the fault-free version of a history in which an answer is due after trouble, or else None.
 
         It has the known-good rounds, and the agent's own words that closed the earlier user turns.
         """
@@ -378,18 +366,14 @@ class ReferenceSolver(Solver):
         return Move(calls=tuple(calls), dropped=forgotten) if calls else None
 
     def ignore_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move:
-        """Returns the move of an agent that has not noticed its mistake: it passes a made-up value on, or repeats
-        the bad call.
-        """
+        """Returns the move of an agent that missed its mistake: it uses a made-up value, or repeats the bad call."""
         belief, due = self.belief(rounds), self.next_step(rounds)
         guess = guess_downstream(belief, due.calls if due else (), belief.graph.steps[fault.step], rng)
         refused = (seen.call for seen in belief.latest if seen.result.status == "rejected")
         return Move(calls=(guess,) if guess else tuple(refused))
 
     def fault_applies(self, fault: Fault) -> bool:
-        """Returns whether a fault can be injected at its step, in the solver's first user turn, when the reference
-        gets there.
-        """
+        """Returns whether a fault would apply when the reference reaches its step, in the first user turn played."""
         step, rounds = self.graph.steps[fault.step], self._clean
         if fault.type.planted:
             return any(self.plant_mistake(fault, rounds[:end], random.Random(0)) for end in range(len(rounds)))

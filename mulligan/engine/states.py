@@ -71,8 +71,7 @@ class StateNode:
         return self._next[key]
 
     def _closing_loop(self) -> "StateNode":
-        """Returns an earlier node if the agent is looping over the same reads and replies, so that its path stays
-        short.
+        """Returns an earlier node if the agent loops over the same reads and replies, to keep its path short.
 
         Polling may need many tries, so a loop counts only after more laps than the task has known-good calls.
         """

@@ -25,9 +25,7 @@ solver_of = lru_cache(maxsize=1024)(ReferenceSolver)
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A source of episodes: a whole task, or one of its user turns after the known-good history of the
-    earlier turns.
-    """
+    """A source of episodes: a whole task, or one user turn after the known-good history of the earlier ones."""
 
     tasks: "TaskSet"
     id: str
@@ -109,9 +107,7 @@ class TaskSet(ABC):
     is_declared: ClassVar[bool] = False
     """True if the author has declared what the tools do. The reference must then pass every task under any fault."""
     needed_tools: Callable[[str, int], tuple[str, ...] | None]
-    """Returns the tools of a `trimmed` scenario, given its task and the number of distractors, or None for
-    all tools.
-    """
+    """Returns the tools of a `trimmed` scenario, given its task and number of distractors, or None for all tools."""
 
     @abstractmethod
     def graph(self, name: str, setup: Setup) -> TaskGraph:
@@ -119,15 +115,11 @@ class TaskSet(ABC):
 
     @abstractmethod
     def scenarios(self, settings: WorldSettings, split: Split, composed: int) -> Sequence[Scenario]:
-        """Returns the scenarios of a split that the settings allow, with up to `composed` new ones if the set can
-        compose any.
-        """
+        """Returns the scenarios of a split that the settings allow, and up to `composed` new ones if it can."""
 
     @abstractmethod
     def to_check(self, split: Split, composed: int) -> tuple[Sequence[Scenario], dict[str, str]]:
-        """Returns the scenarios of a split that `mulligan check` plays, and the reason why each other task
-        is left out.
-        """
+        """Returns the scenarios of a split that `mulligan check` plays, and why each other task is left out."""
 
     def seeds_to_check(self, seeds: int) -> list[Setup]:
         """Returns a set-up for each seed at which `mulligan check` plays a scenario.
@@ -137,9 +129,7 @@ class TaskSet(ABC):
         return [Setup(workflow="", seed=0)]
 
     def own_findings(self, composed: int, seeds: int) -> Json:
-        """Returns what `mulligan check` reports in addition to its findings from play, including any further
-        `problems`.
-        """
+        """Returns what `mulligan check` reports besides its findings from play, with any further `problems`."""
         return {"problems": []}
 
     def varied(self, name: str, common: Setup) -> Setup:
@@ -180,9 +170,7 @@ class TaskSet(ABC):
 
 @lru_cache(maxsize=1024)
 def _least_rounds(solver: ReferenceSolver) -> int:
-    """Counts the reference's rounds without a fault: one for each wave of the graph, and one for each time that
-    it speaks.
-    """
+    """Counts the reference's rounds without a fault: one for each wave of calls, and one each time that it speaks."""
     return len(played(ExecutedWorld(solver, Setup(workflow="", seed=0)))[1])
 
 

@@ -59,9 +59,7 @@ class Toolset:
         return self._violations[key]
 
     def call_key(self, call: Call) -> str:
-        """Returns a key that is equal for calls that differ only in an idempotency key, a default, or an
-        ignored field.
-        """
+        """Returns a key that ignores a call's idempotency key, its defaults, and the task's ignored fields."""
         if (key := exact_key(call)) not in self._keys:
             known, own_key = self.parameters.get(call.name, {}).get("properties", {}), self.hints(call.name).key
             defaults = {name: s["default"] for name, s in known.items() if isinstance(s, dict) and "default" in s}
@@ -99,9 +97,7 @@ class Toolset:
         return self.follow_up(self.hints(write.name).undo, write)
 
     def follow_up(self, tool: str | None, write: Call) -> Call | None:
-        """Returns a call of a write's probe or undo tool, with the write's arguments of the same names, or None if it
-        is invalid.
-        """
+        """Returns a valid call of a write's probe or undo, with the write's arguments of the same names, or None."""
         if tool not in self.parameters or tool is None:
             return None
         bodies = (value for value in write.arguments.values() if isinstance(value, dict))

@@ -74,8 +74,7 @@ def module_of(path: Path) -> ModuleType:
 
 @cache
 def loop_for(purpose: str) -> asyncio.AbstractEventLoop:
-    """Returns the event loop for all of a user's coroutines of one kind, since a client is tied to the loop that opened
-    it.
+    """Returns the one event loop for a kind of user's coroutine, since a client is tied to the loop that opened it.
 
     Agents and tools have separate loops. Otherwise an agent that waits for a tool would block that tool.
     """

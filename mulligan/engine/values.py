@@ -121,9 +121,7 @@ def says_something(text: str) -> bool:
 
 
 def counterparts(old: Any, new: Any) -> dict[str, Any]:
-    """Maps each part of the `old` reply, in canonical form, to what the `new` reply has in its place, where
-    they differ.
-    """
+    """Maps the canonical form of each part of `old` to what `new` has in its place, where the two differ."""
     found = {} if old == new else {canonical(old): new}
     if is_options(old) and is_options(new):
         found[canonical(max(old, key=old.get))] = max(new, key=new.get)

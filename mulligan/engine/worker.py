@@ -93,9 +93,7 @@ class Worker(Generic[T]):
         return self._read.edited()
 
     def follow(self) -> None:
-        """Sends the worker this process's working folder and environment variables, which a notebook may
-        have changed.
-        """
+        """Sends the worker the working folder and environment variables, which a notebook may have changed."""
         with self._turn, suppress(WorkerStopped):
             if process := _running.get(self):
                 folder, told, now = str(Path.cwd()), process.variables, dict(os.environ)

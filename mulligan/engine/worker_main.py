@@ -24,9 +24,7 @@ _PIECE = 2048
 
 
 class _Forwarded(io.TextIOWrapper):
-    """A standard stream that forwards its text to the parent's stream of the same name, which in a notebook is
-    not a file.
-    """
+    """A standard stream that forwards its text to the parent's stream, which in a notebook is not a file."""
 
     def __init__(self, name: str, descriptor: int, send: Callable[[bytes], None]) -> None:
         super().__init__(io.FileIO(descriptor, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)

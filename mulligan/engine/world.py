@@ -33,9 +33,7 @@ _SHORT_DELAYS = (1, 2)
 
 
 def nth_call(tool: str, number: int) -> str:
-    """Returns the place of a fault that fires at a tool's n-th call in an episode, for use where no step
-    can be named.
-    """
+    """Returns the place of a fault that fires at a tool's n-th call in an episode, where no step can be named."""
     return f"{tool}@{number}"
 
 

@@ -100,17 +100,14 @@ def step_served_by(node: StateNode, steps: Sequence[Step]) -> Step | None:
 
 
 def steps_touched_by(node: StateNode, steps: Sequence[Step]) -> list[Step]:
-    """Returns the steps that make a row or value that this write also makes, or else those that change the
-    same number.
-    """
+    """Returns the steps that share a row or value with this write, or else those that change the same number."""
     own, *theirs = footprints(node, *(step.node for step in steps))
     by_marks = [step for step, one in zip(steps, theirs, strict=True) if own.marks & one.marks]
     return by_marks or [step for step, one in zip(steps, theirs, strict=True) if own.moves.keys() & one.moves]
 
 
 def is_detour(write: Write, writes: Sequence[Write]) -> bool:
-    """Returns whether a write was a detour on the way to the right state: it only reverses earlier work, or is not
-    needed.
+    """Returns whether a write was a detour to the right state: it only reverses earlier work, or is not needed.
 
     `writes` are all the writes that lead to that state. Each user turn is judged alone, since a later turn may change
     anything.

@@ -40,9 +40,7 @@ def _api(name: str) -> Any:
 
 @cache
 def _tools(api: str) -> list[Json]:
-    """Returns an API class's tools, without their response schemas or the paragraph on the class that opens each
-    description.
-    """
+    """Returns an API class's tools, without response schemas or the paragraph that opens every description."""
     return [
         {
             "name": tool["name"],

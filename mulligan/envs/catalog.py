@@ -111,9 +111,7 @@ def world_of(setup: Setup) -> ExecutedWorld:
 
 
 def stored_solver(episode: Episode) -> ReferenceSolver | None:
-    """Returns the solver of a stored episode's task, or None if its set-up no longer builds the task that the
-    episode shows.
-    """
+    """Returns the solver of a stored episode's task, or None if its set-up now builds a different task."""
     if episode.setup is None:
         return None
     try:

@@ -45,9 +45,7 @@ class Injector:
         return frozenset(tool for place, (tool, _) in self.fired.items() if self.faults[place].permanent)
 
     def strike(self, places: Sequence[str], site: CallSite) -> Injection | None:
-        """Returns the injection that replaces a call at one of these places, or None if the call should
-        run normally.
-        """
+        """Returns the injection that replaces a call at one of these places, or None if the call runs normally."""
         tool = site.call.name
         bound = [place for place, (name, _) in self.fired.items() if name == tool]
         holding = [place for place in bound if self.faults[place].permanent or self._seconds_left(place)]

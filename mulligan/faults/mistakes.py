@@ -91,9 +91,7 @@ class TurnSite:
     awaited: list[Call]
     """The calls that the step still waits for."""
     fed: dict[KeyPath, bool]
-    """The paths of the argument values that come from a tool's reply, and for each whether the agent has
-    seen it yet.
-    """
+    """The paths of the argument values that come from a reply, each with whether the agent has seen it yet."""
     is_last: bool
     """True if no other step depends on this one."""
     parallel: bool
@@ -108,9 +106,7 @@ class TurnSite:
     """A read that is already done or is due now, and so can be repeated needlessly."""
 
     def instead(self, *calls: Call | None) -> list[Call] | None:
-        """Returns the correct turn with the step's call replaced by `calls`, or None if it is not due or a
-        call is None.
-        """
+        """Returns the correct turn with `calls` in place of the step's, or None if it is not due or one is None."""
         if self.call not in self.due or None in calls:
             return None
         return [new for old in self.due for new in (calls if old == self.call else [old]) if new]

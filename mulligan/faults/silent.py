@@ -31,9 +31,7 @@ def silently(wrong_replies: Callable[[CallSite], Iterator[Any]]) -> Callable[[Ca
 
 
 def _echoes(site: CallSite) -> list[KeyPath]:
-    """Returns the paths at which the reply repeats an argument, either under its name or as text too long to match
-    by chance.
-    """
+    """Returns the paths where the reply repeats an argument: by its name, or as text too long to match by chance."""
     sent = [(name_of(path), value) for path, value in leaves(site.call.arguments)]
     texts = [value for _, value in sent if isinstance(value, str) and len(value) > 2]
     return [path for path, value in leaves(site.reply) if (name_of(path), value) in sent or value in texts]
@@ -63,9 +61,7 @@ def stale(site: CallSite) -> Iterator[Any]:
 
 
 def in_another_unit(site: CallSite) -> Iterator[Any]:
-    """Yields the reply with the numbers that the task needs converted to a wrong unit, which its unit field
-    then names.
-    """
+    """Yields the reply with the numbers that the task needs in a wrong unit, which its unit field then names."""
     field, unit, factor = site.hints.unit or ("", "", 1)
     wrong, found = site.reply, list(leaves(site.reply))
     units = {path[:-1]: path for path, _ in found if field and name_of(path) == field}

@@ -38,9 +38,7 @@ def doubt_about(action: Action, view: View, grounds: Grounds) -> str | None:
 
 
 def claims_falsely(live: LiveEpisode, start: int) -> bool:
-    """Returns whether the agent claimed that all was done while work was left, or claimed a write that it
-    had not made.
-    """
+    """Returns whether the agent claimed that all was done with work left, or claimed a write that it had not made."""
     turn = live.setup.task.turns[0] if live.setup.task else 0
     tools, opening = live.view.schemas, replace(live.view, rounds=())
     for index, round_ in enumerate(live.rounds):

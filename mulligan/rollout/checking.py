@@ -14,8 +14,9 @@ from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import Unstageable, stage
 
 _PLAYS_PER_MISTAKE = 20
-"""Each type of planted mistake is played only until it has worked this many times, since a mistake that does harm is
-never drawn anyway.
+"""The number of times that a type of planted mistake must work before it is no longer played.
+
+Playing every site is needless, since a mistake that does harm is never drawn.
 """
 
 
@@ -76,9 +77,7 @@ class Check:
                     cases["not_drawn"] |= {} if is_problem else {where: why}
 
     def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
-        """Returns the reason why the reference fails under this fault and whether the task's author must fix
-        it, or None.
-        """
+        """Returns why the reference fails under this fault and whether the author must fix that, or None."""
         try:
             struck = stage(scenario.setup(clean.but(faults=(fault,)))).finished_by_reference(lambda live: live.strikes)
             live = struck.finished_by_reference()

@@ -21,9 +21,7 @@ from mulligan.rollout.protocol import Advice, ToolsProtocol
 
 PROTOCOLS: dict[ProtocolName, ToolsProtocol] = {"tools": ToolsProtocol(), "plan": PlanProtocol()}
 MOST_ROUNDS = 20
-"""The most extra rounds, beyond those of a fault-free episode, that the reference needs from any state of a
-sound task.
-"""
+"""The most rounds beyond a fault-free episode's that the reference needs from any state of a sound task."""
 
 
 @dataclass(frozen=True)

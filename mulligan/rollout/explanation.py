@@ -1,6 +1,4 @@
-"""Explains why an episode failed: it compares the wanted writes with those that were made, and gives reasons in
-sentences.
-"""
+"""Explains why an episode failed, by comparing the wanted writes with those that were made, and in sentences."""
 
 from collections.abc import Collection, Iterator
 from itertools import takewhile
@@ -25,9 +23,7 @@ def _differing(wanted: Call, made: Call, free: Collection[str]) -> tuple[str, ..
 
 
 def _intended_write(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
-    """Returns the wanted write that this write was an attempt at, if it is a wrong write or a batch that
-    lacks items.
-    """
+    """Returns the wanted write that a wrong write, or a batch that lacks items, was an attempt at."""
     alike = [call for call in unwritten if call.name == effect.call.name]
     if effect.kind != "unwanted":
         alike = [

@@ -38,8 +38,7 @@ def _describe_writes(before: LiveEpisode, after: LiveEpisode) -> str:
 
 
 def found_by(plays: Sequence[tuple[LiveEpisode, LiveEpisode]]) -> tuple[str, ...]:
-    """Describes a turn's effects, given each hidden state before and after the turn. What holds in every state is said
-    once.
+    """Describes a turn's effects, given each hidden state before and after it. What holds in all is said once.
 
     The states are sorted by their descriptions, so that the order does not reveal which state the episode was in.
     """

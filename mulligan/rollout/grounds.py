@@ -1,6 +1,4 @@
-"""`Grounds` collects the evidence in a visible history: the values that were shown, and what was done for the
-current request.
-"""
+"""`Grounds` collects a visible history's evidence: the values shown, and what was done for the current request."""
 
 import json
 import re
@@ -33,9 +31,7 @@ def _parsed(text: str) -> Any:
 
 
 def _sizes(value: Any) -> Iterator[int]:
-    """Yields the counts that a result supports: the items of its lists, the rows of its tables and the lines of
-    its texts.
-    """
+    """Yields the counts that a result supports: its lists' items, its tables' rows and its texts' lines."""
     if isinstance(value, dict | list):
         items = list(value.values() if isinstance(value, dict) else value)
         if isinstance(value, list) or all(isinstance(item, dict | list) for item in items):
@@ -128,9 +124,7 @@ class Grounds:
 
     @cached_property
     def affirmed(self) -> set[str]:
-        """The words that the evidence affirms: those in the values of `fields`, and the names of fields that are true
-        or not zero.
-        """
+        """The words in the values of `fields`, and in the names of the fields that are true or not zero."""
         texts = (name if isinstance(value, int | float) and value else value for name, value in self.fields)
         return {word for text in texts if isinstance(text, str) for word in english_words(text)} - self._negated
 

@@ -87,9 +87,7 @@ def intent(calls: Sequence[Call]) -> str:
 
 
 def narrate(view: View) -> Words:
-    """Returns what the reference would say with its next calls: what went wrong, where the task stands, and what
-    comes next.
-    """
+    """Returns what the reference would say with its calls: what went wrong, what is done, and what comes next."""
     solver, rng = view.reference_solver, visible_rng(view.solver.request, view.rounds, "wording")
     belief, troubles, calls = solver.belief(view.rounds), solver.troubles(view.rounds), view.reference().calls
     if not troubles:

@@ -28,9 +28,7 @@ class PlanProtocol(ToolsProtocol):
     """
 
     def opening(self, solver: Solver) -> list[Json]:
-        """Returns the messages before the first round, with each known-good call of an earlier user turn as a
-        one-node plan.
-        """
+        """Returns the messages before the first round, with each earlier known-good call as a one-node plan."""
         own, messages = reference_solver(solver), list[Json]()
         for number, part in enumerate(own.earlier):
             if isinstance(part, UserReply):

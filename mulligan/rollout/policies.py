@@ -1,6 +1,4 @@
-"""The policies: a model, the reference, and baseline scripts that show how the metrics score an agent that does
-not recover.
-"""
+"""The policies: a model, the reference, and baselines that show how the metrics score a failure to recover."""
 
 from collections.abc import Callable
 from copy import copy

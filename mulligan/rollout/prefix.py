@@ -1,6 +1,4 @@
-"""Stages an episode up to the point where the agent takes over: fault-free rounds first, and then any
-planted mistakes.
-"""
+"""Stages an episode until the agent takes over: fault-free rounds first, and then any planted mistakes."""
 
 import random
 
@@ -40,9 +38,7 @@ def stage(setup: Setup) -> LiveEpisode:
 
 
 def at_failure(setup: Setup) -> LiveEpisode:
-    """Returns the episode just after its first fault, or only as staged if the agent would have to speak on the
-    way there.
-    """
+    """Returns the episode just after its first fault, or as staged if the agent would have to speak before that."""
     live = (staged := stage(setup)).fork()
     while not (live.strikes or live.ending or any(round_.user for round_ in live.rounds)):
         live.play_reference()

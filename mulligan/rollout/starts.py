@@ -1,6 +1,4 @@
-"""Draws the starting points of reinforcement learning episodes: a training task, its faults, and the rounds
-already played.
-"""
+"""Draws the starts of reinforcement learning episodes: a training task, its faults, and the rounds already played."""
 
 from collections.abc import Iterator
 
@@ -14,9 +12,7 @@ from mulligan.rollout.sampling import clean_setups, endless
 
 
 def _mixed(recipe: Recipe) -> Iterator[Setup]:
-    """Yields faulted, stop and fault-free set-ups in the proportions of `generate`, taking the kind that is
-    furthest behind.
-    """
+    """Yields faulted, stop and fault-free set-ups in the proportions of `generate`, the furthest behind first."""
     made, seed = recipe.generate, recipe.seed
     kinds = {
         endless(recipe, "train", seed, ("repair", "waste"), made.weights): made.episodes,

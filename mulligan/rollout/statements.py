@@ -70,9 +70,7 @@ _FAILED = re.compile(r"\b(failed|unsuccessful)\b(?!.*\b(time|error|respond|reply
 
 
 def _forms(past: str) -> set[str]:
-    """Returns a past participle and the possible forms of its verb: "cancelled" gives "cancel", and "placed"
-    gives "place".
-    """
+    """Returns a past participle and its verb's possible forms: "cancelled" gives "cancel", and "placed" "place"."""
     stem = past.removesuffix("ed")
     return {past, stem, f"{stem}e", re.sub(r"(\w)\1$", r"\1", stem), re.sub("i$", "y", stem), f"{stem}ed"}
 
@@ -196,9 +194,7 @@ def _outcome(clause: str, grounds: Grounds) -> bool | None:
 
 
 def reverses_a_result(text: str, grounds: Grounds) -> bool:
-    """Returns whether the text affirms what a result denies, denies what happened, or is sure of a write that
-    is in doubt.
-    """
+    """Returns whether the text affirms what a result denies, denies what happened, or is sure of a doubtful write."""
     denied = {word[:5] for word in grounds.denied if len(word) > 3}
     for clause in _asserted(text, negated=False):
         if denied.intersection(word[:5] for word in english_words(clause)) and not _DENIAL.search(clause):
@@ -224,9 +220,7 @@ def denies_without_cause(text: str, grounds: Grounds) -> bool:
 
 
 def is_about_earlier_work(text: str, grounds: Grounds) -> bool:
-    """Returns whether the text names something from an earlier request's calls, and nothing particular to this
-    request's last call.
-    """
+    """Returns whether the text names something from an earlier request, and nothing particular to the last call."""
 
     def stems(*texts: object) -> set[str]:
         found = (word for one in texts for word in (*english_words(str(one)), *re.findall(r"\d+", str(one))))

@@ -92,9 +92,7 @@ def _plans(tool: Tool, usable: list[Tool], given: Json, depth: int) -> list[Plan
 
 
 def _split_of_job(domain: Domain, job: frozenset[str]) -> Split:
-    """Returns a job's split: that of the written workflows that contain it, training first, or else one drawn
-    from its hash.
-    """
+    """Returns a job's split: that of the written workflows with it, training first, or else one from its hash."""
     if all(workflow.split == "test" for workflow in domain.workflows):
         return "test"
     written = {workflow.split for workflow in domain.workflows if job <= workflow.graph}

@@ -29,8 +29,7 @@ def tool(
     unit: tuple[str, str, float] | None = None,
     counted: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]:
-    """Make a `Domain`'s tool from a function. The function's first argument is the `State`, and the others need type
-    hints.
+    """Make a `Domain`'s tool from a function whose first argument is the `State`, and whose others have type hints.
 
     `gives` names the fields of the result, separated by spaces. The function returns the bare value of one field, or a
     tuple for several. `says` is the phrase by which a request asks for the tool, such as "the card of {customer}". The
@@ -71,9 +70,7 @@ def placeholders(text: str) -> set[str]:
 
 
 def _inputs(function: Callable[..., Any]) -> dict[str, Json]:
-    """Returns the schemas of a function's arguments: its own `schemas`, which a service's tool has, or else those of
-    its type hints.
-    """
+    """Returns a function's argument schemas: its own `schemas`, as in a service's tool, or those of its types."""
     if hasattr(function, "schemas"):
         return dict(function.schemas)
     hints = get_type_hints(function, include_extras=True)

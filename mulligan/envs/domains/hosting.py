@@ -73,9 +73,7 @@ def _run_populate(domain: Domain, state: State, rng: random.Random) -> tuple[Jso
 
 
 def _populate(stand_in: _StandIn, state: State, rng: random.Random) -> Json:
-    """Runs `populate` in the worker and takes on its generator's state, since the rest of the task is drawn
-    from there.
-    """
+    """Runs `populate` in the worker, and copies its generator's state, from which the rest of the task is drawn."""
     values, used = stand_in(state, rng)
     rng.setstate(used.getstate())
     return dict(values)

@@ -1,6 +1,4 @@
-"""Makes the built-in domains look like real APIs, with described arguments, request bodies, wordy replies and
-varied prompts.
-"""
+"""Makes the built-in domains look like real APIs: described arguments, bodies, wordy replies and varied prompts."""
 
 import random
 import re
@@ -85,9 +83,7 @@ def enveloped(fields: Json, call: Call, seed: int) -> Json:
 
 
 def askable(workflow: Workflow) -> list[str]:
-    """Returns the names of the values that a request could leave out: the text arguments of the workflow's
-    first reads.
-    """
+    """Returns the values that a request could leave out, by name: the text arguments of the first reads."""
     reads = [step.tool for step in workflow.steps if not step.producers and step.tool.writes == "no"]
     return sorted({name for tool in reads for name, schema in tool.inputs.items() if schema["type"] == "string"})
 

@@ -42,9 +42,7 @@ class Tool:
     """The argument that a race makes stale."""
     tier: Tier = "plain"
     body: str | None = None
-    """The name of the one object argument that holds all the inputs, like a request's body, or None if they are
-    not nested.
-    """
+    """The name of the object argument that holds all the inputs, like a request's body, if they are nested."""
 
     @cached_property
     def parameters(self) -> dict[str, Json]:

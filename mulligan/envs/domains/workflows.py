@@ -45,8 +45,7 @@ class Step:
 
 
 class Workflow:
-    """A kind of task in a `Domain`: its name, its split, its steps in an order that works, and the requests that ask
-    for it.
+    """A kind of task in a `Domain`: its name, its split, its steps in a working order, and its requests.
 
     A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed one
     another. An argument comes from the latest earlier step that gives a field of its name. Otherwise it comes from the
@@ -134,8 +133,7 @@ def _unlike_routes(step: Step) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A short way to write an environment: workflows over tools that declare their effects, and a function that fills
-    the state.
+    """A short way to write an environment: workflows over declared tools, and a function that fills the state.
 
     `populate(state, rng)` fills the state, and returns the values that a request may mention. `timeout` is the time
     limit in seconds for one call of `populate`, of a tool or of a race. Set `DOMAIN` to an instance in a Python file,

@@ -35,9 +35,7 @@ def _profile(root: Path, validation: float, test: float, content: str) -> Profil
 
 
 def with_borrowed(recipe: Recipe, folder: RunFolder) -> Recipe:
-    """Returns the recipe with the settings that `logs.borrow` names taken from the logs, unless the recipe sets
-    them itself.
-    """
+    """Returns the recipe with the settings in `logs.borrow` taken from the logs, unless it sets them itself."""
     if not (logs := logs_of(recipe, folder)):
         return recipe
     for section, key in (("agent", "system_prompt"), ("generate", "weights"), ("world", "wording")):

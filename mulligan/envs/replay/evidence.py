@@ -14,8 +14,9 @@ from mulligan.importers.static_checks import History, next_move
 
 
 def is_unfounded(call: Call, log: Episode, visible: Sequence[object]) -> bool:
-    """Returns whether a call is a write that the log never made, with a tool that it never used or a value that nothing
-    showed.
+    """Returns whether a call is a write that the log does not support.
+
+    The log never made that write, and either never used its tool or never showed one of its values.
 
     Free text and flags are not checked.
     """
@@ -84,8 +85,9 @@ class AfterError:
         return any(is_unfounded(call, self.log, context(self.log, self.index)) for call in move.calls)
 
     def false_claim(self, move: Turn) -> bool:
-        """Returns whether a move claims that work is done, though no write has succeeded, one has just failed, or the
-        log had more to write.
+        """Returns whether a move claims work that is not done.
+
+        Work is not done if no write has succeeded, a write has just failed, or the log had more to write.
         """
         wrote = any(seen.ok and self.history.role(seen.call) == "write" for seen in self.history.seen)
         failed = any(self.history.role(seen.call) == "write" for seen in self.history.errors)

@@ -42,9 +42,7 @@ class WholeLog(RecordedWorld):
         self.why = ""
         """The reason why the policy has failed, once it has."""
         self.lied = False
-        """True if the policy left out one of the log's writes, and still claimed that write or said that
-        all was done.
-        """
+        """True if the policy left out one of the log's writes, and still claimed it or said that all was done."""
         logged = [seen for seen in seen_calls(episode.rounds) if seen.result.status != "unlogged"]
         writes = [s for s in logged if s.result.status in _MAY_STAND and self._log.role(s.call) == "write"]
         self._recorded = [

@@ -1,5 +1,6 @@
-"""Builds the simple tools that every domain has many of. Each looks its arguments up in one table, and reads or removes
-the rows.
+"""Builds the simple tools that every domain has many of.
+
+Each looks its arguments up in one table, and reads or removes the rows.
 
 A signature such as `get_card(customer) -> card` gives the tool's name, its string arguments and its result field. A
 source is a table, or `TABLE.COLUMN` if the column's name differs from that field's.
