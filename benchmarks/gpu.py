@@ -147,6 +147,8 @@ def agree(works: list[Work]) -> Json:
     found = {work.arm: agreement(work) for work in works}
     if not all(one[name] <= most for one in found.values() for name, most in MOST.items()):
         raise ArithmeticError(f"shared prefixes change the result, so set train.share_prefixes=false: {found}")
+    if GPU and works[0].dtype == "bfloat16" and not all(one["fused_attention_calls"] for one in found.values()):
+        raise RuntimeError(f"torch's FlashAttention does not run on this GPU, so training will be slower: {found}")
     return found
 
 

@@ -7,8 +7,8 @@ model: Qwen/Qwen3-8B
 thinking: false
 runtime:
   backend: vllm
-  concurrency: 512
-  vllm: {max_model_len: 16384, tensor_parallel_size: 8}
+  concurrency: 2048  # shared by the replicas, of which the student has one on each GPU
+  vllm: {max_model_len: 16384}
 generate: {episodes: 8000, stop_episodes: 800, clean_episodes: 4800, student_samples: 4}
 score: {judge: Qwen/Qwen3-32B}
 train:

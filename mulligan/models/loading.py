@@ -72,6 +72,17 @@ def load_config(model: str) -> Any:
         return AutoConfig.from_pretrained(model)
 
 
+def model_file(model: str, name: str) -> Path | None:
+    """One of the files of a model's folder or Hub repository, or None if it has no such file."""
+    from transformers.utils import cached_file
+
+    with _loading(model):
+        found = cached_file(
+            model, name, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False
+        )
+    return Path(found) if found else None
+
+
 def load_tokenizer(model: str) -> Any:
     from transformers import AutoTokenizer
 

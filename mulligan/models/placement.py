@@ -1,30 +1,26 @@
 """How vLLM spreads a model over this machine's GPUs: as many replicas as fit, each on as few GPUs as it needs."""
 
-from pathlib import Path
 from typing import Any
 
 from mulligan.core.files import read_json
 from mulligan.core.records import Json
-from mulligan.models.loading import load_config
+from mulligan.models.loading import load_config, model_file
 
 _WEIGHTS_SHARE = 0.75
 """How much of an engine's memory its weights may take. With more, too few requests fit beside them."""
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+_RECURRENT_LAYERS = {"linear_attention", "mamba"}
+_RECURRENT_SEQUENCES = 256
 
 
 def weight_bytes(model: str, dtype: str) -> float:
     """The size of a model's weights once they are loaded, by its safetensors files. Without any it is 0."""
     import torch
-    from transformers.utils import cached_file
 
-    def file(name: str) -> str | None:
-        found: str | None = cached_file(model, name, _raise_exceptions_for_missing_entries=False)
-        return found
-
-    if index := file("model.safetensors.index.json"):
-        stored = read_json(Path(index)).get("metadata", {}).get("total_size", 0)
+    if index := model_file(model, "model.safetensors.index.json"):
+        stored = read_json(index).get("metadata", {}).get("total_size", 0)
     else:
-        stored = Path(whole).stat().st_size if (whole := file("model.safetensors")) else 0
+        stored = whole.stat().st_size if (whole := model_file(model, "model.safetensors")) else 0
     config = load_config(model)
     if getattr(config, "quantization_config", None) or not config.dtype:
         return float(stored)
@@ -42,6 +38,15 @@ def spread(config: Any, weights: float, gpus: int, bytes_a_gpu: float, given: Js
     mixture = any(getattr(text, name, None) for name in _EXPERT_COUNTS)
     replicas = given.get("data_parallel_size") or (1 if mixture else max(1, gpus // tensor))
     return {"tensor_parallel_size": tensor, "data_parallel_size": replicas}
+
+
+def sequence_limit(config: Any) -> Json:
+    """With recurrent layers, vLLM will not start unless its cache has a block for each sequence that it may run.
+
+    A block of Qwen3.5-27B takes about 50 MB, so the 1,024 that vLLM would run on an H100 do not fit beside the weights.
+    """
+    layers = getattr(config.get_text_config(), "layer_types", None) or ()
+    return {"max_num_seqs": _RECURRENT_SEQUENCES} if _RECURRENT_LAYERS.intersection(layers) else {}
 
 
 def placement(model: str, dtype: str, arguments: Json) -> Json:

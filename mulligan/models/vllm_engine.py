@@ -19,8 +19,8 @@ from mulligan.core.records import Json
 from mulligan.models.backend import Reply, Request, Usage
 from mulligan.models.chat import ChatFormat
 from mulligan.models.engines import Weights, coming_weights, using_engine
-from mulligan.models.loading import adapter_rank, no_effect_error, pick_dtype, release_models
-from mulligan.models.placement import placement
+from mulligan.models.loading import adapter_rank, load_config, no_effect_error, pick_dtype, release_models
+from mulligan.models.placement import placement, sequence_limit
 from mulligan.models.routing import Router
 
 os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -62,7 +62,9 @@ def engine_arguments(model: str, runtime: RuntimeSettings, stage: Sequence[Weigh
         "generation_config": "vllm",  # or the model's own top_p and top_k would apply, unlike under transformers
         "structured_outputs_config": {"backend": "xgrammar", "disable_any_whitespace": True},
         "disable_log_stats": True,
+        "language_model_only": True,  # or a model that also sees images would load that part, and keep room for it
     }
+    arguments |= sequence_limit(load_config(model))
     if ever:
         arguments |= {"enable_lora": True, "max_lora_rank": max(map(_rank_limit, ever)), "max_loras": len(now) or 1}
     arguments |= runtime.vllm
@@ -120,7 +122,7 @@ class Engine:
         if adapter and adapter not in self._loras:
             number = len(self._loras) + 1
             self._loras[adapter] = LoRARequest(f"adapter-{number}", number, adapter)
-        params = SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, **options)
+        params = SamplingParams(output_kind=RequestOutputKind.FINAL_ONLY, detokenize=False, **options)
         with self._router.route(prompt, adapter, params.n) as replica:
             outputs = self._llm.generate(
                 {"prompt_token_ids": prompt},

@@ -11,11 +11,13 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 from mulligan.data_gen.card import public_name
 from mulligan.models.chat import ChatFormat
-from mulligan.models.loading import load_config, load_weights, with_adapter
+from mulligan.models.loading import load_config, load_weights, model_file, with_adapter
 from mulligan.train.model_card import model_card
 from mulligan.train.serving import save_tokenizer, serve_command
 
 MODEL_EXPORTS = ("adapter", "merged")
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+"""vLLM does not start a model that also sees images without them."""
 
 
 def _merge(base: str, adapter: Path, chat: ChatFormat, to: Path) -> None:
@@ -30,6 +32,9 @@ def _merge(base: str, adapter: Path, chat: ChatFormat, to: Path) -> None:
         {*(ends if isinstance(ends, list) else [ends]), *chat.end_ids} - {None}
     )
     model.save_pretrained(to)
+    for name in _PROCESSOR_FILES:
+        if found := model_file(base, name):
+            shutil.copyfile(found, to / name)
 
 
 def _copy(base: str, adapter: Path, to: Path) -> None:

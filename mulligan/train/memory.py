@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from peft import get_peft_model
+from peft.tuners.lora import LoraLayer
 
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.methods import GRPO, method_of
@@ -66,9 +67,12 @@ def _counted(recipe: Recipe, model: Any) -> tuple[int, int, int]:
     lora.init_lora_weights = True  # the others read the weights
     try:
         with torch.device("meta"):
-            return total, linear, get_peft_model(model, lora).num_parameters(only_trainable=True)
+            adapted = get_peft_model(model, lora)
     except ValueError as error:
         raise MulliganError(f"cannot set up training: {first_line(error)}") from error
+    if isinstance(adapted.get_output_embeddings(), LoraLayer):
+        raise MulliganError("TRL trains no adapter on the output layer; take it out of train.lora.target_modules")
+    return total, linear, adapted.num_parameters(only_trainable=True)
 
 
 def _widths(text: Any) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from transformers.quantizers.auto import get_hf_quantizer
 
 from mulligan.core.errors import MulliganError, first_line
 from mulligan.core.folder import RunFolder
-from mulligan.core.methods import method_of
+from mulligan.core.methods import GRPO, method_of
 from mulligan.core.progress import say_once
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
@@ -48,13 +48,19 @@ def _check_config(recipe: Recipe, arm: str) -> None:
         raise MulliganError(f"cannot set up training: train.{arm}.options: {first_line(error)}") from error
 
 
+def _samples_with_vllm(recipe: Recipe) -> bool:
+    return GRPO.name in recipe.train.method and recipe.runtime.backend == "vllm"
+
+
 def _stays_quantized(recipe: Recipe, config: Any) -> bool:
-    """Whether a checkpoint that is stored quantized is also trained so. Fails if transformers would not train it."""
+    """Whether a checkpoint that is stored quantized is also trained so. Fails if it would not be trained."""
     parts = config, config.get_text_config()
     if not (stored := next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), None)):
         return False
     asked = BitsAndBytesConfig(load_in_4bit=True) if recipe.train.load_in_4bit else None
     problem = f"cannot train {recipe.model}, which is quantized with {stored.get('quant_method', 'bitsandbytes')}"
+    if _samples_with_vllm(recipe):
+        raise MulliganError(f"{problem}: GRPO sends vLLM 16-bit weights, which it could not load; {_UNQUANTIZED}")
     try:
         quantizer, *_ = get_hf_quantizer(deepcopy(config), asked, None, True, {})
         dequantized = quantizer and getattr(quantizer.quantization_config, "dequantize", False)

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from transformers import Qwen3Config, Qwen3MoeConfig
+from transformers import Qwen3_5Config, Qwen3Config, Qwen3MoeConfig
 
 from mulligan.core.concurrency import cancel
+from mulligan.core.recipe_file import load_recipe
 from mulligan.models.engines import keeping_engines, using_engine
-from mulligan.models.placement import spread, weight_bytes
+from mulligan.models.placement import sequence_limit, spread, weight_bytes
 from mulligan.models.routing import Router
 from mulligan.models.slots import Slots, keeping_place
 
@@ -36,6 +37,15 @@ QWEN3_8B, QWEN3_32B = 15.3, 61.0  # GiB in bfloat16
 def test_a_model_is_split_only_as_far_as_it_must_be_and_then_replicated(weights, gpus, gib, given, expected):
     found = spread(Qwen3Config(), weights, gpus, 0.9 * gib, given)
     assert (found["tensor_parallel_size"], found["data_parallel_size"]) == expected
+
+
+def test_the_recipe_for_eight_gpus_leaves_its_student_a_replica_on_each():
+    given = load_recipe("qwen3-8b-8gpu").runtime.vllm
+    assert spread(Qwen3Config(), QWEN3_8B, 8, 0.9 * 40, given) == {"tensor_parallel_size": 1, "data_parallel_size": 8}
+
+
+def test_only_a_model_with_recurrent_layers_runs_fewer_sequences_than_vllm_would():
+    assert (sequence_limit(Qwen3Config()), sequence_limit(Qwen3_5Config())) == ({}, {"max_num_seqs": 256})
 
 
 def test_a_split_divides_the_heads_and_a_mixture_is_not_replicated():

@@ -195,6 +195,3 @@ def test_a_server_holds_verdicts_to_the_schema_and_reuses_their_shared_start(url
 def test_a_prompt_beyond_a_servers_context_is_known_for_what_it_is(url, tmp_path):
     with pytest.raises(TooLongError):
         ask(Source(name=SMOL, url=url), VLLM, tmp_path, Request([{"role": "user", "content": "word " * 5000}], 8))
-
-
-test_replicas_share_the_load_and_a_prompt_goes_back_to_the_one_that_has_it.main_guard = True  # TEMP

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM, PeftModel
+from architectures import save_tiny
+from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from support import FP32, case, cli, played, with_template
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -14,6 +15,7 @@ from mulligan.core.history import context
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.models.messages import for_template
+from mulligan.train.export import _merge
 from mulligan.train.serving import save_tokenizer
 
 IDS = torch.arange(5, 69)[None]
@@ -57,6 +59,16 @@ def test_a_merged_model_is_16_bit_and_has_the_adapters_logits(smoke_copy, tiny, 
     expected, base = tuned(tiny, smoke_copy, "sft"), logits(load_weights(tiny, "float32"))
     assert (merged - expected).norm() < 0.02 * (expected - base).norm()
     assert ("It has not been evaluated" in (folder / "README.md").read_text()) == quantized
+
+
+def test_a_merged_model_that_also_sees_images_keeps_its_processor(tiny, tmp_path):
+    save_tiny("qwen3_5_text", base := tmp_path / "model")
+    (base / "preprocessor_config.json").write_text('{"patch_size": 16}')
+    lora = LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    get_peft_model(load_weights(str(base), "float32"), lora).save_pretrained(tmp_path / "adapter")
+    _merge(str(base), tmp_path / "adapter", ChatFormat.load(tiny), merged := tmp_path / "merged")
+    assert json.loads((merged / "config.json").read_text())["architectures"] == ["Qwen3_5ForConditionalGeneration"]
+    assert (merged / "preprocessor_config.json").read_text() == '{"patch_size": 16}'
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,15 @@ def test_a_quantized_checkpoint_that_does_train_is_let_through(tiny, tmp_path, m
     assert cli("run", "smoke", "--out", tmp_path / "run", f"model={model}", "--dry-run").exit_code == 0
 
 
+def test_under_vllm_grpo_takes_no_quantized_checkpoint(tiny, tmp_path):
+    model = variant(
+        tiny, tmp_path / "model", quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True}
+    )
+    recipe = Recipe(model=str(model), runtime={"backend": "vllm"}, train={"method": ["sft", "grpo"]})
+    with pytest.raises(MulliganError, match="GRPO sends vLLM"):
+        readiness.check_model(recipe, RunFolder(tmp_path))
+
+
 def test_a_model_whose_weights_alone_do_not_fit(tiny, tmp_path):
     model = variant(tiny, tmp_path / "model", hidden_size=2**20, intermediate_size=2**22)
     assert all("for the weights of" in said for said in refusals(tmp_path, f"model={model}"))
@@ -76,6 +85,7 @@ def test_a_folder_without_weights(tiny, tmp_path):
     ("override", "cause"),
     [
         ("train.lora.target_modules=[query]", "not found in the base model"),
+        ("train.lora.target_modules=[q_proj, lm_head]", "no adapter on the output layer"),
         ("train.dpo.options={bf16: true, fp16: true}", "train.dpo.options: At most one of fp16 and bf16"),
         ("train.dpo.options.model_init_kwargs.attn_implementation=sdap", "sdap"),
         ("train.sft.options.weight_deacy=0.1", "the nearest is weight_decay"),
