@@ -16,8 +16,7 @@ generate:
   clean_episodes: 30
   student_samples: 1
   degradations: 2
-  fill_from_built_in: false  # this, faults_per_task, balance and renamed_share are as in the published study
-  faults_per_task: 1
+  fill_from_built_in: false  # this, balance and renamed_share are as in the published study
   weights: {Timeout_Error: 2, Lost_Reply: 3}
 build: {max_pairs: 128, max_length: 2048, balance: false, renamed_share: 0}
 train:

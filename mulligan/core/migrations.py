@@ -5,7 +5,6 @@ from mulligan.core.trials import Trial
 
 EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
 EARLIER_VALUES |= {"generate.fill_from_built_in": False, "build.balance": False, "build.renamed_share": 0}
-EARLIER_VALUES |= {"generate.faults_per_task": 1}
 """For each key added since 0.1.0 whose default changes behaviour, the value that comes nearest to what 0.1.0 did."""
 _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
 """For each key with a value that has been removed, the removed value and its replacement."""

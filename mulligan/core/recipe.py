@@ -276,7 +276,7 @@ class GenerateSettings(Section):
     stop_episodes: NonNegativeInt = 100
     clean_episodes: NonNegativeInt = 600
     natural_episodes: NonNegativeInt = 0
-    faults_per_task: PositiveInt = 6
+    faults_per_task: PositiveInt = 1
     voice: Literal["student", "none"] = "student"
     student: Source | None = BASE
     rollout: Source = Source(name="reference")

@@ -68,7 +68,7 @@ def places(tree):
 
 
 def test_a_write_times_out_in_both_hidden_states_beside_one_that_is_safe_to_repeat(bank_recipe):
-    trees = list(faulted_trees(bank_recipe(faults_per_task=1)))
+    trees = list(faulted_trees(bank_recipe()))
     assert sum(map(len, trees)) == 30
     twins = [("Lost_Reply", "pay#1", False), ("Timeout_Error", "pay#1", False), ("Timeout_Error", "set_limit#1", False)]
     assert [places(tree) for tree in trees[:3]] == [twins] * 3
@@ -98,7 +98,7 @@ def test_further_faults_go_to_the_same_tasks_and_keep_their_proportions(bank_rec
 
 
 def test_a_call_that_fails_for_good_has_a_twin_in_which_it_fails_for_now(bank_recipe):
-    trees = faulted_trees(bank_recipe(stop_episodes=3, faults_per_task=1))
+    trees = faulted_trees(bank_recipe(stop_episodes=3))
     stops = [tree for tree in trees if any(fault.permanent for fault in tree[0].faults)]
     assert len(stops) == 3
     assert all([any(f.permanent for f in setup.faults) for setup in tree][:2] == [True, False] for tree in stops)

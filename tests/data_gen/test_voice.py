@@ -157,11 +157,9 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
     assert len(skips) > 10
     notes = {body["messages"][-1]["content"] for body in seen if view_of(views, body)[1]}
     assert len(notes) > 2 and not any(note[:30] in json.dumps(rows + pairs) for note in notes)
-    assert all(
-        body["temperature"] == 0
-        for body in seen
-        if not (view := view_of(views, body)[0]).solver.in_trouble(view.rounds)
-    )
+    sampled = [view_of(views, body)[0] for body in seen if body["temperature"]]
+    twins = [view for view in sampled if not view.solver.in_trouble(view.rounds)]
+    assert {view.solver.move(view.rounds).ending for view in twins} <= {"answer"} and len(twins) < len(sampled)
     assert "let me see to that" in json.dumps([row["prompt"] for row in rows])
     card = (tmp_path / "data/README.md").read_text()
     own = [pair for pair in pairs if pair["trace"]["rejected_source"] == "student"]

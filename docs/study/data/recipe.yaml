@@ -8,6 +8,6 @@ world:
   levels: [1]
   max_steps: 3
 agent: {max_rounds: 6, max_malformed: 2, max_tokens: 192}
-generate: {faults_per_task: 1, episodes: 114, stop_episodes: 24, clean_episodes: 24, degradations: 2, teacher: teacher@batch}
+generate: {episodes: 114, stop_episodes: 24, clean_episodes: 24, degradations: 2, teacher: teacher@batch}
 score: {judge: judge@batch}
 build: {max_length: 2048}
