@@ -7,10 +7,9 @@ import typer
 
 from mulligan.cli.arguments import Out, Overrides, RecipeName, many
 from mulligan.cli.tables import show
-from mulligan.cli.working import refuse_together, working
+from mulligan.cli.working import open_run, refuse_together, working
 from mulligan.core.records import Json
-from mulligan.pipeline.run import Run
-from mulligan.pipeline.task_making import PLAYS
+from mulligan.rollout.finding import PLAYS
 
 app = typer.Typer()
 _SHOWN_A_REASON = 20
@@ -38,11 +37,11 @@ def tasks(
     refuse_together({"--accept": accept}, {"--policy": policy, "--plays": plays is not None})
     if accept:
         with working():
-            accepted = Run(recipe, out, overrides or ()).accept_tasks(accept)
+            accepted = open_run(recipe, out, overrides).accept_tasks(accept)
         show(f"Tasks that were unconfirmed and are now confirmed: {len(accepted):,}.")
         return
     with working():
-        report = Run(recipe, out, overrides or ()).make_tasks(policy, plays=PLAYS if plays is None else plays)
+        report = open_run(recipe, out, overrides).make_tasks(policy, plays=PLAYS if plays is None else plays)
     for name, found in report.items():
         _show_found(name, found, recipe)
     raise typer.Exit(any(found["left_out"] and not (found["made"] or found["before"]) for found in report.values()))

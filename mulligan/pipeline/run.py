@@ -34,10 +34,11 @@ from mulligan.pipeline.preflight import check_dry_run, check_sources, preflight,
 from mulligan.pipeline.recipe_checks import check_generation
 from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
-from mulligan.pipeline.task_making import PLAYS, accept_tasks, make_tasks
+from mulligan.pipeline.task_making import accept_tasks, make_tasks
 from mulligan.pipeline.training import plan_arms, train_arms
 from mulligan.report.contents import ReportContents, gather
 from mulligan.report.page import write_page
+from mulligan.rollout.finding import PLAYS
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES
 from mulligan.rubric.scoring import Scoring

@@ -26,7 +26,6 @@ from mulligan.rollout.finding.agreement import LeftOut
 from mulligan.rollout.finding.logged import conversation_of
 from mulligan.rollout.policies import is_scripted
 
-PLAYS = 4
 _DELETED = "You have deleted it from the task file. To have it made again, delete its line under `made` too"
 _CHANGED = "Its request has changed since its calls were found. To have it made again, delete it from the task file"
 

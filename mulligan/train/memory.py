@@ -76,7 +76,7 @@ def _counted(recipe: Recipe, model: Any) -> tuple[int, int, int]:
 
 
 def _widths(text: Any) -> tuple[int, int]:
-    """Of a token's queries, and of its keys."""
+    """The width of a token's queries in a layer with this config, and that of its keys."""
     heads = text.num_attention_heads
     head = getattr(text, "head_dim", None) or text.hidden_size // heads
     return heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
@@ -118,14 +118,16 @@ def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: L
         weights = min(weights, weights / launch.processes + 2 * head + 2 * linear * width / layers)
     optimizer = 12 / (1 if launch.kind == "ddp" else launch.processes)
     adapter = trained * (4 + optimizer + (4 if method_of(arm).paired else 0))
-    layer = _layer_bytes(text, load, width, recipe.train.lora.dropout)
+    each = list(text.per_layer_config)  # Gemma 4's layers differ in their heads
+    kept = [_layer_bytes(one, load, width, recipe.train.lora.dropout) for one in each]
+    layer = max(kept)
     scores, spare = _score_bytes(text, load.tokens, sequences_a_batch(recipe, arm), width) if eager else (0, 0)
     tile = min(load.scored, _HEAD_TILE[0]) * min(text.vocab_size, _HEAD_TILE[1])
     logits = tile * (width if torch.cuda.is_available() else width + 12)
     if trainer_arguments(recipe, arm)["activation_checkpointing"]:
         activations = layers * load.tokens * text.hidden_size * width + max(1.5 * layer + scores + spare, logits)
     else:
-        activations = layers * (layer + scores) + max(0.5 * layer + spare, logits)
-    activations += (3 if method_of(arm).paired else 2) * layers * load.header * 2 * _widths(text)[1] * width
+        activations = sum(kept) + layers * scores + max(0.5 * layer + spare, logits)
+    activations += (3 if method_of(arm).paired else 2) * load.header * 2 * sum(_widths(one)[1] for one in each) * width
     parts = {"weights": weights, "adapter": adapter, "activations": activations}
     return {name: round(size / 2**30, 2) for name, size in (parts | {"total": sum(parts.values())}).items()}

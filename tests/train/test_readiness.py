@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from architectures import save_tiny
 from support import cli, scripted_server, steady_reply, template
 from transformers import AutoConfig
 from transformers.quantizers import quantizer_mxfp4
@@ -13,6 +14,7 @@ from transformers.quantizers import quantizer_mxfp4
 from mulligan import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
+from mulligan.models.loading import load_tokenizer
 from mulligan.train import readiness
 
 
@@ -74,6 +76,13 @@ def test_under_vllm_grpo_takes_no_quantized_checkpoint(tiny, tmp_path):
 def test_a_model_whose_weights_alone_do_not_fit(tiny, tmp_path):
     model = variant(tiny, tmp_path / "model", hidden_size=2**20, intermediate_size=2**22)
     assert all("for the weights of" in said for said in refusals(tmp_path, f"model={model}"))
+
+
+@pytest.mark.parametrize("architecture", ["gemma4_text/experts", "ministral3", "qwen3_5_moe_text"])
+def test_a_model_that_also_sees_images_is_let_through(tiny, tmp_path, architecture):
+    save_tiny(architecture, model := tmp_path / "model")
+    load_tokenizer(tiny).save_pretrained(model)
+    readiness.check_model(Recipe(model=str(model)), RunFolder(tmp_path))
 
 
 def test_a_folder_without_weights(tiny, tmp_path):
