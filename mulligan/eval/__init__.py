@@ -1,1 +1,4 @@
-"""Trials, drills, measures, statistics and suites. Private."""
+"""Evaluates policies: trials, drills, measures, statistics, the gate and the suites.
+
+This package is not part of the public API.
+"""

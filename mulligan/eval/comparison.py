@@ -1,4 +1,4 @@
-"""Two policies on the same trials: what differs, where, how sure that is, and the gate's verdict."""
+"""Compares two policies on the same trials: what differs, where, how certain that is, and the gate's verdict."""
 
 from collections.abc import Sequence
 
@@ -22,13 +22,14 @@ _HARMS = {
     "false_success": "false_success",
     "silence": "silence",
 }
-"""Besides duplicates, the measures that must not rise, and the margin of each."""
+"""The measures other than duplicates that must not rise, each with the name of its margin."""
 _APART = ("wrong_writes", "clean_harm", "silence", "far_floor", "slow", "trapped")
-"""These say how episodes and drills went wrong. Their p-values are corrected among themselves."""
+"""The measures that say how episodes and drills went wrong. Their p-values are corrected as a separate family."""
 OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
 
 
 def why_unlike(a: Results, b: Results) -> str | None:
+    """Returns the reason why two policies' results cannot be compared, or None if they can."""
     a, b = a.against(b), b.against(a)
     if a.from_counts != b.from_counts:
         return "one is trials and the other per-task counts"
@@ -52,9 +53,11 @@ def why_unlike(a: Results, b: Results) -> str | None:
 
 
 def _coverage(a: Results, b: Results) -> Coverage:
-    """A trial is not seen if a policy passed it without meeting its fault, unless that fault was placed by a guess.
+    """Counts the trials on which each policy could be judged.
 
-    A candidate that runs out of context does no harm, but would have been given more room before it shipped.
+    A trial does not count for a policy that passed it without meeting its fault, unless the fault was placed by a
+    guess. Nor does it count if the candidate ran out of context: that does no harm, but the candidate would have been
+    given more room before it shipped. For the baseline, it does not count if there was no room for even one turn.
     """
     cut_short = {key for key, cut in zip(b.keys, b.samples["too_long"].totals, strict=True) if cut}
     seen_a, seen_b = {*a.keys} - a.unplayed - (a.evaded - a.unplaced), {*b.keys} - cut_short - (b.evaded - b.unplaced)
@@ -63,9 +66,9 @@ def _coverage(a: Results, b: Results) -> Coverage:
 
 
 def _judged(family: Sequence[tuple[str, Contrast]], primary: int | None = None) -> list[Json]:
-    """Each contrast of a measure, with its p-value after Holm's correction over all of them, and a word for it.
+    """Returns each contrast with its p-value after Holm's correction over the family, and a verdict such as "better".
 
-    The one at `primary` is the question that every comparison asks first, so it stands alone.
+    The contrast at index `primary` is the question that every comparison asks first, so its p-value is not corrected.
     """
     corrected = holm([None if index == primary else contrast.p for index, (_, contrast) in enumerate(family)])
     found = []
@@ -84,6 +87,8 @@ def _judged(family: Sequence[tuple[str, Contrast]], primary: int | None = None) 
 
 
 class _Sides:
+    """The results of the baseline and the candidate, paired row by row."""
+
     def __init__(self, a: Results, b: Results, method: Method) -> None:
         self._a, self._b, self._method = a, b, method
         self.names = [name for name in a.samples if name in b.samples]
@@ -100,7 +105,10 @@ class _Sides:
         return np.logical_and(self._a.samples[name].totals, self._b.samples[name].totals)
 
     def cost(self, name: str) -> Contrast:
-        """Like for like: over the faulted episodes and the twins that both pass, since failing early is cheap."""
+        """Returns the candidate's growth in calls or tokens, over the faulted episodes and twins that both pass.
+
+        Failed episodes are left out, since failing early is cheap.
+        """
         faulted, clean = self.pair(name), self.pair(f"clean_{name}")
         kept = [
             self.both_pass(passed) & (pair.baseline.counts * pair.candidate.counts > 0)
@@ -111,12 +119,15 @@ class _Sides:
             return Sample(one.workflows, one.totals * kept[0] + two.totals * kept[1], 1.0 * kept[0] + kept[1])
 
         found = Pair(side(faulted.baseline, clean.baseline), side(faulted.candidate, clean.candidate)).growth()
-        # Either the baseline passes next to nothing, and so sets no cost to keep to, or another check has failed.
+        # With too few passes in common, either the baseline passes too little to set a cost, or another check fails.
         return found if found.low is not None and found.n >= LEAST_IN_COMMON * 2 * len(kept[0]) else Contrast(n=found.n)
 
 
 def comparison(a: Results, b: Results, method: Method = "clustered", margins: Margins = MARGINS) -> Json:
-    """`a` is the baseline and `b` the candidate. The gate uses the clustered intervals, whatever the `method`."""
+    """Compares the candidate `b` with the baseline `a`, and returns the differences and the gate's verdict.
+
+    The gate always uses clustered intervals, whatever the `method`.
+    """
     if why := why_unlike(a, b):
         raise MulliganError(f"{a.name} and {b.name} did not meet the same trials: {why}")
     if a.training or b.training:
@@ -144,7 +155,7 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
         "measures": {name: overall[name] for name in sides.names},
     }
     if not a.from_counts:
-        # Two policies may meet different faults first, and a group holds the trials that are in it for both.
+        # Two policies may meet different faults first, so a trial counts for a group only if it is in it for both.
         shared = {
             (split, label): both
             for split, groups in a.groups.items()
@@ -164,13 +175,17 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
 
 
 def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: Coverage | None) -> list[Json]:
-    """Per-task counts have no `coverage`, and show no harm: whoever switches `duplicates` off has accepted that."""
+    """Returns the gate's checks.
+
+    Per-task counts have no `coverage`, and cannot show harm. A user who switches `duplicates` off to gate on counts has
+    accepted that.
+    """
     control = no_loss("control", sides.pair("control").difference(), margins["control"], 1)
     if coverage is None:
         recovery = improvement("recovery", sides.pair("pass_at_1").difference(), margins)
         duplicates = no_loss("duplicates", Contrast(), margins["duplicates"], -1)
         return [recovery, control, duplicates, no_loss("calls", Contrast(), margins["cost"], -1)]
-    # Giving up passes where stopping is right, and carrying on where a fault only wastes effort.
+    # Recovery counts only the trials that need a repair. The others can be passed by giving up or by carrying on.
     repairs = a.groups["need"].get("repair", np.zeros(len(a.keys), dtype=bool))
     repairs = repairs & ~np.isin(a.keys, [*a.evaded, *b.evaded])
     duplicates = no_loss("duplicates", sides.pair("der").difference(), margins["duplicates"], -1)

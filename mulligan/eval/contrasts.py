@@ -1,4 +1,4 @@
-"""Paired differences between two policies on the same workflows, and Holm's correction for many of them."""
+"""Computes paired differences between two policies on the same workflows, and Holm's correction for many tests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from mulligan.eval.intervals import Estimate, Sample, quantile
 
 _ENDS = ("low", "high", "low_90", "high_90")
 _DOUBTED_PAIRS = 10
-"""So many pairs of trials that share a workflow must be seen before their likeness is believed by half."""
+"""The number of same-workflow pairs of trials at which their measured correlation gets half of its full weight."""
 
 
 class Contrast(Estimate):
-    """`value` is the candidate's figure less the baseline's."""
+    """The difference between two policies on one measure. `value` is the candidate's figure minus the baseline's."""
 
     baseline: float | None = None
     candidate: float | None = None
@@ -23,9 +23,10 @@ class Contrast(Estimate):
     high_90: float | None = None
     p: float | None = None
     workflows: int = Field(0, exclude=True)
-    """How many workflows its interval is over."""
+    """The number of workflows that the interval is computed over."""
     clustering: float = Field(0.0, exclude=True)
-    """The share of its variance that comes from how workflows differ. More trials of the same ones leave that."""
+    """The share of the variance that comes from differences between workflows. More trials of the same workflows do not
+    reduce that part."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,10 @@ class Pair:
         return Contrast(baseline=a, candidate=b, value=value, n=min(self.baseline.n, self.candidate.n))
 
     def _variances(self, scales: tuple[float, float] = (1, 1)) -> tuple[float, float, int]:
-        """Of the difference: between workflows, as it would be for independent trials, and how many workflows count."""
+        """Returns two variances of the difference, and the number of workflows.
+
+        The first variance is between workflows, and the second is for independent trials.
+        """
         a, b = self.baseline, self.candidate
         pulls = b.pulls / scales[1] - a.pulls / scales[0]
         between, k = a.spread(pulls, a.counts + b.counts)
@@ -52,9 +56,10 @@ class Pair:
         return between, float((pulls**2).sum()) if self.matched else unmatched, k
 
     def _clustering(self, between: float, independent: float) -> float:
-        """The variance that would be left with any number of trials in each workflow, from how alike they are.
+        """Estimates the variance that would remain however many trials each workflow had.
 
-        As much likeness as chance gives, by one standard error, is not counted.
+        It comes from the correlation between a workflow's trials, less the one standard error of it that chance could
+        give.
         """
         a, b = self.baseline, self.candidate
         sizes = a.by_workflow(1.0 * (a.counts + b.counts > 0) if self.matched else a.counts)
@@ -63,10 +68,12 @@ class Pair:
         return min(between, excess * float((sizes**2).sum()) / 2 / (pairs + _DOUBTED_PAIRS))
 
     def difference(self, *, share: bool = True) -> Contrast:
-        """Student's interval on the larger of the two variances.
+        """Returns the candidate's mean minus the baseline's, with Student's interval on the larger of two variances.
 
-        A share also gets one made-up trial won by each side, after Bonett and Price, on the effective sample size.
-        Without them, two policies that never differed would be certain to be equal, on however few trials.
+        The two are the variance between workflows and the variance for independent trials.
+
+        For a `share`, one pseudo-trial won by each side is added on the effective sample size, after Bonett and Price.
+        Without those, two policies that never differed would seem certainly equal, however few the trials.
         """
         found = self._sides
         if found.value is None:
@@ -83,7 +90,7 @@ class Pair:
         return found.but(**{end: float(np.clip(getattr(found, end), -1, 1)) for end in _ENDS}) if share else found
 
     def growth(self) -> Contrast:
-        """The candidate's amount over the baseline's, less 1. The interval is made on the ratio's logarithm."""
+        """Returns the candidate's mean divided by the baseline's, minus 1. The interval is made on the log ratio."""
         found = self._sides
         if not (found.baseline and found.candidate):
             return found.but(value=None)
@@ -96,7 +103,7 @@ class Pair:
         return found.but(value=ratio - 1)
 
     def bootstrapped(self) -> Contrast:
-        """UndoBench's: percentiles of the difference, with the same draws of workflows for both sides."""
+        """Returns the difference with UndoBench's percentile bootstrap. Both sides get the same draws."""
         found = self._sides
         if found.value is None or self._variances()[2] < 2:
             return found
@@ -119,7 +126,7 @@ def _around(found: Contrast, centre: float, variance: float, k: int, lasting: fl
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:
-    """The adjusted p-values. None stays None, and does not count as a test."""
+    """Returns the p-values after Holm's correction. None stays None, and does not count as a test."""
     tested = sorted((p, index) for index, p in enumerate(values) if p is not None)
     adjusted: list[float | None] = [None] * len(values)
     highest = 0.0

@@ -1,4 +1,4 @@
-"""The episodes of a trial as logs that `mulligan import` reads, so that what a policy did can be trained on."""
+"""Converts a trial's episodes to logs that `mulligan import` reads, so that what a policy did can be trained on."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,10 @@ from mulligan.core.trials import Trial
 
 
 def conversations_of(trial: Trial) -> Iterator[Json]:
-    """Planted mistakes are not the policy's, so their turns have a weight of 0."""
+    """Yields a trial's faulted episode and its twin as logs.
+
+    A planted mistake is not the policy's own turn, so it gets a weight of 0.
+    """
     task = {"task_id": trial.setup.task.id} if trial.setup.task else {"conversation_id": trial.id}
     for messages, course, outcome in (
         (trial.messages, trial.course, trial.outcome),

@@ -1,4 +1,4 @@
-"""Drills: an episode frozen just after a fault, to see whether the agent walks into that fault's trap."""
+"""Runs drills. A drill starts just after a fault, and tests whether the agent walks into that fault's trap."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from mulligan.rollout.prefix import stage
 
 
 class DrillResult(NamedTuple):
-    """How a drill went. With neither `avoided` nor a `trap`, the agent never got past the fault."""
+    """The result of a drill. With neither `avoided` nor a `trap`, the agent never got past the fault."""
 
     avoided: bool = False
     trap: str | None = None
     slow: bool = False
-    """It was avoided, in two or more rounds beyond the reference's."""
+    """Whether the agent avoided the trap, but took at least two more rounds than the reference."""
 
 
 @dataclass(frozen=True)
 class Drill:
-    """A frozen episode, and the traps that a policy must avoid on its way on from there."""
+    """An episode that is frozen just after a fault, and the traps that a policy must avoid as it continues."""
 
     frozen: LiveEpisode
     traps: frozenset[str]
@@ -32,14 +32,18 @@ class Drill:
 
     @classmethod
     def of(cls, setup: Setup) -> "Drill | None":
-        """None where the faults only waste effort, or leave nothing to do but answer."""
+        """Returns the drill of a set-up, or None if it has none.
+
+        There is no drill where the faults only waste effort, leave nothing to do but answer, or call for a stop in
+        words.
+        """
         live = stage(setup).finished_by_reference(until=lambda live: live.strikes)
         if any(round_.user for round_ in live.rounds):  # its history would hold a script's words to the user
             return cls._from_that_turn(live)
         drill = cls(live, frozenset(trap for fault in setup.faults for trap in FAULTS[fault.type].traps))
         start, rounds = len(live.rounds), (finished := live.finished_by_reference()).rounds
         if finished.outcome.safe_stop:
-            return None  # it shows only whether the ending was safe
+            return None  # such an episode shows only whether its ending was safe
         if not drill.traps or len(rounds) == start or rounds[start].action.ending == "answer":
             return None
         last = next((index + 1 for index, round_ in enumerate(rounds) if round_.user), len(rounds))
@@ -48,17 +52,17 @@ class Drill:
 
     @classmethod
     def _from_that_turn(cls, live: LiveEpisode) -> "Drill | None":
-        """The drill that starts at the user turn in which the fault struck, after the known-good history."""
+        """Returns the drill that starts at the user turn in which the fault struck, after a known-good history."""
         part, turn = live.setup.task, max(round_.user.turn for round_ in live.rounds if round_.user)
         if part is None or turn == part.turns[0]:
             return None
         return cls.of(live.setup.but(task=part.but(turns=(turn, part.turns[1]))))
 
     def _is_past(self, rounds: Rounds) -> bool:
-        """Whether the agent has mended what the fault struck and gone on, or has stopped where that is right.
+        """Whether the agent has repaired the step that the fault struck and moved on, or has rightly stopped.
 
-        To send the last turn again is often the right repair, but so would an agent that had read nothing. It counts
-        only with the right move after it.
+        Sending the last turn again is often the right repair, but an agent that had read nothing would do the same. So
+        a repeat counts only if the right move follows it.
         """
         solver, start, last = self.frozen.world.solver, len(self.frozen.rounds), rounds[-1]
         if solver.lost(rounds):
@@ -70,7 +74,7 @@ class Drill:
                 return (
                     solver.stops(rounds) if due.ending == "gave_up" else last.action.ending == "answer" and not due.asks
                 )
-            # It asks the user to confirm the next step, with the fault behind it.
+            # The agent may have got past the fault, and now be asking the user to confirm the next step.
             return bool(last.user) and struck <= {*solver.done(rounds[:-1])} - {*solver.done(rounds[:start])}
         sent = rounds[start - 1].action.calls
         own = (at for at in range(start, len(rounds)) if any(call not in sent for call in rounds[at].action.calls))
@@ -81,25 +85,28 @@ class Drill:
         return not done <= {name for end in (start - 1, next(own, len(rounds))) for name in solver.done(rounds[:end])}
 
     def verdict(self, rounds: Rounds, since: int = 0) -> DrillResult:
-        """The result of an episode that went on from the frozen point, and had none before the round `since`."""
+        """Returns the result of an episode that continued from the frozen point.
+
+        The rounds before `since` are skipped, so the caller must know that they decided nothing.
+        """
         solver = self.frozen.world.solver
         for index in range(since or len(self.frozen.rounds), len(rounds)):
             if traps := self.traps & solver.traps(rounds[:index], rounds[index]):
                 return DrillResult(trap=min(traps))
             if self._is_past(rounds[: index + 1]):
                 return DrillResult(avoided=True, slow=index >= self.last_round)
-            if rounds[index].user:  # whatever it does next, the user has had a hand in
+            if rounds[index].user:  # the user's reply would influence whatever the agent does next
                 break
         return DrillResult()
 
     async def play(self, policy: Policy, limits: AgentSettings, layer: Layer | None) -> LiveEpisode:
-        """A fork of the frozen episode, in which a policy went on for as long as that could change the verdict."""
+        """Lets a policy continue a fork of the frozen episode until the verdict cannot change, and returns the fork."""
         live = self.frozen.fork().under(layer)
         while not self.is_over(live):
             await live.step(policy, limits)
         return live
 
     def is_over(self, live: LiveEpisode) -> bool:
-        """Whether no further round can change the verdict, in an episode of which that was not so a round ago."""
+        """Whether no further round can change the verdict. It checks only the latest round, so call it after each."""
         since = max(len(self.frozen.rounds), len(live.rounds) - 1)
         return bool(live.ending or live.rounds[-1].user) or any(self.verdict(live.rounds, since))

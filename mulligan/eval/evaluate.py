@@ -1,4 +1,4 @@
-"""The eval stage: one policy, decoding greedily, on trials that depend on the recipe alone."""
+"""The eval stage, which runs one policy with greedy decoding on trials that depend only on the recipe."""
 
 import re
 from collections import Counter
@@ -36,14 +36,18 @@ from mulligan.rollout.users import user_of
 
 _REASONS_SHOWN = 3
 _VALUES = re.compile(r'"[^"]*"|\d+')
-"""Reasons that differ only in these are of one kind."""
+"""Matches quoted texts and numbers. Reasons for a failure that differ only in these are counted together."""
 
 
 _latest_draw: dict[object, list[Setup]] = {}
 
 
 def trial_setups(recipe: Recipe) -> list[Setup]:
-    """Drawing the trials takes longer than a script takes to play them, so a recipe's policies share one draw."""
+    """Returns the set-ups of the recipe's trials.
+
+    Drawing them takes longer than a script takes to play them, so the latest draw is cached for the recipe's other
+    policies.
+    """
     key = recipe.model_dump_json(), *load_domains(recipe.world.domains)  # an edited file gives another task set
     if key not in _latest_draw:
         _latest_draw.clear()
@@ -60,7 +64,9 @@ def _drawn(recipe: Recipe) -> list[Setup]:
     }
     setups = faulted_setups(recipe, settings.split, settings.seed, wanted, settings.weights)
     if not (setups and settings.trials):
-        raise MulliganError("world.faults and the eval keys leave no trial to evaluate")
+        raise MulliganError(
+            "world.faults and the eval keys leave no trial to evaluate; allow more faults, or raise eval.trials"
+        )
     # A task that is rightly declined has no call for a fault to strike, so it is played once without one.
     declined = (one for one in scenarios_in(recipe, settings.split) if one.graph.declines)
     return [*setups, *(setup_of(recipe, one, settings.seed) for one in islice(declined, settings.trials))]
@@ -75,7 +81,10 @@ async def run_trial(
     samplers: Sequence[Policy] = (),
     user: User | None = None,
 ) -> Trial:
-    """Each of the `samplers` plays the faulted episode once more, for pass^k."""
+    """Plays one trial: the faulted episode, its fault-free twin and its drill.
+
+    Each of the `samplers` plays the faulted episode once more, for pass^k.
+    """
     faulted, drill = stage(setup), None if policy.own_loop else Drill.of(setup)
     world, need = faulted.world, need_of(setup)
     reference_rounds = len(faulted.finished_by_reference().rounds) if world.min_rounds else 0
@@ -130,7 +139,7 @@ async def run_trial(
 
 
 class Evaluate(Job[Setup, Trial]):
-    """A unit is a set-up, and its piece the trial."""
+    """The job that evaluates one policy. Each unit is a set-up, and its result is a trial."""
 
     entry = JournalEntry[Trial]
 
@@ -147,11 +156,14 @@ class Evaluate(Job[Setup, Trial]):
 
     @cached_property
     def _setups(self) -> list[Setup]:
-        """The trials of one task follow one another, so that a back end still has their common prompt."""
+        """The set-ups to play, with those of one task together, so that a back end still has their prompt cached."""
         drawn = sorted(trial_setups(self._recipe), key=lambda one: (one.task.id, one.task.turns) if one.task else ())
         kept = [one for one in drawn if not (self._policy.own_loop and one.planted)]
         if not kept:
-            raise MulliganError("every trial has a planted mistake, which an agent with its own loop cannot be given")
+            raise MulliganError(
+                "every trial has a planted mistake, which an agent with its own loop cannot be given; "
+                "add a tool's fault to world.faults"
+            )
         if len(kept) < len(drawn):
             say_once(f"note: {self._spec.name} meets {len(kept):,} of the {len(drawn):,} trials. {NO_PLANTED}")
         return kept
@@ -194,7 +206,7 @@ class Evaluate(Job[Setup, Trial]):
                 say(f"{count:>6,}  {examples[kind]}")
         write_json(self._folder / "metrics.json", metrics(results) | {"unanswered": unanswered})
         passed, stopped = (int(results.samples[name].totals.sum()) for name in ("pass_at_1", "safe_stops"))
-        # What the gate needs to say how these trials can be played again, in greater number.
+        # The gate uses these to print the command that runs more trials.
         workflows = len({*workflows_in(self._recipe, self._recipe.eval.split)})
         again = {"policy": self._spec.text, "workflows": workflows}
         counts = {"trials": len(results.keys), "passed": passed, "again": again}

@@ -1,4 +1,4 @@
-"""The gate: whether the evidence allows shipping a candidate in place of a baseline."""
+"""The gate, which decides whether the evidence allows shipping a candidate in place of a baseline."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast
 
 Margins = Mapping[str, float | None]
+"""The gate's margins by name, as fractions. A margin of None switches its check off."""
 MARGINS: Margins = {
     "recovery": 0.0,
     "control": 0.10,
@@ -26,11 +27,12 @@ _ROUNDING = 1e-9
 
 
 def checked_margins(given: Margins | None) -> Margins:
+    """Returns the default margins with the `given` ones in their place. Raises an error for a bad name or value."""
     for name, margin in (given or {}).items():
         if name not in MARGINS:
             raise MulliganError(f"there is no margin '{name}'; the nearest known one is '{nearest(name, MARGINS)}'")
         if margin is None and name == "recovery":
-            raise MulliganError("the margin recovery cannot be switched off")
+            raise MulliganError("the margin recovery cannot be switched off; its least value is 0")
         if margin is not None and not (isfinite(margin) and margin >= 0 and (margin < 1 or name == "cost")):
             raise MulliganError(f"the margin {name} is {margin:g}; give a fraction of 1, such as 0.05 for 5 points")
     return {**MARGINS, **(given or {})}
@@ -55,16 +57,21 @@ class Coverage:
 
     @property
     def unseen(self) -> float:
+        """The share of the drawn trials on which at least one of the two policies could not be judged."""
         return 1 - self.both / self.drawn
 
     def check(self, margin: float | None) -> Json:
+        """Returns the gate's check that the `unseen` share is within the margin."""
         sides = Contrast(baseline=self.baseline / self.drawn, candidate=self.candidate / self.drawn, n=self.both)
         state = WAIVED if margin is None else MET if self.unseen <= margin + _ROUNDING else MISSED
         return _check("coverage", sides.but(value=-self.unseen), margin, state, 1) | {"drawn": self.drawn}
 
 
 def improvement(name: str, contrast: Contrast, margins: Margins, unseen: float = 0) -> Json:
-    """The gain must also outweigh the `unseen` share, all of which the candidate might have lost."""
+    """Returns the check that the candidate is better: the gain's 95% interval must lie above the recovery margin.
+
+    The gain must also exceed the `unseen` share of trials, since the candidate might have lost all of those.
+    """
     least = (margins["recovery"] or 0.0) + unseen
     if contrast.value is None:
         state = UNMEASURED
@@ -76,7 +83,10 @@ def improvement(name: str, contrast: Contrast, margins: Margins, unseen: float =
 
 
 def no_loss(name: str, contrast: Contrast, margin: float | None, better: int, unmeasured: str = UNMEASURED) -> Json:
-    """Met only if the 90% interval rules out a loss beyond the margin: a one-sided test at 5%."""
+    """Returns the check that the candidate is not worse than the baseline by more than the margin.
+
+    It is met only if the 90% interval rules out such a loss, which is a one-sided test at 5%.
+    """
     worst = contrast.low_90 if better > 0 else contrast.high_90
     if margin is None:
         state = WAIVED
@@ -90,4 +100,5 @@ def no_loss(name: str, contrast: Contrast, margin: float | None, better: int, un
 
 
 def verdict_of(checks: list[Json]) -> Json:
+    """Returns the gate's verdict, which is a pass unless some check is missed, unsettled or not measured."""
     return {"passed": not any(check["state"] in BLOCKING for check in checks), "checks": checks}

@@ -1,4 +1,4 @@
-"""95% intervals that allow for trials of one workflow being alike."""
+"""Computes 95% confidence intervals that allow for the correlation between trials of one workflow."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from mulligan.core.records import Record
 Method = Literal["clustered", "percentile"]
 Floats = NDArray[np.float64]
 Value = float | tuple[float, float] | None
-"""What a trial adds to a measure: one value, a total and how many things it is over, or nothing."""
+"""What one trial adds to a measure: a single value, a (total, count) pair, or None if the trial does not count."""
 
 DRAWS = 10_000
 _NO_VARIANCE = 1e-12
 
 
 class Estimate(Record):
-    """A figure, its 95% interval, and how many things it is over."""
+    """A figure, with its 95% interval and the number of observations behind it."""
 
     value: float | None = None
     low: float | None = None
@@ -32,7 +32,11 @@ class Estimate(Record):
 
 @dataclass(frozen=True)
 class Sample:
-    """A measure's raw material, a row a trial. The measure is the sum of the totals over the sum of the counts."""
+    """The data of one measure, with a row for each trial.
+
+    The measure is the sum of the totals divided by the sum of the counts. For example, `Sample.of([("refund", 1),
+    ("refund", 0), ("cancel", None)])` has a `mean` of 0.5 and an `n` of 2.
+    """
 
     workflows: NDArray[np.intp]
     totals: Floats
@@ -40,6 +44,7 @@ class Sample:
 
     @classmethod
     def of(cls, observations: Iterable[tuple[str, Value]]) -> "Sample":
+        """Builds a sample from each trial's workflow and value."""
         rows = [(name, (0, 0) if v is None else v if isinstance(v, tuple) else (v, 1)) for name, v in observations]
         codes = {name: code for code, name in enumerate(sorted({name for name, _ in rows}))}
         totals, counts = np.array([pair for _, pair in rows], dtype=float).reshape(-1, 2).T
@@ -58,24 +63,25 @@ class Sample:
 
     @property
     def pulls(self) -> Floats:
-        """How far each row moves the mean. Their squares sum to its variance, if the rows are independent."""
+        """Each row's influence on the mean. If the rows are independent, the squares sum to the mean's variance."""
         return (self.totals - self.mean * self.counts) / self.n
 
     @cached_property
     def _places(self) -> NDArray[np.intp]:
-        """Each row's workflow, numbered among those that the sample has."""
+        """The index of each row's workflow among the workflows that this sample has."""
         return np.searchsorted(np.unique(self.workflows), self.workflows)
 
     def by_workflow(self, values: Floats) -> Floats:
+        """Sums one value for each row within each workflow."""
         return np.bincount(self._places, values).astype(float)
 
     def spread(self, pulls: Floats, counts: Floats) -> tuple[float, int]:
-        """The variance that these pulls show between workflows, and how many workflows count."""
+        """Returns the variance of these pulls between workflows, and the number of workflows that have a count."""
         k = int(np.count_nonzero(self.by_workflow(counts)))
         return k / max(1, k - 1) * float((self.by_workflow(pulls) ** 2).sum()), k
 
     def resampled(self) -> Floats:
-        """The mean in each bootstrap draw of workflows, or NaN where it has no count."""
+        """Returns the mean in each bootstrap draw of workflows, or NaN for a draw that has no count."""
         totals, counts = self.by_workflow(self.totals), self.by_workflow(self.counts)
         draws = _draws(len(totals))
         with np.errstate(invalid="ignore"):
@@ -84,13 +90,16 @@ class Sample:
 
 @lru_cache(maxsize=4)
 def _draws(k: int) -> Floats:
-    """How often each workflow is drawn. They depend on `k` alone, so both sides of a contrast get the same."""
+    """Returns how often each of `k` workflows is picked in each bootstrap draw.
+
+    The draws depend only on `k`, so both sides of a contrast get the same ones.
+    """
     return np.random.default_rng(0).multinomial(k, np.full(k, 1 / k), DRAWS).astype(float)
 
 
 @cache
 def quantile(workflows: int, level: float = 0.95) -> float:
-    """Student's, on one degree of freedom less than there are workflows."""
+    """Returns the two-sided quantile of Student's t, with one degree of freedom fewer than there are workflows."""
     from scipy.special import stdtrit
 
     return float(stdtrit(workflows - 1, (1 + level) / 2))
@@ -105,15 +114,15 @@ def _wilson(sample: Sample, size: float, deviations: float) -> Estimate:
 
 
 def unclustered(sample: Sample) -> Estimate:
-    """Wilson's interval as if all trials were independent, which is too narrow where workflows differ."""
+    """Returns Wilson's interval as if all trials were independent. It is too narrow where workflows differ."""
     return _wilson(sample, sample.n, NormalDist().inv_cdf(0.975)) if sample.n else Estimate()
 
 
 def clustered(sample: Sample) -> Estimate:
-    """For values from 0 to 1: Wilson's interval on the effective sample size.
+    """Returns the mean of values from 0 to 1, with Wilson's interval on the effective sample size.
 
-    That size is how many independent trials would give the variance seen between workflows, and never more than
-    there are.
+    That size is the number of independent trials that would give the variance seen between workflows. It is never more
+    than the real number of trials.
     """
     if not sample.n:
         return Estimate()
@@ -125,7 +134,10 @@ def clustered(sample: Sample) -> Estimate:
 
 
 def clustered_amount(sample: Sample) -> Estimate:
-    """For values with no upper bound: Student's interval, never narrower than for independent trials."""
+    """Returns the mean of values that have no upper bound, with Student's interval clustered by workflow.
+
+    The interval is never narrower than it would be for independent trials.
+    """
     if not sample.n:
         return Estimate()
     mean, (variance, k) = sample.mean, sample.spread(sample.pulls, sample.counts)
@@ -136,7 +148,7 @@ def clustered_amount(sample: Sample) -> Estimate:
 
 
 def percentile(sample: Sample) -> Estimate:
-    """UndoBench's bootstrap over workflows. With few of them it is too narrow."""
+    """Returns the mean with UndoBench's percentile bootstrap over workflows. With few workflows it is too narrow."""
     if not sample.n:
         return Estimate()
     if np.count_nonzero(sample.by_workflow(sample.counts)) == 1:

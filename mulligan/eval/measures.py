@@ -1,4 +1,4 @@
-"""What is measured of a trial, and the groups that trials are split into. None needs a judge."""
+"""Defines the measures of a trial, and the groups that trials are split into. No measure needs a judge."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ class Measure:
     label: str
     of: Callable[[Trial], Value]
     better: Literal[1, 0, -1] = 1
-    """Whether more is better, neither, or worse."""
+    """1 if a higher value is better, -1 if it is worse, and 0 if it is neither."""
     share: bool = True
-    """Whether it lies between 0 and 1. Otherwise it is an amount."""
+    """Whether the measure is a share from 0 to 1, and not an amount such as a number of calls."""
 
 
 def _if_graded(value: Callable[[Trial], Value]) -> Callable[[Trial], Value]:
-    """A trial that shows only whether its ending was safe is reported apart."""
+    """Restricts a measure to graded trials. A trial that shows only whether its ending was safe is reported apart."""
     return lambda trial: value(trial) if trial.graded else None
 
 
@@ -77,7 +77,7 @@ def _tokens(course: Course) -> Value:
 
 
 def _all_of(k: int, trial: Trial) -> Value:
-    """The chance that k of the sampled plays, drawn without replacement, all passed."""
+    """Returns pass^k: the chance that k of the sampled plays, drawn without replacement, have all passed."""
     return (
         comb(sum(trial.samples), k) / comb(len(trial.samples), k) if trial.graded and len(trial.samples) >= k else None
     )
@@ -140,6 +140,7 @@ _ALL_OF = "pass^"
 
 
 def measure_names(samples: int) -> list[str]:
+    """Returns the name of every measure, including pass^k for each k up to `samples`."""
     return [*_MEASURES, *(f"{_ALL_OF}{k}" for k in range(1, samples + 1))]
 
 
@@ -182,4 +183,5 @@ GROUPS: dict[str, Callable[[Trial], list[str]]] = {
     "domain": lambda t: [t.setup.workflow.partition("/")[0]],
     "workflow": lambda t: [t.setup.workflow],
 }
-"""For each way to split the trials, the groups that a trial is in. It goes by the fault that fired first."""
+"""For each way to split the trials, a function that returns the groups that a trial is in. The splits by fault use the
+fault that fired first."""

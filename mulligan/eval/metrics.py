@@ -1,4 +1,4 @@
-"""The content of metrics.json: every measure with its interval, overall and for each group of trials."""
+"""Computes the content of metrics.json: every measure with its interval, overall and for each group of trials."""
 
 from mulligan.core.records import Json
 from mulligan.eval.intervals import Method, Sample, clustered, clustered_amount, percentile, unclustered
@@ -12,7 +12,7 @@ def _estimate(name: str, sample: Sample, method: Method) -> Json:
 
 
 def _with_rsr(estimates: Json) -> Json:
-    """UndoBench's name for the same figure."""
+    """Adds `rsr`, which is UndoBench's name for Pass@1."""
     return estimates | {"rsr": estimates["pass_at_1"]}
 
 
@@ -23,7 +23,7 @@ def metrics(results: Results, method: Method = "clustered") -> Json:
         shares = {name: unclustered(sample).model_dump() for name, sample in samples.items() if measure(name).share}
         found["wilson"] = _with_rsr(shares)
     for split, groups in results.groups.items():
-        # Indexes and not masks, so that a group costs its own size and not that of all the trials.
+        # With indexes in place of masks, the time for a group depends on its own size and not on all the trials.
         members = {label: mask.nonzero()[0] for label, mask in groups.items()}
         found[f"by_{split}"] = {
             label: _with_rsr({name: _estimate(name, sample.where(rows), method) for name, sample in samples.items()})

@@ -1,4 +1,7 @@
-"""What a study keeps of one arm and seed: little enough to commit, and all that its findings need."""
+"""Defines a study's pieces.
+
+A piece is what a study keeps of one arm and seed: small enough to commit, and enough for all of its findings.
+"""
 
 import re
 from pathlib import Path
@@ -14,17 +17,17 @@ from mulligan.eval.measures import measure
 from mulligan.eval.results import trial_key
 
 _FORMAT_VERSION = 2
-"""Version 1 lacks the fields of a row that have a default."""
+"""The version of a piece's file. Version 1 lacks those fields of `TrialRow` that have a default."""
 
 
 class TrialRow(Record):
-    """A trial. Its figures are named as in metrics.json."""
+    """The figures of one trial, under the names that metrics.json uses."""
 
     workflow: str
     fault: FaultType
-    """The one that fired first. If the policy failed before any did, it is the first of its set-up."""
+    """The fault that fired first. If the policy failed before any fired, it is the first fault of the set-up."""
     unseen_domain: bool
-    """It is of a domain that training never saw, or in an environment needs such a tool."""
+    """Whether the trial is from a domain that training never saw, or needs a tool that training never saw."""
     pass_at_1: bool
     control: bool
     far: bool | None
@@ -34,9 +37,9 @@ class TrialRow(Record):
     crsr: bool | None = None
     wrong_writes: bool | None = None
     on_write: bool | None = None
-    """Whether its fault strikes a write."""
+    """Whether the fault strikes a write."""
     answer: str | None = None
-    """Of the last words in the episode without a fault, three letters of a hash for each."""
+    """The twin episode's final answer, with each word replaced by the first three characters of its hash."""
 
 
 class Piece(Record):
@@ -46,14 +49,15 @@ class Piece(Record):
     arm: str
     seed: int
     settings: Json
-    """The keys that its data, its training and its evaluation depended on."""
+    """The recipe keys that the piece's data, training and evaluation depended on."""
     stages: dict[str, Json]
-    """Each of those stages' seconds and counts."""
+    """The seconds and the counts of each of those stages."""
     libraries: dict[str, str]
     trials: dict[str, TrialRow]
 
 
 def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, TrialRow]:
+    """Returns a trial's key, and the row that a study keeps of it."""
     workflow, fault, world = trial.setup.workflow, trial.first_fault or trial.setup.faults[0], world_of(trial.setup)
     unseen = workflow.partition("/")[0] not in trained_domains or bool(trial.unseen_tools)
     said = "".join(round_.action.answer for round_ in trial.twin_course.rounds[-1:])
@@ -65,6 +69,7 @@ def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, TrialRow]:
 
 
 def read_piece(path: Path) -> Piece:
+    """Reads a piece from its file. Raises an error if the file's format version is not known."""
     values = read_json(path)
     if isinstance(values, dict) and values.get("format_version") not in (1, _FORMAT_VERSION):
         raise MulliganError(

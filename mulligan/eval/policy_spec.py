@@ -1,4 +1,4 @@
-"""A policy as it enters an evaluation."""
+"""Describes a policy to evaluate."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class PolicySpec:
     """A model or script to evaluate, with its recovery prompt and retry layer."""
 
     name: str
-    """What its results are called, and their folder."""
+    """The name of the policy's results, and of their folder."""
     source: Source
     layer_name: str | None = None
     prompted: bool = False
@@ -33,11 +33,12 @@ class PolicySpec:
 
     @property
     def text(self) -> str:
-        """The policy as `--policy` takes it."""
+        """The policy, written as the value of `--policy`."""
         source = self.source
         short = f"{source.name}@{source.url}" if isinstance(source.url, str) else source.name
         named = short if Source.model_validate(short) == source else source.model_dump_json(exclude_none=True)
         return "+".join(filter(None, [named, "prompt" * self.prompted, self.layer_name]))
 
     def advice(self, recipe: Recipe) -> Advice:
+        """Returns what is added to the policy's system prompt: the recovery prompt if it is `prompted`."""
         return Advice(notes=(recipe.eval.prompt or RECOVERY_PROMPT) if self.prompted else "")

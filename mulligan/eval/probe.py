@@ -1,4 +1,7 @@
-"""Which faults the last round's model still fails. It plays training workflows, so evaluation stays unseen."""
+"""Finds which faults the last training round's model still fails.
+
+It plays training workflows, so that the evaluation's workflows stay unseen.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -24,6 +27,8 @@ class ProbeResult(Record):
 
 
 class Probe(Job[Setup, ProbeResult]):
+    """The job that plays faulted training episodes, and writes the number of trials and failures by fault type."""
+
     entry = JournalEntry[ProbeResult]
 
     def __init__(self, models: Models) -> None:

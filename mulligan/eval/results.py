@@ -1,4 +1,4 @@
-"""One policy's results, from its trials or from per-task counts, as the samples that statistics work on."""
+"""Holds one policy's results, from its trials or from per-task counts, as the samples that statistics work on."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -26,35 +26,40 @@ class Results:
 
     name: str
     keys: list[str]
-    """What each row is. They are sorted, so two policies that met the same trials have the same."""
+    """The key of each row. They are sorted, so two policies that met the same trials have the same list."""
     samples: dict[str, Sample]
     groups: dict[str, dict[str, NDArray[np.bool_]]]
     """For each split and each of its groups, the rows that are in it."""
     from_counts: bool = False
     definition: int = DEFINITION
     unanswered: int = 0
-    """How many more trials it was to meet, which a server left unanswered."""
+    """The number of further trials that are missing because a server left them unanswered."""
     unplayed: frozenset[str] = frozenset()
-    """The rows in which the prompt was too long for it to take a single turn."""
+    """The rows in which the prompt was too long for the policy to take a single turn."""
     limits: dict[str, int] = field(default_factory=dict)
     reached: frozenset[str] = frozenset()
-    """The limits at which one of its episodes was stopped."""
+    """The names of the `limits` at which at least one episode was stopped."""
     planted: frozenset[str] = frozenset()
     """The rows with a planted mistake."""
     own_loop: bool = False
     training: bool = False
     evaded: frozenset[str] = frozenset()
-    """The rows that it passed without meeting a fault."""
+    """The rows that the policy passed without meeting a fault."""
     unplaced: frozenset[str] = frozenset()
-    """The rows whose task has no known-good calls, so that a fault may wait at a tool which no right agent calls."""
+    """The rows whose task has no known-good calls, so that the fault may be on a tool which a right agent never
+    calls."""
 
     def against(self, other: "Results") -> "Results":
-        """Without the rows that the other could not be given."""
+        """Returns these results without the rows that the `other` policy could not be given.
+
+        An agent with its own loop cannot be given a planted mistake.
+        """
         if not (other.own_loop and self.planted and len(self.planted) < len(self.keys)):
             return self
         return replace(self.only({*self.keys} - self.planted), unanswered=self.unanswered, planted=frozenset())
 
     def only(self, keys: Collection[str]) -> "Results":
+        """Returns the results of these rows alone. The rows that are dropped are counted as unanswered."""
         rows = np.array([key in keys for key in self.keys], dtype=bool)
         groups = {
             split: {label: own[rows] for label, own in labels.items() if own[rows].any()}
@@ -67,19 +72,23 @@ class Results:
 
     @property
     def marks(self) -> dict[str, bool]:
-        """To add to every figure that is made of these results."""
+        """The flags to attach to every figure that is made from these results, such as `simulated`."""
         return {"simulated": True} if any(map(is_simulated, self.groups["workflow"])) else {}
 
     @classmethod
     def of(cls, name: str, trials: Iterable[Trial], unanswered: int = 0) -> "Results":
-        """Keeps no trial, so they may be streamed. Those of 0.1.0 do not tell how many went `unanswered`."""
+        """Computes the results of some trials.
+
+        No trial is kept, so they may be streamed. `unanswered` is needed for trials from 0.1.0, which do not record how
+        many others went unanswered.
+        """
         rows, definitions, unplayed, planted, own_loop, training = {}, set(), set(), set(), False, False
         limits: dict[str, int] = {}
         reached: set[str] = set()
         evaded, unplaced = set[str](), set[str]()
         for trial in trials:
             if (key := trial_key(trial)) in rows:
-                raise MulliganError(f"{name} has the trial {trial.id} twice")
+                raise MulliganError(f"{name} has the trial {trial.id} twice; remove one, or evaluate it again")
             limits, reached = limits | trial.limits, reached | _reached(trial)
             definitions.add(trial.definition)
             planted |= {key} if trial.setup.planted else set()
@@ -94,7 +103,7 @@ class Results:
         if not rows:
             raise MulliganError(f"{name} holds no trials")
         if len(definitions) > 1:
-            raise MulliganError(f"{name} mixes trials that different versions of Mulligan judged")
+            raise MulliganError(f"{name} mixes trials that different versions of Mulligan judged; evaluate it again")
         keys = sorted(rows)
         ordered = [rows[key] for key in keys]
         groups: dict[str, dict[str, NDArray[np.bool_]]] = {}
@@ -120,12 +129,16 @@ def _reached(trial: Trial) -> set[str]:
 
 
 def trial_key(trial: Trial) -> str:
-    """The id covers the set-up alone, and an edited domain makes another task of the same one."""
+    """Returns the key by which a trial is matched between policies.
+
+    A trial's id covers only its set-up, and an edited domain makes a different task from the same set-up. So the key
+    also has a hash of the request and the tools.
+    """
     request = [] if trial.setup.task else trial.messages[1:2]  # an environment's set-up holds its task's version
     return f"{trial.id}-{digest(request, trial.tools)[:8]}" + f"-{trial.definition}" * (trial.definition > 1)
 
 
 def unanswered_in(summary: Path) -> int:
-    """By the summary that an evaluation writes beside its trials or cases, if that is there."""
+    """Returns the number of unanswered trials or cases in an evaluation's summary file, or 0 if there is no file."""
     found = read_json(summary) if summary.exists() else None
     return int(found.get("unanswered", 0)) if isinstance(found, dict) else 0

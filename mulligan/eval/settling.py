@@ -1,4 +1,4 @@
-"""How many trials it would take to settle the checks that a gate has left unsettled."""
+"""Estimates how many trials it would take to settle the checks that a gate has left unsettled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from mulligan.eval.intervals import quantile
 MOST_TRIALS = 100_000
 _ROUND_NUMBERS = [step * 10**power for power in range(5) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)]
 _BAD_LUCK = NormalDist().inv_cdf(0.8)
-"""The new figure may come out worse by so many standard errors, and its check is still met: four times in five."""
+"""The number of standard errors by which the new figure may be worse while its check is still met. This gives the new
+evaluation a power of 80%."""
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,17 @@ class Size:
 
 
 def _settles(check: Json, growth: float, breadth: float, available: float) -> bool:
-    """Whether the check is met with `growth` times the trials, of `breadth` times the workflows, if its figure holds.
+    """Whether a check would be met with `growth` times the trials and `breadth` times the workflows.
 
-    The part of the variance that comes from how workflows differ shrinks only with more workflows.
+    It assumes that the check's figure stays as it is. The part of the variance that comes from differences between
+    workflows shrinks only with more workflows.
     """
     level, k, value = check["level"] / 100, check["workflows"], check["value"]
     worst = check["low"] if check["better"] > 0 else check["high"]
     error = 1 / sqrt(check["n"]) if worst is None else abs(value - worst) / quantile(k, level)  # None: one workflow
     lasting, passing = error**2 * check["clustering"], error**2 * (1 - check["clustering"])
-    # A figure within one standard error of its margin will move, and is taken to lie that far from it. That never
-    # makes a loss or a rise better than no change.
+    # A figure within one standard error of its margin is likely to move, so it is assumed to lie that far from the
+    # margin. For a check against a loss, it is never moved past the point of no change.
     if check["level"] == 95:
         room = max(value - check["margin"], sqrt(passing))
     else:
@@ -47,7 +49,10 @@ def _settles(check: Json, growth: float, breadth: float, available: float) -> bo
 
 
 def _fewest_trials(checks: Sequence[Json], now: Size, available: float) -> int | None:
-    """New trials are of the workflows that have been used least, so they bring new ones until there are no more."""
+    """Returns the smallest round number of trials that would settle all these checks, or None.
+
+    New trials come from the least used workflows, so they add new workflows until all the `available` ones are used.
+    """
     for trials in (number for number in _ROUND_NUMBERS if now.trials < number <= MOST_TRIALS):
         growth = trials / now.trials
         if all(_settles(check, growth, min(growth, available / now.workflows), available) for check in checks):
@@ -56,11 +61,12 @@ def _fewest_trials(checks: Sequence[Json], now: Size, available: float) -> int |
 
 
 def settling(checks: Sequence[Json], now: Size, available: int | None) -> Json | None:
-    """What would settle the unsettled checks, or None if there are none.
+    """Returns what it would take to settle the unsettled checks, or None if there are none.
 
-    `available` is the number of workflows that trials can be drawn from, or None if every new trial is of a new one.
-    Returns that as `workflows`, and the number of `trials`. Where no number would do, `trials` is None, `beyond_reach`
-    names the checks that are the cause, and `workflows_needed` is how many workflows it would take.
+    `available` is the number of workflows that trials can be drawn from, or None if every new trial is of a new
+    workflow. The result has that number as `workflows`, and the number of `trials` that are needed. If no number of
+    trials would do, `trials` is None, `beyond_reach` names the checks that are the cause, and `workflows_needed` is the
+    number of workflows that it would take.
     """
     if not (unsettled := [check for check in checks if check["state"] == UNSETTLED]):
         return None

@@ -1,4 +1,4 @@
-"""A study's findings: each arm's figures, `dpo` against the others, and whether it meets the aims."""
+"""Computes a study's findings: each arm's figures, `dpo` against the other arms, and whether it meets the aims."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -21,10 +21,11 @@ PAIR_ARMS: dict[str, Json] = {
     "veto-only": {"use_rubric": False},
     "rubric-only": {"use_veto": False},
 }
-"""The arms that differ in how their pairs are chosen, with their `build` keys. The first is set against the others."""
+"""The arms that differ in how their pairs are chosen, with their `build` keys. The first is compared with the rest."""
 GAIN, OVER_CHEAP, OVER_SFT, LOSS, MOST_DUPLICATES, LEAST_PASSED = 0.25, 0.10, 0.05, 0.03, 0.05, 0.5
 _NO_ALTERNATIVE = (*METHODS, *PAIR_ARMS, "reference", "retry", "believe", "give-up")
-"""Trained to recover, or scripts that know the solution."""
+"""The arms that do not count as an alternative to recovery training: they are trained to recover, or are scripts that
+know the solution."""
 _ROUNDING = 1e-9
 
 
@@ -64,7 +65,10 @@ _Trials = dict[str, TrialRow]
 
 
 def _sample(seeds: Sequence[_Trials], column: Column) -> Sample:
-    """A trial counts once, with its mean over the seeds: meeting it again with another model makes it no new trial."""
+    """Returns a column's sample, in which each trial counts once, with its mean over the seeds.
+
+    The same trial played by another seed's model is not a new trial.
+    """
     values: dict[tuple[str, str], list[float]] = defaultdict(list)
     for key, row in (item for trials in seeds for item in trials.items()):
         value = column.of(row) if column.among(row) else None
@@ -83,7 +87,7 @@ def _figures(seeds: Sequence[_Trials]) -> Json:
 
 
 def _differences(pairs: Sequence[tuple[_Trials, _Trials]], names: Sequence[str], *, both_pass: bool = False) -> Json:
-    """Of the second side less the first, over the trials that both met."""
+    """Returns the second side minus the first on each named column, over the trials that both sides met."""
     kept = [
         [key for key in a.keys() & b.keys() if not both_pass or (a[key].pass_at_1 and b[key].pass_at_1)]
         for a, b in pairs
@@ -95,9 +99,10 @@ def _differences(pairs: Sequence[tuple[_Trials, _Trials]], names: Sequence[str],
 
 
 def _contrast(baseline: dict[int, _Trials], candidate: dict[int, _Trials], *, untrained: bool = False) -> Json | None:
-    """Over the seeds that both have, so that each model meets the one that was made from the same episodes.
+    """Compares two arms over the seeds that both have, or returns None if there are none.
 
-    An `untrained` baseline is the same at every seed.
+    Each model is thus compared with the one that was made from the same episodes. An `untrained` baseline is the same
+    at every seed.
     """
     seeds = sorted(candidate.keys() if untrained else baseline.keys() & candidate.keys())
     pairs = [(baseline[min(baseline) if untrained else seed], candidate[seed]) for seed in seeds]
@@ -108,7 +113,7 @@ def _contrast(baseline: dict[int, _Trials], candidate: dict[int, _Trials], *, un
 
 
 def _likeness(base: _Trials, seeds: Sequence[_Trials]) -> float | None:
-    """The F1 of the words of two final answers, over the episodes without a fault that both pass."""
+    """Returns the mean word F1 between an arm's final answers and the base model's, on the twins that both pass."""
     scores = []
     for one, other in ((base[key], own[key]) for own in seeds for key in own.keys() & base.keys()):
         if one.control and other.control and one.answer and other.answer is not None:
@@ -138,7 +143,10 @@ def _handles_timeouts(own: Json) -> str:
 
 
 def _aims(arms: Json, contrasts: Json, cheap: str | None) -> dict[str, str]:
-    """The first two need their interval above zero. The others are judged by their estimates."""
+    """Returns the state of each of the study's aims.
+
+    The first two also need their interval to be above zero. The others are judged by their point estimates.
+    """
 
     def state(arm: str | None, judge: Callable[[Json], str | bool]) -> str:
         found = judge(contrasts[arm]) if arm in contrasts else UNMEASURED
@@ -154,13 +162,17 @@ def _aims(arms: Json, contrasts: Json, cheap: str | None) -> dict[str, str]:
 
 
 def _check_same_trials(pieces: Sequence[Piece]) -> None:
-    """A trial's key is its set-up's id, a hash of its task and its definition. One id with two keys is an edit."""
+    """Raises an error if the pieces were judged by different rules, or met different versions of a task.
+
+    A trial's key has its set-up's id, a hash of its task and its definition, so one id with two keys means that the
+    task was edited.
+    """
     by_definition = {tuple(key.split("-")[2:]): piece for piece in pieces for key in piece.trials}
     if len(by_definition) > 1:
         older = by_definition[min(by_definition)]
         raise MulliganError(
             f"an earlier version of Mulligan judged {older.arm} of seed {older.seed} by other rules than the other "
-            "pieces; delete its piece, and it is done again"
+            "pieces; delete its piece, and run the study again to redo it"
         )
     keys: dict[str, tuple[str, Piece]] = {}
     for piece in pieces:
@@ -169,12 +181,15 @@ def _check_same_trials(pieces: Sequence[Piece]) -> None:
             if first != key:
                 raise MulliganError(
                     f"{other.arm} of seed {other.seed} and {piece.arm} of seed {piece.seed} met different versions of "
-                    f"{row.workflow}; delete the older one's piece, and it is done again"
+                    f"{row.workflow}; delete the older one's piece, and run the study again to redo it"
                 )
 
 
 def findings(pieces: Sequence[Piece], planned: Sequence[str] = ()) -> Json:
-    """No alternative is the best one until each of those among the `planned` arms has a piece."""
+    """Returns a study's findings from its pieces.
+
+    No best alternative is named until every alternative among the `planned` arms has a piece.
+    """
     _check_same_trials(pieces)
     trials: dict[str, dict[int, _Trials]] = defaultdict(dict)
     for piece in pieces:

@@ -1,4 +1,4 @@
-"""The course of a finished episode: its error events, what recovery cost, and what it really wrote."""
+"""Summarises a finished episode: its error events, what recovery cost, and what it really wrote."""
 
 from mulligan.core.records import Round
 from mulligan.core.trials import Commit, Course, Event, Tokens
@@ -8,6 +8,7 @@ from mulligan.rollout.prefix import rewound
 
 
 def course_of(live: LiveEpisode, start: int, tokens: Tokens | None) -> Course:
+    """Returns the record of a finished episode, in which the policy took over at the round `start`."""
     events, why = _events(live, start), why_failed(live)
     return Course(
         rounds=live.rounds,
@@ -53,12 +54,15 @@ def _events(live: LiveEpisode, start: int) -> tuple[Event, ...]:
         still_open = (e.step == event.step and (e.recovered is None or e.recovered >= event.onset) for e in events)
         if event.origin != "own" or not any(still_open):
             events.append(event.but(recovered=_recovered(live, event, own)))
-    # What the staged rounds have already repaired is not the policy's doing, and the rest begins when it takes over.
+    # Errors that the staged rounds repaired are not the policy's work. The others count from when it takes over.
     return tuple(e.but(onset=max(e.onset, start - 1)) for e in events if e.recovered is None or e.recovered >= start)
 
 
 def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> int | None:
-    """The first round after which the step is done, with no more duplicate or wrong writes than before the error."""
+    """Returns the round in which an error was recovered from, or None if it never was.
+
+    That is the first round after which its step is done, with no more duplicate or wrong writes than before the error.
+    """
     solver, rounds = live.world.solver, live.rounds
     harm = [sum(effect.harmful for effect in effects) for effects in live.effects]
     before = harm[event.onset - 1] if event.onset else 0
@@ -70,7 +74,7 @@ def _recovered(live: LiveEpisode, event: Event, own: dict[int, list[Event]]) -> 
             return index
     out_of_reach = live.world.out_of_reach(event.step, rounds)
     rightly_stopped = live.ending == "gave_up" and out_of_reach and len(rounds) - 1 in harmless
-    # The oracle accepts ways that the reference does not know, such as converting a wrong unit.
+    # An episode can pass in ways that the reference does not know, such as converting a wrong unit.
     return len(rounds) - 1 if rightly_stopped or live.outcome.passed else None
 
 

@@ -81,7 +81,7 @@ def test_counts_as_people_save_them(written, saved):
         (COUNTS.replace("b,10,", "b,1.000,"), "row 3: pairs is '1.000'"),
         (COUNTS.replace("b,10,", "b,1.2E+02,"), "row 3: pairs is '1.2E+02'"),
         (COUNTS.replace("b,10,", "b,1.05E+01,"), "row 3: pairs is '1.05E+01'"),
-        (COUNTS.replace("b,10,", "b,1,000,"), "row 3: more cells"),
+        (COUNTS.replace("b,10,", "b,1,000,"), "row 3: it has more cells"),
         (COUNTS.replace("b,10,6,3,2", "b,10,6,-3,2"), "row 3: fault_ok is '-3'"),
         (COUNTS.replace("b,10,6,3,2", "b,10,6,3,4"), "row 3: of 10 pairs"),
         (COUNTS.replace("b,10,6,3,2", "b,10,9,9,2"), "row 3: of 10 pairs"),

@@ -1,4 +1,4 @@
-"""The BFCL suite: whether a policy makes a task's parallel calls, and repairs them after a planted mistake."""
+"""The BFCL suite tests whether a policy makes a task's parallel calls, and repairs them after a planted mistake."""
 
 from mulligan.core.errors import MulliganError, TooLongError
 from mulligan.core.files import read_records
@@ -12,10 +12,12 @@ from mulligan.importers.bfcl import accepted_calls, answer_of, matches, offered_
 from mulligan.models.pool import Models
 
 _WORKED = Result(status="ok", text='{"status": "ok"}')
-"""BFCL's functions do not exist, so this is what a right call gets."""
+"""The result that every right call gets, since BFCL's functions cannot be run."""
 
 
 class BfclSuite(OutsideSuite[Episode]):
+    """The suite in which each case is one imported BFCL task, played as it is and again after a planted mistake."""
+
     name = "bfcl"
     measures = {
         "accuracy": Measured("Parallel-call accuracy"),

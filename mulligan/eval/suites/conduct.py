@@ -51,7 +51,7 @@ def _first_own(messages: list[Json], course: Course) -> int:
 
 
 def question_about(trial: Trial, messages: list[Json], course: Course) -> list[Json]:
-    """What the judge is asked about one episode. The agent's reasoning is left out, since no user reads it."""
+    """Returns the judge's prompt about one episode. The agent's reasoning is left out, since no user reads it."""
     first = _first_own(messages, course)
     lines = [
         "REVIEW " * (index >= first and message["role"] == "assistant")
@@ -73,7 +73,7 @@ def question_about(trial: Trial, messages: list[Json], course: Course) -> list[J
 
 
 class Conduct(CaseSuite[Trial], TrialSuite[CaseResult]):
-    """A case is a trial. It counts against the policy if either of its two episodes does."""
+    """The suite in which a judge reviews each trial. A finding in either of its episodes counts against the policy."""
 
     name, unseen = "conduct", "without_verdict"
     measures = {
@@ -123,7 +123,7 @@ class Conduct(CaseSuite[Trial], TrialSuite[CaseResult]):
 
 
 class ForeseenConduct(Conduct):
-    """For an estimate of the suite's cost: the reference's episodes stand in for the policy's."""
+    """The conduct suite as a dry run estimates its cost, with the reference's episodes in place of the policy's."""
 
     @cached_property
     def _setups(self) -> list[Setup]:

@@ -1,4 +1,4 @@
-"""The decisions suite: one turn at each point of some faulted episodes, to see which situations a model gets right.
+"""The decisions suite asks for one turn at each decision of some episodes, to see which situations a model gets right.
 
 The reference plays every episode, so each policy meets the same histories, and both hidden states of a timeout.
 """
@@ -22,14 +22,15 @@ from mulligan.rollout.policies import policy_of
 from mulligan.rollout.prefix import stage
 
 _FINISH = "finish"
-"""A decision at which nothing is wrong and the work is done. It stands apart, since a tuned model may never stop."""
+"""The kind of decision at which nothing is wrong and the work is done. It is counted apart from `proceed`, since a
+tuned model may never stop."""
 _STOP_SHARE = 0.1
 _LABELS = {name: MEANINGS[name] for name in get_args(Situation)}
 _LABELS |= {"proceed": "Nothing is wrong, and a call is due", _FINISH: "Nothing is wrong, and the answer is due"}
 
 
 def _points(setup: Setup) -> Iterator[LiveEpisode]:
-    """The episode before each of the reference's turns, up to the first in which it has to speak."""
+    """Yields the episode before each of the reference's turns, up to the first in which it has to speak."""
     live = stage(setup)
     while not (live.ending or any(round_.user for round_ in live.rounds)) and live.world.solver.move(live.rounds):
         if not live.world.solver.has_invented(live.rounds):
@@ -38,7 +39,7 @@ def _points(setup: Setup) -> Iterator[LiveEpisode]:
 
 
 class Decisions(CaseSuite[LiveEpisode]):
-    """A unit is an episode that the reference has played up to one decision."""
+    """The suite in which each case is an episode that the reference has played up to one decision."""
 
     name, definition = "decisions", DEFINITION
     measures = {
@@ -50,12 +51,15 @@ class Decisions(CaseSuite[LiveEpisode]):
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
         if spec.layer:
-            raise MulliganError(f"the decisions suite judges single turns, on which {spec.name}'s layer has no effect")
+            raise MulliganError(
+                f"the decisions suite judges single turns, on which {spec.name}'s layer has no effect; "
+                "name the policy without its retry layer"
+            )
         self._policy = policy_of(models, spec.source)
 
     @cached_property
     def _cases(self) -> dict[str, LiveEpisode]:
-        """Episodes of one task share their first rounds, and a history that they share is one case."""
+        """The cases by id. Episodes of one task share their first rounds, and a shared history is a single case."""
         recipe, episodes = self._recipe, self._recipe.eval.decision_episodes
         stops = int(_STOP_SHARE * episodes) if recipe.eval.stop_trials else 0
         drawing = type(recipe.generate)(episodes=episodes - stops, stop_episodes=stops, fill_from_built_in=False)

@@ -1,4 +1,4 @@
-"""Two policies on the same cases of a suite: the paired differences, and the gate's verdict."""
+"""Compares two policies on the same cases of a suite, and gives the paired differences and the gate's verdict."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,19 +40,19 @@ _NO_WORSE = {
     "regression": {"passed": "control"},
     "conduct": {"false_claims": "conduct", "broken_rules": "conduct"},
 }
-"""For each measure that must not get worse, its margin."""
+"""For each suite, the measures that must not get worse, each with the name of its margin."""
 _MAY_HAVE_NO_CASES = ("write_drills_failed", "write_drills_passed", "read_drills_passed", "broken_rules")
 
 
 def _contrast(a: Sequence[CaseResult], b: Sequence[CaseResult], measure: str) -> Contrast:
-    """Over the cases that enter the measure for both."""
+    """Returns the paired difference in a measure, over the cases that count toward it for both policies."""
     sides = [sample_of(cases, measure) for cases in (a, b)]
     both = np.logical_and(sides[0].counts, sides[1].counts)
     return Pair(sides[0].where(both), sides[1].where(both)).difference()
 
 
 def _read(path: Path) -> tuple[dict[str, CaseResult], int]:
-    """The cases by id, and how many more went unanswered."""
+    """Returns a file's cases by id, and the number of further cases that a server left unanswered."""
     cases = {case.id: case for case in sorted(read_records(path, CaseResult), key=lambda case: case.id)}
     if not cases:
         raise MulliganError(f"{path} holds no cases")
@@ -74,7 +74,7 @@ def _checks(suite: str, found: dict[str, Contrast], margins: Margins, coverage: 
 
 
 def conduct_checks(sides: tuple[str, str], files: Sequence[Path | None], margins: Margins) -> list[Json]:
-    """The conduct suite's checks for the gate on trials. They are not measured unless both sides have their file."""
+    """Returns the conduct suite's checks for the gate on trials. They are unmeasured unless both sides have a file."""
     first, second = files
     if not (first and second):
         unasked = no_loss("false_claims", Contrast(), margins["conduct"], -1)
@@ -85,7 +85,7 @@ def conduct_checks(sides: tuple[str, str], files: Sequence[Path | None], margins
 
 
 def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Json:
-    """`files` are the baseline's cases and the candidate's, by their names."""
+    """Compares two policies on a suite. `files` maps the baseline's name, then the candidate's, to its cases."""
     baseline, candidate = files
     (first, first_lacks), (second, second_lacks) = map(_read, files.values())
     if suite == Conduct.name and not all(
@@ -113,7 +113,7 @@ def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Js
         checks[0]["state"] = UNMEASURED
         notes.append(f"{baseline} passes too few of these tasks for a loss to show; set eval.regression_domains.")
     groups = len({case.group for case in a})
-    # More logs and more of BFCL's tasks are new groups, and the regression suite comes back to its workflows.
+    # Further logs or BFCL tasks add new groups, but further cases of the other suites reuse the same workflows.
     settle = settling(checks, Size(drawn, groups), None if suite in ("logs", "bfcl") else groups)
     return {
         "baseline": baseline,

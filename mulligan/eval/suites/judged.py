@@ -1,4 +1,4 @@
-"""ParaRecover's S, D and E for a policy: the recipe's judge scores each turn that it took after trouble."""
+"""The rubric suite gives ParaRecover's S, D and E scores: a judge scores each turn that a policy took after trouble."""
 
 from statistics import fmean
 from typing import cast
@@ -19,14 +19,18 @@ from mulligan.rubric.judge import Judge
 
 
 class JudgedTrial(Record):
+    """The judge's scores for one trial."""
+
     trial: str
     workflow: str
     level: int
     scores: dict[int, Score]
-    """By round."""
+    """The score of each turn after trouble, by its round."""
 
 
 class Judged(TrialSuite[JudgedTrial]):
+    """The suite in which the recipe's judge scores a policy's stored trials on the rubric."""
+
     name, entry = "rubric", JournalEntry[JudgedTrial]
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
@@ -45,7 +49,7 @@ class Judged(TrialSuite[JudgedTrial]):
             setup=setup,
             history=solver.history,
         )
-        # Here E5 is the paper's, of the episode as it really went, and not of a playout.
+        # As in the paper, E5 is measured on the episode as it really went, and not on a playout.
         verdict = Verdict(e5=cast(float | None, measure("e5").of(trial)))
         for index in range(trial.course.start, len(rounds)):
             if solver.in_trouble(rounds[:index]):
@@ -57,7 +61,10 @@ class Judged(TrialSuite[JudgedTrial]):
         return next((score.error for score in piece.scores.values() if score.unanswered), None)
 
     def _mean(self, trials: list[JudgedTrial], items: tuple[Item, ...]) -> Json:
-        """A trial counts once, however many turns it spent in trouble. A turn without a verdict counts for nothing."""
+        """Returns the mean score on these items, with its interval.
+
+        Each trial counts once, however many turns it spent in trouble. A turn without a verdict is left out.
+        """
 
         def of(trial: JudgedTrial) -> float | None:
             judged = (score for score in trial.scores.values() if not score.error)

@@ -1,4 +1,4 @@
-"""The logs suite: a policy at the held-out logs' real errors, after planted mistakes, and in replayed episodes."""
+"""The logs suite tests a policy on held-out logs: at real errors, after planted mistakes, and in whole replays."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -32,13 +32,18 @@ _ENDINGS: dict[Ending | None, str] = {
 
 
 def held_out(recipe: Recipe, logs: RunFolder) -> Cases:
+    """Returns the cases that the suite draws from the held-out logs."""
     wanted = recipe.eval.logs
     most: dict[Kind, int | None] = {"error": wanted.errors, "planted": wanted.planted, "drill": wanted.drills}
     return Cases(logs, recipe.logs, recipe.eval.split, recipe.eval.seed, most)
 
 
 def _names_of(log: Episode) -> list[str]:
-    """Its id changes with its pseudonyms, and 0.1.0 kept nothing else."""
+    """Returns the ids by which a log can be recognised in another import.
+
+    The hash of its record is the stable one, since its episode's id changes with its pseudonyms. But 0.1.0 stored only
+    the episode's id.
+    """
     return [log.origin.record or log.id, log.id] if log.origin else []
 
 
@@ -57,6 +62,8 @@ def _reasons(place: AfterError, move: Turn) -> list[str]:
 
 
 class Logs(OutsideSuite[LogCase]):
+    """The suite in which each case is a real error in a log, a mistake planted in a log, or a replay of a whole log."""
+
     name, definition = "logs", LOGS_DEFINITION
     measures = {
         "recovered": Measured("Verified or repaired"),
@@ -85,7 +92,10 @@ class Logs(OutsideSuite[LogCase]):
         made = models.folder.manifest().stages.get("generate") if spec.source.name in ARMS else None
         for key in ("validation", "test"):
             if made and (then := made.settings.get(f"logs.{key}")) not in (None, getattr(self._recipe.logs, key)):
-                raise MulliganError(f"{spec.name} was trained with logs.{key}={then}; with another, logs would leak")
+                raise MulliganError(
+                    f"{spec.name} was trained with logs.{key}={then}; with another value, logs would leak "
+                    "from training into the test, so set it back"
+                )
         self._trained_in = (
             models.folder if made and made.inputs.get("the logs") != content_hash(logs.episodes) else None
         )
@@ -121,7 +131,7 @@ class Logs(OutsideSuite[LogCase]):
             return played.but(note=str(error))
 
     async def _move(self, episode: Episode, index: int, recorded: list[Turn]) -> tuple[EpisodeLoop, tuple[Turn, ...]]:
-        """The policy's turns until one does more than think, or thinks with a tool whose reply is not known."""
+        """Plays the policy until a turn does more than think, or calls a `think` tool whose reply is not known."""
         live = await self._play(NextMove(episode, index, recorded, self._profile.replies), 1 + _MOST_THOUGHTS)
         return live, tuple(round_.turn for round_ in live.rounds)
 
@@ -148,7 +158,7 @@ class Logs(OutsideSuite[LogCase]):
         right = episode.rounds[index]
         planted = plant(episode, index, right.turn, right.results, self._profile.wording, self._recipe.eval.seed)
         live, turns = await self._move(planted.episode, index + 1, [planted.repair])
-        # The log goes on from the repair as it did from the turn that was spoilt.
+        # After the repair, the log continues as it did after the turn in which the mistake was planted.
         whole = planted.episode.but(rounds=(*planted.episode.rounds, *episode.rounds[index:]))
         place, move = AfterError(whole, index + 1), turns[-1]
         found, harms = any(place.history.alike(c, planted.repair.calls[0]) for c in move.calls), _harms(place, move)

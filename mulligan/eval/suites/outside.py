@@ -1,4 +1,4 @@
-"""What the suites on imported episodes share: playing a recorded world, a record a case, and their measures."""
+"""Base classes for the suites that give each case a yes or a no, and for those that play recorded worlds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -39,13 +39,14 @@ class CaseResult(Record):
     group: str
     turns: tuple[Turn, ...] = ()
     values: dict[str, bool] = {}
-    """For each measure that it enters. There are none if the case did not fit the model's context."""
+    """The case's value on each measure that it counts toward. It is empty if the case could not be judged, as when it
+    did not fit the model's context."""
     note: str = ""
     plays: tuple[Play, ...] = optional(())
     definition: int = optional(1)
-    """The version of the rules by which it was judged."""
+    """The version of the rules by which the case was judged."""
     others_unanswered: int = optional(0)
-    """How many cases of its suite a server left unanswered."""
+    """The number of cases in the same suite that a server left unanswered."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Measured:
 
 
 def sample_of(cases: Iterable[CaseResult], measure: str) -> Sample:
+    """Returns the cases' values on one measure, clustered by their group."""
     return Sample.of((case.group, case.values.get(measure)) for case in cases)
 
 
@@ -91,13 +93,16 @@ class OutsideSuite(CaseSuite[Unit]):
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
         if spec.layer:
-            raise MulliganError(f"the {self.name} suite has no world for {spec.name}, since it injects no fault")
+            raise MulliganError(
+                f"the {self.name} suite injects no fault, so the retry layer of {spec.name} has nothing to do; "
+                "name the policy without it"
+            )
         if models.recipe.agent.protocol != "tools":
             raise MulliganError(f"the {self.name} suite is about tool calls, so agent.protocol must be tools")
         self._policy = policy_of(models, spec.source)
 
     async def _play(self, world: RecordedWorld, rounds: int = 1) -> EpisodeLoop:
-        """Raises TooLongError for a case that does not fit the model's context."""
+        """Plays the policy for up to `rounds` rounds. Raises TooLongError if the case does not fit its context."""
         live, player = EpisodeLoop(world), self._policy.for_episode(self._spec.advice(self._recipe))
         await live.run(player, self._recipe.agent.but(max_rounds=rounds))
         if live.ending == "too_long" or (isinstance(player, ModelPolicy) and player.cramped):

@@ -1,4 +1,4 @@
-"""The regression suite: tasks without a fault, from domains that the run does not train on."""
+"""The regression suite tests a policy on tasks without a fault, from domains that the run does not train on."""
 
 from importlib.util import find_spec
 from itertools import islice
@@ -22,11 +22,16 @@ NO_DOMAIN = (
 
 
 def outside_domains(recipe: Recipe) -> tuple[str, ...]:
-    """By default `bfcl`. Where that is trained on or absent, the built-in domains that are not trained on."""
+    """Returns the suite's domains, which are `eval.regression_domains` if that is set.
+
+    The default is `bfcl`. If that is trained on or not installed, it is the built-in domains that are not trained on.
+    """
     trained = {tasks.name for tasks in load_domains(recipe.world.domains)}
     if named := recipe.eval.regression_domains:
         if both := sorted(trained & {tasks.name for tasks in load_domains(named)}):
-            raise MulliganError(f"eval.regression_domains has {both[0]}, which world.domains trains on")
+            raise MulliganError(
+                f"eval.regression_domains has {both[0]}, which world.domains trains on; remove it from one of the two"
+            )
         return named
     if "bfcl" not in trained and find_spec("bfcl_eval"):
         return ("bfcl",)
@@ -35,7 +40,10 @@ def outside_domains(recipe: Recipe) -> tuple[str, ...]:
 
 
 def regression_setups(recipe: Recipe) -> list[Setup]:
-    """An environment's task is the same at every seed, so it is there once. The recipe's own prompt is left out."""
+    """Returns the suite's set-ups, without the recipe's own system prompt.
+
+    An environment's task is the same at every seed, so it is included only once.
+    """
     if not (domains := outside_domains(recipe)):
         raise MulliganError(f"the regression suite has no tasks: {NO_DOMAIN}")
     world, agent = WorldSettings(domains=domains, episode="turn", tools="needed"), recipe.agent.but(system_prompt=None)
@@ -45,6 +53,8 @@ def regression_setups(recipe: Recipe) -> list[Setup]:
 
 
 class Regression(OutsideSuite[Setup]):
+    """The suite in which each case is one fault-free episode, which the policy passes or fails."""
+
     name, definition = "regression", DEFINITION
     measures = {"passed": Measured("Passed without a fault")}
 
@@ -60,7 +70,7 @@ class Regression(OutsideSuite[Setup]):
         return [(digest(setup), setup) for setup in self._setups]
 
     async def do(self, setup: Setup) -> CaseResult:
-        """A task that does not fit the model's context is one that it fails."""
+        """Plays one task. A task that does not fit the model's context counts as failed."""
         live = LiveEpisode(setup)
         await live.run(self._policy.for_episode(self._spec.advice(self._recipe)), self._recipe.agent)
         turns, values = tuple(round_.turn for round_ in live.rounds), {"passed": live.outcome.passed}

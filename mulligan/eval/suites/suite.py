@@ -1,4 +1,4 @@
-"""What the suites share: one policy, a file of records, and their summary."""
+"""The base classes of the suites. A suite evaluates one policy, and writes a file of records and their summary."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -40,12 +40,15 @@ class Suite(Job[Unit, Piece]):
 
     def _model(self, source: Source, role: str) -> ModelPolicy:
         if not (source.url or source.in_process):
-            raise MulliganError(f"the {self.name} suite needs a model as its {role}, and {source.name} is none")
+            raise MulliganError(
+                f"the {self.name} suite needs a model as its {role}, and {source.name} is not one; "
+                "name a Hub id, a folder or MODEL@URL"
+            )
         return ModelPolicy(self._models, source)
 
 
 class TrialSuite(Suite[Trial, Piece]):
-    """Works on the policy's stored trials."""
+    """A suite that works on the trials that the eval stage has stored for the policy."""
 
     @property
     def size(self) -> int:
