@@ -5,12 +5,29 @@ from typing import Annotated
 
 import typer
 
-RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped one such as smoke.")]
-Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.sft.epochs=2.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/RECIPE")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate calls, tokens and cost, and ask no model.")]
+RecipeName = Annotated[
+    str,
+    typer.Argument(
+        metavar="RECIPE", help="The run's settings: a YAML file, or the name of a built-in recipe such as smoke."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings that override the recipe's, such as train.sft.epochs=2."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The run folder, which holds the data, the adapters and the results.",
+        show_default="runs/RECIPE",
+    ),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only estimate the requests, tokens and cost, without calling any model.")
+]
 
 
 def many(flag: str, metavar: str, help_: str, default: str | bool = True) -> object:
-    """An option that may be repeated. `default` is what the help shows as that."""
+    """Returns an option that may be repeated. `default` is the text that the help shows as its default."""
     return typer.Option(flag, metavar=metavar, help=f"{help_} May be repeated.", show_default=default)

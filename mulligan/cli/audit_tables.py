@@ -1,4 +1,4 @@
-"""An audit's findings as terminal tables."""
+"""Prints an audit's findings as terminal tables."""
 
 from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json

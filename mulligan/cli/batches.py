@@ -1,4 +1,4 @@
-"""The flags by which a command's models are asked through files, and not through a server."""
+"""The flags that send a command's model requests through batch files, and not to a server."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,16 +12,23 @@ if TYPE_CHECKING:
     from mulligan.pipeline.run import Run
 
 WriteBatch = Annotated[
-    Path | None, typer.Option(metavar="JSONL", help="Only write the open requests, for OpenAI's Batch API.")
+    Path | None,
+    typer.Option(
+        metavar="JSONL", help="Write the unanswered model requests to this file for OpenAI's Batch API, and stop."
+    ),
 ]
 ReadBatch = Annotated[
-    list[Path] | None, many("--read-batch", "JSONL", "First take in a batch's replies, as .jsonl or .jsonl.gz.")
+    list[Path] | None,
+    many("--read-batch", "JSONL", "Load a finished batch's replies from this .jsonl or .jsonl.gz file first."),
 ]
 _KINDS = {"read": "read", "known": "had been read", "failed": "failed", "other": "are for other requests"}
 
 
 def exchange_batches(job: "Run", command: str, write: Path | None, read: list[Path] | None, **options: Any) -> bool:
-    """Returns whether the command is to go on. It is not after writing, or while `generate` needs another round."""
+    """Reads and writes batch files as the flags ask, and returns whether the command should go on.
+
+    It should not after a batch was written, or while `generate` needs another round of replies.
+    """
     counts = job.read_batch(read, command, **options) if read else {}
     if read:
         say(f"Of the batch's replies, {', '.join(f'{counts[k]:,} {t}' for k, t in _KINDS.items() if k in counts)}.")

@@ -1,4 +1,4 @@
-"""What `mulligan check` found, for the terminal."""
+"""Prints what `mulligan check` found."""
 
 from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json

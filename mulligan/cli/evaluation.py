@@ -25,11 +25,25 @@ from mulligan.report.suite_tables import SUITE_TABLES, suite_contrasts, suite_ta
 app = typer.Typer()
 
 GATE_CLOSED = 3
-_RESULTS = "A trials.jsonl or its folder, RUN_DIR:POLICY, or per-task counts as FILE.csv or FILE.csv:ARM."
+_RESULTS = "Give RUN_DIR:POLICY, a trials.jsonl file or its folder, or per-task counts as FILE.csv or FILE.csv:ARM."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-Method = Annotated[str, typer.Option(metavar="NAME", help="clustered, or percentile for UndoBench's bootstrap.")]
+Method = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="How intervals are computed: clustered by workflow, or percentile for UndoBench's bootstrap.",
+    ),
+]
 _DEFAULTS = ", ".join(f"{name}={margin:g}" for name, margin in MARGINS.items())
-Margin = Annotated[list[str] | None, many("--margin", "NAME=FRACTION", "A margin of the gate, or NAME=off.", _DEFAULTS)]
+Margin = Annotated[
+    list[str] | None,
+    many(
+        "--margin",
+        "NAME=FRACTION",
+        "Set a margin of the gate, such as control=0.05 to allow a loss of 5 points. NAME=off turns a check off.",
+        _DEFAULTS,
+    ),
+]
 
 
 def _margins(given: list[str] | None) -> dict[str, float | None]:
@@ -60,15 +74,17 @@ def evaluate(
         many(
             "--policy",
             "NAME_OR_PATH",
-            "base, clean, sft, dpo, grpo, your own agent as agent.py:run, "
-            "reference, idle, give-up, retry, repeat, believe, claim-success, a Hub id, "
-            "a model or adapter folder, MODEL@URL, or a mapping as in a recipe. Add +prompt for a recovery prompt, "
-            "and +B0, +B2, +B2-K, +B5 or +B6 for a retry layer under it.",
+            "The policy to evaluate: the untrained model (base), a trained arm (clean, sft, dpo, grpo), "
+            "your own agent (agent.py:run), a script (reference, idle, give-up, retry, repeat, believe, "
+            "claim-success), a Hub id, a model or adapter folder, MODEL@URL, or a mapping as in a recipe. "
+            "Append +prompt to give it a recovery prompt. Append +B0, +B2, +B2-K, +B5 or +B6 to put one of "
+            "UndoBench's retry layers between it and the tools.",
             default="base, eval.baselines and the run's adapters",
         ),
     ] = None,
     suite: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"In place of the trials: {', '.join(SUITE_TABLES)}.")
+        str | None,
+        typer.Option(metavar="NAME", help=f"Run this suite in place of the trials: {', '.join(SUITE_TABLES)}."),
     ] = None,
     write_batch: WriteBatch = None,
     read_batch: ReadBatch = None,
@@ -98,10 +114,12 @@ def serve(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    name: Annotated[str, typer.Option(help="Its results are called served-NAME.")] = "agent",
-    port: Annotated[int | None, typer.Option(help="On 127.0.0.1.", show_default="runtime.port")] = None,
+    name: Annotated[str, typer.Option(help="A name for your agent. Its results are stored as served-NAME.")] = "agent",
+    port: Annotated[
+        int | None, typer.Option(help="The port to listen on, at 127.0.0.1.", show_default="runtime.port")
+    ] = None,
 ) -> None:
-    """Offer the trials to an agent of your own, as MCP servers on loopback. Ends once all are played."""
+    """Serve the trials to your own agent as local MCP servers. The command ends when all have been played."""
     ports = [one for one in overrides or () if one.startswith("runtime.port=") and one != f"runtime.port={port}"]
     refuse_together({"--port": port is not None}, {"runtime.port": ports})
     with working():
@@ -119,11 +137,11 @@ def study(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    arm: Annotated[list[str] | None, many("--arm", "NAME", "Only this arm.")] = None,
-    seed: Annotated[list[int] | None, many("--seed", "N", "Only this seed.")] = None,
+    arm: Annotated[list[str] | None, many("--arm", "NAME", "Run only this arm of the study.")] = None,
+    seed: Annotated[list[int] | None, many("--seed", "N", "Run only this seed of the study.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train and evaluate several arms and seeds, to tell what recovery training buys. The same command resumes."""
+    """Train and evaluate several arms and seeds, to measure what recovery training gains. Run it again to resume."""
     with working():
         from mulligan.pipeline.study import run_study
         from mulligan.report.study import aim_lines, study_table
@@ -141,14 +159,19 @@ def study(
 
 @app.command()
 def stats(
-    results: Annotated[str, typer.Argument(metavar="FILE", help=_RESULTS)],
+    results: Annotated[str, typer.Argument(metavar="FILE", help=f"The results of one policy. {_RESULTS}")],
     method: Method = "clustered",
     by: Annotated[
-        str | None, typer.Option(metavar="SPLIT", help="need, fault, level, axis, mode, topology, domain or workflow.")
+        str | None,
+        typer.Option(
+            metavar="SPLIT",
+            help="Show the figures for each group of trials, split by "
+            "need, fault, level, axis, mode, topology, tools, domain or workflow.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Every measure with its interval, from trials or from per-task counts."""
+    """Show every measure of one policy with its 95% interval, from stored trials or per-task counts."""
     with working():
         found = stored_results.stats(results, method=method)
         if by and f"by_{by}" not in found:
@@ -164,11 +187,18 @@ def stats(
 
 @app.command()
 def compare(
-    baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_RESULTS}")],
-    candidate: Annotated[str, typer.Argument(metavar="B", help="The candidate, on the same trials.")],
-    gate: Annotated[bool, typer.Option("--gate", help=f"Exit with {GATE_CLOSED} unless B passes the gate.")] = False,
+    baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline's results. {_RESULTS}")],
+    candidate: Annotated[
+        str, typer.Argument(metavar="B", help="The candidate's results on the same trials, given in the same way.")
+    ],
+    gate: Annotated[
+        bool, typer.Option("--gate", help=f"Exit with status {GATE_CLOSED} unless B passes the gate.")
+    ] = False,
     suite: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of the trials: logs, bfcl, regression or conduct.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Compare on this suite in place of the trials: logs, bfcl, regression or conduct."
+        ),
     ] = None,
     margin: Margin = None,
     method: Method = "clustered",
@@ -180,7 +210,7 @@ def compare(
         Path | None, typer.Option(metavar="FILE", help="Also write the gate's checks as JUnit XML.")
     ] = None,
 ) -> None:
-    """Whether B recovers better than A, where, how sure that is, and what got worse."""
+    """Compare a candidate B with a baseline A: whether B recovers better, how certain that is, and what got worse."""
     with working():
         if markdown and junit and markdown.expanduser().resolve() == junit.expanduser().resolve():
             raise MulliganError(f"--markdown and --junit both name {junit}; give each a file of its own")
@@ -205,13 +235,23 @@ def compare(
 
 @app.command()
 def report(
-    run: Annotated[str, typer.Argument(metavar="DIR_OR_RECIPE", help="A run folder, or the recipe of one.")],
+    run: Annotated[
+        str, typer.Argument(metavar="DIR_OR_RECIPE", help="The run to report on, given as its folder or its recipe.")
+    ],
     out: Out = None,
-    baseline: Annotated[str | None, typer.Option(metavar="NAME", show_default="clean, or else base")] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="NAME", show_default="the last trained")] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The policy that the candidate is compared with.", show_default="clean, or else base"
+        ),
+    ] = None,
+    candidate: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The policy that the gate judges.", show_default="the last trained"),
+    ] = None,
     margin: Margin = None,
 ) -> None:
-    """Write report.html, which opens offline, and its tables as CSV and Markdown."""
+    """Write a run's report as report.html, which opens offline, and its tables as CSV and Markdown."""
     with working():
         given = Path(run).expanduser()
         beside = given.parent if (given.parent / "manifest.json").exists() and given.name == "recipe.yaml" else None

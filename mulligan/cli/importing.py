@@ -28,37 +28,76 @@ def import_(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="Logs or traces of an agent, BFCL tasks or ParaRecover rows, "
-            "as JSON, JSON Lines, either gzipped, CSV or Parquet.",
+            help="The files to import: an agent's logs or traces, BFCL tasks or ParaRecover rows. "
+            "Each may be JSON or JSON Lines (gzipped or not), CSV or Parquet.",
         ),
     ],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to create.")] = None,
-    tools: Annotated[Path | None, typer.Option(metavar="FILE", help="Schemas for logs that hold none.")] = None,
-    errors: Annotated[list[str] | None, many("--error", "REGEX", "A further mark of an error in a result.")] = None,
+    tools: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file of tool schemas, for logs that have none of their own.")
+    ] = None,
+    errors: Annotated[
+        list[str] | None, many("--error", "REGEX", "Also treat a tool result as an error if it matches this pattern.")
+    ] = None,
     outcome: Annotated[
-        str | None, typer.Option(metavar="FIELD[=VALUE]", help="What marks a log as a success, such as meta.solved.")
+        str | None,
+        typer.Option(
+            metavar="FIELD[=VALUE]",
+            help="The field that marks a log as a success, such as meta.solved or status=resolved.",
+        ),
     ] = None,
     group_by: Annotated[
         str | None,
         typer.Option(
             metavar="FIELD",
-            help="Logs with one value here, such as a customer, stay on one side of the split.",
-            show_default="its task or conversation, and how it opens",
+            help="Keep logs that share a value of this field, such as a customer id, on the same side of the "
+            "train/test split.",
+            show_default="same task, conversation or opening words",
         ),
     ] = None,
-    writes: Annotated[list[str] | None, many("--writes", "NAMES", "The tools that write, as in a,b,send_*.")] = None,
-    thinks: Annotated[list[str] | None, many("--thinks", "NAMES", "The tools that only think.")] = None,
-    handoffs: Annotated[list[str] | None, many("--hands-off", "NAMES", "The tools that hand off.")] = None,
-    redact: Annotated[bool, typer.Option(help="Replace personal values. Credentials are always removed.")] = True,
-    fields: Annotated[list[str] | None, many("--redact-field", "NAMES", "Also these fields' values.")] = None,
-    patterns: Annotated[list[str] | None, many("--redact-pattern", "REGEX", "Also what matches.")] = None,
-    preview: Annotated[bool, typer.Option("--preview", help="Write nothing, and show what a judge would get.")] = False,
-    skip_bad: Annotated[bool, typer.Option("--skip-bad", help="List unreadable records, and go on.")] = False,
+    writes: Annotated[
+        list[str] | None,
+        many(
+            "--writes",
+            "NAMES",
+            "The tools that change state, as in refund,send_*. The others are then taken to only read.",
+        ),
+    ] = None,
+    thinks: Annotated[
+        list[str] | None,
+        many("--thinks", "NAMES", "The tools that only help the agent think, such as a scratchpad or a calculator."),
+    ] = None,
+    handoffs: Annotated[
+        list[str] | None, many("--hands-off", "NAMES", "The tools that hand the conversation over to a person.")
+    ] = None,
+    redact: Annotated[
+        bool, typer.Option(help="Replace personal values with pseudonyms. Credentials are always replaced.")
+    ] = True,
+    fields: Annotated[
+        list[str] | None,
+        many("--redact-field", "NAMES", "Also redact the values of these fields, as in plan,member_id."),
+    ] = None,
+    patterns: Annotated[
+        list[str] | None, many("--redact-pattern", "REGEX", "Also redact any text that matches this pattern.")
+    ] = None,
+    preview: Annotated[
+        bool,
+        typer.Option(
+            "--preview", help="Only show the findings and one log as a judge would get it. Nothing is written."
+        ),
+    ] = False,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Skip the records that cannot be read, and list them in skipped.jsonl.")
+    ] = False,
     reader: Annotated[
-        str | None, typer.Option(metavar="FILE.py", help="Has read(path), which yields the logs of a form of your own.")
+        str | None,
+        typer.Option(
+            metavar="FILE.py",
+            help="A Python file whose read(path) function yields the logs from a file in your own format.",
+        ),
     ] = None,
 ) -> None:
-    """Read your agent's logs, or outside tasks, into a run folder."""
+    """Import your agent's logs, BFCL tasks or ParaRecover rows into a run folder."""
     with working():
         if not (out or preview):
             raise MulliganError("give --out DIR, or --preview to write nothing")

@@ -30,13 +30,16 @@ app.add_typer(importing.app)
 app.add_typer(tasks.app)
 
 ShardOption = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Do only part I of N, from 0. Then `mulligan merge`.")
+    str | None,
+    typer.Option(
+        metavar="I/N", help="Run only shard I of N, counting from 0. Run `mulligan merge` when all have finished."
+    ),
 ]
 
 
 @app.command()
 def run(recipe: RecipeName, overrides: Overrides = None, out: Out = None, dry_run: DryRun = False) -> None:
-    """Run every stage. The same command again carries on where it stopped."""
+    """Run every stage, from generating data to the report. Run the same command again to resume."""
     if dry_run:
         exit_with_estimate(recipe, out, overrides, "run")
     with working():
@@ -60,7 +63,7 @@ def generate(
     read_batch: ReadBatch = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Roll out faulted episodes, and play out candidates for each decision."""
+    """Play episodes with injected faults, and execute candidate turns at each decision."""
     refuse_together({"--dry-run": dry_run}, {"--write-batch": write_batch, "--read-batch": read_batch})
     refuse_together({"--shard": shard}, {"--write-batch": write_batch, "--read-batch": read_batch})
     if dry_run:
@@ -81,7 +84,7 @@ def score(
     read_batch: ReadBatch = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Score every candidate against the rubric."""
+    """Score the candidate turns on the rubric, with the recipe's judge."""
     refuse_together({"--dry-run": dry_run}, {"--write-batch": write_batch, "--read-batch": read_batch})
     refuse_together({"--shard": shard}, {"--write-batch": write_batch})
     if dry_run:
@@ -96,7 +99,7 @@ def score(
 
 @app.command()
 def merge(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
-    """Write the files of generate or score from its finished shards."""
+    """Combine the finished shards of generate or score into that stage's files."""
     with working():
         counts = open_run(recipe, out, overrides).merge()
     show_means(counts)
@@ -108,9 +111,11 @@ def audit(
     overrides: Overrides = None,
     out: Out = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Your scores, to compare the judge's with.")
+        Path | None, typer.Option(metavar="CSV", help="Compare the judge's scores with your own in this label sheet.")
     ] = None,
-    write_sheet: Annotated[Path | None, typer.Option(metavar="CSV", help="Only write a blank label sheet.")] = None,
+    write_sheet: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write a blank label sheet for you to fill in, and stop.")
+    ] = None,
     write_batch: WriteBatch = None,
     read_batch: ReadBatch = None,
     dry_run: DryRun = False,
@@ -143,17 +148,26 @@ def export(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="The model as adapter or merged, or the data as parquet, hub, openai or pararecover.",
+            help="What to export: the model as adapter or merged, or the data as parquet, hub, openai or pararecover.",
         ),
     ] = "adapter",
     arm: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{', '.join(ARMS)}.", show_default="the last trained")
+        str | None,
+        typer.Option(
+            metavar="NAME", help=f"The trained arm to export: {', '.join(ARMS)}.", show_default="the last trained"
+        ),
     ] = None,
     to: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A new folder.", show_default="OUT/export/FORMAT")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The folder to write to, which must be new or empty.", show_default="OUT/export/FORMAT"
+        ),
     ] = None,
 ) -> None:
-    """Write the model for serving, and print its vllm command. Or write the data in another format."""
+    """Export the trained model for serving, or the training data in another format.
+
+    For a model, it also prints the vllm command that serves it.
+    """
     with working():
         counts = open_run(recipe, out, overrides).export(format_, to=to, arm=arm)
     show_export(counts)
@@ -161,7 +175,7 @@ def export(
 
 @app.command()
 def build(recipe: RecipeName, overrides: Overrides = None, out: Out = None) -> None:
-    """Write SFT rows, DPO pairs and their data card, and a report in which to read them."""
+    """Build SFT rows and DPO pairs from the scored candidates, with a data card and a report."""
     with working():
         job = open_run(recipe, out, overrides)
         from mulligan.pipeline.run import point_to_report, reported
@@ -176,12 +190,15 @@ def train(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    arm: Annotated[list[str] | None, many("--arm", "NAME", f"Only one of {', '.join(ARMS)}.")] = None,
+    arm: Annotated[list[str] | None, many("--arm", "NAME", f"Train only this arm: {', '.join(ARMS)}.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show lengths, tokens, steps and memory, and load no weights.")
+        bool,
+        typer.Option(
+            "--dry-run", help="Only show the row lengths, tokens, steps and memory, without loading the weights."
+        ),
     ] = False,
 ) -> None:
-    """Train an adapter for each of train.method, and the control if the recipe asks for it."""
+    """Train a LoRA adapter for each method in train.method, and the fault-free control if the recipe asks for it."""
     with working():
         job = open_run(recipe, out, overrides)
         found = (job.plan_training if dry_run else job.train)(arm or ())
@@ -194,10 +211,10 @@ def view(
     recipe: RecipeName,
     overrides: Overrides = None,
     out: Out = None,
-    data: Annotated[str, typer.Option(metavar="NAME", help="sft, dpo or clean.")] = "sft",
-    line: Annotated[int, typer.Option(metavar="N", help="The row's line in data/NAME.jsonl.")] = 1,
+    data: Annotated[str, typer.Option(metavar="NAME", help="The dataset to show a row of: sft, dpo or clean.")] = "sft",
+    line: Annotated[int, typer.Option(metavar="N", help="The row to show, by its line number in data/NAME.jsonl.")] = 1,
 ) -> None:
-    """Show a row as the trainer sees it, with its trained tokens marked."""
+    """Show one training row as the trainer sees it, with the tokens that are trained on marked."""
     with working():
         row = open_run(recipe, out, overrides).view_row(data, line)
     show_row(row)
@@ -205,8 +222,14 @@ def view(
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
-    mcp: Annotated[str | None, typer.Option(metavar="stdio|URL", help="Reach the tools as an MCP server.")] = None,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder to write the project to.")] = Path(),
+    mcp: Annotated[
+        str | None,
+        typer.Option(
+            metavar="stdio|URL",
+            help="Make the project call its tools through its MCP server, over stdio or at this URL.",
+        ),
+    ] = None,
 ) -> None:
     """Write a working project to start from: tools, an MCP server, tasks, an environment, a recipe and made-up logs."""
     with working():
@@ -219,13 +242,17 @@ def check(
     domains: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[DOMAIN]...", help="Built-in names or Python files.", show_default="the built-in domains"
+            metavar="[DOMAIN]...",
+            help="The environments or domains to check, as built-in names or Python files.",
+            show_default="the built-in domains",
         ),
     ] = None,
-    seeds: Annotated[int, typer.Option(help="Tasks a workflow.")] = 2,
-    composed: Annotated[int, typer.Option(help="Composed workflows a split, at most.")] = 20,
+    seeds: Annotated[int, typer.Option(help="The number of tasks to play from each workflow of a domain.")] = 2,
+    composed: Annotated[
+        int, typer.Option(help="The largest number of composed workflows to check in each split of a domain.")
+    ] = 20,
 ) -> None:
-    """Play every task of an environment or a domain under every fault, and say what is wrong with it."""
+    """Check an environment or a domain by playing every task under every fault, and report any problems."""
     with working():
         from mulligan.pipeline.checking import check_domains
 

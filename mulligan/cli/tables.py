@@ -1,4 +1,4 @@
-"""Results as terminal tables."""
+"""Prints results as terminal tables."""
 
 import sys
 from functools import partial
@@ -21,6 +21,7 @@ terminal_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=F
 
 
 def show(*things: object) -> None:
+    """Prints results to standard output. Text is printed as it is, and never read as markup."""
     if isinstance(sys.stdout, TextIOWrapper):  # a terminal's encoding may lack a letter of the user's text
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(markup=False, highlight=False, emoji=False)

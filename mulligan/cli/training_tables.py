@@ -1,4 +1,4 @@
-"""The plan of training, and a row with its trained tokens, for the terminal."""
+"""Prints the plan of a training run, and a training row with its trained tokens marked."""
 
 import re
 from collections.abc import Callable

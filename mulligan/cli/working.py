@@ -1,4 +1,4 @@
-"""What surrounds the work of every command.
+"""The functions that every command uses to open a run, keep standard output clean and report errors.
 
 Importing the pipeline takes most of a second. So no module of this package imports it at its top, and `--help` and the
 commands that only read results never load it.
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from mulligan.pipeline.run import Run
 
 _COLLECTIONS_BEFORE_A_FULL_ONE = 200
-"""Python's default is 10. Tasks that have been run stay cached, and walking them that often takes a fifth of a run."""
+"""The garbage collector's threshold for a full collection. Tasks that have been run stay cached, and at Python's
+default of 10, walking them takes a fifth of a run."""
 atexit.register(gc.freeze)  # the collections at exit would walk them again, only for the process to end
 
 
@@ -70,7 +71,7 @@ def refuse_together(*groups: dict[str, object]) -> None:
 def exit_with_estimate(
     recipe: str, out: Path | None, overrides: list[str] | None, command: str, **options: Any
 ) -> NoReturn:
-    """What `--dry-run` does in place of the command."""
+    """Prints the cost estimate that `--dry-run` asks for, and ends the command."""
     with working():
         lines = open_run(recipe, out, overrides).dry_run(command, **options)
     show_dry_run(lines)
