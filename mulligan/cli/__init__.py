@@ -1,1 +1,1 @@
-"""Arguments in, tables out. Private."""
+"""The command line, which parses arguments and prints tables. This package is not part of the public API."""

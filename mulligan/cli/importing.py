@@ -1,4 +1,4 @@
-"""`mulligan import`, and what it prints."""
+"""Defines `mulligan import`, and prints what an import found."""
 
 import json
 from pathlib import Path

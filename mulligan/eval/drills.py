@@ -28,7 +28,7 @@ class Drill:
     frozen: LiveEpisode
     traps: frozenset[str]
     last_round: int = 0
-    """One round more than the reference needs to get past the fault. An agent that needs more is slow."""
+    """The round after the one in which the reference gets past the fault. An agent that needs longer is slow."""
 
     @classmethod
     def of(cls, setup: Setup) -> "Drill | None":

@@ -48,7 +48,7 @@ def _check(name: str, contrast: Contrast, margin: float | None, state: str, bett
 
 @dataclass(frozen=True)
 class Coverage:
-    """How many trials or cases were drawn, and on how many of them each policy, and both, could be judged."""
+    """The number of trials or cases drawn, and the numbers on which each policy, and both, could be judged."""
 
     drawn: int
     baseline: int

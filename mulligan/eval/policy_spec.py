@@ -25,7 +25,7 @@ class PolicySpec:
     source: Source
     layer_name: str | None = None
     prompted: bool = False
-    """Whether its system prompt tells it how to recover."""
+    """Whether the policy's system prompt tells it how to recover."""
 
     @property
     def layer(self) -> Layer | None:

@@ -29,7 +29,7 @@ class Results:
     """The key of each row. They are sorted, so two policies that met the same trials have the same list."""
     samples: dict[str, Sample]
     groups: dict[str, dict[str, NDArray[np.bool_]]]
-    """For each split and each of its groups, the rows that are in it."""
+    """A mask of the rows in each group, by the split and then the group's label."""
     from_counts: bool = False
     definition: int = DEFINITION
     unanswered: int = 0

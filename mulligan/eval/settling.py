@@ -18,7 +18,7 @@ evaluation a power of 80%."""
 
 @dataclass(frozen=True)
 class Size:
-    """How many trials or cases an evaluation has, and of how many workflows or groups."""
+    """The size of an evaluation: its number of trials or cases, and its number of workflows or groups."""
 
     trials: int
     workflows: int

@@ -17,7 +17,7 @@ _MOST_FORMS = 1000
 
 @dataclass
 class ToolUse:
-    """How often one tool was called, and how it failed."""
+    """The counts of one tool's calls and errors, with samples of its results."""
 
     calls: int = 0
     errors: Counter[str] = field(default_factory=Counter)

@@ -22,7 +22,7 @@ _TYPES = {
 
 
 class Profile(Record):
-    """What a folder's logs have in common: their prompt, and the kinds and wording of their errors."""
+    """A summary of a folder's logs: their system prompt, and the kinds and wording of their errors."""
 
     system_prompt: str | None
     """The commonest system prompt among those that several groups of logs share."""

@@ -64,7 +64,7 @@ class Onset(Record):
     """Whether the assessor expects no recovery. It is None if there is no assessor, or its answer was unreadable."""
     unrecovered: bool
     helped: dict[str, bool]
-    """For each kind of help, whether the episode passed when it was given here."""
+    """Whether the episode passed when help was given at this onset, by the kind of help."""
 
 
 class Forked(Record):

@@ -32,7 +32,7 @@ class Play(Record):
 
 
 class CaseResult(Record):
-    """What a policy did in one case."""
+    """The record of what a policy did in one case of a suite."""
 
     id: str
     kind: str

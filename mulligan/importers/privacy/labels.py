@@ -81,7 +81,7 @@ SHAPES = {
     ),
     "postcode": re.compile(rf"({POSTCODE})(?!\w)"),
 }
-"""What a value of each kind looks like in running text."""
+"""The pattern that a value of each kind matches in running text."""
 _NO_VALUE = re.compile(
     r"(?i)(none|null|nan|true|false|yes|no|n/a|unknown|[*\u2022.-]+|x{3,}|[\[(]?(redacted|hidden)[\])]?"
     r"|\$\{\w+\}|\$(?-i:[A-Z_]+|[a-z_]+)|\$\(.*|<[\w -]+>|\{+ ?[\w.]+ ?\}+|\?|%s"

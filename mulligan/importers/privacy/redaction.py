@@ -68,7 +68,7 @@ class Redactor:
         self._prose = None if self.model == NO_MODEL else Prose(recogniser_of(self.model))
         self.known = Known(self._prose.is_ordinary if self._prose else lambda word: False)
         self.values: Counter[str] = Counter()
-        """How many different values of each kind were replaced."""
+        """The number of distinct values of each kind that were replaced."""
         self._numbers: dict[str, int] = {}
         self._of_tools, self._of_errors, self._tools = Seen(), Seen(), set[str]()
         self._labelled_in_long = lru_cache(_LONG_TEXTS)(self._labelled_in)

@@ -9,7 +9,7 @@ from mulligan.importers.privacy.labels import guessed
 from mulligan.importers.privacy.patterns import Span
 
 Cell = tuple[int, int]
-"""Where a cell starts and ends in its text."""
+"""The start and end of a cell in its text."""
 
 _QUOTED = r""""(?:[^"]|""){0,2000}+"|'[^'\n]*'"""
 _CELLS = {
