@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from architectures import save_tiny
 from support import cli, scripted_server, steady_reply, template
 from transformers import AutoConfig
 from transformers.quantizers import quantizer_mxfp4
@@ -13,6 +14,7 @@ from transformers.quantizers import quantizer_mxfp4
 from mulligan import MulliganError
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Recipe
+from mulligan.models.loading import load_tokenizer
 from mulligan.train import readiness
 
 
@@ -62,9 +64,25 @@ def test_a_quantized_checkpoint_that_does_train_is_let_through(tiny, tmp_path, m
     assert cli("run", "smoke", "--out", tmp_path / "run", f"model={model}", "--dry-run").exit_code == 0
 
 
+def test_under_vllm_grpo_takes_no_quantized_checkpoint(tiny, tmp_path):
+    model = variant(
+        tiny, tmp_path / "model", quantization_config={"quant_method": "bitsandbytes", "load_in_4bit": True}
+    )
+    recipe = Recipe(model=str(model), runtime={"backend": "vllm"}, train={"method": ["sft", "grpo"]})
+    with pytest.raises(MulliganError, match="GRPO sends vLLM"):
+        readiness.check_model(recipe, RunFolder(tmp_path))
+
+
 def test_a_model_whose_weights_alone_do_not_fit(tiny, tmp_path):
     model = variant(tiny, tmp_path / "model", hidden_size=2**20, intermediate_size=2**22)
     assert all("for the weights of" in said for said in refusals(tmp_path, f"model={model}"))
+
+
+@pytest.mark.parametrize("architecture", ["gemma4_text/experts", "ministral3", "qwen3_5_moe_text"])
+def test_a_model_that_also_sees_images_is_let_through(tiny, tmp_path, architecture):
+    save_tiny(architecture, model := tmp_path / "model")
+    load_tokenizer(tiny).save_pretrained(model)
+    readiness.check_model(Recipe(model=str(model)), RunFolder(tmp_path))
 
 
 def test_a_folder_without_weights(tiny, tmp_path):
@@ -76,6 +94,7 @@ def test_a_folder_without_weights(tiny, tmp_path):
     ("override", "cause"),
     [
         ("train.lora.target_modules=[query]", "not found in the base model"),
+        ("train.lora.target_modules=[q_proj, lm_head]", "no adapter on the output layer"),
         ("train.dpo.options={bf16: true, fp16: true}", "train.dpo.options: At most one of fp16 and bf16"),
         ("train.dpo.options.model_init_kwargs.attn_implementation=sdap", "sdap"),
         ("train.sft.options.weight_deacy=0.1", "the nearest is weight_decay"),
