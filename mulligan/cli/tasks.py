@@ -1,5 +1,6 @@
 """`mulligan tasks`."""
 
+import shlex
 from collections import defaultdict
 from typing import Annotated
 
@@ -43,16 +44,20 @@ def tasks(
         return
     with working():
         report = Run(recipe, out, overrides or ()).make_tasks(policy, plays=PLAYS if plays is None else plays)
+    accepting = shlex.join(["mulligan", "tasks", recipe, *(overrides or ()), "--accept", "all"])
     for name, found in report.items():
-        _show_found(name, found, recipe)
+        _show_found(name, found, accepting)
     raise typer.Exit(any(found["left_out"] and not (found["made"] or found["before"]) for found in report.values()))
 
 
-def _show_found(name: str, found: Json, recipe: str) -> None:
+def _show_found(name: str, found: Json, accepting: str) -> None:
     made, left_out = len(found["made"]), found["left_out"]
     holds = f" {found['file']} has {found['before'] + made:,}." if made or found["before"] else ""
     show(f"{name}: made {made:,} task{'s' * (made != 1)}, and left out {len(left_out):,}.{holds}")
-    if not (left_out or holds):
+    if holds:
+        splits = ", ".join(f"{count:,} {split}" for split, count in found["splits"].items())
+        show(f"Tasks by split: {splits}. To move a task, set its `split` in that file.")
+    elif not left_out:
         show("Each of its tasks has calls of its own, and no imported log gives another.")
     by_reason = defaultdict(list)
     for one in left_out:
@@ -66,4 +71,4 @@ def _show_found(name: str, found: Json, recipe: str) -> None:
     show("", f"Unconfirmed goals: {len(unconfirmed):,}. Plays that agree may all be wrong, so these are not used yet.")
     if idle := [f"  {name}" for name in found["without_writes"] if name in unconfirmed]:
         show("These change nothing, which is right only for a question or a request to decline:", *idle)
-    show(f"Read the file, mend or delete what is wrong, and run `mulligan tasks {recipe} --accept all`.")
+    show(f"Read the file, mend or delete what is wrong, and run `{accepting}`.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_text, shipped, write_records, write_text
 
-_FILES = ("README.md", "recipe.yaml", "domain.py", "tools.py", "server.py")
+_FILES = ("README.md", "recipe.yaml", "domain.py", "tools.py", "server.py", "requests.jsonl")
 _MADE_UP = {"tasks.jsonl": ("shop_tasks.py", "tasks"), "logs.jsonl": ("shop_logs.py", "logs")}
 """For each file of records, the script in examples/ and its function that makes them from the shop's tools."""
 

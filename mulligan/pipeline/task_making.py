@@ -83,11 +83,14 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
     before = TaskFile.read(path).by_id  # read again, since the user may have edited it meanwhile
     if made := [one.task for one in outcomes if one.task and one.task.fields["id"] not in before]:
         add_tasks(code, made)
+    splits = [task.side for task in tasks.tasks.values() if task.calls is not None]
+    splits += [task.fields.get("split") or tasks.tasks[task.fields["id"]].side for task in made]
     return {
         "file": str(path),
         "made": [task.fields["id"] for task in made],
         "without_writes": [task.fields["id"] for task in made if not task.writes],
         "before": len(before),
+        "splits": {split: splits.count(split) for split in get_args(Split)},
         "unconfirmed": _unconfirmed(code),
         "left_out": [one.model_dump() for outcome in outcomes for one in outcome.left_out],
         "record": str(folder.found_tasks(tasks.name)),

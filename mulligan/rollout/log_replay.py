@@ -41,7 +41,8 @@ def as_if_unredacted(log: Episode, scenario: Scenario, recipe: Recipe) -> bool:
 def replayed(log: Episode, index: int, scenario: Scenario, recipe: Recipe) -> LiveEpisode | None:
     """Returns the episode after the log's first `index` rounds, or None unless every call gives its logged result.
 
-    A logged timeout or rate limit is reproduced by injecting a fault at that call.
+    A logged timeout or rate limit is reproduced by injecting a fault at that call. A task whose goal is unconfirmed
+    cannot judge the next turn, so nothing is replayed there.
     """
     task, rounds = scenario.graph.task, []
     for at, round_ in enumerate(log.rounds[:index]):
@@ -52,7 +53,7 @@ def replayed(log: Episode, index: int, scenario: Scenario, recipe: Recipe) -> Li
         made[seen.call.name] += 1
         if kinds := _CAUSES.get(seen.result.status):
             causes.append([Fault(type=kind, step=nth_call(seen.call.name, made[seen.call.name])) for kind in kinds])
-    if len(causes) > _MOST_FAULTS or scenario.tasks.why_unsound(scenario):
+    if len(causes) > _MOST_FAULTS or not task.confirmed or scenario.tasks.why_unsound(scenario):
         return None
     for faults in product(*causes):
         live = LiveEpisode(setup_of(recipe, scenario, 0, faults))

@@ -167,8 +167,9 @@ def log(number, damaged=(1, 3), task_id=None):
 
 
 def test_a_log_that_names_a_task_is_replayed_there_so_that_a_valid_but_wrong_write_is_vetoed(tmp_path, tiny):
-    recipe = write_shop(tmp_path, ("system=", 'split="test" if n == 13 else "train", system='))
-    logs = [log(10), log(11, damaged=(2, 3)), log(12, task_id="elsewhere"), log(13)]
+    fields = 'split="test" if n == 13 else "train", confirmed=n != 14, system='
+    recipe = write_shop(tmp_path, ("system=", fields))
+    logs = [log(10), log(11, damaged=(2, 3)), log(12, task_id="elsewhere"), log(13), log(14)]
     (tmp_path / "logs.json").write_text(json.dumps(logs))
     import_episodes([tmp_path / "logs.json"], tmp_path / "run")
     only_logs = [
@@ -182,9 +183,10 @@ def test_a_log_that_names_a_task_is_replayed_there_so_that_a_valid_but_wrong_wri
         (True, "fails the task"),
         (False, None),
         (False, None),
+        (False, None),  # an unconfirmed goal judges no turn
     ]
     tally = counts(tmp_path / "run", "generate")
-    assert [tally[f"logged_{name}"] for name in ("executed", "not_replayable", "in_held_out_tasks")] == [1, 1, 1]
+    assert [tally[f"logged_{name}"] for name in ("executed", "not_replayable", "in_held_out_tasks")] == [1, 2, 1]
     assert "O102" not in json.dumps([row["completion"] for row in rows])
 
 

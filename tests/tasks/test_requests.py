@@ -94,6 +94,8 @@ def test_each_request_without_a_task_is_named_with_its_reason():
         write_project(Path(), url, [REFUND, CANCEL, CREDIT, RECEIPT])
         result = cli("tasks", "shop.yaml", "agent.max_rounds=6", "runtime.retries=0")
     assert result.exit_code == 0 and "shop: made 1 task, and left out 3." in result.stdout
+    assert "Tasks by split: 0 train, 1 validation, 0 test." in result.stdout
+    assert "`mulligan tasks shop.yaml agent.max_rounds=6 runtime.retries=0 --accept all`" in result.stdout
     for told in (
         r"No play came to an end.\n  cancel-\S+ It had not finished after 6 rounds",
         r'different states.*\n  give-\S+ At most 1 of 4 agree. In one, credits gets \{"amount": \d+.* In another',
