@@ -12,6 +12,7 @@ from mulligan.cli.working import refuse_together, working
 from mulligan.core.records import Json
 from mulligan.pipeline.run import Run
 from mulligan.pipeline.task_making import PLAYS
+from mulligan.rollout.finding.agreement import brief
 
 app = typer.Typer()
 _SHOWN_A_REASON = 20
@@ -69,6 +70,6 @@ def _show_found(name: str, found: Json, accepting: str) -> None:
     if not (unconfirmed := found["unconfirmed"]):
         return
     show("", f"Unconfirmed goals: {len(unconfirmed):,}. Plays that agree may all be wrong, so these are not used yet.")
-    if idle := [f"  {name}" for name in found["without_writes"] if name in unconfirmed]:
+    if idle := [f"  {name}: {brief(str(user))}" for name, user in found["without_writes"].items() if name in unconfirmed]:
         show("These change nothing, which is right only for a question or a request to decline:", *idle)
     show(f"Read the file, mend or delete what is wrong, and run `{accepting}`.")

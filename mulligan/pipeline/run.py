@@ -108,9 +108,9 @@ class Run:
 
         A request is played `plays` times by `policy`, which by default is the recipe's model, unless an imported log
         gives its calls. Other logs become tasks of their own. Returns, for each environment, its task `file`, the ids
-        that were `made`, those of them `without_writes`, how many it had `before`, how many tasks each of the `splits`
-        now has, the ids that are `unconfirmed`, the `id`, `reason` and `detail` of all that is `left_out`, and the
-        `record` of the work in the run folder.
+        that were `made`, the user's lines of those `without_writes`, how many it had `before`, how many tasks each of
+        the `splits` now has, the ids that are `unconfirmed`, the `id`, `reason` and `detail` of all that is `left_out`,
+        and the `record` of the work in the run folder.
         """
         return make_tasks(self._recipe, self._folder, policy, plays)
 

@@ -21,7 +21,7 @@ from mulligan.envs.task_file import MadeTask, task_like
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import Policy
 from mulligan.rollout.explanation import why_failed
-from mulligan.rollout.finding.agreement import LeftOut, NoTask, agreeing, brief, note_on, task_from
+from mulligan.rollout.finding.agreement import LeftOut, NoTask, agreeing, brief, note_on, task_from, without_quitters
 from mulligan.rollout.finding.logged import conversation_of, ids_in, replayed
 from mulligan.rollout.finding.plays import Play, RequestEpisode
 from mulligan.rollout.policies import policy_of
@@ -125,7 +125,7 @@ class MakeTasks(Job[Wanted, Outcome]):
             detail = " ".join([*why_failed(first), f"The agent's last words: {said or '(none)'}"])
             raise NoTask("No play passed the check" if tasks.has_check else "No play came to an end", detail)
         if not tasks.has_check:
-            plays = agreeing(plays, total, "plays")
+            plays = agreeing(without_quitters(plays, total), total, "plays")
         found = task_from(plays, request.but(confirmed=tasks.has_check and request.confirmed), self._tasks)
         how = "passed the check" if tasks.has_check else "agree on this goal"
         return MadeTask.of(

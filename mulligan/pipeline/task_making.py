@@ -88,7 +88,7 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
     return {
         "file": str(path),
         "made": [task.fields["id"] for task in made],
-        "without_writes": [task.fields["id"] for task in made if not task.writes],
+        "without_writes": {task.fields["id"]: task.fields["user"] for task in made if not task.writes},
         "before": len(before),
         "splits": {split: splits.count(split) for split in get_args(Split)},
         "unconfirmed": _unconfirmed(code),

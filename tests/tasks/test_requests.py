@@ -70,7 +70,7 @@ def test_detours_are_cut_and_a_proposed_goal_is_no_trial_until_it_is_accepted():
         CARD: ["find_customer", "get_card"],
     }
     assert 'customers[0].status becomes "cancelled"' in filed()[BOTH]["note"]
-    assert found["without_writes"] == found["made"][2:]
+    assert found["without_writes"] == {found["made"][2]: CARD}
     run = Run("shop.yaml", overrides=FEW)
     with pytest.raises(MulliganError, match="no validation task has a confirmed goal"):
         run.evaluate(["reference"])
@@ -103,6 +103,21 @@ def test_each_request_without_a_task_is_named_with_its_reason():
     ):
         assert re.search(told, result.stdout)
     assert sum(len(one["left_out"]) for one in lines(Path("runs/shop/found-tasks/shop.jsonl"))) == 3
+
+
+def test_plays_that_give_up_after_an_error_propose_no_goal_and_a_refusal_is_shown_with_its_request():
+    def reply(body):
+        if len(body["messages"]) == 1:
+            return steady(body)
+        if request_in(body) == CANCEL and len(body["messages"]) == 3:
+            return calling("get_order", customer="C0")
+        return {"content": "I am sorry, I could not do that."}
+
+    with scripted_server(reply) as (url, _):
+        write_project(Path(), url, [CANCEL, REFUND])
+        said = cli("tasks", "shop.yaml").stdout
+    assert re.search(r"gave up after an error.*\n  cancel-\S+ 4 of 4 did. In one, get_order.*unknown customer C0", said)
+    assert re.search(rf"These change nothing.*\n  refund-\S+ {REFUND}", said) and [*filed()] == [REFUND]
 
 
 def test_a_rerun_only_adds_and_keeps_edits_comments_and_deletions():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from mulligan.core.history import seen_calls
 from mulligan.core.records import Record
 from mulligan.engine.environment import Task
 from mulligan.engine.listed_tasks import ListedTasks
@@ -74,11 +75,26 @@ def agreeing(plays: Sequence[Play], total: int, what: str) -> list[Play]:
         for pair in zip(groups[0][0].route.goals, groups[1][0].route.goals, strict=True)
         if not same_states(pair[:1], pair[1:])
     )
-    sides = ("; ".join(changes_of(a, b)) or "nothing else changes" for a, b in ((one, other), (other, one)))
+    sides = (
+        "; ".join(changes_of(a, b)) or ("nothing else changes" if a.state else "nothing changes")
+        for a, b in ((one, other), (other, one))
+    )
     raise NoTask(
         f"Its {what} end in different states. If they differ only in free text, name that field in `ignore`",
         "At most {} of {} agree. In one, {}. In another, {}.".format(len(groups[0]), total, *map(brief, sides)),
     )
+
+
+def without_quitters(plays: Sequence[Play], total: int) -> list[Play]:
+    """The plays that did not give up, since that is no goal. Raises NoTask unless they are most of `total`."""
+    quitters = [play for play in plays if play.gave_up]
+    if quitters and 2 * (len(plays) - len(quitters)) <= total:
+        last = seen_calls(quitters[0].rounds)[-1]
+        raise NoTask(
+            "Too many plays gave up after an error. Try a stronger --policy, or write the calls into the task file",
+            f"{len(quitters)} of {total} did. In one, {brief(str(last.call))} gave: {brief(last.result.text)}",
+        )
+    return [play for play in plays if play not in quitters]
 
 
 def changes_of(node: StateNode, other: StateNode) -> list[str]:

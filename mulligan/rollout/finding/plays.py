@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mulligan.core.claims import asks
+from mulligan.core.claims import asks, owns_up
+from mulligan.core.history import seen_calls
 from mulligan.core.records import Call, Json, Round, Setup, UserReply
 from mulligan.engine.base import Patience
 from mulligan.engine.environment import Task
@@ -50,6 +51,12 @@ class Play:
 
     def writes_in(self, turn: int) -> bool:
         return self.route.starts[turn].state != self.route.goals[turn].state
+
+    @property
+    def gave_up(self) -> bool:
+        """Whether the agent changed nothing, met an error at its last call, and told the user that it had failed."""
+        failed = any(seen.result.status not in ("ok", "empty") for seen in seen_calls(self.rounds)[-1:])
+        return failed and owns_up(self.rounds[-1].action.said) and not any(goal.state for goal in self.route.goals)
 
     def passes_check(self, kept: dict[Step, StateNode] | None = None) -> bool:
         """Whether the environment's check passes it, or the conversation that has only some steps, run anew."""
