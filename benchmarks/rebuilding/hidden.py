@@ -17,7 +17,10 @@ class Requests(Bfcl):
 
 
 class Checked(Requests):
-    """Its check knows the state in which each conversation should end, and nothing of the way there."""
+    """Its check knows the state in which each conversation should end, and nothing of the way there.
+
+    Where that is the starting state, doing nothing would pass, so it also wants a reply of the last published tool.
+    """
 
     def __init__(self, ids):
         super().__init__(ids)
@@ -26,10 +29,12 @@ class Checked(Requests):
     def check(self, state, task, messages):
         if task.id not in self.ends:
             end = self.reset(task.but(data=copy.deepcopy(task.data)))
-            for call in self.published[task.id].all_calls:
+            start, calls = self._plain(end), self.published[task.id].all_calls
+            for call in calls:
                 self.call(end, call.name, copy.deepcopy(call.arguments))
-            self.ends[task.id] = self._plain(end)
-        return self._plain(state) == self.ends[task.id]
+            self.ends[task.id] = self._plain(end), calls[-1].name if self._plain(end) == start else None
+        end, tool = self.ends[task.id]
+        return self._plain(state) == end and (not tool or any(one.get("name") == tool for one in messages))
 
     def _plain(self, state):
         return canonical(in_any_order(comparable(self.snapshot(state), ())))

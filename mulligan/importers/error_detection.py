@@ -47,7 +47,8 @@ _SUSPICIOUS = re.compile(
     re.IGNORECASE,
 )
 _TIMEOUT = re.compile(
-    r"timed? ?out(?! must| should|_)|deadline exceeded|(?:HTTP|status|code)\W{1,4}(?:408|504)\b"
+    r"timed? ?out(?! must| should|_)|deadline exceeded|no (?:reply|response|answer) (?:in time|within)"
+    r"|(?:HTTP|status|code)\W{1,4}(?:408|504)\b"
     r"|(?:请求|連線|连接|响应)超[时時]|タイムアウト|시간 ?초과|zeitüberschreitung|тайм-?аут",
     re.IGNORECASE,
 )

@@ -139,6 +139,7 @@ def test_arguments_that_are_no_json_are_kept(tmp_path):
         ("[]", None),
         ("An error occurred while running the tool.", "refused"),
         ("Tool 'refund' timed out after 30 seconds.", "timeout"),
+        ("ApiError: no reply in time", "timeout"),
         ("<tool_use_error>File has not been read yet</tool_use_error>", "refused"),
         ("make: *** [all] stopped\n[Command finished with exit code 2]", "refused"),
         ("Exit code 1\nno such file", "refused"),

@@ -12,7 +12,7 @@ from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.rollout.finding.agreement import NoTask, agreeing, task_from
 from mulligan.rollout.finding.plays import RequestEpisode
 
-TOOLS = ["login", "find", "search", "price", "clock", "add", "remove", "add_all"]
+TOOLS = ["login", "find", "search", "price", "clock", "add", "remove", "add_all", "show"]
 
 
 class Store(Environment):
@@ -37,7 +37,7 @@ class Store(Environment):
         elif name == "remove":
             state["cart"].remove(of)
         replies = {"find": {"item": "I77"}, "search": ["I77"], "price": {"price": f"{of}9.50"}, "clock": "12h30"}
-        return replies.get(name, {"ok": True})
+        return (replies | {"show": {"shown": of}}).get(name, {"ok": True})
 
     def snapshot(self, state):
         return {"cart": state["cart"]}
@@ -72,6 +72,8 @@ def routes(lines, *scripts):
         (["Buy I5 if it is cheap."], 'login price:I5 add:I5 "Done."', "login price add"),
         (["Buy I5, and tell me the time."], 'login add:I5 find clock "12h30"', "login add clock"),
         (["What is the price of I5?"], 'find price:I5 clock "Cheap."', "price"),
+        (["Show the price of lamp I5."], 'price:I5 show:lamp "Cheap."', "price"),
+        (["Show the lamp."], 'clock show:lamp "Done."', "show"),
         (["The price of I5?", "Buy a lamp."], 'price:I5 find "I59.50" login add:I77 "Done."', "price | find login add"),
         (["Buy I5.", "Take it out."], 'login add:I5 "Done." remove:I5 "Done."', "login add | remove"),
     ],

@@ -1,7 +1,7 @@
 """A log as a play: its calls are run again in the sandbox, which must give the replies that the log has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import product
 from typing import Any
@@ -62,17 +62,19 @@ def replayed(log: Episode, root: StateNode) -> Play:
     if len(timeouts) > _MOST_TIMEOUTS:
         raise NoTask(f"More than {_MOST_TIMEOUTS} of its calls timed out")
     opening = [*log.messages[: log.messages[0]["role"] == "system"], {"role": "user", "content": task.user[0]}]
-    plays, misfits = list[Play](), list[NoTask]()
+    plays, misfits = list[Play](), list[tuple[int, NoTask]]()
     for happened in product((False, True), repeat=len(timeouts)):
         committed = [seen for seen, did in zip(timeouts, happened, strict=True) if did]
+        results: dict[tuple[int, int], Result] = {}
         try:
-            results = _run(root, [seen for seen in made if seen.result.status != "timeout" or seen in committed], log)
+            for place, result in _run(root, [one for one in made if one not in timeouts or one in committed], log):
+                results[place] = result
         except NoTask as misfit:
-            misfits.append(misfit)
+            misfits.append((len(results), misfit))
         else:
             plays.append(Play(root, opening, _rounds(log, turns, task, results)))
-    if not plays:
-        raise max(misfits, key=lambda misfit: misfit.reason == _DUPLICATE)
+    if not plays:  # the try that got furthest shows the real cause
+        raise max(misfits, key=lambda misfit: (misfit[1].reason == _DUPLICATE, misfit[0]))[1]
     if not all(same_states(play.route.goals, plays[0].route.goals) for play in plays):
         raise NoTask("A write timed out, and nothing in the log shows whether it happened", str(timeouts[-1].call))
     return plays[0]
@@ -121,9 +123,9 @@ def _passed_over(seen: Seen, made: Sequence[Seen], root: StateNode) -> bool:
     return worked_later or bool(root.start.tools.violation(seen.call))
 
 
-def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> dict[tuple[int, int], Result]:
+def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> Iterator[tuple[tuple[int, int], Result]]:
     """The sandbox's reply to each of these calls, by its place in the log. Raises NoTask at the first that differs."""
-    node, tools, results, lost = root, root.start.tools, {}, set[str]()
+    node, tools, lost = root, root.start.tools, set[str]()
     for seen in made:
         if seen.result.status == "unlogged":
             raise NoTask("The result of one of its calls was not logged", brief(str(seen.call)))
@@ -140,8 +142,7 @@ def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> dict[tuple[int,
         if node.wrote and node.call_key in lost:
             raise NoTask(_DUPLICATE, brief(str(seen.call)))
         lost |= {node.call_key} if node.wrote and seen.result.status == "timeout" else set()
-        results[seen.round, seen.position] = node.result
-    return results
+        yield (seen.round, seen.position), node.result
 
 
 def _differ_in_credentials(node: StateNode, logged: Result) -> bool:
@@ -154,7 +155,7 @@ def _differ_in_credentials(node: StateNode, logged: Result) -> bool:
 
 def _misfit(log: Episode) -> str:
     if log.origin and log.origin.redacted:
-        return f"{_MISFIT}. It has pseudonyms; an import with --no-redact replaces only credentials"
+        return f"{_MISFIT}. The import replaced values in it; --no-redact keeps all but credentials"
     return _MISFIT
 
 

@@ -35,6 +35,12 @@ def _values_in(step: Step) -> set[_Value]:
     return {value for value in whole if value & new} | {frozenset([word]) for word in new if has_digit(word)}
 
 
+def _only_echoes(step: Step) -> bool:
+    """Whether a reply has values, and all of them repeat its call, as when a tool moves to a folder or prints a text."""
+    values = [words_of_value(one) for _, one in fields_in(step.node.result.text) if not isinstance(one, bool | None)]
+    return any(values) and {word for value in values for word in value} <= set(words(step.call.arguments))
+
+
 def _is_quoted(value: _Value, said: set[str]) -> bool:
     """Half of a text will do, and a short value must be whole."""
     return value <= said or (len(value) > _SHORT and 2 * len(value & said) >= len(value))
@@ -112,8 +118,11 @@ class WantedReads:
         """The reads that a turn without writes is for. They matter most, since the turn is judged by the last of them.
 
         The agent may give a reply's gist without quoting it. So the reads that are likest to the user's line count too,
-        and so does a later one that builds on them, or that most of several plays made.
+        and so does a later one that builds on them, or that most of several plays made. A read that only echoes its
+        call tells the user nothing, so it counts only where no other read bears on the line.
         """
+        if quoted or any(step.node.ok and _likeness(step) and not _only_echoes(step) for step in reads):
+            reads = [step for step in reads if step in quoted or not _only_echoes(step)]
         best = max((step.node.ok, self.support[reply_of(step.node)]) for step in reads)
         usual = [step for step in reads if (step.node.ok, self.support[reply_of(step.node)]) == best]
         likeness = {step: _likeness(step) for step in reads}
