@@ -8,11 +8,9 @@ import typer
 
 from mulligan.cli.arguments import Out, Overrides, RecipeName, many
 from mulligan.cli.tables import show
-from mulligan.cli.working import refuse_together, working
+from mulligan.cli.working import open_run, refuse_together, working
 from mulligan.core.records import Json
-from mulligan.pipeline.run import Run
-from mulligan.pipeline.task_making import PLAYS
-from mulligan.rollout.finding.agreement import brief
+from mulligan.rollout.finding import PLAYS
 
 app = typer.Typer()
 _SHOWN_A_REASON = 20
@@ -40,11 +38,11 @@ def tasks(
     refuse_together({"--accept": accept}, {"--policy": policy, "--plays": plays is not None})
     if accept:
         with working():
-            accepted = Run(recipe, out, overrides or ()).accept_tasks(accept)
+            accepted = open_run(recipe, out, overrides).accept_tasks(accept)
         show(f"Tasks that were unconfirmed and are now confirmed: {len(accepted):,}.")
         return
     with working():
-        report = Run(recipe, out, overrides or ()).make_tasks(policy, plays=PLAYS if plays is None else plays)
+        report = open_run(recipe, out, overrides).make_tasks(policy, plays=PLAYS if plays is None else plays)
     accepting = shlex.join(["mulligan", "tasks", recipe, *(overrides or ()), "--accept", "all"])
     for name, found in report.items():
         _show_found(name, found, accepting)
@@ -70,6 +68,6 @@ def _show_found(name: str, found: Json, accepting: str) -> None:
     if not (unconfirmed := found["unconfirmed"]):
         return
     show("", f"Unconfirmed goals: {len(unconfirmed):,}. Plays that agree may all be wrong, so these are not used yet.")
-    if idle := [f"  {name}: {brief(str(user))}" for name, user in found["without_writes"].items() if name in unconfirmed]:
+    if idle := [f"  {name}: {user}" for name, user in found["without_writes"].items() if name in unconfirmed]:
         show("These change nothing, which is right only for a question or a request to decline:", *idle)
     show(f"Read the file, mend or delete what is wrong, and run `{accepting}`.")

@@ -22,11 +22,10 @@ from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import Runner
 from mulligan.pipeline.task_job import LOGGED, MakeTasks, Outcome, Wanted, place_of
-from mulligan.rollout.finding.agreement import LeftOut
+from mulligan.rollout.finding.agreement import LeftOut, brief
 from mulligan.rollout.finding.logged import conversation_of
 from mulligan.rollout.policies import is_scripted
 
-PLAYS = 4
 _DELETED = "You have deleted it from the task file. To have it made again, delete its line under `made` too"
 _CHANGED = "Its request has changed since its calls were found. To have it made again, delete it from the task file"
 
@@ -88,7 +87,7 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
     return {
         "file": str(path),
         "made": [task.fields["id"] for task in made],
-        "without_writes": {task.fields["id"]: task.fields["user"] for task in made if not task.writes},
+        "without_writes": {one.fields["id"]: brief(str(one.fields["user"])) for one in made if not one.writes},
         "before": len(before),
         "splits": {split: splits.count(split) for split in get_args(Split)},
         "unconfirmed": _unconfirmed(code),
