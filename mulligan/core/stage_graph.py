@@ -11,7 +11,7 @@ from mulligan.core.methods import ARMS, CONTROL, DPO, METHODS, SFT
 from mulligan.core.recipe import BASE, VLLM_KEYS, Recipe, Source, domain_file, rubric_folders
 from mulligan.core.records import DEFINITION
 from mulligan.core.stage import CODE, POLICY, Stage
-from mulligan.core.user_files import code_behind
+from mulligan.core.user_files import code_behind, task_file_of
 
 _ENGINE = keys(KEY.runtime.dtype, KEY.runtime.backend, *(KEY.runtime.vllm[option] for option in VLLM_KEYS))
 """The settings that change the replies of a model that Mulligan loads itself."""
@@ -62,6 +62,12 @@ def _previous(recipe: Recipe, *, control: bool = False) -> Dependencies:
 def _code(domains: Iterable[Path | None]) -> Dependencies:
     found = [(file, domain.parent) for domain in filter(None, domains) for file in code_behind(domain)]
     return files({f"{CODE}{relpath(file, beside)}": file for file, beside in found})
+
+
+def _task_files(domains: Iterable[Path | None]) -> Dependencies:
+    """Evaluations list these, so that no gate reads the results of a goal that has since been edited or unconfirmed."""
+    found = (task_file_of(domain.resolve()) for domain in filter(None, domains))
+    return files({f"the task file {path.name}": path for path in found if path.exists()})
 
 
 def _world(recipe: Recipe) -> Dependencies:
@@ -167,6 +173,7 @@ def _eval_player(folder: RunFolder, recipe: Recipe, role: str, source: Source | 
 def _eval_world(folder: RunFolder, recipe: Recipe) -> Dependencies:
     return (
         _world(recipe).without(keys(KEY.world.composed).when(recipe.eval.split != "train"))
+        | _task_files(recipe.world.domain_files)
         | keys(KEY.eval.split, KEY.eval.composed)
         | _eval_player(folder, recipe, "user", recipe.world.user)
     )
@@ -211,6 +218,7 @@ def _held_out_logs(folder: RunFolder, recipe: Recipe) -> Dependencies:
 def _regression(folder: RunFolder, recipe: Recipe) -> Dependencies:
     own = files({f"domain {name}": domain_file(name) for name in recipe.eval.regression_domains or ()})
     own |= _code(map(domain_file, recipe.eval.regression_domains or ()))
+    own |= _task_files(map(domain_file, recipe.eval.regression_domains or ()))
     return own | keys(
         KEY.eval.regression_tasks, KEY.eval.regression_domains, KEY.eval.split, KEY.world.domains, KEY.agent
     )

@@ -39,6 +39,11 @@ def is_installed(file: str) -> bool:
     return f"{file}{os.sep}".startswith(_INSTALLED)
 
 
+def task_file_of(domain: Path) -> Path:
+    """Returns the path of the file in which `mulligan tasks` keeps the tasks of an environment's Python file."""
+    return domain.with_suffix(".tasks.yaml")
+
+
 def code_behind(domain: Path) -> list[Path]:
     """Returns the local files of code that a domain's file depends on, directly or through other files.
 

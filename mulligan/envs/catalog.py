@@ -8,6 +8,7 @@ from mulligan.core.errors import BackendError, MulliganError, nearest
 from mulligan.core.folder import content_hash
 from mulligan.core.recipe import WorldSettings, domain_file
 from mulligan.core.records import Episode, Setup, Split
+from mulligan.core.user_files import task_file_of
 from mulligan.engine.environment import Environment
 from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.engine.solver import ReferenceSolver
@@ -59,7 +60,7 @@ def _named(name: str) -> TaskSet:
 
 def _from_file(path: Path) -> TaskSet:
     """The file is loaded again if it, its task file, or any code or data that it has read, has been edited."""
-    filed = content_hash(task_file := TaskFile.beside(path))
+    filed = content_hash(task_file := task_file_of(path))
     if path in _from_files:
         tasks, worker, then = _from_files[path]
         if not worker.edited() and filed == then:
@@ -77,7 +78,7 @@ def _defined_in(file: TaskFile, path: Path) -> WorkerSandbox | Domain:
     """Runs in the worker. That reads the scripts which the file names too, so an edit to a server's is noticed."""
     names = vars(module_of(path))
     if isinstance(environment := names.get("ENVIRONMENT"), Environment):
-        return WorkerSandbox(FiledSandbox(environment, TaskFile.beside(path), file))
+        return WorkerSandbox(FiledSandbox(environment, task_file_of(path), file))
     if isinstance(domain := names.get("DOMAIN"), Domain):
         return hosted(domain)
     raise MulliganError(

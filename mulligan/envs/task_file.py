@@ -17,6 +17,7 @@ from mulligan.core.files import parse_yaml, read_text, validated, write_text
 from mulligan.core.hashing import digest
 from mulligan.core.progress import say
 from mulligan.core.records import Call, Json, Record
+from mulligan.core.user_files import task_file_of
 from mulligan.engine.environment import Environment, Task
 from mulligan.engine.sandbox import LocalSandbox
 from mulligan.engine.states import StateNode
@@ -54,11 +55,6 @@ class TaskFile(Record):
     @classmethod
     def _may_be_blank(cls, value: Any, info: ValidationInfo) -> Any:
         return cls.model_fields[str(info.field_name)].default if value is None else value
-
-    @staticmethod
-    def beside(code: Path) -> Path:
-        """Where the task file of an environment's Python file is."""
-        return code.with_suffix(".tasks.yaml")
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -185,7 +181,7 @@ def confirm_tasks(code: Path, ids: Collection[str]) -> None:
 
 
 def _edit(code: Path, change: Callable[[CommentedMap], None]) -> None:
-    path, yaml, text = TaskFile.beside(code), YAML(pure=True), io.StringIO()
+    path, yaml, text = task_file_of(code), YAML(pure=True), io.StringIO()
     yaml.preserve_quotes, yaml.width = True, _NO_WRAPPING
     yaml.indent(mapping=2, sequence=4, offset=2)
     written = read_text(path) if path.exists() else ""

@@ -13,6 +13,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import BASE, BATCH, Recipe, Source
 from mulligan.core.records import Episode, Json, Split
 from mulligan.core.stage_graph import tasks_stage
+from mulligan.core.user_files import task_file_of
 from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.replay.cases import episodes_in
@@ -64,7 +65,7 @@ def make_tasks(recipe: Recipe, folder: RunFolder, policy: str | None, plays: int
 
 def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, source: Source | None, plays: int) -> Json:
     """Adds to one environment's task file what it lacks."""
-    path, stage = TaskFile.beside(code), tasks_stage(folder, recipe, tasks.name, source)
+    path, stage = task_file_of(code), tasks_stage(folder, recipe, tasks.name, source)
     wanted, left_out = _wanted(tasks, TaskFile.read(path), recipe, folder)
     outcomes: list[Outcome] = []
     if source and any(not one.split for one in wanted):
@@ -142,14 +143,14 @@ def _why_no_task(log: Episode, lines: Sequence[str], *, needs_a_request: bool) -
 
 def _unconfirmed(code: Path) -> list[str]:
     """The tasks of a task file that wait to be accepted."""
-    filed = TaskFile.read(TaskFile.beside(code)).by_id
+    filed = TaskFile.read(task_file_of(code)).by_id
     return [name for name, task in filed.items() if not task.get("confirmed", True)]
 
 
 def accept_tasks(recipe: Recipe, ids: Sequence[str]) -> list[str]:
     """See `Run.accept_tasks`. It runs none of the user's code."""
     files = [path.resolve() for path in recipe.world.domain_files]
-    if not (known := [name for code in files for name in TaskFile.read(TaskFile.beside(code)).by_id]):
+    if not (known := [name for code in files for name in TaskFile.read(task_file_of(code)).by_id]):
         raise MulliganError("there is no task to accept; run `mulligan tasks` without --accept first")
     if unknown := [name for name in ids if name not in (*known, ALL)]:
         raise MulliganError(f"no task file has the task {unknown[0]}; the nearest is {nearest(unknown[0], known)}")

@@ -78,6 +78,9 @@ def test_detours_are_cut_and_a_proposed_goal_is_no_trial_until_it_is_accepted():
         assert run.accept_tasks(accepted) == accepted[-1:]
         assert run.evaluate(["reference"])["reference"]["pass_at_1"]["value"] == 1
         assert {one["setup"]["task"]["id"] for one in lines(run.path / "eval/reference/trials.jsonl")} == {*accepted}
+    FILE.write_text(FILE.read_text().replace("confirmed: true", "confirmed: false", 1))
+    stale = cli("compare", "runs/shop:reference", "runs/shop:reference", "--gate")
+    assert stale.exit_code == 1 and "before a change to the task file shop.tasks.yaml" in stale.stderr
     assert "unconfirmed" in check_domains(["shop.py"])["shop"]["left_out"][f"shop/{found['made'][2]}"]
     assert "the nearest is" in cli("tasks", "shop.yaml", "--accept", "refund").stderr
 

@@ -6,6 +6,7 @@ import pytest
 from shop import write_shop
 
 from mulligan import MulliganError, Task
+from mulligan.core.user_files import task_file_of
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.services.environment import read_tasks
 from mulligan.envs.task_file import MadeTask, TaskFile, add_tasks, confirm_tasks
@@ -38,7 +39,7 @@ def test_any_text_comes_back_as_it_was_after_later_edits(tmp_path):
             written.append(fields)
         add_tasks(code, tasks)
     confirm_tasks(code, [written[0]["id"]])
-    file = TaskFile.read(TaskFile.beside(code))
+    file = TaskFile.read(task_file_of(code))
     assert [{name: task[name] for name in ("id", "user", "calls")} for task in file.tasks] == written
     assert [task["confirmed"] for task in file.tasks] == [True] + [False] * 59 and [*file.made] == [*file.by_id]
 

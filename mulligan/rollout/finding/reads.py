@@ -36,7 +36,7 @@ def _values_in(step: Step) -> set[_Value]:
 
 
 def _only_echoes(step: Step) -> bool:
-    """Whether a reply has values, and all of them repeat its call, as when a tool moves to a folder or prints a text."""
+    """Whether a reply has values, and all of them repeat its call, as when a tool enters a folder or prints a text."""
     values = [words_of_value(one) for _, one in fields_in(step.node.result.text) if not isinstance(one, bool | None)]
     return any(values) and {word for value in values for word in value} <= set(words(step.call.arguments))
 
