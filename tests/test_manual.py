@@ -100,7 +100,7 @@ def test_the_studys_page_shows_what_its_pieces_hold_and_they_are_of_todays_recip
 
 
 def test_the_readmes_commands_are_those_of_the_pages_that_it_leads_to():
-    shown = "\n".join(PAGES[f"docs/{name}.md"] for name in ("agents", "environments", "tutorial"))
+    shown = "\n".join(PAGES[f"docs/{name}.md"] for name in ("agents", "environments", "tutorial", "logs"))
     shown = shown.replace("RECIPE", "shop.yaml").replace(" --policy reference", "")
     assert [words for words in commands("README.md") if " ".join(words).partition(" &&")[0] not in shown] == []
 

@@ -95,10 +95,10 @@ def test_init_writes_nothing_where_one_of_its_files_exists(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_the_tutorials_commands_run(tmp_path, monkeypatch):
+def test_the_commands_of_the_example_on_logs_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/tutorial.md").read_text().split("```")
-    commands = [shlex.split(line) for block in page[1::2] if block[0] == "\n" for line in block.strip().splitlines()]
+    page = (ROOT / "docs/logs.md").read_text().split("```")
+    commands = map(shlex.split, next(block for block in page if block.startswith("shell")).splitlines()[1:])
     printed = {}
     for program, command, *arguments in commands:
         if program == "cd":
