@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from requested import write_project
+from requested import calling, write_project
 from support import ROOT
 
 from mulligan import Run, check_domains, import_episodes
@@ -109,3 +109,55 @@ def test_a_write_that_timed_out_before_it_ran_is_made_once(made):
     log.messages[-2:-2] = [timed_out[0], timed_out[1] | {"content": LOGS["TIMEOUT"]}]
     tasks, _ = made([log.record(task_id="r5")])
     assert [call.name for call in tasks["r5"].all_calls].count("refund_order") == 1
+
+
+VAULT = """
+from mulligan import Environment, Task
+
+def tool(name, argument):
+    return {"name": name, "parameters": {"properties": {argument: {"type": "string"}}}}
+
+class Vault(Environment):
+    def tasks(self):
+        tools = [tool("login", "password"), tool("lock", "access_token")]
+        return [Task(id=name, tools=tools, user=f"Lock the {name} vault.") for name in ("own", "shared")]
+
+    def reset(self, task):
+        return {"users": [{"password": word} for word in ["hunter2x", "other9y"][: 1 + (task.id == "shared")]]}
+
+    def call(self, state, name, arguments):
+        if name == "login":
+            assert arguments in state["users"], "wrong password"
+            return {"access_token": "tok9f8e7d"}
+        assert arguments["access_token"] == "tok9f8e7d", "wrong token"
+        state["locked"] = True
+        return {"ok": True}
+
+    def snapshot(self, state):
+        return state
+
+ENVIRONMENT = Vault()
+"""
+
+
+def test_a_replaced_credential_becomes_the_sandboxs_own_only_where_no_other_can_be_meant(tmp_path, monkeypatch):
+    def log(name):
+        messages = [{"role": "user", "content": f"Lock the {name} vault."}]
+        for tool, arguments, reply in (
+            ("login", {"password": "hunter2x"}, {"access_token": "tok9f8e7d"}),
+            ("lock", {"access_token": "tok9f8e7d"}, {"ok": True}),
+        ):
+            messages.append({"role": "assistant"} | calling(tool, **arguments))
+            messages.append({"role": "tool", "tool_call_id": "1", "content": json.dumps(reply)})
+        return {"task_id": name, "ok": True, "messages": [*messages, {"role": "assistant", "content": "Locked."}]}
+
+    monkeypatch.chdir(tmp_path)
+    Path("vault.py").write_text(VAULT)
+    Path("vault.yaml").write_text("world: {domains: [vault.py]}")
+    write_records(Path("logs.jsonl"), map(log, ("own", "shared")))
+    import_episodes(["logs.jsonl"], "runs/vault", outcome="ok", redact=False)
+    assert "tok9f8e7d" not in Path("runs/vault/episodes.jsonl").read_text()
+    (found,) = Run("vault.yaml").make_tasks().values()
+    assert found["made"] == ["own"] and "wrong password" in found["left_out"][0]["detail"]
+    calls = load_domains(["vault.py"])[0].tasks["own"].all_calls
+    assert [call.arguments for call in calls] == [{"password": "hunter2x"}, {"access_token": "tok9f8e7d"}]

@@ -1,17 +1,17 @@
 """A log as a play: its calls are run again in the sandbox, which must give the replies that the log has."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import product
 from typing import Any
 
 from mulligan.core.history import Seen, seen_calls
 from mulligan.core.leaves import leaves, name_of
-from mulligan.core.records import Episode, Result, Round, Turn, UserReply
+from mulligan.core.records import Call, Episode, Result, Round, Turn, UserReply
 from mulligan.engine.environment import Task
 from mulligan.engine.states import StateNode
-from mulligan.engine.values import comparable, has_digit, words, words_in
+from mulligan.engine.values import comparable, fields, has_digit, words, words_in
 from mulligan.importers.files import unpacked
 from mulligan.importers.logs import logged_round
 from mulligan.importers.privacy.redaction import Redactor
@@ -21,6 +21,8 @@ from mulligan.rollout.finding.plays import Play, same_states
 _MOST_TIMEOUTS = 8
 _VALUE = re.compile(r"\w(?:[\w.@+#$%&*!-]*\w)?")
 """A word, an id, an address or a password."""
+_SECRET = re.compile(r"secret_\d+")
+"""What an import puts in the place of a credential."""
 _WORKED = ("ok", "empty")
 _MISFIT = "Its replies differ from the sandbox's"
 _DUPLICATE = "It repeats a write that had timed out and gone through"
@@ -65,14 +67,14 @@ def replayed(log: Episode, root: StateNode) -> Play:
     plays, misfits = list[Play](), list[tuple[int, NoTask]]()
     for happened in product((False, True), repeat=len(timeouts)):
         committed = [seen for seen, did in zip(timeouts, happened, strict=True) if did]
-        results: dict[tuple[int, int], Result] = {}
+        nodes: dict[tuple[int, int], StateNode] = {}
         try:
-            for place, result in _run(root, [one for one in made if one not in timeouts or one in committed], log):
-                results[place] = result
+            for place, node in _run(root, [one for one in made if one not in timeouts or one in committed], log):
+                nodes[place] = node
         except NoTask as misfit:
-            misfits.append((len(results), misfit))
+            misfits.append((len(nodes), misfit))
         else:
-            plays.append(Play(root, opening, _rounds(log, turns, task, results)))
+            plays.append(Play(root, opening, _rounds(log, turns, task, nodes)))
     if not plays:  # the try that got furthest shows the real cause
         raise max(misfits, key=lambda misfit: (misfit[1].reason == _DUPLICATE, misfit[0]))[1]
     if not all(same_states(play.route.goals, plays[0].route.goals) for play in plays):
@@ -123,34 +125,56 @@ def _passed_over(seen: Seen, made: Sequence[Seen], root: StateNode) -> bool:
     return worked_later or bool(root.start.tools.violation(seen.call))
 
 
-def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> Iterator[tuple[tuple[int, int], Result]]:
-    """The sandbox's reply to each of these calls, by its place in the log. Raises NoTask at the first that differs."""
-    node, tools, lost = root, root.start.tools, set[str]()
+def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> Iterator[tuple[tuple[int, int], StateNode]]:
+    """The state after each of these calls, by its place in the log. Raises NoTask at the first reply that differs."""
+    node, tools, lost, credentials = root, root.start.tools, set[str](), dict[str, str]()
     for seen in made:
         if seen.result.status == "unlogged":
             raise NoTask("The result of one of its calls was not logged", brief(str(seen.call)))
         if broken := tools.violation(seen.call):
             raise NoTask("One of its calls does not fit the sandbox's tools", brief(broken.message))
-        node = node.after(seen.call)
-        if seen.result.status in _WORKED:
-            agrees = node.result_key == tools.result_key(seen.result) or _differ_in_credentials(node, seen.result)
-        else:
-            agrees = seen.result.status == "timeout" or not node.ok
-        if not agrees:
-            call, real, logged = map(brief, (str(seen.call), node.result.text, seen.result.text))
+        restored = _with_own_credentials(seen.call, root, credentials)
+        tries = [node.after(restored), *([node.after(seen.call)] if restored != seen.call else [])]
+        if not (agreeing := [one for one in tries if _agrees(one, seen.result)]):
+            call, real, logged = map(brief, (str(seen.call), tries[-1].result.text, seen.result.text))
             raise NoTask(_misfit(log), f"{call} gives {real}, and the log has {logged}")
+        node = agreeing[0]
+        credentials |= _replaced_credentials(node, seen.result)
         if node.wrote and node.call_key in lost:
             raise NoTask(_DUPLICATE, brief(str(seen.call)))
         lost |= {node.call_key} if node.wrote and seen.result.status == "timeout" else set()
-        yield (seen.round, seen.position), node.result
+        yield (seen.round, seen.position), node
 
 
-def _differ_in_credentials(node: StateNode, logged: Result) -> bool:
-    """Whether two replies differ only in credentials, which every import replaces."""
-    ignore, redactor = node.start.tools.ignore, Redactor(personal=False)
+def _agrees(node: StateNode, logged: Result) -> bool:
+    if logged.status in _WORKED:
+        return node.result_key == node.start.tools.result_key(logged) or bool(_replaced_credentials(node, logged))
+    return logged.status == "timeout" or not node.ok
+
+
+def _replaced_credentials(node: StateNode, logged: Result) -> dict[str, str]:
+    """The sandbox's credential for each one in a logged reply, or nothing if the replies differ in another way too."""
+    ignore = node.start.tools.ignore
     real, fake = (dict(leaves(comparable(unpacked(one.text), ignore))) for one in (node.result, logged))
     unequal = [path for path in real if real[path] != fake.get(path)] if real.keys() == fake.keys() else []
-    return bool(unequal) and all(path and redactor.would_change({name_of(path): real[path]}) for path in unequal)
+    if all(path and Redactor(personal=False).would_change({name_of(path): real[path]}) for path in unequal):
+        return {str(fake[path]): str(real[path]) for path in unequal}
+    return {}
+
+
+def _with_own_credentials(call: Call, root: StateNode, given: Mapping[str, str]) -> Call:
+    """The call with the sandbox's credential for each that the import replaced, where only one can be meant.
+
+    That is the one which an earlier reply has `given` in its place, or else the starting state's only one of that name.
+    """
+
+    def own(name: str, value: Any) -> Any:
+        if not isinstance(value, str) or not (value in given or _SECRET.fullmatch(value)):
+            return value
+        held = {given[value]} if value in given else {v for key, v in fields(root.start.baseline.data) if key == name}
+        return held.pop() if len(held) == 1 else value
+
+    return call.but(arguments={name: own(name, value) for name, value in call.arguments.items()})
 
 
 def _misfit(log: Episode) -> str:
@@ -160,14 +184,14 @@ def _misfit(log: Episode) -> str:
 
 
 def _rounds(
-    log: Episode, turns: Sequence[int], task: Task, results: dict[tuple[int, int], Result]
+    log: Episode, turns: Sequence[int], task: Task, nodes: dict[tuple[int, int], StateNode]
 ) -> tuple[Round, ...]:
     """The log's rounds with only the calls that were run, and with the task's own lines between its user turns."""
     rounds = []
     for index, (round_, turn, then) in enumerate(zip(log.rounds, turns, [*turns[1:], turns[-1]], strict=True)):
-        ran = [at for at in range(len(round_.action.calls)) if (index, at) in results]
+        ran = [nodes[index, at] for at in range(len(round_.action.calls)) if (index, at) in nodes]
         if ran or then != turn or not round_.action.calls:
-            own = round_.turn.but(calls=tuple(round_.action.calls[at] for at in ran))
+            own = round_.turn.but(calls=tuple(node.call for node in ran))
             user = UserReply.saying(task.user[then], then) if then != turn else None
-            rounds.append(logged_round(own, [results[index, at] for at in ran]).but(user=user))
+            rounds.append(logged_round(own, [node.result for node in ran]).but(user=user))
     return tuple(rounds)
