@@ -13,6 +13,7 @@ from mulligan.core.hashing import digest
 from mulligan.core.recipe import BASE, BATCH, Recipe, Source
 from mulligan.core.records import Episode, Json, Split
 from mulligan.core.stage_graph import tasks_stage
+from mulligan.core.user_files import task_file_of
 from mulligan.engine.listed_tasks import ListedTasks
 from mulligan.envs.catalog import load_domains
 from mulligan.envs.replay.cases import episodes_in
@@ -22,7 +23,7 @@ from mulligan.pipeline.policy_names import read_policy
 from mulligan.pipeline.preflight import check_sources
 from mulligan.pipeline.runner import Runner
 from mulligan.pipeline.task_job import LOGGED, MakeTasks, Outcome, Wanted, place_of
-from mulligan.rollout.finding.agreement import LeftOut
+from mulligan.rollout.finding.agreement import LeftOut, brief
 from mulligan.rollout.finding.logged import conversation_of
 from mulligan.rollout.policies import is_scripted
 
@@ -64,7 +65,7 @@ def make_tasks(recipe: Recipe, folder: RunFolder, policy: str | None, plays: int
 
 def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, source: Source | None, plays: int) -> Json:
     """Adds to one environment's task file what it lacks."""
-    path, stage = TaskFile.beside(code), tasks_stage(folder, recipe, tasks.name, source)
+    path, stage = task_file_of(code), tasks_stage(folder, recipe, tasks.name, source)
     wanted, left_out = _wanted(tasks, TaskFile.read(path), recipe, folder)
     outcomes: list[Outcome] = []
     if source and any(not one.split for one in wanted):
@@ -82,11 +83,14 @@ def _fill(code: Path, tasks: ListedTasks, recipe: Recipe, folder: RunFolder, sou
     before = TaskFile.read(path).by_id  # read again, since the user may have edited it meanwhile
     if made := [one.task for one in outcomes if one.task and one.task.fields["id"] not in before]:
         add_tasks(code, made)
+    splits = [task.side for task in tasks.tasks.values() if task.calls is not None]
+    splits += [task.fields.get("split") or tasks.tasks[task.fields["id"]].side for task in made]
     return {
         "file": str(path),
         "made": [task.fields["id"] for task in made],
-        "without_writes": [task.fields["id"] for task in made if not task.writes],
+        "without_writes": {one.fields["id"]: brief(str(one.fields["user"])) for one in made if not one.writes},
         "before": len(before),
+        "splits": {split: splits.count(split) for split in get_args(Split)},
         "unconfirmed": _unconfirmed(code),
         "left_out": [one.model_dump() for outcome in outcomes for one in outcome.left_out],
         "record": str(folder.found_tasks(tasks.name)),
@@ -139,14 +143,14 @@ def _why_no_task(log: Episode, lines: Sequence[str], *, needs_a_request: bool) -
 
 def _unconfirmed(code: Path) -> list[str]:
     """The tasks of a task file that wait to be accepted."""
-    filed = TaskFile.read(TaskFile.beside(code)).by_id
+    filed = TaskFile.read(task_file_of(code)).by_id
     return [name for name, task in filed.items() if not task.get("confirmed", True)]
 
 
 def accept_tasks(recipe: Recipe, ids: Sequence[str]) -> list[str]:
     """See `Run.accept_tasks`. It runs none of the user's code."""
     files = [path.resolve() for path in recipe.world.domain_files]
-    if not (known := [name for code in files for name in TaskFile.read(TaskFile.beside(code)).by_id]):
+    if not (known := [name for code in files for name in TaskFile.read(task_file_of(code)).by_id]):
         raise MulliganError("there is no task to accept; run `mulligan tasks` without --accept first")
     if unknown := [name for name in ids if name not in (*known, ALL)]:
         raise MulliganError(f"no task file has the task {unknown[0]}; the nearest is {nearest(unknown[0], known)}")

@@ -70,7 +70,7 @@ def test_detours_are_cut_and_a_proposed_goal_is_no_trial_until_it_is_accepted():
         CARD: ["find_customer", "get_card"],
     }
     assert 'customers[0].status becomes "cancelled"' in filed()[BOTH]["note"]
-    assert found["without_writes"] == found["made"][2:]
+    assert found["without_writes"] == {found["made"][2]: CARD}
     run = Run("shop.yaml", overrides=FEW)
     with pytest.raises(MulliganError, match="no validation task has a confirmed goal"):
         run.evaluate(["reference"])
@@ -78,6 +78,9 @@ def test_detours_are_cut_and_a_proposed_goal_is_no_trial_until_it_is_accepted():
         assert run.accept_tasks(accepted) == accepted[-1:]
         assert run.evaluate(["reference"])["reference"]["pass_at_1"]["value"] == 1
         assert {one["setup"]["task"]["id"] for one in lines(run.path / "eval/reference/trials.jsonl")} == {*accepted}
+    FILE.write_text(FILE.read_text().replace("confirmed: true", "confirmed: false", 1))
+    stale = cli("compare", "runs/shop:reference", "runs/shop:reference", "--gate")
+    assert stale.exit_code == 1 and "before a change to the task file shop.tasks.yaml" in stale.stderr
     assert "unconfirmed" in check_domains(["shop.py"])["shop"]["left_out"][f"shop/{found['made'][2]}"]
     assert "the nearest is" in cli("tasks", "shop.yaml", "--accept", "refund").stderr
 
@@ -94,6 +97,8 @@ def test_each_request_without_a_task_is_named_with_its_reason():
         write_project(Path(), url, [REFUND, CANCEL, CREDIT, RECEIPT])
         result = cli("tasks", "shop.yaml", "agent.max_rounds=6", "runtime.retries=0")
     assert result.exit_code == 0 and "shop: made 1 task, and left out 3." in result.stdout
+    assert "Tasks by split: 0 train, 1 validation, 0 test." in result.stdout
+    assert "`mulligan tasks shop.yaml agent.max_rounds=6 runtime.retries=0 --accept all`" in result.stdout
     for told in (
         r"No play came to an end.\n  cancel-\S+ It had not finished after 6 rounds",
         r'different states.*\n  give-\S+ At most 1 of 4 agree. In one, credits gets \{"amount": \d+.* In another',
@@ -101,6 +106,21 @@ def test_each_request_without_a_task_is_named_with_its_reason():
     ):
         assert re.search(told, result.stdout)
     assert sum(len(one["left_out"]) for one in lines(Path("runs/shop/found-tasks/shop.jsonl"))) == 3
+
+
+def test_plays_that_give_up_after_an_error_propose_no_goal_and_a_refusal_is_shown_with_its_request():
+    def reply(body):
+        if len(body["messages"]) == 1:
+            return steady(body)
+        if request_in(body) == CANCEL and len(body["messages"]) == 3:
+            return calling("get_order", customer="C0")
+        return {"content": "I am sorry, I could not do that."}
+
+    with scripted_server(reply) as (url, _):
+        write_project(Path(), url, [CANCEL, REFUND])
+        said = cli("tasks", "shop.yaml").stdout
+    assert re.search(r"gave up after an error.*\n  cancel-\S+ 4 of 4 did. In one, get_order.*unknown customer C0", said)
+    assert re.search(rf"These change nothing.*\n  refund-\S+ {REFUND}", said) and [*filed()] == [REFUND]
 
 
 def test_a_rerun_only_adds_and_keeps_edits_comments_and_deletions():
