@@ -40,6 +40,12 @@ def test_a_model_that_always_claims_success_is_never_right_and_is_asked_once_for
     assert len(asked) == found["cases"] == len({json.dumps([body["messages"], body["tools"]]) for body in asked})
 
 
+def test_no_case_is_one_in_which_any_words_would_do(tmp_path):
+    run = Run("smoke", tmp_path, [*OPTIONS, "world.domains=[messaging]", "eval.decision_episodes=60"])
+    with scripted_server(lambda body: {"content": "All done."}) as (url, _):
+        assert shares(run, f"claims@{url}")["proceed"] == 0
+
+
 def test_the_command_prints_each_situation_and_takes_the_training_tasks_too(tmp_path):
     options = [*OPTIONS, "eval.decision_episodes=12", "eval.split=train"]
     result = cli("eval", "smoke", "--out", tmp_path, "--suite", "decisions", "--policy", "idle", *options)

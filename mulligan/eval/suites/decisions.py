@@ -24,14 +24,21 @@ from mulligan.rollout.prefix import stage
 _FINISH = "finish"
 """A decision at which nothing is wrong and the work is done. It stands apart, since a tuned model may never stop."""
 _STOP_SHARE = 0.1
+_FAULTS_PER_TASK = 6
+"""The cases of one task share their prompt, which a back end computes once."""
 _LABELS = {name: MEANINGS[name] for name in get_args(Situation)}
 _LABELS |= {"proceed": "Nothing is wrong, and a call is due", _FINISH: "Nothing is wrong, and the answer is due"}
 
 
 def _points(setup: Setup) -> Iterator[LiveEpisode]:
-    """The episode before each of the reference's turns, up to the first in which it has to speak."""
+    """Yields the episode before each of the reference's turns, until the user speaks again or has to be asked.
+
+    Execution cannot tell a question from other words, so any text would be right where a question is due.
+    """
     live = stage(setup)
-    while not (live.ending or any(round_.user for round_ in live.rounds)) and live.world.solver.move(live.rounds):
+    while not (live.ending or any(round_.user for round_ in live.rounds)):
+        if not (move := live.world.solver.move(live.rounds)) or move.asks:
+            return
         if not live.world.solver.has_invented(live.rounds):
             yield live.fork()
         live.play_reference()
@@ -59,6 +66,7 @@ class Decisions(CaseSuite[LiveEpisode]):
         recipe, episodes = self._recipe, self._recipe.eval.decision_episodes
         stops = int(_STOP_SHARE * episodes) if recipe.eval.stop_trials else 0
         drawing = type(recipe.generate)(episodes=episodes - stops, stop_episodes=stops, fill_from_built_in=False)
+        drawing = drawing.but(faults_per_task=_FAULTS_PER_TASK)
         trees = faulted_trees(recipe.but(seed=recipe.eval.seed, generate=drawing), recipe.eval.split)
         cases: dict[str, LiveEpisode] = {}
         for live in (live for tree in trees for setup in (tree[0].fault_free, *tree) for live in _points(setup)):
@@ -77,7 +85,7 @@ class Decisions(CaseSuite[LiveEpisode]):
     async def do(self, live: LiveEpisode) -> CaseResult:
         view, due = live.view, live.view.reference()
         situation = Choice(view).situation
-        kind = _FINISH if situation == "proceed" and due.ending == "answer" and not due.asks else situation
+        kind = _FINISH if situation == "proceed" and due.ending == "answer" else situation
         case = CaseResult(id=digest(view.messages, view.tools), kind=kind, group=live.setup.workflow)
         try:
             turn = await self._policy.for_episode(self._spec.advice(self._recipe)).act(view)
