@@ -32,7 +32,8 @@ def faulted_trees(recipe: Recipe, split: Split = "train") -> Iterator[Tree]:
 
     def drawn(*needs: Need) -> Iterator[Tree]:
         for setup in endless(recipe, split, recipe.seed, needs, wanted.weights):
-            yield [moved := growing.grafted(setup, needs), *_other_hidden_state(recipe, moved)]
+            moved = growing.grafted(setup, needs)
+            yield [moved, *_other_hidden_state(recipe, moved)]
 
     for tree in _within(_checked_writes(recipe, split), int(_CHECKED_SHARE * wanted.episodes)):
         left -= len(tree)

@@ -44,4 +44,5 @@ def attend(
         weights = scores.softmax(-1)
     else:
         weights = torch.cat([scores, sinks.view(1, -1, 1, 1).expand(rows, -1, count, 1)], -1).softmax(-1)[..., :-1]
-    return (weights.reshape(rows, groups, -1, keys) @ value).view(rows, heads, count, -1)
+    output: torch.Tensor = weights.reshape(rows, groups, -1, keys) @ value
+    return output.view(rows, heads, count, -1)
