@@ -35,7 +35,7 @@ class GrowingTrees:
 
     def _scenario(self, setup: Setup) -> Scenario | None:
         """It is None for a task that the built-in domains have filled in."""
-        return setup.task and self._scenarios.get((setup.workflow, setup.task.id, setup.task.turns[1]))
+        return self._scenarios.get((setup.workflow, setup.task.id, setup.task.turns[1])) if setup.task else None
 
     def add(self, setups: Tree) -> list[Tree]:
         """Adds set-ups of one task to their tree, and returns that tree if it is now complete."""
