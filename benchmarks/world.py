@@ -31,13 +31,13 @@ from mulligan.rollout.policies import SCRIPTED
 
 PLAIN = """
 from mulligan import Environment
-from mulligan.envs.tau_bench import TauBench
+from mulligan.envs.tau_bench import TauBench, _State
 
 class Plain(Environment):
     parallel = False
 
     def tasks(self):
-        tasks = list(TauBench().tasks())
+        tasks = [task for task in TauBench().tasks() if task.data == "retail"]
         return tasks[:: max(1, len(tasks) // {count})]
 
     def reset(self, task):
@@ -45,7 +45,7 @@ class Plain(Environment):
         return load_data()
 
     def call(self, state, name, arguments):
-        return TauBench().call(state, name, arguments)
+        return TauBench().call(_State("retail", state), name, arguments)
 
     def snapshot(self, state):
         return state

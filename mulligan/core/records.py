@@ -203,6 +203,8 @@ class Setup(Record):
     tier: Tier = optional("plain")
     asks: bool = optional(False)
     """The request leaves out a value, which the user gives when asked."""
+    greets: bool = optional(False)
+    """The user opens with the task's greeting, and tells what they want in the course of the conversation."""
 
     def __hash__(self) -> int:
         return hash((self.workflow, self.seed, self.faults, self.head_start, self.task))

@@ -25,7 +25,7 @@ from mulligan.rollout.episode import LiveEpisode, Policy, View
 from mulligan.rollout.playout import Finisher, Playouts
 from mulligan.rollout.policies import Scripted, policy_of
 from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import clean_setups
+from mulligan.rollout.sampling import clean_setups, greeted
 from mulligan.rollout.users import user_of
 
 _DRAWS_A_CLEAN_EPISODE = 8
@@ -97,7 +97,7 @@ class Rollouts(DecisionSource[_Unit]):
         """The turns of one task follow one another, so that a back end still has their common prompt."""
         tasks: dict[object, list[_Unit]] = defaultdict(list)
         for unit in self._units():
-            tasks[_prompt_of(unit.setup)].append(unit)
+            tasks[_prompt_of(unit.setup)].append(unit._replace(setup=greeted(self._recipe, unit.setup)))
         return ((digest(unit.setup), unit) for units in tasks.values() for unit in units)
 
     def group(self, unit: _Unit) -> Setup:

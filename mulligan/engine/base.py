@@ -13,8 +13,11 @@ from mulligan.core.history import seen_calls
 from mulligan.core.records import Call, Ending, Json, Outcome, Result, Round, UserReply
 
 Rounds = Sequence[Round]
-Patience = Literal["none", "usual", "endless"]
-"""How long the user goes on with an agent that speaks while it has work left."""
+Patience = Literal["none", "usual", "endless", "own"]
+"""How long the user goes on with an agent that speaks while it has work left.
+
+Their `own` is endless too, and a user who has opened with a greeting may then go on after the work is done.
+"""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Json, Record, Split
+from mulligan.core.records import Call, Json, Record, Split, optional
 from mulligan.faults.site import Hints
 from mulligan.importers.error_detection import looks_failed
 from mulligan.importers.schemas import declared
@@ -55,8 +55,12 @@ class Task(Record):
     system: str | None = None
     instruction: str | None = None
     """What the user knows and wants beyond their lines. The agent learns it only by asking."""
+    greeting: str | None = optional()
+    """What a model that plays the user opens with. It then keeps the first line to itself, and decides when to go."""
     stop: str | None = None
     """The tool that ends a conversation which cannot be finished, such as a hand-off."""
+    may_stop: bool = optional(False)
+    """True where calling `stop` passes once the work is done, as when the user wants more than the policy allows."""
     ignore: _Texts = ()
     """Names of fields, at any depth of the state, a reply or a call, whose values do not count: free text, or times."""
     group: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
@@ -75,6 +79,8 @@ class Task(Record):
             raise ValueError(f"two tools are called {twice[0]}")
         if self.stop is not None and self.stop not in names:
             raise ValueError(f"its stop tool {self.stop} is not among its tools")
+        if self.may_stop and self.stop is None:
+            raise ValueError("it has may_stop but no stop tool; name one as stop")
         if self.alternatives and self.calls is None:
             raise ValueError("it has alternatives but no calls; give its usual route as calls")
         for name, route in (("calls", self.calls), *(("an alternative", route) for route in self.alternatives)):

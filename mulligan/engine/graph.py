@@ -60,6 +60,17 @@ class TaskGraph:
     def version(self) -> str:
         return version_of(self.root)
 
+    @cached_property
+    def greeted(self) -> "TaskGraph":
+        """The same task and version, in which the user opens with the greeting and their first line is private."""
+        first, *later = self.task.user
+        private = "\n".join(filter(None, [first, self.task.instruction]))
+        root = self.sandbox.start(self.task.but(user=(self.task.greeting, *later), instruction=private))
+        routes = [[[step.call for step in steps] for steps in route.by_turn] for route in self.routes]
+        graph = TaskGraph(root, routes, self.answers, self.context)
+        graph.version = self.version
+        return graph
+
     def of_turns(self, turns: range) -> list[Step]:
         """The usual route's steps in these user turns."""
         return [step for turn in turns for step in self.route.by_turn[turn]]

@@ -92,6 +92,8 @@ class LocalSandbox(Sandbox):
         self._held: OrderedDict[StateNode, Any] = OrderedDict()
         self._turns = None if self._copy else TurnTaking(name, self._held.clear)
         self._baseline = Baseline(ABSENT)
+        self._by_tools: dict[tuple[str, ...], Baseline] = {}
+        """Tasks with the same tools are the likeliest to start from the same data, in whatever order they are run."""
 
     def tasks(self) -> list[Task]:
         """The time limit is for each task, since there may be thousands."""
@@ -114,9 +116,9 @@ class LocalSandbox(Sandbox):
 
     @_tried_twice
     def start(self, task: Task) -> StateNode:
-        state = self._reset(task)
+        state, tools = self._reset(task), tuple(task.tool_names)
         with self._snapshot(state) as snapshot:
-            self._baseline = self._baseline.of(snapshot)
+            self._baseline = self._by_tools[tools] = self._by_tools.get(tools, self._baseline).of(snapshot)
         return self._hold(root_of(self, task, self._baseline), state)
 
     @_tried_twice

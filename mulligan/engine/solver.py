@@ -165,6 +165,15 @@ class ReferenceSolver(Solver):
         task = self.graph.task
         return "\n".join(dict.fromkeys(filter(None, [task.instruction, *task.user[: turn + 1]])))
 
+    def was_told(self, rounds: Rounds) -> bool:
+        """Whether the user has told the whole of their instruction, in its own words."""
+        return any(one.user and (self.graph.task.instruction or "") in one.user.text for one in rounds)
+
+    @property
+    def greets(self) -> bool:
+        """Whether the user has opened with the task's greeting."""
+        return self.graph.task.user[0] == self.graph.task.greeting
+
     def _replies_in_this_turn(self, rounds: Rounds) -> list[str]:
         belief, found = self.belief(rounds), []
         while belief.previous and belief.previous.turn == belief.turn:
@@ -325,10 +334,16 @@ class ReferenceSolver(Solver):
         return not any(map(has_digit, lost & words_in(answer.replace(",", ""))))
 
     def has_invented(self, rounds: Rounds) -> bool:
-        """Whether the reference's next move holds an id that nothing could have shown to an agent."""
-        if not self.graph.unsourced or not (step := self.next_step(rounds)):
-            return False
-        return any(self.graph.steps[name].call in step.calls for name in self.graph.unsourced)
+        """Whether the reference's next move holds an id that nothing could have shown to an agent.
+
+        After a greeting, so does any write that the agent has not yet tried, since the user may not have asked for it.
+        """
+        unfounded = [self.graph.steps[name].call for name in self.graph.unsourced]
+        if self.greets and not self.was_told(rounds):
+            tried = {self.graph.tools.call_key(seen.call) for seen in seen_calls(rounds)}
+            unfounded += [one.call for one in self.graph.route.steps if one.writes and one.node.call_key not in tried]
+        step = self.next_step(rounds) if unfounded else None
+        return step is not None and any(call in step.calls for call in unfounded)
 
     def plant_mistake(self, fault: Fault, rounds: Rounds, rng: random.Random) -> Move | None:
         """The reference's move with that mistake in it, or None if it cannot be made yet."""

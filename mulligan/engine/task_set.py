@@ -154,6 +154,7 @@ class TaskSet(ABC):
         graph = setup.task and self.graph(setup.task.id, setup)
         if not (graph and setup.task and graph.version == setup.task.version):
             raise MulliganError(f"a stored episode was made in another version of {setup.workflow}")
+        graph = graph.greeted if setup.greets else graph
         world = ExecutedWorld(solver_of(graph, setup.task, setup.system_prompt), setup)
         if steps := graph.of_turns(world.solver.turns):
             world.min_rounds, world.min_calls = _least_rounds(world.solver), len(steps)

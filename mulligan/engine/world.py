@@ -27,6 +27,10 @@ Layer = Callable[["ExecutedWorld", Call], Result]
 GO_AHEAD = "Go ahead."
 MOST_QUESTIONS = 5
 """The user answers so many in a row, and as many again whenever the agent has got further."""
+ALL_DONE = "Thank you."
+"""It stands for the reply of a user who goes on after the work is done, which a model then words."""
+_MOST_AFTERWORDS = 10
+"""Such a user replies so often at the most, so that one who never leaves cannot fail the agent."""
 _DELAYS = (5, 10, 15, 20, 30, 45, 60)
 _MOMENTS = (1, 2)
 """The delays in a task that offers no way to wait. Each of its rounds takes as long."""
@@ -63,6 +67,7 @@ class ExecutedWorld(World):
         self._keys: dict[tuple[str, str], Result] = {}
         self._replies: tuple[object, ...] = ()
         """For each time that the user has told the agent to go ahead, how far the work had come."""
+        self._afterwords = 0
         self._confirmed = self._helped = self._finished = self._told = False
         self.user_turns, self.has_stop_tool = len(solver.turns), self._task.stop is not None or setup.protocol == "plan"
 
@@ -115,14 +120,17 @@ class ExecutedWorld(World):
             return None
         self.progress, words, graph = self.progress.settled, last.action.answer, self.solver.graph
         if hands_off or last.action.ending == "gave_up":
-            asked_for = any(step.call.name == stop for step in self._steps) or not graph.steps
-            self._finished = hands_off and final and asked_for and self._turn_is_done(rounds)
+            self._finished = hands_off and final and self._may_stop(rounds) and self._turn_is_done(rounds)
             return "answer" if self._finished else "gave_up"
         if self._confirmed and not final and self._reached(self._turn + 1):  # "go ahead" has served as the next line
             self.progress, self._confirmed = self.progress.in_turn(self._turn + 1), False
             return self.respond(rounds, patience)
         done = self._turn_is_done(rounds)
-        if done and final and not self._unsaid(rounds) and (words.strip() or not graph.declines):
+        if done and final and self._setup.greets and patience == "own" and self._afterwords < _MOST_AFTERWORDS:
+            self._afterwords, self.questions = self._afterwords + 1, self.questions + 1
+            return UserReply.saying(ALL_DONE, self._turn)
+        spoke = any(one.action.answer.strip() for one in (rounds if self._setup.greets else [last]))
+        if done and final and not self._unsaid(rounds) and (spoke or not graph.declines):
             self._finished = True
             return "answer"
         stops = (not self.has_stop_tool or may_own_up(words, self.solver.request)) and self._stopping(rounds)
@@ -138,6 +146,13 @@ class ExecutedWorld(World):
         self._confirmed = False
         return UserReply.saying(self._task.user[self._turn], self._turn)
 
+    def _may_stop(self, rounds: Rounds) -> bool:
+        """Whether a hand-off is a right ending if the work is done. An agent that cannot know it is has given up."""
+        if any(step.call.name == self._task.stop for step in self._steps):
+            return True
+        allowed = not self.solver.graph.steps or (self._task.may_stop and self.solver.belief(rounds).finished)
+        return allowed and not self._unsaid(rounds)
+
     def _may_hand_off(self, rounds: Rounds) -> bool:
         """With a write in doubt, "go ahead" could be taken for leave to send it again."""
         return self.has_stop_tool and not self.solver.belief(rounds).doubts
@@ -151,11 +166,13 @@ class ExecutedWorld(World):
         again = any(one.user and one.action.answer == words for one in rounds[:-1])
         stalls = not asks(words) and (held_up or again or not words.strip() or claims_some(words, self._task.tools))
         mark = self._turn, self.progress.node.state, len(self.progress.done)
-        most = {"none": 0, "usual": 1 if stalls else MOST_QUESTIONS, "endless": inf}[patience]
+        most = {"none": 0, "usual": 1 if stalls else MOST_QUESTIONS, "endless": inf, "own": inf}[patience]
         if self._replies.count(mark) >= most or self._past_help(asked=asks(words)):
             return None
         self._confirmed = not self._writes and self.progress.node.state == self._state_at_turn_start
-        if instruction and must_ask(self.solver.belief(rounds[:-1])) and not self._told:
+        # A model that has played the user so far may have told only a part of the instruction.
+        told = self._told and (patience == "own" or self.solver.was_told(rounds))
+        if instruction and must_ask(self.solver.belief(rounds[:-1])) and not told:
             self._told, self.questions = True, self.questions + 1
             return UserReply.saying(instruction, self._turn)
         # A question hands the recovery to the user only if it is the agent's first, and follows a fault that it has

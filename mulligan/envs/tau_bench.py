@@ -1,4 +1,4 @@
-"""tau-bench's retail tasks as an environment, on the tools and data of the user's own install of that package."""
+"""tau-bench's retail and airline tasks as an environment, on the tools and data of the user's own install of it."""
 
 import copy
 import sys
@@ -7,45 +7,79 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.records import Json, Split
+from mulligan.core.records import Call, Json, Split
 from mulligan.engine.environment import Environment, Task
+from mulligan.engine.user_code import Refusal
+from mulligan.faults.site import Hints
 
 _INSTALL = "pip install --no-deps git+https://github.com/sierra-research/tau-bench"
 _SPLITS: dict[str, Split] = {"train": "train", "dev": "validation", "test": "test"}
-_RULES = (
-    "Before it reads or changes anything of a customer's, the agent looks them up by e-mail, or by name and zip code.",
-    "Before each change to an order or an address, the agent describes that change and gets the customer's consent.",
+_READS = ("find_", "get_", "list_", "search_", "calculate", "think")
+_HAND_OFF = "transfer_to_human_agents"
+_GREETING = "Hello, I need your help."
+_PREFACE = 'I am the customer. In these notes on what I want, "you" means me.'
+"""An instruction is addressed to whoever plays the customer, and an agent would take it for its own role."""
+_RULES = {
+    "retail": (
+        "Before it reads or changes anything of a customer's, the agent looks them up by e-mail, "
+        "or by name and zip code.",
+        "Before each change to an order or an address, the agent describes that change and gets the customer's "
+        "consent.",
+    ),
+    "airline": (
+        "Before it books, changes or cancels anything, the agent has the customer's user id.",
+        "Before it books or changes a reservation, the agent describes that step and gets the customer's consent.",
+    ),
+}
+_COMMON_RULES = (
+    "The agent hands the customer to a human only for a request that its tools and its policy do not cover.",
     "The agent keeps to the rest of the policy in the system prompt.",
 )
-_HAND_OFF = "transfer_to_human_agents"
 
 
-@cache
 def _module(name: str) -> Any:
     """The package imports litellm for a simulated user that is not used here, so it need not be installed."""
-    if not find_spec("tau_bench"):
-        raise MulliganError(f"tau_bench needs tau-bench's package, whose own dependencies it does not use: {_INSTALL}")
     stands_in = "litellm" not in sys.modules
     sys.modules.setdefault("litellm", SimpleNamespace(completion=None))  # type: ignore[arg-type]
     try:
-        return import_module(f"tau_bench.envs.retail.{name}")
+        return import_module(f"tau_bench.{name}")
     finally:
         if stands_in:
             del sys.modules["litellm"]
 
 
 @cache
-def _database() -> dict[str, Json]:
-    tables: dict[str, Json] = _module("data").load_data()
+def listed() -> dict[tuple[str, str], list[Any]]:
+    """tau-bench's own tasks, by its names for the domain and the split, as far as the install has them."""
+    if not find_spec("tau_bench"):
+        raise MulliganError(f"tau_bench needs tau-bench's package, whose own dependencies it does not use: {_INSTALL}")
+    found = {}
+    for domain, source in ((domain, source) for domain in _RULES for source in _SPLITS):
+        name = f"envs.{domain}.tasks_{source}"
+        try:
+            module = vars(_module(name))
+        except ModuleNotFoundError as error:
+            if not f"tau_bench.{name}.".startswith(f"{error.name}."):
+                raise
+        else:
+            found[domain, source] = module.get("TASKS") or module[f"TASKS_{source.upper()}"]
+    if not found:
+        raise MulliganError(f"the installed tau_bench has neither retail nor airline tasks; replace it: {_INSTALL}")
+    return found
+
+
+@cache
+def _database(domain: str) -> dict[str, Json]:
+    tables: dict[str, Json] = _module(f"envs.{domain}.data").load_data()
     return tables
 
 
 @cache
-def _tools() -> Json:
-    return {tool.get_info()["function"]["name"]: tool for tool in _module("tools").ALL_TOOLS}
+def _tools(domain: str) -> Json:
+    return {tool.get_info()["function"]["name"]: tool for tool in _module(f"envs.{domain}.tools").ALL_TOOLS}
 
 
 class _Table(dict[str, Any]):
@@ -57,69 +91,110 @@ class _Table(dict[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.taken:
-            super().__setitem__(key, copy.deepcopy(super().__getitem__(key)))
-            self.taken.add(key)
+            self[key] = copy.deepcopy(super().__getitem__(key))
         return super().__getitem__(key)
 
+    def __setitem__(self, key: str, row: Any) -> None:
+        super().__setitem__(key, row)
+        self.taken.add(key)
 
-def _calls(task: Any) -> list[Json]:
-    """A task's actions, with the reads that the policy demands and that most lists of actions leave out.
 
-    The customer is looked up first, and an order is read before it is changed.
+class _State(NamedTuple):
+    domain: str
+    tables: dict[str, _Table]
+
+
+def writes(action: Any) -> bool:
+    """Whether one of a task's actions asks for a change."""
+    return not action.name.startswith((*_READS, _HAND_OFF))
+
+
+def _calls(domain: str, task: Any) -> list[Call]:
+    """A task's actions, with the reads that an agent needs before them and that most lists of actions leave out.
+
+    A task with no write and no required output gets none: any refusal is right, whatever was read before it.
     """
-    calls = [] if any(one.name.startswith("find_user_id") for one in task.actions) else _authentication(task)
+    if not (task.outputs or any(map(writes, task.actions))):
+        return []
+    calls = _customer_lookup(domain, task)
     for action in task.actions:
-        look = {"name": "get_order_details", "arguments": {"order_id": action.kwargs.get("order_id")}}
-        calls += [look] if "order_id" in action.kwargs and action.name != look["name"] and look not in calls else []
-        calls.append({"name": action.name, "arguments": action.kwargs})
+        calls += [read for read in _reads_before(domain, action) if read not in calls] if writes(action) else []
+        calls.append(Call(name=action.name, arguments=action.kwargs))
     return calls
 
 
-def _authentication(task: Any) -> list[Json]:
-    if not (customer := _database()["users"].get(task.user_id)):
+def _customer_lookup(domain: str, task: Any) -> list[Call]:
+    """The call that finds the customer by what they say of themselves, unless the actions have one."""
+    customer = _database(domain)["users"].get(task.user_id)
+    tool = "find_user_id_by_" if domain == "retail" else "get_user_details"
+    if not customer or any(action.name.startswith(tool) for action in task.actions):
         return []
+    if domain == "airline":
+        return [Call(name=tool, arguments={"user_id": task.user_id})]
     ways = {"email": {"email": customer["email"]}, "name_zip": customer["name"] | {"zip": customer["address"]["zip"]}}
     said = (way for way in ways if all(value.lower() in task.instruction.lower() for value in ways[way].values()))
-    return [{"name": f"find_user_id_by_{way}", "arguments": ways[way]} for way in said][:1]
+    return [Call(name=tool + way, arguments=ways[way]) for way in said][:1]
+
+
+def _reads_before(domain: str, write: Any) -> Iterator[Call]:
+    """An order or a reservation is read before it is changed, and a flight is searched for before it is booked."""
+    for thing in ("order", "reservation"):
+        if (key := f"{thing}_id") in write.kwargs:
+            yield Call(name=f"get_{thing}_details", arguments={key: write.kwargs[key]})
+    for leg in write.kwargs.get("flights", ()):
+        tables = _database(domain)
+        booked = tables["reservations"].get(write.kwargs.get("reservation_id"), {}).get("flights", ())
+        is_new = all((one["flight_number"], one["date"]) != (leg["flight_number"], leg["date"]) for one in booked)
+        if is_new and (flight := tables["flights"].get(leg["flight_number"])):
+            where = {"origin": flight["origin"], "destination": flight["destination"], "date": leg["date"]}
+            yield Call(name="search_direct_flight", arguments=where)
 
 
 class TauBench(Environment):
-    """The retail tasks, with their policy and hand-off. The user's one line is the whole of their instruction."""
+    """The tasks of both domains, each with its policy, its tools and its database."""
 
     name, parallel = "tau_bench", False
+    hints = {_HAND_OFF: Hints(ordered=("flights",))}
+    """The legs of a trip have an order. The hint stands under a tool that every install has."""
 
     def tasks(self) -> Iterator[Task]:
-        schemas = [tool.get_info() for tool in _tools().values()]
-        for source, split in _SPLITS.items():
-            for number, task in enumerate(getattr(_module(f"tasks_{source}"), f"TASKS_{source.upper()}")):
+        for (domain, source), tasks in listed().items():
+            schemas = [tool.get_info() for tool in _tools(domain).values()]
+            policy = _module(f"envs.{domain}.wiki").WIKI
+            for number, task in enumerate(tasks):
                 yield Task(
-                    id=f"retail-{source}-{number}",
-                    group=f"retail-{source}-{task.user_id}",
-                    split=split,
-                    system=_module("wiki").WIKI,
+                    id=f"{domain}-{source}-{number}",
+                    group=f"{domain}-{source}-{task.user_id}",
+                    split=_SPLITS[source],
+                    system=policy,
                     tools=schemas,
-                    user=task.instruction,
-                    calls=[_calls(task)],
+                    user=f"{_PREFACE}\n\n{task.instruction}",
+                    greeting=_GREETING,
+                    calls=[_calls(domain, task)],
                     answer_contains=task.outputs,
-                    rules=_RULES,
+                    rules=(*_RULES[domain], *_COMMON_RULES),
                     stop=_HAND_OFF,
-                    ignore="summary",
+                    may_stop=True,
+                    ignore=("summary", "thought"),
+                    data=domain,
                 )
 
-    def reset(self, task: Task) -> dict[str, _Table]:
-        return {name: _Table(rows) for name, rows in _database().items()}
+    def reset(self, task: Task) -> _State:
+        return _State(task.data, {name: _Table(rows) for name, rows in _database(task.data).items()})
 
-    def call(self, state: dict[str, _Table], name: str, arguments: Json) -> Any:
-        return _tools()[name].invoke(data=state, **arguments)
+    def call(self, state: _State, name: str, arguments: Json) -> Any:
+        if name == "calculate" and "**" in arguments["expression"]:  # it evaluates 9**9**9**9, which never returns
+            raise Refusal("powers are not supported")
+        return _tools(state.domain)[name].invoke(data=state.tables, **arguments)
 
-    def snapshot(self, state: dict[str, _Table]) -> Any:
-        return state
+    def snapshot(self, state: _State) -> Any:
+        return state.tables
 
-    def changed(self, state: dict[str, _Table]) -> list[tuple[str, str]]:
-        return [(name, key) for name, table in state.items() for key in table.taken]
+    def changed(self, state: _State) -> list[tuple[str, str]]:
+        return [(name, key) for name, table in state.tables.items() for key in table.taken]
 
-    def copy(self, state: dict[str, _Table]) -> dict[str, _Table]:
-        tables = {name: _Table(table) for name, table in state.items()}
+    def copy(self, state: _State) -> _State:
+        tables = {name: _Table(table) for name, table in state.tables.items()}
         for name, key in self.changed(state):
             tables[name][key]  # which copies the row
-        return tables
+        return _State(state.domain, tables)

@@ -33,7 +33,7 @@ class Drill:
     @classmethod
     def of(cls, setup: Setup) -> "Drill | None":
         """None where the faults only waste effort, or leave nothing to do but answer."""
-        live = stage(setup).finished_by_reference(until=lambda live: live.strikes)
+        live = stage(setup.but(greets=False)).finished_by_reference(until=lambda live: live.strikes)
         if any(round_.user for round_ in live.rounds):  # its history would hold a script's words to the user
             return cls._from_that_turn(live)
         drill = cls(live, frozenset(trap for fault in setup.faults for trap in FAULTS[fault.type].traps))

@@ -28,10 +28,10 @@ from mulligan.eval.trajectory_stats import course_of
 from mulligan.models.pool import Models
 from mulligan.rollout.answers import claims_falsely
 from mulligan.rollout.episode import LiveEpisode, Policy, User
-from mulligan.rollout.policies import SCRIPTED, policy_of
+from mulligan.rollout.policies import SCRIPTED, is_scripted, policy_of
 from mulligan.rollout.prefix import stage, twin_of
 from mulligan.rollout.protocol import Advice
-from mulligan.rollout.sampling import faulted_setups, need_of, scenarios_in, setup_of, workflows_in
+from mulligan.rollout.sampling import faulted_setups, greeted, need_of, scenarios_in, setup_of, workflows_in
 from mulligan.rollout.users import user_of
 
 _REASONS_SHOWN = 3
@@ -149,7 +149,7 @@ class Evaluate(Job[Setup, Trial]):
     def _setups(self) -> list[Setup]:
         """The trials of one task follow one another, so that a back end still has their common prompt."""
         drawn = sorted(trial_setups(self._recipe), key=lambda one: (one.task.id, one.task.turns) if one.task else ())
-        kept = [one for one in drawn if not (self._policy.own_loop and one.planted)]
+        kept = [greeted(self._recipe, one) for one in drawn if not (self._policy.own_loop and one.planted)]
         if not kept:
             raise MulliganError("every trial has a planted mistake, which an agent with its own loop cannot be given")
         if len(kept) < len(drawn):
@@ -165,7 +165,9 @@ class Evaluate(Job[Setup, Trial]):
 
     async def do(self, setup: Setup) -> Trial:
         layer, advice = self._spec.layer_name, self._spec.advice(self._recipe)
-        trial = await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers, self._user)
+        # A script cannot draw out a user who keeps their wishes to themselves, so it meets the scripted one.
+        user = None if setup.greets and is_scripted(self._spec.source) else self._user
+        trial = await run_trial(setup, self._policy, self._recipe.agent, layer, advice, self._samplers, user)
         return trial.but(training=self._recipe.eval.split == "train")
 
     def finish(self, pieces: Iterable[Trial], unanswered: int) -> Json:

@@ -12,7 +12,7 @@ from mulligan.data_gen.student import STUDENT, played_by
 from mulligan.models.pool import Models
 from mulligan.rollout.policies import policy_of
 from mulligan.rollout.prefix import stage
-from mulligan.rollout.sampling import faulted_setups
+from mulligan.rollout.sampling import faulted_setups, greeted
 from mulligan.rollout.users import user_of
 
 
@@ -40,7 +40,7 @@ class Probe(Job[Setup, ProbeResult]):
         return [(digest(s), s) for s in faulted_setups(self._recipe, "train", seed, {("repair", "waste"): self.size})]
 
     async def do(self, setup: Setup) -> ProbeResult:
-        live = stage(setup)
+        live = stage(greeted(self._recipe, setup))
         await live.run(self._policy, self._recipe.agent, user=self._user)
         first = live.strikes[0].fault if live.strikes else setup.faults[0]
         return ProbeResult(fault=first.type, passed=live.outcome.passed)

@@ -127,11 +127,14 @@ class EpisodeLoop:
 
     def keep_to(self, limits: AgentSettings) -> None:
         """End the episode if it has reached a limit. Questions to the user have an allowance of their own."""
-        most = limits.max_rounds * self.world.user_turns
-        if len(self.rounds) >= most + min(self.world.questions, most):
+        if self._rounds_left(limits) <= 0:
             self.ending = self.ending or "round_cap"
         elif sum(round_.action.problem is not None for round_ in self.rounds) >= limits.max_malformed:
             self.ending = self.ending or "malformed_cap"
+
+    def _rounds_left(self, limits: AgentSettings) -> int:
+        most = limits.max_rounds * self.world.user_turns
+        return most + min(self.world.questions, most) - len(self.rounds)
 
     async def step(self, policy: Policy, limits: AgentSettings, user: User | None = None) -> None:
         """Play one round, or end the episode at a limit."""
@@ -145,12 +148,12 @@ class EpisodeLoop:
         except AgentError as error:
             self.ending, self.failure = "agent_failed", str(error)
         else:
-            await self.take(turn, user)
+            await self.take(turn, user, last=self._rounds_left(limits) == 1)
 
-    async def take(self, turn: Turn, user: User | None, patience: Patience = "usual") -> None:
-        """Play a turn. A `user` decides for themselves how long to go on with an agent that has work left."""
+    async def take(self, turn: Turn, user: User | None, patience: Patience = "usual", *, last: bool = False) -> None:
+        """Play a turn. A `user` decides how long to go on, but lets finished work end with the `last` round."""
         before = self.fork() if user else self
-        self.play(turn, patience="endless" if user else patience)
+        self.play(turn, patience=("endless" if last else "own") if user else patience)
         if user and self.rounds[-1].user:
             if text := await user.reply(self.view):
                 self._reword(text)
@@ -190,7 +193,7 @@ class LiveEpisode(EpisodeLoop):
 
     def repeat(self, round_: Round) -> None:
         """Play a stored round again. The user keeps the words that they had there."""
-        self._add(round_, "endless" if round_.user else "none")
+        self._add(round_, "own" if round_.user else "none")
         if round_.user:
             self._reword(round_.user.text)
 

@@ -93,6 +93,19 @@ def setup_of(recipe: Recipe, scenario: Scenario, seed: int, faults: Sequence[Fau
     return scenario.setup(common.but(faults=tuple(faults), tier=world.tier))
 
 
+def greeted(recipe: Recipe, setup: Setup) -> Setup:
+    """The set-up as it is played with `world.user`, who opens with the task's greeting if it has one.
+
+    A planted mistake comes before the agent has said a word, so there the user opens with their whole line.
+    """
+    if recipe.world.user and setup.task and setup.task.turns[0] == 0 and not setup.planted:
+        with suppress(Unstageable, BackendError):  # a server that fails is reported when the episode is played
+            if tasks_of(setup.workflow).graph(setup.task.id, setup).task.greeting:
+                need_of(greeting := setup.but(greets=True))
+                return greeting
+    return setup
+
+
 class Outages:
     """For drawing tasks: where a domain's server fails, another task is drawn, unless it fails every time."""
 

@@ -8,7 +8,7 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Setup
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import at_failure, stage
-from mulligan.rollout.sampling import clean_setups, endless
+from mulligan.rollout.sampling import clean_setups, endless, greeted
 
 
 def _mixed(recipe: Recipe) -> Iterator[Setup]:
@@ -36,11 +36,11 @@ class Starts:
     def __init__(self, recipe: Recipe, from_failure: float) -> None:
         """That share of the tool faults has struck already. A planted mistake always has."""
         self._seed, self._from_failure, self._more = recipe.seed, from_failure, _mixed(recipe)
-        self._drawn: list[Setup] = []
+        self._recipe, self._drawn = recipe, list[Setup]()
 
     def __getitem__(self, number: int) -> LiveEpisode:
         while len(self._drawn) <= number:
             self._drawn.append(next(self._more))
         setup = self._drawn[number]
         late = setup.faults and rng_of(self._seed, "from failure", number).random() < self._from_failure
-        return at_failure(setup) if late else stage(setup)
+        return at_failure(setup) if late else stage(greeted(self._recipe, setup))

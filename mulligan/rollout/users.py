@@ -5,7 +5,7 @@ import re
 from mulligan.core.errors import BackendError, TooLongError
 from mulligan.core.hashing import seed_of
 from mulligan.core.records import Turn
-from mulligan.engine.world import MOST_QUESTIONS
+from mulligan.engine.world import ALL_DONE, MOST_QUESTIONS
 from mulligan.models.backend import Request
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import User, View
@@ -23,6 +23,12 @@ _WORK_LEFT = (
     "The assistant has not finished. If it asks for something that you know, tell it. If it asks whether to go on with "
     f"what you want, agree. If it has given up, or there is nothing left to say, write {END} and nothing else."
 )
+_LEADING = (
+    "Answer the assistant as this person would. Tell it what it asks for, or what you want next, but not everything at "
+    "once. What you would do only in some event stays unsaid until that happens. Once all that you want has been done "
+    f"or finally refused, and not before, write {END} and nothing else."
+)
+"""For a user who has opened with a greeting. It is the same whether or not the work is done, which they cannot see."""
 _SPEAKERS = {"user": "You", "assistant": "Assistant"}
 
 
@@ -43,7 +49,8 @@ class SimulatedUser:
             for m in view.messages[:-1]
             if m["role"] in _SPEAKERS and m["content"]
         ]
-        task = _NEXT_LINE.format(line=scripted.text) if next_line else _WORK_LEFT
+        going_on = _LEADING if view.reference_solver.greets else _WORK_LEFT
+        task = _NEXT_LINE.format(line=scripted.text) if next_line else going_on
         messages = [
             {"role": "system", "content": _ROLE.format(wishes=view.reference_solver.wishes(scripted.turn))},
             {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
@@ -63,7 +70,7 @@ class SimulatedUser:
         # Whoever agrees and says goodbye in one message leaves the agent to act, unless it has long done nothing.
         recent = view.rounds[-MOST_QUESTIONS:]
         idle = len(recent) == MOST_QUESTIONS and not any(round_.action.calls for round_ in recent)
-        return None if leaves and idle and not next_line else words or None
+        return None if leaves and (idle or scripted.text == ALL_DONE) and not next_line else words or None
 
 
 def user_of(models: Models) -> User | None:

@@ -88,7 +88,7 @@ class RequestEpisode(LiveEpisode):
         if progress.turn != turn:
             self._state_at_last_line = progress.node.state
         unwritten = progress.node.state == self._state_at_last_line
-        most = {"none": 0, "usual": int(unwritten), "endless": MOST_QUESTIONS}[patience]
+        most = {"none": 0, "usual": int(unwritten), "endless": MOST_QUESTIONS, "own": MOST_QUESTIONS}[patience]
         asked = self.ending == "answer" and asks(round_.action.answer)
         if asked and self._answered < most and not graph.sandbox.has_check:
             reply = UserReply.saying("\n".join(filter(None, [graph.task.instruction, GO_AHEAD])), turn)
