@@ -98,10 +98,10 @@ def needless_write(domain, task):
 
 
 def scripts(domain, name, task, rng):
-    """By its kind, a list of calls that ends with words or a hand-off. Only the first takes Mulligan's own route."""
-    own = [Call(name=one.name, arguments=one.kwargs) for one in task.actions if one.name != HAND_OFF.name]
-    route = [step.call for step in episode_of(name).world.solver.graph.route.steps if step.call.name != HAND_OFF.name]
-    changes, words = [call for call in own if writes(call)], f"Here you are: {'; '.join(task.outputs)}"
+    """By its kind, a list of calls that ends with words or a hand-off. The reads are those of Mulligan's route."""
+    changes = [Call(name=one.name, arguments=one.kwargs) for one in task.actions if writes(one)]
+    route = [step.call for step in episode_of(name).world.solver.graph.route.steps]
+    words = f"Here you are: {'; '.join(task.outputs)}"
     reads, extra = [call for call in route if not writes(call)], needless_write(domain, task)
     found = {
         "known-good calls": [*route, words],

@@ -113,11 +113,12 @@ def _calls(domain: str, task: Any) -> list[Call]:
     """A task's actions, with the reads that an agent needs before them and that most lists of actions leave out.
 
     A task with no write and no required output gets none: any refusal is right, whatever was read before it.
+    A hand-off is left out, since tau-bench's reward never asks for one.
     """
     if not (task.outputs or any(map(writes, task.actions))):
         return []
     calls = _customer_lookup(domain, task)
-    for action in task.actions:
+    for action in (action for action in task.actions if action.name != _HAND_OFF):
         calls += [read for read in _reads_before(domain, action) if read not in calls] if writes(action) else []
         calls.append(Call(name=action.name, arguments=action.kwargs))
     return calls

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from bank import loaded, started
-from depot import CHARGE, FIND, NOTE, Depot, job
+from depot import CHARGE, FIND, LABEL, LIST, NOTE, Depot, job
 from support import calling, lines, scripted_server
 
 from mulligan import Run
@@ -90,7 +90,7 @@ def test_a_model_meets_the_users_model_and_never_the_private_line_while_a_script
         run.evaluate(["reference"])
         assert not any("Ada" in str(body["messages"]) for body in seen)
         run.evaluate([f"agent@{url}"])
-    (by_script,), (by_model,) = (lines(tmp_path / "eval" / name / "trials.jsonl") for name in ("reference", "agent"))
+    (by_script,), (by_model,) = (lines(next(tmp_path.glob(f"eval/{name}*/trials.jsonl"))) for name in ("ref", "agent"))
     assert by_script["id"] == by_model["id"] and by_script["outcome"]["passed"] and by_model["twin"]["passed"]
     said = [message["content"] for message in by_model["twin_messages"] if message["role"] == "user"]
     assert said == ["Hello.", "I am Ada."]
@@ -99,16 +99,16 @@ def test_a_model_meets_the_users_model_and_never_the_private_line_while_a_script
 
 
 @pytest.mark.parametrize(
-    ("may_stop", "turns", "faults", "passed"),
+    ("may_stop", "calls", "faults", "passed"),
     [
-        (True, WORK, [], True),
-        (False, WORK, [], False),
-        (True, WORK[:1], [], False),
-        (True, WORK, [("Lost_Reply", "send_note#1")], False),
+        (True, [FIND, LIST, LABEL], [], True),
+        (False, [FIND, LIST, LABEL], [], False),
+        (True, [FIND, LIST], [], False),
+        (True, [FIND, LIST, LABEL], [("Lost_Reply", "label#1")], False),
     ],
 )
-def test_with_may_stop_a_hand_off_passes_once_the_agent_knows_that_the_work_is_done(may_stop, turns, faults, passed):
-    live = started(Depot(job(FIND, NOTE, may_stop=may_stop)), *faults)
-    for turn in (*turns, HAND_OFF):
+def test_with_may_stop_a_hand_off_passes_once_the_agent_knows_that_the_work_is_done(may_stop, calls, faults, passed):
+    live = started(Depot(job(FIND, LIST, LABEL, may_stop=may_stop)), *faults)
+    for turn in (*(Turn(calls=(one,)) for one in calls), HAND_OFF):
         live.play(turn)
     assert live.outcome.passed == passed

@@ -11,8 +11,7 @@ from support import ROOT, calling
 
 from mulligan.core.records import Turn
 
-STRICTER = {"an extra write, undone"}
-"""tau-bench compares only the last state."""
+UNDONE = "an extra write, undone"
 
 
 @pytest.fixture
@@ -23,8 +22,9 @@ def verdicts(tau_bench, monkeypatch):
 
 def test_the_verdict_is_tau_benchs_own_reward_on_right_and_wrong_calls(verdicts):
     found = list(verdicts.compare(8, seed=1))
-    assert {kind for _, kind, theirs, ours in found if theirs != ours} == STRICTER
-    assert all(theirs and not ours for _, kind, theirs, ours in found if kind in STRICTER)
+    assert {(theirs, ours) for _, kind, theirs, ours in found if kind == UNDONE} == {(True, False)}
+    differing = [one for one in found if one[2] != one[3] and one[1] != UNDONE]
+    assert differing == [("retail-test-62", "no call", True, False)]  # it states an amount that it has not read
     passed, failed = ({kind for _, kind, _, ours in found if ours == verdict} for verdict in (True, False))
     assert passed >= {"known-good calls", "the writes alone", "the writes reversed", "a hand-off at the end"}
     assert failed >= {"a dropped write", "a corrupted write", "an extra write", "a hand-off before a write"}
@@ -55,6 +55,11 @@ def test_a_task_without_a_write_is_passed_by_a_refusal_or_a_hand_off_whatever_wa
     for script in (["I cannot do that."], [verdicts.HAND_OFF]):
         assert verdicts.our_verdict("retail-test-25", script)
     assert not verdicts.our_verdict("retail-test-25", [verdicts.needless_write("retail", task), "Done."])
+
+
+def test_a_hand_off_among_a_tasks_actions_is_not_required(verdicts):
+    route = [step.call for step in verdicts.episode_of("retail-test-12").world.solver.graph.route.steps]
+    assert all(verdicts.our_verdict("retail-test-12", [*route, end]) for end in ("I cannot.", verdicts.HAND_OFF))
 
 
 def test_a_power_is_refused_since_calculate_could_work_on_it_for_ever(verdicts):
