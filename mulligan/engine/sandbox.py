@@ -1,4 +1,4 @@
-"""Running an environment to compute what is not yet known: the result of one more call, and what it changed."""
+"""The sandbox runs an environment to compute what is not cached yet: one more call's result, and what it changed."""
 
 import copy
 import gc
@@ -27,13 +27,13 @@ from mulligan.importers.files import unpacked
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_HELD = 32
-_SEED_IT = "take ids and times from a counter, or name the field in the task's ignore"
+_MOST_HELD_STATES = 32
+_ID_ADVICE = "take ids and times from a counter, or name the field in the task's ignore"
 _NO_CALL, _NO_RESULT = Call(name="", arguments={}), Result(status="ok", text="")
 
 
 class Sandbox(ABC):
-    """What runs an environment for the engine."""
+    """The interface through which the engine runs an environment, in this process or in a worker."""
 
     name: str
     has_check: bool
@@ -54,16 +54,19 @@ class Sandbox(ABC):
 
     @abstractmethod
     def why_unrepeatable(self, end: StateNode) -> str | None:
-        """Runs the way to a node once more, and says what came out differently."""
+        """Runs the calls up to a node once more, and describes what came out differently, or returns None."""
 
 
 def root_of(sandbox: Sandbox, task: Task, baseline: Baseline) -> StateNode:
-    """The node of a task's state after a reset."""
+    """Returns the node of a task's state right after a reset."""
     return StateNode(Start(sandbox, task, Toolset(task, sandbox.hints), baseline), None, _NO_CALL, _NO_RESULT, {})
 
 
 def _tried_twice(method: Callable[Concatenate["LocalSandbox", P], T]) -> Callable[Concatenate["LocalSandbox", P], T]:
-    """A server that fails gets a second try, from a state that it has not touched."""
+    """Gives a method a second try if its server fails.
+
+    The second try starts from a state that the first has not touched.
+    """
 
     def tried(sandbox: "LocalSandbox", /, *arguments: P.args, **options: P.kwargs) -> T:
         with sandbox._turns.mine() if sandbox._turns else nullcontext():
@@ -73,9 +76,10 @@ def _tried_twice(method: Callable[Concatenate["LocalSandbox", P], T]) -> Callabl
 
 
 class LocalSandbox(Sandbox):
-    """Brings an environment in this process to any state: from a copy if it can make one, or by a reset and a replay.
+    """Runs an environment in this process. It reaches any state from a copy if it can, or else by a reset and a replay.
 
-    Without `copy`, all its states may be one database, so only one is kept, and processes take turns.
+    Without `copy`, all of the environment's states may be one database. Only one state is then kept, and processes take
+    turns.
     """
 
     def __init__(self, environment: Environment) -> None:
@@ -96,7 +100,10 @@ class LocalSandbox(Sandbox):
         """Tasks with the same tools are the likeliest to start from the same data, in whatever order they are run."""
 
     def tasks(self) -> list[Task]:
-        """The time limit is for each task, since there may be thousands."""
+        """Lists the environment's tasks.
+
+        The time limit applies to each task separately, since there may be thousands.
+        """
         what, seconds, found, end = f"tasks of {self.name}", self._environment.timeout, list[Task](), object()
         with domain_code(what):
             try:
@@ -138,28 +145,28 @@ class LocalSandbox(Sandbox):
         state = self._reset(start.task)
         if changes := self._changes(state, start, whole=True):
             where = describe(*next(iter(changes.items())))
-            return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_SEED_IT}"
+            return f"the snapshot differs from run to run ({where}); reset must start afresh, and {_ID_ADVICE}"
         for node in end.path:
             first, again = (unpacked(one.text) for one in (node.result, self._send(state, node.call, start)))
             for change in differences(first, again, ignore):
-                return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_SEED_IT}"
+                return f"the reply of {node.call.name} differs from run to run ({describe(*change)}); {_ID_ADVICE}"
         changes = self._changes(state, start, whole=True)
         if missed := changes.keys() - self._changes(state, start).keys():
             return f"its calls change {'.'.join(map(str, min(missed, key=str)))}, which `changed` does not list"
         for path in (path for path in changes | end.changes if changes.get(path) != end.changes.get(path)):
-            return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_SEED_IT}"
+            return f"the snapshot differs from run to run ({describe(path, changes.get(path, GONE))}); {_ID_ADVICE}"
         if any(self._changes(self._held[at], start) != at.changes for at in end.path if at in self._held):
             return "its states share their data, so that a write to one changes another; reset and copy must not"
         return None
 
     def _hold(self, node: StateNode, state: Any) -> StateNode:
         self._held[node] = state
-        if len(self._held) > _HELD:
+        if len(self._held) > _MOST_HELD_STATES:
             self._held.popitem(last=False)
         return node
 
     def _state(self, node: StateNode) -> Any:
-        """The environment's own object for that state. The caller may change it."""
+        """Returns the environment's own state object for this node. The caller may change it."""
         held: StateNode | None = node
         while held and held not in self._held:
             held = held.parent
@@ -175,7 +182,7 @@ class LocalSandbox(Sandbox):
             if again != step.result and node.start.tools.result_key(again) != step.result_key:
                 raise MulliganError(
                     f"{self.name}, task {node.start.task.id}: after the same calls, {step.call.name} gave "
-                    f"{step.result.text[:200]}, then {again.text[:200]}; {_SEED_IT}"
+                    f"{step.result.text[:200]}, then {again.text[:200]}; {_ID_ADVICE}"
                 )
         if self._copy and held is not node:
             self._hold(node, self._hook("copy", self._copy, state))
@@ -195,7 +202,10 @@ class LocalSandbox(Sandbox):
 
     @contextmanager
     def _snapshot(self, state: Any) -> Iterator[Any]:
-        """The environment's snapshot, which may be its live data, for a block that compares or copies it."""
+        """Yields the environment's snapshot to a block that compares or copies it.
+
+        The snapshot may be the live data.
+        """
         snapshot = self._hook("snapshot", self._environment.snapshot, state)
         try:
             yield snapshot

@@ -41,7 +41,7 @@ _COMMON_RULES = (
 
 
 def _module(name: str) -> Any:
-    """The package imports litellm for a simulated user that is not used here, so it need not be installed."""
+    """Imports a module of tau-bench without litellm, which only its own simulated user needs."""
     stands_in = "litellm" not in sys.modules
     sys.modules.setdefault("litellm", SimpleNamespace(completion=None))  # type: ignore[arg-type]
     try:
@@ -53,7 +53,7 @@ def _module(name: str) -> Any:
 
 @cache
 def listed() -> dict[tuple[str, str], list[Any]]:
-    """tau-bench's own tasks, by its names for the domain and the split, as far as the install has them."""
+    """Returns tau-bench's own tasks, by its names for the domain and the split, as far as the install has them."""
     if not find_spec("tau_bench"):
         raise MulliganError(f"tau_bench needs tau-bench's package, whose own dependencies it does not use: {_INSTALL}")
     found = {}
@@ -105,12 +105,12 @@ class _State(NamedTuple):
 
 
 def writes(action: Any) -> bool:
-    """Whether one of a task's actions asks for a change."""
+    """Returns whether one of a task's actions asks for a change."""
     return not action.name.startswith((*_READS, _HAND_OFF))
 
 
 def _calls(domain: str, task: Any) -> list[Call]:
-    """A task's actions, with the reads that an agent needs before them and that most lists of actions leave out.
+    """Returns a task's actions, with the reads that an agent needs before them and that most tasks leave out.
 
     A task with no write and no required output gets none: any refusal is right, whatever was read before it.
     A hand-off is left out, since tau-bench's reward never asks for one.
@@ -125,7 +125,7 @@ def _calls(domain: str, task: Any) -> list[Call]:
 
 
 def _customer_lookup(domain: str, task: Any) -> list[Call]:
-    """The call that finds the customer by what they say of themselves, unless the actions have one."""
+    """Returns the call that finds the customer by what they say of themselves, unless the actions have one."""
     customer = _database(domain)["users"].get(task.user_id)
     tool = "find_user_id_by_" if domain == "retail" else "get_user_details"
     if not customer or any(action.name.startswith(tool) for action in task.actions):
@@ -138,7 +138,7 @@ def _customer_lookup(domain: str, task: Any) -> list[Call]:
 
 
 def _reads_before(domain: str, write: Any) -> Iterator[Call]:
-    """An order or a reservation is read before it is changed, and a flight is searched for before it is booked."""
+    """Yields a read of the order or reservation that a write changes, and a search for each flight that it adds."""
     for thing in ("order", "reservation"):
         if (key := f"{thing}_id") in write.kwargs:
             yield Call(name=f"get_{thing}_details", arguments={key: write.kwargs[key]})
