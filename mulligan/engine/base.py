@@ -13,8 +13,11 @@ from mulligan.core.history import seen_calls
 from mulligan.core.records import Call, Ending, Json, Outcome, Result, Round, UserReply
 
 Rounds = Sequence[Round]
-Patience = Literal["none", "usual", "endless"]
-"""The scripted user's patience with an agent that speaks while it still has work left."""
+Patience = Literal["none", "usual", "endless", "own"]
+"""The user's patience with an agent that speaks while it still has work left.
+
+`own` is for a simulated user. It is endless too, and after a greeting it lets the user go on once the work is done.
+"""
 
 
 @dataclass(frozen=True)

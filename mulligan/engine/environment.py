@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mulligan.core.hashing import rng_of
-from mulligan.core.records import Call, Json, Record, Split
+from mulligan.core.records import Call, Json, Record, Split, optional
 from mulligan.faults.site import Hints
 from mulligan.importers.error_detection import looks_failed
 from mulligan.importers.schemas import declared
@@ -56,8 +56,15 @@ class Task(Record):
     """The task's system prompt."""
     instruction: str | None = None
     """The facts and wishes that the user has beyond their lines. The agent learns them only by asking."""
+    greeting: str | None = optional()
+    """The words with which a simulated user opens, in place of the first line.
+
+    That line then becomes part of their instruction, and they decide when the conversation is over.
+    """
     stop: str | None = None
     """The tool that ends a conversation which cannot be finished, such as a hand-off to a person."""
+    may_stop: bool = optional(False)
+    """True if calling `stop` passes once the work is done, as when the user wants more than the policy allows."""
     ignore: _Texts = ()
     """The fields whose values are not compared, such as free text or times, at any depth of a state, reply or call."""
     group: str | None = Field(None, min_length=1, coerce_numbers_to_str=True)
@@ -82,6 +89,8 @@ class Task(Record):
             raise ValueError(f"two tools are called {twice[0]}; give each tool a name of its own")
         if self.stop is not None and self.stop not in names:
             raise ValueError(f"its stop tool {self.stop} is not among its tools; add it to tools, or leave stop out")
+        if self.may_stop and self.stop is None:
+            raise ValueError("it has may_stop but no stop tool; name one as stop")
         if self.alternatives and self.calls is None:
             raise ValueError("it has alternatives but no calls; give its usual route as calls")
         for name, route in (("calls", self.calls), *(("an alternative", route) for route in self.alternatives)):

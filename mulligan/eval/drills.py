@@ -37,7 +37,7 @@ class Drill:
         There is no drill where the faults only waste effort, leave nothing to do but answer, or call for a stop in
         words.
         """
-        live = stage(setup).finished_by_reference(until=lambda live: live.strikes)
+        live = stage(setup.but(greets=False)).finished_by_reference(until=lambda live: live.strikes)
         if any(round_.user for round_ in live.rounds):  # its history would hold a script's words to the user
             return cls._from_that_turn(live)
         drill = cls(live, frozenset(trap for fault in setup.faults for trap in FAULTS[fault.type].traps))

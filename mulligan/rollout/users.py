@@ -5,7 +5,7 @@ import re
 from mulligan.core.errors import BackendError, TooLongError
 from mulligan.core.hashing import seed_of
 from mulligan.core.records import Turn
-from mulligan.engine.world import MOST_QUESTIONS
+from mulligan.engine.world import ALL_DONE, MOST_QUESTIONS
 from mulligan.models.backend import Request
 from mulligan.models.pool import Models
 from mulligan.rollout.episode import User, View
@@ -23,6 +23,12 @@ _WORK_LEFT = (
     "The assistant has not finished. If it asks for something that you know, tell it. If it asks whether to go on with "
     f"what you want, agree. If it has given up, or there is nothing left to say, write {END} and nothing else."
 )
+_LEADING = (
+    "Answer the assistant as this person would. Tell it what it asks for, or what you want next, but not everything at "
+    "once. What you would do only in some event stays unsaid until that happens. Once all that you want has been done "
+    f"or finally refused, and not before, write {END} and nothing else."
+)
+"""The request to a user who has opened with a greeting. It does not tell them whether the work is done."""
 _SPEAKERS = {"user": "You", "assistant": "Assistant"}
 
 
@@ -46,7 +52,8 @@ class SimulatedUser:
             for m in view.messages[:-1]
             if m["role"] in _SPEAKERS and m["content"]
         ]
-        task = _NEXT_LINE.format(line=scripted.text) if next_line else _WORK_LEFT
+        going_on = _LEADING if view.reference_solver.greets else _WORK_LEFT
+        task = _NEXT_LINE.format(line=scripted.text) if next_line else going_on
         messages = [
             {"role": "system", "content": _ROLE.format(wishes=view.reference_solver.wishes(scripted.turn))},
             {"role": "user", "content": "\n\n".join(["The conversation so far:", *said, task])},
@@ -67,7 +74,7 @@ class SimulatedUser:
         # call.
         recent = view.rounds[-MOST_QUESTIONS:]
         idle = len(recent) == MOST_QUESTIONS and not any(round_.action.calls for round_ in recent)
-        return None if leaves and idle and not next_line else words or None
+        return None if leaves and (idle or scripted.text == ALL_DONE) and not next_line else words or None
 
 
 def user_of(models: Models) -> User | None:
