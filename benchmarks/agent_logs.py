@@ -6,7 +6,9 @@ that recipe's batches. `agreement` is how far a step's loss and gradients are fr
 
 Without --logs, the logs are episodes of a built-in domain. Their system prompt is lengthened until the header has
 --header tokens. Without a GPU and --model, the model has random weights and a few narrow layers.
-Usage: python benchmarks/agent_logs.py [--logs FILE] [--header N] [--episodes N] [--model NAME] [--dtype DTYPE] [--json]
+`--tokens` only counts tokens, with that header and with the logs' own. `token_ratio_limit` computes every prefix once.
+Usage: python benchmarks/agent_logs.py [--logs FILE] [--header N] [--episodes N] [--model NAME] [--dtype DTYPE]
+       [--tokens] [--json]
 """
 
 import argparse
@@ -51,7 +53,7 @@ from mulligan.data_gen.rows import examples_of, folded_rows, sequence_tokens
 from mulligan.models.loading import load_tokenizer, load_weights, pick_dtype
 from mulligan.train.data import Unit, row_file
 from mulligan.train.options import lora_config
-from mulligan.train.prefixes import header_of
+from mulligan.train.prefixes import header_of, tree_tokens
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NARROW = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -170,8 +172,10 @@ def token_ratios(work: Work) -> Json:
         "token_ratio_in_batches_of_2": plan_of(work, settings(arm, 2)).counts["computed_tokens"],
         "token_ratio_at_steps_of_8": plan_of(work, setting(2)).counts["computed_tokens"],
         "token_ratio_in_trls_trees": in_trls_trees(plan.units, BATCH[arm]),
+        "token_ratio_limit": tree_tokens(chain(*plan.units)),
     }
-    return {name: round(stock / count, 2) for name, count in tokens.items()}
+    ratios = {name: round(stock / count, 2) for name, count in tokens.items()}
+    return ratios | {"header": header_of(chain(*plan.units))}
 
 
 def compare(whole: Work) -> Json:
@@ -188,6 +192,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--model", default="Qwen/Qwen2.5-0.5B-Instruct" if GPU else None)
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--tokens", action="store_true")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with TemporaryDirectory() as name, redirect_stdout(sys.stderr):  # DeepSpeed prints as it is imported
@@ -195,11 +200,14 @@ def main() -> None:
         logs = options.logs or world_logs(scratch, options.episodes)
         model = options.model or narrow_model(scratch, logs)
         get_peft_model(load_weights(model, dtype), lora_config(Recipe(model=model))).save_pretrained(scratch / "start")
-        found = {
-            arm: compare(with_header(Work(arm, model, dtype, False, rows, scratch / "start"), options.header))
-            for arm, rows in built_rows(scratch, logs, model).items()
-        }
-    report({"ratio": min(one["ratio"] for one in found.values())} | found, options.json)
+        found: Json = {}
+        for arm, rows in built_rows(scratch, logs, model).items():
+            whole = with_header(logged := Work(arm, model, dtype, False, rows, scratch / "start"), options.header)
+            found[arm] = (
+                token_ratios(whole) | {"own_header": token_ratios(logged)} if options.tokens else compare(whole)
+            )
+    least = min(one["token_ratio" if options.tokens else "ratio"] for one in found.values())
+    report({"ratio": least} | found, options.json)
 
 
 if __name__ == "__main__":

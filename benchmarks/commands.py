@@ -112,7 +112,7 @@ def data(bench: Bench) -> Iterator[Step]:
     yield Step("export --format parquet", size, "export r.yaml --format parquet")
     counts = {"pairs": 2, "probes": 1, "vetoed": 4, "claims": 4}
     audit = " ".join(f"audit.{key}={bench.sized(count)}" for key, count in counts.items())
-    yield Step("audit", f"{sum(map(bench.sized, counts.values()))} cases", f"audit r.yaml {audit}")
+    yield Step("audit", f"{bench.sized(counts['pairs'])} pairs an item", f"audit r.yaml {audit}")
 
 
 def training(bench: Bench) -> Iterator[Step]:
