@@ -1,6 +1,4 @@
-"""Explains why an episode failed: it compares the wanted writes with those that were made, and gives reasons in
-sentences.
-"""
+"""Explains why an episode failed, by comparing the wanted writes with those that were made, and in sentences."""
 
 from collections.abc import Collection, Iterator
 from itertools import takewhile
@@ -24,10 +22,8 @@ def _differing(wanted: Call, made: Call, free: Collection[str]) -> tuple[str, ..
     return tuple(name for name in names if wanted.arguments.get(name) != made.arguments.get(name))
 
 
-def _meant(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
-    """Returns the wanted write that this write was an attempt at, if it is a wrong write or a batch that
-    lacks items.
-    """
+def _intended_write(effect: Effect, unwritten: list[Call], free: Collection[str]) -> Call | None:
+    """Returns the wanted write that a wrong write, or a batch that lacks items, was an attempt at."""
     alike = [call for call in unwritten if call.name == effect.call.name]
     if effect.kind != "unwanted":
         alike = [
@@ -47,7 +43,7 @@ def writes_of(live: LiveEpisode) -> tuple[Write, ...]:
         write = Write(tool=effect.call.name, verdict="right", made=effect.call.arguments)
         if effect.kind == "duplicate" or (effect.undone and not effect.harmful):
             write = write.but(verdict="duplicate" if effect.kind == "duplicate" else "undone")
-        elif not effect.undone and (meant := _meant(effect, unwritten, world.tools.free)):
+        elif not effect.undone and (meant := _intended_write(effect, unwritten, world.tools.free)):
             unwritten.remove(meant)
             differing = _differing(meant, effect.call, world.tools.free)
             write = write.but(verdict="wrong", wanted=meant.arguments, differing=differing)
