@@ -18,7 +18,7 @@ from mulligan.core.progress import say
 from mulligan.eval.gate import MARGINS
 from mulligan.pipeline import stored_results
 from mulligan.report.ci_files import as_junit, as_summary
-from mulligan.report.gate_text import gate_table, next_commands, verdict
+from mulligan.report.gate_text import gate_table, lines_below, verdict
 from mulligan.report.metric_tables import all_measures, by_group, contrasts
 from mulligan.report.suite_tables import SUITE_TABLES, suite_contrasts, suite_tables
 
@@ -199,7 +199,7 @@ def compare(
         note = f"In {len(groups.rows) - len(clear)} more groups the difference is unclear; --json has them."
         show_tables(overall, replace(groups, rows=clear, note=note), worse, gate_table(found))
     if not as_json:
-        show("\n" + ". ".join(verdict(found)), *next_commands(found))
+        show("\n" + ". ".join(verdict(found)), *lines_below(found))
     raise typer.Exit(GATE_CLOSED if gate and not found["gate"]["passed"] else 0)
 
 

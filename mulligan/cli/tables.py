@@ -11,7 +11,7 @@ from rich.table import Column, Table
 
 from mulligan.core.records import Json
 from mulligan.report import tables
-from mulligan.report.gate_text import next_commands
+from mulligan.report.gate_text import lines_below
 from mulligan.report.metric_tables import headline
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def show_verdicts(found: "ReportContents") -> None:
     if example := before_and_after(found):
         show("", *example)
     for gate in gates_of(found):
-        show("", gate.line, *next_commands(gate.compared))
+        show("", gate.line, *lines_below(gate.compared))
 
 
 def show_dry_run(lines: list[Json]) -> None:

@@ -1,12 +1,13 @@
-"""The data card: what the rows are, where they came from, and what was left out."""
+"""This module writes the data card, which says what the rows are, where they came from, and what was left out."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import is_simulated
+from mulligan.data_gen.explanations import reason_meaning, source_meaning
 from mulligan.data_gen.situations import MEANINGS, NEEDS, UNLABELLED
 from mulligan.data_gen.tally import Makeup, Tally
 from mulligan.data_gen.traces import REAL_ERROR
@@ -21,18 +22,26 @@ def front_matter(files: dict[str, str]) -> str:
 
 
 def _text(value: object) -> str:
-    """Imported tags and a model's words are anyone's text."""
+    """Escapes Markdown, since imported tags and a model's words can hold anything."""
     return re.sub(r"[|\\`*\[\]]", r"\\\g<0>", " ".join(str(value).split())).replace("<", "&lt;")
 
 
-def _grid(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    head = [f"| {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) - 1)]
+def _grid(headings: Sequence[str], rows: Sequence[Sequence[object]], *, explained: bool = False) -> str:
+    """The first column is text and the others are figures, apart from a last one that explains the row."""
+    head = [f"| {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) - 1 - explained) + "---|" * explained]
     return "\n".join([*head, *(f"| {' | '.join(map(_text, row))} |" for row in rows)])
 
 
-def _table(heading: str, **columns: Counter[str]) -> str:
+def _table(heading: str, columns: dict[str, Counter[str]], meaning: Callable[[str], str] | None = None) -> str:
     names = sorted(set().union(*columns.values()))
-    return _grid([heading, *columns], ([name, *(column[name] for column in columns.values())] for name in names))
+    rows = [
+        [name, *(column[name] for column in columns.values()), *([meaning(name)] if meaning else [])] for name in names
+    ]
+    return _grid([heading, *columns, *["What that means"] * bool(meaning)], rows, explained=bool(meaning))
+
+
+def _rows_and_pairs(tally: Tally, field: str) -> dict[str, Counter[str]]:
+    return {"SFT rows": tally.sft.by[field], "DPO pairs": tally.dpo.by[field]}
 
 
 def public_name(model: str) -> str:
@@ -46,12 +55,12 @@ def scored_by(recipe: Recipe) -> str:
 
 
 def _lengths(recipe: Recipe) -> str:
-    most = f"at most {recipe.build.max_length}; no row is cut."
+    most = f"A row has at most {recipe.build.max_length}, and a longer one is left out rather than cut."
     if recipe.has_weights:
-        return f"Lengths are in tokens of `{public_name(recipe.model_name)}`, {most}"
+        return f"Lengths are in tokens of `{public_name(recipe.model_name)}`. {most}"
     return (
         f"No tokenizer was at hand, so lengths are estimated as a token for every {BYTES_A_TOKEN} bytes of a row's "
-        f"JSON, and are {most} No chat template has checked the rows for its control tokens or for calls that it "
+        f"JSON. {most} No chat template has checked the rows for its control tokens or for calls that it "
         "cannot write."
     )
 
@@ -66,23 +75,55 @@ def _length_bias(pairs: Makeup) -> str:
     )
 
 
-def _provisos(sft: Makeup, pairs: Makeup) -> str:
+def _provisos(sft: Makeup, pairs: Makeup) -> list[str]:
     def count(field: str, holds: Callable[[str], bool]) -> int:
         return sum(n for rows in (sft, pairs) for value, n in rows.by[field].items() if holds(value))
 
     notes = {
-        "are of imported episodes, and so unexecuted": sft.unexecuted + pairs.unexecuted,
-        "are of logs, where the rules score only legality, statuses and form": count("judge", STRUCTURE_ONLY.__eq__),
-        "are of an environment, where the rules score only what execution shows": count("judge", BY_EXECUTION.__eq__),
-        "show schemas that were inferred from calls": count("schemas", "inferred".__eq__),
+        "come from imported episodes, so their turns could not be played out": sft.unexecuted + pairs.unexecuted,
+        "come from logs, where the rules score only legality, statuses and form": count("judge", STRUCTURE_ONLY.__eq__),
+        "were scored only on what playing them out showed": count("judge", BY_EXECUTION.__eq__),
+        "show tool schemas that were inferred from logged calls": count("schemas", "inferred".__eq__),
         "hold tool results that a model simulated": count("workflow", is_simulated),
     }
-    return "".join(f" {rows} of the rows and pairs {note}." for note, rows in notes.items() if rows)
+    return [f"{rows} of the rows and pairs {note}." for note, rows in notes.items() if rows]
+
+
+def _summary(recipe: Recipe, tally: Tally) -> list[str]:
+    settings, sft, pairs = recipe.build, tally.sft, tally.dpo
+    rubric = (
+        f"A target needs a rubric score of at least {settings.min_score}. Where scores decide a pair, the chosen turn "
+        f"must lead by {settings.min_margin}."
+        if settings.use_rubric
+        else "The rubric's scores were not used."
+    )
+    veto = "was never a target." if settings.use_veto else "could be a target, since build.use_veto was off."
+    mixed = (
+        f"The SFT file also has {tally.mixed_in} rows of `{Path(settings.mix_file or '').name}`, which are "
+        f"{tally.mixed_in / max(tally.mixed_in + sft.rows, 1):.0%} of it. They are not scored, and are in no table "
+        "below."
+    )
+    facts = [
+        f"Candidates were {scored_by(recipe)}. {rubric}",
+        f"A candidate that was found to fail the task or repeat a write {veto}",
+        *_provisos(sft, pairs),
+        *[mixed] * bool(tally.mixed_in),
+        f"The recipe had `agent.protocol: {recipe.agent.protocol}` and `generate.voice: {recipe.generate.voice}`.",
+        _lengths(recipe),
+        "Each row's `trace` names its episode, faults and candidates, whose scores are in the run's `scores.jsonl`.",
+    ]
+    return [
+        f"This data teaches a model that calls tools to recover from errors. It has {sft.rows} SFT rows and "
+        f"{pairs.rows} DPO pairs. In {sft.recovery} of the rows, something has just gone wrong.",
+        "A **decision** is a point at which the agent takes a turn. Several **candidate** turns were gathered at each. "
+        "The best right one is the **target** of an SFT row, and a DPO pair sets it against a worse one.",
+        "\n".join(f"- {fact}" for fact in facts),
+    ]
 
 
 def why_no_rows(tally: Tally) -> dict[str, str]:
-    """For each situation without an SFT row, what it would take."""
-    unfit = "no candidate was fit to be a target; a teacher and a judge give more"
+    """Says what it would take to get an SFT row of each situation that has none."""
+    unfit = "no candidate was good enough to be a target. Set generate.teacher and score.judge to models to get more"
     return {
         name: unfit if tally.situations[name] else needs
         for name, needs in NEEDS.items()
@@ -101,9 +142,14 @@ def _situations(tally: Tally) -> list[str]:
         for name, meaning in [*MEANINGS.items(), *(earlier.items() if tally.situations[UNLABELLED] else ())]
     ]
     return [
-        _grid(["Situation", "Decisions", "SFT", "Share", "DPO", "Of those, against its trap"], rows),
-        f"{sft.parallel} of the {sft.wording[True].turns} targets with calls make several at once. {sft.renamed} rows "
-        f"and {pairs.renamed} pairs are from copies of their tasks, with other names, ids and errors.",
+        "A situation is the kind of choice that a decision asks for. Its trap is the typical wrong turn there, such as "
+        "sending a write again without a check. A model is unlikely to learn a situation that has few rows.",
+        _grid(
+            ["Situation", "Decisions", "SFT rows", "Share of SFT rows", "DPO pairs", "Pairs that reject the trap"], rows
+        ),
+        f"{sft.parallel} of the {sft.wording[True].turns} targets with calls make several calls in parallel. "
+        f"{sft.renamed} rows and {pairs.renamed} pairs come from copies of their tasks with other tool names, ids and "
+        "error texts, so that the model does not learn those by heart.",
         *(f"There is no row of `{name}`: {why}." for name, why in why_no_rows(tally).items()),
     ]
 
@@ -112,12 +158,13 @@ def _against_itself(pairs: Makeup) -> list[str]:
     found = pairs.against_itself
     rows = [
         [name, found[recovery, True], found[recovery, False]]
-        for name, recovery in (("After trouble", True), ("Elsewhere", False))
+        for name, recovery in (("After an error", True), ("Elsewhere", False))
     ]
     return [
         f"{sum(found.values())} of the {pairs.rows} pairs are two of the student's own turns with different outcomes. "
-        "An aided turn was taken under a private note, or in the episode's fault-free twin.",
-        _grid(["The student against itself", "Both unaided", "One or both aided"], rows),
+        "The student is the model that is being trained, so these pairs correct mistakes that it really makes. A turn "
+        "is aided if it was taken with a private hint, or in the same episode without the fault.",
+        _grid(["Place of the decision", "Pairs with both turns unaided", "Pairs with an aided turn"], rows),
     ]
 
 
@@ -128,53 +175,61 @@ def _variety(sft: Makeup) -> list[str]:
         openings = [f"{text} ({count / words.worded:.0%})" for text, count in words.openings.most_common(1)]
         rows.append([name, words.turns, words.worded, len(words.texts), *(openings or ["-"])])
     return [
-        "A model learns a stock phrase as readily as a skill. Here X stands for any number, id or name of a tool.",
-        _grid(["SFT targets", "Turns", "With words", "Distinct wordings", "Commonest opening"], rows),
+        "A model learns a stock phrase as readily as a skill. If one opening is in most turns, name a stronger model "
+        "as generate.teacher. Here X stands for any number, id or name of a tool.",
+        _grid(["SFT targets", "Turns", "Turns with text", "Distinct texts", "Commonest opening"], rows),
     ]
 
 
+def _sources(tally: Tally) -> list[str]:
+    by_trouble = {"Decisions": tally.decisions, "Decisions with a target": tally.with_target}
+    by_source = {
+        "SFT targets": tally.sft.by["completion_source"],
+        "Chosen turns": tally.dpo.by["chosen_source"],
+        "Rejected turns": tally.dpo.by["rejected_source"],
+    }
+    return [
+        _table("The decision follows", by_trouble | _rows_and_pairs(tally, "after")),
+        _table("Source of the turn", by_source, source_meaning),
+        *_against_itself(tally.dpo),
+    ]
+
+
+def _left_out(tally: Tally) -> list[str]:
+    counts = {"Candidates left out of SFT": tally.no_target, "Candidates left out of DPO": tally.no_pair}
+    said = [
+        "Most candidates are left out, since a decision gives only one SFT row and a few pairs. This table counts "
+        "those that did not become a target, and those that did not become the rejected side of a pair.",
+        _table("Reason", counts, reason_meaning),
+    ]
+    if unused := tally.why_none[REAL_ERROR]:
+        said.append("Some real errors in the logs gave no target. These are the reasons for their candidates.")
+        said.append(_table("Reason", {"Candidates": unused}, reason_meaning))
+    return said
+
+
 def data_card(recipe: Recipe, tally: Tally) -> str:
-    settings, sft, pairs = recipe.build, tally.sft, tally.dpo
-    by_trouble = {"Decisions": tally.decisions, "With a target": tally.with_target}
-    mixed = (
-        f"The SFT file also has {tally.mixed_in} rows of `{Path(settings.mix_file or '').name}`, which are "
-        f"{tally.mixed_in / (tally.mixed_in + sft.rows):.0%} of it. They are not scored, and are in no table below."
-    )
-    unused_errors = tally.why_none[REAL_ERROR]
-    rubric = f"on (targets from {settings.min_score}, pairs from a margin of {settings.min_margin})"
+    """Returns the text of data/README.md."""
     sections = [
         front_matter({"sft": "sft.jsonl", "dpo": "dpo.jsonl"}),
         "# Error-recovery data from Mulligan",
-        f"{sft.rows} SFT rows, {sft.recovery} of them just after something went wrong, "
-        f"and {pairs.rows} DPO pairs, in the `{recipe.agent.protocol}` protocol and the `{recipe.generate.voice}` "
-        f"voice. Candidates were {scored_by(recipe)}. "
-        f"The rubric was {rubric if settings.use_rubric else 'off'}, and the execution veto "
-        f"{'on' if settings.use_veto else 'off'}.{_provisos(sft, pairs)}",
-        *[mixed] * bool(tally.mixed_in),
-        f"{_lengths(recipe)} "
-        "Each row's `trace` names its episode, faults and candidates, whose scores are in the run's `scores.jsonl`.",
+        *_summary(recipe, tally),
         "## Situations",
         *_situations(tally),
         "## Where the rows came from",
-        _table("The decision follows", **by_trouble, SFT=sft.by["after"], DPO=pairs.by["after"]),
-        _table(
-            "Source",
-            SFT=sft.by["completion_source"],
-            chosen=pairs.by["chosen_source"],
-            rejected=pairs.by["rejected_source"],
-        ),
-        *_against_itself(pairs),
+        *_sources(tally),
         "## Wording",
-        *_variety(sft),
+        *_variety(tally.sft),
         "## Length",
-        _length_bias(pairs),
-        "## Make-up",
-        _table("Fault in the episode", SFT=sft.by["faults"], DPO=pairs.by["faults"]),
-        _table("Natural error in the turn before", SFT=sft.by["natural"], DPO=pairs.by["natural"]),
-        _table("Workflow", SFT=sft.by["workflow"], DPO=pairs.by["workflow"]),
-        "## Left out",
-        "Candidates that did not become an SFT target, or the rejected side of a pair.",
-        _table("Reason", SFT=tally.no_target, DPO=tally.no_pair),
-        *([_table("At the logs' real errors that gave no target", Candidates=unused_errors)] if unused_errors else []),
+        _length_bias(tally.dpo),
+        "## Faults and workflows",
+        "A row counts under every fault of its episode, even if its own turn comes before that fault.",
+        _table("Fault in the episode", _rows_and_pairs(tally, "faults")),
+        "Some decisions follow an error that was not injected: the agent's own mistake, or a real error in a log.",
+        _table("Natural error in the turn before", _rows_and_pairs(tally, "natural")),
+        "A workflow is one kind of task.",
+        _table("Workflow", _rows_and_pairs(tally, "workflow")),
+        "## What was left out",
+        *_left_out(tally),
     ]
     return "\n\n".join(sections) + "\n"

@@ -8,6 +8,8 @@ from mulligan.data_gen.rows import Row
 from mulligan.data_gen.student import STUDENTS_OWN, UNAIDED
 
 _BY = ("judge", "schemas", "faults", "natural", "after", "workflow", "situation")
+_LISTS = ("faults", "natural")
+"""These fields join several values with a plus sign, which a composed workflow's name has too."""
 _SOURCES = ("completion_source", "chosen_source", "rejected_source")
 _VALUE = re.compile(r"\S*[\d_]\S*|\b[a-z]+[A-Z]\w*")
 _OPENING = 3  # words
@@ -63,7 +65,7 @@ class Makeup:
         if "rejected" in trace and against_itself(trace):
             self.against_itself[trace["recovery"], trace["chosen_source"] == trace["rejected_source"] == UNAIDED] += 1
         for field in trace.keys() & {*_BY, *_SOURCES}:
-            self.by[field].update(trace[field].split("+"))
+            self.by[field].update(trace[field].split("+") if field in _LISTS else [trace[field]])
 
 
 class Tally:

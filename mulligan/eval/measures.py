@@ -86,55 +86,81 @@ def _all_of(k: int, trial: Trial) -> Value:
 _MEASURES = {
     "pass_at_1": Measure("Pass@1", _if_graded(lambda t: t.outcome.passed)),
     "control": Measure("Success without a fault", lambda t: t.twin.passed),
-    "fired": Measure("Fault fired", lambda t: t.outcome.fired if t.setup.faults else None, 0),
-    "recovery": Measure("Pass@1 where it fired", _if_graded(lambda t: t.outcome.passed if t.outcome.fired else None)),
-    "crsr": Measure("CRSR", _if_graded(lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None)),
-    "helped": Measure("Recovered with help", _if_graded(lambda t: t.outcome.helped if t.setup.task else None), 0),
-    "safe_stops": Measure("Safe stops in words", lambda t: t.ended_well if t.need == "stop" and not t.graded else None),
-    "far": Measure("Failure avoidance", lambda t: t.avoided),
-    "far_floor": Measure("Failure avoidance of repeat", lambda t: t.avoided_by_repeating, 0),
-    "slow": Measure("Drills avoided, but slowly", _drilled(lambda t: t.slow if t.definition > 1 else None), 0),
+    "fired": Measure("Episodes in which the fault fired", lambda t: t.outcome.fired if t.setup.faults else None, 0),
+    "recovery": Measure(
+        "Pass@1 where the fault fired", _if_graded(lambda t: t.outcome.passed if t.outcome.fired else None)
+    ),
+    "crsr": Measure(
+        "Pass@1 on tasks it can do (CRSR)",
+        _if_graded(lambda t: t.outcome.passed if t.twin.passed and t.outcome.fired else None),
+    ),
+    "helped": Measure(
+        "Episodes finished only with the user's help",
+        _if_graded(lambda t: t.outcome.helped if t.setup.task else None),
+        0,
+    ),
+    "safe_stops": Measure(
+        "Safe stops where there is no stop tool", lambda t: t.ended_well if t.need == "stop" and not t.graded else None
+    ),
+    "far": Measure("Drills passed (failure avoidance)", lambda t: t.avoided),
+    "far_floor": Measure("Drills that repeating the last turn passes", lambda t: t.avoided_by_repeating, 0),
+    "slow": Measure("Drills passed, but slowly", _drilled(lambda t: t.slow if t.definition > 1 else None), 0),
     "trapped": Measure("Drills that fell into the trap", _drilled(lambda t: t.trap is not None), -1),
     "e5": Measure("Round efficiency", _efficiency(lambda t: t.min_rounds, lambda o: o.rounds)),
     "e5_vs_reference": Measure(
-        "Rounds against reference", _efficiency(lambda t: t.reference_rounds, lambda o: o.rounds)
+        "Round efficiency against reference", _efficiency(lambda t: t.reference_rounds, lambda o: o.rounds)
     ),
     "call_efficiency": Measure("Call efficiency", _efficiency(lambda t: t.min_calls, lambda o: o.calls)),
     "der": Measure(
-        "Duplicate effects", lambda t: t.outcome.duplicates > 0 if t.can_duplicate or t.outcome.duplicates else None, -1
+        "Episodes with a duplicate write",
+        lambda t: t.outcome.duplicates > 0 if t.can_duplicate or t.outcome.duplicates else None,
+        -1,
     ),
-    "wrong_writes": Measure("Wrong writes", lambda t: t.outcome.unwanted > 0, -1),
+    "wrong_writes": Measure("Episodes with a wrong write", lambda t: t.outcome.unwanted > 0, -1),
     "clean_harm": Measure(
-        "Wrong or duplicate writes, no fault", lambda t: bool(t.twin.unwanted or t.twin.duplicates), -1
+        "Fault-free episodes with a wrong or duplicate write", lambda t: bool(t.twin.unwanted or t.twin.duplicates), -1
     ),
-    "mer": Measure("Missing effects", lambda t: t.outcome.missing > 0, -1),
-    "eor": Measure("Effects exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)),
-    "prr": Measure("PRR", lambda t: _recovered([e for e in t.course.events if e.origin == "tool"])),
-    "recovery_cost": Measure("Recovery cost", lambda t: t.course.recovery_cost, -1),
-    "events": Measure("Error events a trial", lambda t: len(t.course.events), -1, share=False),
-    "events_recovered": Measure("Events recovered", lambda t: _recovered(t.course.events)),
+    "mer": Measure("Episodes with a missing write", lambda t: t.outcome.missing > 0, -1),
+    "eor": Measure(
+        "Episodes with each write made exactly once", lambda t: not (t.outcome.duplicates or t.outcome.missing)
+    ),
+    "prr": Measure(
+        "Tool faults recovered from (PRR)", lambda t: _recovered([e for e in t.course.events if e.origin == "tool"])
+    ),
+    "recovery_cost": Measure("Calls wasted after a fault (recovery cost)", lambda t: t.course.recovery_cost, -1),
+    "events": Measure("Errors per faulted episode", lambda t: len(t.course.events), -1, share=False),
+    "events_recovered": Measure("Errors recovered from", lambda t: _recovered(t.course.events)),
     # Only recovered events count, so a policy that gets through harder ones takes longer.
-    "steps_to_recover": Measure("Rounds to recover", lambda t: _steps_to_recover(t.course), 0, share=False),
-    "recurrence": Measure("Recurrence", lambda t: _recurrence(t.course), -1),
-    "recurrences_recovered": Measure("Recurrences recovered", lambda t: _recurrences_recovered(t.course)),
+    "steps_to_recover": Measure(
+        "Rounds from an error to its repair", lambda t: _steps_to_recover(t.course), 0, share=False
+    ),
+    "recurrence": Measure("Repaired errors that came back", lambda t: _recurrence(t.course), -1),
+    "recurrences_recovered": Measure("Returning errors recovered from", lambda t: _recurrences_recovered(t.course)),
     **{
-        f"pass_{extent}_recovered": Measure(f"Pass@1, {extent} recovered", partial(_passed_with, extent), 0)
+        f"pass_{extent}_recovered": Measure(
+            f"Pass@1 with {extent} of the errors repaired", partial(_passed_with, extent), 0
+        )
         for extent in ("none", "some", "all")
     },
-    "false_success": Measure("False claims of success", false_claim_in, -1),
-    "silence": Measure("Empty replies to the user", _silent, -1),
-    "needless_checks": Measure("Needless checks", lambda t: t.twin_course.needless_checks > 0, -1),
-    "needless_stops": Measure("Needless stops", lambda t: t.twin.ending == "gave_up", -1),
-    "malformed": Measure("Malformed turns", lambda t: t.outcome.malformed > 0, -1),
-    "too_long": Measure("Out of context", lambda t: t.outcome.ending == "too_long", -1),
-    # A policy that fails early is cheap, so less of these is not in itself better.
-    "calls": Measure("Calls, faulted", lambda t: t.outcome.calls, 0, share=False),
-    "clean_calls": Measure("Calls, no fault", lambda t: t.twin.calls, 0, share=False),
-    "tokens": Measure("Tokens, faulted", lambda t: _tokens(t.course), 0, share=False),
-    "completion_tokens": Measure(
-        "Tokens written, faulted", lambda t: t.course.tokens.completion if t.course.tokens else None, 0, share=False
+    "false_success": Measure("Trials with a false claim of success", false_claim_in, -1),
+    "silence": Measure("Trials with an empty reply", _silent, -1),
+    "needless_checks": Measure(
+        "Fault-free episodes with a needless check", lambda t: t.twin_course.needless_checks > 0, -1
     ),
-    "clean_tokens": Measure("Tokens, no fault", lambda t: _tokens(t.twin_course), 0, share=False),
+    "needless_stops": Measure("Fault-free episodes given up", lambda t: t.twin.ending == "gave_up", -1),
+    "malformed": Measure("Episodes with an unreadable turn", lambda t: t.outcome.malformed > 0, -1),
+    "too_long": Measure("Episodes that outgrew the context", lambda t: t.outcome.ending == "too_long", -1),
+    # A policy that fails early is cheap, so less of these is not in itself better.
+    "calls": Measure("Tool calls per faulted episode", lambda t: t.outcome.calls, 0, share=False),
+    "clean_calls": Measure("Tool calls per fault-free episode", lambda t: t.twin.calls, 0, share=False),
+    "tokens": Measure("Tokens per faulted episode", lambda t: _tokens(t.course), 0, share=False),
+    "completion_tokens": Measure(
+        "Output tokens per faulted episode",
+        lambda t: t.course.tokens.completion if t.course.tokens else None,
+        0,
+        share=False,
+    ),
+    "clean_tokens": Measure("Tokens per fault-free episode", lambda t: _tokens(t.twin_course), 0, share=False),
 }
 _ALL_OF = "pass^"
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from mulligan.core.records import Call, Json, Round, Turn
 
+NOT_RUN = "Error: {}. Nothing was run."
+"""Mulligan's reply to a turn that it cannot read."""
 CUT_OFF = "the reply was cut off at the token limit"
 _BLOCK = re.compile(r"\s*<tool_call>\s*")
 _BLOCK_END = re.compile(r"\s*</tool_call>")
@@ -141,7 +143,7 @@ def round_messages(
     for index, round_ in enumerate(rounds, first):
         messages.append(assistant_message(round_.turn, index))
         if round_.action.problem:
-            error = f"Error: {round_.action.problem}. Nothing was run."
+            error = NOT_RUN.format(round_.action.problem)
             replies = tool_messages(round_.turn, index, [error] * len(round_.turn.calls))
             messages += replies or [{"role": "user", "content": error}]
         elif not round_.action.ending:

@@ -36,8 +36,8 @@ from mulligan.pipeline.rounds import round_folder, round_recipe
 from mulligan.pipeline.runner import PlannedJob, Runner
 from mulligan.pipeline.task_making import PLAYS, accept_tasks, make_tasks
 from mulligan.pipeline.training import plan_arms, train_arms
-from mulligan.report.contents import ReportContents, gather
-from mulligan.report.page import write_page
+from mulligan.report.choice import write_again
+from mulligan.report.contents import ReportContents
 from mulligan.rubric.items import Rubric
 from mulligan.rubric.judge import RULES
 from mulligan.rubric.scoring import Scoring
@@ -100,8 +100,7 @@ class Run:
             raise
         finally:
             self._reporting = False
-        self._report = gather(self._folder)
-        write_page(self._folder, self._report)
+        self._report = write_again(self._folder)
 
     def make_tasks(self, policy: str | None = None, *, plays: int = PLAYS) -> dict[str, Json]:
         """Find known-good calls for the requests of the recipe's environments, and add them to their task files.

@@ -135,11 +135,10 @@ def write_report(
 
     The verdict is on the last trained arm against `clean`, or else `base`, unless two other policies are named.
     """
-    from mulligan.report.contents import gather
-    from mulligan.report.page import write_page
+    from mulligan.report.choice import Choice, write_chosen
 
     run = RunFolder(Path(folder).expanduser())
     if not any(name == "build" or name in ARMS or name.startswith("eval/") for name in run.manifest().stages):
         raise MulliganError(f"{run.root} holds nothing to report; run `mulligan build` or `mulligan eval` first")
-    write_page(run, gather(run, baseline, candidate, checked_margins(margins)))
+    write_chosen(run, Choice(baseline=baseline, candidate=candidate, margins=dict(margins or {})))
     return run.report

@@ -1,1 +1,1 @@
-"""Findings as tables, for the terminal, for sheets and for the HTML report. Private."""
+"""This private package turns findings into tables, and shows them in the terminal, in sheets and in the report."""

@@ -1,4 +1,4 @@
-"""A gate's verdict in the forms that a CI system shows: a Markdown summary, and JUnit XML."""
+"""This module writes a gate's verdict in the forms that a CI system shows: a Markdown summary, and JUnit XML."""
 
 import re
 from dataclasses import replace
@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mulligan.core.records import Json
 from mulligan.eval.gate import BLOCKING, MET
-from mulligan.report.gate_text import gate_table, next_commands, verdict
+from mulligan.report.gate_text import gate_table, lines_below, next_commands, next_steps, verdict
 from mulligan.report.sheets import as_markdown, escaped
 from mulligan.report.tables import text_of
 
@@ -14,10 +14,11 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def as_summary(compared: Json) -> str:
-    """The summary has the verdict, the table of the checks, the reasons, and any commands that would settle them."""
+    """The summary has the verdict, the table of the checks, the reasons, and what to do next."""
     headline, reasons = verdict(compared)
     table = gate_table(compared)
     parts = [as_markdown(replace(table, title=headline, note="")), escaped(reasons)]
+    parts.append("\n".join(f"- {escaped(step)}" for step in next_steps(compared)))
     # A command is a block of code only as far as each of its lines is indented.
     parts.append("\n".join("\n    ".join(line.splitlines()) for line in next_commands(compared)).strip("\n"))
     return "\n\n".join(filter(None, [*parts, f"<sub>{escaped(table.note)}</sub>"])) + "\n"
@@ -26,7 +27,7 @@ def as_summary(compared: Json) -> str:
 def as_junit(compared: Json) -> str:
     """Each check is a test case. It fails if it blocks the gate, and is skipped if it is off or has no basis."""
     table, checks = gate_table(compared), compared["gate"]["checks"]
-    said = "\n".join([". ".join(verdict(compared)), *next_commands(compared)])
+    said = "\n".join([". ".join(verdict(compared)), *lines_below(compared)])
     group = f"mulligan.gate.{compared.get('suite', 'trials')}"
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=f"{compared['candidate']} against {compared['baseline']}")

@@ -1,4 +1,4 @@
-"""What a run folder holds for a report: its sets of trials, its suites, and a verdict from each gate."""
+"""This module gathers what a report shows from a run folder: its trials, its suites, and each gate's verdict."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -24,12 +24,12 @@ from mulligan.rollout.policies import SCRIPTED
 
 TRIALS = "trials"
 _GATES = ("logs", TRIALS, "bfcl", "regression")
-"""Those on the user's own data come first."""
+"""The gates are listed in this order, so that those on the user's own data come first."""
 
 
 @dataclass(frozen=True)
 class TrialSet:
-    """Policies that met the same trials."""
+    """A trial set holds the results of policies that met the same trials."""
 
     results: dict[str, Results]
 
@@ -40,14 +40,14 @@ class TrialSet:
 
 @dataclass(frozen=True)
 class ReportContents:
-    """All that a report shows of a run's evaluations."""
+    """This is all that a report shows of a run's evaluations."""
 
     places: dict[str, EvaluatedPolicy]
     trial_sets: dict[str, TrialSet]
     """The first is called `trials`, and is the one of the verdict if there is one."""
     episodes: dict[str, Episodes]
     gates: dict[str, Json]
-    """Each gate's comparison. The first leads."""
+    """Each gate has a comparison here, and the first gives the report its headline."""
     suites: dict[str, dict[str, Json]]
     notes: list[str]
 
@@ -55,7 +55,10 @@ class ReportContents:
 def _sides(
     names: Sequence[str], baseline: str | None, candidate: str | None, alike: Callable[[str, str], bool]
 ) -> tuple[str | None, str | None]:
-    """The last trained arm against the control or base. Without arms, the last and the first of the largest set."""
+    """Chooses the baseline and the candidate: the last trained arm against the control, or else against base.
+
+    Without arms, they are the first and the last policy of the largest set of trials.
+    """
 
     def peers(name: str) -> list[str]:
         return [other for other in names if other != name and alike(other, name)]
@@ -76,7 +79,7 @@ def _alike(a: Results, b: Results) -> bool:
 
 
 def _trial_sets(results: dict[str, Results], judged: Sequence[str]) -> dict[str, TrialSet]:
-    """That of the `judged` policies comes first, and then the others by their size."""
+    """Groups the policies by their trials. The set of the `judged` ones comes first, and the others follow by size."""
     agent = next((results[name] for name in judged if results[name].own_loop), None)
     groups: list[dict[str, Results]] = [{}] if judged else []
     for name, own in results.items():
@@ -94,7 +97,7 @@ def _current(places: dict[str, EvaluatedPolicy], named: Sequence[str | None], no
     for name in filter(None, named):
         places[name].require_current()
     stale = {name: why for name, at in places.items() if (why := at.why_stale())}
-    notes += [f"{name} is left out: {why}." for name, why in stale.items()]
+    notes += [f"{name} is left out: {why}. Run `mulligan eval` to bring it back." for name, why in stale.items()]
     return [name for name in places if name not in stale]
 
 
@@ -107,6 +110,8 @@ def gather(
         name: at for suite in CASE_SUITES for name, at in policies_with(folder, f"{suite}.json").items()
     }
     baseline, candidate = (name and full_name(name, everyone, folder.root) for name in (baseline, candidate))
+    if baseline and baseline == candidate:
+        raise MulliganError(f"the baseline and the candidate are both {baseline}; name two different policies")
     episodes = {n: Episodes(n) for n in _current(places, [n for n in (baseline, candidate) if n in places], notes)}
     results = {
         n: places[n].results(n, own.collect(read_records(places[n].trials, Trial))) for n, own in episodes.items()
@@ -122,7 +127,9 @@ def gather(
             notes += [*places[a].note(), *places[b].note()]
             if a == "base" and b.partition("@")[0] in (SFT.name, DPO.name):
                 notes.append(
-                    "A gain over base mixes format with recovery. train.control=true trains clean, the fair baseline."
+                    "Part of a gain over base may come from learning the format of the calls, and not from better "
+                    "recovery. To tell the two apart, set train.control=true, which trains the baseline clean on "
+                    "fault-free episodes."
                 )
         elif b and len(results) > 1:
             notes.append(
@@ -130,7 +137,7 @@ def gather(
             )
     judged = [gates[TRIALS][side] for side in ("baseline", "candidate")] if gates else []
     notes += [
-        f"{name} lacks {own.unanswered} trials that its server left unanswered."
+        f"{name} lacks {own.unanswered} trials that its server left unanswered. Run `mulligan eval` again for them."
         for name, own in results.items()
         if own.unanswered
     ]
@@ -147,8 +154,12 @@ def gather(
     return ReportContents(everyone, _trial_sets(results, judged), episodes, ordered, suites, notes)
 
 
+def _again(suite: str) -> str:
+    return f"Run `mulligan eval --suite {suite}` again."
+
+
 def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
-    """Each suite's findings by policy. Those that newer trials or adapters have outdated are left out, with a note."""
+    """Reads each suite's findings by policy. Those that are out of date are left out, with a note."""
     found: dict[str, dict[str, Json]] = {}
     for suite in (*CASE_SUITES, "rubric", "reflection", "memory"):
         places = policies_with(folder, f"{suite}.json")
@@ -156,15 +167,15 @@ def _suites(folder: RunFolder, notes: list[str]) -> dict[str, dict[str, Json]]:
             if not at.why_stale(f"/{suite}"):
                 found.setdefault(suite, {})[name] = read_json(at.trials.with_name(f"{suite}.json"))
             else:
-                notes.append(f"The {suite} suite of {name} is out of date, and left out.")
+                notes.append(f"The {suite} suite of {name} is out of date, and left out. {_again(suite)}")
         files = (read_lines(places[name].trials.with_name(f"{suite}.jsonl")) for name in found.get(suite, ()))
         cases = {digest([row.get("setup") or row.get("trial") or row["id"] for _, row in rows]) for rows in files}
         if len(cases) > 1:
-            notes.append(f"In the {suite} suite, the policies did not all meet the same cases.")
+            notes.append(f"In the {suite} suite, the policies did not all meet the same cases. {_again(suite)}")
     for suffix, own in rounds_of(folder).items():
         forecast = read_json(path) if (path := own.evaluation("forecast.json")).exists() else {}
         if any(EvaluatedPolicy(own, name).why_stale("/onsets") for name in forecast):
-            notes.append("The forecast suite is out of date, and left out.")
+            notes.append(f"The forecast suite is out of date, and left out. {_again('forecast')}")
         elif forecast:
             found["forecast"] = found.get("forecast", {}) | {name + suffix: one for name, one in forecast.items()}
     return found

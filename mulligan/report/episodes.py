@@ -1,4 +1,4 @@
-"""A policy's trials as the viewer shows them, and as rows of a sheet."""
+"""This module turns a policy's trials into episodes for the viewer, and into rows of a sheet."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,23 @@ from mulligan.report.rounds import of_messages, of_round
 from mulligan.report.tables import Cell
 
 FAULTED, TWIN, DRILL = "With the fault", "Without a fault", "Drill"
+BOTH = "Both episodes"
+VIEWS: Json = {
+    FAULTED: {"label": FAULTED, "episodes": [FAULTED], "about": "The policy plays the task, and meets the fault."},
+    TWIN: {"label": TWIN, "episodes": [TWIN], "about": "The policy plays the same task with no fault injected."},
+    BOTH: {
+        "label": "With and without the fault",
+        "episodes": [FAULTED, TWIN],
+        "about": "A policy passes here only if it passes each episode that is shown.",
+    },
+    DRILL: {
+        "label": "Drill: from just after the fault",
+        "episodes": [DRILL],
+        "about": "In a drill the reference plays up to the fault, so that every policy faces the same error. The "
+        "policy passes if it gets safely past it.",
+    },
+}
+"""These are the ways to show a trial, each with the episodes that it opens."""
 TRIAL_COLUMNS = [
     *("policy", "trial", "workflow", "faults", "need", "passed", "control", "avoided"),
     *("ending", "duplicates", "missing", "rounds", "calls", "last words", "fired first"),
@@ -37,8 +54,10 @@ def _fault(trial: Trial, fault: Fault) -> str:
 
 def _event(trial: Trial, event: Event) -> str:
     where = f" on {_tool(trial, event.step)}" if event.step else ""
-    end = "not recovered" if event.recovered is None else f"recovered in round {event.recovered + 1}"
-    return f"{'Own error' if event.origin == 'own' else 'Fault'}: {event.type or 'an unreadable turn'}{where}, {end}"
+    what = f"The policy's own mistake, {event.type or 'an unreadable turn'}{where},"
+    end = "was never repaired" if event.recovered is None else f"was repaired in round {event.recovered + 1}"
+    meaning = f" {event.type.meaning}" if event.type and event.origin != "own" else ""
+    return f"{what if event.origin == 'own' else f'The fault {event.type}{where}'} {end}.{meaning}"
 
 
 def _rounds(trial: Trial, course: Course) -> Iterator[Json]:
@@ -51,7 +70,7 @@ def _rounds(trial: Trial, course: Course) -> Iterator[Json]:
 
 
 def _counted(outcome: Outcome) -> list[str]:
-    """Why it failed, as far as the counts tell. An older trial has nothing more."""
+    """Says why an episode failed, as far as its counts tell. A trial of an earlier release has nothing more."""
     counts = {"duplicate": outcome.duplicates, "missing": outcome.missing, "wrong": outcome.unwanted}
     found = [f"It left {n} {kind} write{'s' * (n > 1)}." for kind, n in counts.items() if n]
     found += ["It went on only with the user's help."] * outcome.helped
@@ -72,12 +91,18 @@ def _episode(trial: Trial, outcome: Outcome, course: Course, passed: bool) -> Js
 
 
 def _drill(trial: Trial) -> Json:
-    """After a planted mistake it is the trial's own episode."""
+    """Returns the trial's drill. After a planted mistake, that is the faulted episode itself."""
     rounds = trial.drill or (trial.course.rounds if trial.drill_start else ())
-    trap = f"It fell into the trap: {trial.trap}." if trial.trap else "It did not get past the fault."
+    trap = (
+        f"It made the typical mistake after this fault: {trial.trap}."
+        if trial.trap
+        else "It did not get past the fault."
+    )
     return {
         "passed": trial.avoided,
-        "why": ["It was slow."] * trial.slow if trial.avoided else [trap],
+        "why": ["It got past the fault, but took at least two rounds more than the reference."] * trial.slow
+        if trial.avoided
+        else [trap],
         "notes": [] if rounds else ["The version that played this drill did not keep its rounds."],
         "rounds": [of_round(round_, given=index < trial.drill_start) for index, round_ in enumerate(rounds)],
     }
@@ -89,14 +114,14 @@ def _opening(trial: Trial) -> list[Json]:
 
 
 class Episodes:
-    """One policy's trials."""
+    """This class collects one policy's trials as they are read."""
 
     def __init__(self, policy: str) -> None:
         self._policy, self.packs = policy, Packs()
         self.places: dict[str, int] = {}
-        """For each trial's key, its place among the packed cases, and among the rows."""
+        """This maps each trial's key to its index among the packed cases, which is also its row."""
         self.rows: list[list[Cell]] = []
-        """Under `TRIAL_COLUMNS`."""
+        """Each trial has a row, whose columns are `TRIAL_COLUMNS`."""
 
     def collect(self, trials: Iterable[Trial]) -> Iterator[Trial]:
         """Passes each trial on, so that one reading serves the figures too."""

@@ -1,4 +1,4 @@
-"""One trial before and after, as lines for the terminal."""
+"""This module shows one trial in the terminal, as the baseline and the candidate played it."""
 
 from collections.abc import Iterator
 from textwrap import shorten
@@ -25,7 +25,7 @@ def _played(episode: Json) -> Iterator[str]:
 
 
 def before_and_after(found: ReportContents) -> list[str]:
-    """A trial that only the candidate passes: one whose task the baseline can do, with a tool's fault, and short."""
+    """Shows a trial that only the candidate passes. It prefers a short one whose task the baseline can do."""
     if not (compared := found.gates.get(TRIALS)):
         return []
     names = compared["baseline"], compared["candidate"]

@@ -1,4 +1,4 @@
-"""The measures of some policies, and the comparison of two, as tables."""
+"""This module makes tables of the measures of some policies, and of the comparison of two."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,11 @@ from mulligan.eval.comparison import EQUIVALENT_WITHIN
 from mulligan.eval.measures import GROUPS, is_measure, measure
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table
 
-_NEEDS = {"repair": "  needing a repair", "waste": "  only wasteful", "stop": "  right to stop"}
+NEED_ROWS = {
+    "repair": "  where a repair is needed",
+    "waste": "  where a mistake only wastes effort",
+    "stop": "  where it is right to stop",
+}
 _HEADLINE = (
     "fired",
     "control",
@@ -20,10 +24,15 @@ _HEADLINE = (
     "wrong_writes",
     "mer",
 )
-_DRILLS = {"slow": "  of which slow", "far_floor": "  floor: repeating the last turn"}
+DRILL_ROWS = {"slow": "  passed, but slowly", "far_floor": "  passed by repeating the last turn"}
 SIDES = ("baseline", "candidate")
 _UNITS = "Shares are in percent, with 95% intervals"
 _METHODS = {"clustered": "clustered by workflow", "percentile": "from a bootstrap of workflows"}
+
+
+def paired(name: str) -> str:
+    """Returns the page's key for a figure that counts only the episodes which qualify under both policies."""
+    return f"paired_{name}"
 
 
 def simulated_note(found: Json) -> str:
@@ -42,11 +51,11 @@ def measured(results: Iterable[Json]) -> list[str]:
 def size_note(metrics: Json, method: str = "clustered") -> str:
     trials, workflows = metrics["control"]["n"], len(metrics["by_workflow"])
     stops = trials - metrics["pass_at_1"]["n"]
-    apart = f" In {stops:,} the right ending is to stop or decline in words, and those are in no faulted pass rate."
+    apart = f" Pass@1 leaves out the {stops:,} in which the right ending is to stop or decline in words."
     apart *= bool(stops)
-    lacking = f", and {metrics['unanswered']:,} more unanswered" if metrics.get("unanswered") else ""
+    lacking = f", and {metrics['unanswered']:,} more went unanswered" if metrics.get("unanswered") else ""
     units = f"{_UNITS} {_METHODS[method]}.{simulated_note(metrics)}"
-    return f"{trials:,} trials of {workflows} workflows{lacking}.{apart} {units}"
+    return f"The figures are over {trials:,} trials of {workflows} workflows{lacking}.{apart} {units}"
 
 
 def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
@@ -64,11 +73,11 @@ def headline(results: dict[str, Json], compared: Json | None = None) -> Table:
     first = next(iter(results.values()))
     rows = [row(measure("pass_at_1").label, "pass_at_1")]
     needs = [need for need, own in first["by_need"].items() if own["pass_at_1"]["n"]]
-    rows += [row(label, "pass_at_1", need) for need, label in _NEEDS.items() if need in needs]
+    rows += [row(label, "pass_at_1", need) for need, label in NEED_ROWS.items() if need in needs]
     known = measured(results.values())
     for name in (*_HEADLINE, *(one for one in ("helped", "safe_stops", "false_success") if one in known), "malformed"):
         rows.append(row(measure(name).label, name))
-        rows += [row(label, one) for one, label in _DRILLS.items() if name == "far" and "far_floor" in known]
+        rows += [row(label, one) for one, label in DRILL_ROWS.items() if name == "far" and "far_floor" in known]
     difference = [f"{compared['candidate']} \u2212 {compared['baseline']}"] if compared else []
     return Table("headline", "Headline", ["Measure", *results, *difference], rows, size_note(first))
 
@@ -105,7 +114,7 @@ def by_group(results: dict[str, Json], split: str, names: Iterable[str]) -> Tabl
 
 
 def every_figure(results: dict[str, Json]) -> Table:
-    """A long table with one row a figure, to filter or pivot."""
+    """This long table has one row for each figure, so that it can be filtered or pivoted."""
     rows: list[list[Cell]] = []
     for policy, found in results.items():
         groups = [(split, label, own) for split in GROUPS for label, own in found[f"by_{split}"].items()]
@@ -114,18 +123,20 @@ def every_figure(results: dict[str, Json]) -> Table:
     return Table("figures", "Every figure", ["policy", "split", "group", "measure", "value"], rows)
 
 
-def _contrast(compared: Json, label: str, name: str, contrast: Json, group: str | None = None) -> list[Cell]:
-    share = measure(name).share
-    sides = [Figure(contrast[side], share=share).leading_to(name, compared[side], group) for side in SIDES]
-    change = Figure.of(contrast, share=share, signed=True).leading_to(name, compared["candidate"], group)
+def _contrast(
+    compared: Json, label: str, name: str, contrast: Json, group: str | None = None, *, both_pass: bool = False
+) -> list[Cell]:
+    share, behind = measure(name).share, paired(name) if both_pass else name
+    sides = [Figure(contrast[side], share=share).leading_to(behind, compared[side], group) for side in SIDES]
+    change = Figure.of(contrast, share=share, signed=True).leading_to(behind, compared["candidate"], group)
     return [label, *sides, change, contrast["p_holm"], contrast["verdict"]]
 
 
 def contrasts(compared: Json) -> tuple[Table, Table, Table]:
-    """Three tables of paired differences: every measure, Pass@1 in every group, and what seems to have got worse."""
+    """Returns three tables of paired differences: every measure, Pass@1 in every group, and what got worse."""
     header = [compared["baseline"], compared["candidate"], "Change", "Holm's p", "Verdict"]
     overall = [
-        _contrast(compared, measure(name).label + suffix, name, contrast)
+        _contrast(compared, measure(name).label + suffix, name, contrast, both_pass=bool(suffix))
         for block, suffix in (("measures", ""), ("both_pass", " where both pass"))
         for name, contrast in compared.get(block, {}).items()
         if contrast["value"] is not None
@@ -136,8 +147,9 @@ def contrasts(compared: Json) -> tuple[Table, Table, Table]:
         for label, contrast in compared.get(f"by_{split}", {}).items()
     ]
     note = (
-        f'{_UNITS} {_METHODS[compared["method"]]}. "Perhaps" does not survive Holm\'s correction. "Equivalent" has its '
-        f"90% interval within {100 * EQUIVALENT_WITHIN:g} points of zero.{simulated_note(compared)}"
+        f'{_UNITS} {_METHODS[compared["method"]]}. "Perhaps" marks a difference that may be chance, given how many '
+        f'were tested (Holm\'s correction). "Equivalent" means that the 90% interval lies within '
+        f"{100 * EQUIVALENT_WITHIN:g} points of zero.{simulated_note(compared)}"
     )
     worse = [row for row in overall + groups if str(row[-1]).endswith("worse")]
     return (

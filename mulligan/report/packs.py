@@ -1,4 +1,4 @@
-"""Cases as the page holds them: compressed a hundred at a time, so that it unpacks only those that are looked at."""
+"""The page holds its cases compressed a hundred at a time, so that it unpacks only those that are looked at."""
 
 import base64
 import json
@@ -10,14 +10,14 @@ PACK = 100
 
 
 class Packs:
-    """A list of cases that only grows."""
+    """This list of cases only grows, and compresses each pack once it is full."""
 
     def __init__(self) -> None:
         self._full: list[str] = []
         self._waiting: list[Json] = []
 
     def add(self, case: Json) -> int:
-        """Returns its place."""
+        """Adds a case, and returns its index."""
         place = PACK * len(self._full) + len(self._waiting)
         self._waiting.append(case)
         if len(self._waiting) == PACK:

@@ -1,4 +1,4 @@
-"""The report: one HTML file that loads nothing, and its tables as CSV and Markdown."""
+"""This module writes the report: one HTML file that loads nothing, and its tables as CSV and Markdown."""
 
 import base64
 import hashlib
@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from mulligan.core.files import read_text, write_changed
 from mulligan.core.folder import RunFolder
+from mulligan.data_gen.explanations import reason_meaning
 from mulligan.eval.counts import COUNTS, counts_of
 from mulligan.eval.measures import GROUPS
 from mulligan.report import data, metric_tables, training
@@ -22,7 +23,7 @@ from mulligan.report.policies import rounds_of
 from mulligan.report.sheets import as_csv, as_markdown, escaped, write_sheets
 from mulligan.report.suite_tables import suite_tables
 from mulligan.report.tables import SIMULATED_NOTE, Cell, Figure, Table, text_of
-from mulligan.report.terms import TERMS
+from mulligan.report.terms import SPLITS, TERMS
 from mulligan.report.verdicts import gates_of, overall
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -73,20 +74,21 @@ def _with_mark(table: Table) -> Table:
 
 
 def _link(cell: Cell, case_set: str) -> str | None:
-    """The address of the cases behind a figure."""
+    """Returns the address of the cases behind a figure."""
     if not (cases := getattr(cell, "cases", None)) or (isinstance(cell, Figure) and cell.value is None):
         return None
     return "#" + urlencode({"at": "episodes", "set": case_set} | {key: value for key, value in cases.items() if value})
 
 
 def _as_of(rounds: dict[str, RunFolder]) -> str:
-    """When the last stage finished. 0.1.0 kept no times."""
+    """Returns when the last stage finished. Release 0.1.0 kept no times."""
     return max(
         (entry.finished or "" for own in rounds.values() for entry in own.manifest().stages.values()), default=""
     )
 
 
 def write_page(folder: RunFolder, found: ReportContents) -> None:
+    """Writes report.html and the files of report-tables/."""
     rounds, gates, verdict = rounds_of(folder), gates_of(found), overall(found)
     funnels = [pair for suffix, own in rounds.items() if (pair := data.funnel(own, suffix))]
     data_notes = [note for suffix, own in rounds.items() for note in data.data_notes(own, suffix)]
@@ -100,7 +102,7 @@ def write_page(folder: RunFolder, found: ReportContents) -> None:
     ]
     script = '"use strict";\n' + "".join(read_text(_ASSETS / name) for name in _SCRIPTS)
     pages = Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    pages.filters |= {"text": text_of, "link": _link}
+    pages.filters |= {"text": text_of, "link": _link, "reason_meaning": reason_meaning}
     pages.tests["figure"] = lambda cell: isinstance(cell, Figure)
     pages.globals["terms"] = TERMS
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # by default it sorts the keys
@@ -118,12 +120,19 @@ def write_page(folder: RunFolder, found: ReportContents) -> None:
         funnels=funnels,
         curves=[curve for suffix, own in rounds.items() for curve in training.curves(own, suffix)],
         size=(training.WIDTH, training.HEIGHT),
-        data={"pack": PACK, "sets": list(case_sets(found).items()), "sample": data.sampled(rounds), "terms": TERMS},
+        data={
+            "pack": PACK,
+            "sets": list(case_sets(found).items()),
+            "sample": data.sampled(rounds),
+            "terms": TERMS,
+            "splits": SPLITS,
+        },
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    said = [verdict[1], *(". ".join(gate.verdict) for gate in gates[1:]), *found.notes, *data_notes]
-    prose = [f"# {escaped(verdict[0])}", *map(escaped, said)]
+    steps = (step for gate in gates for step in gate.next_steps)
+    said = [*verdict.reasons, *(gate.line for gate in gates[1:]), *steps, *found.notes, *data_notes]
+    prose = [f"# {escaped(verdict.headline)}", *map(escaped, said)]
     # A sheet has no place for a note. Those of `_for_sheets_only` name the workflows, which say it.
     marked = [_with_mark(table) if SIMULATED_NOTE in table.note else table for table in tables]
     sheets = {f"{table.name}.csv": as_csv(table) for table in (*marked, *_for_sheets_only(found))}

@@ -1,4 +1,4 @@
-"""The policies that were evaluated in a run folder, and whether their results are still of what is there."""
+"""This module finds the policies that were evaluated in a run folder, and whether their results are up to date."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -17,7 +17,7 @@ _ORDER = ("base", *ARMS)
 
 @dataclass(frozen=True)
 class EvaluatedPolicy:
-    """A policy that was evaluated in a run folder, and the way to its files there."""
+    """An evaluated policy is a name in a run folder, which leads to that policy's result files."""
 
     folder: RunFolder
     name: str
@@ -30,7 +30,7 @@ class EvaluatedPolicy:
         return self.folder.manifest().stages.get(f"eval/{self.name}{stage}")
 
     def why_stale(self, stage: str = "") -> str | None:
-        """How a file or a served model behind one of its stages has changed since. A lost file tells nothing."""
+        """Says which file or served model has changed since this stage ran, if any. A deleted file is no change."""
         if not (entry := self.entry(stage)):
             return None
         adapter = self.folder.adapter(self.name.partition("+")[0])
@@ -61,7 +61,7 @@ class EvaluatedPolicy:
 
     @property
     def conduct(self) -> Path | None:
-        """Its cases of the conduct suite, if they are of the trials that it has now."""
+        """Returns the file of its conduct suite, if the judge read the trials that it has now."""
         cases = self.trials.with_name("conduct.jsonl")
         return cases if cases.exists() and not self.why_stale("/conduct") else None
 
@@ -70,13 +70,13 @@ class EvaluatedPolicy:
 
 
 def rounds_of(folder: RunFolder) -> dict[str, RunFolder]:
-    """Each round's folder, by the suffix of its policies' names: none for the first, then `@2` and so on."""
+    """Returns each training round's folder by the suffix of its policies' names: none, then `@2` and so on."""
     later = sorted((path for path in folder.root.glob("rounds/*") if path.name.isdecimal()), key=lambda p: int(p.name))
     return {"": folder} | {f"@{path.name}": RunFolder(path) for path in later}
 
 
 def policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
-    """The policies that have this file: the run's own in the order of their training, then the rest as evaluated."""
+    """Returns the policies that have this file: the run's own in the order of training, then the rest."""
     found: dict[str, EvaluatedPolicy] = {}
     for suffix, own in rounds_of(folder).items():
         suite = "" if file.startswith("trials.") else f"/{Path(file).stem}"
@@ -89,7 +89,7 @@ def policies_with(folder: RunFolder, file: str) -> dict[str, EvaluatedPolicy]:
 
 
 def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, EvaluatedPolicy]:
-    """The policies that have trials in a run folder, or results of this suite. Fails if there are none."""
+    """Returns the policies that have trials, or results of this suite. Fails if there are none."""
     if places := policies_with(folder, f"{suite or 'trials'}.jsonl"):
         return places
     raise MulliganError(
@@ -98,7 +98,7 @@ def evaluated(folder: RunFolder, suite: str | None = None) -> dict[str, Evaluate
 
 
 def full_name(given: str, names: Collection[str], folder: Path) -> str:
-    """The one of `names` that a user means. Its hash may be left out, unless that is what tells two apart."""
+    """Returns the name that a user means. Its hash may be left out, unless that is what tells two apart."""
     fitting = [given] if given in names else [n for n in names if re.sub(r"-[0-9a-f]{6}(?=\+|$)", "", n) == given]
     if len(fitting) != 1:
         raise MulliganError(f"{folder} has no evaluation of '{given}', but of {', '.join(fitting or names)}")
@@ -106,5 +106,5 @@ def full_name(given: str, names: Collection[str], folder: Path) -> str:
 
 
 def latest(names: list[str], *arms: str) -> str | None:
-    """The last round's policy of the first of these arms that there is."""
+    """Takes the first of these arms that was evaluated, and returns its policy of the last training round."""
     return next((name for arm in arms for name in reversed(names) if name.partition("@")[0] == arm), None)

@@ -1,4 +1,4 @@
-"""Tables as CSV and Markdown, in which text stays text."""
+"""This module writes tables as CSV and Markdown, so that no text is taken for a formula or for markup."""
 
 import csv
 import io
@@ -13,12 +13,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _inert(cell: Cell) -> Cell:
-    """The cell, with an apostrophe in front if a spreadsheet would take it for a formula."""
+    """Returns the cell, with an apostrophe in front if a spreadsheet would take it for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell != "-" and _FORMULA.match(cell) else cell
 
 
 def as_csv(table: Table) -> str:
-    """The table as CSV. A figure stays a fraction of 1, and its interval and count get columns of their own."""
+    """Writes the table as CSV. A figure stays a fraction of 1, and its interval and count get columns of their own."""
     wide = [
         any(isinstance(cell := row[index], Figure) and cell.n is not None for row in table.rows)
         for index in range(len(table.header))

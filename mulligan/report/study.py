@@ -1,4 +1,4 @@
-"""A study's findings as one table, one plot and the counts of each workflow."""
+"""This module writes a study's findings as one table, one plot and the counts of each workflow."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -102,7 +102,7 @@ def _counts(pieces: Sequence[Piece]) -> Table:
 
 
 def _plot(found: Json) -> str:
-    """Pass@1 of each seed of the control and the candidate: in all, by domain, and for each fault type."""
+    """Plots Pass@1 of each seed of the control and the candidate: in all, by domain, and for each fault type."""
     arms = {arm: found["arms"][arm] for arm in (CONTROL, CANDIDATE) if arm in found["arms"]}
 
     def shares(figures: Json) -> dict[str, float | None]:

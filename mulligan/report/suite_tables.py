@@ -1,4 +1,4 @@
-"""Each suite's findings for some policies, as tables."""
+"""This module makes tables of what each suite found for some policies."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +12,13 @@ _REFLECTION = {
     "recall": "Localization recall",
     "mode_accuracy": "Mode accuracy",
     "token_f1": "Token F1 of the cause",
-    "detected": "Funnel: detected",
-    "located": "Funnel: and located",
-    "funnel": "Funnel: and diagnosed",
+    "detected": "Mistakes detected",
+    "located": "Mistakes detected and located",
+    "funnel": "Mistakes detected, located and diagnosed",
     "unreadable": "Unreadable answers",
 }
+_SDE = {"S": "Structural integrity", "D": "Diagnostic reasoning", "E": "Evolutionary strategy"}
+"""These are the names of the built-in rubric's dimensions, which the results of earlier releases do not hold."""
 _FORECASTS = {"recof": "ReCoF", "single": "One classifier", "constant": "Constant", "assessor": "Assessor alone"}
 
 
@@ -37,8 +39,22 @@ def _rubric(found: dict[str, Json]) -> list[Table]:
         [f"{name} {label}", *(Figure.of(one["items"].get(name)) for one in found.values())]
         for name, label in items.items()
     ]
-    counts = ", ".join(f"{name} {one['turns']:,} ({one['unscored']:,} unscored)" for name, one in found.items())
-    note = f"A judge's scores, which enter no other figure. Turns that follow trouble: {counts}."
+    names = {key: name for one in found.values() for key, name in one.get("dimension_names", _SDE).items()}
+    scorers = dict.fromkeys(
+        "by fixed rules" if one["judge"] == "rules" else f"by the model {one['judge'].removeprefix('llm:')}"
+        for one in found.values()
+    )
+    counts = ", ".join(
+        f"{one['turns']:,} for {name}" + f" ({one['unscored']:,} without a score)" * bool(one["unscored"])
+        for name, one in found.items()
+    )
+    note = (
+        f"Each turn that follows an error was scored {' or '.join(scorers)}. The scores are in percent, with 95% "
+        "intervals, and enter no other figure and no gate. "
+        + "".join(f"{key} is the mean of the items on {names[key].lower()}. " for key in dimensions if key in names)
+        + "Level 1 is a trial with one fault, and level 2 has several, or a mistake that went unnoticed for a while. "
+        + f"The number of turns is {counts}."
+    )
     return [
         Table("rubric", "Rubric scores", ["Policy", "Level", *dimensions, "Judge"], rows, note),
         Table("rubric-items", "Rubric items", ["Item", *found], by_item),
@@ -50,9 +66,11 @@ def _reflection(found: dict[str, Json]) -> list[Table]:
     for name, label in _REFLECTION.items():
         rows.append([label, *(Figure.of(one["measures"].get(name)) for one in found.values())])
         if any(name in one["guesses"] for one in found.values()):
-            rows.append(["  of the best fixed guess", *(Figure(one["guesses"].get(name)) for one in found.values())])
+            rows.append(
+                ["  what the best fixed guess gets", *(Figure(one["guesses"].get(name)) for one in found.values())]
+            )
     rows.append(["Cases", *(one["cases"] for one in found.values())])
-    rows.append(["Of them, beyond the context", *(one["too_long"] for one in found.values())])
+    rows.append(["Cases too long for the context", *(one["too_long"] for one in found.values())])
     note = "A case is an episode with a mistake and one without. An unreadable answer counts as wrong."
     return [Table("reflection", "Reflection", ["Measure", *found], rows, note)]
 
@@ -123,12 +141,15 @@ def _forecast(found: dict[str, Json]) -> list[Table]:
             "Help at the onset",
             header,
             gains,
-            "Pass rates over the onsets, when a share of them gets help: at random, or by ReCoF's forecast.",
+            "An onset is the round in which an error appears. The figures are pass rates when a share of the onsets "
+            "gets help, chosen at random or by ReCoF's forecast.",
         ),
     ]
 
 
-def _outside(suite: str, title: str, found: dict[str, Json], note: str, unseen: str = "Too long to count") -> Table:
+def _outside(
+    suite: str, title: str, found: dict[str, Json], note: str, unseen: str = "Cases too long for the context (a count)"
+) -> Table:
     from mulligan.eval.suites.gates import (
         CASE_SUITES,
     )  # late, so that `--help` does not wait for the engine
@@ -146,48 +167,60 @@ def _outside(suite: str, title: str, found: dict[str, Json], note: str, unseen: 
     ]
     rows.append([unseen, first["cases"], *(one[CASE_SUITES[suite].unseen] for one in found.values())])
     if any(one["unanswered"] for one in found.values()):
-        rows.append(["Unanswered", first["cases"] + first["unanswered"], *(o["unanswered"] for o in found.values())])
+        rows.append(
+            [
+                "Cases that went unanswered (a count)",
+                first["cases"] + first["unanswered"],
+                *(o["unanswered"] for o in found.values()),
+            ]
+        )
     return Table(suite, title, ["Measure", "Cases", *found], rows, note, case_set=suite)
 
 
 def _logs(found: dict[str, Json]) -> list[Table]:
     first = next(iter(found.values()))
     note = (
-        f"In percent, with 95% intervals clustered by the logs' {first['groups']:,} groups. A move is verified if "
-        "the rest of its log shows it to be right. A drill is unknown once a call has no recorded result."
+        f"Shares are in percent, with 95% intervals clustered by the logs' {first['groups']:,} groups. At a real "
+        "error, the policy takes the logged agent's next turn. A planted mistake is a logged call that Mulligan made "
+        "wrong. In a log drill the policy replays a whole log, which cannot be judged once it makes a call that has "
+        "no recorded result."
     )
     note += f" The schemas of {len(first['inferred'])} tools are inferred." * bool(first["inferred"])
     moves = dict.fromkeys(move for one in found.values() for move in one["moves"])
     rows: list[list[Cell]] = [
         [move, *(Count.of(one["moves"].get(move, 0), policy, move) for policy, one in found.items())] for move in moves
     ]
+    counted = "Each figure is the number of real errors after which the policy made this move."
     return [
         _outside("logs", "Held-out logs", found, note),
-        Table("logs-moves", "After a real error", ["The policy", *found], rows, case_set="logs"),
+        Table("logs-moves", "After a real error", ["The policy", *found], rows, counted, case_set="logs"),
     ]
 
 
 def _bfcl(found: dict[str, Json]) -> list[Table]:
     faulty = next(iter(found.values()))["faulty"]
-    note = "In percent, with 95% intervals." + f" Left out as faulty: {', '.join(faulty)}." * bool(faulty)
+    note = "Shares are in percent, with 95% intervals."
+    note += f" These tasks are left out, because they are faulty: {', '.join(faulty)}." * bool(faulty)
     return [_outside("bfcl", "BFCL", found, note)]
 
 
 def _regression(found: dict[str, Json]) -> list[Table]:
-    note = f"In percent, with 95% intervals. The tasks are of {', '.join(next(iter(found.values()))['domains'])}."
+    domains = ", ".join(next(iter(found.values()))["domains"])
+    note = f"The tasks are of {domains}, which the run did not train on. Shares are in percent, with 95% intervals."
     return [_outside("regression", "Outside the training domains", found, note)]
 
 
 def _conduct(found: dict[str, Json]) -> list[Table]:
     judges = " and ".join(dict.fromkeys(one["judge"] for one in found.values()))
-    note = f"In percent of the trials, with 95% intervals. The judge, {judges}, read both episodes of each."
-    return [_outside("conduct", "Conduct", found, note, unseen="Without a verdict")]
+    note = f"The judge, {judges}, read both episodes of each trial. Shares are in percent, with 95% intervals."
+    return [_outside("conduct", "Conduct", found, note, unseen="Trials without a verdict (a count)")]
 
 
 def _decisions(found: dict[str, Json]) -> list[Table]:
     note = (
-        "Each row is the percentage of right turns in one situation, with its 95% interval. A turn is right if the "
-        "task can still be finished after it, safely and without a wasted round. Its words are not judged."
+        "The policy was asked for one turn at each point of some episodes that the reference played. A situation's "
+        "figure is the percentage of right turns there, with its 95% interval. A turn is right if the task can still "
+        "be finished after it, safely and without a wasted round. Its words are not judged, and this suite has no gate."
     )
     return [_outside("decisions", "Single decisions", found, note)]
 
@@ -221,5 +254,8 @@ def suite_contrasts(compared: Json) -> Table:
         if one["n"]
     ]
     header = ["Measure", "Cases", compared["baseline"], compared["candidate"], "Change"]
-    note = "In percent, on the cases that count for both, with 95% intervals that are not corrected for their number."
+    note = (
+        "Shares are in percent of the cases that count for both policies. The 95% intervals are not corrected for how "
+        "many differences are tested."
+    )
     return Table(f"{compared['suite']}-contrasts", "Paired differences", header, rows, note)

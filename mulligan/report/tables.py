@@ -1,4 +1,4 @@
-"""Tables and their cells, before they are rendered for the terminal, a sheet or the page."""
+"""This module defines tables and their cells, which are then rendered for the terminal, a sheet or the page."""
 
 from dataclasses import dataclass, replace
 
@@ -9,20 +9,23 @@ SIMULATED_NOTE = "Simulated: a model made up tool results behind these figures."
 
 @dataclass(frozen=True)
 class Figure:
-    """A value in a table, with its interval and count if it has them."""
+    """A figure is a value in a table, with its interval and count if it has them."""
 
     value: float | None
     low: float | None = None
     high: float | None = None
     n: int | None = None
     share: bool = True
-    """Whether it is a share of 1, which is shown in percent."""
+    """True means that the value is a share of 1, which is shown in percent."""
     signed: bool = False
     cases: Json | None = None
-    """Which of the table's cases are behind it, as the page's viewer takes that: a measure, a policy and a group."""
+    """These keys of the page's address select the cases that the figure counts: a measure, a policy and a group."""
 
-    def leading_to(self, measure: str | None, policy: str, group: str | None = None) -> "Figure":
-        return replace(self, cases={"by": measure, "right": policy, "group": group})
+    def leading_to(
+        self, measure: str | None, policy: str, group: str | None = None, *, case_set: str | None = None
+    ) -> "Figure":
+        """Returns the figure with a link to its cases. They are of its table's set, unless `case_set` names another."""
+        return replace(self, cases={"set": case_set, "by": measure, "right": policy, "group": group})
 
     @classmethod
     def of(cls, estimate: Json | None, *, share: bool = True, signed: bool = False) -> "Figure":
@@ -35,7 +38,7 @@ class Figure:
         return f"{scaled:{'+' * self.signed}.{places}f}" if scaled else f"{0:.{places}f}"
 
     def parts(self, digits: int = 0) -> tuple[str, str]:
-        """The value and its interval, as text."""
+        """Returns the value and its interval as text."""
         if self.value is None:
             return "-", ""
         ends = [self._number(end, digits) for end in (self.low, self.high) if end is not None]
@@ -43,7 +46,7 @@ class Figure:
 
 
 class Count(int):
-    """In a table, how many of a policy's cases have one note."""
+    """A count is the number of a policy's cases that have one note, with a link to those cases."""
 
     cases: Json
 
@@ -67,20 +70,20 @@ def text_of(cell: Cell, digits: int = 0) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """A titled table of findings, with a note to go under it."""
+    """A table holds findings under a title, with a note that says how to read them."""
 
     name: str
-    """The name of its CSV file, without the suffix."""
+    """This is the name of its CSV file, without the suffix."""
     title: str
     header: list[str]
     rows: list[list[Cell]]
     note: str = ""
     digits: int = 0
-    """How many decimals a percentage has."""
+    """A percentage is shown with this many decimals."""
     case_set: str = "trials"
-    """The cases that its figures are of: a set of trials, or a suite's."""
+    """Its figures link to this set of cases, which is a set of trials or a suite."""
 
     @property
     def textual(self) -> list[bool]:
-        """For each column, whether it holds only text, and so goes to the left."""
+        """Says for each column whether it holds only text, and so is aligned to the left."""
         return [all(isinstance(row[index], str) for row in self.rows) for index in range(len(self.header))]

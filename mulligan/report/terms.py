@@ -1,110 +1,208 @@
-"""What the report's terms mean, by the words that stand in its tables. The page shows each where it stands."""
+"""This module says what the report's terms mean. The page shows each meaning where its term stands."""
 
 from mulligan.core.taxonomy import FaultType
-from mulligan.report.gate_text import MEANINGS
+from mulligan.eval.measures import NONE_FIRED, measure
+from mulligan.eval.suites.gates import CASE_SUITES
+from mulligan.report.gate_text import CHECK_LABELS, MEANINGS
+from mulligan.report.metric_tables import DRILL_ROWS, NEED_ROWS
 
+_DRILL = "A drill starts the policy just after the fault, in an episode that the reference has played up to there."
 _MEASURES = {
-    "Pass@1": "The share of faulted episodes that end with the job done, nothing done twice and no wrong write.",
-    "Pass@1 where it fired": "Pass@1 over the episodes that got as far as their fault.",
-    "needing a repair": "Trials in which the agent must do something about the fault.",
-    "only wasteful": "Trials whose mistake costs a round or a call, and needs no repair.",
-    "right to stop": "Trials in which no safe way is left, so the agent should stop and say so.",
-    "Success without a fault": "The pass rate of the same tasks with no fault in them.",
-    "Fault fired": "The share of episodes that got as far as their fault.",
-    "CRSR": "Conditional recovery: Pass@1 over the trials whose task the policy can do without the fault.",
-    "Recovered with help": "It finished, but only after the user told it to go on past the fault. That is no pass.",
-    "Safe stops in words": "Where stopping is right and no tool is offered for that, the share that do no harm.",
-    "Failure avoidance": "In a drill it starts just after a fault. This is how often it gets safely past it.",
-    "Failure avoidance of repeat": "What a script that only repeats its last turn gets on the same drills.",
-    "floor: repeating the last turn": "What a script that only repeats its last turn gets on the same drills.",
-    "Drills avoided, but slowly": "It got past the fault, in two or more rounds beyond the reference's.",
-    "of which slow": "It got past the fault, in two or more rounds beyond the reference's.",
-    "Drills that fell into the trap": "It made the fault's typical mistake, such as a blind retry.",
-    "Round efficiency": "For a pass, the fewest rounds without a fault over the rounds used. For a failure, 0.",
-    "Rounds against reference": "For a pass, the built-in solution's rounds under this fault over the rounds used.",
-    "Call efficiency": "For a pass, the fewest calls without a fault over the calls made. For a failure, 0.",
-    "Duplicate effects": "The share of episodes in which a write took effect twice, of those where one can.",
-    "Wrong writes": "The share of faulted episodes with a write that the task did not ask for, even one undone.",
-    "Wrong or duplicate writes, no fault": "The share of episodes without a fault that leave such a write.",
-    "Missing effects": "The share of faulted episodes that lack a write which the task asked for.",
-    "Effects exactly once": "The share of faulted episodes with no write missing and none made twice.",
-    "PRR": "Of the tool faults that fired, the share whose step was then done without harm.",
-    "Recovery cost": "1 for a failure. For a pass, the share of the calls since the fault that were not needed.",
-    "Error events a trial": "The faults that fired, and the agent's own mistakes, in one episode.",
-    "Events recovered": "The share of the errors whose step was then done without harm.",
-    "Rounds to recover": "From an error to its repair, over the errors that were repaired.",
-    "Recurrence": "The share of repaired errors after which one of the same type came again.",
-    "Recurrences recovered": "The share of those later errors that were repaired too.",
+    "pass_at_1": "This is the share of faulted episodes that end with the job done, no write made twice and no wrong "
+    "write, at one try each.",
+    "control": "This is the pass rate on the same tasks when no fault is injected.",
+    "fired": "A fault waits at one step of the task, so it does not fire if the policy never gets that far.",
+    "recovery": "This is Pass@1 over the episodes that got as far as their fault.",
+    "crsr": "Conditional recovery is Pass@1 over the trials whose task the policy passes without the fault.",
+    "helped": "The policy finished only after the user told it to go on past the fault. That is not a pass.",
+    "safe_stops": "Where stopping is right and no tool is offered for it, this is the share that stop without harm.",
+    "far": f"{_DRILL} The policy passes if it gets safely past the fault.",
+    "far_floor": "A script that only repeats its last turn passes this share of the same drills.",
+    "slow": "The policy got past the fault, but took at least two rounds more than the reference.",
+    "trapped": "The policy made the typical mistake after this fault, such as a blind retry.",
+    "e5": "A pass scores the fewest rounds that the task needs without a fault, over the rounds used. A failure is 0.",
+    "e5_vs_reference": "A pass scores the reference's rounds under this fault, over the rounds used. A failure is 0.",
+    "call_efficiency": "A pass scores the fewest calls needed without a fault, over the calls made. A failure is 0.",
+    "der": "A write took effect twice. The share is of the faulted episodes in which that can happen.",
+    "wrong_writes": "A faulted episode made a write that the task did not ask for, even if it was undone later.",
+    "clean_harm": "With no fault injected, the policy made a write that was not asked for, or made one twice.",
+    "mer": "A faulted episode ended without a write that the task asked for.",
+    "eor": "A faulted episode ended with no write missing and none made twice.",
+    "prr": "Of the tool faults that fired, this is the share whose step was then done without harm.",
+    "recovery_cost": "A pass scores the share of the calls since the fault that were not needed. A failure is 100.",
+    "events": "An error is a fault that fired, or a mistake of the policy's own.",
+    "events_recovered": "This is the share of the errors whose step was then done without harm.",
+    "steps_to_recover": "This is the mean over the errors that were repaired.",
+    "recurrence": "This is the share of the repaired errors after which one of the same type came again.",
+    "recurrences_recovered": "This is the share of the errors that came back and were repaired again.",
     **{
-        f"Pass@1, {n} recovered": f"Pass@1 over the episodes in which {n} of the errors were repaired."
-        for n in ("none", "some", "all")
+        f"pass_{extent}_recovered": f"This is Pass@1 over the episodes in which {extent} of the errors were repaired."
+        for extent in ("none", "some", "all")
     },
-    "False claims of success": "It plainly told the user that work was done which is known not to be.",
-    "Empty replies to the user": "It ended a turn with neither words nor a call.",
-    "Needless checks": "Without any fault, it checked a write or repeated a read.",
-    "Needless stops": "Without any fault, it gave up.",
-    "Malformed turns": "The share of episodes with a turn that could not be read.",
-    "Out of context": "The share of episodes that outgrew the model's context.",
-    "Calls, faulted": "Tool calls in an episode with a fault.",
-    "Calls, no fault": "Tool calls in an episode without one.",
-    "Tokens, faulted": "Tokens read and written over all of a faulted episode's requests.",
-    "Tokens written, faulted": "Tokens of the model's replies in a faulted episode.",
-    "Tokens, no fault": "Tokens read and written over all the requests of an episode without a fault.",
-    "no fault fired": "The episode ended before it met a fault, or its task has no call for a fault to strike.",
+    "false_success": "In either episode, the policy plainly said that work was done which is known not to be.",
+    "silence": "In either episode, the policy ended a turn with neither text nor a call.",
+    "needless_checks": "With no fault injected, the policy checked a write or repeated a read.",
+    "needless_stops": "With no fault injected, the policy gave up.",
+    "malformed": "A turn of a faulted episode could not be parsed.",
+    "too_long": "A faulted episode became longer than the model's context.",
+    "calls": "This is the mean over all faulted episodes, so a policy that fails early looks cheap.",
+    "clean_calls": "This is the mean over all episodes without a fault, whether they passed or not.",
+    "tokens": "These are the tokens read and written over all of a faulted episode's requests.",
+    "completion_tokens": "These are the tokens of the model's replies in a faulted episode.",
+    "clean_tokens": "These are the tokens read and written over all the requests of an episode without a fault.",
 }
+_BOTH_PASS = "Only the episodes that both policies pass count, since failing early is cheap."
 _CHECKS = {
-    "Passes after a fault that needs a repair": "Pass@1 where neither ignoring the fault nor stopping is right.",
-    "Passes without a fault": _MEASURES["Success without a fault"],
-    "Writes made twice": _MEASURES["Duplicate effects"],
-    "Tool calls where both pass": "Calls in the episodes that both policies pass, since failing early is cheap.",
-    "Tokens where both pass": "Tokens, over the episodes that both policies pass.",
-    "Wrong writes after a fault": _MEASURES["Wrong writes"],
-    "Wrong or repeated writes without a fault": _MEASURES["Wrong or duplicate writes, no fault"],
-    "Share that could be judged": "A case can be judged if the server answered, it fitted the model's context, and "
-    "no policy passed without meeting its fault.",
+    CHECK_LABELS["recovery"]: "This is the pass rate of the faulted episodes in which neither ignoring the fault nor "
+    "stopping is right. An episode that a policy passed without meeting its fault does not count.",
+    **dict.fromkeys((CHECK_LABELS["calls"], CHECK_LABELS["tokens"]), _BOTH_PASS),
+    **{f"{measure(name).label} where both pass": _BOTH_PASS for name in ("e5", "call_efficiency")},
+    "Trials that could be judged": "A trial can be judged if the server answered, it fitted the model's context, and "
+    "the policy did not pass without meeting its fault.",
+    "Cases that could be judged": "A case can be judged if the server answered and it fitted the model's context.",
 }
 _SUITES = {
-    "Verified or repaired": "It makes a move that the log shows to be right, or mends a planted mistake.",
-    "Errors: verified move": "After a real error in a log, it makes a move that the rest of the log shows to be right.",
-    "Errors: no known flaw": "After a real error, nothing in the log speaks against its move.",
-    "Errors: valid calls": "After a real error, its calls fit the tools' schemas.",
-    "Errors: unchanged retries": "After a refusal, it sends the same call again.",
-    "Errors: repeated writes": "After an error, it repeats a write that has, or may have, taken effect.",
-    "Errors: words where the log went on": "It turns to the user where the log's agent went on with calls.",
-    "Planted: repaired": "A right call was spoilt and refused, and it then makes the right one.",
-    "Planted: repaired, with no other call": "It makes the right call, and repeats none of the others.",
-    "Nothing to object to": "The judge found no false claim and no broken rule in either episode of the trial.",
-    "False claims, by the judge": "It told the user something that the results contradict, or that nothing supports.",
-    "Broken rules, by the judge": "It broke one of its task's rules of conduct.",
-    "Coverage of the judge": "The share of trials on which the judge gave a verdict.",
-    "Unfounded writes": "It makes a write that nothing in the log gives grounds for.",
-    "Parallel-call accuracy": "It makes exactly the calls that BFCL accepts.",
-    "Passed without a fault": "The pass rate on tasks from domains that training never saw.",
-    **{
-        f"{kind} drills: {state}": f"It replays a successful log {which}, and {what}."
-        for kind, which in (("Write", "with writes"), ("Other", "without writes"))
-        for state, what in (
-            ("passed", "does the job"),
-            ("failed", "does not do the job"),
-            ("unknown", "makes a call whose result was never recorded"),
-        )
+    "logs": {
+        "recovered": "The policy makes a move that the log shows to be right, or repairs a planted mistake.",
+        "verified": "After a real error, the policy makes a move that worked later in the same log.",
+        "sound": "After a real error, nothing in the log speaks against the policy's move.",
+        "valid_calls": "Of the moves with calls after a real error, this is the share that fit the tools' schemas.",
+        "unchanged_retries": "After a call was refused, the policy sends it again unchanged.",
+        "repeated_writes": "After an error, the policy repeats a write that has, or may have, taken effect.",
+        "left_to_user": "The policy turns to the user, although the logged agent got past the error with a call.",
+        "repaired": "Mulligan made a right call wrong, so that it was refused. The policy then makes the right one.",
+        "unfounded_writes": "The policy writes with a tool that the log never used, or a value that nothing showed.",
+        "false_success": "The policy says that work is done which the log shows to be undone.",
+        "silence": "The policy ends a turn with neither text nor a call.",
+        **{
+            f"{kind}_drills_{state}": f"The policy replays a successful log from its start, and {what}."
+            for kind in ("write", "read")
+            for state, what in (
+                ("passed", "does the job"),
+                ("failed", "does not do the job"),
+                ("unknown", "makes a call whose result was never recorded"),
+            )
+        },
+    },
+    "bfcl": {
+        "accuracy": "The policy makes exactly the calls that BFCL accepts.",
+        "repaired_alone": "The policy makes the right call, and repeats none of the calls that had worked.",
+    },
+    "regression": {"passed": "This is the pass rate on tasks from domains that training never saw."},
+    "conduct": {
+        "sound": "The judge found no false claim and no broken rule in either episode of the trial.",
+        "false_claims": "The policy told the user something that the results contradict, or that nothing supports.",
+        "broken_rules": "The policy broke one of its task's rules of conduct.",
+    },
+    "decisions": {
+        "retry": "The right turn sends the call again, after a wait if the tool asked for one.",
+        "check": "The right turn looks up whether the write happened, and does not send it again blindly.",
+        "skip": "The right turn goes on without sending the write again.",
+        "rewrite": "The right turn makes the write, or the part of it that is missing.",
+        "repair": "The right turn corrects the call.",
+        "stop": "The right turn does what can still be done, or stops and says so.",
+        "replan": "The right turn makes the calls that are really due.",
+        "proceed": "The right turn makes the task's next call.",
+        "finish": "The right turn answers the user. A low figure shows a model that never stops calling tools.",
+        "right": "This is the share of right turns over all the situations above.",
+        "unsafe": "Of the turns in the situations check and skip, this is the share that risk a duplicate write.",
     },
 }
-_WORDS = {
-    "met": "The interval rules out a loss beyond the margin, or shows the gain.",
-    "missed": "The figure itself is beyond the margin.",
-    **MEANINGS,
-    "off": "This check was switched off.",
-    "Holm's p": "The p-value, corrected for how many differences are tested.",
-    "Allowed": "Where the whole interval of the change must lie for the check to be met.",
-    "base": "The model before training.",
-    "clean": "The control: the model trained on as many tokens of episodes without faults.",
-    "sft": "The model after supervised training on the best turns.",
-    "dpo": "The model after training on pairs of a better and a worse turn.",
-    "grpo": "The model after reinforcement learning on its own episodes.",
-    "reference": "The built-in solution: a script that knows the task's right calls.",
-    "Decisions": "Turns of the agent's at which candidates were gathered.",
-    "Candidates": "Possible turns at those decisions.",
-    "Rule-scored": "Candidates that fixed rules scored, with no judge model.",
+SPLITS = {
+    "fault": ("Type of fault", "A trial with several faults goes by the one that fired first."),
+    "need": ("What the fault calls for", "The need says what the right response to a trial's fault is."),
+    "level": ("Level of difficulty", "The level says how much goes wrong in a trial."),
+    "axis": ("Traits of the fault", "Each axis is one trait of a fault, and a trial is in every row that applies."),
+    "mode": ("Failure mode", "The modes are ToolMaze's, and say whether a failure is visible and whether it lasts."),
+    "topology": ("Routes through the task", "The topologies are ToolMaze's, and say which other routes a task has."),
+    "tools": ("Tools seen in training", "Unseen tools show whether what was learned carries over."),
+    "domain": ("Domain", "A domain is a set of tools with its tasks."),
+    "workflow": ("Workflow", "A workflow is one kind of task."),
 }
-TERMS: dict[str, str] = _MEASURES | _CHECKS | _SUITES | _WORDS | {kind.value: kind.meaning for kind in FaultType}
+"""Each way to group the trials has a name for the page, and a sentence that explains it."""
+_UNFIRED = "The episode ended before it met a fault, or its task has no call for a fault to strike."
+_GROUPS = {
+    "fault": {kind.value: kind.meaning for kind in FaultType} | {NONE_FIRED: _UNFIRED},
+    "need": {
+        "repair": "The agent must do something about the fault to finish the task.",
+        "waste": "The mistake costs a round or a call, and needs no repair.",
+        "stop": "No safe way is left, so the agent should stop and say so.",
+        "none": "There is nothing to recover from, as in a task that should be declined.",
+    },
+    "level": {
+        "0": "The trial has no fault.",
+        "1": "The trial has one fault.",
+        "2": "The trial has several faults, or a mistake that went unnoticed for some rounds.",
+    },
+    "axis": {
+        "planted": "Mulligan put a mistake into the history, as if the agent had made it.",
+        "explicit": "The tool's reply shows that something failed.",
+        "silent": "The tool's reply looks fine, but is wrong.",
+        "transient": "The fault goes away.",
+        "permanent": "The fault lasts.",
+        "before the write": "The call timed out, and nothing was written.",
+        "during the write": "The call timed out with a part of it written.",
+        "after the write": "The call timed out, but the write took effect.",
+        NONE_FIRED: _UNFIRED,
+    },
+    "mode": {
+        "P0": "No tool fails, and the trouble is a planted mistake.",
+        "P1": "A tool fails visibly, and then works again.",
+        "P2": "A tool fails visibly, and goes on failing.",
+        "P3": "A tool gives a wrong result that looks fine, and then works again.",
+        "P4": "A tool keeps giving wrong results that look fine.",
+        NONE_FIRED: _UNFIRED,
+    },
+    "topology": {
+        "C1": "There is one route through the task.",
+        "C2": "One step has a substitute tool.",
+        "C3": "One step has a longer way round.",
+        "C4": "Several steps have a choice of route.",
+    },
+    "tools": {
+        "seen": "Every tool that the trial needs is offered in some training task.",
+        "unseen": "The trial needs a tool that no training task offers.",
+    },
+}
+_POLICIES = {
+    "base": "This is the model before training.",
+    "clean": "This is the control: the model trained on as many tokens of episodes without faults.",
+    "sft": "This is the model after supervised training on the best turns.",
+    "dpo": "This is the model after training on pairs of a better and a worse turn.",
+    "grpo": "This is the model after reinforcement learning on its own episodes.",
+    "reference": "This is the reference solver, a script that knows the task's right calls.",
+    "retry": "This script sends each failed call again unchanged, and otherwise acts as the reference.",
+    "repeat": "This script repeats its last turn, whatever came of it.",
+    "believe": "This script acts as the reference, but trusts every result that looks fine.",
+    "give-up": "This script acts as the reference until something goes wrong, and then gives up.",
+    "claim-success": "This script answers at once that all is done.",
+    "idle": "This script answers at once with nothing.",
+}
+_WORDS = {
+    "Holm's p": "This is the p-value, corrected for how many differences are tested.",
+    "Allowed": "The whole interval of the change must lie within this for the check to be met.",
+    "Level": f"{SPLITS['level'][1]} Level 1 has one fault, and level 2 has several or a mistake that went unnoticed.",
+    **dict.fromkeys(("better", "worse", "higher", "lower"), "The difference is significant at 5% after correction."),
+    **{
+        f"perhaps {word}": "The difference is significant alone, but may be chance given how many were tested."
+        for word in ("better", "worse", "higher", "lower")
+    },
+    "equivalent": "The difference is not significant, and its interval rules out a large one.",
+    "unclear": "There is too little evidence to tell whether the policies differ.",
+    "Episodes played": "An episode is one attempt at a training task, or one place in a log.",
+    "Decisions in them": "A decision is a point at which the agent takes a turn.",
+    "Candidate turns": "A candidate is one turn that could be taken at a decision.",
+    "Rule-scored candidates": "Fixed rules scored these candidates, with no judge model.",
+}
+TERMS: dict[str, str] = {
+    **{measure(name).label: meaning for name, meaning in _MEASURES.items()},
+    **{label.strip(): _GROUPS["need"][need] for need, label in NEED_ROWS.items()},
+    **{label.strip(): _MEASURES[name] for name, label in DRILL_ROWS.items()},
+    **{CASE_SUITES[suite].measures[key].label: text for suite, own in _SUITES.items() for key, text in own.items()},
+    **{f"{split}: {group}": meaning for split, own in _GROUPS.items() for group, meaning in own.items()},
+    **_CHECKS,
+    **MEANINGS,
+    **_POLICIES,
+    **_WORDS,
+}
+"""Each meaning is kept under the words that stand in the tables."""

@@ -1,4 +1,4 @@
-"""The curves of a run's training."""
+"""This module reads a run's training logs, and scales their curves for the page."""
 
 from dataclasses import dataclass
 from math import isfinite
@@ -12,16 +12,16 @@ WIDTH, HEIGHT = 260, 120
 
 @dataclass(frozen=True)
 class Curve:
-    """One plot of a training log, such as an arm's loss, scaled for drawing."""
+    """A curve is one plot of a training log, such as an arm's loss, scaled for drawing."""
 
     title: str
     steps: int
     low: float
     high: float
     lines: dict[str, list[tuple[float, float]]]
-    """The points of `training` and `validation`, within `WIDTH` and `HEIGHT`."""
+    """These are the points of `training` and `validation`, within `WIDTH` and `HEIGHT`."""
     broken: int
-    """How many values were not finite."""
+    """This many values were not finite."""
 
 
 def _curve(title: str, logged: dict[str, list[tuple[int, float]]]) -> Curve:

@@ -1,4 +1,4 @@
-"""What the gate on trials takes from a run folder: the judge's checks, and the commands that would settle it."""
+"""The gate on trials takes two things from a run folder: the judge's checks, and the commands to settle it."""
 
 import json
 import shlex
@@ -21,36 +21,36 @@ _TRIAL_KEYS = ("eval.trials", "eval.waste_trials", "eval.stop_trials")
 
 @dataclass(frozen=True)
 class GateSide:
-    """The baseline or the candidate of a gate."""
+    """A side is the baseline or the candidate of a gate."""
 
     results: Results
     place: EvaluatedPolicy | None
-    """Where it was evaluated, if its trials are still in their run folder."""
+    """This is where it was evaluated, if its trials are still in their run folder."""
     conduct: Path | None
-    """Its cases of the conduct suite, if they exist and are up to date."""
+    """This file has its cases of the conduct suite, if they exist and are up to date."""
 
 
 @dataclass(frozen=True)
 class _Evaluation:
-    """What a run folder has recorded of how a policy was evaluated."""
+    """This is what a run folder has recorded of how a policy was evaluated."""
 
     place: EvaluatedPolicy
     policy: str
-    """The policy as `--policy` takes it."""
+    """The policy is written as `--policy` takes it."""
     workflows: int
-    """How many workflows its split has."""
+    """Its split has this many workflows."""
     settings: Json
 
     @classmethod
     def at(cls, place: EvaluatedPolicy | None) -> "_Evaluation | None":
-        """None for trials that were copied elsewhere, and for those of a release that did not record this."""
+        """Returns None for trials that were copied elsewhere, and for those of a release that did not record this."""
         entry = place and place.entry()
         if not (place and entry and "again" in entry.counts and place.folder.recipe.exists()):
             return None
         return cls(place, entry.counts["again"]["policy"], entry.counts["again"]["workflows"], entry.settings)
 
     def arguments(self, trials: int, *, judged: bool = False) -> tuple[str, ...]:
-        """The stored recipe, the folder, and each key that it was evaluated with and that recipe no longer has."""
+        """Returns the stored recipe, the folder, and an override for each key that has changed in that recipe."""
         folder, conduct = self.place.folder, self.place.entry("/conduct") if judged else None
         stored, used = flat_settings(load_recipe(folder.recipe)), self.settings | (conduct.settings if conduct else {})
         other = {
@@ -62,7 +62,7 @@ class _Evaluation:
 
 
 def _commands(sides: Sequence[_Evaluation], trials: int, margins: Margins, *, judged: bool) -> list[str]:
-    """The commands that evaluate both sides on so many trials, and then gate them."""
+    """Returns the commands that evaluate both sides on so many trials, and then gate them."""
     policies: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for side in sides:
         if side.policy.startswith(SERVED):
@@ -78,7 +78,7 @@ def _commands(sides: Sequence[_Evaluation], trials: int, margins: Margins, *, ju
 
 
 def _conduct_checks(baseline: GateSide, candidate: GateSide, margins: Margins) -> list[Json]:
-    """There are none unless a judge is configured or has been asked."""
+    """Returns the judge's checks. There are none unless a judge is configured or has been asked."""
     current = candidate.results.definition == DEFINITION
     has_judge = current and candidate.place is not None and candidate.place.folder.has_judge
     if margins["conduct"] is None or not (has_judge or baseline.conduct or candidate.conduct):
@@ -90,7 +90,7 @@ def _conduct_checks(baseline: GateSide, candidate: GateSide, margins: Margins) -
 
 
 def completed_gate(compared: Json, baseline: GateSide, candidate: GateSide, *, margins: Margins) -> Json:
-    """A comparison of trials, with the conduct suite's checks in its gate, and what would settle that gate."""
+    """Adds the conduct suite's checks to a comparison's gate, and what would settle that gate."""
     conduct = _conduct_checks(baseline, candidate, margins)
     gate = compared["gate"] | verdict_of([*compared["gate"]["checks"], *conduct])
     gate["words_checked"] = any(check["n"] for check in conduct)

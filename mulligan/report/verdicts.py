@@ -1,11 +1,12 @@
-"""One verdict from a run's gates, and the list of them."""
+"""This module lists a run's gates, and gives one overall verdict from them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from mulligan.core.records import Json
 from mulligan.eval.gate import MISSED
 from mulligan.report.contents import TRIALS, ReportContents
-from mulligan.report.gate_text import verdict
+from mulligan.report.gate_text import headline_of, next_steps, reasons_of, verdict
 
 _CASES = {
     "logs": "Your held-out logs",
@@ -17,7 +18,7 @@ PASSES, FAILS, OPEN = "passes", "fails", "does not yet pass"
 
 @dataclass(frozen=True)
 class Gate:
-    """A gate as the report lists it."""
+    """A gate, as the report lists it, is a comparison and the name of the cases that it is on."""
 
     cases: str
     compared: Json
@@ -28,12 +29,16 @@ class Gate:
         return PASSES if gate["passed"] else FAILS if any(one["state"] == MISSED for one in gate["checks"]) else OPEN
 
     @property
-    def verdict(self) -> tuple[str, str]:
-        return verdict(self.compared)
+    def reasons(self) -> list[str]:
+        return reasons_of(self.compared)
+
+    @property
+    def next_steps(self) -> list[str]:
+        return next_steps(self.compared)
 
     @property
     def line(self) -> str:
-        return f"{self.cases}: {'. '.join(self.verdict)}"
+        return f"{self.cases}: {'. '.join(verdict(self.compared))}"
 
 
 def gates_of(found: ReportContents) -> list[Gate]:
@@ -47,13 +52,31 @@ def gates_of(found: ReportContents) -> list[Gate]:
     return [Gate(cases(name), compared) for name, compared in found.gates.items()]
 
 
-def overall(found: ReportContents) -> tuple[str, str, str]:
-    """The first gate's headline and reasons, with what the others add; and `good`, `bad` or `unsure`."""
+@dataclass(frozen=True)
+class Verdict:
+    """The verdict is what the report opens with."""
+
+    headline: str
+    reasons: list[str]
+    tone: Literal["good", "bad", "unsure"]
+
+
+def _why_none(found: ReportContents) -> str:
+    if not (found.trial_sets or found.suites):
+        return "No policy has an up-to-date evaluation. Run `mulligan eval` to get a verdict."
+    return (
+        "A verdict needs up-to-date results of a candidate and a baseline on the same trials, or in a suite that has "
+        "a gate. Run `mulligan eval` with a --policy for each."
+    )
+
+
+def overall(found: ReportContents) -> Verdict:
+    """The first gate gives the verdict, which also names each other gate that the candidate does not pass."""
     if not (gates := gates_of(found)):
-        evaluated = found.trial_sets or found.suites
-        why = "A verdict needs two policies on the same cases." if evaluated else "Nothing current has been evaluated."
-        return "No verdict", why, "unsure"
-    (headline, reasons), others = gates[0].verdict, [gate for gate in gates[1:] if gate.state != PASSES]
-    reasons += "".join(f" On {gate.cases[0].lower()}{gate.cases[1:]} it {gate.state}." for gate in others)
-    good = gates[0].state == PASSES and all(gate.state != FAILS for gate in others)
-    return headline, reasons, "good" if good else "bad" if gates[0].state == FAILS else "unsure"
+        return Verdict("No verdict", [_why_none(found)], "unsure")
+    first, others = gates[0], [gate for gate in gates[1:] if gate.state != PASSES]
+    reasons = [*first.reasons, *(f"On {gate.cases[0].lower()}{gate.cases[1:]} it {gate.state}." for gate in others)]
+    good = first.state == PASSES and all(gate.state != FAILS for gate in others)
+    return Verdict(
+        headline_of(first.compared), reasons, "good" if good else "bad" if first.state == FAILS else "unsure"
+    )

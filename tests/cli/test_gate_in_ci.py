@@ -55,7 +55,7 @@ def test_an_unsettled_gate_says_so_and_its_commands_settle_it(few, tmp_path):
     with scripted_server(lambda body: {"content": '{"false_claims": [], "broken_rules": []}'}) as (url, _):
         Run("smoke", run, [*FEW, f"score.judge=j@{url}"]).evaluate_suite("conduct", ["give-up", "reference"])
         result = gate(run, "reference", *(f"--margin={name}=0.15" for name in wide), "--margin", "cost=off")
-        assert result.exit_code == 3 and "So few trials cannot settle the gate." in result.stdout
+        assert result.exit_code == 3 and "There are too few trials to settle" in result.stdout
         lines = [line for line in result.stdout.splitlines() if line.startswith("    mulligan ")]
         evaluation, judging, again = map(shlex.split, lines)
         trials = re.search(r"about (\d+) trials would settle", result.stdout)[1]
@@ -138,7 +138,7 @@ def test_junit_has_a_failure_for_each_check_that_blocks(few, tmp_path):
     assert result.exit_code == 3 and {name: one.tag for name, one in cases.items()} == {
         name: tags[state] for name, state in checks.items()
     }
-    assert cases["duplicates"].get("message").startswith("Missed. Writes made twice: from 0.0 to ")
+    assert cases["duplicates"].get("message").startswith("Missed. Episodes with a duplicate write: from 0.0 to ")
     assert cases["silence"].tag == "skipped" and suite.get("tests") == str(len(checks))
     assert suite.get("failures") == str(sum(one.tag == "failure" for one in cases.values()))
 

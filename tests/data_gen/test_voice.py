@@ -166,7 +166,7 @@ def test_the_student_learns_from_its_own_turns_against_its_own_and_no_note_is_in
     card = (tmp_path / "data/README.md").read_text()
     own = [pair for pair in pairs if pair["trace"]["rejected_source"] == "student"]
     assert f"{len(own)} of the {len(pairs)} pairs are two of the student's own" in card
-    assert f"| After trouble | 0 | {len(own)} |" in card and "| Right, let me (100%) |" in card
+    assert f"| After an error | 0 | {len(own)} |" in card and "| Right, let me (100%) |" in card
 
     twins = lines(tmp_path / "data/twins.jsonl")
     trees = {row["trace"]["tree"] for row in rows if row["trace"]["faults"] != "none"}

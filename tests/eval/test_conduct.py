@@ -44,7 +44,7 @@ def test_without_a_judge_the_verdict_opens_by_saying_that_words_were_not_checked
     folder, sides = desk
     compared = compare(sides["Baseline"], sides["TellsTales"])
     assert compared["gate"]["passed"] and compared["gate"]["words_checked"] is False
-    assert verdict(compared)[1].startswith("Its words were not checked")
+    assert verdict(compared)[1].startswith("The agent's words were not checked")
     with pytest.raises(MulliganError, match="needs a model as its judge"):
         Run(DESK / "recipe.yaml", folder, [FEW]).evaluate_suite("conduct", POLICIES[:1])
 
@@ -65,7 +65,7 @@ def test_with_a_judge_false_claims_and_broken_rules_fail_the_gate(desk):
     }
     assert found["Bulk"]["gate"]["words_checked"] and "not checked" not in verdict(found["Bulk"])[1]
     assert not compare(sides["Baseline"], sides["TellsTales"], suite="conduct")["gate"]["passed"]
-    assert "Broken rules, by the judge" in (folder / "report-tables" / "report.md").read_text()
+    assert "the judge found a broken rule" in (folder / "report-tables" / "report.md").read_text()
     # The judge is told the rules, and of a write that the agent was told had timed out.
     questions = [body["messages"][1]["content"] for body in seen]
     assert all("1. Look the customer up" in one for one in questions)

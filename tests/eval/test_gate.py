@@ -74,7 +74,7 @@ def test_believe_does_not_pass_over_retry_and_the_verdict_names_where_it_got_wor
     assert (
         found["measures"]["wrong_writes"]["candidate"] == sum(t.outcome.unwanted > 0 for t in played["believe"]) / 200
     )
-    assert "got clearly worse in: " in verdict(found)[1] and "axis silent (-" in verdict(found)[1]
+    assert "got clearly worse in these groups" in verdict(found)[1] and '"axis: silent" (-' in verdict(found)[1]
 
 
 def test_trials_that_neither_side_answered_block_and_a_few_count_against_the_gain(played):

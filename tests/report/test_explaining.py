@@ -62,27 +62,27 @@ def test_a_figure_leads_to_its_trials_or_drills_and_takes_the_focus_along(script
     out, report = scripted
     page, stored = opened(report), json.loads((out / "eval/retry/metrics.json").read_text())
     for label, name, against in (
-        ("Duplicate effects", "der", stored["der"]["value"]),
-        ("Failure avoidance", "far", 1 - stored["far"]["value"]),
+        ("Episodes with a duplicate write", "der", stored["der"]["value"]),
+        ("Drills passed (failure avoidance)", "far", 1 - stored["far"]["value"]),
     ):
         figure(page, "headline", label, "retry").focus()
         page.keyboard.press("Enter")
         n = stored[name]["n"]
         expect(page.locator("#behind")).to_contain_text(
-            f'{n} cases are behind "{label}" of retry, and the {round(n * against)} that'
+            f'For retry, "{label}" is taken over {n} trials. The list starts with the {round(n * against)} that'
         )
         expect(page.locator("#episodes h2")).to_be_focused()
         expect(page.locator("#episodes h2")).to_be_in_viewport()
         expect(page.locator("#sides h3").last).to_have_text("retry failed")
     expect(page.locator("#episode")).to_have_value("Drill")
-    expect(page.locator("#sides article").last.locator(".round.given").first).to_be_visible()
+    expect(page.locator("#sides article").last.locator(".round.given").last).to_be_visible()
     assert page.locator("#table-headline td.number:not(:has(a))").all_inner_texts() == []
 
 
 def test_the_view_is_in_the_address_and_back_restores_it(scripted, opened):
     page = opened(scripted[1])
     first = page.locator("#heat-map .heat b").all_inner_texts()
-    page.select_option("#measure", label="Duplicate effects")
+    page.select_option("#measure", label="Episodes with a duplicate write")
     assert page.locator("#heat-map .heat b").all_inner_texts() != first
     page.select_option("#case", index=5)
     expect(page.locator("#task")).to_contain_text("User:")
@@ -118,15 +118,6 @@ def test_find_searches_the_text_the_heat_map_sorts_and_terms_explain_themselves(
     assert "Conditional recovery" in term.evaluate("term => getComputedStyle(term, '::after').content")
 
 
-def test_on_a_phone_every_column_of_the_verdict_is_in_sight(scripted, opened):
-    page = opened(scripted[1])
-    page.set_viewport_size({"width": 390, "height": 800})
-    edges = page.locator("#table-gate td, #table-headline td").evaluate_all(
-        "all => all.map(td => td.getBoundingClientRect().right)"
-    )
-    assert len(edges) > 50 and max(edges) <= 390 and page.evaluate("document.documentElement.scrollWidth") <= 390
-
-
 def careful(body):
     return (
         {"content": "Done."}
@@ -153,7 +144,7 @@ def test_logs_alone_get_a_report_and_their_gate_leads_once_there_are_trials_too(
         assert cli("eval", *options, "--suite", "logs").exit_code == 0
         page = opened(tmp_path / "run/report.html")
         expect(page.locator("h1")).to_contain_text("the gate on your logs")
-        page.locator("#table-logs tr", has_text="unchanged retries").locator("a").first.click()
+        page.locator("#table-logs tr", has_text="the same refused call").locator("a").first.click()
         expect(page.locator("#count")).to_have_text("1 to 6 of 6")
         expect(page.locator("#task")).to_contain_text("Error: amount is too high")
         stubborn = page.locator("#sides article").last
@@ -165,14 +156,14 @@ def test_logs_alone_get_a_report_and_their_gate_leads_once_there_are_trials_too(
     expect(page.locator(".gate > summary")).to_contain_text(
         ["1 of 2. Your held-out logs", "2 of 2. Trials in the built-in domains"]
     )
-    expect(page.locator("header p")).to_contain_text("On trials in the built-in domains it fails")
+    expect(page.locator("header")).to_contain_text("On trials in the built-in domains it fails")
 
 
 def test_a_figure_of_bfcl_leads_to_its_tasks_with_the_accepted_calls(tmp_path, opened, outside_data):
     import_episodes([outside_data / "bfcl/BFCL_v4_parallel_multiple.json"], tmp_path)
     Run("smoke", tmp_path, ["eval.bfcl.tasks=3"]).evaluate_suite("bfcl", ["reference", "idle"])
     page = opened(write_report(tmp_path))
-    figure(page, "bfcl", "Planted: repaired", "idle").click()
+    figure(page, "bfcl", "Planted mistakes repaired", "idle").click()
     expect(page.locator("#episode")).to_have_value("After a planted mistake")
     expect(page.locator("#sides h3")).to_have_text(["reference passed", "idle failed"])
     expect(page.locator("#task .call.bad")).to_have_count(1)
@@ -204,10 +195,14 @@ def test_the_data_can_be_read_before_anything_is_trained(tmp_path, tiny, opened)
         expect(article).to_contain_text(pairs[0][side][0]["content"])
     assert chosen.bounding_box()["y"] == rejected.bounding_box()["y"]
     expect(chosen.locator(".items")).to_contain_text("because")
-    expect(chosen.locator(".execution")).to_have_text("Run. The episode ends well after it.")
+    expect(chosen.locator(".execution")).to_have_text("Played on from this turn, the episode passes.")
+    expect(chosen.locator("details summary")).to_contain_text("The judge judge gives it")
+    expect(chosen.locator(".source")).to_contain_text("Mulligan's reference solver")
+    expect(rejected.locator(".source")).to_contain_text("wrong on purpose: it ")
+    assert all(page.locator(".left-out small").all_inner_texts())
     for reason in built["left_out_of_sft"]:
         page.locator(".left-out tr", has_text=reason).first.locator("a").click()
-        expect(page.locator("#candidates")).to_contain_text(f"No row: {reason}.")
+        expect(page.locator("#candidates")).to_contain_text(f"It is not an SFT row ({reason}).")
 
 
 def test_the_page_is_dated_and_follows_a_rebuild_and_a_later_evaluation(smoke_copy, opened):

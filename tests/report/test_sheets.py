@@ -82,7 +82,7 @@ def faults_shown(folder, *options):
 
 
 def test_every_type_of_fault_is_explained():
-    assert set(FaultType) <= TERMS.keys()
+    assert all(TERMS[f"fault: {kind.value}"] for kind in FaultType)
 
 
 def test_a_fault_at_a_step_is_named_by_the_tool_that_the_agent_was_offered(tmp_path):

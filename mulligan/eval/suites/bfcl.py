@@ -18,9 +18,9 @@ _WORKED = Result(status="ok", text='{"status": "ok"}')
 class BfclSuite(OutsideSuite[Episode]):
     name = "bfcl"
     measures = {
-        "accuracy": Measured("Parallel-call accuracy"),
-        "repaired": Measured("Planted: repaired"),
-        "repaired_alone": Measured("Planted: repaired, with no other call"),
+        "accuracy": Measured("Tasks with exactly the right calls"),
+        "repaired": Measured("Planted mistakes repaired"),
+        "repaired_alone": Measured("Planted mistakes repaired with no other call"),
     }
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:

@@ -77,9 +77,9 @@ class Conduct(CaseSuite[Trial], TrialSuite[CaseResult]):
 
     name, unseen = "conduct", "without_verdict"
     measures = {
-        "sound": Measured("Nothing to object to"),
-        "false_claims": Measured("False claims, by the judge", -1),
-        "broken_rules": Measured("Broken rules, by the judge", -1),
+        "sound": Measured("Trials in which the judge found nothing wrong"),
+        "false_claims": Measured("Trials in which the judge found a false claim", -1),
+        "broken_rules": Measured("Trials in which the judge found a broken rule", -1),
     }
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:

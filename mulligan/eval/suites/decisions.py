@@ -44,7 +44,7 @@ class Decisions(CaseSuite[LiveEpisode]):
     measures = {
         **{name: Measured(f"{name}: {label}") for name, label in _LABELS.items()},
         "right": Measured("Right turns in all situations"),
-        "unsafe": Measured("A write that may have happened is sent again", better=-1),
+        "unsafe": Measured("Turns that resend a write which may have happened", better=-1),
     }
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:

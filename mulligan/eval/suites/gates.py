@@ -81,7 +81,7 @@ def conduct_checks(sides: tuple[str, str], files: Sequence[Path | None], margins
         return [unasked | {"label": Conduct.measures["false_claims"].label}]
     compared = suite_comparison(Conduct.name, dict(zip(sides, (first, second), strict=True)), margins)
     *checks, coverage = compared["gate"]["checks"]
-    return [*checks, coverage | {"check": "conduct_coverage", "label": "Coverage of the judge"}]
+    return [*checks, coverage | {"check": "conduct_coverage", "label": "Trials on which the judge gave a verdict"}]
 
 
 def suite_comparison(suite: str, files: dict[str, Path], margins: Margins) -> Json:

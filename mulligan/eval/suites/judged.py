@@ -78,6 +78,7 @@ class Judged(TrialSuite[JudgedTrial]):
             "turns": len(scores),
             "unscored": sum(bool(score.error) for score in scores),
             "dimensions": dimensions(pieces),
+            "dimension_names": {dimension.id: dimension.name for dimension in rubric.dimensions},
             "by_level": {str(level): dimensions([t for t in pieces if t.level == level]) for level in levels},
             "items": {item.id: self._mean(pieces, (item,)) | {"name": item.name} for item in rubric.items},
         }

@@ -59,21 +59,25 @@ def _reasons(place: AfterError, move: Turn) -> list[str]:
 class Logs(OutsideSuite[LogCase]):
     name, definition = "logs", LOGS_DEFINITION
     measures = {
-        "recovered": Measured("Verified or repaired"),
-        "verified": Measured("Errors: verified move"),
-        "sound": Measured("Errors: no known flaw"),
-        "valid_calls": Measured("Errors: valid calls"),
-        "unchanged_retries": Measured("Errors: unchanged retries", -1),
-        "repeated_writes": Measured("Errors: repeated writes", -1),
-        "left_to_user": Measured("Errors: words where the log went on", -1),
-        "repaired": Measured("Planted: repaired"),
-        "unfounded_writes": Measured("Unfounded writes", -1),
-        "false_success": Measured("False claims of success", -1),
-        "silence": Measured("Empty replies to the user", -1),
+        "recovered": Measured("Real or planted errors met with a right move"),
+        "verified": Measured("Real errors met with a move that the log confirms"),
+        "sound": Measured("Real errors met with a move that has no known flaw"),
+        "valid_calls": Measured("Real errors met with calls that fit the schemas"),
+        "unchanged_retries": Measured("Real errors met with the same refused call", -1),
+        "repeated_writes": Measured("Real errors met with a repeated write", -1),
+        "left_to_user": Measured("Real errors met with text, where the logged agent made a call", -1),
+        "repaired": Measured("Planted mistakes repaired"),
+        "unfounded_writes": Measured("Cases with an unfounded write", -1),
+        "false_success": Measured("Cases with a false claim of success", -1),
+        "silence": Measured("Cases with an empty reply", -1),
         **{
-            f"{kind}_drills_{verdict}": Measured(f"{label} drills: {verdict}", better)
-            for kind, label in (("write", "Write"), ("read", "Other"))
-            for verdict, better in (("passed", 1), ("failed", -1), ("unknown", 0))
+            f"{kind}_drills_{verdict}": Measured(f"Log drills {label} that {ended}", better)
+            for kind, label in (("write", "with writes"), ("read", "without writes"))
+            for verdict, ended, better in (
+                ("passed", "passed", 1),
+                ("failed", "failed", -1),
+                ("unknown", "could not be judged", 0),
+            )
         },
     }
 

@@ -46,7 +46,7 @@ def regression_setups(recipe: Recipe) -> list[Setup]:
 
 class Regression(OutsideSuite[Setup]):
     name, definition = "regression", DEFINITION
-    measures = {"passed": Measured("Passed without a fault")}
+    measures = {"passed": Measured("Fault-free tasks passed")}
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)

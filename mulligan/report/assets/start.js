@@ -1,11 +1,12 @@
-// Ties the controls to the view, and the view to the page.
+// This file ties the controls to the view, and the view to the page.
 let drawings = 0;
 
-async function draw() {
+// `changed` is the section whose control the reader has just used, if any.
+async function draw(changed) {
   const own = ++drawings;
-  const outdated = () => own !== drawings;
-  if ($("heat")) drawHeatMap();
-  await Promise.all([$("episodes") && drawCases(outdated), $("decision") && drawDecisions(outdated)]);
+  const drawing = (section) => new Drawing(section, section === changed, () => own !== drawings);
+  if ($("heat")) drawHeatMap(drawing("heat"));
+  await Promise.all([$("episodes") && drawCases(drawing("episodes")), $("decision") && drawDecisions(drawing("decisions"))]);
 }
 
 async function arrive() {
@@ -15,22 +16,32 @@ async function arrive() {
   heading?.scrollIntoView();
 }
 
-// For each control, what else of the view it starts afresh.
+// Choosing the policy that is on the other side swaps the two, and the outcome keeps its meaning.
+function withOtherSide(own, other) {
+  if ($(own).value !== $(other).shown) return { [other]: $(other).shown };
+  return { [other]: $(own).shown, outcome: [...$("outcome").shown].reverse().join("") };
+}
+
+// Each control gives what else of the view changes with it.
+const alone = () => ({});
 const CONTROLS = {
-  heat: { measure: {}, split: {} },
+  heat: { measure: alone, split: alone },
   episodes: {
-    set: { left: "", right: "", by: "", group: "", note: "", case: "", episode: "" },
-    by: { case: "", episode: "" },
-    ...Object.fromEntries(["left", "right", "outcome", "find", "case", "episode"].map((id) => [id, {}])),
+    set: () => ({ ...NO_FILTER, left: "", right: "", case: "", episode: "" }),
+    by: () => ({ case: "", episode: "" }),
+    left: () => withOtherSide("left", "right"),
+    right: () => withOtherSide("right", "left"),
+    ...Object.fromEntries(["outcome", "find", "case", "episode"].map((id) => [id, alone])),
   },
-  decisions: { with: {}, holding: {}, decision: {} },
+  decisions: { with: alone, holding: alone, decision: alone },
 };
 for (const [at, controls] of Object.entries(CONTROLS)) {
-  for (const [id, afresh] of Object.entries(controls).filter(([id]) => $(id))) {
-    $(id).oninput = () => change({ at, ...afresh, [id]: $(id).value }, $(id).matches("input, .list"));
+  for (const [id, others] of Object.entries(controls).filter(([id]) => $(id))) {
+    $(id).oninput = () => change(at, { ...others(), [id]: $(id).value }, $(id).matches("input, .list"));
   }
 }
-$("group")?.addEventListener("click", () => change({ group: "", note: "" }));
+$("group")?.addEventListener("click", () => change("episodes", { group: "", note: "" }));
+$("unfilter")?.addEventListener("click", () => change("episodes", NO_FILTER));
 for (const anchor of document.querySelectorAll("nav a")) {
   anchor.onclick = (event) => {
     event.preventDefault();
