@@ -59,6 +59,7 @@ _CHECKS = {
     **{f"{measure(name).label} where both pass": _BOTH_PASS for name in ("e5", "call_efficiency")},
     "Trials that could be judged": "A trial can be judged if the server answered, it fitted the model's context, and "
     "the policy did not pass without meeting its fault.",
+    "Trials on which the judge gave a verdict": "The judge's checks leave out a trial for which it gave none.",
     "Cases that could be judged": "A case can be judged if the server answered and it fitted the model's context.",
 }
 _SUITES = {

@@ -76,9 +76,9 @@ def suites(made_once):
             options = [
                 "model=unused",
                 "logs={validation: 1, test: 0}",
-                "world={domains: [cloud], levels: [1], composed: 0}",
-                "eval={trials: 6, waste_trials: 0, stop_trials: 0, decision_episodes: 6, regression_tasks: 4}",
-                "eval.regression_domains=[payments]",
+                "world={domains: [payments], levels: [1], composed: 0}",
+                "eval={trials: 6, waste_trials: 0, stop_trials: 0, decision_episodes: 12, regression_tasks: 4}",
+                "eval.regression_domains=[cloud]",
                 f"score.judge=judge@{url}",
                 *CALLS_ONLY,
             ]

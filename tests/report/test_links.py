@@ -129,7 +129,7 @@ def test_a_second_round_has_its_own_policies_curves_and_decisions(smoke, smoke_c
     expect(page.locator("h1")).to_have_text("dpo@2 fails the gate against clean@2")
     expect(page.locator("#sides h3")).to_contain_text(["clean@2", "dpo@2"])
     expect(page.locator("figcaption")).to_contain_text(["dpo: loss", "dpo@2: loss"])
-    expect(page.locator("#data h3")).to_have_text(["Training round 1", "Training round 2", "Rows and pairs"])
+    expect(page.locator("#data > h3")).to_have_text(["Training round 1", "Training round 2"])
     page.select_option("#decision", page.locator("#decision option", has_text="round 2").last.get_attribute("value"))
     opened(smoke_copy / "report.html", "#" + page.url.partition("#")[2])
     expect(page.locator("#decision option:checked")).to_contain_text("round 2")
