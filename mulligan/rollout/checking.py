@@ -13,9 +13,10 @@ from mulligan.faults.table import FAULTS
 from mulligan.rollout.episode import LiveEpisode
 from mulligan.rollout.prefix import Unstageable, stage
 
-_SHOWINGS = 20
-"""Each type of planted mistake is played only until it has worked this many times, since a mistake that does harm is
-never drawn anyway.
+_PLAYS_PER_MISTAKE = 20
+"""The number of times that a type of planted mistake must work before it is no longer played.
+
+Playing every site is needless, since a mistake that does harm is never drawn.
 """
 
 
@@ -64,7 +65,7 @@ class Check:
         for name, argument in graph.unsourced.items():
             cases["no_scripted_target"].setdefault(str(scenario), f"nothing shows the {argument} of {name}")
         for kind in FaultType:
-            for fault in () if kind.planted and self._shown[kind] >= _SHOWINGS else scenario.sites(kind):
+            for fault in () if kind.planted and self._shown[kind] >= _PLAYS_PER_MISTAKE else scenario.sites(kind):
                 if not scenario.has_reference:
                     self._shown[kind] += 1
                     continue
@@ -76,9 +77,7 @@ class Check:
                     cases["not_drawn"] |= {} if is_problem else {where: why}
 
     def _play(self, scenario: Scenario, clean: Setup, fault: Fault) -> tuple[str, bool] | None:
-        """Returns the reason why the reference fails under this fault and whether the task's author must fix
-        it, or None.
-        """
+        """Returns why the reference fails under this fault and whether the author must fix that, or None."""
         try:
             struck = stage(scenario.setup(clean.but(faults=(fault,)))).finished_by_reference(lambda live: live.strikes)
             live = struck.finished_by_reference()
