@@ -149,7 +149,7 @@ def _situations(tally: Tally) -> list[str]:
         ),
         f"{sft.parallel} of the {sft.wording[True].turns} targets with calls make several calls in parallel. "
         f"{sft.renamed} rows and {pairs.renamed} pairs come from copies of their tasks with other tool names, ids and "
-        "error texts, so that the model does not learn those by heart.",
+        "error texts.",
         *(f"There is no row of `{name}`: {why}." for name, why in why_no_rows(tally).items()),
     ]
 
@@ -162,7 +162,7 @@ def _against_itself(pairs: Makeup) -> list[str]:
     ]
     return [
         f"{sum(found.values())} of the {pairs.rows} pairs are two of the student's own turns with different outcomes. "
-        "The student is the model that is being trained, so these pairs correct mistakes that it really makes. A turn "
+        "The student is the model that is being trained. Such pairs correct mistakes that it really makes. A turn "
         "is aided if it was taken with a private hint, or in the same episode without the fault.",
         _grid(["Place of the decision", "Pairs with both turns unaided", "Pairs with an aided turn"], rows),
     ]

@@ -1,8 +1,8 @@
 """This module says what to do when a candidate misses a check of the gate."""
 
 _RECOVERY = (
-    "Read the episodes that it fails in the report. `mulligan eval --suite decisions` shows in which situations it "
-    "goes wrong, and data/README.md shows how many training rows each situation has."
+    "Read the episodes that it fails in the report. For a model, `mulligan eval --suite decisions` shows in which "
+    "situations it goes wrong, and data/README.md shows how many training rows each situation has."
 )
 _LOGS = (
     "Read its moves beside the logged agent's in the report. If you trained it here, data/README.md shows how many "

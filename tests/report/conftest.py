@@ -23,6 +23,7 @@ def opened(browser):
     """Opens a report, and afterwards checks that it raised no error and asked for nothing."""
     problems = []
     with browser.new_page() as page:
+        page.set_default_timeout(10_000)
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: problems.append(message.text))
         page.on("request", lambda request: "report.html" in request.url or problems.append(request.url))
