@@ -56,7 +56,7 @@ class Regression(OutsideSuite[Setup]):
     """The suite in which each case is one fault-free episode, which the policy passes or fails."""
 
     name, definition = "regression", DEFINITION
-    measures = {"passed": Measured("Passed without a fault")}
+    measures = {"passed": Measured("Fault-free tasks passed")}
 
     def __init__(self, models: Models, spec: PolicySpec) -> None:
         super().__init__(models, spec)
