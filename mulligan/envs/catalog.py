@@ -67,16 +67,11 @@ def _named(name: str) -> TaskSet:
 
 
 def _from_file(path: Path) -> TaskSet:
-<<<<<<< HEAD
-    """The file is loaded again if it, its task file, or any code or data that it has read, has been edited."""
-    filed = content_hash(task_file := task_file_of(path))
-=======
     """Loads a user's file.
 
     It is loaded again if it, its task file, or any code or data that it has read has been edited.
     """
-    filed = content_hash(task_file := TaskFile.beside(path))
->>>>>>> main
+    filed = content_hash(task_file := task_file_of(path))
     if path in _from_files:
         tasks, worker, then = _from_files[path]
         if not worker.edited() and filed == then:
