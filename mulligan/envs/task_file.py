@@ -207,4 +207,5 @@ def _laid_out(value: Any, *, flow: bool = False) -> Any:
 def _as_block(note: str) -> LiteralScalarString:
     """A block of lines has no escapes, so what cannot be printed becomes a space."""
     lines = ("".join(letter if letter.isprintable() else " " for letter in line).strip() for line in note.split("\n"))
-    return LiteralScalarString("".join(f"{line}\n" for line in lines if line))
+    block: LiteralScalarString = LiteralScalarString("".join(f"{line}\n" for line in lines if line))
+    return block

@@ -62,7 +62,7 @@ class Pair:
         give.
         """
         a, b = self.baseline, self.candidate
-        sizes = a.by_workflow(1.0 * (a.counts + b.counts > 0) if self.matched else a.counts)
+        sizes = a.by_workflow((a.counts + b.counts > 0).astype(float) if self.matched else a.counts)
         pairs = float((sizes * (sizes - 1)).sum()) / 2
         excess = max(0.0, between - independent * (1 + 2 * sqrt(pairs) / float(sizes.sum())))
         return min(between, excess * float((sizes**2).sum()) / 2 / (pairs + _DOUBTED_PAIRS))

@@ -10,7 +10,9 @@ from mulligan.eval.gate import UNSETTLED
 from mulligan.eval.intervals import quantile
 
 MOST_TRIALS = 100_000
-_ROUND_NUMBERS = [step * 10**power for power in range(5) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)]
+_ROUND_NUMBERS: list[int] = [
+    step * 10**power for power in range(5) for step in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
+]
 _BAD_LUCK = NormalDist().inv_cdf(0.8)
 """The number of standard errors by which the new figure may be worse while its check is still met. This gives the new
 evaluation a power of 80%."""

@@ -80,10 +80,11 @@ def _episode(suite: str, case: CaseResult, title: str) -> Json:
 def _listed(suite: str, case: CaseResult) -> Json:
     """The label says what a case is about, since its id is only a hash."""
     about = gist(of_excerpt(case.plays[0].excerpt, logged=suite == "logs")["opening"]) if case.plays else ""
-    parts = {
+    by_suite: dict[str, list[str | None]] = {
         "logs": [_LOG_KINDS.get(case.kind), about or case.group],
         "decisions": [case.kind, case.group, about],
-    }.get(suite, [case.group, about])
+    }
+    parts = by_suite.get(suite, [case.group, about])
     return {"id": f"case-{case.id}", "label": " · ".join(filter(None, parts)), "group": case.group}
 
 

@@ -17,7 +17,7 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.methods import CONTROL, method_of
 from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
-from mulligan.train.own_process import run_process
+from mulligan.train.processes import run_process
 
 NO_FSDP = "accelerate runs FSDP only on GPUs, and here would run DDP in its place; launch with ddp or zero3"
 

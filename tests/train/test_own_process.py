@@ -15,7 +15,8 @@ from mulligan.core.folder import RunFolder
 from mulligan.core.store import Store
 from mulligan.models.ledger import total_usage
 from mulligan.pipeline import training
-from mulligan.train.own_process import run_process, train_in_own_process
+from mulligan.train.own_process import train_in_own_process
+from mulligan.train.processes import run_process
 
 SCRIPT = """
 import asyncio, sys
