@@ -1,5 +1,6 @@
 """The `mulligan` command."""
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +36,21 @@ ShardOption = Annotated[
         metavar="I/N", help="Run only shard I of N, counting from 0. Run `mulligan merge` when all have finished."
     ),
 ]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mulligan {version('mulligan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

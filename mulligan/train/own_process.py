@@ -34,7 +34,7 @@ _POLL_SECONDS = 0.1
 
 
 def train_in_own_process(stage: Stage) -> None:
-    """Trains in a process that locks the folder and records the stage. Errors that a user can act on are raised here."""
+    """Trains in a process that locks the folder and records the stage, and raises that process's errors here."""
     with TemporaryDirectory() as scratch:
         Path(scratch, _STAGE).write_bytes(pickle.dumps(stage))
         status = run_process([sys.executable, "-u", "-c", _PROGRAM, scratch, *sys.path])

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from support import ROOT, snapshot
@@ -38,6 +39,8 @@ def test_smoke_runs_outside_the_clone_and_a_second_time_redoes_nothing(tmp_path,
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     where = sh(sys.executable, "-c", "from mulligan.core.files import shipped; print(shipped('configs'))", **outside)
     assert where.strip() == str(site / "mulligan/_data/configs")
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert sh(site / "bin/mulligan", "--version", **outside) == f"mulligan {declared}\n"
     assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
     before = snapshot(tmp_path / "runs/smoke")
     assert "Pass@1" in sh(site / "bin/mulligan", "run", "smoke", **outside)
