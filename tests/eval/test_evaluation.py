@@ -48,7 +48,7 @@ def test_repeating_the_last_turn_avoids_next_to_nothing_and_is_shown_as_the_floo
     assert repeat["pass_at_1"]["value"] == 0 and repeat["far"]["value"] < 0.1 and repeat["far"]["n"] > 50
     assert repeat["by_axis"]["silent"]["far"]["value"] < 0.1
     assert scripted[0]["reference"]["far_floor"] == repeat["far"]
-    assert "  floor: repeating the last turn" in [row[0] for row in headline(scripted[0]).rows]
+    assert "  passed by repeating the last turn" in [row[0] for row in headline(scripted[0]).rows]
 
 
 def test_every_twin_has_a_call_left_to_make(scripted):
