@@ -6,7 +6,7 @@ from math import ceil, inf, sqrt
 from statistics import NormalDist
 
 from mulligan.core.records import Json
-from mulligan.eval.gate import UNSETTLED
+from mulligan.eval.gate import MISSED, UNSETTLED
 from mulligan.eval.intervals import quantile
 
 MOST_TRIALS = 100_000
@@ -65,12 +65,15 @@ def _fewest_trials(checks: Sequence[Json], now: Size, available: float) -> int |
 def settling(checks: Sequence[Json], now: Size, available: int | None) -> Json | None:
     """Returns what it would take to settle the unsettled checks, or None if there are none.
 
+    It is also None if a check is missed, since it would be a waste to evaluate that candidate at length.
+
     `available` is the number of workflows that trials can be drawn from, or None if every new trial is of a new
     workflow. The result has that number as `workflows`, and the number of `trials` that are needed. If no number of
     trials would do, `trials` is None, `beyond_reach` names the checks that are the cause, and `workflows_needed` is the
     number of workflows that it would take.
     """
-    if not (unsettled := [check for check in checks if check["state"] == UNSETTLED]):
+    unsettled = [check for check in checks if check["state"] == UNSETTLED]
+    if not unsettled or any(check["state"] == MISSED for check in checks):
         return None
     most = inf if available is None else max(available, now.workflows)
     trials = _fewest_trials(unsettled, now, most)

@@ -14,7 +14,9 @@ _FORGETTING = (
 )
 _DUPLICATES = (
     "Look in the report for a write that is sent again after a timeout, with no check of whether it went through. "
-    "Give that tool an idempotency key, or train on more such cases by raising Lost_Reply in generate.weights."
+    "Give that tool an idempotency key, or train on more such cases by raising Lost_Reply in generate.weights. "
+    "If no read can show the write, the agent has to stop. It is trained to stop only if you offer it a stop tool, "
+    "or set score.judge to a model."
 )
 _COST = (
     "Look in the report for needless checks, repeated reads and long replies. If the extra cost is worth it to you, "

@@ -68,6 +68,13 @@ def test_an_unsettled_gate_says_so_and_its_commands_settle_it(few, tmp_path):
     assert {check["margin"] for check in found["gate"]["checks"]} == {0, 0.15, 0.05, None}
 
 
+def test_a_candidate_that_misses_a_check_is_not_sent_to_a_longer_evaluation(few):
+    found = compare(f"{few}:give-up", f"{few}:retry")["gate"]
+    assert {"missed", "unsettled"} <= {check["state"] for check in found["checks"]} and "settle" not in found
+    said = gate(few, "retry").stdout
+    assert "What to do next" in said and "eval.trials" not in said
+
+
 def test_a_split_of_one_group_is_too_small_for_any_number_of_trials(tmp_path):
     one_group = ("data=orders)", 'data=orders, group="all", split="validation")')
     recipe = write_shop(tmp_path, one_group, ("range(10, 50)", "range(10, 13)"))

@@ -8,8 +8,7 @@ import pytest
 from support import FP32, cli, counts, lines
 
 from mulligan import MulliganError, Run, compare, write_report
-from mulligan.core.recipe import Recipe
-from mulligan.core.stage import flat_settings
+from mulligan.core.recipe import recipe_keys
 from mulligan.data_gen import explanations
 from mulligan.data_gen.degradations import DEGRADATIONS
 from mulligan.data_gen.explanations import reason_meaning, source_meaning
@@ -39,7 +38,7 @@ def test_every_check_has_advice_which_follows_a_failure_and_names_only_real_keys
     assert checks == ADVICE.keys()
     said = " ".join([*ADVICE.values(), *explanations._REASONS.values(), *explanations._SOURCES.values()])
     keys = set(re.findall(r"\b(?:build|generate|score|train|eval)\.\w+", said))
-    known = {".".join(key.split(".")[:2]) for key in flat_settings(Recipe(model="m"))}
+    known = {".".join(key.split(".")[:2]) for key in recipe_keys()}
     assert len(keys) > 5 and keys <= known
     shown = cli("compare", f"{out}:reference", f"{out}:retry").stdout
     assert f'- For "Episodes with a duplicate write": {ADVICE["duplicates"]}' in shown.partition("What to do next:")[2]
@@ -77,7 +76,7 @@ def test_a_chosen_comparison_stays_until_the_next_report_or_until_its_policy_is_
     assert "This is the default comparison, because" in (tmp_path / "report.html").read_text(encoding="utf-8")
     write_report(tmp_path)
     run.evaluate(["idle"])
-    assert headline(tmp_path).endswith("against retry")
+    assert headline(tmp_path) == "# repeat fails the gate against idle"  # the newest policy against the oldest
 
 
 def test_the_verdict_of_a_run_does_not_depend_on_an_earlier_report(smoke_copy):
