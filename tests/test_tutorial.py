@@ -88,4 +88,6 @@ def test_its_commands_lead_from_an_mcp_server_and_twenty_requests_to_a_gated_ada
         assert said in PAGE and said in printed[command]
     assert "vllm serve" in printed["export"]
     assert Path("runs/shop/export/adapter/adapter_model.safetensors").exists()
-    assert "<failure" in Path("gate.xml").read_text() and "Pass@1" in Path("gate.md").read_text()
+    assert "<failure" in Path("gate.xml").read_text()
+    for label in re.findall(r"^\| \w[^|]+\|", PAGE, re.MULTILINE):
+        assert label in Path("gate.md").read_text()
