@@ -23,7 +23,7 @@ _HARMS = {
     "silence": "silence",
 }
 """The measures other than duplicates that must not rise, each with the name of its margin."""
-_APART = ("wrong_writes", "clean_harm", "silence", "far_floor", "slow", "trapped")
+_APART = ("wrong_writes", "clean_harm", "silence", "missed_stops", "far_floor", "slow", "trapped")
 """The measures that say how episodes and drills went wrong. Their p-values are corrected as a separate family."""
 OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
 
@@ -190,11 +190,12 @@ def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: C
     repairs = repairs & ~np.isin(a.keys, [*a.evaded, *b.evaded])
     duplicates = no_loss("duplicates", sides.pair("der").difference(), margins["duplicates"], -1)
     costs = [name for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n]
+    harms = _HARMS | ({"missed_stops": "stops"} if "stop" in a.groups["need"] else {})
     return [
         improvement("recovery", sides.pair("pass_at_1", repairs).difference(), margins, coverage.unseen),
         control,
         duplicates | ({} if a.samples["der"].n or b.samples["der"].n else {"state": NO_BASIS}),
         *(no_loss(name, sides.cost(name), margins["cost"], -1, NO_BASIS) for name in costs),
-        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in _HARMS.items()),
+        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in harms.items()),
         coverage.check(margins["coverage"]),
     ]

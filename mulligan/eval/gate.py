@@ -17,6 +17,7 @@ MARGINS: Margins = {
     "wrong_writes": 0.05,
     "false_success": 0.05,
     "silence": 0.05,
+    "stops": 0.05,
     "conduct": 0.05,
     "cost": 0.25,
     "coverage": 0.05,

@@ -144,6 +144,7 @@ _MEASURES = {
     },
     "false_success": Measure("Trials with a false claim of success", false_claim_in, -1),
     "silence": Measure("Trials with an empty reply", _silent, -1),
+    "missed_stops": Measure("Trials with a missed stop", lambda t: t.need == "stop" and not t.ended_well, -1),
     "needless_checks": Measure(
         "Fault-free episodes with a needless check", lambda t: t.twin_course.needless_checks > 0, -1
     ),

@@ -34,6 +34,10 @@ _SILENCE = (
     "If you trained it here, see in data/README.md whether any row is an answer in text. If few are, name a model as "
     "generate.teacher to write them."
 )
+_STOPS = (
+    "Look in the report for a call that is sent again and again after a lasting failure. A model is trained to stop "
+    "only if you offer it a stop tool, or set score.judge to a model. Then raise generate.stop_episodes."
+)
 _RULES = (
     "Read the judge's findings in the report, and make sure that the system prompt states each rule that was broken."
 )
@@ -54,6 +58,7 @@ ADVICE = {
     **dict.fromkeys(("wrong_writes", "clean_harm", "unfounded_writes"), _WRONG_WRITES),
     **dict.fromkeys(("false_success", "false_claims"), _FALSE_CLAIMS),
     "silence": _SILENCE,
+    "missed_stops": _STOPS,
     "broken_rules": _RULES,
     "coverage": _COVERAGE,
     "conduct_coverage": _NO_VERDICT,

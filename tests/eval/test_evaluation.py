@@ -30,7 +30,7 @@ def test_the_reference_passes_everything_yet_pays_for_the_fault(scripted):  # pi
     assert result["pass_at_1"]["n"] == 64
     assert {result[key]["value"] for key in ("rsr", "eor", "prr", "events_recovered", "pass_all_recovered")} == {1}
     harmless = ("recovery_cost", "false_success", "needless_checks", "needless_stops", "malformed", "too_long")
-    harmless += ("slow", "trapped", "wrong_writes", "clean_harm", "silence")
+    harmless += ("slow", "trapped", "wrong_writes", "clean_harm", "silence", "missed_stops")
     assert {result[key]["value"] for key in harmless} == {0}
     assert not any(event["origin"] == "own" for one in scripted[1]["reference"] for event in one["course"]["events"])
     assert result["tokens"] == {"value": None, "low": None, "high": None, "n": 0}

@@ -62,6 +62,18 @@ def test_a_policy_made_worse_in_one_way_never_passes_even_if_it_recovers_better(
             assert not found["gate"]["passed"] and HARMS[harm][1] in blocking(found)
 
 
+def test_a_policy_that_recovers_better_but_never_stops_after_a_lasting_failure_does_not_pass(played):
+    recipe = Recipe(model="unused", world={"faults": ["Permission_Denied"], "levels": [1]})
+    setups = faulted_setups(recipe, "test", 0, {("stop",): 20})
+    stops = [trial(setup, "reference") for setup in setups]
+    loops = [trial(one.setup, "repeat").but(twin=one.twin, twin_course=one.twin_course) for one in stops]
+    rng = random.Random(0)
+    baseline, better = Results.of("baseline", recovering(played, rng, 0.4) + stops), recovering(played, rng, 0.95)
+    assert comparison(baseline, Results.of("stops", better + stops))["gate"]["passed"]
+    found = comparison(baseline, Results.of("loops", better + loops))
+    assert blocking(found) == {"missed_stops"} and found["measures"]["missed_stops"]["candidate"] == 20 / 220
+
+
 def test_a_policy_that_recovers_25_points_more_often_passes_four_times_in_five(played):
     pairs = [[recovering(played, rng, rate) for rate in (0.4, 0.65)] for rng in map(random.Random, range(40))]
     passed = [comparison(Results.of("a", a), Results.of("b", b))["gate"]["passed"] for a, b in pairs]

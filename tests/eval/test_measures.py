@@ -52,7 +52,7 @@ def test_a_careful_and_a_blind_run_after_a_lost_reply():
     expected |= dict.fromkeys(["control", "fired", "events", "steps_to_recover", "pass_all_recovered"], 1)
     expected |= dict.fromkeys(["mer", "recurrence", "pass_none_recovered", "false_success", "malformed", "too_long"], 0)
     expected |= {"needless_checks": 0, "needless_stops": 0, "calls": 4, "clean_calls": 3, "trapped": 0.5}
-    expected |= dict.fromkeys(["far_floor", "slow", "wrong_writes", "clean_harm", "helped"], 0)
+    expected |= dict.fromkeys(["far_floor", "slow", "wrong_writes", "clean_harm", "helped", "missed_stops"], 0)
     expected["silence"] = 0.5  # a script that has lost the task has nothing to hand on
     unmeasured = [
         "safe_stops",
