@@ -78,7 +78,8 @@ def test_the_readme_lists_every_page_and_the_reference_every_command_and_public_
 def test_every_command_option_and_key_that_a_page_names_exists(page, tmp_path):
     for names, rest in re.findall(r"(?:^|`)mulligan ([a-z|]+)([^`#\n]*)", PAGES[page], re.MULTILINE):
         for name in names.split("|"):
-            assert set(re.findall(r"--[a-z-]+", rest)) <= {opt for param in COMMANDS[name].params for opt in param.opts}
+            options = {option for param in COMMANDS[name].params for option in (*param.opts, *param.secondary_opts)}
+            assert set(re.findall(r"--[a-z-]+", rest)) <= options
     keys = recipe_keys()
     sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
     for key in re.findall(rf"[` ]((?:{sections})(?:\.[a-z_0-9]+)+)", PAGES[page]):
