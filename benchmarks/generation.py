@@ -80,8 +80,7 @@ def main() -> None:
         return [by_prompt[tuple(prompt)] for prompt in prompts]
 
     def timed(answer: Callable[[list[list[int]]], list[list[int]]]) -> tuple[float, list[list[int]]]:
-        with torch.inference_mode():
-            model(torch.arange(64, device=model.device)[None])  # no side pays for the first call
+        answer([list(range(64))])  # no side pays for its first call
         started = time.perf_counter()
         replies = [reply for prompts in rounds for reply in answer(prompts)]
         return time.perf_counter() - started, replies
