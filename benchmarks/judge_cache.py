@@ -66,7 +66,8 @@ def main() -> None:
     runtime = {"backend": "vllm", "dtype": "float32", "concurrency": options.concurrency, "vllm": engine}
     with TemporaryDirectory() as name:
         ours, baseline = Path(name, "ours"), Path(name, "baseline")
-        settings = [f"generate={{episodes: {options.episodes}, stop_episodes: 0, clean_episodes: 0}}"]
+        calls_alone = "voice: none, student_samples: 0"
+        settings = [f"generate={{episodes: {options.episodes}, stop_episodes: 0, clean_episodes: 0, {calls_alone}}}"]
         settings += [f"score={{judge: {random_judge(Path(name, 'judge'))}, max_reason: 4, attempts: 1}}"]
         settings += ["build.use_veto=false", f"runtime={json.dumps(runtime)}"]
         Run("smoke", ours, settings).generate()

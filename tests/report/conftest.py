@@ -87,7 +87,8 @@ def suites(made_once):
             names = list(run.evaluate([*models, "repeat"]))
             for suite in ("logs", "conduct", "rubric"):
                 run.evaluate_suite(suite, models)
-            run.evaluate_suite("decisions", ["reference", "retry", models[0]])
+            with_checks = Run("smoke", out / "run", [*options, "world.domains=[crm]"])
+            with_checks.evaluate_suite("decisions", ["reference", "retry", models[0]])
             run.evaluate_suite("regression", ["reference", models[0]])
         write_report(out / "run", baseline=names[0], candidate=names[1])
         return out / "run", *names[:2]

@@ -103,9 +103,9 @@ def test_find_searches_the_text_the_heat_map_sorts_and_terms_explain_themselves(
         t["id"]
         for name in ("retry", "reference")
         for t in lines(out / "eval" / name / "trials.jsonl")
-        if "throttled" in json.dumps(t["messages"])
+        if "too many requests," in json.dumps(t["messages"])
     }
-    page.fill("#find", "THROTTLED")
+    page.fill("#find", "MANY REQUESTS,")
     expect(page.locator("#count")).to_have_text(f"1 to {len(wanted)} of {len(wanted)}")
     for direction in ("ascending", "descending"):
         page.locator("#heat-map th button", has_text="retry").click()
@@ -214,7 +214,7 @@ def test_the_page_is_dated_and_follows_a_rebuild_and_a_later_evaluation(smoke_co
     expect(page.locator("#set option")).to_contain_text(["Trials", "Other trials: idle"])
     Run("smoke", smoke_copy, [FP32, "build.max_pairs=3"]).build()
     page.reload()
-    expect(page.locator("#data .warning")).to_contain_text("built again after clean and dpo were trained")
+    expect(page.locator("#data .warning:visible")).to_contain_text("built again after clean and dpo were trained")
     Run("smoke", smoke_copy, [FP32, FEW, "eval.seed=1"]).evaluate(["dpo"])
     page.reload()
     expect(page.locator("h1")).to_have_text("No verdict")

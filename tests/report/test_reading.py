@@ -57,7 +57,7 @@ def test_a_single_decision_shows_the_shared_history_once_and_one_turn_for_each_p
     page = opened(out / "report.html")
     follow(page, "decisions", "check: A write timed out", "retry")
     expect(page.locator("#case option")).to_have_count(len(checks))
-    expect(page.locator("#case option").first).to_contain_text("pass | FAIL · check · payments/")
+    expect(page.locator("#case option").first).to_contain_text("pass | FAIL · check · crm/")
     expect(page.locator("#sides h3")).to_have_text(["reference passed", "retry failed"])
     expect(page.locator("#task .call.bad")).to_have_count(1)
     expect(page.locator("#sides article > .round")).to_have_count(2)
