@@ -19,8 +19,10 @@ from mulligan.train.own_process import train_in_own_process
 from mulligan.train.processes import run_process
 
 SCRIPT = """
-import asyncio, sys
+import asyncio, signal, sys
 from mulligan import Run
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with SIGINT ignored
 
 async def cell():
     Run("smoke", sys.argv[1], sys.argv[2:]).train(["sft"])
