@@ -35,7 +35,7 @@ TRANSFORMERS, VLLM = (Recipe(model=SMOL, runtime=runtime) for runtime in ({"dtyp
 EPISODE = played(case(), "reference").record()
 FIRST = Request(context(EPISODE, 0), 8, EPISODE.tools)
 FEW = [
-    "generate={episodes: 1, stop_episodes: 0, clean_episodes: 0, degradations: 1}",
+    "generate={episodes: 1, stop_episodes: 0, clean_episodes: 0, degradations: 3}",
     "world.composed=0",
     "generate.voice=none",
     "generate.student_samples=0",
@@ -102,7 +102,7 @@ def test_a_script_without_a_main_guard_evaluates_a_model_and_its_adapters_in_one
     (tmp_path / "script.py").write_text(SCRIPT)
     few = [
         f"model={SMOL}",
-        "agent={max_tokens: 8, max_malformed: 1}",
+        "agent={max_tokens: 24, max_malformed: 1}",
         "eval={trials: 1, waste_trials: 0, stop_trials: 0}",
     ]
     policies = [SMOL, str(adapters / "4"), str(adapters / "48")]
@@ -180,7 +180,7 @@ def test_a_server_gets_the_tokens_of_training_and_serves_every_rank(url, expecte
     for rank in RANKS:
         assert said(Source(name=f"rank{rank}", url=url), VLLM, tmp_path) == expected[rank]
     last = context(EPISODE, len(EPISODE.rounds) - 1)
-    (reply,) = ask(Source(name=SMOL, url=url), VLLM, tmp_path, Request(last, 8, EPISODE.tools, 1.0, samples=3))
+    (reply,) = ask(Source(name=SMOL, url=url), VLLM, tmp_path, Request(last, 40, EPISODE.tools, 1.5, samples=3))
     assert len({turn.text for turn in reply.turns}) == 3
     assert reply.usage.prompt_tokens == len(ChatFormat.load(SMOL).prompt_ids(last, EPISODE.tools))
 
@@ -189,7 +189,8 @@ def test_a_server_holds_verdicts_to_the_schema_and_reuses_their_shared_start(url
     run = Run("smoke", tmp_path, [f"model={SMOL}", *FEW, f"score.judge={SMOL}@{url}", *TERSE])
     run.generate()
     scored = run.score()
-    assert scored["unscored"] == 0 and scored["reused_prompt_tokens"] > scored["prompt_tokens"] / 2
+    after_the_first = scored["prompt_tokens"] * (1 - 1 / scored["requests"])  # the first has nothing to reuse
+    assert scored["unscored"] == 0 and scored["reused_prompt_tokens"] > after_the_first / 2 > 0
 
 
 def test_a_prompt_beyond_a_servers_context_is_known_for_what_it_is(url, tmp_path):
