@@ -23,8 +23,8 @@ _HARMS = {
     "silence": "silence",
 }
 """The measures other than duplicates that must not rise, each with the name of its margin."""
-_APART = ("wrong_writes", "clean_harm", "silence", "missed_stops", "far_floor", "slow", "trapped")
-"""The measures that say how episodes and drills went wrong. Their p-values are corrected as a separate family."""
+_APART = (("wrong_writes", "clean_harm", "silence", "far_floor", "slow", "trapped"), ("missed_stops",))
+"""Each of these families has its p-values corrected separately: how episodes and drills went wrong, and the stops."""
 OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
 
 
@@ -138,10 +138,11 @@ def comparison(a: Results, b: Results, method: Method = "clustered", margins: Ma
     if a.keys != b.keys:
         a, b = a.only({*b.keys}), b.only({*a.keys})
     sides = _Sides(a, b, method)
-    usual, apart = ([name for name in sides.names if (name in _APART) == which] for which in (False, True))
-    judged = _judged([(name, sides.contrast(name)) for name in usual], usual.index("pass_at_1"))
-    judged += _judged([(name, sides.contrast(name)) for name in apart])
-    overall = dict(zip([*usual, *apart], judged, strict=True))
+    overall: Json = {}
+    for members in ({*sides.names}.difference(*_APART), *_APART):
+        measured = [name for name in sides.names if name in members]
+        primary = measured.index("pass_at_1") if "pass_at_1" in measured else None
+        overall |= zip(measured, _judged([(name, sides.contrast(name)) for name in measured], primary), strict=True)
     found: Json = {
         "baseline": a.name,
         "candidate": b.name,
@@ -190,12 +191,13 @@ def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: C
     repairs = repairs & ~np.isin(a.keys, [*a.evaded, *b.evaded])
     duplicates = no_loss("duplicates", sides.pair("der").difference(), margins["duplicates"], -1)
     costs = [name for name in ("calls", "tokens") if a.samples[name].n and b.samples[name].n]
-    harms = _HARMS | ({"missed_stops": "stops"} if "stop" in a.groups["need"] else {})
+    stops = ["missed_stops"] if "stop" in a.groups["need"] else []
     return [
         improvement("recovery", sides.pair("pass_at_1", repairs).difference(), margins, coverage.unseen),
         control,
         duplicates | ({} if a.samples["der"].n or b.samples["der"].n else {"state": NO_BASIS}),
         *(no_loss(name, sides.cost(name), margins["cost"], -1, NO_BASIS) for name in costs),
-        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in harms.items()),
+        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in _HARMS.items()),
         coverage.check(margins["coverage"]),
+        *(no_loss(name, sides.pair(name).difference(), margins["stops"], -1) for name in stops),
     ]
