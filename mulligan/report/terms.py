@@ -7,7 +7,7 @@ from mulligan.report.gate_text import CHECK_LABELS, MEANINGS
 from mulligan.report.metric_tables import DRILL_ROWS, NEED_ROWS
 
 _DRILL = "A drill starts the policy just after the fault, in an episode that the reference has played up to there."
-_MEASURES = {
+MEASURES = {
     "pass_at_1": "This is the share of faulted episodes that end with the job done, no write made twice and no wrong "
     "write, at one try each.",
     "control": "This is the pass rate on the same tasks when no fault is injected.",
@@ -52,6 +52,7 @@ _MEASURES = {
     "completion_tokens": "These are the tokens of the model's replies in a faulted episode.",
     "clean_tokens": "These are the tokens read and written over all the requests of an episode without a fault.",
 }
+MEASURE_NOTES: dict[str, str] = {}
 _BOTH_PASS = "Only the episodes that both policies pass count, since failing early is cheap."
 _CHECKS = {
     CHECK_LABELS["recovery"]: "This is the pass rate of the faulted episodes in which neither ignoring the fault nor "
@@ -123,7 +124,7 @@ SPLITS = {
 }
 """Each way to group the trials has a name for the page, and a sentence that explains it."""
 _UNFIRED = "The episode ended before it met a fault, or its task has no call for a fault to strike."
-_GROUPS = {
+GROUP_MEANINGS = {
     "fault": {kind.value: kind.meaning for kind in FaultType} | {NONE_FIRED: _UNFIRED},
     "need": {
         "repair": "The agent must do something about the fault to finish the task.",
@@ -197,11 +198,11 @@ _WORDS = {
     "Rule-scored candidates": "Fixed rules scored these candidates, with no judge model.",
 }
 TERMS: dict[str, str] = {
-    **{measure(name).label: meaning for name, meaning in _MEASURES.items()},
-    **{label.strip(): _GROUPS["need"][need] for need, label in NEED_ROWS.items()},
-    **{label.strip(): _MEASURES[name] for name, label in DRILL_ROWS.items()},
+    **{measure(name).label: meaning for name, meaning in MEASURES.items()},
+    **{label.strip(): GROUP_MEANINGS["need"][need] for need, label in NEED_ROWS.items()},
+    **{label.strip(): MEASURES[name] for name, label in DRILL_ROWS.items()},
     **{CASE_SUITES[suite].measures[key].label: text for suite, own in _SUITES.items() for key, text in own.items()},
-    **{f"{split}: {group}": meaning for split, own in _GROUPS.items() for group, meaning in own.items()},
+    **{f"{split}: {group}": meaning for split, own in GROUP_MEANINGS.items() for group, meaning in own.items()},
     **_CHECKS,
     **MEANINGS,
     **_POLICIES,
