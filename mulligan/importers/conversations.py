@@ -1,4 +1,11 @@
-"""Reads one logged conversation, in any known format, as messages in which each call holds its own result."""
+"""Reads one logged conversation, in any known format, as messages in which each call holds its own result.
+
+- Every call later gets a new id, since logs reuse them. A result that answers no call makes the record unreadable.
+- A call without a result is kept and counted. Null content is empty text, and an empty result is not an error.
+- Arguments that are not a JSON object are kept, as the argument `(not an object)`.
+- MCP's and a provider's server-side tool blocks count as calls.
+- An image, a sound or a file becomes its type in brackets. Encrypted reasoning is only counted.
+"""
 
 import json
 from collections import Counter

@@ -1,4 +1,18 @@
-"""Decides which tool results in a log are errors, and of what kind."""
+"""Decides which tool results in a log are errors, and of what kind.
+
+The first of these that applies decides:
+
+1. One of the user's `--error` patterns matches the result.
+2. The log flags the result as an error or as a success, with `is_error`, `error`, `status` or its format's own field.
+3. The result has an exit code, as in `<returncode>2</returncode>` or `{"exit_code": 0}`.
+4. It starts as errors do (`Error:`, `ValueError:`, `HTTP 500`), or with the fixed words of the Agents SDK, pydantic-ai,
+   LangGraph, MCP, Vercel, smolagents or Strands.
+5. It is JSON or a Python dict with an `error`, a false `success`, a failed status or a 4xx or 5xx code. That may be
+   wrapped, as in MCP's `content`.
+
+Any other result that reads like a failure is doubtful. The turn that led to it is not a target, and no later turn of
+that log counts as clean.
+"""
 
 import json
 import re

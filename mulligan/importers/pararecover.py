@@ -1,4 +1,12 @@
-"""Reads ParaRecover's published rows. Each row's plan is broken on purpose, so it is kept as it is."""
+"""Reads ParaRecover's published rows. Each row's plan is broken on purpose, so it is kept as it is.
+
+A row's `id` collides across files, so an episode's id comes from its content. Chinese tags are stored under their
+English names, and neither the model nor the judge sees any tag.
+
+A replan is not executed. It is vetoed if it cannot be run, or if a node that would run next names an unknown tool, has
+an unknown or missing argument, or repeats a rejected call unchanged. Argument types are not checked, because the
+published plans refer to earlier results in free text.
+"""
 
 import json
 import re

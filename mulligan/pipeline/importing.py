@@ -47,11 +47,25 @@ def import_episodes(
     skip_bad: bool = False,
     reader: AnyPath | LogSource | None = None,
 ) -> Json:
-    """Read logs, BFCL tasks or ParaRecover rows into `out`, one episode a record. Returns what was found.
+    """Reads logs, BFCL tasks or ParaRecover rows into the run folder `out`, and returns what it found.
 
-    The options are those of `mulligan import`. One bad record raises `MulliganError` and nothing is written, unless
-    `skip_bad` is set. `reader` is a Python file with a function `read`, or such a function: it takes a file's path and
-    yields its logs. Without `out` nothing is written either, and `preview` holds an episode as a judge would get it.
+    This is `mulligan import`. Each record becomes one episode, and all the files must hold the same one of those three
+    kinds. Without `out`, nothing is written, and the result's `preview` holds an episode as a judge would get it.
+
+    - `tools` is a file of schemas for logs that have none. A tool's `role` or MCP's `readOnlyHint` there sets its role.
+    - `errors` are regular expressions that mark a result as an error.
+    - `outcome` is the field that marks a success, as `FIELD` or `FIELD=VALUE`. A nested field is written with dots.
+    - `group_by` is the field whose logs stay on one side of the train/test split.
+    - `writes`, `thinks` and `handoffs` name the tools that write, only think, or hand off to a person. They may use
+      `*`. If `writes` is given, a tool without any other role is taken to read.
+    - `redact=False` keeps personal values, and still replaces credentials.
+    - `redact_fields` and `redact_patterns` name further private values. A field that no log has is an error.
+    - `skip_bad` leaves out unreadable records. Otherwise one such record raises `MulliganError`, and nothing is
+      written.
+    - `reader` is a function that takes a file's path and yields its logs, or a Python file with such a function `read`.
+
+    A record may have 32 million characters and 100 levels of nesting. A JSON file is read whole, and may have 500
+    million characters. JSON Lines and Parquet files may have any size, but the disk must hold the episodes twice.
     """
     if any(isinstance(many, str) for many in (files, errors, writes, thinks, handoffs, redact_fields, redact_patterns)):
         raise MulliganError("the files, and each option that may be repeated, are lists")
