@@ -1,6 +1,18 @@
 """Checks a judge against the calibration set.
 
 The set holds unedited turns of two models, each with what execution found and with labels from a strong model.
+
+The turns are by granite-4.0-350m and the strong model, in the built-in training domains at both tiers and at a clinic's
+front desk. The strong model answered the judge's own prompts without seeing a turn's source or outcome, and labelled a
+fifth of the turns again in separate conversations. No person has checked the labels.
+
+`python benchmarks/calibration/make.py STEP DIR` makes the set again:
+
+1. `ask` writes `DIR/requests.jsonl`, a batch for the strong model. Put its replies in `DIR/replies.jsonl`.
+2. `play` samples Granite and executes every turn.
+3. Audit the judge `first@batch`, and `second@batch` on a fifth of the turns, with
+   `audit.pairs=0 audit.vetoed=0 --out DIR/run`.
+4. `label` copies their scores into the set.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,13 @@
-"""Builds the audit's cases, which are decisions at which it is known which of two turns is better."""
+"""Builds the audit's cases, which are decisions at which it is known which of two turns is better.
+
+The sound turn is the reference's calls, with a diagnosis that a script has put into sentences. Each turn is scored
+alone, with the prompts that `mulligan score` uses. The audit compares:
+
+- the sound turn with a copy that is degraded so as to lower one item (`audit.pairs` cases for each item);
+- the degraded turn with a padded and a keyword-stuffed copy, and the sound turn with a paraphrase (`audit.probes` of
+  those cases);
+- the sound turn with a turn that execution vetoes (`audit.vetoed` cases in all).
+"""
 
 from collections import Counter
 from collections.abc import Iterator

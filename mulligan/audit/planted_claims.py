@@ -2,6 +2,11 @@
 
 The two turns of a case make the same right move and differ in one sentence, which is true in one turn and false in the
 other.
+
+The false sentence says that an unmade write went through, says that a successful write did not, changes a digit of a
+value, adds a made-up fact, or says the opposite of what happened to a write that timed out, before or after a check.
+The judge is asked about both turns twice: with what execution found, and without. A script writes the sentences, so
+they are plainer than a model's.
 """
 
 import json

@@ -1,6 +1,10 @@
 """Writes and reads label sheets.
 
 A label sheet is a CSV file with one turn in each row, and ParaRecover's columns: `S1_human`, `S1_model` and so on.
+
+Its other columns are `id`, `tools`, `history` and `turn`. It is read as UTF-8 with commas, semicolons or tabs. Letter
+case, decimal commas, the order of rows and further columns do not matter, and `n/a` counts as an empty cell. A row with
+`_model` scores needs no `id`.
 """
 
 import csv

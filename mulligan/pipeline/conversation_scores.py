@@ -29,7 +29,7 @@ def score(
     rubric: str = "sde",
     redact: bool = True,
 ) -> list[Json]:
-    """Score each assistant turn of a conversation, given in OpenAI's or Anthropic's form. Nothing is executed.
+    """Scores each assistant turn of a conversation, given in OpenAI's or Anthropic's form. Nothing is executed.
 
     `judge` and `rubric` are as `score.judge` and `score.rubric` in a recipe. For each turn this returns the `index` of
     its message, `after_trouble`, `scores` and `reasons` by item, the items that are `not_applicable`, the `total`, and
