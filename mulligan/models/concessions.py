@@ -1,6 +1,16 @@
 """Where providers part from OpenAI's first API: what each refusal says, and how a request is changed to meet it.
 
 A server is known by what it refuses and not by its address, so this also serves gateways and models yet to come.
+
+These refusals have been reported:
+
+- Tools on chat completions: OpenAI's models from GPT-5.4 on.
+- `max_tokens`: OpenAI's reasoning models. `temperature`: those, and newer Claude models.
+- `seed`: Gemini and Mistral. `chat_template_kwargs`: OpenAI. `n`: DeepSeek, Claude and Groq.
+- `json_schema`: DeepSeek and Groq.
+- A turn without `reasoning_content`: DeepSeek. A turn with it: Groq.
+- A call without a thought signature: Gemini.
+- A tool's name with a dot, or of over 64 characters: OpenAI and Claude.
 """
 
 import re

@@ -1,4 +1,12 @@
-"""What a server's list of models, at /v1/models, tells about the weights behind a name."""
+"""What a server's list of models, at /v1/models, tells about the weights behind a name.
+
+- vLLM gives the folder or Hub id as `root`, so other weights in the same folder do not show.
+- Ollama gives the time at which the model was last pulled or created.
+- llama.cpp gives `n_params` and `size`, so another tuning of the same size does not show.
+
+Any other server is known only by the `model` in its replies. Fields that change at a restart are ignored, so that a
+restart costs nothing.
+"""
 
 import asyncio
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""A chat completion by way of OpenAI's Responses API, the only one in which its newest models both think and call."""
+"""A chat completion by way of OpenAI's Responses API, the only one in which its newest models both think and call.
+
+As on chat completions, the model is not sent its own hidden reasoning from earlier turns.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import Any

@@ -8,6 +8,8 @@ from typing import Protocol
 from mulligan.core.records import Json, Turn
 
 BYTES_A_TOKEN = 4
+"""On 58 rows of the `quickstart` recipe, this gave 0.86 to 1.10 times granite-4.0-350m's count, with a median of
+0.97."""
 
 
 class RowFormat(Protocol):

@@ -37,6 +37,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 _MEMORY_SHARE = 0.9
+"""The share of each GPU's memory that a stage's base models divide equally, unless `gpu_memory_utilization` is set."""
 
 
 def _rank_limit(adapter: str) -> int:

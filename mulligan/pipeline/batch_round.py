@@ -1,4 +1,8 @@
-"""One round of a batch: a pass through a job's units that finds every request which can be known by now."""
+"""One round of a batch: a pass through a job's units that finds every request which can be known by now.
+
+A request that a batch failed to answer is in the next round again. So are the missing samples of a reply that has fewer
+than were asked for. The rounds run in this process, even if the recipe names a Ray cluster.
+"""
 
 from collections.abc import Mapping
 from contextlib import aclosing, closing

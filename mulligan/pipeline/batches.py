@@ -2,6 +2,9 @@
 
 A request's `custom_id` is its key for the reply cache, so a reply that is read back is found like any other. The key
 is a hash of the model's name and the request, and so is the same in every folder.
+
+Reply files therefore rebuild the episodes on any machine, if every model of `generate` answered through them. A student
+that is loaded or served may word a turn differently there, and the later requests of that episode are then new ones.
 """
 
 import gzip

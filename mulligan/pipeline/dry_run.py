@@ -1,4 +1,9 @@
-"""The dry run: a sample of each job's units goes through the real code, with stand-ins for the models."""
+"""The dry run: a sample of each job's units goes through the real code, with stand-ins for the models.
+
+The estimate assumes that a model plays as the reference does, and that a judge is asked about each of its turns and
+gives reasons of 80 characters. It allows for no retries, cache discounts or charges for cache writes. Replies that the
+run folder already has are not counted, and shards are not told apart.
+"""
 
 from collections.abc import Sequence
 from contextlib import aclosing
