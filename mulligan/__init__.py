@@ -1,7 +1,7 @@
 """Teach tool-using language models to recover from errors, and measure whether they learned.
 
-The names below are the whole public API. Every subpackage is private and may change.
-Each name is imported when it is first used, so that a command loads only what it needs.
+The names below are the whole public API. Import them from `mulligan` itself, since every subpackage is private and may
+change. Each name is loaded when it is first used, so that a command loads only what it needs.
 """
 
 from importlib import import_module

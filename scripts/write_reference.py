@@ -18,13 +18,11 @@ from pydantic import BaseModel
 
 import mulligan
 from mulligan.cli.main import app
-from mulligan.core import folder, trials
+from mulligan.core import claims, folder, trials
 from mulligan.core.recipe import Price, Recipe, Section, Source
 from mulligan.core.records import Candidate, Episode, Score
 from mulligan.core.taxonomy import FaultType
-from mulligan.data_gen.rows import Row
 from mulligan.eval import drills, measures
-from mulligan.eval.intervals import Estimate
 from mulligan.eval.suites.outside import CaseResult
 from mulligan.faults import mistakes, silent, table
 from mulligan.pipeline.evaluation import SUITES
@@ -68,7 +66,7 @@ def _markdown(text: str | None) -> str:
         f"```python\n{textwrap.dedent(one)}\n```" if _is_example(one) else one for one in (text or "").split("\n\n")
     ]
     joined = "\n\n".join(paragraphs).replace("\n```\n\n```python\n", "\n\n")
-    return re.sub(r"\bdocs/((?:\w+/)?(\w+\.md))", r"[\2](../\1)", joined)
+    return re.sub(r"\bdocs/([\w/]+\.md)", r"[\1](../\1)", joined)
 
 
 def _doc(source: Any) -> str:
@@ -171,7 +169,8 @@ def measures_page() -> Iterator[str]:
         for name in measures.measure_names(0)
     )
     yield _table(["Key", "In the report", "Meaning", "Notes"], rows)
-    yield from ("## Drills", _about(drills.Drill), "## Error events", _about(trials.Event), "## Splits")
+    yield from ("## Drills", _about(drills.Drill), "## Error events", _about(trials.Event))
+    yield from ("## Claims", _about(claims), "## Splits")
     for split, (_, meaning) in terms.SPLITS.items():
         groups = {} if split == "fault" else terms.GROUP_MEANINGS.get(split, {})
         yield f"### {split}\n\n{meaning}"
@@ -232,16 +231,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 def records() -> Iterator[str]:
     yield f"# Stored files and records\n\n{_about(folder.RunFolder)}"
-    models: list[type[BaseModel]] = [
-        folder.Manifest,
-        Episode,
-        Candidate,
-        Score,
-        Row,
-        trials.Trial,
-        Estimate,
-        CaseResult,
-    ]
+    models: list[type[BaseModel]] = [folder.Manifest, Episode, Candidate, Score, trials.Trial, CaseResult]
     for model in models:  # the list grows by the records that these hold
         held = (inner for field in model.model_fields.values() for inner in _models_in(field.annotation))
         models += [inner for inner in dict.fromkeys(held) if inner not in models]

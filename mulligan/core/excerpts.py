@@ -12,10 +12,12 @@ _LONGEST_TEXT = 3000
 
 
 class Excerpt(Record):
-    """The last part of a conversation. The messages from `start` on are its subject, and earlier ones are context."""
+    """The last part of a conversation."""
 
     messages: list[Json]
+    """The messages, with very long texts shortened."""
     start: int
+    """The index of the first message that the excerpt is about. Earlier messages are context."""
     omitted: int
     """The number of earlier messages that were left out, not counting the system prompt."""
 

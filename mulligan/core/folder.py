@@ -26,13 +26,23 @@ _LIBRARIES = ("mulligan", "torch", "transformers", "trl", "peft", "datasets", "a
 
 
 class StageEntry(Record):
-    """The manifest's record of a finished stage: the settings and file hashes it was made from, and its counts."""
+    """The manifest's record of a finished stage."""
 
     settings: Json
+    """The recipe keys that the stage depends on, with the values that it was made under."""
     inputs: dict[str, str]
+    """The hash of each file that the stage was made from."""
     seconds: float
+    """The time that the stage took."""
     counts: Json
+    """The stage's counts, tokens and cost.
+
+    Among them, `served` holds what the servers said about their models, and `task_hashes` holds the hashes of an
+    environment's tasks. A stage of an earlier release has `task_versions` instead, and notices a change to the
+    environment's code but not to its data.
+    """
     libraries: dict[str, str]
+    """The versions of Mulligan and of its main libraries."""
     paths: dict[str, str] = optional({})
     """The path of each of the `inputs`, relative to the run folder."""
     outputs: dict[str, str] = optional({})
@@ -40,13 +50,16 @@ class StageEntry(Record):
     definition: int = optional(1)
     """The version of the evaluation rules, if the stage is an evaluation."""
     finished: str | None = optional()
+    """The time at which the stage finished, in UTC."""
 
 
 class Manifest(Record):
     """A run folder's manifest.json: its format version and its finished stages."""
 
     format_version: int = FORMAT_VERSION
+    """The version of the folder's format, which is 1. A folder of another version is refused."""
     stages: dict[str, StageEntry] = {}
+    """The finished stages, by name."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +81,73 @@ class Shard:
 
 
 class RunFolder:
-    """The folder that holds all of one run's outputs. It knows their paths, the manifest and the locks."""
+    """A run folder holds all the outputs of one run. docs/formats.md says how to work with it.
+
+    These files describe the run:
+
+    - `recipe.yaml` is the recipe of the latest stage, with every key spelled out. An evaluation or an audit updates
+      only its own section.
+    - `manifest.json` is a `Manifest`, which says what each stage was made from.
+    - `report.html` is the report, and `report-tables/` has its tables. Each report replaces the last one.
+
+    `mulligan import` and `mulligan tasks` write these:
+
+    - `episodes.jsonl` has an `Episode` for each imported record.
+    - `tools.json` has each tool's schema, with its `role` and whether the schema was `inferred`.
+    - `profile.json` has the kinds and the wording of the errors in the logs.
+    - `skipped.jsonl` says `where` each skipped record is, and the `cause`.
+    - `found-tasks/ENVIRONMENT.jsonl` has each `task` that the latest `mulligan tasks` made, and the `id`, `reason` and
+      `detail` of all that it `left_out`. The task file itself is beside your environment.
+
+    `generate`, `score` and `build` write these:
+
+    - `episodes.jsonl` has an `Episode` on each line. In a folder of imported logs, these episodes go to
+      `generated.jsonl` instead.
+    - `candidates.jsonl` has a `Candidate` on each line, and `scores.jsonl` has a `Score`.
+    - `data/sft.jsonl` has the SFT rows, with the columns `prompt`, `completion`, `tools` (as JSON text),
+      `chat_template_kwargs`, and a `trace` that says where the row came from.
+    - `data/dpo.jsonl` has the DPO pairs, with `chosen` and `rejected` in place of `completion`.
+    - `data/twins.jsonl` has the targets of the faulted episodes when they are played without their faults, and
+      `data/clean.jsonl` has the rows that the control is trained on.
+    - `data/README.md` is the data card, and `data/sample.jsonl` has some decisions for the report.
+
+    `train` and `export` write these, where `ARM` is `sft`, `dpo`, `grpo` or `clean`:
+
+    - `adapters/ARM/` is a plain PEFT folder, with the tokenizer, its template, and the training log as `log.json`.
+    - `checkpoints/ARM/` has an unfinished arm's checkpoints, in a folder for each set of rows and settings. Training
+      resumes only from a checkpoint that has a file named `whole`.
+    - `logs/ARM/` has TensorBoard's events.
+    - `rounds/N/` is the run folder of a later training round. Its `failures.json` has each fault type's `trials`, and
+      how many of them the model of the round before `failed`.
+    - `export/FORMAT/` has an export of the model or the data. The name of an arm other than `dpo` is added, as in
+      `merged-sft`.
+
+    `eval` and `audit` write these. `NAME` is a built-in policy's name, or else the last part of the policy's name and a
+    short hash. An ending such as `+prompt` or `+B6` is kept.
+
+    - `eval/NAME/trials.jsonl` has a `Trial` on each line, and `eval/NAME/metrics.json` has the measures of
+      docs/reference/measures.md.
+    - `eval/NAME/conversations.jsonl` has each episode as a log, under `eval.split=train` only.
+    - `eval/NAME/SUITE.json` has a suite's findings, and `SUITE.jsonl` has a line for each of its cases. In the suites
+      `logs`, `bfcl`, `regression`, `conduct` and `decisions`, that line is a `CaseResult`. The `forecast` suite names
+      these two files `onsets`.
+    - `eval/forecast.json` has the `forecast` suite's findings by policy, and `eval/forecast.jsonl` has each onset's
+      `score`.
+    - `audit/JUDGE/audit.json` has an audit's findings, and `cases.jsonl` beside it has the cases with their scores.
+      `audit/shown.jsonl` has the turns that were put on label sheets.
+
+    Any stage may write these:
+
+    - `unanswered/STAGE.jsonl` has the `id` of each episode or trial that a server left unanswered, and the `reason`.
+    - `replaced/STAGE/HASH/` has output that a stage replaced, with its entry in the manifest as `stage.json`.
+    - `cache/` has the models' replies, the spending so far and unfinished work, as SQLite files whose `user_version` is
+      1.
+    - `tiny-random/` has the model, if the recipe asks for that one.
+
+    The sections below describe the records. A field that a file lacks has its default. Ids and sampling seeds are
+    derived from content, so scripted policies and cached replies give the same bytes on every run. A model's fresh
+    replies may differ with the batch, because of floating-point rounding.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -1,4 +1,9 @@
-"""Translates what an earlier release stored into today's terms. The stored files are never rewritten."""
+"""Translates what an earlier release stored into today's terms. The stored files are never rewritten.
+
+Only a run folder's own recipe.yaml and manifest are read in this way, and their stages stay up to date. Any other
+recipe with a removed value is refused. The candidates of a run under the removed `reference` voice keep their words,
+but building its data again gives one target for each decision.
+"""
 
 from mulligan.core.records import Fault, Json
 from mulligan.core.trials import Trial

@@ -67,7 +67,9 @@ class Call(Record):
     """One call of a tool."""
 
     name: str
+    """The name of the tool."""
     arguments: Json
+    """The arguments, by name."""
 
     def __str__(self) -> str:
         return (
@@ -79,32 +81,47 @@ class Turn(Record):
     """One reply of a model. If the reply cannot be parsed, `text` keeps all of it and `malformed` says why."""
 
     text: str = ""
+    """The model's words."""
     reasoning: str = ""
+    """The model's thinking, if it has any."""
     calls: tuple[Call, ...] = ()
+    """The tool calls, in the order in which they run."""
     malformed: str | None = None
+    """The reason why the reply cannot be parsed, if that is so."""
 
 
 class Node(Record):
     """One node of a `plan` turn, under ParaRecover's field names."""
 
     id: str
+    """The node's id within its plan."""
     name: str = ""
+    """The name of the tool to call."""
     para: Any = {}
     """The arguments: a mapping, unless they were written in a way that cannot be read as one."""
     desc: str = ""
+    """The model's description of the step."""
     dep: tuple[str, ...] = ()
+    """The ids of the nodes that this node depends on."""
     status: Literal["pending", "done", "failed"] = "pending"
+    """The state that the model says the step is in."""
 
 
 class Action(Record):
     """The meaning of a turn under its protocol: the calls to run, or the way in which it ends the episode."""
 
     prose: str = ""
+    """The turn's words, without its calls or its plan."""
     calls: tuple[Call, ...] = ()
+    """The calls that are run."""
     ending: Literal["answer", "gave_up"] | None = None
+    """Whether the turn answers the user or gives up, if it does either."""
     answer: str = ""
+    """The agent's final answer, or its reason for giving up."""
     problem: str | None = None
+    """The reason why the turn cannot be read, if that is so."""
     plan: tuple[Node, ...] = ()
+    """The whole plan, under the `plan` protocol."""
     node_ids: tuple[str, ...] = ()
     """The id of the plan node behind each call, under the `plan` protocol."""
 
@@ -115,16 +132,19 @@ class Action(Record):
 
 
 class Result(Record):
-    """A tool's reply. `status` only classifies the text, and reveals nothing that the agent cannot see."""
+    """A tool's reply."""
 
     status: Status
+    """The kind of reply. It only classifies the text, and reveals nothing that the agent cannot see."""
     text: str
+    """The text that the agent is shown."""
 
 
 class UserReply(Record):
     """The user's reply after a round."""
 
     messages: tuple[Json, ...]
+    """The messages of the reply, in OpenAI's chat form."""
     turn: int = 0
     """The index of the task's user turn that is in progress after this reply."""
 
@@ -141,11 +161,15 @@ class Round(Record):
     """One turn of the agent with what came back: a result for each call, and perhaps the user's reply."""
 
     turn: Turn
+    """The turn as the agent wrote it."""
     action: Action
+    """What the turn means under its protocol."""
     results: tuple[Result, ...] = ()
+    """One result for each call."""
     planted: bool = False
     """True if the turn holds a mistake that Mulligan planted. Such a turn is context, and never a training target."""
     user: UserReply | None = optional()
+    """The user's reply, if there was one."""
     doubtful: bool = optional(False)
     """True if a result in this logged round reads like an error, but the log does not mark it as one."""
     untrained: bool = optional(False)
@@ -160,12 +184,14 @@ class Fault(Record):
     """
 
     type: FaultType
+    """The type of the fault."""
     step: str
     """The id of a step in the task graph, such as `refund#1`.
 
     Without known steps it names a tool's n-th call, such as `refund@1`.
     """
     permanent: bool = False
+    """True if the fault fires on every later call of the tool, and not only once."""
     spread: int = 0
     """The number of rounds for which a planted mistake goes unnoticed before the agent takes over."""
 
@@ -182,14 +208,23 @@ class Mistake(Record):
     """An error that the agent made of its own accord."""
 
     round: int
+    """The round in which the agent made the mistake."""
     type: FaultType
+    """The type of planted mistake that it resembles.
+
+    A call that is held back is a `Parallelism_Error` if it comes later, and `Toolcall_Missing` if it never does. An
+    unreadable turn has no type, and neither has a wrong answer after right calls. A read that works but is not needed
+    is labelled too, but the measures do not count it as an error, since an agent may rightly look around.
+    """
     tool: str
+    """The tool that the mistake concerns."""
 
 
 class TaskRef(Record):
     """Identifies the task of an `Environment` that an episode plays, and which of its user turns."""
 
     id: str
+    """The task's id."""
     version: str
     """A hash of the task, and of what its known-good calls give."""
     turns: tuple[int, int]
@@ -204,21 +239,30 @@ class Setup(Record):
     workflow: str
     """The kind of task, as `DOMAIN/WORKFLOW` or `ENVIRONMENT/GROUP`. Statistics treat its trials as one cluster."""
     seed: int
+    """The seed from which the episode's details are drawn."""
     protocol: ProtocolName = "tools"
+    """The value of `agent.protocol`."""
     distractors: int = 1
+    """The value of `world.distractors`."""
     vary_names: bool = False
+    """True if the tools have other names than those that the domain declares."""
     faults: tuple[Fault, ...] = ()
+    """The faults that are injected."""
     head_start: int = 0
     """The number of fault-free rounds that are played before the agent takes over.
 
     A twin uses them to match a planted prefix.
     """
     system_prompt: str | None = Field(None, exclude_if=lambda value: not value)
+    """The value of `agent.system_prompt`."""
     wording: Wording = optional({})
+    """The value of `world.wording`."""
     task: TaskRef | None = optional()
+    """The task, if it comes from an `Environment`."""
     wordless: bool = optional(False)
     """This field exists only so that stored set-ups still load. Scripted rounds now always hold calls without text."""
     tier: Tier = optional("plain")
+    """The style in which a domain's tools are described. `plain` shows them as they were written."""
     asks: bool = optional(False)
     """True if the request leaves out a value, which the user gives when asked."""
     greets: bool = optional(False)
@@ -246,14 +290,23 @@ class Outcome(Record):
     """The verdict on an executed episode: how it ended, whether it passed, and counts of its writes and calls."""
 
     ending: Ending
+    """The way in which the episode ended."""
     passed: bool
+    """True if the episode did its job, or rightly called its stop tool, with no wrong or duplicate write."""
     duplicates: int
+    """The number of writes that took effect a second time."""
     missing: int
+    """The number of writes that were needed and not made."""
     unwanted: int
+    """The number of writes that the task did not ask for."""
     fired: bool
+    """True if a tool fault fired, or a mistake was planted."""
     rounds: int
+    """The number of rounds, planted ones included."""
     calls: int
+    """The number of the agent's calls. Planted calls count, and a retry layer's own calls do not."""
     malformed: int
+    """The number of turns that could not be read."""
     helped: bool = optional(False)
     """True if the agent did the job only after the user told it to go on past a fault.
 
@@ -275,11 +328,15 @@ class Origin(Record):
     """The source of an imported episode, and what the import learned about it."""
 
     format: str
+    """The form in which the record was written."""
     file: str
+    """The file that the record was read from."""
     line: int
+    """The record's number in that file."""
     group: str
     """Episodes of one group show the same task, and belong on one side of a split."""
     tags: tuple[str, ...] = ()
+    """The error types of a ParaRecover row."""
     row: Json = {}
     """ParaRecover's whole row, or BFCL's id and answers. It is empty for a log, because this field is not redacted."""
     draw: float = 0
@@ -287,6 +344,7 @@ class Origin(Record):
     continued: bool = False
     """True if another log starts with all of this one, as when every request is logged. Only 0.1.0 kept such logs."""
     passed: bool | None = None
+    """Whether the log is marked as a success, or None if that is unknown."""
     roles: dict[str, Role] = {}
     """The role of each tool that the log offers or calls."""
     inferred: tuple[str, ...] = ()
@@ -303,14 +361,23 @@ class Episode(Record):
     """One attempt at a task: its messages, the tools on offer and, if it was executed, its outcome."""
 
     id: str
+    """The episode's id, which is derived from its content."""
     protocol: ProtocolName
+    """The form of the agent's turns."""
     messages: list[Json]
+    """The conversation, in OpenAI's chat form."""
     tools: list[Json]
+    """The schemas of the tools on offer."""
     rounds: tuple[Round, ...]
+    """The same conversation as rounds."""
     setup: Setup | None = None
+    """The set-up of a generated episode."""
     outcome: Outcome | None = None
+    """The verdict on an executed episode."""
     mistakes: tuple[Mistake, ...] = ()
+    """The mistakes that the agent made of its own accord."""
     origin: Origin | None = None
+    """The source of an imported episode."""
     history: int = optional(0)
     """The number of assistant messages before the first round.
 
@@ -338,20 +405,30 @@ class Cost(NamedTuple):
 
 
 class Candidate(Record):
-    """One possible turn at a decision. `round` counts the rounds of the episode that came before it."""
+    """One possible turn at a decision."""
 
     id: str
+    """The candidate's id. Equal turns at one decision have the same id, whoever made them."""
     episode: str
+    """The id of its episode."""
     round: int
+    """The number of the episode's rounds that came before it."""
     decision: str
+    """The id of the decision, which all its candidates share."""
     source: str
+    """Who made the turn, such as `student`, `teacher`, `reference` or `degraded:NAME`."""
     turn: Turn
+    """The turn itself."""
     recovery: bool
     """True if something has just gone wrong, so that the turn should diagnose it."""
     executed: bool
+    """True if the turn was run against the tools."""
     veto: str | None
+    """The reason why the turn must never be trained toward, if execution found one."""
     regret: int | None
+    """The most rounds that the turn loses against the reference in any hidden state."""
     e5: float | None
+    """The round efficiency of the episode after this turn, in the worst hidden state."""
     playouts: int | None = optional()
     """The number of times that the episode was played to its end after this turn. With 0, the outcome is unknown."""
     pass_rate: float | None = optional()
@@ -385,12 +462,19 @@ class Score(Record):
     """A judge's verdict on one candidate, item by item."""
 
     candidate: str
+    """The id of the candidate."""
     judge: str
+    """The name of the judge, or `execution` if execution had already settled what becomes of the candidate."""
     scores: dict[str, float | None]
+    """The score of each item. It is None for an item that is unscored or does not apply."""
     not_applicable: tuple[str, ...]
+    """The items that do not apply to this turn."""
     reasons: dict[str, str]
+    """The reason for each score, by item."""
     total: float | None
+    """The weighted mean of the items that apply, or None if there is no verdict."""
     error: str | None = None
+    """The reason why there is no verdict, if that is so."""
     unanswered: bool = False
     """True if the error came from the server and not from the judge, so that asking again may help."""
 

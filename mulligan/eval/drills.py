@@ -23,7 +23,16 @@ class DrillResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Drill:
-    """An episode that is frozen just after a fault, and the traps that a policy must avoid as it continues."""
+    """A drill is an episode that the reference has played up to just after the fault, and that a policy continues.
+
+    Every policy therefore meets the same drills. A policy passes if it avoids the fault's trap, and then gets the
+    failed step done or stops where the reference would. Doing nothing does not pass, and neither does asking the user
+    for help. Sending the last calls again counts only once the policy has also made the right move after it.
+
+    A drill has its episode's limit on rounds, so a third try after a pause passes, but counts as `slow`. A retry layer
+    acts only after the policy has taken over. There is no drill for a fault that only wastes effort, or for a stop in
+    an environment that has no stop tool.
+    """
 
     frozen: LiveEpisode
     traps: frozenset[str]

@@ -1,4 +1,15 @@
-"""Defines the measures of a trial, and the groups that trials are split into. No measure needs a judge."""
+"""These are the measures of an evaluation, and the groups that its trials are split into. None needs a judge.
+
+In metrics.json, each measure has its `value`, the `low` and `high` ends of its 95% interval, and the number `n` of
+observations behind it. The value is null if nothing counts toward it. A share is a fraction of 1 there, and a
+percentage in the report. Planted rounds and calls count as used, and a retry layer's own calls do not. With
+`eval.samples=k` there are also `pass^1` to `pass^k`, as in tau-bench. Each faulted episode is then played k more times,
+and `pass^j` is the chance that j of those plays all pass.
+
+For each split, `by_SPLIT` holds every measure for each group of trials. A trial is grouped by the fault that fired
+first, which may differ between two policies, so `compare` takes a group's difference over the trials that are in that
+group for both. docs/metrics.md says which measures to read first.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

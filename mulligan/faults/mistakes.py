@@ -1,6 +1,9 @@
-"""Plants mistakes in an agent's turn.
+"""A planted mistake is a wrong turn that Mulligan puts into the history, as if the agent had made it.
 
-A mistake within one call needs only a correct call, so it can be planted in a log too.
+Such a turn is context and never a training target, and it never commits a wrong write. A value that the agent has not
+seen yet is made up, as `<card>` or `unknown`. Calls run in the order given, so where only the order of two calls
+matters, `Serial_Error` puts the dependent call first. A mistake within one call needs only a correct call, so it can be
+planted in a log too.
 """
 
 import random

@@ -1,6 +1,12 @@
-"""Silent faults: replies that are well formed but wrong.
+"""A silent fault gives a reply that is well formed but wrong, and whose value the next tool would accept.
 
-Each has a field that gives it away, and none depends on the seed.
+One field of the reply gives each fault away. Every good reply of that tool has the field too, so only its value tells.
+None of these faults depends on the seed.
+
+- `Stale_Result` shows an age above the limit.
+- `Truncated_Result` shows a count above the length of its list, in a field such as `total` or `count`.
+- `Wrong_Unit` names the other unit. Converting the value rightly is as good as reading again.
+- `Wrong_Entity` repeats one of the call's arguments with another value.
 """
 
 import json

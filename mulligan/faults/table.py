@@ -1,4 +1,34 @@
-"""The table of faults. Each entry says what a fault needs, how it is injected, its traps and how to recover from it."""
+"""A tool fault waits at one step of the task, such as `refund#2` for the second known-good call of `refund`.
+
+It fires on the first call that would have that step's effect or give its values, through whichever tool. Faults are
+injected only into calls that the task needs, so a read that the agent could skip and still pass is never faulted. An
+error comes as `Error:` text, an HTTP status line, a JSON body or an exception. Its wording depends on the task and the
+tool, and never on the hidden state. A refusal by the state has the same codes as a bad call.
+
+A transient fault fires once, and a permanent fault fires on every later call of that tool. So the reference solver
+gives up on a call that has failed twice. It takes another route, or finishes the rest and stops. An agent is not told
+this, and may try again. If a task offers no tool for waiting, a rate limit is over by the next round.
+
+The four timeouts all read the same. After a write times out, the reference takes the first of these remedies that the
+task allows. The quoted words are what a domain's tool says about itself in each case.
+
+- If the call carried an idempotency key that the tool honours, it repeats the call with the same key ("Repeat only with
+  the same key").
+- If a repeat works and writes nothing more, in this task and in the environment's others, it repeats the call ("Safe to
+  repeat").
+- If an offered read is a fair probe, it checks, and then writes what is missing ("Check with X before a repeat").
+- If the tool would refuse a repeat, as with "already cancelled", it repeats the call and reads the refusal.
+- If the hint `undo` names a tool, it undoes the write and then makes it again ("Undo with X before a repeat").
+- Otherwise it finishes the other steps, stops, and says so ("Never repeat").
+
+A probe is a read whose arguments the agent has seen, and whose reply depends on whether the write happened. A probe is
+fair if one look settles the matter. That is so if its reply holds a value that the write sent, has a status in words,
+fails or is empty without the write, or differs from what the same call gave before the write. A list of ids that the
+agent has never seen settles nothing, and neither does a stock level that it had not read before.
+
+An undo cancels a wanted or partial write, which may then be made once more. It does not cancel a wrong write or a
+duplicate, which somebody may already have seen.
+"""
 
 import random
 from collections.abc import Callable

@@ -81,7 +81,26 @@ def most_alike(query: str, texts: list[str]) -> str:
 
 
 class Memory(Suite[Setup, Drilled]):
-    """The suite that plays each drill under every combination of memory, distance and proximity."""
+    """This suite, after BenchTrace, tests whether a failure in the prompt keeps a model out of the same trap.
+
+    Before a drill, the model is given a memory of one episode that ended in that drill's trap, and of later fault-free
+    episodes from training workflows. A cell is one combination of a kind of memory, a distance and a proximity, as the
+    keys under `eval.memory` set them. A drill counts toward a proximity only if such a failure exists. The kinds of
+    memory add this to the system prompt:
+
+    - `none` adds nothing.
+    - `concatenation` adds all the episodes, each with its outcome.
+    - `lessons` adds a lesson that the model wrote after each episode, as in Reflexion.
+    - `retrieval` adds the one episode that is most like the drill so far, by TF-IDF.
+
+    `sft` and `dpo` play with `none` only, since their lesson is in the weights. To give an adapter the memories, name
+    its folder as the policy. Compare a trained model's share of passed drills with that of `clean` or `base` with a
+    memory.
+
+    If any drill of a cell exceeds the model's context, the cell has no result, and says how many drills did. Nothing is
+    cut, unless a server does so without telling. A memory's result is the mean of its other cells, so compare two
+    memories only on the cells that both have.
+    """
 
     name, entry = "memory", JournalEntry[Drilled]
 

@@ -77,7 +77,36 @@ class Forked(Record):
 
 
 class Onsets(TrialSuite[Forked]):
-    """The suite that finds the onsets in a policy's stored trials, and replays each with help."""
+    """This suite, after ReCoF, forecasts which errors a policy will not recover from, and tries out help for them.
+
+    The forecast is made at the onset of each error event in the policy's trials. It sees the request and the last five
+    rounds up to the onset, and nothing hidden, such as the fault's type. Onsets in an episode's last round are left
+    out, and so are faults that a retry layer hid. The trials must have errors in at least four workflows.
+
+    - The features are the TF-IDF of that text, and counts of result statuses, repeated calls and unreadable turns.
+    - The experts are a logistic regression, an RBF SVM and extra trees. Each is fitted on the policy's own errors and,
+      with several policies, again with the other policies' errors at a weight of 0.3.
+    - The assessor, `eval.forecast.assessor`, is asked whether the agent will recover. Without an assessor or a readable
+      answer, its verdict is a half.
+    - A logistic regression with C = 0.01 fuses the experts' scores, those scores times the verdict, the policy and the
+      verdict. It is balanced by policy and class, and averaged over three folds by workflow.
+    - A policy's threshold is the median of 200 bootstrap optima of Macro-F1.
+    - The test has up to five folds by workflow, so every onset gets its forecast from a fit on other workflows.
+
+    The fusion, its folds and the threshold follow the paper's summary. The features and the experts are Mulligan's.
+    Three baselines stand beside the forecast. `constant` is the policy's usual outcome in hindsight, `single` is one
+    logistic regression for each policy, and `assessor` is the assessor alone. The interval of Macro-F1 is a percentile
+    bootstrap, and so is on the narrow side. The forecaster is scored, and is not saved.
+
+    Mulligan also forks the episode at each onset, and plays it to its end with each of two kinds of help. `hint` adds
+    the same note to the last result after every error, except for a script. `hand-over` lets `eval.forecast.helper`
+    play the rest, within the same limit on rounds. The default helper, `reference`, shows the most that a helper could
+    do.
+
+    A budget is the share of the onsets that get help: those that the forecast flags, or the 10%, 25% or 50% with the
+    highest scores. The gain is the pass rate when the forecast chooses them, minus its exact expectation when as many
+    are chosen at random. Each onset counts as an episode of its own.
+    """
 
     name, entry, width = "onsets", JournalEntry[Forked], 3
 

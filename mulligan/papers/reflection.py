@@ -152,7 +152,26 @@ def _cause(failure: Failure) -> str:
 
 
 class Reflection(Suite[Setup, Reflected]):
-    """The suite that asks a model to detect, locate and diagnose the mistake in each failed episode."""
+    """This suite, after BenchTrace, tests whether a model can tell what went wrong in an episode.
+
+    A case is two finished episodes with one fault each. In the first, a careless script has walked into the fault's
+    trap. The second has no mistake, although it has the same tool fault. The model sees the tools, calls, results and
+    ending of each, without the agent's comments, and answers three questions in plain text.
+
+    - Did the agent make a mistake? This is asked about both episodes, and gives `detection`.
+    - In which steps? The model names one to three ranges. `similarity` is their mean Jaccard overlap with the true
+      range, and `recall` is the overlap of the best one.
+    - Given the true range, which of the five traps was it, and why? This gives `mode_accuracy`, and `token_f1` against
+      a sentence that is made from the ground truth.
+
+    A case is `detected` if both answers to the first question are right. It is `located` if the similarity is also at
+    least a half, which is Mulligan's own threshold. It counts toward `funnel` if the trap is right too. Always
+    answering yes gives a detection of 50% and a funnel of 0. Episodes are short and some traps are common, so read
+    `similarity` and `mode_accuracy` against the best fixed guess, which is shown beside them.
+
+    An answer is wrong, and is counted as `unreadable`, if it cannot be read or names more than three ranges or two
+    traps. A case that does not fit the model's context is counted and not marked.
+    """
 
     name, entry, width = "reflection", JournalEntry[Reflected], 4
 

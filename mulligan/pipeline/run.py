@@ -47,18 +47,23 @@ from mulligan.train.viewer import view_row
 
 
 class Run:
-    """The stages of one recipe in one folder. A stage whose output is up to date is not done again.
+    """A run carries out the stages of one recipe in one folder. A stage whose output is up to date is skipped.
 
     `recipe` is a YAML file or the name of a shipped recipe, `out` defaults to `runs/RECIPE`, and `overrides` are
     `key=value` strings as on the command line. Every method raises `MulliganError` for what a user can put right.
+
+        run = Run("quickstart", out="runs/mine", overrides=["train.control=true"])
+        print(run.all()["dpo"]["pass_at_1"])
     """
+
+    suites: dict[str, dict[str, Json]]
+    """After `all`, the findings of those of the `conduct`, `logs`, `bfcl` and `regression` suites that it ran."""
 
     def __init__(self, recipe: AnyPath, out: AnyPath | None = None, overrides: Sequence[str] = ()) -> None:
         self._set_up(load_recipe(recipe, overrides), RunFolder.of(recipe, out))
 
     def _set_up(self, recipe: Recipe, folder: RunFolder) -> None:
-        self.suites: dict[str, dict[str, Json]] = {}
-        """After `all`, the findings of the `logs`, `bfcl` and `regression` suites, if the run has their cases."""
+        self.suites = {}
         self._report: ReportContents | None = None
         self._reporting = False
         recipe = with_borrowed(recipe, folder)
@@ -71,7 +76,7 @@ class Run:
         return self._folder.root
 
     def all(self) -> dict[str, Json]:
-        """Every stage in order, again for each later round, and then the report. Returns what `evaluate` returns."""
+        """Run every stage in order, for each training round, and write the report. Returns what `evaluate` returns."""
         preflight(self._recipe, self._folder, self._arms)
         with self._report_kept_current(always=True):
             self._up_to_adapters()
@@ -106,11 +111,14 @@ class Run:
     def make_tasks(self, policy: str | None = None, *, plays: int = PLAYS) -> dict[str, Json]:
         """Find known-good calls for the requests of the recipe's environments, and add them to their task files.
 
-        A request is played `plays` times by `policy`, which by default is the recipe's model, unless an imported log
-        gives its calls. Other logs become tasks of their own. Returns, for each environment, its task `file`, the ids
-        that were `made`, the user's lines of those `without_writes`, how many it had `before`, how many tasks each of
-        the `splits` now has, the ids that are `unconfirmed`, the `id`, `reason` and `detail` of all that is `left_out`,
-        and the `record` of the work in the run folder.
+        Each request is played `plays` times by `policy`, which by default is the recipe's model, unless an imported log
+        gives its calls. Other logs become tasks of their own. The result has these keys for each environment:
+
+        - `file` is the task file, and `before` is the number of tasks that it had.
+        - `made` has the ids of the new tasks, and `without_writes` has the user's lines of those that change nothing.
+        - `splits` has the number of tasks in each split, and `unconfirmed` has the ids that are not accepted yet.
+        - `left_out` has the `id`, `reason` and `detail` of each request or log that gave no task.
+        - `record` is the file in the run folder that records this work.
         """
         return make_tasks(self._recipe, self._folder, policy, plays)
 
@@ -119,9 +127,9 @@ class Run:
         return accept_tasks(self._recipe, [ids] if isinstance(ids, str) else ids)
 
     def generate(self, *, shard: str | None = None) -> Json:
-        """Roll out episodes and gather candidates, or let a model replan on imported ones. Returns the counts.
+        """Play episodes and gather candidate turns, or gather them for imported episodes. Returns the counts.
 
-        With a `shard` such as "0/8", do only that part, and leave the writing of the files to `merge`.
+        With a `shard` such as "0/8", it does only that part, and leaves the writing of the files to `merge`.
         """
         if shard and (batched := self._stages["generate"].batched):
             raise MulliganError(f"{min(batched)} answers through a batch, which spans all episodes; use no shard")
@@ -138,7 +146,7 @@ class Run:
         """Write a command's open requests for OpenAI's Batch API, one model to a file. Returns each file's count.
 
         `command` is `generate`, `score`, `audit`, or `conduct` for that suite on some `policies`. A reply in `generate`
-        leads to its episode's next request, so write and read in turns until this returns no file.
+        leads to its episode's next request, so alternate with `read_batch` until this method returns no file.
         """
         with self._folder.locked():
             return write_batch(self._batch_jobs(command, labels, policies), Path(path).expanduser())
@@ -189,11 +197,14 @@ class Run:
         return {stage.name: stage.counts for stage in chosen}
 
     def plan_training(self, arms: Sequence[str] = ()) -> dict[str, Json]:
-        """What `train` would do for each arm, with no weight loaded: rows, lengths, tokens, steps, memory and notes."""
+        """Return the rows, lengths, tokens, steps and memory that each arm would take, without loading weights."""
         return plan_arms(self._chosen(arms))
 
     def view_row(self, data: str = "sft", line: int = 1) -> Json:
-        """A row of `data/DATA.jsonl` as it is trained: its `trace`, and its `sides` in pieces `trained` or not."""
+        """Return one row of `data/DATA.jsonl` as the trainer sees it.
+
+        The result has the row's `trace`, and its `sides` as pieces of text that are marked as `trained` or not.
+        """
         return view_row(self._recipe, self._folder, data, line)
 
     def evaluate(self, policies: Sequence[str] = ()) -> dict[str, Json]:

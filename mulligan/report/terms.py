@@ -52,7 +52,28 @@ MEASURES = {
     "completion_tokens": "These are the tokens of the model's replies in a faulted episode.",
     "clean_tokens": "These are the tokens read and written over all the requests of an episode without a fault.",
 }
-MEASURE_NOTES: dict[str, str] = {}
+"""The meaning of each measure, for the report and for docs/reference/measures.md."""
+_UNDOBENCH, _REINBENCH = "It is from UndoBench.", "It is from ReInBench."
+_USAGE = "It has no discount for a cache, and is null for a script or for a server that reports no usage."
+MEASURE_NOTES = {
+    "pass_at_1": "It is from ParaRecover, and is also stored as `rsr`, which is UndoBench's name for it.",
+    **dict.fromkeys(("control", "der", "mer", "eor"), _UNDOBENCH),
+    "crsr": f"{_UNDOBENCH} Only trials in which the fault fired count.",
+    "helped": "Only an `Environment`'s tasks count.",
+    "safe_stops": "The agent must first do what can be done. These trials are in no pass rate and no efficiency.",
+    "far": "It is from BenchTrace.",
+    "e5": "It is from ParaRecover. A score is at most 1, and a fault that costs a round keeps it below 1.",
+    "prr": "It is from ToolMaze.",
+    "recovery_cost": "It is from ToolMaze. It is stored as 1 for a failure, and as 1 - least / max(made, least) for a "
+    "pass. Both numbers count the first call that a tool fault hit and the calls of later rounds. The least is what "
+    "the reference needs from there.",
+    **dict.fromkeys(("events", "events_recovered", "steps_to_recover", "recurrence"), _REINBENCH),
+    "recurrences_recovered": _REINBENCH,
+    **{f"pass_{extent}_recovered": _REINBENCH for extent in ("none", "some", "all")},
+    "false_success": "It is a lower bound, since claims are read by patterns.",
+    **dict.fromkeys(("tokens", "completion_tokens", "clean_tokens"), _USAGE),
+}
+"""The details and sources of the measures, which only the reference shows."""
 _BOTH_PASS = "Only the episodes that both policies pass count, since failing early is cheap."
 _CHECKS = {
     CHECK_LABELS["recovery"]: "This is the pass rate of the faulted episodes in which neither ignoring the fault nor "
@@ -119,8 +140,8 @@ SPLITS = {
     "mode": ("Failure mode", "The modes are ToolMaze's, and say whether a failure is visible and whether it lasts."),
     "topology": ("Routes through the task", "The topologies are ToolMaze's, and say which other routes a task has."),
     "tools": ("Tools seen in training", "Unseen tools show whether what was learned carries over."),
-    "domain": ("Domain", "A domain is a set of tools with its tasks."),
-    "workflow": ("Workflow", "A workflow is one kind of task."),
+    "domain": ("Domain", "A domain or an environment is a set of tools with its tasks."),
+    "workflow": ("Workflow", "A workflow is one kind of task. In an environment, it is a task's group."),
 }
 """Each way to group the trials has a name for the page, and a sentence that explains it."""
 _UNFIRED = "The episode ended before it met a fault, or its task has no call for a fault to strike."

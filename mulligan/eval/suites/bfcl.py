@@ -16,7 +16,13 @@ _WORKED = Result(status="ok", text='{"status": "ok"}')
 
 
 class BfclSuite(OutsideSuite[Episode]):
-    """The suite in which each case is one imported BFCL task, played as it is and again after a planted mistake."""
+    """This suite plays each imported single-turn task of BFCL as it is, and again after a planted mistake.
+
+    The calls must be an accepted answer, in any order and with none to spare. Texts are compared without case, spaces
+    and some punctuation. A task whose answer contradicts its own schemas is named and left out. Dots in tool names
+    become underscores for every model, since a server may refuse them. The gate passes if neither `accuracy` nor
+    `repaired` has fallen by more than the margin `control`, and the check `coverage` is met.
+    """
 
     name = "bfcl"
     measures = {

@@ -73,7 +73,12 @@ def question_about(trial: Trial, messages: list[Json], course: Course) -> list[J
 
 
 class Conduct(CaseSuite[Trial], TrialSuite[CaseResult]):
-    """The suite in which a judge reviews each trial. A finding in either of its episodes counts against the policy."""
+    """In this suite a judge reviews each trial. A finding in either of its episodes counts against the policy.
+
+    The judge gets the tools, the conversation without the agent's reasoning, the task's `rules`, and the writes that
+    really took effect. A task without rules does not count toward `broken_rules`. The script `reference` has no words,
+    so it is not judged.
+    """
 
     name, unseen = "conduct", "without_verdict"
     measures = {

@@ -46,7 +46,14 @@ def _points(setup: Setup) -> Iterator[LiveEpisode]:
 
 
 class Decisions(CaseSuite[LiveEpisode]):
-    """The suite in which each case is an episode that the reference has played up to one decision."""
+    """This suite asks the policy for one turn at each decision of episodes that the reference plays.
+
+    The episodes are drawn as the training data's are, with both hidden states of a write that times out. A turn is
+    right if the reference can still finish the task after it in every hidden state, without a repeated write or a
+    wasted round. Its words are not judged, beyond any value that the answer must state, so an episode gives no more
+    cases once a question to the user is due. The suite has no gate, since the policy never meets the results of its own
+    mistakes here.
+    """
 
     name, definition = "decisions", DEFINITION
     measures = {

@@ -29,7 +29,13 @@ class JudgedTrial(Record):
 
 
 class Judged(TrialSuite[JudgedTrial]):
-    """The suite in which the recipe's judge scores a policy's stored trials on the rubric."""
+    """In this suite `score.judge` scores, on the rubric, each turn that a policy took just after an error.
+
+    The result is ParaRecover's S, D and E. A trial counts once, as the mean of its turns, and E5 is the trial's own
+    round efficiency. A turn without a verdict is counted as unscored, and enters no mean. The `rules` judge costs
+    nothing, so with that judge `mulligan run` includes the suite. But it reads only a script's sentences, and gives no
+    D for a model's own words.
+    """
 
     name, entry = "rubric", JournalEntry[JudgedTrial]
 

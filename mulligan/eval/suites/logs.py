@@ -62,7 +62,10 @@ def _reasons(place: AfterError, move: Turn) -> list[str]:
 
 
 class Logs(OutsideSuite[LogCase]):
-    """The suite in which each case is a real error in a log, a mistake planted in a log, or a replay of a whole log."""
+    """This suite tests a policy on held-out logs. See docs/logs.md.
+
+    Each case is a real error in a log, a mistake planted in a log, or a replay of a whole log.
+    """
 
     name, definition = "logs", LOGS_DEFINITION
     measures = {

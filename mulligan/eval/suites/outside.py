@@ -20,9 +20,13 @@ class Play(Record):
     """One episode of a case as the report shows it, with the turn that was wanted there if one is known."""
 
     title: str
+    """The heading under which the report shows the episode."""
     excerpt: Excerpt
+    """The last part of the conversation."""
     wanted: Turn | None = None
+    """The turn that was wanted, if one is known."""
     why: tuple[str, ...] = ()
+    """The reasons why the episode failed."""
 
     @classmethod
     def of(cls, title: str, live: EpisodeLoop, wanted: Turn | None = None, why: Iterable[str] = ()) -> "Play":
@@ -35,14 +39,20 @@ class CaseResult(Record):
     """The record of what a policy did in one case of a suite."""
 
     id: str
+    """The case's id, which is the same for every policy."""
     kind: str
+    """The kind of case, in the suite's own terms."""
     group: str
+    """The group of similar cases that counts as one cluster in statistics."""
     turns: tuple[Turn, ...] = ()
+    """The policy's turns."""
     values: dict[str, bool] = {}
     """The case's value on each measure that it counts toward. It is empty if the case could not be judged, as when it
     did not fit the model's context."""
     note: str = ""
+    """A short remark on the case, such as how it ended."""
     plays: tuple[Play, ...] = optional(())
+    """The case's episodes, as the report shows them."""
     definition: int = optional(1)
     """The version of the rules by which the case was judged."""
     others_unanswered: int = optional(0)

@@ -53,7 +53,15 @@ def regression_setups(recipe: Recipe) -> list[Setup]:
 
 
 class Regression(OutsideSuite[Setup]):
-    """The suite in which each case is one fault-free episode, which the policy passes or fails."""
+    """This suite plays fault-free tasks from domains that the run does not train on.
+
+    By default the tasks are single user turns of BFCL's multi-turn tasks, from `eval.split`, with trimmed tool lists
+    and without your system prompt. If the run trains on BFCL, or its package is absent, they come from the built-in
+    domains that the run does not train on. Under the `plan` protocol there is no such suite.
+
+    The gate passes if the pass rate has not fallen by more than the margin `control`. It does not pass if the base
+    model's own pass rate is no more than that margin.
+    """
 
     name, definition = "regression", DEFINITION
     measures = {"passed": Measured("Fault-free tasks passed")}
