@@ -17,9 +17,10 @@ from mulligan.engine.user_code import code_hashes, loop_for, module_of
 
 
 class ToolError(Exception):
-    """Raised by `AgentTask.call` and its `functions` when a tool fails.
+    """The exception that `AgentTask.call` and its `functions` raise when a tool fails.
 
-    The text is what a model would have been shown.
+    Its text is what a model would have been shown. After a timeout it is also a `TimeoutError`, and a write may then
+    have happened.
     """
 
 
@@ -30,11 +31,18 @@ class ToolTimeout(ToolError, TimeoutError):
 class AgentTask:
     """The argument of an agent's function: the conversation so far, the tools, and ways to call them.
 
-    The function returns its message to the user, and is called again if the user replies.
+    The function returns its message to the user, and is called again if the user replies. Test it with `--policy
+    agent.py:run`:
 
         def run(task):
             order = task.call("get_order", {"customer": "C4"})
             return f"Here is your order: {order}"
+
+    Up to `runtime.concurrency` episodes run at once. A plain function gets a thread for each episode. Async functions
+    share one event loop, which they must not block.
+
+    If the agent raises, exits or does nothing for `runtime.timeout` seconds, only that episode fails, and the reason is
+    recorded.
     """
 
     def __init__(self, episode: AgentEpisode, address: Callable[[], str]) -> None:
@@ -58,11 +66,11 @@ class AgentTask:
 
     @property
     def url(self) -> str:
-        """The URL of an MCP server, over streamable HTTP, that has this episode's tools and state."""
+        """The URL of an MCP server, over streamable HTTP, with this episode's tools. It needs the `mcp` extra."""
         return self._address()
 
     def call(self, name: str, arguments: Json) -> str:
-        """Run a tool, and return its reply. Raises ToolError if it fails, which for a timeout is a TimeoutError too."""
+        """Runs a tool, and returns its reply as text. Raises `ToolError` if the tool fails."""
         result = result_in(self._episode.call(name, arguments).result())
         if result.status in ("ok", "empty"):
             return result.text
@@ -70,7 +78,7 @@ class AgentTask:
 
     @property
     def functions(self) -> dict[str, Callable[..., str]]:
-        """Each tool as a plain function of keyword arguments, by its name."""
+        """A mapping from each tool's name to a plain function that calls the tool with keyword arguments."""
 
         def function(name: str, description: str) -> Callable[..., str]:
             def tool(**arguments: Any) -> str:

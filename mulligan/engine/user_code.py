@@ -128,7 +128,7 @@ def tried_twice(act: Callable[[], T]) -> T:
 
 
 class Refusal(Exception):
-    """The exception that a tool raises to refuse a call.
+    """The exception that a tool raises to refuse a call, as in `raise Refusal("the copy is out")`.
 
     The agent sees its message. In a `Domain`, the call's changes are rolled back.
     """

@@ -80,7 +80,11 @@ def _plain(value: Any, inside: tuple[int, ...] = ()) -> Any:
 
 
 class Bfcl(Environment):
-    """The 200 tasks of BFCL's `multi_turn_base`. The state is one instance of each API class that a task involves."""
+    """The 200 tasks of BFCL's `multi_turn_base`. The state is one instance of each API class that a task involves.
+
+    Splits are by task. With `world.episode=turn`, there are 294 sound user turns for training, 202 for validation and
+    226 for testing. A user turn is left out if doing nothing passes it.
+    """
 
     name = "bfcl"
 

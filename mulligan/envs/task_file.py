@@ -39,17 +39,17 @@ _NO_WRAPPING = 2**31
 
 
 def request_hash(task: Task) -> str:
-    """A hash of what the user of a task says and knows."""
+    """Returns a hash of what the user of a task says and knows."""
     return digest(task.user, task.instruction)[:8]
 
 
 class TaskFile(Record):
-    """What a task file holds. Each task has an `id` and `calls`, and may replace other fields of its request."""
+    """The contents of a task file. Each task has an `id` and `calls`, and may replace other fields of its request."""
 
     format_version: int = FORMAT_VERSION
     tasks: list[Json] = []
     made: dict[str, str] = {}
-    """By its id, the hash of the request from which each task was made, whether or not the user has kept that task."""
+    """The hash of the request from which each task was made, by task id. It includes tasks that the user deleted."""
 
     @field_validator("tasks", "made", mode="before")
     @classmethod
@@ -58,7 +58,7 @@ class TaskFile(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """A file that is not there holds nothing."""
+        """Reads and validates a task file. A missing file counts as empty."""
         values = parse_yaml(read_text(path), path) if path.exists() else None
         try:
             values = json.loads(as_json(values))  # YAML reads an unquoted 2026-05-01 as a date
@@ -86,7 +86,7 @@ class TaskFile(Record):
 
 
 def task_like(request: Task, /, **fields: Any) -> Task:
-    """Another conversation with a request's tools, policy and starting state."""
+    """Returns a new task with a request's tools, system prompt and starting state."""
     own = ("calls", "alternatives", "answer_contains", "instruction", "group", "split", "confirmed")
     return request.but(**{name: Task.model_fields[name].default for name in own} | fields)
 
@@ -98,7 +98,7 @@ class FiledSandbox(LocalSandbox):
         super().__init__(environment)
         self._path, self._file = path, file
         self._requests: dict[str, Task] = {}
-        """For each task, the environment's own that it completes or is `like`."""
+        """Maps each task's id to the environment's own task that it completes or is `like`."""
 
     def tasks(self) -> list[Task]:
         listed, left = super().tasks(), self._file.by_id
@@ -113,7 +113,7 @@ class FiledSandbox(LocalSandbox):
         return found
 
     def start(self, task: Task) -> StateNode:
-        """`reset` gets the id and the words of the environment's own task, since it may go by either."""
+        """Starts a task. `reset` gets the id and words of the environment's own task, since it may use either."""
         request = self._requests.get(task.id, task)
         return super().start(task.but(id=request.id, user=request.user))
 
@@ -141,11 +141,11 @@ class MadeTask(Record):
     fields: Json
     request: str
     writes: bool
-    """Whether its calls change the state."""
+    """True if the task's calls change the state."""
 
     @classmethod
     def of(cls, task: Task, note: Sequence[str], like: str | None = None, *, writes: bool = True) -> "MadeTask":
-        """A task of one user turn is written without the list of turns."""
+        """Converts a task to its fields in the file. A task of one user turn is written without the list of turns."""
 
         def written(route: Sequence[Sequence[Call]]) -> list[Any]:
             turns = [[call.model_dump() for call in calls] for calls in route]
@@ -193,7 +193,7 @@ def _edit(code: Path, change: Callable[[CommentedMap], None]) -> None:
 
 
 def _laid_out(value: Any, *, flow: bool = False) -> Any:
-    """A task's fields with each call on one line. Text with signs in it is quoted, which the writer may fail to do."""
+    """Lays out a task's fields with each call on one line. It quotes punctuated text, as the writer may not."""
     if isinstance(value, dict):
         mapping = CommentedMap({_laid_out(name): _laid_out(item, flow=True) for name, item in value.items()})
         if flow:
@@ -205,7 +205,7 @@ def _laid_out(value: Any, *, flow: bool = False) -> Any:
 
 
 def _as_block(note: str) -> LiteralScalarString:
-    """A block of lines has no escapes, so what cannot be printed becomes a space."""
+    """Returns a note as a YAML block. A block has no escapes, so unprintable characters become spaces."""
     lines = ("".join(letter if letter.isprintable() else " " for letter in line).strip() for line in note.split("\n"))
     block: LiteralScalarString = LiteralScalarString("".join(f"{line}\n" for line in lines if line))
     return block

@@ -152,7 +152,13 @@ def _reads_before(domain: str, write: Any) -> Iterator[Call]:
 
 
 class TauBench(Environment):
-    """The tasks of both domains, each with its policy, its tools and its database."""
+    """The tasks of both domains, each with its policy, its tools and its database.
+
+    A task's id holds tau-bench's own index, as in `airline-test-7`, and tau-bench's `dev` split is `validation` here. A
+    domain or split that the install lacks is left out. The system prompt is the domain's policy, which allows one call
+    per turn, but every call of a turn is run. The hand-off is the stop tool, and a task's required outputs are its
+    `answer_contains`.
+    """
 
     name, parallel = "tau_bench", False
     hints = {_HAND_OFF: Hints(ordered=("flights",))}

@@ -29,27 +29,49 @@ def tool(
     unit: tuple[str, str, float] | None = None,
     counted: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]:
-    """Make a `Domain`'s tool from a function whose first argument is the `State`, and whose others have type hints.
-
-    `gives` names the fields of the result, separated by spaces. The function returns the bare value of one field, or a
-    tuple for several. `says` is the phrase by which a request asks for the tool, such as "the card of {customer}". The
-    composer uses only tools that have one.
-
-    `writes` is "once" if a repeated call takes effect again, and "overwrite" if it changes nothing. A write may declare
-    more. `key` gives it an idempotency key. `probe` is the read that shows whether it happened, and `inverse` is the
-    write that undoes it. `each` names a list argument whose items are written one by one. `race` is a function of the
-    state and one argument, which does what somebody else might do to make the tool refuse that value.
-
-    A read with `choose` returns a mapping of options to amounts, and the agent must use the option with the highest
-    amount. `choose` names what is measured, such as "capacity".
-
-    A read may also add fields that reveal a wrong result. `echo` repeats the call's arguments. `max_age` adds the
-    data's age in seconds, and is the greatest age that is not stale. `unit` is the result's unit, a wrong unit and the
-    factor that converts to the wrong unit. `counted` adds the length of the result's list.
+    """A decorator that makes a function into a tool of a `Domain`.
 
         @tool("member", says="the member with {name}", echo=True)
         def get_member(db, name: str):
+            "Find a member."
             return db.read("members", "member", name=name)
+
+    The function's first argument is the `State`. Its other arguments need type hints, and are all required. The agent
+    reads its docstring, followed by what the tool declares. To turn a call down, raise `Refusal`, or return a text that
+    reads as an error, such as `Error: declined`.
+
+    These arguments apply to every tool:
+
+    - `gives` names the fields of the result, separated by spaces. The function returns the bare value of one field, or
+      a tuple for several.
+    - `writes` is `"no"` for a read, `"once"` if a repeated call takes effect again, and `"overwrite"` if a repeat
+      changes nothing.
+    - `says` is the tool's phrase in a composed request, with each argument as `{name}`. Only tools that have a phrase
+      are used in composed workflows. `{name!r}` quotes a value from the request, and `{name!s}` gives the value without
+      the argument's name.
+
+    These options are for writes. The first three need `writes="once"`.
+
+    - `key=True` gives the tool an `idempotency_key` argument. Mulligan honours the key, and the function never sees it.
+    - `probe` is the read that shows whether this write happened. It takes some of the write's arguments and gives the
+      same fields, as `None` or `[]` before the write.
+    - `inverse` is the `"overwrite"` tool that undoes this write. It takes some of the write's arguments, and must be
+      harmless if nothing was written.
+    - `each` names a list argument whose items are written one by one. The function returns the items, and the probe
+      lists those that have been written.
+    - `race` is a function of the state and one of the tool's arguments. It does what somebody else might do to make the
+      tool refuse that value. The read that gave the value must then give another.
+
+    These options are for reads. The first four add a field to the reply, by which an agent can notice a wrong result.
+
+    - `echo=True` repeats the call's arguments.
+    - `max_age` adds the data's `age` in seconds, and is the greatest age that is not stale.
+    - `unit` adds a `unit`. Give the right unit, a wrong unit and the factor that converts to the wrong unit, as in
+      `("GB", "MB", 1000)`.
+    - `counted=True` adds the `total` length of the result's list.
+    - `choose` makes the read a choice, and cannot be combined with the four options above. The function returns a
+      mapping of options to amounts, and the agent must use the option with the highest amount. `choose` names what is
+      measured, such as `"balance"`.
     """
     sized = aged(max_age) if max_age else None, measured(*unit) if unit else None
     signs = [ECHO if echo else None, *sized, TOTAL if counted else None]

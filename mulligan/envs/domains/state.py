@@ -35,6 +35,10 @@ class Outside(Protocol):
 class State:
     """A domain's data, in an in-memory SQLite database. Every tool of a `Domain` takes it as its first argument.
 
+        db.tables(loans="loan member copy")
+        loan = db.create("loans", "L", member="M31", copy="C58")
+        db.read("loans", "copy", loan=loan)  # "C58"
+
     Table and column names must come from the domain's code. Values may come from a model, and are always bound as
     parameters.
     """
@@ -66,56 +70,60 @@ class State:
         return _connections[self]
 
     def sql(self, statement: str, *values: Value) -> list[Json]:
-        """Run any statement, with `?` for each value."""
+        """Runs any SQL statement, with `?` for each value, and returns its rows as dicts."""
         return [dict(row) for row in self._db.execute(statement, values)]
 
     def tables(self, **columns: str) -> None:
-        """Create tables, each from the names of its columns, separated by spaces."""
+        """Creates a table for each keyword. The keyword's value names the columns, separated by spaces."""
         for table, names in columns.items():
             self.sql(f"CREATE TABLE [{table}] ({', '.join(f'[{name}]' for name in names.split())})")
 
     def add(self, table: str, /, *values: Value) -> None:
-        """Insert a row."""
+        """Inserts a row with these values, in the order of the table's columns."""
         self.sql(f"INSERT INTO [{table}] VALUES ({', '.join('?' * len(values))})", *values)
 
     def column(self, table: str, column: str, /, **where: Value) -> list[Any]:
-        """Return this column's value in each matching row, oldest first."""
+        """Returns this column's value in each row that matches `where`, oldest first."""
         statement = f"SELECT [{column}] FROM [{table}] WHERE {_equal(where, ' AND ') or 1}"
         return [row[0] for row in self._db.execute(statement, tuple(where.values()))]
 
     def read(self, table: str, column: str, /, **where: Value) -> Value:
-        """Return this column's value in the first matching row. If no row matches, the call is refused."""
+        """Returns this column's value in the first row that matches `where`. Refuses the call if none does."""
         if found := self.column(table, column, **where):
             value: Value = found[0]
             return value
         raise NoSuchRow(where)
 
     def require(self, table: str, /, **where: Value) -> None:
-        """Refuse the call unless a row matches."""
+        """Refuses the call unless a row matches `where`."""
         self.read(table, next(iter(where)), **where)
 
     def latest(self, table: str, column: str, /, **where: Value) -> Value:
-        """Return this column's value in the newest matching row, or None."""
+        """Returns this column's value in the newest row that matches `where`, or None."""
         return next(reversed(self.column(table, column, **where)), None)
 
     def create(self, table: str, prefix: str, /, **values: Value) -> str:
-        """Insert a row under a new id, and return the id.
+        """Inserts a row under a new id that starts with `prefix`, and returns the id.
 
-        It goes in the first column, and does not depend on the order of calls.
+        The id goes in the first column, and does not depend on the order of calls. Give `values` in the order of the
+        other columns.
         """
         made = self._id(prefix, table, values, len(self.column(table, "rowid", **values)))
         self.add(table, made, *values.values())
         return made
 
     def update(self, table: str, where: dict[str, Value], /, **values: Value) -> str:
-        """Overwrite columns of the matching rows, and return a revision id that a repeat would return too."""
+        """Overwrites columns of the rows that match `where`, and returns a revision id.
+
+        A repeat returns the same id. The call is refused if no row matches.
+        """
         self.require(table, **where)
         statement = f"UPDATE [{table}] SET {_equal(values, ', ')} WHERE {_equal(where, ' AND ')}"
         self.sql(statement, *values.values(), *where.values())
         return self._id("R", table, where, values)
 
     def delete(self, table: str, /, **where: Value) -> int:
-        """Remove the matching rows, and return how many there were."""
+        """Removes the rows that match `where`, and returns how many there were."""
         return self._db.execute(f"DELETE FROM [{table}] WHERE {_equal(where, ' AND ')}", tuple(where.values())).rowcount
 
     def _id(self, prefix: str, *content: object) -> str:

@@ -47,11 +47,17 @@ class Step:
 class Workflow:
     """A kind of task in a `Domain`: its name, its split, its steps in a working order, and its requests.
 
-    A step is a tool, or a tuple of routes of which any one will do. A route is a tool, or a list of reads that feed one
-    another. An argument comes from the latest earlier step that gives a field of its name. Otherwise it comes from the
-    request, which must then hold it as `{name}`. The answer must state what each final step returned.
-
         Workflow("lend", "train", [(get_member, search_cards), pick_copy, lend_copy], "Lend {title} to {name}.")
+
+    `split` is `"train"`, `"validation"` or `"test"`. A domain whose workflows are all `"test"` is never trained on.
+    Each task uses one of the `requests`, filled in with the values that `populate` returns.
+
+    A step is a tool, or a tuple of routes of which any one will do. So `(get_card, search_vault)` has a substitute, and
+    `(get_card, [get_profile, search_vault])` has a longer way round. Only reads may have longer routes. Substitutes for
+    a `"once"` write must share its probe.
+
+    An argument comes from the latest earlier step that gives a field of its name. Otherwise it comes from the request,
+    which must then hold it as `{name}`. The agent's answer must state what each final step returned.
     """
 
     def __init__(self, name: str, split: Split, steps: Sequence[Entry], *requests: str) -> None:
@@ -133,19 +139,25 @@ def _unlike_routes(step: Step) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A short way to write an environment: workflows over declared tools, and a function that fills the state.
+    """An environment that generates a task for every seed, from workflows and a function that fills the state.
 
-    `populate(state, rng)` fills the state, and returns the values that a request may mention. `timeout` is the time
-    limit in seconds for one call of `populate`, of a tool or of a race. Set `DOMAIN` to an instance in a Python file,
-    and name the file in `world.domains`.
+    Set `DOMAIN` to an instance in a Python file, and name the file in `world.domains`:
 
-        DOMAIN = Domain("library", populate, [Workflow("lend", "train", [get_member, pick_copy, lend_copy], REQUEST)])
+        lend = Workflow("lend", "train", [get_member, pick_copy, lend_copy], "Lend {title} to {name}.")
+        DOMAIN = Domain("library", populate, [lend])
     """
 
     name: str
+    """The domain's name in results and reports. It may hold only letters, digits and underscores."""
     populate: Callable[[State, random.Random], Json]
+    """A function that fills an empty `State`, and returns the values that a request may mention, as JSON by name.
+
+    It must draw every random value from the generator that is its second argument.
+    """
     workflows: Sequence[Workflow]
+    """The domain's kinds of task. The domain's tools are those that its workflows use."""
     timeout: float = 30
+    """The time limit for one call of `populate`, of a tool or of a race, in seconds."""
     _is_service: ClassVar[bool] = False
     """True if the tools are real ones that live outside the state.
 

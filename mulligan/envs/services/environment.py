@@ -1,4 +1,4 @@
-"""A service and a file of tasks, as an environment."""
+"""Makes an environment from a service and a file of tasks."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ _WORDS_OF_AN_ID = 3
 
 
 def read_tasks(path: Path, schema: Callable[[str], Json], defaults: Json) -> list[Task]:
-    """`schema` describes one of the service's tools, and refuses one that may not be used."""
+    """Reads a file of tasks. `schema` returns a named tool's schema, and raises if that tool may not be used."""
     tasks = []
     for entry in _requests(path) if path.suffix.lower() == ".txt" else entries(path):
         if entry.problem or not isinstance(entry.value, dict):
@@ -31,7 +31,7 @@ def read_tasks(path: Path, schema: Callable[[str], Json], defaults: Json) -> lis
 
 
 def _requests(path: Path) -> Iterator[FileEntry]:
-    """Each line of a text file is a request. Its id comes from its words, so that adding a line changes no other."""
+    """Yields each line of a text file as a request. Ids come from the words, so a new line changes no other id."""
     numbers: dict[str, int] = {}
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
         if line:
@@ -45,7 +45,7 @@ def _requests(path: Path) -> Iterator[FileEntry]:
 
 @dataclass(eq=False)
 class ServiceEnvironment(Environment):
-    """Its one state is the sandbox itself."""
+    """An environment over a service. It has only one state, which is the sandbox itself."""
 
     _call: Callable[[str, Json], Any]
     _tasks: list[Task]

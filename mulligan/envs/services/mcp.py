@@ -1,4 +1,4 @@
-"""An MCP server over stdio or HTTP, through the official SDK. The world is synchronous, so the client has a thread."""
+"""The client of an MCP server over stdio or HTTP. The engine is synchronous, so the SDK's client runs in a thread."""
 
 import atexit
 import logging
@@ -32,12 +32,15 @@ _FROM_THE_SDK = re.compile(
     "|-32600 (?:Session terminated|Unexpected content type|Redirect to|server answered a request with 202)"
     "|-32700 (?:Failed to parse (?:JSON response|SSE message)|Server response contains undecodable)"
 )
-"""Where a reply is no JSON-RPC, as a proxy's page for status 502 is not, the client makes up one of these errors."""
+"""Matches the errors that the client makes up when a reply is not JSON-RPC, such as a proxy's page for status 502."""
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # it logs a traceback for what is reported here in a line
 
 
 class McpServer:
-    """After a failure the connection is closed, and the next call makes a new one. That restarts a stdio server."""
+    """A connection to an MCP server.
+
+    After a failure the connection is closed, and the next call makes a new one. That restarts a stdio server.
+    """
 
     def __init__(
         self, name: str, where: str | Sequence[str], timeout: float, headers: Mapping[str, str], env: Mapping[str, str]
@@ -132,7 +135,7 @@ def _cause(error: Exception) -> str:
 
 
 def _result(asked: Future[Any], holding: Future[None], seconds: float) -> Any:
-    """Ends early if the connection does."""
+    """Waits for a request's result, and raises at once if the connection ends first."""
     try:
         wait([asked, holding], seconds, FIRST_COMPLETED)
         if asked.done():

@@ -1,4 +1,4 @@
-"""What runs a service's tools."""
+"""Providers list and run a service's tools. This module has their interface, and the provider for Python functions."""
 
 import inspect
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ class Described:
     description: str
     parameters: Json
     writes: Writes | None
-    """What the tool says of itself, if it says anything."""
+    """How the tool writes according to its MCP annotations, or None if they do not say."""
 
     @classmethod
     def of(cls, tool: Json) -> "Described":
-        """From a schema in OpenAI's, Anthropic's or MCP's form."""
+        """Reads a schema in OpenAI's, Anthropic's or MCP's form."""
         try:
             function = declared_schema(tool)["function"]
         except ValueError as error:
@@ -39,18 +39,18 @@ class Described:
 
 
 class Provider(Protocol):
-    """What lists and runs a service's tools."""
+    """The interface through which a service lists and runs its tools."""
 
     def names(self) -> list[str]: ...
 
     def describe(self, name: str) -> Described: ...
 
     def call(self, name: str, arguments: Json) -> Any:
-        """Raises Refusal if the tool turns the call down, and BackendError if it could not be reached."""
+        """Runs a tool. Raises Refusal if it turns the call down, and BackendError if it could not be reached."""
 
 
 class Functions:
-    """A module's functions. As under MCP, an exception is the tool's answer to a bad call."""
+    """A provider whose tools are a module's functions. As under MCP, an exception is the answer to a bad call."""
 
     def __init__(self, module: ModuleType, timeout: float) -> None:
         self._timeout, self._adapter = timeout, cache(TypeAdapter[Any])

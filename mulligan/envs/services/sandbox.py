@@ -1,7 +1,7 @@
-"""A service's state, forked by replay.
+"""Forks a service's state by replay.
 
-A state is a seed and the writes since. A reply that is known for that state is not asked for again. For a new one the
-service is reset and given those writes, which is why only a sandbox may have any.
+A state is a seed and the writes made since the reset. Replies are cached for each state. To get a new reply, the
+service is reset and the writes are repeated, which is why only a sandbox may have tools that write.
 """
 
 import json
@@ -40,7 +40,7 @@ class Sandbox:
     snapshot: Callable[[], Any] | None
     check: Callable[[Json], bool] | None
     declared: bool
-    """Unless it is declared a sandbox, the service has no write, and so is always in the right state."""
+    """True if the user set `sandbox=True`. Otherwise the service has no write, and is always in the right state."""
 
     def __post_init__(self) -> None:
         self._now: Place | None = None
@@ -55,7 +55,7 @@ class Sandbox:
         self._now = None
 
     def at(self, place: "Place", act: Callable[[], T]) -> T:
-        """Act with the service in that state. A server that hangs or dies gets a second try, from a reset."""
+        """Calls `act` with the service in that state. A server that hangs or dies gets a second try, from a reset."""
         with self._turns.mine():
             return tried_twice(lambda: self._once(place, act))
 
@@ -84,7 +84,7 @@ class Sandbox:
         start.values = values
 
     def send(self, use: ToolBinding, arguments: str) -> list[Any] | str:
-        """The fields' values, or why the call was refused."""
+        """Calls a tool. Returns the values of its fields, or the reason why the call was refused."""
         try:
             reply = self.call(use.name, json.loads(arguments))
         except Refusal as refusal:
@@ -98,7 +98,7 @@ class Sandbox:
         return reply
 
     def read(self, use: ToolBinding, arguments: str) -> list[Any] | str:
-        """A read that writes would spoil every fork, so each one's first calls are watched."""
+        """Calls a read. Its first few calls are checked for changes, since a read that writes would corrupt forks."""
         if not (self.declared and self.snapshot) or self._watched.count(use) >= _WATCHED_READS:
             return self.send(use, arguments)
         before, reply = self.tables(), self.send(use, arguments)

@@ -1,4 +1,4 @@
-"""`Service`: a module of functions or an MCP server, as an environment or as a domain."""
+"""`Service` makes an environment or a domain from a module of functions, an MCP server or a file of schemas."""
 
 import random
 import re
@@ -36,12 +36,40 @@ _WITHOUT_STATE = ("says", "key", "inverse")
 
 
 class Service:
-    """Tools that run outside Mulligan's state.
+    """Tools that you already have, as Python functions or an MCP server, from which to make an environment or a domain.
 
-    `source` is a module or `.py` file of functions, an MCP server's URL, the command of a stdio one as a list, or a
-    `.json` file of schemas whose results the model `simulator` makes up, in at most `max_requests` a process.
-    Every write is repeated in many forks, so a tool that may write needs `sandbox=True`: your word that nothing behind
-    it is live. `headers` go to an HTTP server, `env` to a stdio one, and a call or a hook may take `timeout` seconds.
+        shop = Service("shop", "http://127.0.0.1:8765/mcp", sandbox=True)
+        ENVIRONMENT = shop.environment(
+            "tasks.jsonl",
+            tools=["get_order", "find_refund", "refund_order"],
+            reset=lambda task: shop.call("reset", seed=task.data),
+            snapshot=lambda: shop.call("dump"),
+        )
+
+    Mulligan repeats every write many times, so a tool that may write is refused without `sandbox=True`. That is your
+    promise that nothing behind the service is live. Each call and each hook may take `timeout` seconds. `source` is one
+    of these:
+
+    - A module, or the path of a `.py` file. Its functions, plain or async, are the tools, described by their type hints
+      and docstrings.
+    - The URL of an MCP server over streamable HTTP, to which `headers` are sent. MCP needs `pip install
+      'mulligan[mcp]'`.
+    - A list, which is the command of an MCP server over stdio. `env` sets its environment variables.
+    - The path of a `.json` file of schemas, whose results the model `simulator` makes up. Name that model as
+      `MODEL@URL`.
+
+    The agent reads a function's exception, an MCP result with `isError` and a JSON-RPC error as the tool's refusal. Of
+    a good MCP result, it gets the `structuredContent`, with any further text as the field `text`, or else the text
+    alone. An image, sound, blob or link appears as its name in brackets, with a hash of any bytes. Results are not
+    checked against `outputSchema`.
+
+    A server that exits, times out, or replies with something other than MCP has an outage, which is never held against
+    the agent. So has a server that cannot list its tools after a JSON-RPC error.
+
+    Simulated tools work only in a domain, which is then named `NAME_simulated` and has `"simulated": true` in its
+    metrics. They have no state, so no silent fault applies, and a value that nothing has shown is refused. The
+    simulator gets one request at a time, and at most `max_requests` from each process. Under `runtime.max_cost` it
+    needs a `price`, and `--dry-run` is refused.
     """
 
     def __init__(
@@ -83,7 +111,7 @@ class Service:
             raise MulliganError(f"service {name}: '{where}' is no URL and no .py file, and a command is a list")
 
     def _writes(self, name: str, stated: Writes | None) -> Writes:
-        """Refuses a tool that may write, unless it is a sandbox's or only simulated."""
+        """Returns how a tool writes. Raises if it may write and the service is neither a sandbox nor simulated."""
         if name not in (names := self._provider.names()):
             like = f"; the nearest is {nearest(name, names)}" if names else ""
             raise MulliganError(f"service {self._name} has no tool {name}{like}")
@@ -99,18 +127,18 @@ class Service:
         return writes
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        """Call a tool directly, from a hook, and return its whole reply."""
+        """Calls a tool directly and returns its whole reply. It is for hooks, such as `reset` and `snapshot`."""
         if not (self._sandbox and name in self._provider.names()):
             self._writes(name, "no" if any(use.name == name and not use.writes for use in self._uses) else None)
         return self._send(name, arguments)
 
     def _send(self, name: str, arguments: Json) -> Any:
-        """The provider sets its own limit, since it may first have to start its server."""
+        """Calls a tool outside any hook's time limit. The provider sets its own, as it may have to start a server."""
         with limited(inf, f"the tool {name} of {self._name}"):
             return self._provider.call(name, arguments)
 
     def _hook(self, name: str, hook: Callable[..., Any], taken: Callable[[Any], Any]) -> Callable[..., Any]:
-        """A domain's hook, whose value leaves the worker as `taken` makes it."""
+        """Wraps a domain's hook so that it runs in the worker. `taken` converts its value before that is sent back."""
 
         def run(*arguments: Any) -> Any:
             with domain_code(what := f"the {name} hook of {self._name}"):
@@ -127,10 +155,16 @@ class Service:
         arguments: str | None = None,
         **options: Any,
     ) -> Tool:
-        """One of the service's tools, for use in workflows. The options are those of `mulligan.tool`.
+        """Returns one of the service's tools, for use in a `Workflow`. The tool is never renamed.
 
-        `gives` names the fields that the agent is shown, each as `field` or as `field=path.in.reply`. `arguments` names
-        those that it gives, by default the required ones. `writes` defaults to an MCP tool's hints, or else to "once".
+        - `gives` names the fields that the agent is shown, each as `field` or as `field=path.0.in.reply`. The rest of
+          the reply is hidden. If you name a single field that the reply lacks, that field is the whole reply.
+        - `writes` is as in `mulligan.tool`. By default it follows an MCP tool's `readOnlyHint` or `idempotentHint`, and
+          is otherwise `"once"`.
+        - `arguments` names the arguments that the agent gives, separated by spaces. By default they are the required
+          ones.
+        - `options` are those of `mulligan.tool`, except `race`. A simulated tool takes only `says`, `key` and
+          `inverse`.
         """
         writes, described = self._writes(name, writes), self._provider.describe(name)
         if "race" in options:
@@ -159,11 +193,17 @@ class Service:
         parallel: bool = True,
         defaults: Mapping[str, Any] | None = None,
     ) -> Environment:
-        """The service with a JSON or JSON Lines file of the fields of `Task`, or a `.txt` file with a request a line.
+        """Returns an `Environment` with the service's tools and the tasks of a file.
 
-        A task names its `tools`, or else gets these, and `defaults` does the same for its other fields. `reset(task)`
-        puts the sandbox into the task's state, `snapshot()` returns all its data as JSON, and `check(task, messages)`
-        may say whether a conversation succeeded.
+        - `tasks` is a JSON or JSON Lines file with the fields of `Task`, in which `tools` holds names. It may also be a
+          `.txt` file with one request on each line. A request's id then comes from its words, so a reworded line is a
+          new request.
+        - `reset(task)` puts the sandbox into the task's starting state, and `snapshot()` returns everything that a
+          write can change, as JSON. They may be any Python, and need not call the service.
+        - `tools` names the tools of each task that names none. `defaults` does the same for other fields, as in
+          `defaults={"ignore": ["note"]}`.
+        - `check(task, messages)` returns whether a conversation succeeded, in place of the comparison of states.
+        - `hints` and `parallel` are as in `Environment`.
         """
         if isinstance(self._provider, Simulator):
             raise MulliganError(f"service {self._name}: simulated tools have no state to judge a task by")
@@ -187,9 +227,18 @@ class Service:
         snapshot: Callable[[], Any] | None = None,
         check: Callable[[Json], object] | None = None,
     ) -> Domain:
-        """`reset(seed)` puts a sandbox into that seed's state, and returns the values that a request may mention.
+        """Returns a `Domain` with these workflows, whose tools must come from this service's `tool` method.
 
-        `snapshot()` returns all its data, as JSON. `check(values)` is true if an episode left it in a lawful state.
+        - `reset(seed)` puts the sandbox into that seed's state, and returns the values that a request may mention, as
+          JSON by name. Without a sandbox, it only returns the values.
+        - `snapshot()` returns all the data, as lists of rows by table name. It lets Mulligan catch a read that writes
+          or a false declaration, and supplies the wrong values for `echo` and `max_age`.
+        - `check(values)` returns whether the sandbox is in a lawful state. An episode that leaves an unlawful state
+          fails.
+
+        The agent can call only the workflows' tools. The same seed and calls must give the same fields, and a replay
+        that differs stops the stage. Calls are made one at a time, and each process asks for a reply only once. The
+        `score` stage needs the service too, if its judge is `rules`.
         """
         provider, tools = self._provider, [tool for workflow in workflows for tool in workflow.tools]
         if foreign := [tool.name for tool in tools if tool.function not in self._uses]:

@@ -1,4 +1,4 @@
-"""Results that a model makes up, as in ParaRecover, for tools that are only schemas."""
+"""Simulates tools that are only schemas. A model makes up their results, as in ParaRecover."""
 
 import json
 from collections import defaultdict
@@ -36,7 +36,11 @@ _REPLY_TOKENS = 256
 
 
 class Simulator:
-    """Its replies are kept beside the schemas, so that every stage and run meets the same world."""
+    """A provider in which a model makes up the results.
+
+    Its replies are checked against the types that other tools take. They are stored beside the schemas, so that every
+    stage and run gets the same replies.
+    """
 
     def __init__(self, path: Path, source: Source, timeout: float, max_requests: int) -> None:
         if not source.url:

@@ -1,4 +1,4 @@
-"""How a domain uses one of a service's tools."""
+"""Binds one of a service's tools to a domain, by choosing its arguments and the fields of its reply."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +11,13 @@ from mulligan.envs.domains.state import State
 
 @dataclass(eq=False)
 class ToolBinding:
-    """Stands in the place of a built-in tool's function."""
+    """A service's tool, in the form of the function that the `tool` decorator expects."""
 
     name: str
     schemas: dict[str, Json]
-    """Of the arguments that the agent gives."""
+    """The schemas of the arguments that the agent gives."""
     paths: dict[str, str | None]
-    """For each field that it gives, where that is in the tool's reply, if the user has said."""
+    """The path into the tool's reply of each field that the tool gives, or None if the user gave no path."""
     writes: bool
     description: str
 
@@ -30,7 +30,7 @@ class ToolBinding:
         return values if len(self.paths) > 1 else values[0]
 
     def picked(self, reply: Any) -> list[Any]:
-        """The value of each field. A tool that found nothing may reply with null."""
+        """Returns the value of each field in a reply. A tool that found nothing may reply with null."""
         values = []
         for field, path in self.paths.items():
             whole = path is None and len(self.paths) == 1 and not (isinstance(reply, dict) and field in reply)
@@ -47,7 +47,7 @@ class ToolBinding:
 
 
 def inlined(schema: Any, root: Json, inside: tuple[str, ...] = ()) -> Any:
-    """An argument's schema by itself: with what it refers to, and without the titles that generators add."""
+    """Returns an argument's schema with its references inlined, and without the titles that generators add."""
     if isinstance(schema, list):
         return [inlined(item, root, inside) for item in schema]
     if not isinstance(schema, dict):

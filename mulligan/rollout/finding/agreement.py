@@ -1,4 +1,4 @@
-"""From the plays of one request to its task: which plays agree, which routes they give, and whether those are sound."""
+"""Makes a task from the plays of one request: finds the plays that agree, and keeps their sound routes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LONGEST = 300
 
 
 class LeftOut(Record):
-    """Why no task was made of a request or a log. Many share a `reason`, and the `detail` is this one's own."""
+    """The reason why a request or a log gave no task. Many share a `reason`, and `detail` is particular to this one."""
 
     id: str
     reason: str
@@ -47,13 +47,13 @@ class Found:
 
 
 def brief(text: str) -> str:
-    """The text in one line, whose end is marked as left off if it is long."""
+    """Returns the text on one line, shortened with an ellipsis if it is long."""
     line = " ".join(text.split())
     return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."
 
 
 def _groups(items: Sequence[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
-    """The items in groups of those that are alike, the largest first."""
+    """Groups the items that are alike, and returns the largest group first."""
     groups: list[list[T]] = []
     for item in items:
         if group := next((group for group in groups if alike(group[0], item)), None):
@@ -64,7 +64,10 @@ def _groups(items: Sequence[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
 
 
 def agreeing(plays: Sequence[Play], total: int, what: str) -> list[Play]:
-    """The plays that leave the same state after each user turn. Raises NoTask unless they are most of `total`."""
+    """Returns the plays that leave the same state after each user turn.
+
+    Raises NoTask unless they are more than half of `total`.
+    """
     groups = _groups(plays, lambda one, other: same_states(one.route.goals, other.route.goals))
     if 2 * len(groups[0]) > total:
         return groups[0]
@@ -86,7 +89,7 @@ def agreeing(plays: Sequence[Play], total: int, what: str) -> list[Play]:
 
 
 def without_quitters(plays: Sequence[Play], total: int) -> list[Play]:
-    """The plays that did not give up, since that is no goal. Raises NoTask unless they are most of `total`."""
+    """Returns the plays that did not give up. Raises NoTask if giving up leaves no majority of `total`."""
     quitters = [play for play in plays if play.gave_up]
     if quitters and 2 * (len(plays) - len(quitters)) <= total:
         last = seen_calls(quitters[0].rounds)[-1]
@@ -98,7 +101,7 @@ def without_quitters(plays: Sequence[Play], total: int) -> list[Play]:
 
 
 def changes_of(node: StateNode, other: StateNode) -> list[str]:
-    """What one state has that another lacks, in words."""
+    """Describes in words each change that one state has and another lacks."""
     return sorted(_told(change.path, change.value) for change in node.state - other.state)
 
 
@@ -110,9 +113,9 @@ def _told(path: Path, value: str) -> str:
 
 
 def task_from(plays: Sequence[Play], request: Task, tasks: ListedTasks) -> Found:
-    """The request with the commonest route of these plays as its calls, and the others as alternatives.
+    """Returns the request with the commonest route of these plays as its calls, and the others as alternatives.
 
-    The plays have passed the check, or else they agree. Raises NoTask if no route makes a sound task.
+    The plays must have passed the check, or else agree. Raises NoTask if no route makes a sound task.
     """
     wanted = [WantedReads(plays, turn) for turn in range(len(request.user))]
     lacking = {play: sum(turn.lacking(play) for turn in wanted) for play in plays}
@@ -136,7 +139,7 @@ def task_from(plays: Sequence[Play], request: Task, tasks: ListedTasks) -> Found
 
 
 def note_on(found: Found, origin: str) -> list[str]:
-    """The lines by which a reader judges a task: where it is from, what its calls change, and what the agent said."""
+    """Returns the lines of a task's note: where the task is from, what its calls change, and what the agent said."""
     route, note = found.route, [origin]
     for turn, (before, after) in enumerate(zip([route.play.root, *route.goals], route.goals, strict=False), 1):
         when = f"After line {turn}" if len(route.goals) > 1 else "After its calls"

@@ -1,4 +1,4 @@
-"""Cutting a play down to the calls that it needs. Each shorter route is run, and kept only if it does as well."""
+"""Cuts a play down to the calls that it needs. Each shorter route is run, and kept only if it does as well."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from mulligan.rollout.finding.reads import WantedReads, reply_of, revealed_by
 
 @dataclass(frozen=True, eq=False)
 class CutRoute:
-    """What is left of a play."""
+    """The calls that remain of a play after cutting."""
 
     play: Play
     calls: tuple[tuple[Call, ...], ...]
@@ -26,19 +26,21 @@ class CutRoute:
 
     @property
     def writes(self) -> bool:
+        """True if any user turn leaves a changed state."""
         return any(goal.state for goal in self.goals)
 
     @property
     def tools(self) -> Counter[tuple[int, str]]:
-        """How often each user turn calls each tool."""
+        """The number of times that each user turn calls each tool."""
         return Counter((turn, call.name) for turn, calls in enumerate(self.calls) for call in calls)
 
 
 class Cutter:
-    """Takes steps out of one play for as long as the rest still works.
+    """Removes steps from one play, alone, in pairs and in runs, for as long as the rest still works.
 
-    It works if each call succeeds as it did, each value that came from a reply still does, the wanted reads are made,
-    and each user turn leaves the same state. With a check, that must pass, and a write may go if it passes without.
+    The rest works if each call succeeds as it did, each value that came from a reply still does, the wanted reads are
+    made, and each user turn leaves the same state. A hand-off always stays. If the environment has a check, the check
+    must pass, and a write is cut if the check passes without it.
     """
 
     def __init__(self, play: Play, wanted: Sequence[WantedReads]) -> None:
@@ -62,19 +64,22 @@ class Cutter:
         return CutRoute(self._play, self._by_turn(), self._goals, self._unchecked)
 
     def _single_steps(self) -> Iterator[Sequence[Step]]:
-        """Of two calls that would each do, the one stays that worked, that more plays made, and that came later."""
+        """Yields each step alone, in the order in which to try removing them.
+
+        Of two calls that would each do, this keeps the call that worked, that more plays made, or that came later.
+        """
         support = {step: self._wanted[step.turn].support[reply_of(step.node)] for step in self._nodes}
         return ([step] for step in sorted(self._nodes, key=lambda step: (step.node.ok, support[step])))
 
     def _several_steps(self) -> Iterator[Sequence[Step]]:
-        """Some calls can only go together: a write and its undo, or a move to another folder and back."""
+        """Yields pairs and runs of steps, since some can only be removed together, such as a write and its undo."""
         for turn in range(len(self._goals)):
             steps = [step for step in self._nodes if step.turn == turn]
             yield from combinations(steps, 2)
             yield from (steps[start:end] for start, end in combinations(range(len(steps) + 1), 2) if end > start + 2)
 
     def _removes(self, group: Sequence[Step]) -> bool:
-        """Takes these steps out if the rest works, and tells whether it did."""
+        """Removes these steps if the rest still works, and returns whether it did."""
         if any(step not in self._nodes or step in self._fixed for step in group):
             return False
         writes = [step.call for step in group if self._nodes[step].wrote]
@@ -95,7 +100,7 @@ class Cutter:
     def _run_without(
         self, group: Sequence[Step], *, keep_states: bool
     ) -> tuple[dict[Step, StateNode], list[StateNode]] | None:
-        """The state after each other step and after each user turn, or None at the first thing that does not work."""
+        """Runs the other steps. Returns the states after each step and each user turn, or None if anything fails."""
         node, shown, nodes, goals = self._play.root, set[str](), dict[Step, StateNode](), list[StateNode]()
         for turn, goal in enumerate(self._goals):
             missing = set(self._required[turn])
@@ -111,7 +116,10 @@ class Cutter:
         return nodes, goals
 
     def _by_turn(self) -> tuple[tuple[Call, ...], ...]:
-        """A turn without writes is judged by its last read, so a read that only serves a later turn is moved there."""
+        """Returns the remaining calls of each user turn.
+
+        A turn without writes is judged by its last read, so a read that only serves a later turn is moved there.
+        """
         turns, carried = [], list[StateNode]()
         for turn, required in enumerate(self._required):
             nodes = [*carried, *(node for step, node in self._nodes.items() if step.turn == turn)]

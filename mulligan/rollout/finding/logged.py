@@ -1,4 +1,4 @@
-"""A log as a play: its calls are run again in the sandbox, which must give the replies that the log has."""
+"""Turns a log into a play. Its calls are run again in the sandbox, which must give the logged replies."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,16 +20,16 @@ from mulligan.rollout.finding.plays import Play, same_states
 
 _MOST_TIMEOUTS = 8
 _VALUE = re.compile(r"\w(?:[\w.@+#$%&*!-]*\w)?")
-"""A word, an id, an address or a password."""
+"""Matches a word, an id, an address or a password."""
 _SECRET = re.compile(r"secret_\d+")
-"""What an import puts in the place of a credential."""
+"""Matches the placeholder with which an import replaces a credential."""
 _WORKED = ("ok", "empty")
 _MISFIT = "Its replies differ from the sandbox's"
 _DUPLICATE = "It repeats a write that had timed out and gone through"
 
 
 def conversation_of(log: Episode) -> tuple[list[str], list[int]]:
-    """The user's lines that the agent went on from, and for each round the number of the line that it follows."""
+    """Returns the user's lines that the agent answered, and for each round the index of the line that it follows."""
     lines, waiting, turns = list[str](), list[str](), list[int]()
     for message in log.messages:
         if message["role"] == "user":
@@ -41,16 +41,17 @@ def conversation_of(log: Episode) -> tuple[list[str], list[int]]:
 
 
 def ids_in(log: Episode) -> set[str]:
-    """The ids and numbers in a log's calls and replies, by which its starting state may be known."""
+    """Returns the ids and numbers in a log's calls and replies, by which its starting state may be recognised."""
     made = [seen for seen in seen_calls(log.rounds) if seen.ok]
     found = (word for seen in made for word in (*words(seen.call.arguments), *words_in(seen.result.text)))
     return set(filter(has_digit, found))
 
 
 def replayed(log: Episode, root: StateNode) -> Play:
-    """The log as a play of the task at `root`, without the calls that did not happen. Raises NoTask if it is none.
+    """Returns the log as a play of the task at `root`, without the calls that did not happen, or raises NoTask.
 
-    A write that timed out may have happened or not. Both are tried, and the later replies decide.
+    A write that timed out may have happened or not. Both are tried, and the later replies decide. The log is left out
+    if its replies fit both, or if it made that write twice.
     """
     assert log.origin
     roles = log.origin.roles
@@ -83,7 +84,7 @@ def replayed(log: Episode, root: StateNode) -> Play:
 
 
 def _with_real_values(log: Episode, lines: Sequence[str], real_lines: Sequence[str]) -> Episode:
-    """The log with the request's own value for each pseudonym that stands in its place in the user's lines."""
+    """Returns the log with each pseudonym in the user's lines replaced by the request's own value."""
     real: dict[str, str] = {}
     for fake, true in zip(map(_VALUE.findall, lines), map(_VALUE.findall, real_lines), strict=True):
         for kind, start, end, true_start, true_end in SequenceMatcher(None, fake, true, autojunk=False).get_opcodes():
@@ -108,7 +109,7 @@ def _with_real_values(log: Episode, lines: Sequence[str], real_lines: Sequence[s
 
 
 def _turns_in(task: Task, lines: Sequence[str], turns: Sequence[int]) -> list[int]:
-    """For each round of a log, the task's user turn. A log may have more lines than its task, such as "Go ahead."."""
+    """Returns the task's user turn for each round of a log. A log may have extra lines, such as "Go ahead."."""
     own = list(range(len(lines))) if len(lines) == len(task.user) else [0]
     for line in lines[len(own) :]:
         own.append(own[-1] + (task.user[own[-1] + 1 : own[-1] + 2] == (line,)))
@@ -118,7 +119,7 @@ def _turns_in(task: Task, lines: Sequence[str], turns: Sequence[int]) -> list[in
 
 
 def _passed_over(seen: Seen, made: Sequence[Seen], root: StateNode) -> bool:
-    """Whether a call failed for a reason that says nothing of the task: a limit, a slip, or an error that went away."""
+    """Returns whether a call's failure says nothing of the task: a rate limit, a bad call, or a passing error."""
     if seen.result.status != "rejected":
         return seen.result.status == "limited"
     worked_later = any(later.ok and later.call == seen.call for later in made if later.round > seen.round)
@@ -126,7 +127,7 @@ def _passed_over(seen: Seen, made: Sequence[Seen], root: StateNode) -> bool:
 
 
 def _run(root: StateNode, made: Sequence[Seen], log: Episode) -> Iterator[tuple[tuple[int, int], StateNode]]:
-    """The state after each of these calls, by its place in the log. Raises NoTask at the first reply that differs."""
+    """Yields each call's place in the log and the state after it. Raises NoTask at the first reply that differs."""
     node, tools, lost, credentials = root, root.start.tools, set[str](), dict[str, str]()
     for seen in made:
         if seen.result.status == "unlogged":
@@ -153,7 +154,7 @@ def _agrees(node: StateNode, logged: Result) -> bool:
 
 
 def _replaced_credentials(node: StateNode, logged: Result) -> dict[str, str]:
-    """The sandbox's credential for each one in a logged reply, or nothing if the replies differ in another way too."""
+    """Maps each credential in a logged reply to the sandbox's. It is empty if the replies differ in other ways too."""
     ignore = node.start.tools.ignore
     real, fake = (dict(leaves(comparable(unpacked(one.text), ignore))) for one in (node.result, logged))
     unequal = [path for path in real if real[path] != fake.get(path)] if real.keys() == fake.keys() else []
@@ -163,9 +164,10 @@ def _replaced_credentials(node: StateNode, logged: Result) -> dict[str, str]:
 
 
 def _with_own_credentials(call: Call, root: StateNode, given: Mapping[str, str]) -> Call:
-    """The call with the sandbox's credential for each that the import replaced, where only one can be meant.
+    """Returns the call with the sandbox's credential for each placeholder, where only one credential can be meant.
 
-    That is the one which an earlier reply has `given` in its place, or else the starting state's only one of that name.
+    That is the credential which an earlier reply has `given` in its place, or else the only one of that name in the
+    starting state.
     """
 
     def own(name: str, value: Any) -> Any:
@@ -186,7 +188,7 @@ def _misfit(log: Episode) -> str:
 def _rounds(
     log: Episode, turns: Sequence[int], task: Task, nodes: dict[tuple[int, int], StateNode]
 ) -> tuple[Round, ...]:
-    """The log's rounds with only the calls that were run, and with the task's own lines between its user turns."""
+    """Returns the log's rounds with only the calls that were run, and the task's own lines between user turns."""
     rounds = []
     for index, (round_, turn, then) in enumerate(zip(log.rounds, turns, [*turns[1:], turns[-1]], strict=True)):
         ran = [nodes[index, at] for at in range(len(round_.action.calls)) if (index, at) in nodes]

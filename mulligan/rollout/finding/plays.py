@@ -1,4 +1,4 @@
-"""A play: one conversation about a request, without faults, whose calls have been run in the sandbox."""
+"""A play is one conversation about a request, without faults, whose calls have been run in the sandbox."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from mulligan.rollout.episode import LiveEpisode
 
 @dataclass(frozen=True, eq=False)
 class Play:
-    """The rounds of a model or of a log, after a request's reset. A call that breaks its schema is no step of it."""
+    """The rounds of a model or of a log, after a request's reset. Its route omits calls that break their schemas."""
 
     root: StateNode
     opening: list[Json]
@@ -46,7 +46,7 @@ class Play:
         return Route(self.root, turns, {})
 
     def words(self, turn: int) -> str:
-        """All that the agent said in a user turn."""
+        """Returns all that the agent said in a user turn."""
         return "\n".join(round_.action.said for own, round_ in self._in_turns() if own == turn)
 
     def writes_in(self, turn: int) -> bool:
@@ -54,12 +54,12 @@ class Play:
 
     @property
     def gave_up(self) -> bool:
-        """Whether the agent changed nothing, met an error at its last call, and told the user that it had failed."""
+        """True if the agent changed nothing, met an error at its last call, and told the user that it had failed."""
         failed = any(seen.result.status not in ("ok", "empty") for seen in seen_calls(self.rounds)[-1:])
         return failed and owns_up(self.rounds[-1].action.said) and not any(goal.state for goal in self.route.goals)
 
     def passes_check(self, kept: dict[Step, StateNode] | None = None) -> bool:
-        """Whether the environment's check passes it, or the conversation that has only some steps, run anew."""
+        """Returns whether the environment's check passes the play, or a version with only the `kept` steps."""
         nodes = {step: step.node for step in self.route.steps} if kept is None else kept
         steps, rounds = iter(self.route.steps), []
         for round_ in self.rounds:
@@ -72,14 +72,14 @@ class Play:
 
 
 def same_states(one: Sequence[StateNode], other: Sequence[StateNode]) -> bool:
-    """Whether two routes leave the same state after each user turn."""
+    """Returns whether two routes leave the same state after each user turn."""
     return all(map(same_state, one, other))
 
 
 class RequestEpisode(LiveEpisode):
-    """An episode of a request. Without a check nothing tells when its work is done, so the agent's words end it.
+    """An episode of a request. Without a check, nothing shows when the work is done, so the agent's words end it.
 
-    The exception is a question after the user's last line, which may be one for leave to act. A simulated user
+    The exception is a question after the user's last line, which may ask for permission to act. A simulated user
     answers it as they see fit. The script answers it once, and only if the agent has not written anything yet.
     """
 
@@ -104,7 +104,7 @@ class RequestEpisode(LiveEpisode):
 
     @property
     def came_to_an_end(self) -> bool:
-        """Whether the agent got through the user's lines. One that neither calls nor says anything has not."""
+        """True if the agent got through the user's lines, and made a call or said something on the way."""
         return self.ending == "answer" and any(one.action.calls or one.action.said.strip() for one in self.rounds)
 
     def as_play(self) -> Play:

@@ -1,4 +1,4 @@
-"""Which reads a request wants for their own sake. No state shows that, so it goes by what the plays say and share."""
+"""Infers which reads a request wants for their own sake. No state shows that, so it goes by what the plays say."""
 
 import re
 from collections import Counter
@@ -24,25 +24,25 @@ def reply_of(node: StateNode) -> Reply:
 
 
 def revealed_by(node: StateNode) -> frozenset[str]:
-    """The words of a reply, without those that only repeat the call."""
+    """Returns the words of a reply, without those that only repeat the call."""
     return words_in(node.result.text).difference(words(node.call.arguments))
 
 
 def _values_in(step: Step) -> set[_Value]:
-    """The values that a reply adds to its call and the user's lines. In running text, they are its ids and numbers."""
+    """Returns the values that a reply adds to its call and the user's lines. In prose, they are ids and numbers."""
     new = revealed_by(step.node) - said_by(step.node, step.turn)
     whole = (frozenset(words_of_value(one)) for _, one in fields_in(step.node.result.text) if not isinstance(one, bool))
     return {value for value in whole if value & new} | {frozenset([word]) for word in new if has_digit(word)}
 
 
 def _only_echoes(step: Step) -> bool:
-    """Whether a reply has values, and all of them repeat its call, as when a tool enters a folder or prints a text."""
+    """Returns whether a reply has values that all repeat its call, as when a tool enters a folder or prints a text."""
     values = [words_of_value(one) for _, one in fields_in(step.node.result.text) if not isinstance(one, bool | None)]
     return any(values) and {word for value in values for word in value} <= set(words(step.call.arguments))
 
 
 def _is_quoted(value: _Value, said: set[str]) -> bool:
-    """Half of a text will do, and a short value must be whole."""
+    """Returns whether the agent said a value. Half of a long text will do, but a short value must be whole."""
     return value <= said or (len(value) > _SHORT and 2 * len(value & said) >= len(value))
 
 
@@ -51,7 +51,7 @@ def _stems(value: object) -> set[str]:
 
 
 def _likeness(step: Step) -> int:
-    """How much a call has in common with the user's line. Its own words count twice, and its description once."""
+    """Scores how many words a call shares with the user's line. Its own words count twice, and its description once."""
     task, call = step.node.start.task, step.call
     described = {tool["function"]["name"]: _stems(tool["function"]["description"]) for tool in task.tools}
     spread = Counter(stem for stems in described.values() for stem in stems)
@@ -61,7 +61,7 @@ def _likeness(step: Step) -> int:
 
 
 class WantedReads:
-    """What the plays of one request tell about the reads of one of its user turns."""
+    """The reads that one user turn of a request needs, as inferred from the request's plays."""
 
     def __init__(self, plays: Sequence[Play], turn: int) -> None:
         self._plays, self._turn = plays, turn
@@ -79,14 +79,14 @@ class WantedReads:
         return 2 * self.support[reply_of(step.node)] > len(self._plays)
 
     def _stated_in(self, play: Play) -> set[_Value]:
-        """The values that the agent told the user, and that it had from a read and not from a write."""
+        """Returns the values that the agent told the user, and that it had from a read and not from a write."""
         said = set(words_of_value(play.words(self._turn)))
         said -= {word for step in self._steps(play) if step.writes for word in words_in(step.node.result.text)}
         reads = (step for step in self._steps(play) if not step.writes)
         return {value for step in reads for value in _values_in(step) if _is_quoted(value, said)}
 
     def lacking(self, play: Play) -> int:
-        """How much a play missed of what most found out, because it stopped early or looked up another thing."""
+        """Counts what a play missed of what most plays found, because it stopped early or looked elsewhere."""
         steps = self._steps(play)
         if self._stated:
             return len(self._stated.difference(*map(_values_in, steps)))
@@ -94,7 +94,7 @@ class WantedReads:
         return self._only_reads and not (any(map(self._is_common, steps)) if most_share_one else steps)
 
     def required(self, play: Play) -> set[Reply]:
-        """The replies that a play's route must keep, although no later call takes a value from them."""
+        """Returns the replies that a play's route must keep, although no later call takes a value from them."""
         reads = [step for step in self._steps(play) if not step.writes]
         kept = self._answering(reads)
         if self._only_reads and reads:
@@ -102,12 +102,12 @@ class WantedReads:
         return {reply_of(step.node) for step in kept}
 
     def informing(self, play: Play) -> list[Step]:
-        """The reads that must stay where they are, ahead of a write that may hang on them, each once."""
+        """Returns the reads that must stay where they are, ahead of a write that may depend on them."""
         reads = (step for step in self._steps(play) if not step.writes and self._informs_a_write(step, play))
         return list({reply_of(step.node): step for step in reads}.values())
 
     def _answering(self, reads: Sequence[Step]) -> list[Step]:
-        """A few reads that between them give the values which most plays tell the user."""
+        """Returns a few reads that between them give the values which most plays tell the user."""
         kept, left = list[Step](), set(self._stated)
         while giving := [step for step in reads if left & _values_in(step)]:
             kept.append(max(giving, key=lambda one: (self.support[reply_of(one.node)], len(left & _values_in(one)))))
@@ -115,10 +115,10 @@ class WantedReads:
         return kept
 
     def _concluding(self, reads: list[Step], quoted: list[Step]) -> list[Step]:
-        """The reads that a turn without writes is for. They matter most, since the turn is judged by the last of them.
+        """Returns the reads that are the purpose of a turn without writes. The turn is judged by the last of them.
 
-        The agent may give a reply's gist without quoting it. So the reads that are likest to the user's line count too,
-        and so does a later one that builds on them, or that most of several plays made. A read that only echoes its
+        The agent may give a reply's gist without quoting it. So the reads that are most like the user's line count too,
+        and so does a later read that builds on them, or that most of several plays made. A read that only echoes its
         call tells the user nothing, so it counts only where no other read bears on the line.
         """
         if quoted or any(step.node.ok and _likeness(step) and not _only_echoes(step) for step in reads):
@@ -139,10 +139,10 @@ class WantedReads:
         return kept
 
     def _informs_a_write(self, read: Step, play: Play) -> bool:
-        """Whether every play made this read before a write that may hang on it, though it copies no value from it.
+        """Returns whether every play made this read before a write that may depend on it without copying a value.
 
-        The write has a number that the agent worked out. Or it is about the same thing as the read, and the user or the
-        policy sets a condition, as in "buy it if it is below 50".
+        That is so if the write has a number that the agent worked out. It is also so if the write is about the same
+        thing as the read, and the user or the policy sets a condition, as in "buy it if it is below 50".
         """
         steps, told = self._steps(play), [*(one["content"] for one in play.opening[:-1]), *play.task.rules]
         if not read.node.ok or self.support[reply_of(read.node)] < len(self._plays):
