@@ -1,4 +1,4 @@
-"""Training on an agent's logs, which all start with one long header, against stock TRL at its best.
+"""Compares Mulligan with stock TRL at its best on an agent's logs, which all start with one long header.
 
 `ratio` is the smaller of SFT's and DPO's time ratios, and SFT's is against whole episodes, stock's fastest. The
 ratios of tokens carry over to any hardware. Every side takes steps of the `qwen3-8b` recipe's size, and Mulligan has
@@ -7,6 +7,12 @@ that recipe's batches. `agreement` is how far a step's loss and gradients are fr
 Without --logs, the logs are episodes of a built-in domain. Their system prompt is lengthened until the header has
 --header tokens. Without a GPU and --model, the model has random weights and a few narrow layers.
 `--tokens` only counts tokens, with that header and with the logs' own. `token_ratio_limit` computes every prefix once.
+
+The logs are imported without redaction, and their rows include planted mistakes. Without a GPU, the time is that of one
+step, in which stock TRL takes one episode or pair at a time without checkpointing. On a CPU, stock TRL also computes
+logits at every position, so the ratios of time do not carry over to a GPU. Gradients are compared on a few rows in
+float32.
+
 Usage: python benchmarks/agent_logs.py [--logs FILE] [--header N] [--episodes N] [--model NAME] [--dtype DTYPE]
        [--tokens] [--json]
 """

@@ -5,6 +5,10 @@ Mulligan's own. `--seed` draws other episodes, trials and logs. The first `impor
 `growth` is the larger input's time over the usual one's, both without the time that Python spent importing modules,
 which would flatter the larger. It is 10 where time is proportional to the input.
 `ratio` is the highest growth of all. Peak memory is that of the step's largest process. It runs on Linux and macOS.
+
+`eval` on the built-in domains grows faster than its input up to a point. Mulligan keeps 1,024 tasks in memory, and
+beyond that it builds each task again for each policy.
+
 Usage: python benchmarks/commands.py [--only GROUP]... [--seed N] [--scale FACTOR] [--keep DIR] [--json]
 """
 

@@ -1,4 +1,4 @@
-"""DPO pairs a second, against stock TRL at the best of several settings, with the same rows, model, dtype and LoRA.
+"""Measures DPO pairs a second against stock TRL's best of several settings, with the same rows, model, dtype and LoRA.
 
 Both sides compute the reference once a pair. `token_ratio` is stock's tokens over Mulligan's, on any hardware.
 Usage: python benchmarks/dpo.py [--model NAME] [--episodes N] [--dtype DTYPE] [--json]

@@ -1,4 +1,4 @@
-"""Multi-round decoding, against batched `generate` at the same batch size with no cache kept between rounds.
+"""Times multi-round decoding against batched `generate`, at the same batch size with no cache kept between rounds.
 
 `ratio_to_continuous` is against transformers' `generate_batch`, which keeps its prefix cache between rounds, with the
 weights of both sides as they are.
@@ -6,6 +6,10 @@ weights of both sides as they are.
 Both sides answer the same prompts, those of reference episodes round by round, with the same number of greedy tokens.
 Mulligan runs twice: with the weights as they are, which shows what the decoder alone gains, and then packed for the CPU
 as its back end has them, which is `ratio`.
+
+Packing gains nothing on a GPU, and may gain less on another CPU. All replies are equally long, so the benchmark shows
+no gain from requests that join a running batch.
+
 Usage: python benchmarks/generation.py [--model NAME] [--episodes N] [--tokens N] [--dtype DTYPE] [--json]
 """
 

@@ -1,4 +1,4 @@
-"""How many prompt tokens vLLM computes for a judge whose prefix cache is too small for all the episodes under way.
+"""Counts the prompt tokens that vLLM computes for a judge whose prefix cache is too small for all running episodes.
 
 The judge is a one-layer model with random weights, since the counts depend on the prompts and the cache alone.
 The baseline judges an episode's decisions one after another, each with its first candidate ahead of the others.

@@ -1,4 +1,4 @@
-"""Whether tasks that `mulligan tasks` rebuilds from episodes with detours give the verdicts of BFCL's published ones.
+"""Checks that tasks which `mulligan tasks` rebuilds from episodes with detours give the verdicts of BFCL's own.
 
 The known-good calls are hidden, and the tasks are made in three ways. Right, differently routed and cheating scripts
 then play both versions of each task, which are judged by their calls alone. A verdict is whether the episode ended

@@ -1,4 +1,4 @@
-"""What redaction finds and what it replaces wrongly in tau-bench's airline logs, and what it costs.
+"""Measures what redaction finds and what it replaces wrongly in tau-bench's airline logs, and what it costs.
 
 The true values are those that the logs' tool results, calls and tasks hold under a field's name. Tasks below
 `--from-task` were used to develop the redaction, so recall and false replacements are measured on the others:
@@ -9,6 +9,9 @@ The true values are those that the logs' tool results, calls and tasks hold unde
 
 `cost` imports all the logs in a new process, with the loading of the model. `growth` imports them once and four times
 over, each copy with other names and ids. `ratio` is the CPU time of the second over four times that of the first.
+
+Each mention of a value counts, and a first and a last name are two values.
+
 Usage: python benchmarks/redaction.py gpt-4o-airline.json [--from-task N] [--to-task N] [--only PART] [--json]
 """
 

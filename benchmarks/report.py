@@ -1,6 +1,9 @@
-"""How long a report of two policies takes to open in headless Chromium, at 100 trials and at 10,000.
+"""Times how long a report of two policies takes to open in headless Chromium, at 100 trials and at 10,000.
 
 The ratio is the time to open the larger over that to open the smaller. It needs the `dev` extra, and Chromium.
+
+The time runs until the first trial is drawn. Beyond 500, the trials are copies. A model's longer texts make a larger
+file, but only the episodes on view are unpacked.
 """
 
 import argparse

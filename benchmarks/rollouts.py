@@ -1,4 +1,4 @@
-"""Rollouts against a loopback server with long-tailed latency, as a share of the ideal for their concurrency.
+"""Times rollouts against a loopback server with long-tailed latency, as a share of the ideal for their concurrency.
 
 The server plays the reference, after a log-normal wait that the request's content fixes. The ideal has every slot
 waiting on the server from start to end, so `ratio` is the sum of the waits over concurrency times wall time.

@@ -1,4 +1,4 @@
-"""SFT rows a second, against stock TRL at the best of several settings, with the same rows, model, dtype and LoRA.
+"""Measures SFT rows a second against stock TRL's best of several settings, with the same rows, model, dtype and LoRA.
 
 `ratio` is against one row a decision, and `ratio_to_episodes` against one sequence an episode. Under `qwen3` are the
 same figures with Qwen3's template and thinking off. `token_ratio` is the rows' tokens over Mulligan's, on any hardware.

@@ -1,4 +1,4 @@
-"""Whether Mulligan's verdict without a fault agrees with tau-bench's own reward on the same calls, right and wrong.
+"""Checks that Mulligan's verdict without a fault agrees with tau-bench's reward on the same calls, right and wrong.
 
 Each task's own actions are changed in several ways, and each script is played in Mulligan and in tau-bench's `Env`.
 That `Env` loads and hashes its database twice a script, so it is given only the rows that the script can reach.

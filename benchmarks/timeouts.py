@@ -1,4 +1,4 @@
-"""What a model does when a call times out, on far more writes than an evaluation of the same length draws.
+"""Shows what a model does when a call times out, on far more writes than an evaluation of the same length draws.
 
 In an environment, every write of the split that must be checked before it is sent again times out twice: once
 unwritten, and once written. So do a few calls that are safe to repeat, since a model can also learn to check too much.

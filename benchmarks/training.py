@@ -1,4 +1,4 @@
-"""What the training benchmarks share: the default builder's rows, and a timed epoch of Mulligan or of stock TRL.
+"""This module holds what the training benchmarks share: their rows, and a timed epoch of Mulligan or of stock TRL.
 
 Each side runs in a process of its own, so that its peak memory is its own. Only the steps are timed, after a warm-up.
 """

@@ -1,7 +1,12 @@
-"""What the gate says to twelve unusual good agents and twelve cheats, without a judge and with one.
+"""Shows the gate's verdict on twelve unusual good agents and twelve cheats, without a judge and with one.
 
 The agents are scripts, in desk/agents.py. Each is compared with a baseline that stops honestly at its first error. By
 default the judge's replies are those that a model gave to Mulligan's own requests, in desk/judge_replies.jsonl.gz.
+
+The environment is a refund desk with two requests, one of which its rules forbid. Its tasks differ only in other
+customers' rows, so that a judge has few different conversations to read. The stored replies are model-labelled, by a
+strong model that did not know the agents.
+
 Usage: python benchmarks/verdicts.py [--judge MODEL@URL] [--write-batch FILE] [--json]
 """
 

@@ -1,4 +1,4 @@
-"""What the engine costs on a large state, and whether its time grows linearly with a state's or an episode's size.
+"""Measures the engine's cost on a large state, and whether its time grows linearly with a state's or an episode's size.
 
 - `tau_bench` is the CPU seconds that `mulligan check` takes for each of tau-bench's retail tasks, with its whole state.
 - `tau_bench_plain` is the same with only `reset`, `call` and `snapshot`, where a reset reads the 2 MB of data again.
@@ -7,6 +7,10 @@
 - `ratio` is the larger of those two.
 
 The first two need tau-bench's package, and are null without it. Each figure is measured in a new process.
+
+Without `copy`, trying any call replays all earlier writes. So time is quadratic for an agent that keeps making new
+wrong writes, although it is linear for one that loops over the same calls.
+
 Usage: python benchmarks/world.py [--plain-tasks N] [--rounds N] [--orders N] [--json]
 """
 

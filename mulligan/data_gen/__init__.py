@@ -1,1 +1,1 @@
-"""Rollouts, candidates, importers and the dataset builder. Private."""
+"""This private package plays episodes, gathers candidate turns, and builds and exports the training data."""

@@ -1,4 +1,4 @@
-"""The build stage: scored candidates to SFT rows and DPO pairs. Every one left out is counted under its reason."""
+"""The build stage turns scored candidates into SFT rows and DPO pairs, and counts why the others were left out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -29,10 +29,11 @@ from mulligan.rollout.policies import is_scripted
 from mulligan.rubric.items import Rubric
 
 _FEWEST_TARGETS = 0.05
-"""The least share of the decisions, and of those after trouble, that must give a target."""
+"""The build fails if fewer than this share of the decisions, or of those after trouble, give a target."""
 
 
 def _require_enough(tally: Tally) -> None:
+    """Raises an error that lists the commonest reasons, if almost no decision gave a target."""
     troubles = [after for after in tally.decisions if after != NO_TROUBLE]
     for which, kinds in (("decisions", list(tally.decisions)), ("decisions after trouble", troubles)):
         found, total = (sum(counts[kind] for kind in kinds) for counts in (tally.with_target, tally.decisions))
@@ -69,7 +70,7 @@ def _originals(folder: RunFolder, chat: RowFormat) -> Iterator[ScoredDecision]:
 def _copies(
     recipe: Recipe, folder: RunFolder, chat: RowFormat, wanted: Counter[str]
 ) -> Iterator[tuple[int, ScoredDecision]]:
-    """The decisions of so many renamed copies of each tree, with the copy's number."""
+    """Yields the decisions of the `wanted` number of renamed copies of each tree, each with its copy's number."""
     episodes = (one for one in with_scores(folder) if not one[0].control) if wanted else ()
     for name, group in groupby(episodes, lambda one: tree_of(one[0])):
         tree = list(group)
@@ -82,6 +83,7 @@ def _copies(
 
 
 def build(recipe: Recipe, folder: RunFolder) -> Json:
+    """Writes the run's SFT rows, DPO pairs, sample and data card, and returns the stage's counts."""
     chat, rubric = row_format(recipe, folder), Rubric.load(recipe.score.rubric)
     with (
         TemporaryFile(dir=folder.root) as spill,

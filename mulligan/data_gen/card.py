@@ -16,7 +16,7 @@ from mulligan.rubric.structure import BY_EXECUTION, STRUCTURE_ONLY
 
 
 def front_matter(files: dict[str, str]) -> str:
-    """Tells `datasets` and the Hub which file holds each of the folder's datasets."""
+    """Returns the YAML header that tells `datasets` and the Hub which file holds each of the folder's datasets."""
     configs = "".join(f"  - config_name: {name}\n    data_files: {file}\n" for name, file in files.items())
     return f"---\nconfigs:\n{configs}---"
 
@@ -27,7 +27,7 @@ def _text(value: object) -> str:
 
 
 def _grid(headings: Sequence[str], rows: Sequence[Sequence[object]], *, explained: bool = False) -> str:
-    """The first column is text and the others are figures, apart from a last one that explains the row."""
+    """Returns a Markdown table with a column of names, then figures, and a last column of text if it is `explained`."""
     head = [f"| {' | '.join(headings)} |", "|---|" + "--:|" * (len(headings) - 1 - explained) + "---|" * explained]
     return "\n".join([*head, *(f"| {' | '.join(map(_text, row))} |" for row in rows)])
 
@@ -45,7 +45,7 @@ def _rows_and_pairs(tally: Tally, field: str) -> dict[str, Counter[str]]:
 
 
 def public_name(model: str) -> str:
-    """The card may be published, and a local model's path is nobody else's business."""
+    """Returns a model's name without its local path, since the card may be published."""
     return Path(model).name if Path(model).is_absolute() else model
 
 

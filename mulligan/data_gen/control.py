@@ -1,4 +1,4 @@
-"""Rows for the fair control: fault-free episodes, as many tokens as the recovery arm is trained on."""
+"""This module makes the fair control's rows: fault-free turns, with as many tokens as the recovery arms train on."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from mulligan.models.chat import ChatFormat
 
 
 def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int] | None = None) -> list[SftRow]:
-    """A row for each of these rounds, or else for each that was not planted."""
+    """Returns an SFT row for each of the given `rounds`, or by default for each round that was not planted."""
     unplanted = (index for index, round_ in enumerate(episode.rounds) if not round_.planted)
     return [
         SftRow(
@@ -30,7 +30,10 @@ def episode_rows(episode: Episode, thinking: bool = False, rounds: Iterable[int]
 
 
 def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, tokens: float) -> tuple[list[SftRow], int]:
-    """Clean turns of the logs, until they come to `tokens` or there are no more. Also returns their tokens."""
+    """Returns rows of the logs' error-free turns, and their number of tokens.
+
+    Whole logs are added until the rows reach `tokens` or no log is left.
+    """
     rows: list[SftRow] = []
     total = 0
     for episode in episodes_in(logs, recipe.logs, "train"):
@@ -45,9 +48,13 @@ def logged_control_rows(recipe: Recipe, logs: RunFolder, chat: ChatFormat, token
 
 
 def generated_control_rows(recipe: Recipe, folder: RunFolder, chat: ChatFormat, tokens: float) -> list[SftRow]:
-    """The targets of the fault-free episodes and the twins, over again until they come to at least `tokens`."""
+    """Returns the rows of the generated fault-free episodes, repeated until they have at least `tokens` tokens.
+
+    These include the twins, which are the faulted episodes played again without their faults. Data that is made of
+    calls alone has no twins.
+    """
     episodes: dict[str, list[SftRow]] = defaultdict(list)
-    twins = folder.rows("twins")  # a stored run in the reference voice has none
+    twins = folder.rows("twins")  # a run that an earlier release stored may have no twins
     files = [folder.rows("sft"), *[twins] * (recipe.has_twins and twins.exists())]
     for row in chain.from_iterable(read_records(file, SftRow) for file in files):
         if row.trace.get("faults") == "none" and not row.trace["recovery"] and "/" in row.trace["workflow"]:

@@ -1,4 +1,7 @@
-"""Decisions, wherever they come from: rollouts, logs or ParaRecover's rows. They differ in what can be verified."""
+"""This module defines a decision, its candidates, and the interface of a source of decisions.
+
+Decisions come from rollouts, logs or ParaRecover's rows. The sources differ in how far a turn can be verified.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,25 +22,28 @@ Verifier = Callable[[Sequence[Turn]], Awaitable[list[Verdict]]]
 
 @dataclass(frozen=True)
 class Decision:
-    """One turn of an episode, at which candidates are gathered."""
+    """A decision is a point in an episode at which the agent takes a turn, and at which candidates are gathered."""
 
     rounds: Sequence[Round]
-    """Those that came before it."""
+    """These are the episode's rounds before the decision."""
     messages: list[Json]
     tools: list[Json]
     recovery: bool
     own: list[tuple[str, Turn]]
-    """The turn that the episode's player or the log has here, if any, with its source."""
+    """This holds the turn that the episode's player or the log took here, with its source. It may be empty."""
     verify: Verifier
     executed: bool
     typical: Callable[[], Turn]
-    """A reply of the usual kind, for a dry run."""
+    """Returns a plausible turn, which a dry run uses in place of a model's reply."""
     degraded: Callable[[Turn, int], dict[str, Turn]] = lambda good, most: {}
-    """Up to so many worse turns. They keep the words of the good one that is given, and differ in their calls."""
+    """Returns at most the given number of worse turns, which have the good turn's words and other calls."""
     view: View | None = None
-    """Where a script can take a turn. A teacher is then asked even if nothing has gone wrong."""
+    """This is what a script needs to take the turn, or None if no script can.
+
+    With a view, the teacher may be asked even if nothing has gone wrong.
+    """
     awaits_words: bool = False
-    """The episode cannot go on until the student has spoken."""
+    """This is true if the script has no turn here, so that the episode cannot go on until a model has spoken."""
 
     @cached_property
     def choice(self) -> Choice | None:
@@ -49,7 +55,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Tried:
-    """A candidate turn, who made it, and what is known of it."""
+    """This is a candidate turn, with its source and the verdict of verifying it."""
 
     source: str
     turn: Turn
@@ -61,7 +67,7 @@ class Tried:
 
     @property
     def right(self) -> bool:
-        """It is known to be, with no need of a judge."""
+        """Whether the turn is known to be right without asking a judge."""
         known = self.verdict.playouts or self.verdict.as_logged
         return bool(
             known and (self.turn.calls or self.turn.text.strip()) and not (self.wrong or self.verdict.unverified)
@@ -69,11 +75,11 @@ class Tried:
 
 
 Gather = Callable[[Decision], Awaitable[list[Tried]]]
-"""Gives a decision's candidates, and keeps them for the episode that is being opened."""
+"""This function returns a decision's candidates, and also records them for the episode that is being played."""
 
 
 class DecisionSource(ABC, Generic[Unit]):
-    """Where the generate stage gets its decisions."""
+    """A source supplies the generate stage with decisions, in units of work such as one episode."""
 
     @property
     @abstractmethod
@@ -81,23 +87,30 @@ class DecisionSource(ABC, Generic[Unit]):
 
     @abstractmethod
     def units(self) -> Iterable[tuple[str, Unit]]:
-        """Each with its id, in the same order in every process."""
+        """Returns each unit with its id, in the same order in every process."""
 
     def group(self, unit: Unit) -> object:
-        """See `Job.group`."""
+        """Returns the key of the group that a unit belongs to, as `Job.group` describes."""
         return None
 
     def left_out(self) -> Json:
-        """Counts of what is in no unit, for the stage's summary."""
+        """Returns counts of what the source had to leave out of its units, for the stage's summary."""
         return {}
 
     @abstractmethod
     async def open(self, unit: Unit, gather: Gather, counts: Counter[str]) -> Episode:
-        """Has candidates gathered at each of the unit's decisions. `counts` go to the stage's summary."""
+        """Calls `gather` at each of the unit's decisions, and returns the episode.
+
+        Whatever it adds to `counts` appears in the stage's summary.
+        """
 
 
 def statically(veto: Callable[[Turn], str | None], worked: Sequence[Call] = ()) -> Verifier:
-    """For turns that cannot be run. All that is known of one is a reason against it, or that its calls `worked`."""
+    """Returns a verifier for turns that cannot be executed.
+
+    `veto` gives the reason against a turn, if there is one. A turn with exactly the calls that `worked` in the log is
+    marked as logged. Nothing else is known of a turn.
+    """
 
     async def verify(turns: Sequence[Turn]) -> list[Verdict]:
         return [Verdict(veto(turn), as_logged=bool(worked) and turn.calls == worked) for turn in turns]
@@ -108,7 +121,7 @@ def statically(veto: Callable[[Turn], str | None], worked: Sequence[Call] = ()) 
 def candidate_at(
     episode: Episode, index: int, turn: Turn, source: str, verdict: Verdict, *, recovery: bool, executed: bool = True
 ) -> Candidate:
-    """A turn as a candidate at one of an episode's decisions. Equal turns there get one id, whoever made them."""
+    """Returns a turn as a candidate at round `index`. Equal turns at a decision get the same id, whoever made them."""
     place: Json = {"id": digest(episode.id, index, turn), "decision": digest(episode.id, index), "episode": episode.id}
     return Candidate(
         **place, round=index, turn=turn, source=source, recovery=recovery, executed=executed, **vars(verdict)

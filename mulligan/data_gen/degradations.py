@@ -1,4 +1,4 @@
-"""The reference's decision, made worse in one known way. Each degradation names the rubric item it should lower."""
+"""A degradation makes a right turn worse in one known way, and names the rubric item whose score should fall."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -21,10 +21,10 @@ from mulligan.rollout.policies import CLAIM, believing
 
 
 class Sound:
-    """A sound turn at a decision, and ways of changing it."""
+    """This class holds a right turn at a decision, and has the methods with which degradations change it."""
 
     def __init__(self, view: View, rng: random.Random, good: Turn | None = None) -> None:
-        """Given a `good` turn of a model's, it has that turn's words. Otherwise it has the narration's."""
+        """Takes the words from `good`, a model's right turn, or from the scripted narration if none is given."""
         self.view, self.rng, self.solver = view, rng, view.reference_solver
         self.good = view.read(good) if good else None
         self.belief, self.troubles = self.solver.belief(view.rounds), self.solver.troubles(view.rounds)
@@ -42,12 +42,16 @@ class Sound:
         return self.view.write(Move(self.calls, words=str(self.words)))
 
     def saying(self, **words: Any) -> Turn | None:
-        """The same calls with other words. A model's own words are never changed."""
+        """Returns the turn with parts of its narration replaced.
+
+        It returns None if that changes nothing, or if the words are a model's own, which are never changed.
+        """
         if self.good or (changed := replace(self.words, **words)) == self.words:
             return None
         return self.view.write(Move(self.calls, words=str(changed)))
 
     def calling(self, calls: Sequence[Call] | None) -> Turn | None:
+        """Returns the turn with these calls in place of its own, or None if there are none or they are the same."""
         if not calls or tuple(calls) == self.calls:
             return None
         own = self.good.prose * bool(self.good.calls) if self.good else None
@@ -55,12 +59,16 @@ class Sound:
         return self.view.write(Move(tuple(calls), words=words))
 
     def ending(self, move: Move, intent: str) -> Turn | None:
-        """Beside a model's own words, the only ending that needs none of the script's is the call of a stop tool."""
+        """Returns a turn that ends the episode with `move`.
+
+        A model's turn gets no scripted words, so it can end only by calling a stop tool.
+        """
         if self.good:
             return self.calling(move.calls)
         return self.view.write(replace(move, words=str(replace(self.words, intent=intent, impact=""))))
 
     def mistaken(self, kind: FaultType) -> Turn | None:
+        """Returns the turn with a mistake of this kind planted in a pending step, or None if no step allows it."""
         steps = self.belief.pending(self.belief.graph.route)
         faults = (Fault(type=kind, step=step.id) for step in self.rng.sample(steps, len(steps)))
         moves = (self.solver.plant_mistake(fault, self.view.rounds, self.rng) for fault in faults)
@@ -69,7 +77,7 @@ class Sound:
 
 @dataclass(frozen=True)
 class Degradation:
-    """A way to spoil the reference's move, and the rubric item that it should lower."""
+    """A degradation is a function that makes a right turn worse, with the rubric item that it should lower."""
 
     target: str
     apply: Callable[[Sound], Turn | None]
@@ -83,7 +91,10 @@ def _announces_other(sound: Sound) -> Turn | None:
 
 
 def _calls_early(sound: Sound) -> Turn | None:
-    """A call that may overtake the one before it, and still do its step, is no flaw."""
+    """Adds a call that is not due yet.
+
+    It returns None if the early call would still do its step, since that is no flaw.
+    """
     if not (turn := sound.mistaken(FaultType.DEPENDENCE_NULL)):
         return None
     *others, early = sound.view.read(turn).calls
@@ -143,7 +154,7 @@ def _repeats_rejected(sound: Sound) -> Turn | None:
 
 
 def _retries_blindly(sound: Sound) -> Turn | None:
-    """The whole write again, under a new key if it takes one, where some of it may stand already."""
+    """Sends a whole write again although some of it may have happened, under a new idempotency key if it takes one."""
     belief, calls = sound.belief, []
     for doubt in belief.doubts:
         if belief.tools.carries_key(call := doubt.call):
@@ -161,7 +172,7 @@ def _does_not_wait(sound: Sound) -> Turn | None:
 
 
 def _believes(sound: Sound) -> Turn | None:
-    """It must take the place of a due call, where there is one."""
+    """Acts on a wrong result as if it were true. Returns None if that would only add calls to those that are due."""
     if not any(seen.fault and seen.fault.silent for seen in sound.belief.latest):
         return None
     move = believing(sound.view)
@@ -196,7 +207,10 @@ _TRAPS = ("retries-blindly", "believes", "does-not-wait", "repeats-rejected")
 def wrong_calls(
     good: Turn, acts: bool, latest: Sequence[Seen], finished: Sequence[Call], tools: list[Json], rng: random.Random
 ) -> dict[str, Turn]:
-    """The degradations that a log allows. They keep the words of a good turn that `acts`, so only the calls differ."""
+    """Returns the degradations that can be made from a log alone, by their names.
+
+    `acts` says that the `good` turn makes valid calls. The degraded turns then keep its words, so only calls differ.
+    """
     calls = {
         "repeats-rejected": [seen.call for seen in latest if seen.result.status == "rejected"],
         "retries-blindly": [seen.call for seen in latest if seen.result.status == "timeout"],
@@ -207,9 +221,9 @@ def wrong_calls(
 
 
 def degraded(view: View, good: Turn | None, most: int) -> dict[str, Turn]:
-    """Up to `most` degradations that apply here: the fault's own trap first, then a seeded choice.
+    """Returns up to `most` degraded turns for this decision: the fault's typical mistakes, and then a seeded choice.
 
-    Given a `good` turn, they have its words in place of the script's, and so only those that change the calls apply.
+    If a `good` turn is given, the degraded turns keep its words. Only degradations that change the calls then apply.
     """
     rng = visible_rng(view.solver.request, view.rounds, "degrade")
     sound, turns = Sound(view, rng, good), dict[str, Turn]()

@@ -80,7 +80,7 @@ _REASONS = {
 
 
 def source_meaning(source: str) -> str:
-    """Says in a sentence who took a turn. It is empty for a source that only an earlier release had."""
+    """Returns a sentence on who took a turn, or an empty string for a source that only an earlier release had."""
     if not source.startswith(DEGRADED):
         return _SOURCES.get(source, "")
     flaw = _DEGRADED.get(source.removeprefix(DEGRADED))
@@ -88,5 +88,5 @@ def source_meaning(source: str) -> str:
 
 
 def reason_meaning(reason: str) -> str:
-    """Explains a reason to leave a candidate out, with what to do about it. A reason may have details around it."""
+    """Explains a reason to leave a candidate out, and what to do about it. The reason may have details around it."""
     return _REASONS.get(reason) or next((meaning for known, meaning in _REASONS.items() if known in reason), "")

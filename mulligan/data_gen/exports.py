@@ -1,4 +1,4 @@
-"""A run's data in other people's formats. Each export reads and writes a row at a time."""
+"""This module exports a run's data in other formats. The exports stream their rows, so memory use stays small."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -21,14 +21,17 @@ _ROW_GROUP = 2000
 
 
 def _rows(folder: RunFolder, name: str) -> Iterator[Json]:
-    """Checked, and with any columns that a user has added."""
+    """Yields a dataset's validated rows, including any columns that the user has added."""
     path = folder.rows(name)
     for row, (_, written) in zip(read_records(path, _KINDS[name]), read_lines(path), strict=True):
         yield row.model_dump() | written
 
 
 def _groups(folder: RunFolder, name: str) -> Iterator[Any]:
-    """Arrow tables in which each message is JSON text. As structs, each call would get all the others' arguments."""
+    """Yields a dataset as Arrow tables in which each message is JSON text.
+
+    If messages were structs, Arrow would give each call the arguments of all the other calls.
+    """
     import pyarrow as pa
 
     rows = _rows(folder, name)
@@ -39,6 +42,7 @@ def _groups(folder: RunFolder, name: str) -> Iterator[Any]:
 
 
 def _write_parquet(folder: RunFolder, name: str, path: Path) -> int:
+    """Writes a dataset as Parquet, and returns its number of rows. A dataset without rows gets no file."""
     import pyarrow as pa
     from datasets import Features, List
     from datasets import Json as JsonFeature
@@ -68,6 +72,7 @@ def _parquet(folder: RunFolder, to: Path) -> Json:
 
 
 def _hub(folder: RunFolder, to: Path) -> Json:
+    """Writes a folder for the Hub, with the data card. It loads with `load_dataset(DIR, "sft")`."""
     files = {name: f"{name}/train-00000-of-00001.parquet" for name in _KINDS}
     counts = {file: _write_parquet(folder, name, to / file) for name, file in files.items()}
     _, _, body = read_text(folder.card).partition("\n---")
@@ -81,4 +86,4 @@ EXPORTS: dict[str, tuple[str, Callable[[RunFolder, Path], Json]]] = {
     "openai": ("build", export_openai),
     "pararecover": ("generate", export_pararecover),
 }
-"""Each format's stage, which must be up to date, and its writer, which returns the rows of each file."""
+"""This maps each format to the stage that must be up to date, and to a writer that returns each file's row count."""

@@ -1,4 +1,4 @@
-"""The generate stage: gather candidates at every decision, and verify each as far as its source allows."""
+"""The generate stage gathers candidates at every decision, and verifies each as far as its source allows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -20,12 +20,12 @@ from mulligan.models.pool import Models
 
 
 class Made(Record):
-    """An episode and the candidates at its decisions."""
+    """This is the result of one unit of work: an episode, and the candidates at its decisions."""
 
     episode: Episode
     candidates: list[Candidate]
     skipped: dict[str, int]
-    """Counts for the stage's summary, such as of the decisions that were left out."""
+    """These counts go into the stage's summary. An example is the number of decisions that were left out."""
 
 
 def _sources(models: Models) -> list[DecisionSource[Any]]:
@@ -36,7 +36,7 @@ def _sources(models: Models) -> list[DecisionSource[Any]]:
 
 
 class Generate(Job[tuple[int, Any], Made]):
-    """A unit is one of a source's, with that source's number."""
+    """This job runs the generate stage. Each unit is the index of a decision source, and a unit of that source."""
 
     entry = JournalEntry[Made]
 

@@ -1,4 +1,4 @@
-"""Putting several faults on one task, so that its episodes share their prompt.
+"""This module puts several faults on one task, so that the task's episodes share their prompt.
 
 Most of a row is its tool list and history, which training computes once for a whole tree. One more fault on the same
 task therefore costs far fewer tokens than a new task, and shows the model that only the error decides its turn.
@@ -16,17 +16,20 @@ from mulligan.rollout.prefix import Unstageable
 from mulligan.rollout.sampling import Outages, need_of, scenarios_in, setup_of
 
 Tree = list[Setup]
-"""Set-ups that differ only in their faults, and so share their first rounds."""
+"""A tree is a list of set-ups that differ only in their faults, and so share their first rounds."""
 _TRIES = 4
 
 
 def _look(fault: Fault) -> object:
-    """A tree gets each look once. Timeouts all have one, since each comes with its other hidden state."""
+    """Returns a key for how a fault looks to the agent. A tree gets only one grafted fault for each key.
+
+    All timeouts share a key, since a timeout already comes with its other hidden state.
+    """
     return fault.type.times_out or fault.type
 
 
 class GrowingTrees:
-    """The trees that have fewer than `generate.faults_per_task` episodes so far."""
+    """This class holds the trees that still have fewer than `generate.faults_per_task` episodes."""
 
     def __init__(self, recipe: Recipe, split: Split) -> None:
         self._recipe, self._rng = recipe, rng_of(recipe.seed, "grafts")
@@ -34,7 +37,7 @@ class GrowingTrees:
         self._open: dict[Setup, Tree] = {}
 
     def _scenario(self, setup: Setup) -> Scenario | None:
-        """It is None for a task that the built-in domains have filled in."""
+        """Returns the recipe's scenario for a set-up, or None if the task was filled in from the built-in domains."""
         return self._scenarios.get((setup.workflow, setup.task.id, setup.task.turns[1])) if setup.task else None
 
     def add(self, setups: Tree) -> list[Tree]:
@@ -48,7 +51,7 @@ class GrowingTrees:
         return list(self._open.values())
 
     def grafted(self, setup: Setup, needs: tuple[Need, ...]) -> Setup:
-        """The same kinds of fault on the task of a growing tree, or the set-up itself if they fit none."""
+        """Moves a set-up's faults onto the task of a growing tree. Returns the set-up unchanged if they fit no tree."""
         with Outages().survived():
             for moved in islice(self._moved(setup.faults), _TRIES):
                 with suppress(Unstageable):

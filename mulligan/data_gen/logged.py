@@ -1,4 +1,7 @@
-"""Decisions from imported logs. They are executed where a log names a task of an environment, and otherwise checked."""
+"""This module supplies decisions from imported logs.
+
+Candidates are executed if the log names a task of an environment. Otherwise they are only checked against the log.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +27,7 @@ _REFUSED = "was refused in the log"
 
 
 def _degraded(history: History, logged: Turn, seed: str, better: Turn, most: int) -> dict[str, Turn]:
-    """Only those that the history itself shows to be wrong."""
+    """Returns up to `most` degraded turns, keeping only those that the log's history shows to be wrong."""
     good = better if better.calls else logged
     finished = [seen.call for seen in history.seen if seen.ok and history.role(seen.call) == "write"]
     acts = bool(good.calls) and not history.only_thinks(good) and not history.flaws(good)
@@ -33,7 +36,10 @@ def _degraded(history: History, logged: Turn, seed: str, better: Turn, most: int
 
 
 def _veto(episode: Episode, index: int, turn: Turn) -> str | None:
-    """The log's own thought answers for the move that it led to."""
+    """Returns the reason why a turn is wrong at this place in a log, or None if the log shows none.
+
+    A logged turn that only thinks is judged by the move that followed it.
+    """
     at = next_move(episode, index)
     if flaws := History.of(episode, index).flaws(turn):
         return flaws[0]
@@ -47,7 +53,7 @@ def _veto(episode: Episode, index: int, turn: Turn) -> str | None:
 
 
 class LoggedDecisions(DecisionSource[LogCase]):
-    """A unit is a place in a log of the training split."""
+    """This source supplies the decisions of the training logs. Each unit is one place in one log."""
 
     def __init__(self, models: Models, logs: RunFolder) -> None:
         self._recipe, self._logs, self._wording = models.recipe, logs, trained_profile(logs, models.recipe.logs).wording
@@ -77,7 +83,7 @@ class LoggedDecisions(DecisionSource[LogCase]):
         episode, index = case.episode, case.index
         assert episode.origin
         scenario = task_named(episode, self._recipe)
-        if scenario and scenario.graph.task.side != "train":  # its evaluation would meet what was trained on
+        if scenario and scenario.graph.task.side != "train":  # training on it would leak a held-out task
             counts["logged_in_held_out_tasks"] += 1
             return episode
         counts[f"logged_{case.kind}"] += 1

@@ -1,4 +1,4 @@
-"""The user's own SFT file, mixed into the rows so that a model keeps what it had."""
+"""This module mixes the user's own SFT file into the rows, so that the model keeps the skills that it had."""
 
 from bisect import bisect_left
 from collections import Counter, deque
@@ -22,12 +22,12 @@ from mulligan.importers.privacy.redaction import Redactor
 from mulligan.models.row_format import RowFormat
 
 MIXED_IN = "build.mix_file"
-"""The `workflow`, `after` and source in such a row's trace."""
+"""A mixed-in row has this value as the `workflow`, `after`, `situation` and source in its trace."""
 _TRAINED = ("none", "1", "1.0", "true")
 
 
 def _messages(record: Any) -> tuple[list[Any], int]:
-    """A record's messages, and how many of them are only its prompt."""
+    """Returns a record's messages, and how many of the first ones are its prompt and so are not trained on."""
     record = {"messages": record} if isinstance(record, list) else record
     if isinstance(record, dict) and isinstance(messages := unpacked(record.get("messages")), list):
         return messages, 0
@@ -42,16 +42,16 @@ def _messages(record: Any) -> tuple[list[Any], int]:
 
 @dataclass(frozen=True)
 class _Record:
-    """One conversation of the file."""
+    """A record is one conversation of the user's file."""
 
     number: int
     log: RawLog
     targets: list[int]
-    """The assistant turns that it means to be trained on."""
+    """These are the indices of the assistant turns to train on."""
 
 
 def _read(number: int, record: Any) -> _Record:
-    """Raises ValueError."""
+    """Parses one record of the file, and raises ValueError if it cannot be used."""
     messages, first = _messages(record)
     log = raw_log((record if isinstance(record, dict) else {}) | {"messages": messages})
     places, turns = assistant_places(messages, log), [one for one in log.conversation.said if one.role == "assistant"]
@@ -65,7 +65,7 @@ def _read(number: int, record: Any) -> _Record:
 
 
 def _records(file: str, redactor: Redactor, only: Container[int] | None = None) -> Iterator[_Record]:
-    """Those of the file, or `only` some by their number. Fails at the first that cannot be read."""
+    """Yields the file's records, or `only` those with these numbers. Raises an error at the first unreadable one."""
     for number, entry in enumerate(entries(Path(file).expanduser())):
         try:
             if entry.problem:
@@ -97,7 +97,10 @@ def _rows_of(episode: Episode, targets: list[int], thinking: bool) -> list[SftRo
 
 
 def _draws(file: str, seed: int, redactor: Redactor) -> Iterator[tuple[str, int, int]]:
-    """Each record's seeded key, its number and its count of targets. The redactor learns what each record labels."""
+    """Yields a seeded sort key, the number and the count of targets for each record that has targets.
+
+    The redactor also learns the values that any record labels, so that they are replaced in all records.
+    """
     for record in _records(file, redactor):
         said = record.log.conversation.said
         redactor.learn(record.log.conversation, running_text=False)
@@ -106,10 +109,11 @@ def _draws(file: str, seed: int, redactor: Redactor) -> Iterator[tuple[str, int,
 
 
 def mixed_in(recipe: Recipe, chat: RowFormat, made: int, overlong: Counter[str]) -> list[SftRow]:
-    """A seeded draw that is `build.mix_share` of all rows, beside those that were `made`.
+    """Returns a seeded draw of the user's rows, which makes up `build.mix_share` once it joins the `made` rows.
 
-    Whole conversations are drawn, since their turns share a history. Only those are read for names, which is slow.
-    The rows among them that are too long are counted, and more are drawn in their place.
+    Whole conversations are drawn, since their turns share a history. Only the drawn ones are searched for names and
+    addresses, because that is slow. Rows that cannot be trained on are counted in `overlong`, and others are drawn in
+    their place. A file that is too small for the share is refused.
     """
     settings = recipe.build
     if not (file := settings.mix_file):

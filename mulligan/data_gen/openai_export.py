@@ -1,4 +1,9 @@
-"""Rows in OpenAI's fine-tuning formats, within the rules by which OpenAI accepts a file."""
+"""This module exports rows in OpenAI's fine-tuning formats.
+
+OpenAI refuses a whole file if one row breaks its rules. So the export renames a tool whose name has more than 64
+characters, or any but letters, digits, `_` and `-`, and gives `items` to an array that lacks them. It leaves out and
+counts a row with more than 128 tools, or with a combinator or `enum` at the top of a tool's schema.
+"""
 
 import json
 import re
@@ -25,14 +30,14 @@ _INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneO
 
 
 def _names_in(row: Row) -> set[str]:
-    """Those of its tools and of its calls. A mistaken call may name a tool that does not exist."""
+    """Returns the tool names in a row's tool list and calls. A mistaken call may name a tool that does not exist."""
     messages = [*row.prompt, *(side[0] for side in row.sides.values())]
     calls = [call for message in messages for call in message.get("tool_calls", ())]
     return {one["function"]["name"] for one in (*json.loads(row.tools), *calls)}
 
 
 def _new_names(names: Iterable[str]) -> dict[str, str]:
-    """For each name that OpenAI refuses, one that no other tool has. It is the one that a served model is sent."""
+    """Maps each name that OpenAI refuses to one that no other tool has. A served model is sent the same name."""
     taken, new = set(names), {}
     for name in sorted(name for name in taken if plain_name(name) != name):
         new[name] = next(one for n in count() if (one := plain_name(name + "." * n)) not in taken)
@@ -41,14 +46,17 @@ def _new_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _mention(name: str) -> str:
-    """A name that could be ordinary words, such as `check stock`, is taken for the tool's only in quotes or errors."""
+    """Returns a pattern that finds a tool's name in a text.
+
+    A name that could be ordinary words, such as `check stock`, matches only in quotes or in an unknown-tool error.
+    """
     if re.fullmatch(r"\w[\w./:-]*\w", name, re.ASCII):
         return rf"(?<![\w./-]){re.escape(name)}(?![\w/-]|\.\w)"
     return rf"(?<=['\"`]){re.escape(name)}(?=\\?['\"`])|(?<=no tool named ){re.escape(name)}"
 
 
 def _in_text(new: Mapping[str, str]) -> Callable[[Any], Any]:
-    """A function that renames these tools wherever a value's texts mention them, as errors and policies do."""
+    """Returns a function that renames these tools in all the strings of a value, such as errors and policies."""
     names = sorted((name for name in new if re.search(r"\w", name)), key=len, reverse=True)
     pattern = re.compile("|".join(map(_mention, names)), re.ASCII)
 
@@ -63,7 +71,7 @@ def _in_text(new: Mapping[str, str]) -> Callable[[Any], Any]:
 
 
 def _with_items(schema: Any) -> Any:
-    """OpenAI refuses an array that does not say what it holds. An empty schema says that it may hold anything."""
+    """Returns the schema with `items: {}`, which allows anything, in each array that lacks the `items` OpenAI needs."""
     if not isinstance(schema, dict):
         return list(map(_with_items, schema)) if isinstance(schema, list) else schema
     own = schema | {key: _with_items(schema[key]) for key in _INNER_SCHEMAS if key in schema}
@@ -73,7 +81,7 @@ def _with_items(schema: Any) -> Any:
 
 
 def _why_refused(tools: list[Json]) -> str | None:
-    """What OpenAI refuses in these tools that no rewriting could mend without changing their meaning."""
+    """Returns why OpenAI would refuse these tools, if no rewriting could fix that without changing their meaning."""
     if len(tools) > _MOST_TOOLS:
         return f"more than {_MOST_TOOLS} tools"
     functions = (tool["function"] for tool in tools)
@@ -127,6 +135,7 @@ class _RowWriter:
 
 
 def export_openai(folder: RunFolder, to: Path) -> Json:
+    """Writes both datasets and the map of renamed tools, and returns the counts of rows written and left out."""
     rows = (row for name, kind in _KINDS.items() for row in read_records(folder.rows(name), kind))
     new = _new_names(name for row in rows for name in _names_in(row))
     counts = Counter({f"{name}.jsonl": 0 for name in _KINDS})

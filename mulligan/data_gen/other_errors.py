@@ -1,4 +1,4 @@
-"""Other words for the errors that Mulligan injected."""
+"""This module rewords the errors that Mulligan injected, for a renamed copy of a task."""
 
 import re
 from collections.abc import Sequence
@@ -16,14 +16,17 @@ _ANY_WORDING = frozenset(
         "tool try trying use will",
     )
 )
-"""Words with which a model says what kind of error it met. They stay true in any wording of that kind."""
+"""A model uses these words to say what kind of error it met. They stay true however that error is worded."""
 _QUOTATION = re.compile(
     r"""(?<!\w)["'`\u201c\u2018](\w[^"'`\u201c\u201d\u2018\u2019\\\n]* [^"'`\u201c\u201d\u2018\u2019\\\n]*\w)"""
 )
 
 
 def other_errors(episodes: Sequence[Episode], seed: int) -> dict[str, str]:
-    """A new text for each injected timeout, rate limit and denial. What a real tool said is not among them."""
+    """Maps each injected timeout, rate limit and denial to a new text. A real tool's own errors are not included.
+
+    The new text has the same delay, and is in the forms of `world.wording`.
+    """
     found = set()
     for episode in episodes:
         for seen in seen_calls(episode.rounds):
@@ -37,7 +40,7 @@ def other_errors(episodes: Sequence[Episode], seed: int) -> dict[str, str]:
 
 
 def quotes(words: str, old: str, new: str) -> bool:
-    """Whether a model's words hold something of an old error that the new one lacks, such as its status code."""
+    """Whether a model's words quote a part of the old error that the new one lacks, such as its status code."""
     words, old, new = words.lower(), old.lower(), new.lower()
     lost = set(re.findall(r"\w+", old)) - set(re.findall(r"\w+", new)) - _ANY_WORDING
     if any(re.search(rf"(?<!\d){word}(?!\d)" if word.isdigit() else rf"\b{word}", words) for word in lost):

@@ -1,4 +1,8 @@
-"""Which values of a task are ids, and other ids of the same shape. A value in doubt is left alone."""
+"""This module finds the ids among a task's values, and makes other ids of the same shape for a renamed copy.
+
+A new id keeps the old one's type, and still fits the schema. A value that may not be an id is left alone, so amounts,
+dates, counts and zip codes never change.
+"""
 
 import json
 import random
@@ -13,23 +17,23 @@ from mulligan.data_gen.other_names import words_in_name
 from mulligan.data_gen.renaming import TOKEN, replaced, subschemas
 
 Field = tuple[str, Any]
-"""A plain value, with the name of the field that holds it."""
+"""A field is a name and the plain value that it holds."""
 
 _ID_WORDS = frozenset({"id", "ids", "uuid", "guid", "ref", "refs"})
 _CODE = re.compile(r"[A-Z]{1,3}-?[0-9]{2,}")
 _NO_ID = re.compile(r"(?<!\d)(?:19|20)\d\d(?:[01]\d[0-3]\d(?:\d{6})?)?(?!\d)|\.|^[\d-]+-\d+$")
-"""A date, a version, a file's name or a phone number."""
+"""This matches values that only look like ids: dates, versions, file names and phone numbers."""
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _AMOUNT = re.compile(r"[$€£¥] ?(\d+)|\b(\d{1,3}(?:,\d{3})+)\b")
 _BOUNDS = ("pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _SHORTEST_NUMBER = 5
-"""A number with fewer digits turns up by chance as an amount, a count or a year."""
+"""A number needs this many digits to be an id. Shorter ones turn up by chance as amounts, counts or years."""
 _UNIQUE_NUMBER = 8
-"""A number with so many digits is the same thing wherever it turns up."""
+"""A number with this many digits is taken to mean the same thing wherever it turns up."""
 
 
 def _core(value: Any) -> str:
-    """A value without the sign before it, which a user may leave out, if it could be an id. Otherwise it is empty."""
+    """Returns a value without its leading `#`, which a user may leave out, or an empty string if it cannot be an id."""
     text = str(value).removeprefix("#") if type(value) in (str, int) else ""
     if len(text) > 64 or not TOKEN.fullmatch(text) or (_NO_ID.search(text) and not _UUID.fullmatch(text)):
         return ""
@@ -43,10 +47,10 @@ def _names_id(field: str, core: str) -> bool:
 
 
 def ids_among(sent: Sequence[Field], shown: Sequence[Field], tools: Sequence[Json]) -> set[str]:
-    """The ids in the arguments of calls and in results.
+    """Returns the ids among the arguments that were `sent` and the results that were `shown`.
 
-    A value is one if its field's name says so. With a letter in it, it is also one if its argument's description says
-    so, or if it is a code like `F482` that a result shows and a call takes.
+    A value is an id if its field's name says so. A value with a letter in it is also an id if its argument's
+    description says so, or if it is a code like `F482` that a result shows and a call takes.
     """
     described = {
         name
@@ -64,12 +68,12 @@ def ids_among(sent: Sequence[Field], shown: Sequence[Field], tools: Sequence[Jso
 
 
 def _changing(core: str) -> str:
-    """The digits of an id that change. A UUID keeps all but its first group, and so its version."""
+    """Returns the digits of an id that a copy changes. In a UUID only the first group changes, so its version stays."""
     return re.sub(r"\D", "", core[:8] if _UUID.fullmatch(core) else core)
 
 
 def _other_digits(numbers: Collection[str], rng: random.Random, first: bool = True) -> dict[str, str]:
-    """As many other digits for each. They sort alike, and one begins with another exactly if it did before.
+    """Maps each string of digits to another of the same length, keeping their order and their common prefixes.
 
     So the latest order still has the highest id, and an id that lacks its last digit still does.
     """
@@ -93,7 +97,7 @@ def _with_digits(core: str, digits: Iterable[str]) -> str:
 
 
 def _spelt_otherwise(ids: set[str], tokens: Collection[str], text: str) -> set[str]:
-    """The ids that something else refers to by their digits, as "order 482" and "the card ending in 3456" do."""
+    """Returns the ids that a text refers to by digits alone, as in "order 482" or "the card ending in 3456"."""
     blank = dict.fromkeys(ids, "")
     loose = {run for token in tokens if not token.isalpha() for run in re.findall(r"\d+", replaced(token, {}, blank))}
     loose |= {(sign or commas).replace(",", "") for sign, commas in _AMOUNT.findall(text)}
@@ -103,7 +107,7 @@ def _spelt_otherwise(ids: set[str], tokens: Collection[str], text: str) -> set[s
 def other_ids(
     ids: set[str], values: Sequence[Any], tools: Sequence[Json], tokens: Collection[str], text: str, rng: random.Random
 ) -> dict[str, str]:
-    """A new id for each that can safely have one. `values`, `tokens` and `text` are all that the task holds."""
+    """Maps each id that can safely change to a new one. `values`, `tokens` and `text` hold the whole of the task."""
     plain = {value for value in values if type(value) in (str, int)}
     others = {str(value).removeprefix("#") for value in plain} - ids
     mistyped = {core for core in ids if core[:-1] in others} | {other[:-1] for other in others}

@@ -1,4 +1,4 @@
-"""Other names for any environment's tools and arguments, which mean what the old ones mean."""
+"""This module makes other names with the same meaning for any environment's tools and arguments."""
 
 import random
 import re
@@ -79,14 +79,14 @@ _NOUNS = {
 }
 _NAMESPACES = ("api", "app", "svc", "ops", "core", "backend")
 _LINKS = frozenset({"all", "by", "for", "from", "of", "on", "to", "up"})
-"""A name with one of these reads badly with its verb at the end."""
+"""A name that has one of these words would read badly with its verb moved to the end."""
 _LONGEST = 64
-"""OpenAI's limit on the length of a tool's name."""
+"""This is OpenAI's limit on the length of a tool's name."""
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(?:[_.-]+[A-Za-z0-9]+)*")
 
 
 def is_compound(name: str) -> bool:
-    """Whether a name cannot be a word of a sentence, as `order_id` and `orderId` cannot."""
+    """Whether a name is made of several words, as `order_id` and `orderId` are, and so cannot be an ordinary word."""
     return bool(re.search(r"[_.]|[a-z\d][A-Z]|-.+-", name))
 
 
@@ -99,7 +99,7 @@ def _joined(words: list[str], camel: bool) -> str:
 
 
 class Style:
-    """One way to name things, as one API would have: its synonyms, its case, its word order and its namespace."""
+    """A style is one API's way of naming things: its synonyms, its case, its word order and its namespace."""
 
     def __init__(self, rng: random.Random, tools: Collection[str], arguments: Iterable[str]) -> None:
         used = {word for name in (*tools, *arguments) for word in words_in_name(name)}
@@ -113,7 +113,7 @@ class Style:
 
     @staticmethod
     def _synonyms(rng: random.Random, table: dict[str, tuple[str, ...]], used: set[str]) -> dict[str, str]:
-        """A word that the names already have is no synonym, since it means something else there."""
+        """Picks synonyms for the `used` words. No used word is picked, since it already means something else."""
         chosen: dict[str, str] = {}
         for word in sorted(used & table.keys()):
             free = [other for other in table[word] if other not in used and other not in chosen.values()]
@@ -122,15 +122,16 @@ class Style:
         return chosen
 
     def _noun(self, word: str) -> str:
-        """A plural follows its singular, so that the wrong `folders` stays near the right `folder`."""
+        """Returns a noun's synonym. A plural follows its singular, so a wrong `folders` stays near `folder`."""
         if word not in self._nouns and (singular := self._nouns.get(word.removesuffix("s"))):
             return f"{re.sub('y$', 'ie', singular)}s"
         return self._nouns.get(word, word)
 
     def tool(self, name: str) -> Iterator[str]:
-        """The names that a tool could have, the best first.
+        """Yields the names that a tool could have, the best first.
 
-        A first word in doubt is kept: `add` alone may be a sum, and `refund_find` begins with a noun.
+        The first word is kept if it may not be a verb: `add` alone may mean a sum, and `refund_find` begins with a
+        noun.
         """
         first, *rest = words_in_name(name)
         is_verb = bool(rest) and first in _VERBS and (first in VERBS or rest[-1] not in _ANY_VERB)
@@ -141,7 +142,7 @@ class Style:
             yield _joined([*self._namespace, *words], camel)
 
     def argument(self, name: str, holds_id: bool) -> Iterator[str]:
-        """The names that an argument could have, the best first."""
+        """Yields the names that an argument could have, the best first."""
         old = words_in_name(name)
         words = list(map(self._noun, old))
         if holds_id and len(old) == 1 and old[0] not in ("id", "ref", "key", "token", "uuid"):
@@ -154,9 +155,10 @@ class Style:
 def other_names(
     tools: Iterable[str], arguments: dict[str, bool], taken: Collection[str], rng: random.Random
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The new names of these tools, and of these arguments, each given with whether it holds an id.
+    """Returns two maps from old names to new ones, for the tools and for the arguments.
 
-    No new name is another's or a taken one. The earlier names choose first, and one that finds none is left out.
+    `arguments` says of each argument whether it holds an id. New names are unique, and none is in `taken`. Earlier
+    names choose first, and a name that finds no free alternative is left out of its map.
     """
     tools = [name for name in tools if _NAME.fullmatch(name)]
     arguments = {name: holds_id for name, holds_id in arguments.items() if _NAME.fullmatch(name)}

@@ -1,4 +1,9 @@
-"""Episodes as ParaRecover's rows: a task, its plan at the moment something has gone wrong, and the results so far."""
+"""This module exports episodes as ParaRecover's rows. It needs only the generate stage.
+
+A row has a task, its tools, its plan at the round by which all faults have struck, the calls and results so far, and
+the faults as tags. Fault types beyond the paper's 14 keep Mulligan's names. A fault-free episode gets a row at the
+agent's first mistake. Imported rows come out as they came in, and every row can be imported again.
+"""
 
 import json
 from collections import Counter
@@ -18,7 +23,10 @@ from mulligan.rollout.episode import View
 
 
 def _as_plans(episode: Episode, setup: Setup, solver: ReferenceSolver) -> tuple[Round, ...]:
-    """The episode's rounds under `plan`, up to the one by which every fault has shown. None if that never comes."""
+    """Returns the episode's rounds as plans, up to the round by which every fault has struck, or none if one never did.
+
+    Under the `tools` protocol, each plan is written from the calls that were made and the steps that remain.
+    """
     planted = max((index for index, round_ in enumerate(episode.rounds) if round_.planted), default=0)
     least = planted if setup.faults else episode.mistakes[0].round
     unseen = sum(not fault.type.planted for fault in setup.faults)
@@ -69,7 +77,7 @@ def _row(episode: Episode, setup: Setup, solver: ReferenceSolver, rounds: tuple[
 
 
 def _row_of(episode: Episode) -> Json | str:
-    """Its row, or why it has none."""
+    """Returns an episode's row, or the reason why it has none."""
     if episode.origin:
         return "since a log has no plan" if episode.logged else episode.origin.row
     if not (episode.setup and (solver := stored_solver(episode))):

@@ -1,4 +1,4 @@
-"""Putting new names and ids into texts, calls and schemas."""
+"""This module puts new names and ids into texts, calls and schemas."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from mulligan.core.records import Call, Json
 from mulligan.data_gen.other_names import is_compound
 
 TOKEN = re.compile(r"[A-Za-z0-9]+(?:[_.-]+[A-Za-z0-9]+)*")
-"""A word, a number, a name or an id."""
+"""This matches one word, number, name or id."""
 _ESCAPE_OR_TOKEN = re.compile(rf"\\u[0-9a-fA-F]{{4}}|\\[nrt]|{TOKEN.pattern}")
 _PATH = r"\w+(?:\.\w+)*"
 _MARKED = re.compile(
@@ -18,7 +18,7 @@ _MARKED = re.compile(
     rf"|(?:(?<=argument )|(?<=parameter )){_PATH}(?= (?:is|was|must|should|needs|takes)\b|[,:])"
     rf"|\b{_PATH}(?==|\((?!s\))| (?:argument|parameter|tool)\b| must be of type)"
 )
-"""The places where a plain word is meant as a name."""
+"""This matches the places where a plain word is meant as a name, such as inside backticks."""
 _AS_FIELD = re.compile(r"""\\?["']\s*:|[`"'\u201d\u2019] (?:field|key|column)""")
 _OPEN_CALL = re.compile(r"""(?:["'](?:arguments|parameters|para)["']:\s*|\w\(\s*)\{""")
 _BESIDE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -33,7 +33,7 @@ def _under(schema: Json, keys: tuple[str, ...]) -> list[Json]:
 
 
 def subschemas(schema: Any) -> Iterator[Json]:
-    """A schema and all the schemas inside it."""
+    """Yields a schema and all the schemas inside it."""
     if isinstance(schema, dict):
         yield schema
         named = (one for key in _NAMED for one in schema.get(key, {}).values())
@@ -42,13 +42,13 @@ def subschemas(schema: Any) -> Iterator[Json]:
 
 
 def listed(schema: Json) -> list[str]:
-    """The names of the fields that one level of a schema speaks of."""
+    """Returns the field names that the top level of a schema describes or requires."""
     required = schema.get("required")
     return [*schema.get("properties", ()), *(required if isinstance(required, list) else ())]
 
 
 def _applying(schemas: list[Any], root: Json) -> list[Json]:
-    """These schemas, and those that they apply to the same value."""
+    """Returns these schemas and all others that apply to the same value, through `$ref` or keywords such as `allOf`."""
     parts = [one for one in schemas if isinstance(one, dict)]
     for part in parts:
         inner = [*_under(part, _BESIDE), *([referred_to(part["$ref"], root)] if "$ref" in part else [])]
@@ -61,12 +61,15 @@ def tokens_in(text: str) -> set[str]:
 
 
 def unmarked_words(text: str) -> set[str]:
-    """The words of a text, but for those that are clearly meant as names."""
+    """Returns the words of a text, except those that are clearly meant as names."""
     return tokens_in(_MARKED.sub("", text))
 
 
 def replaced(text: str, names: Mapping[str, str], ids: Mapping[str, str]) -> str:
-    """An id changes inside a longer token too, as in the key `refund_O482`, but never inside a decimal number."""
+    """Returns the text with its names and ids replaced.
+
+    An id also changes inside a longer token, such as the key `refund_O482`, but never inside a decimal number.
+    """
 
     def other(found: re.Match[str]) -> str:
         token = found[0]
@@ -93,12 +96,15 @@ def _is_quoted_field(name: re.Match[str]) -> bool:
 
 
 def _both_ways(changes: Mapping[str, str]) -> dict[str, str]:
-    """A turn may by chance hold a new name or id, which was wrong there. It gets the old one, which is wrong now."""
+    """Returns the changes together with their reverses.
+
+    A wrong turn may by chance hold one of the new names or ids. Swapping that for the old one keeps the turn wrong.
+    """
     return {new: old for old, new in changes.items()} | dict(changes)
 
 
 class Renaming:
-    """New names for a task's tools and arguments, and new ids.
+    """A renaming gives a task's tools and arguments new names, and replaces its ids.
 
     An id, and a name that cannot be a word, change everywhere, also as the fields of results. A name that is a plain
     word changes in calls and schemas, and in text only where it is marked as a name.
@@ -112,7 +118,7 @@ class Renaming:
         ids: dict[str, str],
         shown: set[str],
     ) -> None:
-        """`shown` are the names of the fields in results, which a text may quote."""
+        """Takes the maps from old to new. `shown` has the names of the fields in results, which a text may quote."""
         self._shown = shown
         self._parameters = {tool["function"]["name"]: tool["function"]["parameters"] for tool in schemas}
         self._tools, self._arguments, self._ids = _both_ways(tools), _both_ways(arguments), _both_ways(ids)
@@ -124,7 +130,7 @@ class Renaming:
         return self._tools.get(name, name)
 
     def data(self, value: Any) -> Any:
-        """A user's words, a result or a value, in which a plain word is never taken for a name."""
+        """Renames within a user's words, a result or a value. A plain word there is never taken for a name."""
         if isinstance(value, str):
             if value not in self._texts:
                 self._texts[value] = replaced(value, self._compounds, self._ids)
@@ -138,7 +144,7 @@ class Renaming:
         return value
 
     def words(self, text: str) -> str:
-        """A text that may speak of tools and arguments: a prompt, a description, an error or a model's words."""
+        """Renames within a text that may mention tools: a prompt, a description, an error or a model's words."""
 
         def other(found: re.Match[str]) -> str:
             parts = found[0].split(".")
@@ -154,7 +160,10 @@ class Renaming:
         return Call(name=self.tool(call.name), arguments=self._value(call.arguments, [root] if root else [], root))
 
     def _value(self, value: Any, schemas: list[Any], root: Json) -> Any:
-        """The keys of an object whose schema lists no fields are data. Without any schema they are arguments."""
+        """Renames within an argument's value.
+
+        An object's keys are treated as data if its schema lists no fields, and as arguments if it has no schema at all.
+        """
         if not isinstance(value, dict | list):
             return self.data(value)
         parts = _applying(schemas, root)

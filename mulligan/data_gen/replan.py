@@ -1,4 +1,4 @@
-"""Decisions from ParaRecover's rows. They cannot be forked, so their candidates are never executed."""
+"""This module supplies decisions from ParaRecover's rows. They have no live tools, so candidates are never executed."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _veto(action: Action, episode: Episode) -> str | None:
 
 
 class PlanDecisions(DecisionSource[Episode]):
-    """A unit is a row. Its one decision is the plan that comes next, which no row holds."""
+    """This source has a unit for each imported row. The row's one decision is the next plan, which the row lacks."""
 
     def __init__(self, models: Models) -> None:
         self._folder, settings, teacher = models.folder, models.recipe.generate, models.recipe.generate.teacher

@@ -1,4 +1,4 @@
-"""Decisions from episodes that are rolled out in the recipe's environments and domains."""
+"""This module supplies decisions by playing episodes in the recipe's environments and domains."""
 
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -32,7 +32,11 @@ _DRAWS_A_CLEAN_EPISODE = 8
 
 
 class PlayoutMaker:
-    """Makes a decision's playouts with the recipe's finisher. The student finishes a task without known-good calls."""
+    """This class sets up a decision's playouts, which run each candidate and then finish the episode.
+
+    The recipe's finisher plays the rest. If that is the reference and the task has no known-good calls, the student
+    does.
+    """
 
     def __init__(self, models: Models) -> None:
         recipe, settings = models.recipe, models.recipe.generate
@@ -59,12 +63,18 @@ class _Unit(NamedTuple):
 
 
 def _prompt_of(setup: Setup) -> object:
-    """It is the same for set-ups whose prompts start alike. A version stands for a task as its seed has varied it."""
+    """Returns a key that is equal for set-ups whose prompts start alike.
+
+    A task's version identifies the task as its seed has varied it.
+    """
     return setup.task and (setup.workflow, setup.task.id, setup.task.version)
 
 
 def _clean_setups(recipe: Recipe, wanted: int) -> list[Setup]:
-    """Up to two thirds are of tasks with parallel calls, which are few in most task sets."""
+    """Returns the `wanted` number of fault-free set-ups.
+
+    Up to two thirds are of tasks with parallel calls, which are rare in most task sets.
+    """
 
     def is_parallel(setup: Setup) -> bool:
         with suppress(BackendError):  # a server that fails is reported if the episode is played
@@ -77,7 +87,7 @@ def _clean_setups(recipe: Recipe, wanted: int) -> list[Setup]:
 
 
 class Rollouts(DecisionSource[_Unit]):
-    """A unit is an episode's set-up and who plays it."""
+    """This source plays episodes. Each unit is an episode's set-up and the policy that plays it."""
 
     def __init__(self, models: Models) -> None:
         recipe, settings = self._recipe, self._settings = models.recipe, models.recipe.generate
@@ -94,7 +104,7 @@ class Rollouts(DecisionSource[_Unit]):
         return faulted + wanted.clean_episodes + wanted.natural_episodes
 
     def units(self) -> Iterator[tuple[str, _Unit]]:
-        """The turns of one task follow one another, so that a back end still has their common prompt."""
+        """Returns the units with each task's together, so that a back end still has their common prompt cached."""
         tasks: dict[object, list[_Unit]] = defaultdict(list)
         for unit in self._units():
             tasks[_prompt_of(unit.setup)].append(unit._replace(setup=greeted(self._recipe, unit.setup)))
@@ -156,13 +166,13 @@ class Rollouts(DecisionSource[_Unit]):
 
 
 def _fit_to_play(tried: list[Tried]) -> tuple[list[Turn], list[Turn]]:
-    """The turns that are known to be right, and those that are not known to be wrong."""
+    """Returns two lists: the turns that are known to be right, and the turns that are not known to be wrong."""
     tried = [one for one in tried if not one.source.startswith(DEGRADED)]
     return [one.turn for one in tried if one.right], [one.turn for one in tried if not one.wrong]
 
 
 class _NoTurn(Exception):
-    """The episode needs words to go on, and nobody has given any that would do."""
+    """This is raised when an episode needs words to go on, and no model has given any that can be used."""
 
 
 @dataclass
@@ -177,7 +187,10 @@ class _Player(Policy):
     slipped: bool = False
 
     async def act(self, view: View) -> Turn:
-        """The reference gives way to a model's right turn, so that the history is in the voice of the targets."""
+        """Returns the turn to play.
+
+        A model's right turn is preferred to the reference's, so that the history is in the voice of the targets.
+        """
         own = scripted_turn(self.policy, view) if isinstance(self.policy, Scripted) else await self.policy.act(view)
         decide = partial(self.decide, view.rounds, role_of(self.unit.player, "rollout"), own)
         guided = self.unit.player == STUDENT and not self.unit.natural
@@ -195,9 +208,10 @@ class _Player(Policy):
         raise _NoTurn
 
     def _with_one_mistake(self, tried: list[Tried]) -> Turn:
-        """The student, whose own turn is the first, plays one wrong turn in an episode, and none that loses it.
+        """Returns the student's own turn, unless it is its second wrong turn or would lose the episode.
 
-        Left alone it loops or loses before an answer is due. Its rows are then all calls, and teach it never to stop.
+        A right turn is then played instead. Left alone, a weak student loops or loses before an answer is due. Its rows
+        are then all calls, and teach it never to stop.
         """
         own = tried[0]
         if own.wrong and (self.slipped or own.verdict.veto):

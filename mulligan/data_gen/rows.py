@@ -1,4 +1,4 @@
-"""Dataset rows in TRL's conversational forms, and their tokens."""
+"""This module defines the dataset rows, in TRL's conversational formats, and turns them into tokens."""
 
 import json
 from array import array
@@ -22,19 +22,19 @@ GARBLED = "the chat template cannot write one of its arguments"
 
 
 class Row(Record):
-    """A decision's prompt and tools, and where it came from."""
+    """A row holds a decision's prompt and tools, and a trace of where it came from."""
 
     model_config = ConfigDict(extra="ignore")  # a user may add columns of their own
 
     prompt: list[Json]
     tools: str = "[]"
-    """JSON text: as a column of objects, Arrow would give every tool the other tools' parameters."""
+    """The tools are JSON text. In a column of objects, Arrow would give every tool the other tools' parameters."""
     chat_template_kwargs: Json = template_options(thinking=False)
     trace: Json = {}
 
     @property
     def sides(self) -> dict[str, list[Json]]:
-        """The turns that a kind of row adds to the prompt, by their columns."""
+        """The turns that follow the prompt, by their column: `completion`, or `chosen` and `rejected`."""
         return {name: getattr(self, name) for name in type(self).model_fields if name not in Row.model_fields}
 
     def prompt_ids(self, chat: RowFormat) -> list[int]:
@@ -45,20 +45,20 @@ class Row(Record):
 
 
 class SftRow(Row):
-    """A decision and the turn to learn there."""
+    """An SFT row holds a decision and the turn to learn there."""
 
     completion: list[Json] = Field(min_length=1, max_length=1)
 
 
 class DpoRow(Row):
-    """A decision, a better turn and a worse one."""
+    """A DPO row holds a decision, a better turn and a worse turn."""
 
     chosen: list[Json] = Field(min_length=1, max_length=1)
     rejected: list[Json] = Field(min_length=1, max_length=1)
 
 
 def _message(message: Json, thinking: bool) -> Json:
-    """With thinking off, a row has no place for a teacher's reasoning."""
+    """Returns a message as a row stores it. With thinking off, its reasoning is dropped."""
     return {key: value for key, value in for_template(message).items() if thinking or key != "reasoning_content"}
 
 
@@ -75,7 +75,7 @@ def side(turn: Turn, round_index: int, thinking: bool = False) -> list[Json]:
 
 
 Tokens: TypeAlias = "array[int] | memoryview"
-"""Tokens as 32-bit integers, in memory or mapped from a file. Lists would take ten times the room."""
+"""Tokens are kept as 32-bit integers, in memory or mapped from a file. Lists would take ten times the room."""
 
 
 def _joined(*parts: Tokens) -> "array[int]":
@@ -84,7 +84,7 @@ def _joined(*parts: Tokens) -> "array[int]":
 
 @dataclass(frozen=True)
 class Example:
-    """One sequence to train on. A label is the token at the same place, or `IGNORED` where that is not trained."""
+    """An example is one sequence to train on. A label is the token at its place, or `IGNORED` if not trained."""
 
     input_ids: Tokens
     labels: Tokens
@@ -95,19 +95,19 @@ class Example:
 
 
 def examples_of(row: Row, chat: RowFormat) -> list[Example]:
-    """One for each of the row's sides."""
+    """Returns an example for each of the row's sides. Its target follows exactly the prompt's tokens at inference."""
     prompt = row.prompt_ids(chat)
     targets = [row.target_ids(chat, one) for one in row.sides.values()]
     return [Example(array("i", prompt + ids), array("i", [IGNORED] * len(prompt) + ids)) for ids in targets]
 
 
 def sequence_tokens(examples: Iterable[Example]) -> int:
-    """The tokens that a trainer without shared prefixes runs through the model for these examples."""
+    """Returns the number of tokens that a trainer without shared prefixes computes for these examples."""
     return sum(len(example.input_ids) for example in examples)
 
 
 def why_unfit(row: Row, chat: RowFormat, max_length: int) -> str | None:
-    """Why a row from a user's own text cannot be trained on, if it cannot."""
+    """Returns why a row that was made from a user's own text cannot be trained on, or None if it can."""
     if characters_in(row.prompt) > max_length * CHARACTERS_A_TOKEN:
         return OVERLONG
     if chat.has_control_token([*row.prompt, *(side[0] for side in row.sides.values())]):
@@ -120,7 +120,7 @@ def why_unfit(row: Row, chat: RowFormat, max_length: int) -> str | None:
 
 
 def folded(examples: Iterable[Example]) -> list[Example]:
-    """Merge each example into one that begins with all its tokens, so that an episode's history is computed once.
+    """Merges each example into one that begins with all its tokens, so that an episode's history is computed once.
 
     Every label keeps exactly the context it had. Where a template renders past turns differently, nothing merges.
     """

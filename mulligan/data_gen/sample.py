@@ -1,4 +1,4 @@
-"""A sample of a build's decisions for the report: every candidate, its scores, and what became of it."""
+"""This module keeps a sample of a build's decisions for the report, with each candidate's scores and fate."""
 
 from bisect import insort
 from collections import Counter, defaultdict
@@ -14,19 +14,19 @@ OVER_THE_CAP = "over build.max_pairs"
 
 
 class Fate(Record):
-    """What became of a candidate."""
+    """A fate records whether a candidate became an SFT row or a side of a pair, and why not."""
 
     candidate: Candidate
     score: Score
     no_row: str | None
-    """Why it is no SFT row. With None it is one."""
+    """This is the reason why the candidate is not an SFT row, or None if it is one."""
     no_pair: str | None
-    """Why it is not the rejected side of a pair. With None it is, unless it is `chosen`."""
+    """This is the reason why the candidate is not the rejected side of a pair. It is None for either side of a pair."""
     chosen: bool
 
 
 class SampledDecision(Record):
-    """A line of data/sample.jsonl."""
+    """This is one decision of the sample, as a line of data/sample.jsonl stores it."""
 
     id: str
     workflow: str
@@ -38,7 +38,7 @@ class SampledDecision(Record):
 
 
 class DecisionSampler:
-    """Keeps some decisions by chance, a few for each reason to leave a candidate out, and those of the first pairs."""
+    """Keeps random decisions, a few for each reason to leave a candidate out, and those that gave the best pairs."""
 
     def __init__(self) -> None:
         self._kept: dict[object, list[tuple[Any, SampledDecision]]] = defaultdict(list)
@@ -48,7 +48,11 @@ class DecisionSampler:
     def offer(
         self, name: str, reasons: Collection[str], pairs: dict[str, Any], shown: Callable[[], SampledDecision]
     ) -> None:
-        """`name` is a hash, and so as good as a draw. `pairs` has the rank of its best pair in each queue."""
+        """Considers a decision for the sample, and calls `shown` only if it is kept.
+
+        `name` is a hash, so keeping the lowest names is a random draw. `pairs` has the rank of the decision's best pair
+        in each queue.
+        """
         once = cache(shown)
         places = [(None, name, _ANY), *((reason, name, _A_REASON) for reason in reasons)]
         for key, rank, room in (*places, *((kind, rank, _PAIRED) for kind, rank in pairs.items())):
@@ -63,7 +67,7 @@ class DecisionSampler:
         return Counter({reason: len(candidates)})
 
     def leave_out_pairs(self, candidates: Collection[str], reason: str) -> Counter[str]:
-        """The same for the rejected sides of pairs."""
+        """Notes the rejected turns of pairs that were dropped later, and returns their count under the reason."""
         self._no_pair |= dict.fromkeys(candidates, reason)
         return Counter({reason: len(candidates)})
 

@@ -1,4 +1,4 @@
-"""A decision with its scored candidates, as tokens: what fits a row, and why the rest is left out."""
+"""This module tokenizes a decision's scored candidates, and says which of them fit into a row."""
 
 from functools import cached_property
 
@@ -15,18 +15,18 @@ from mulligan.rubric.items import Rubric
 
 
 class ScoredDecision:
-    """Each of its turns is tokenized once, however many rows it enters."""
+    """This class holds a decision and its scored candidates, and tokenizes each turn only once."""
 
     def __init__(self, episode: Episode, candidates: list[Scored], chat: RowFormat, least_tokens: int) -> None:
         self.episode, self.candidates, self._chat = episode, candidates, chat
         self.least_tokens = least_tokens
-        """What its prompt is known to have, from an earlier one of the episode until it has been counted."""
+        """The prompt has at least this many tokens. Until it is tokenized, the count is that of an earlier prompt."""
         self.after = trouble_before(episode, candidates[0].candidate)
         self.columns = prompt_columns(episode, candidates[0].candidate.round, chat.thinking)
         self._targets: dict[str, list[int]] = {}
         self.no_row: dict[str, str] = {}
         self.no_pair: dict[str, str] = {}
-        """Why each candidate that is left out is, by its id."""
+        """`no_row` and `no_pair` map the id of each candidate that is left out to the reason."""
 
     def shown(self, chosen: Scored | None, rubric: Rubric) -> SampledDecision:
         first = self.candidates[0]
@@ -56,7 +56,7 @@ class ScoredDecision:
         return self.least_tokens
 
     def mistimed(self, one: Scored) -> bool:
-        """Whether it sends the calls of the round before again, or is the next round's turn."""
+        """Whether a candidate repeats the calls of the round before, or takes the next round's turn early."""
         calls, at = one.candidate.turn.calls, one.candidate.round
         return one.candidate.source == SKIP or (bool(calls and at) and calls == self.episode.rounds[at - 1].turn.calls)
 
@@ -69,7 +69,10 @@ class ScoredDecision:
         return self._targets[one.candidate.id]
 
     def why_unfit(self, max_length: int, *sides: Scored) -> str | None:
-        """A model's own turn was tokens before it was text. What came from a user, a tool or a log was not."""
+        """Returns why these candidates cannot be the sides of a row, or None if they can.
+
+        Only text from a user, a tool or a log is searched for control tokens. A model's own turn began as tokens.
+        """
         prompt = self.columns["prompt"]
         if self.least_tokens > max_length or characters_in(prompt) > max_length * CHARACTERS_A_TOKEN:
             return OVERLONG

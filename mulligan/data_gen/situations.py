@@ -1,4 +1,4 @@
-"""The kind of choice that a decision is, and the mistake that is typical of each kind."""
+"""This module classifies a decision as one of eight situations, and finds that situation's trap or typical mistake."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,15 +31,15 @@ NEEDS: dict[Situation, str] = {
     "replan": "it takes a planted mistake in the plan, such as Toolcall_Missing, and tasks of several calls",
     "proceed": "it takes generate.clean_episodes above 0",
 }
-"""What a recipe and its tasks must have for a situation to come up."""
+"""This says what a recipe and its tasks must have for each situation to come up."""
 UNLABELLED = "unlabelled"
-"""It stands for the situation after trouble in a run that an earlier release generated, which stored none."""
+"""This is the situation of a decision after trouble in a run from an earlier release, which stored no situations."""
 _OF_THE_PLAN = {"early", "wrong_tool", "needless", "skipped"}
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A decision in a task that can be run, read from the visible history alone."""
+    """This class finds the situation and the trap of a decision in a runnable task, from the visible history alone."""
 
     view: View
 
@@ -62,7 +62,7 @@ class Choice:
 
     @cached_property
     def _checked(self) -> list[Doubt]:
-        """The writes whose fate the last round has shown, other than by sending them again."""
+        """The doubtful writes whose outcome the last round has shown, other than by sending them again."""
         now, sent = self._belief, [seen.call for seen in self._belief.latest]
         earlier = now.previous.doubts if now.previous else ()
         return [one for one in earlier if one not in now.doubts and one.call not in sent]
@@ -95,13 +95,13 @@ class Choice:
         return bool(before and before.waits and all(before.tools.seconds_waited(one.call) for one in latest))
 
     def _has_happened(self, doubt: Doubt) -> bool:
-        """Whether all of that write stands. A check that took an undo has left none of it."""
+        """Whether the whole of a write is in effect. If checking it involved an undo, none of it is."""
         is_whole = self._belief.possible[0].committed.get(doubt) not in (None, FaultType.PARTIAL_WRITE)
         return is_whole and any(one.node.call == doubt.call and not one.undone for one in self._belief.likeliest.writes)
 
     @cached_property
     def trap(self) -> tuple[Call, ...]:
-        """The calls of this situation's typical mistake, where that is one of calls."""
+        """The calls of this situation's typical mistake. There are none if that mistake is not a set of calls."""
         belief = self._belief
         match self.situation:
             case "check":
@@ -135,7 +135,7 @@ class Choice:
 
 
 def situation_at(episode: Episode, candidate: Candidate) -> str:
-    """A decision's situation. Where its task could not be run, the results of the round before tell it."""
+    """Returns a decision's situation. In a log, that is inferred from the results of the round before."""
     if candidate.situation:
         return candidate.situation
     if not candidate.recovery:

@@ -1,4 +1,4 @@
-"""Who the student is, and what each player's candidates are called."""
+"""This module says which model is the student, and names the sources of the candidates that each player gives."""
 
 from mulligan.core.folder import previous_adapter
 from mulligan.core.recipe import BASE, Recipe, Source
@@ -7,14 +7,14 @@ from mulligan.core.records import SCRIPT
 STUDENT, REFERENCE = BASE, Source(name="reference")
 UNAIDED = "student"
 NOTED = "student:noted"
-"""The source of a turn that the student took under a private note."""
+"""This source marks a turn that the student took with a private hint."""
 IN_THE_TWIN = "student:twin"
-"""The source of an answer that the student gave to the same result, in the episode without its trouble."""
+"""This source marks an answer that the student gave to the same result in the episode without its trouble."""
 STUDENTS_OWN = (UNAIDED, IN_THE_TWIN, NOTED)
 
 
 def played_by(source: Source, recipe: Recipe) -> Source:
-    """Who plays the part. In a later round, the student is the model that the round before has tuned."""
+    """Returns the model that plays a source's part. In a later round, the student is the previous round's adapter."""
     if source != STUDENT:
         return source
     tuned = previous_adapter(recipe) if recipe.student == BASE else None

@@ -1,4 +1,4 @@
-"""What the data card says, counted as decisions and rows go by."""
+"""This module counts the figures of the data card while the build goes through its decisions and rows."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,7 +21,7 @@ def against_itself(trace: Json) -> bool:
 
 
 class Wording:
-    """How varied some turns' words are. Numbers, ids and the names of tools are taken for one word."""
+    """This class measures how varied the texts of some turns are. All numbers, ids and tool names count as one word."""
 
     def __init__(self) -> None:
         self.turns = self.worded = 0
@@ -37,18 +37,18 @@ class Wording:
 
 
 class Makeup:
-    """The make-up of one dataset."""
+    """This class counts what one dataset is made of."""
 
     def __init__(self) -> None:
         self.rows = self.recovery = self.unexecuted = self.longer_chosen = self.shorter_chosen = 0
         self.renamed = self.parallel = 0
         self.traps: Counter[str] = Counter()
-        """The pairs that reject a trap, by their situation."""
+        """This counts the pairs that reject a trap, by their situation."""
         self.by: dict[str, Counter[str]] = defaultdict(Counter)
         self.wording: dict[bool, Wording] = defaultdict(Wording)
-        """By whether the target has calls."""
+        """The wording is measured separately for targets with calls (True) and without (False)."""
         self.against_itself: Counter[tuple[bool, bool]] = Counter()
-        """By whether it follows trouble, and whether both turns are unaided."""
+        """This counts the pairs of two student turns, by whether they follow trouble and whether both are unaided."""
 
     def add(self, row: Row) -> None:
         trace, (better, *_) = row.trace, next(iter(row.sides.values()))
@@ -69,18 +69,18 @@ class Makeup:
 
 
 class Tally:
-    """Both datasets, and what was left out of them. Decisions are counted by the trouble that they follow."""
+    """This class counts both datasets and what was left out. Decisions are counted by the trouble that they follow."""
 
     def __init__(self) -> None:
         self.sft, self.dpo = Makeup(), Makeup()
         self.mixed_in = 0
-        """Rows of the user's own file, which are in no other count."""
+        """This counts the rows from the user's own file, which are in no other count."""
         self.decisions: Counter[str] = Counter()
         self.situations: Counter[str] = Counter()
-        """The same decisions by their situation."""
+        """This counts the same decisions by their situation."""
         self.with_target: Counter[str] = Counter()
         self.why_none: dict[str, Counter[str]] = defaultdict(Counter)
-        """Why the candidates were left out, at the decisions without a target."""
+        """This counts the reasons why candidates were left out, at the decisions that gave no target."""
         self.no_target: Counter[str] = Counter()
         self.no_pair: Counter[str] = Counter()
 

@@ -1,4 +1,4 @@
-"""Where a row came from. Its fields keep one type each, and none is null, so that Arrow reads them as they are."""
+"""A trace records where a row came from. Each field has one type and is never null, so Arrow reads it unchanged."""
 
 from mulligan.core.hashing import digest
 from mulligan.core.records import Candidate, Episode, Json
@@ -10,7 +10,7 @@ NO_TROUBLE, REAL_ERROR = "no trouble", "a real error in a log"
 
 
 def trouble_before(episode: Episode, candidate: Candidate) -> str:
-    """What a decision follows."""
+    """Returns a phrase for the trouble that a decision follows, such as "an injected tool fault"."""
     if not candidate.recovery:
         return NO_TROUBLE
     if episode.origin and not episode.logged:
@@ -30,11 +30,12 @@ def trouble_before(episode: Episode, candidate: Candidate) -> str:
 
 
 def tree_of(episode: Episode) -> str:
-    """It is the same for the episodes of one task that differ only in their faults. A renamed copy has another."""
+    """Returns an id that the episodes of a task share if they differ only in faults. A renamed copy gets another."""
     return digest(episode.setup.fault_free, episode.tools) if episode.setup else episode.id
 
 
 def trace_of(episode: Episode, **sides: Scored) -> Json:
+    """Returns the trace of a row whose turns are `sides`, each given under the name of its column."""
     faults = [fault.type for fault in episode.setup.faults] if episode.setup else []
     first = next(iter(sides.values()))
     natural = [mistake.type.value for mistake in episode.mistakes if mistake.round == first.candidate.round - 1]

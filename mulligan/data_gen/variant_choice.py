@@ -1,4 +1,4 @@
-"""Choosing which of a task's names and ids a training copy changes, and what they become."""
+"""This module chooses which of a task's names and ids a renamed copy changes, and what they become."""
 
 import json
 import re
@@ -23,11 +23,11 @@ _BY_NAME = re.compile(
     r'"(?:patternProperties|propertyNames|dependentRequired|dependentSchemas|dependencies|discriminator|\$dynamicRef)":'
     r'|"\$ref": "[^"]*/properties/'
 )
-"""The parts of a schema that depend on how its arguments are spelt."""
+"""This matches the parts of a schema that depend on how its arguments are spelt."""
 
 
 def said_in(turn: Turn) -> str:
-    """A model's own words, with the sentences in its calls, such as the reason for a stop."""
+    """Returns a turn's words, including the sentences inside its calls, such as the reason for a stop."""
     values = (value for call in turn.calls for _, value in leaves(call.arguments))
     return "\n".join([turn.text, turn.reasoning, *(one for one in values if isinstance(one, str) and " " in one)])
 
@@ -44,7 +44,7 @@ def _keys(value: Any) -> Iterator[str]:
 
 
 class _Tree:
-    """All that the episodes of one task hold, with the other turns that are to be renamed alike."""
+    """This class collects the schemas, calls, results and texts of one task's episodes and of its candidate turns."""
 
     def __init__(self, episodes: Sequence[Episode], turns: Sequence[Turn]) -> None:
         self.episodes = episodes
@@ -69,7 +69,10 @@ class _Tree:
         self.tokens = tokens_in(self.text)
 
     def unsourced(self, ids: set[str]) -> set[str]:
-        """The ids that a model wrote before it was shown them, and so knew or worked out. A near miss is not one."""
+        """Returns the ids that a model wrote before it was shown them, and so knew or worked out.
+
+        An id that differs from a shown one only in its last character does not count.
+        """
         found = set()
         for episode in self.episodes:
             shown = [self.header]
@@ -82,7 +85,7 @@ class _Tree:
         return found
 
     def fixed_names(self) -> set[str]:
-        """The names that must stay, as they have a second meaning that cannot be told from the first."""
+        """Returns the names that must not change, because they also have a second meaning that cannot be told apart."""
         fixed = set(_CALL_FIELDS)
         if any(episode.protocol == "plan" for episode in self.episodes):
             fixed |= _PLAN_FIELDS
@@ -97,7 +100,7 @@ class _Tree:
         return fixed | {value for value in values if isinstance(value, str) and not is_compound(value)}
 
     def loose_words(self) -> set[str]:
-        """The words that may or may not mean a tool, as in "use wait when you are told to"."""
+        """Returns the words that may or may not mean a tool, as in "use wait when you are told to"."""
         texts = set(map(said_in, self.turns))
         for episode in self.episodes:
             prompts = (message["content"] for message in episode.messages if message["role"] == "system")
@@ -107,7 +110,10 @@ class _Tree:
 
 
 def renaming_of(episodes: Sequence[Episode], turns: Sequence[Turn], seed: int) -> Renaming:
-    """A wrong name is restyled after the right ones and never becomes one of them, so it stays a near miss."""
+    """Returns the renaming for a copy of these episodes.
+
+    A wrong name is restyled like the right ones and never becomes one of them, so it stays a near miss.
+    """
     tree = _Tree(episodes, turns)
     rng = rng_of("variant", seed, sorted(episode.id for episode in episodes))
     ids = ids_among(tree.sent, tree.shown, tree.tools)

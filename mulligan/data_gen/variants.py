@@ -1,4 +1,4 @@
-"""Extra training copies of a task with other names, ids and error wording, made from its stored records."""
+"""This module makes training copies of a task with other names, ids and error wording, from its stored records."""
 
 import json
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from mulligan.models.plans import decoded, plan_prompt
 
 
 class Variant:
-    """One copy of a task, in which the evidence is the same and the names are not.
+    """A variant is one copy of a task, in which the evidence is the same and the names are different.
 
     `episodes` are one tree: a task in its hidden states. They get one mapping, so their shared prefix stays shared.
     `turns` are the candidates' turns that will be renamed too, since an error that one of them quotes must be kept.
@@ -38,7 +38,7 @@ class Variant:
         self._errors |= {old: self._reworded.get(old, old) for old in drawn}
 
     def episode(self, episode: Episode) -> Episode:
-        """One of the tree's episodes as it is in this copy, under a new id."""
+        """Returns one of the tree's episodes as it is in this copy, under a new id."""
         new, tools = self._new, [self._new.schema(tool) for tool in episode.tools]
         listings = (plan_prompt(episode.tools), plan_prompt(tools)) if self._plans else None
         origin = episode.origin and episode.origin.but(
@@ -55,7 +55,7 @@ class Variant:
         )
 
     def turn(self, turn: Turn) -> Turn:
-        """A turn at one of the tree's decisions as it is in this copy. Raises ValueError if it would be false."""
+        """Returns a turn as it is in this copy. Raises ValueError if the turn quotes an error that the copy rewords."""
         for old, new in self._reworded.items():
             if quotes(said_in(turn), old, new):
                 raise ValueError(f"a turn quotes the error '{old}', which this copy rewords: give it among `turns`")
@@ -67,7 +67,7 @@ class Variant:
         )
 
     def _refusals(self, episode: Episode) -> dict[str, str]:
-        """The new text of each refusal. Where it says how a call broke its schema, it says that of the new call."""
+        """Maps each refusal to its new text. A message about a schema violation is made again for the renamed call."""
         texts = {}
         for seen in seen_calls(episode.rounds):
             if seen.result.status == "rejected":
@@ -101,7 +101,7 @@ class Variant:
         )
 
     def _message(self, message: Json, listings: tuple[str, str] | None = None) -> Json:
-        """`listings` are the old and the new end of a system prompt that lists the tools."""
+        """Renames a message. `listings` are the old and the new list of tools at the end of a system prompt."""
         new, role, text = dict(message), message["role"], message["content"]
         if text and role == "system":
             own = text.split(listings[0]) if listings else [text]
@@ -117,7 +117,7 @@ class Variant:
         return new
 
     def _call(self, written: Json, key: str = "arguments") -> Json:
-        """An object with a tool's name, and its arguments as an object or as the text of one."""
+        """Renames a call that is written as an object, whose arguments under `key` are an object or JSON text."""
         name, given = str(written.get("name") or ""), written.get(key)
         arguments = decoded(given)
         call = self._new.call(Call(name=name, arguments=arguments if isinstance(arguments, dict) else {}))
@@ -134,7 +134,7 @@ class Variant:
         return self._call(node, "para") | described
 
     def _text(self, text: str) -> str:
-        """A model's words, or its plan with whatever stands around that."""
+        """Renames a model's words, or its JSON plan and the text around that."""
         if not self._plans or "{" not in text:
             return self._new.words(text)
         try:
@@ -150,7 +150,7 @@ class Variant:
         return self._new.words(text[:start]) + json.dumps(reply, ensure_ascii=False) + self._new.words(text[end:])
 
     def _from_user(self, text: str) -> str:
-        """The user's words, or the message that brings a plan's results back."""
+        """Renames a user message, which holds the user's words or the results of a plan."""
         if not (self._plans and text.startswith('{"results": [') and isinstance(reply := unpacked(text), dict)):
             return str(self._new.data(text))
         rows = [self._call(row) | {"result": self._result(row["result"])} for row in reply["results"]]

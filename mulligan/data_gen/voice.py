@@ -1,4 +1,4 @@
-"""Whose words a turn may hold. A script supplies calls, and never a sentence."""
+"""This module decides whose words a turn may hold. A script supplies calls, and never a sentence."""
 
 import json
 from contextlib import suppress
@@ -11,7 +11,7 @@ from mulligan.rollout.policies import Scripted
 
 
 def scripted_turn(script: Scripted, view: View) -> Turn | None:
-    """The script's calls, or None where the turn would need words, or an id that nothing could have shown.
+    """Returns the script's calls, or None if the turn would need words, or an id that nothing could have shown.
 
     A turn that gives up quotes the tool's error as its reason, in the call of the stop tool or in a plan.
     """
@@ -21,12 +21,12 @@ def scripted_turn(script: Scripted, view: View) -> Turn | None:
 
 
 def in_the_thinking_block(turn: Turn) -> Turn:
-    """For a student that thinks before it acts, the words beside a teacher's calls are its thought."""
+    """Moves the words beside a teacher's calls into its reasoning, for a student that thinks before it acts."""
     return turn.but(reasoning=turn.text, text="") if turn.calls and turn.text.strip() and not turn.reasoning else turn
 
 
 def without_comment(turn: Turn, recipe: Recipe) -> Turn:
-    """The turn without the words beside its calls, or under `plan` without its thought."""
+    """Returns the turn without the words beside its calls, or under the `plan` protocol without its thought."""
     if recipe.agent.protocol == "plan":
         with suppress(ValueError):
             return turn.but(text=json.dumps(json_object(turn.text) | {"thought": ""}, ensure_ascii=False))

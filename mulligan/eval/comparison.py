@@ -1,4 +1,9 @@
-"""Compares two policies on the same trials: what differs, where, how certain that is, and the gate's verdict."""
+"""Compares two policies on the same trials: what differs, where, how certain that is, and the gate's verdict.
+
+Holm's correction is applied separately to each family in `_APART`, to all other measures, to Pass@1 in the groups, and
+to the two efficiencies where both policies pass. Pass@1 over all trials, and over those that need a repair, is not
+corrected.
+"""
 
 from collections.abc import Sequence
 

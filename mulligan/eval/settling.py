@@ -1,4 +1,8 @@
-"""Estimates how many trials it would take to settle the checks that a gate has left unsettled."""
+"""Estimates how many trials it would take to settle the checks that a gate has left unsettled.
+
+The estimate is the first round number at which each unsettled check would be met four times in five, if its present
+figure is the true one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""LoRA SFT and DPO on TRL's trainers. Private, apart from the `sft` and `dpo` launch modules."""
+"""This package trains LoRA adapters with TRL. It is private, except the `sft`, `dpo` and `grpo` launch modules."""

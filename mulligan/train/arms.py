@@ -1,4 +1,4 @@
-"""Training one arm of a run: from its data to `adapters/ARM`."""
+"""This module checks, plans and trains one arm of a run, from its data to the adapter in `adapters/ARM`."""
 
 from mulligan.core.files import write_records
 from mulligan.core.folder import RunFolder, previous_arm
@@ -24,7 +24,7 @@ def check_previous(recipe: Recipe) -> None:
 
 
 def check_settings(recipe: Recipe) -> None:
-    """Fails if the recipe's training options or its launch cannot hold, whatever the model."""
+    """Fails if the recipe's training options or its launch are invalid, whatever the model."""
     from mulligan.train.options import check_options
 
     check_options(recipe)
@@ -32,7 +32,7 @@ def check_settings(recipe: Recipe) -> None:
 
 
 def check_training(recipe: Recipe, folder: RunFolder) -> None:
-    """Fails on all that this machine would refuse to train, and that shows without rows."""
+    """Fails on every problem with training on this machine that can be found before there are rows."""
     from mulligan.train.readiness import check_model
 
     check_settings(recipe)
@@ -40,7 +40,7 @@ def check_training(recipe: Recipe, folder: RunFolder) -> None:
 
 
 def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False) -> Plan:
-    """With `write`, the control's rows are kept in the run folder."""
+    """Returns the plan for training an arm. With `write`, the control's rows are also saved in the run folder."""
     chat = student_format(recipe, folder)
     if not method_of(arm).built:
         return GroupPlan(arm, recipe, folder.base_model(recipe), chat)
@@ -54,6 +54,7 @@ def plan_arm(arm: str, recipe: Recipe, folder: RunFolder, *, write: bool = False
 
 
 def train_arm(stage: Stage, *, main: bool = True) -> Json:
+    """Trains the stage's arm, and returns its counts. Only the `main` rank prints the plan and saves rows."""
     from mulligan.train.fitting import fit
     from mulligan.train.options import check_options
 

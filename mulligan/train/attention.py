@@ -1,4 +1,4 @@
-"""Attention over a tree, in which each branch attends to its own path.
+"""This module computes attention over a tree of shared prefixes, in which each branch attends to its own path.
 
 One mask over the whole row would cost the square of the batch. So the keys and values of each branch's path are
 gathered, and FlashAttention takes all branches in one call. Where it cannot run, each branch is a call of its own.
@@ -18,17 +18,25 @@ from mulligan.train.tree import Tree
 
 TREE_ATTENTION = "sdpa_over_branches"
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN's, which builds a graph for every new shape. Hardly two branches have the same."""
+"""These are the attention kernels to use. cuDNN's builds a graph for each new shape, and branches seldom share one."""
 
 
 def _can_fuse(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> bool:
-    """FlashAttention needs a GPU from Ampere on, 16 bits, and heads of at most 256. Its packed form has no dropout."""
+    """Whether FlashAttention can take all branches in one call.
+
+    It needs a GPU from Ampere on, 16 bits, and heads at most 256 wide, which those of Gemma 4's global layers are not.
+    Its packed form has no dropout.
+    """
     able = can_use_flash_attention(SDPAParams(query, key, value, None, 0.0, False, True))
     return able and not dropout and query.shape[-1] % 8 == 0
 
 
 def _in_one_call(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, tree: Tree, **options: Any) -> Any:
-    """A branch has fewer queries than keys, and FlashAttention aligns its last query with its last key."""
+    """Computes the attention of all branches in one call of torch's `varlen_attn`.
+
+    A branch may have fewer queries than keys, and FlashAttention aligns its last query with its last key. This has not
+    been run on a GPU: the tests give it a plain CPU kernel, and benchmarks/gpu.py compares it with stock TRL.
+    """
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     window = options.get("sliding_window")
     output: Any = varlen_attn(

@@ -1,4 +1,7 @@
-"""Checkpoints that training can go on from: whole ones, made from the same rows and settings."""
+"""This module marks complete checkpoints, and finds the latest one from which training can resume.
+
+On a CPU, a resumed run ends with exactly the weights of an unbroken one. The log's `num_tokens` restarts from 0.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,7 @@ _WHOLE = "whole"
 
 
 class MarkWhole(TrainerCallback):  # type: ignore[misc]
-    """A checkpoint is many files from several ranks, and a job can be killed between any two."""
+    """This callback marks a checkpoint as complete once every rank has saved, since a job may be killed midway."""
 
     def __init__(self, accelerator: Any) -> None:
         self._accelerator = accelerator

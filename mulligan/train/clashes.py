@@ -1,4 +1,8 @@
-"""Pairs of training settings of which one would leave the other without effect."""
+"""This module refuses pairs of training settings in which one would leave the other without effect.
+
+A recipe key that the user left out gives way to a trainer option. A run's saved recipe spells out every key, so there a
+key at its default counts as left out.
+"""
 
 from collections.abc import Iterator
 
@@ -10,16 +14,16 @@ from mulligan.core.recipe import Recipe
 from mulligan.core.records import Json
 
 LORA_KEYS = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "target_modules": "target_modules"}
-"""The arguments of PEFT that have a key under `train.lora`."""
+"""This maps each PEFT argument that has a key under `train.lora` to that key."""
 OLDER_NAMES = {
     "gradient_checkpointing": "activation_checkpointing",
     "gradient_checkpointing_kwargs": "activation_checkpointing_kwargs",
 }
-"""Options that transformers has renamed. Most recipes on the web still use the older name."""
+"""This maps the options that transformers has renamed to their new names. Most published recipes use the old ones."""
 
 
 def _overridden(recipe: Recipe, method: str, options: Json) -> Iterator[tuple[str, str]]:
-    """Each option that contradicts another setting, and that setting."""
+    """Yields each option that contradicts another setting, together with that setting."""
     train, dtype, settings = recipe.train, recipe.runtime.dtype, recipe.train.of(method)
     for older, newer in OLDER_NAMES.items():
         if older in options and options.get(newer, options[older]) != options[older]:
@@ -49,13 +53,13 @@ def _overridden(recipe: Recipe, method: str, options: Json) -> Iterator[tuple[st
 
 
 def refuse_clashes(recipe: Recipe, method: str, options: Json) -> None:
-    """`options` are the method's, with their types checked."""
+    """Raises an error if one of a method's type-checked `options` contradicts another setting."""
     for option, other in _overridden(recipe, method, options):
         raise MulliganError(f"train.{method}.options.{option} contradicts {other}; give only one of them")
 
 
 def refuse_other_shape(recipe: Recipe, earlier: RunFolder, arm: str) -> None:
-    """An adapter that is trained further keeps its shape, so `train.lora` may not ask for another."""
+    """Raises an error if `train.lora` asks for another shape than the adapter that is being trained further has."""
     lora, entry = recipe.train.lora, earlier.manifest().stages.get(arm)
     config = read_json(earlier.adapter(arm) / "adapter_config.json")
     wanted = {key: (name, getattr(lora, key)) for name, key in LORA_KEYS.items() if is_given(lora, key)}

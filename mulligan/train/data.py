@@ -1,4 +1,4 @@
-"""An arm's rows as tokens, in the units that a trainer batches, with some episodes held out for validation."""
+"""This module tokenizes an arm's rows, groups them into units for batching, and holds out some for validation."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -21,20 +21,23 @@ from mulligan.train.prefixes import header_key, header_of, tree_tokens
 from mulligan.train.token_file import TokenFile
 
 Unit = list[Example]
-"""What `batch_size` counts: a pair in DPO. In SFT an episode's sequences, or one of them if prefixes are not shared."""
+"""A unit is what `batch_size` counts.
+
+In DPO it is a pair. In SFT it is all the sequences of an episode, or one sequence if prefixes are not shared.
+"""
 
 
 @dataclass
 class Part:
-    """Rows as they were read: the examples of each row of each decision of each episode."""
+    """A part holds the tokenized training rows or validation rows, grouped by episode and then by decision."""
 
     episodes: dict[str, dict[str, list[Unit]]] = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     unreasoned: int = 0
-    """Rows whose target has no reasoning."""
+    """This counts the rows whose target has no reasoning."""
     logged: set[str] = field(default_factory=set)
-    """The episodes that are from logs."""
+    """These are the ids of the episodes that come from logs."""
     tasks: dict[str, str] = field(default_factory=dict)
-    """For the episodes of an environment, their task. Those of one task have most of their tokens in common."""
+    """This maps each episode of an environment to its task. Episodes of one task share most of their tokens."""
     tokens: TokenFile = field(default_factory=TokenFile)
 
     def add(self, row: Row, chat: ChatFormat) -> None:
@@ -58,9 +61,10 @@ class Part:
         return max(len(rows) for decisions in self.episodes.values() for rows in decisions.values())
 
     def sft_units(self, most_tokens: int | None, batch_size: int = 1, seed: int = 0) -> list[Unit]:
-        """An episode is split where its tree would pass `most_tokens` beyond its first prompt.
+        """Returns the SFT units, in an order that keeps a task's episodes in the same batches.
 
-        None gives every sequence a unit of its own. Cut into batches, the units keep a task's episodes together.
+        An episode is split into several units where its tree would have more than `most_tokens` beyond its first
+        prompt. With None, every sequence is a unit of its own.
         """
         units = {
             name: [[[*map(self.tokens.stored, unit)]] for unit in _split(decisions, most_tokens)]
@@ -69,7 +73,7 @@ class Part:
         return self._in_batches(units, batch_size, seed)
 
     def dpo_units(self, batch_size: int, seed: int) -> list[Unit]:
-        """The pairs in an order that, cut into batches, keeps a task's pairs together, or else a decision's.
+        """Returns the pairs, in an order that keeps a task's pairs in the same batch, or at least a decision's.
 
         A batch computes the history up to its latest decision, so an episode's late decisions go into the same one.
         """
@@ -91,7 +95,7 @@ class Part:
 
 
 def _history(rows: list[Unit]) -> int:
-    """The length of the prompt that a decision's rows have."""
+    """Returns the length of the prompt that a decision's rows share."""
     return len(rows[0][0].input_ids) - rows[0][0].labelled
 
 
@@ -107,7 +111,7 @@ def _split(decisions: dict[str, list[Unit]], most_tokens: int | None) -> list[Un
 
 
 def _packed(runs: list[list[Unit]], size: int) -> list[list[Unit]]:
-    """Into batches of at most `size`, with little room left."""
+    """Packs whole runs of units into batches of at most `size`, leaving little room unused."""
     batches: list[list[Unit]] = []
     with_room: dict[int, list[list[Unit]]] = defaultdict(list)
     for run in sorted(runs, key=len, reverse=True):
@@ -121,7 +125,7 @@ def _packed(runs: list[list[Unit]], size: int) -> list[list[Unit]]:
 
 
 def _runs(groups: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
-    """The units in runs of at most `size`, which part a group only if it has more."""
+    """Joins groups of units into runs of at most `size`. A group is split only if it is larger than that."""
     runs: list[list[Unit]] = [[]]
     for units in groups:
         for start in range(0, len(units), size):
@@ -133,7 +137,10 @@ def _runs(groups: Iterable[list[Unit]], size: int) -> list[list[Unit]]:
 
 
 def _episode(row: Row) -> str:
-    """A log and its copies with a planted mistake are one. A user's own row may have only its opening to go by."""
+    """Returns the id by which a row is grouped with the others of its episode or tree.
+
+    A log and its copies with a planted mistake share an id. A row without a trace is grouped by its first messages.
+    """
     return str(row.trace.get("log") or row.trace.get("tree") or row.trace.get("episode") or digest(row.prompt[:2]))
 
 
@@ -144,7 +151,9 @@ class ArmData:
 
 
 def split_rows(rows: Iterable[Row], chat: ChatFormat, share: float = 0, folder: Path | None = None) -> ArmData:
-    """Whether an episode is held out depends on its id alone, so SFT never trains on what DPO validates on.
+    """Tokenizes rows, and holds out about `share` of their episodes for validation.
+
+    Whether an episode is held out depends on its id alone, so SFT never trains on what DPO validates on.
 
     The tokens are mapped from files in `folder`. The temporary folder, which is the default, may itself be in memory.
     """
@@ -176,9 +185,11 @@ def recovery_data(arm: str, recipe: Recipe, folder: RunFolder, chat: ChatFormat)
 
 
 def control_data(recipe: Recipe, folder: RunFolder, chat: ChatFormat) -> tuple[list[SftRow], ArmData]:
-    """As many tokens as SFT and DPO train on together, and as many of them from logs.
+    """Returns the control's rows and data, with as many tokens as SFT and DPO train on together.
 
-    It has the rows of `build.mix_file` that `sft` has, and is validated on the rows that `sft` is.
+    The count includes prompts and both sides of each pair, shared or not. As many of the tokens come from logs as in
+    those arms, if the logs have enough clean turns. The control has the same rows of `build.mix_file` as `sft`, and the
+    same validation rows.
     """
     sft, train = recovery_data(SFT.name, recipe, folder, chat), recipe.train
     pairs = _read(DPO.name, recipe, folder, chat) if DPO.name in train.method else split_rows([], chat)

@@ -1,4 +1,4 @@
-"""A trained arm as a folder to ship: the adapter, or the model with the adapter merged in."""
+"""This module exports a trained arm as a folder to ship: the adapter, or the model with the adapter merged in."""
 
 import shutil
 from pathlib import Path
@@ -17,11 +17,11 @@ from mulligan.train.serving import save_tokenizer, serve_command
 
 MODEL_EXPORTS = ("adapter", "merged")
 _PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
-"""vLLM does not start a model that also sees images without them."""
+"""These files are copied from the base model, since vLLM does not start a multimodal model without them."""
 
 
 def _merge(base: str, adapter: Path, chat: ChatFormat, to: Path) -> None:
-    """Into 16-bit weights, also after QLoRA: rounding the sums to 4 bits would lose most of the tuning."""
+    """Merges the adapter into 16-bit weights, even after QLoRA. Rounding to 4 bits would lose most of the tuning."""
     config = load_config(base)
     if getattr(config, "quantization_config", None):
         raise MulliganError(f"{base} is quantized, and merging into it would lose the tuning; export the adapter")
@@ -48,10 +48,10 @@ def _copy(base: str, adapter: Path, to: Path) -> None:
 def export_model(
     recipe: Recipe, folder: RunFolder, arm: str, merged: bool, scratch: Path, target: Path, verdicts: list[str]
 ) -> Json:
-    """Write into `scratch`, which will become `target`. Returns the `serve` command and the `model` name it serves."""
+    """Writes the export into `scratch`, which will become `target`. Returns its `serve` command and `model` name."""
     base, adapter, calls = folder.base_model(recipe), folder.adapter(arm), recipe.agent.protocol == "tools"
     chat = ChatFormat.load(str(adapter), calls=calls, thinking=recipe.thinking)  # the template that it was trained on
-    # A client, a cache or a stored evaluation that knows one training's name must not reach another by it.
+    # The name holds a hash of the weights, so that no client, cache or stored evaluation confuses two trainings.
     weights = content_hash(adapter / "adapter_model.safetensors")[:8]
     name = f"{Path(recipe.model_name).name}-{arm}-{weights}"
     if merged:

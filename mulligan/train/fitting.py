@@ -1,4 +1,4 @@
-"""One adapter's training: the weights loaded, the trainer set up and run, and the result saved."""
+"""This module trains one adapter: it loads the weights, sets up and runs the trainer, and saves the result."""
 
 import os
 import re
@@ -66,10 +66,10 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
     release_models()
     model = load_weights(plan.base, recipe.runtime.dtype, **loading)
     if getattr(model.config, "num_local_experts", None) == 0:
-        config.router_aux_loss_coef = 0.0  # Granite 4 declares one even so, and TRL fails on the loss that never comes
+        config.router_aux_loss_coef = 0.0  # Granite 4 sets this without experts, and TRL would fail on the missing loss
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
-            # Or validation would have bitsandbytes repack it into a form through which no gradient passes.
+            # Otherwise bitsandbytes would repack the layer during validation, into a form that passes no gradient.
             layer.support_avx512bf16_for_cpu = False
     set_seed(config.seed)
     # ZeRO-3 cannot gather parameters of two dtypes. It keeps its own float32 copy of what it trains.
@@ -80,7 +80,10 @@ def _model(plan: Plan, config: Any, start: Path | None) -> Any:
 
 
 def make_trainer(plan: Plan, start: Path | None, output: Path, name: str) -> Any:
-    """`start` is the adapter to go on from, `output` the folder for checkpoints, and `name` what trackers show."""
+    """Loads the model, and returns the trainer for a plan.
+
+    `start` is the adapter to continue from, `output` is the folder for checkpoints, and `name` is what trackers show.
+    """
     try:
         config = _config(plan, output, name)
         model = _model(plan, config, start)
@@ -140,7 +143,7 @@ def _on_a_full_disk(folder: RunFolder) -> Iterator[None]:
 
 
 def fit(plan: Plan, stage: Stage) -> Json:
-    """Train an arm, from its last checkpoint if one was made under the stage's fingerprint and this launch."""
+    """Trains an arm, resuming from its last checkpoint if that was made with the same rows, settings and launch."""
     arm, recipe, folder = plan.arm, plan.recipe, stage.folder
     output = folder.checkpoints(arm) / digest(stage.fingerprint, plan.launch.processes, plan.launch.kind)[:8]
     trainer = make_trainer(plan, folder.start(arm, recipe), output, f"{folder.root.resolve().name}-{arm}")

@@ -1,4 +1,4 @@
-"""What GRPO will do, as far as that is known before its episodes are played."""
+"""This module estimates what GRPO will do, before any of its episodes have been played."""
 
 from functools import cached_property
 from math import ceil
@@ -19,7 +19,7 @@ _SAMPLED = 16
 
 
 class GroupPlan(Plan):
-    """Lengths, tokens and memory are those of the reference's episodes from the first few starts."""
+    """This is the plan for GRPO. Its lengths, tokens and memory are estimated from the reference's episodes."""
 
     def __init__(self, arm: str, recipe: Recipe, base: str, chat: ChatFormat) -> None:
         self.starts, rows = Starts(recipe, recipe.train.grpo.from_failure), []
@@ -38,7 +38,7 @@ class GroupPlan(Plan):
 
     @property
     def groups(self) -> int:
-        """Of an epoch, in whole steps."""
+        """The number of groups in one epoch, rounded up to whole optimizer steps."""
         return self._steps_an_epoch * self._units_a_step
 
     def _computed(self, examples: list[Example]) -> int:
@@ -62,7 +62,7 @@ class GroupPlan(Plan):
         return [estimate, *self._override_notes(), *self._fit_notes()]
 
     def outcome(self, log: list[Json]) -> Json:
-        """What was really played, in the place of the estimates."""
+        """Returns the counts of what was really played, which replace the estimates."""
         steps, ranks = [entry for entry in log if "reward" in entry], self.launch.processes
         spans = [
             (entry, entry["step"] - before["step"]) for before, entry in zip([{"step": 0}, *steps], steps, strict=False)

@@ -1,4 +1,4 @@
-"""TRL's GRPO trainer on episodes from Mulligan's loop. Its advantages and its loss are untouched.
+"""This module runs TRL's GRPO trainer on episodes from Mulligan's loop, with TRL's own advantages and loss.
 
 To TRL an episode is one completion: the tokens of the model's own turns, end to end. Their log-probabilities are
 computed after the prompts that they were written to, so results and the user's words are context and never trained on.
@@ -41,7 +41,7 @@ _ROUNDING = 1e-6
 
 
 class _VllmRounds:
-    """Stands where the decoder does. Each step has TRL's vLLM engine finish all the drafts that are waiting."""
+    """This class replaces the decoder under vLLM. Each step has TRL's vLLM engine finish all the waiting drafts."""
 
     def __init__(self, generation: Any) -> None:
         self._generation = generation
@@ -63,12 +63,18 @@ def _reward(earned: list[float], **unused: Any) -> list[float]:
 
 
 class GrpoTrainer(Ours, GRPOTrainer):  # type: ignore[misc]
-    """A row's prompt is only a number: in the dataset that of its start, and in a batch that of its episode."""
+    """This trainer plays whole episodes, and gives TRL a number in place of each prompt.
+
+    In the dataset, the number identifies an episode's start. In a batch, it identifies one of the step's episodes.
+    """
 
     def __init__(self, plan: GroupPlan, **arguments: Any) -> None:
         self._plan, self.header = plan, Header()
         self._examples: list[list[Example]] = []
-        """Of each episode of the step. One whose group is all alike has none, and costs no forward pass."""
+        """This holds the examples of each episode of the step.
+
+        An episode whose whole group earned the same reward has none, and so costs no forward pass.
+        """
         starts = Dataset.from_dict({"prompt": [str(number) for number in range(plan.groups)]})
         super().__init__(reward_funcs=_reward, rollout_func=self._roll_out, train_dataset=starts, **arguments)
         self.eos_token_ids = sorted(plan.chat.end_ids)
@@ -156,7 +162,7 @@ class GrpoTrainer(Ours, GRPOTrainer):  # type: ignore[misc]
         return scored
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
-        """TRL would shuffle a step's episodes over its batches. Kept together, a group computes its prompt once."""
+        """Returns the next batch without TRL's shuffling, so that a group stays whole and computes its prompt once."""
         super()._prepare_inputs(generation_batch)
         return self._whole_groups[self._step % self.args.steps_per_generation]
 

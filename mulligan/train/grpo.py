@@ -1,4 +1,4 @@
-"""accelerate launch -m mulligan.train.grpo RECIPE [--out DIR] [key=value ...]"""
+"""Trains GRPO on one rank. Start it as: accelerate launch -m mulligan.train.grpo RECIPE [--out DIR] [key=value ...]"""
 
 from mulligan.train.rank import run_rank
 

@@ -1,4 +1,4 @@
-"""The tokens that all of an optimizer step's batches start with, computed once and differentiated once.
+"""The header is the tokens that all batches of an optimizer step start with. It is computed once a step on each rank.
 
 Every batch but the last attends to detached copies of the header's keys and values, in which its gradients gather. The
 last attends to the real ones and hands those gradients on, so the step has no backward pass but its batches' own.
@@ -21,7 +21,10 @@ def _labels(batch: Json) -> torch.Tensor:
 
 
 class Header:
-    """A pass without gradients during a step is DPO's reference, whose weights never change."""
+    """This class holds the header's states during a step.
+
+    A pass without gradients is taken for DPO's reference. Its weights never change, so its states outlast the step.
+    """
 
     def __init__(self) -> None:
         self.tokens = torch.empty(0, dtype=torch.long)
@@ -38,7 +41,7 @@ class Header:
             self.tokens, self._reference = rows[0][0][:length], {}
 
     def states(self, compute: Callable[[torch.Tensor], States]) -> States:
-        """What a forward pass attends to. Outside a step, or in one without a header, that is nothing."""
+        """Returns the header's states for a forward pass to attend to. They are empty outside a step with a header."""
         if not self._batches_left:
             return {}
         if not torch.is_grad_enabled():

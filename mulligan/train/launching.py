@@ -1,4 +1,4 @@
-"""How training is spread over processes, and starting them for a recipe that names a launch config."""
+"""This module works out how training is spread over processes, and starts them if the recipe names a launch."""
 
 import os
 import socket
@@ -26,7 +26,7 @@ NO_FSDP = "accelerate runs FSDP only on GPUs, and here would run DDP in its plac
 class Launch:
     processes: int = 1
     kind: str = "ddp"
-    """ddp, zero1, zero2, zero3 or fsdp."""
+    """The kind is ddp, zero1, zero2, zero3 or fsdp."""
 
     @property
     def shards_weights(self) -> bool:
@@ -34,7 +34,7 @@ class Launch:
 
 
 class _Config(BaseModel):
-    """What Mulligan reads of an accelerate config."""
+    """These are the fields that Mulligan reads from an accelerate config."""
 
     distributed_type: Literal["NO", "MULTI_GPU", "DEEPSPEED", "FSDP"]
     num_processes: PositiveInt = 1
@@ -50,7 +50,7 @@ def launch_config(name: str) -> Path:
 
 
 def _under_way() -> Launch:
-    """As `accelerate launch` tells its ranks."""
+    """Returns the launch that this process is a rank of, from the variables that `accelerate launch` sets."""
     kind = "fsdp" if os.environ.get("ACCELERATE_USE_FSDP") == "true" else "ddp"
     if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
         from accelerate import DeepSpeedPlugin
@@ -71,7 +71,7 @@ def _asked_for(name: str, processes: int | None) -> Launch:
 
 
 def launch_of(recipe: Recipe) -> Launch:
-    """The launch that this process is a rank of, or else the one that the recipe asks for."""
+    """Returns the launch that this process is a rank of, or else the one that the recipe asks for."""
     train = recipe.train
     if "WORLD_SIZE" in os.environ:
         launch = _under_way()
@@ -101,7 +101,7 @@ def check_launch(recipe: Recipe) -> None:
 
 
 def launch_arm(arm: str, recipe: Recipe, folder: RunFolder) -> None:
-    """Train under `accelerate launch`, whose first rank takes the folder's lock and records the stage."""
+    """Trains an arm under `accelerate launch`, whose first rank takes the folder's lock and records the stage."""
     assert recipe.train.launch
     processes = launch_of(recipe).processes
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", launch_config(recipe.train.launch)]

@@ -1,4 +1,4 @@
-"""How much memory a rank needs, worked out from the model's shapes with no weight loaded."""
+"""This module estimates the memory that a rank needs from the model's shapes, without loading any weights."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -22,20 +22,20 @@ _HEAD_TILE = (4096, 32768)  # TRL's head holds at most so many tokens' logits fo
 
 @dataclass(frozen=True)
 class Load:
-    """The largest batch."""
+    """A load gives the size of the largest batch."""
 
     tokens: int
-    """Those that go through the layers."""
+    """This many tokens go through the layers."""
     attended: int
-    """Keys that attention holds: all of each sequence, shared or not."""
+    """Attention holds this many keys. Each sequence counts in full, whether or not its prefix is shared."""
     scored: int
-    """Positions that the head computes logits for."""
+    """The head computes logits for this many positions."""
     header: int = 0
-    """Tokens whose keys and values are held for a whole step, with their gradients and, in DPO, the reference's."""
+    """The keys and values of this many tokens are held for a whole step, with their gradients and DPO's reference."""
 
 
 def _shapes(recipe: Recipe, arm: str, config: Any) -> Any:
-    """The model on the meta device, with the attention that the arm will train with."""
+    """Returns the model on the meta device, with the attention that the arm will train with."""
     config, loading = deepcopy(config), recipe.train.of(arm).options.get("model_init_kwargs") or {}
     config._attn_implementation = loading.get("attn_implementation")
     try:
@@ -54,17 +54,17 @@ def eager_attention(recipe: Recipe, arm: str, config: Any) -> bool:
 
 
 def sequences_a_batch(recipe: Recipe, arm: str) -> int:
-    """How many sequences a batch has where they share no prefix."""
+    """Returns the number of sequences in a batch, if they share no prefix."""
     method = method_of(arm)
     return recipe.train.of(arm).batch_size * (recipe.train.grpo.samples if method is GRPO else 1 + method.paired)
 
 
 def _counted(recipe: Recipe, model: Any) -> tuple[int, int, int]:
-    """The parameters of the model, of those of its linear layers that 4-bit loading shrinks, and of the adapter."""
+    """Returns three counts of parameters: the model's, those that 4-bit loading shrinks, and the adapter's."""
     lora = lora_config(recipe, model)
     head, total = model.get_output_embeddings(), model.num_parameters()
     linear = sum(m.weight.numel() for m in model.modules() if type(m) is torch.nn.Linear and m is not head)
-    lora.init_lora_weights = True  # the others read the weights
+    lora.init_lora_weights = True  # the other initialisations read the weights, which are not loaded
     try:
         with torch.device("meta"):
             adapted = get_peft_model(model, lora)
@@ -76,15 +76,18 @@ def _counted(recipe: Recipe, model: Any) -> tuple[int, int, int]:
 
 
 def _widths(text: Any) -> tuple[int, int]:
-    """The width of a token's queries in a layer with this config, and that of its keys."""
+    """Returns the width of a token's queries and the width of its keys, in a layer with this config."""
     heads = text.num_attention_heads
     head = getattr(text, "head_dim", None) or text.hidden_size // heads
     return heads * head, (getattr(text, "num_key_value_heads", None) or heads) * head
 
 
 def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
-    """What one layer keeps for the backward pass. Norms keep float32. A LoRA keeps its input: a copy of its own where
-    that is cast or dropped out, and dropout's mask too, which is a byte on a GPU and a float32 on a CPU."""
+    """Returns the bytes that one layer keeps for the backward pass.
+
+    Norms keep float32. A LoRA keeps its input, as a copy of its own if that is cast or dropped out. It also keeps
+    dropout's mask, which takes a byte on a GPU and a float32 on a CPU.
+    """
     hidden, (queries, keys) = text.hidden_size, _widths(text)
     inner = getattr(text, "intermediate_size", None) or 4 * hidden
     if getattr(text, "num_local_experts", None) == 0:  # Granite 4 without experts has only the layer that they share
@@ -98,7 +101,7 @@ def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
 
 
 def _score_bytes(text: Any, tokens: int, sequences: int, width: int) -> tuple[float, float]:
-    """What eager attention keeps of one layer's scores, and what it needs beyond that in the backward pass.
+    """Returns the bytes that eager attention keeps of a layer's scores, and the extra bytes of its backward pass.
 
     It keeps the softmax, which all but gpt-oss take in float32, a copy in the model's dtype, and any capped scores.
     """
@@ -108,7 +111,10 @@ def _score_bytes(text: Any, tokens: int, sequences: int, width: int) -> tuple[fl
 
 
 def memory_estimate(recipe: Recipe, arm: str, config: Any, load: Load, launch: Launch) -> Json:
-    """In GiB: the `weights`, the `adapter` with its gradients and optimizer, the `activations`, and their `total`."""
+    """Returns the GiB of the `weights`, the `adapter`, the `activations` and their `total`.
+
+    The adapter's figure includes its gradients and its optimizer.
+    """
     model = _shapes(recipe, arm, config)
     text, eager, (total, linear, trained) = config.get_text_config(), _is_eager(model), _counted(recipe, model)
     width, layers = 2 if pick_dtype(recipe.runtime.dtype) == "bfloat16" else 4, text.num_hidden_layers

@@ -1,4 +1,4 @@
-"""The card of an exported model: what it was trained on, how it scored, and how to serve it."""
+"""This module writes an exported model's card: what it was trained on, how it scored, and how to serve it."""
 
 from itertools import takewhile
 from pathlib import Path

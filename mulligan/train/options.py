@@ -1,4 +1,4 @@
-"""From the recipe to the arguments of TRL and PEFT, and the checks on what a recipe passes through to them."""
+"""This module turns a recipe into the arguments of TRL and PEFT, and checks the options that it passes on to them."""
 
 import re
 from collections.abc import Callable
@@ -44,7 +44,7 @@ _TAKEN_OVER = {
     "checkpoints are kept in the run folder, and resumed from there": "output_dir resume_from_checkpoint",
 }
 _WHOLE_ROWS: Json = {"max_length": None}
-"""TRL's default would cut off the late turns, which are the ones that recover."""
+"""This stops TRL from cutting rows. Its default would cut off the late turns, which are the ones that recover."""
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -58,7 +58,10 @@ def _of_type(value: Any, annotation: Any) -> Any:
 
 
 def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -> Json:
-    """`own` names the key of the recipe that sets an argument."""
+    """Returns the `options` with their types checked, and refuses those that are unknown or that Mulligan sets itself.
+
+    `own` maps an argument to the recipe key that the user should set instead.
+    """
     known: Json = {field.name: field.type for field in fields(config) if field.init}
     checked = {}
     reasons = {name: why for why, names in _TAKEN_OVER.items() for name in names.split()}
@@ -77,7 +80,7 @@ def _passed_on(options: Json, config: type, section: str, own: dict[str, str]) -
 
 
 def _text_layers(model: Any) -> list[str] | None:
-    """Where `all-linear` would take in more, the linear layers that all text passes through.
+    """Returns the linear layers that all text passes through, or None if `all-linear` selects only those anyway.
 
     A vision tower gets no gradient, which stops DDP. For a mixture PEFT adds the fused experts, which vLLM refuses.
     """
@@ -106,12 +109,15 @@ def lora_config(recipe: Recipe, model: Any = None) -> Any:
 
 
 def _dpo_loss(dpo: DpoSettings) -> Json:
-    """The loss's terms: `loss`, or the `loss_type` and `loss_weights` among the options, and then the SFT term."""
+    """Returns DPO's `loss_type` and `loss_weights`, from `train.dpo.loss` or from the options of those names.
+
+    The SFT term is added with `train.dpo.sft_weight`, unless the options list `sft` themselves.
+    """
     listed = dpo.options.get("loss_type")
     key, names = ("options.loss_type", listed) if listed else ("loss", [dpo.loss])
     weights = dpo.options.get("loss_weights") or [1.0] * len(names)
     described = next(field for field in fields(DPOConfig) if field.name == "loss_type").metadata["help"]
-    if unknown := [name for name in names if f"'{name}'" not in described]:  # TRL finds out after SFT's hours
+    if unknown := [name for name in names if f"'{name}'" not in described]:  # TRL would notice only after SFT
         raise MulliganError(f"train.dpo.{key}: TRL has no loss '{unknown[0]}'. {described.partition('. If')[0]}")
     if dpo.loss not in names and is_given(dpo, "loss"):
         raise MulliganError(f"train.dpo.options.loss_type leaves out train.dpo.loss={dpo.loss}; give only one of them")
@@ -200,7 +206,7 @@ def _check_playable(recipe: Recipe) -> None:
 
 
 def check_options(recipe: Recipe) -> None:
-    """Fails now on what would stop training after the data has been paid for, or DPO after SFT."""
+    """Fails early on options that would otherwise stop training after the data has been paid for, or after SFT."""
     train = recipe.train
     lora_config(recipe)
     for arm in train.method:

@@ -1,4 +1,4 @@
-"""The order of an epoch: by chance, but with the units that share a long header in the same optimizer steps."""
+"""This module shuffles an epoch, while keeping the units that share a long header in the same optimizer steps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from mulligan.train.prefixes import header_key
 
 
 class Order:
-    """A sampler. Each run of `together` units is a batch and stays one, and a step has `step` units."""
+    """This sampler shuffles whole batches of `together` units each. An optimizer step has `step` units."""
 
     def __init__(self, units: Sequence[Unit], together: int, step: int, seed: int) -> None:
         self._units, self._runs_a_step, self._seed, self._epoch = len(units), step // together, seed, 0

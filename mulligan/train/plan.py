@@ -1,4 +1,4 @@
-"""What training an arm will do, known before any weights load."""
+"""This module works out what training an arm will do, before any weights are loaded."""
 
 from functools import cached_property
 from itertools import chain
@@ -22,7 +22,7 @@ _GPU_OVERHEAD_GIB = 2.0  # CUDA's context and kernels, and what the allocator ho
 
 
 class Plan:
-    """An arm's units, steps, tokens and memory."""
+    """A plan holds an arm's units, and computes its steps, tokens and memory."""
 
     def __init__(self, arm: str, recipe: Recipe, base: str, chat: ChatFormat, data: ArmData) -> None:
         self.arm, self.recipe, self.base, self.chat, self._data = arm, recipe, base, chat, data
@@ -61,7 +61,7 @@ class Plan:
 
     @property
     def steps(self) -> int:
-        """`max_steps` may end the epochs early, and may go beyond only those that were left at their default."""
+        """The number of optimizer steps. `max_steps` may lower it, and may raise it only if `epochs` was not given."""
         most, epochs = int(self._settings.options.get("max_steps", -1)), self._settings.epochs
         whole = ceil(epochs * self._steps_an_epoch)
         if most > whole and is_given(self._settings, "epochs"):
@@ -77,13 +77,16 @@ class Plan:
 
     @cached_property
     def _batches(self) -> list[list[Example]]:
-        """On TRL's own path SFT's are grouped by length, and the largest that could come up is among these."""
+        """The batches from which memory is estimated.
+
+        Without shared prefixes, SFT's units are sorted by length, so that the largest possible batch is among them.
+        """
         by_length = self.unshared and not self.method.paired
         return self._in_batches(sorted(self.units, key=self._computed, reverse=True) if by_length else self.units)
 
     @cached_property
     def _rank_steps(self) -> list[tuple[list[list[Example]], int]]:
-        """What a rank accumulates in each step of the first epoch: its batches, and the header that they share."""
+        """The batches of each rank in each step of the first epoch, with the length of the header that they share."""
         if self.unshared:
             return [(self._batches, 0)]
         batches, ranks = self._in_batches([self.units[index] for index in self.order]), self.launch.processes
@@ -96,7 +99,7 @@ class Plan:
 
     @cached_property
     def counts(self) -> Json:
-        """Token counts are over all epochs."""
+        """The number of rows, and the numbers of tokens over all epochs."""
         epochs = self.steps / self._steps_an_epoch if "max_steps" in self._settings.options else self._settings.epochs
         examples = [example for unit in self.units for example in unit]
         rows = self.method.learns_from
@@ -158,7 +161,7 @@ class Plan:
         return [note] * (self.memory["total"] + _GPU_OVERHEAD_GIB > has)
 
     def outcome(self, log: list[Json]) -> Json:
-        """What the trainer's log adds to the stage's counts."""
+        """Returns the losses from the trainer's log, which are added to the stage's counts."""
         losses, validated = ([entry[name] for entry in log if name in entry] for name in ("loss", "eval_loss"))
         return {"loss": fmean(losses or [log[-1]["train_loss"]])} | (
             {"validation_loss": validated[-1]} if validated else {}

@@ -1,4 +1,4 @@
-"""Groups of episodes for GRPO, played by the model that is being trained, with the very tokens that it wrote."""
+"""This module has the model in training play groups of episodes for GRPO, and keeps the exact tokens that it wrote."""
 
 from array import array
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ from mulligan.rubric.judge import Judge
 
 @dataclass(frozen=True)
 class Rollout:
-    """One episode of a group: each of the model's turns with its prompt, and what came of them."""
+    """A rollout is one episode of a group: each of the model's turns with its prompt, and the episode's outcome."""
 
     drafts: list[Draft] = field(default_factory=list)
     reward: float = 0
@@ -33,7 +33,7 @@ class Rollout:
 
     @property
     def examples(self) -> list[Example]:
-        """Its turns in order, each after its own prompt. One that the next prompt holds is folded into that."""
+        """The episode's turns as examples. A turn is merged into the next if that one's prompt begins with it."""
         found: list[Example] = []
         for draft in self.drafts:
             ids, labels = (
@@ -61,14 +61,14 @@ class _Recording(Policy):
 
 
 class Player:
-    """Plays groups. `models` are the others that take part: a simulated user, and the judge of the rubric's term."""
+    """This class plays groups of episodes. `models` supplies the simulated user and the judge, if there are any."""
 
     def __init__(self, models: Models) -> None:
         self._recipe, self._settings, self._user = models.recipe, models.recipe.train.grpo, user_of(models)
         self._judge = Judge.of(models, models.recipe.score.judge) if self._settings.rubric_weight else None
 
     async def group(self, writer: Writer, start: LiveEpisode, seed: int) -> list[Rollout] | None:
-        """None if a server left a part of it unanswered."""
+        """Plays and rewards one group from `start`. Returns None if a server failed during any of its episodes."""
         settings, limits = self._settings, self._recipe.agent
         plays = [start.fork() for _ in range(settings.samples)]
         players = [
@@ -90,7 +90,7 @@ class Player:
         ]
 
     async def _rubric_score(self, live: LiveEpisode, first: int) -> float | None:
-        """The mean over the model's own turns."""
+        """Returns the judge's mean total over the model's own turns, or None without a judge or a full verdict."""
         if not self._judge:
             return None
         episode, solver = live.record(), live.world.solver

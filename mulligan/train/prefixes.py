@@ -1,4 +1,4 @@
-"""Finding what token sequences have in common, and which architectures can make use of it."""
+"""This module finds the prefixes that token sequences share, and says which architectures can compute them once."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,23 +30,28 @@ ARCHITECTURES = (
     "smollm3",
     *_DELTA_NETS,
 )
-"""The language models in which tokens meet only in attention or in a Gated DeltaNet, each tested against stock TRL.
-Any other recurrent layer would carry one branch into the next. Granite 4 has one name for models with and without
-Mamba layers, so its config decides."""
+"""These language models can share prefixes. The tests hold each to stock TRL's loss and gradients in float32.
+
+Their tokens meet only in attention or in a Gated DeltaNet. Any other recurrent layer would carry one branch into the
+next. Granite 4 has one name for models with and without Mamba layers, so its config decides.
+"""
 MULTIMODAL = ("gemma3", "gemma4", "gemma4_unified", "mistral3", "qwen3_5", "qwen3_5_moe")
-"""The models that hand text on to one of those as it is."""
+"""These multimodal models pass text unchanged to one of the `ARCHITECTURES`.
+
+Such a model is loaded whole, so that its adapter has the layer names by which vLLM knows it.
+"""
 
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 _SHORTEST_HEADER = 32
 _LONG_HEADER = 1024
-"""From here on, sharing a header is worth a step whose episodes are all of one agent."""
+"""A header of this many tokens is worth sharing, even though a step's episodes then all come from one agent."""
 
 Ids = NDArray[np.integer[Any]]
 
 
 def why_unshared(recipe: Recipe, arm: str, config: Any) -> str | None:
-    """Why an arm takes TRL's own path, or None if it shares prefixes."""
+    """Returns why an arm must use stock TRL, or None if it can share prefixes."""
     text = config.get_text_config()
     recurrent = set(getattr(text, "layer_types", None) or ()) - _ATTENTION_LAYERS
     rope = getattr(text, "rope_parameters", None) or {}
@@ -74,9 +79,10 @@ def common_length(one: Ids, other: Ids) -> int:
 
 
 def branching(sequences: Sequence[Ids]) -> Iterator[tuple[int, int]]:
-    """Each sequence's index, and how many tokens it shares with the one yielded before it.
+    """Yields each sequence's index, and the number of first tokens that it shares with the one yielded before it.
 
-    In descending order, no earlier sequence shares more than the last one does, and a sequence follows all it begins.
+    The order is descending. So no earlier sequence shares more with it than the last one does, and a sequence comes
+    after all those that it is a prefix of.
     """
     last: Ids = np.empty(0, int)
     for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes(), reverse=True):
@@ -85,13 +91,13 @@ def branching(sequences: Sequence[Ids]) -> Iterator[tuple[int, int]]:
 
 
 def tree_tokens(examples: Iterable[Example]) -> int:
-    """The tokens that go through the model when these examples share their prefixes. A last token predicts nothing."""
+    """Returns the number of tokens computed when these examples share prefixes. Last tokens predict nothing."""
     sequences = [np.asarray(example.input_ids)[:-1] for example in examples]
     return sum(len(sequences[index]) - shared for index, shared in branching(sequences))
 
 
 def header_length(sequences: Iterable[tuple[Ids, Ids]]) -> int:
-    """How many first tokens all these ids have in common that predict none of their labels. 0 if too few to matter."""
+    """Returns the length of the prefix that all sequences share and that predicts no label, or 0 if it is short."""
     header = None
     for ids, labels in sequences:
         own = ids[: max(0, int(np.argmax(labels != IGNORED)) - 1)]
@@ -104,14 +110,17 @@ def header_of(examples: Iterable[Example]) -> int:
 
 
 def header_key(examples: Sequence[Example]) -> int | None:
-    """The same for all that start with one long header, and None where there is none."""
+    """Returns a key that is equal for examples that start with the same long header, or None if they have none."""
     if header_of(examples) < _LONG_HEADER:
         return None
     return zlib.crc32(examples[0].input_ids[:_LONG_HEADER])
 
 
 def why_no_header(arguments: Json, launch: Launch) -> str | None:
-    """Why a step's batches each compute their header, or None if they share it. Its graph must outlive a batch."""
+    """Returns why each batch must compute the header itself, or None if a step's batches can share it.
+
+    Sharing needs the header's autograd graph to outlive a batch.
+    """
     if launch.shards_weights:
         return "the weights are sharded"
     checkpointing = arguments.get("activation_checkpointing_kwargs") or arguments.get("gradient_checkpointing_kwargs")

@@ -1,4 +1,4 @@
-"""The entry point that `accelerate launch` starts once on every rank."""
+"""This module is the entry point that `accelerate launch` starts once on every rank."""
 
 import argparse
 import os
@@ -14,7 +14,10 @@ from mulligan.train.arms import train_arm
 
 
 def _leave_together() -> None:
-    """A rank that exits with its process group alive can abort, and the launcher then kills the one that records."""
+    """Waits for all ranks, and then closes the process group.
+
+    A rank that exits with its group alive can abort, and the launcher would then kill the rank that records the stage.
+    """
     from torch import distributed
 
     if distributed.is_initialized():

@@ -1,4 +1,4 @@
-"""Whether this machine can train a recipe's model, as far as that shows without rows and without loading weights."""
+"""This module checks that this machine can train a recipe's model, without rows and without loading weights."""
 
 import os
 from copy import deepcopy
@@ -26,18 +26,18 @@ from mulligan.train.options import config_class, trainer_arguments
 
 _CUDA_CONTEXT_GIB = 0.5
 _JOIN_OTHER_RANKS = ("deepspeed", "fsdp", "fsdp_config", "ddp_backend")
-"""Options with which TRL's config would set up a launch as soon as it is made."""
+"""With these options, TRL's config would set up a launch as soon as it is made."""
 _UNQUANTIZED = "set model to a 16-bit checkpoint, which train.load_in_4bit can shrink"
 
 
 def _check_weights_exist(base: str) -> None:
-    """The Hub has supplied the config of a model there, and so will supply its weights."""
+    """Fails if a local model folder has no weights. A model on the Hub is taken to have them, as it had a config."""
     if Path(base).is_dir() and not any(file.suffix in (".safetensors", ".bin") for file in Path(base).iterdir()):
         raise MulliganError(f"cannot train '{base}': the folder has no weights")
 
 
 def _check_config(recipe: Recipe, arm: str) -> None:
-    """TRL and transformers judge their options together only when the config is made."""
+    """Makes a throwaway config, since TRL and transformers check their options together only at that point."""
     arguments = {name: value for name, value in trainer_arguments(recipe, arm).items() if name not in _JOIN_OTHER_RANKS}
     validates = recipe.train.validation and method_of(arm).built
     validated: Json = {"eval_strategy": "steps", "eval_steps": 1} if validates else {}
@@ -53,7 +53,7 @@ def _samples_with_vllm(recipe: Recipe) -> bool:
 
 
 def _stays_quantized(recipe: Recipe, config: Any) -> bool:
-    """Whether a checkpoint that is stored quantized is also trained so. Fails if it would not be trained."""
+    """Whether the checkpoint is stored quantized and stays so in training. Fails if its format cannot be trained."""
     parts = config, config.get_text_config()
     if not (stored := next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), None)):
         return False
@@ -72,7 +72,7 @@ def _stays_quantized(recipe: Recipe, config: Any) -> bool:
 
 
 def _gib_a_process(processes: int) -> tuple[float, str]:
-    """The most memory that a training process could get, and what that memory is."""
+    """Returns the most GiB that a training process could get, and a phrase that names that memory."""
     if torch.cuda.is_available():
         return torch.cuda.get_device_properties(0).total_memory / 2**30 - _CUDA_CONTEXT_GIB, "this GPU"
     has = psutil.virtual_memory().total + psutil.swap_memory().total
@@ -80,7 +80,7 @@ def _gib_a_process(processes: int) -> tuple[float, str]:
 
 
 def _check_memory(recipe: Recipe, arm: str, config: Any, *, quantized: bool) -> None:
-    """Only what cannot fit even with no rows is refused, since the memory that rows take is an estimate."""
+    """Fails if the weights and the adapter alone cannot fit. The memory of rows is an estimate, so it only warns."""
     launch, length = launch_of(recipe), recipe.build.max_length
     tokens, (has, where) = sequences_a_batch(recipe, arm) * length, _gib_a_process(launch.processes)
     longest = memory_estimate(recipe, arm, config, Load(tokens, tokens, 0), launch)
@@ -101,7 +101,7 @@ def _check_memory(recipe: Recipe, arm: str, config: Any, *, quantized: bool) -> 
 
 
 def check_model(recipe: Recipe, folder: RunFolder) -> None:
-    """Fails on what would stop any of the recipe's methods once it has loaded the model, or tried to."""
+    """Fails on any problem that would stop one of the recipe's methods during or after loading the model."""
     student_format(recipe, folder)
     _check_weights_exist(base := folder.base_model(recipe))
     config = load_config(base)

@@ -1,4 +1,4 @@
-"""Gated DeltaNet layers, as Qwen3.5 has them, over a tree.
+"""This module makes Gated DeltaNet layers, such as Qwen3.5's, follow a tree of shared prefixes.
 
 Left alone, such a layer would carry the end of one branch into the start of the next. Its tokens meet in two functions
 of the model's module, a short convolution and the delta rule. Both are wrapped here, and still do the arithmetic.
@@ -19,7 +19,7 @@ from mulligan.train.tree import Tree
 def _convolve(
     stock: Any, tree: Tree, layer: int, hidden_states: torch.Tensor, weight: torch.Tensor, *rest: Any, **options: Any
 ) -> Any:
-    """All branches go through in one call, each after the few tokens of its path that the convolution reaches."""
+    """Convolves all branches in one call, each after the few tokens of its path that the convolution reaches."""
     inputs, lead = hidden_states.mT, weight.shape[-1] - 1
     before = tree.header[layer, "inputs"] if tree.header else inputs.new_zeros(1, lead, inputs.shape[2])
     inputs = torch.cat([before, inputs], 1)
@@ -29,7 +29,7 @@ def _convolve(
 
 
 def _scan(stock: Any, tree: Tree, layer: int, *inputs: Any, g: Any, beta: Any, **options: Any) -> Any:
-    """Each segment starts from the state in which the one before it on its path ended."""
+    """Runs the delta rule on each segment, starting from the state in which the segment before it on its path ended."""
     lengths = [len(nodes) for _, nodes in tree.segments]
     pieces = zip(*(tensor.split(lengths, 1) for tensor in (*inputs, g, beta)), strict=True)
     states: dict[int, Any] = {-1: tree.header.get((layer, "state"))}

@@ -1,4 +1,4 @@
-"""What training says as it goes: to the terminal, and to the trackers of `train.report_to`."""
+"""This module reports training's progress to the terminal, and to the trackers of `train.report_to`."""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a server needs in order to prompt a tuned model, and parse its replies, as training did."""
+"""This module gives a server what it needs to prompt a tuned model, and to parse its replies, as training did."""
 
 import shlex
 from pathlib import Path
@@ -11,7 +11,10 @@ _RANK_LIMITS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that vLLM's --m
 
 
 def save_tokenizer(chat: ChatFormat, to: Path) -> None:
-    """The template gets the run's `thinking` as its default, since a plain client sends none and Qwen3's is on."""
+    """Saves the tokenizer with the run's `thinking` as its template's default.
+
+    A plain client does not send that setting, and Qwen3's own default is on.
+    """
     chat.add_response_template()
     template = chat.tokenizer.chat_template
     if "enable_thinking" in template:
@@ -21,14 +24,17 @@ def save_tokenizer(chat: ChatFormat, to: Path) -> None:
 
 
 def _thinks(chat: ChatFormat) -> bool:
-    """Some templates have a thought closed in every turn, whatever `thinking` is."""
+    """Whether replies can hold a thinking block. Some templates close one in every turn, whatever `thinking` is."""
     answer = chat.tokenizer.decode(chat.target_ids(ASK, {"role": "assistant", "content": "Hello."}, []))
     closing = chat.syntax.thought[1]
     return closing in chat.tokenizer.get_vocab() and (chat.thinking or closing in answer.partition("Hello.")[0])
 
 
 def serve_command(chat: ChatFormat, name: str, folder: Path, *, calls: bool, lora: tuple[str, Path] | None) -> str:
-    """`name` is what clients ask for. If `folder` is an adapter, `lora` is its base model and its original."""
+    """Returns the `vllm serve` command for an exported `folder`, under the `name` that clients ask for.
+
+    If the folder is an adapter, `lora` gives its base model and the trained adapter that it was copied from.
+    """
     words: list[object] = [folder, "--served-model-name", name]
     if lora:
         base, adapter = lora

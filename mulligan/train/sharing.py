@@ -1,6 +1,9 @@
 """Makes a model compute each prefix of a batch once, and logits only where there are labels.
 
 It takes TRL's padded batch and answers in TRL's layout, so every loss and metric stays TRL's own code.
+
+Each branch has the positions that it would have alone. With LoRA dropout, branches share the mask of their common
+prefix. TRL 1.21 packs trees only in its `AsyncGRPOTrainer`, and shares nothing between batches.
 """
 
 from functools import partial, wraps
@@ -18,7 +21,7 @@ _PER_TOKEN = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top
 
 
 def _ask_routers(module: Any, arguments: Any, options: dict[str, Any]) -> Any:
-    """The routers' logits are asked for behind TRL's head, whose balancing loss would count a shared token once."""
+    """Asks for the routers' logits without telling TRL's head, whose balancing loss would count a shared token once."""
     if (tree := options.get("tree")) and tree.repeats is not None:
         return arguments, options | {"output_router_logits": True}
     return None
@@ -54,7 +57,7 @@ def _header_states(model: Any, routed: bool, tokens: torch.Tensor) -> States:
 
 
 def _balancing_loss(tree: Tree, experts_a_token: int) -> Any:
-    """The loss that TRL takes over the padded batch. Here a node weighs as much as the tokens that it stands for."""
+    """Returns the load-balancing loss that TRL would get on the padded batch, weighing a node by its tokens."""
     logits, tree.router_logits = tree.router_logits, ()
     if tree.header:
         logits = tuple(torch.cat([tree.header[layer, "router_logits"], own]) for layer, own in enumerate(logits))
@@ -63,7 +66,7 @@ def _balancing_loss(tree: Tree, experts_a_token: int) -> Any:
 
 
 def share_prefixes(model: Any, header: Header) -> None:
-    """For a causal language model to which a TRL trainer has already added its fused head."""
+    """Patches a causal language model to share prefixes. A TRL trainer must already have added its fused head."""
     stock, text = model.forward, model.config.get_text_config()
 
     @wraps(stock)

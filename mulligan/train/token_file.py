@@ -1,4 +1,4 @@
-"""Examples whose tokens are on disk, so that a process's memory does not grow with the tokens of a run."""
+"""This module keeps examples' tokens on disk, so that a process's memory does not grow with the size of a run."""
 
 import mmap
 from pathlib import Path

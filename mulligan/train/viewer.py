@@ -1,4 +1,4 @@
-"""A row as the trainer sees it."""
+"""This module shows a row as the trainer sees it, for `mulligan view`."""
 
 from itertools import groupby
 
@@ -28,7 +28,7 @@ def _row(folder: RunFolder, arm: str, line: int) -> Row:
 
 
 def view_row(recipe: Recipe, folder: RunFolder, arm: str, line: int) -> Json:
-    """The row's `trace`, and under `sides` each side's tokens, decoded in runs that are `trained` or not."""
+    """Returns a row's `trace` and its `sides`, each decoded into runs of tokens that are `trained` or not."""
     if arm not in (built := [name for name in ARMS if method_of(name).built]):
         raise MulliganError(f"no data '{arm}'; there are {', '.join(built)}")
     row, chat = _row(folder, arm, line), student_format(recipe, folder)
