@@ -24,11 +24,12 @@ from mulligan.core.records import Candidate, Episode, Score
 from mulligan.core.taxonomy import FaultType
 from mulligan.eval import drills, measures
 from mulligan.eval.suites.outside import CaseResult
+from mulligan.eval.suites.suite import Suite
 from mulligan.faults import mistakes, silent, table
 from mulligan.pipeline.evaluation import SUITES
 from mulligan.pipeline.training_env import TrainingEpisode
 from mulligan.report import terms
-from mulligan.rubric.items import Dimension, Item, Rubric
+from mulligan.rubric.items import Item, Rubric
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- scripts/reference writes this page from the code. Edit the code, and run that script. -->"
@@ -36,7 +37,7 @@ _INTERNAL = {
     "AgentTask": {"__init__"},
     "Domain": {"tools", "populated", "fill"},
     "State": {"__init__"},
-    "Task": {"all_calls", "tool_names", "side"},
+    "Task": {"side"},
     "TrainingEpisode": {"__init__"},
     "Workflow": {"with_tools", "graph", "topology"},
 }
@@ -79,8 +80,8 @@ def _about(thing: Any) -> str:
 
 def _field_doc(model: type[BaseModel], name: str) -> str:
     """Returns a field's docstring. A field that only changes an inherited default keeps the inherited docstring."""
-    owners = (owner for owner in model.__mro__ if name in vars(owner).get("__annotations__", ()))
-    return next(filter(None, (_doc(_source(owner)[name]) for owner in owners)), "")
+    owners = (owner for owner in model.__mro__ if name in getattr(owner, "model_fields", ()))
+    return next(filter(None, (_doc(_source(owner).all_members[name]) for owner in owners)), "")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -146,11 +147,9 @@ def _class(source: Any) -> Iterator[str]:
     if "__init__" in members:
         yield _signature(source.name, members["__init__"])
     yield _doc(source)
-    public = [one for name, one in members.items() if not name.startswith("_")]
-    attributes = [one for one in public if one.is_attribute and (one.docstring or one.annotation)]
-    described = [one for one in attributes if one.docstring or "__init__" not in members]
-    yield _table(["Attribute", "Meaning"], ([f"`{one.name}`", _doc(one)] for one in described))
-    for method in (one for one in public if one.is_function and one.docstring):
+    public = [one for name, one in members.items() if one.docstring and not name.startswith("_")]
+    yield _table(["Attribute", "Meaning"], ([f"`{one.name}`", _doc(one)] for one in public if one.is_attribute))
+    for method in (one for one in public if one.is_function):
         yield from (f"### {source.name}.{method.name}", _signature(method.name, method), _doc(method))
 
 
@@ -175,7 +174,7 @@ def measures_page() -> Iterator[str]:
         groups = {} if split == "fault" else terms.GROUP_MEANINGS.get(split, {})
         yield f"### {split}\n\n{meaning}"
         yield _table(["Group", "Meaning"], ([f"`{group}`", text] for group, text in groups.items()))
-    yield "## Suites"
+    yield f"## Suites\n\n{_about(Suite)}"
     for name, suite in SUITES.items():
         yield f"### `{name}`\n\n{_about(suite)}"
         meanings = {key: terms.TERMS[one.label] for key, one in getattr(suite, "measures", {}).items()}
@@ -218,8 +217,6 @@ def rubric() -> Iterator[str]:
         yield f"## {dimension.id}: {dimension.name}"
         yield "These items apply only just after something has gone wrong." * dimension.only_after_trouble
         yield _table(["Item", "Question", "Scores", "Applies to", "Scored by"], map(_item, dimension.items))
-    yield "## The fields of items.yaml\n\nThe file has one key, `dimensions`, which holds a list of dimensions."
-    yield from (_about(Dimension), _fields(Dimension), _about(Item), _fields(Item))
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:

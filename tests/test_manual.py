@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import typer
+import write_reference
 import yaml
 from shop import careful, write_shop
 from support import ROOT, cli, lines, scripted_server, steady_reply
@@ -23,6 +24,8 @@ from mulligan.core.recipe_file import load_recipe
 
 PAGES = {p.relative_to(ROOT).as_posix(): p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("docs/*.md"))}
 MANUAL = set(PAGES)
+REFERENCE = sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob("docs/reference/*.md"))
+PAGES |= {name: (ROOT / name).read_text(encoding="utf-8") for name in REFERENCE}
 PAGES |= {name: (ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md")}
 COMMANDS = typer.main.get_command(app).commands
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -69,9 +72,23 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page_and_the_reference_every_command_and_public_name():
     assert set(re.findall(r"\]\((docs/\w+\.md)\)", PAGES["README.md"].partition("## Manual")[2])) == MANUAL
-    listed = re.findall(r"^mulligan ([\w|]+)", blocks("docs/recipes.md")[0], re.MULTILINE)
-    assert {name for names in listed for name in names.split("|")} == COMMANDS.keys()
-    assert [name for name in mulligan.__all__ if f"`{name}`" not in PAGES["docs/recipes.md"]] == []
+    written = "\n".join(PAGES[page] for page in MANUAL)
+    assert [page for page in REFERENCE if f"]({page.removeprefix('docs/')})" not in written] == []
+    assert set(re.findall(r"^`mulligan (\w+)", PAGES["docs/reference/commands.md"], re.MULTILINE)) == COMMANDS.keys()
+    assert [name for name in mulligan.__all__ if f"## `{name}`" not in PAGES["docs/reference/python.md"]] == []
+
+
+def test_the_reference_is_up_to_date():
+    due = {path.relative_to(ROOT).as_posix(): text for path, text in write_reference.pages().items()}
+    assert [page for page in {*due, *REFERENCE} if due.get(page) != PAGES.get(page)] == [], "run scripts/reference"
+
+
+@pytest.mark.parametrize("page", REFERENCE)
+def test_every_key_flag_measure_and_field_is_described(page):
+    for table in re.findall(r"(?:^\|.*\n)+", PAGES[page], re.MULTILINE):
+        header, _, *rows = ([cell.strip() for cell in re.split(r"(?<!\\)\|", row)] for row in table.splitlines())
+        (column,) = (at for at, name in enumerate(header) if name in ("Meaning", "What happens", "Question"))
+        assert [row[1] for row in rows if not row[column].endswith((".", "?"))] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

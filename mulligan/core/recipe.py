@@ -208,8 +208,9 @@ class WorldSettings(Section):
     faults: tuple[FaultType, ...] | None = Field(None, min_length=1)
     """The fault types to inject, from docs/reference/faults.md.
 
-    `null` means every type that the tasks can show, with a note on the others. A type that you name and that no task
-    can show is an error.
+    `null` means every type that the tasks can show, with a note on the others. It is an error to name a type that no
+    task can show at any of `world.levels`. A type that leaves no way on in any task, such as a lost reply that no read
+    can check, gives only episodes whose right ending is to stop.
     """
     modes: tuple[Mode, ...] = Field(get_args(Mode), min_length=1)
     """The modes of the faults to inject.
@@ -815,7 +816,7 @@ class StudySettings(Section):
 
 
 class Recipe(Section):
-    """A recipe holds every setting of one run. docs/recipes.md shows how to write one.
+    """A recipe is a YAML 1.2 file that holds every setting of one run. docs/recipes.md shows how to write one.
 
     The default thresholds and training settings are Mulligan's own choices, and not ParaRecover's.
     """

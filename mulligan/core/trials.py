@@ -109,7 +109,11 @@ class Course(Record):
 
 
 class Trial(Record):
-    """One faulted episode, its fault-free twin and its drill."""
+    """One faulted episode, its fault-free twin and its drill.
+
+    The reference can pass every trial within the limit on rounds. After a planted mistake, the twin starts where the
+    mistake was made, with that work still to do.
+    """
 
     id: str
     """The trial's id, which is a hash of its set-up."""

@@ -74,6 +74,7 @@ def test_no_scripted_policy_is_taken_for_a_model():
 
 
 def test_the_reference_page_lists_every_key_with_its_true_default(written):
-    rows = re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)`|none) \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)
+    page = (ROOT / "docs/reference/recipe.md").read_text(encoding="utf-8").partition("## Naming a model")[0]
+    rows = re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE)
     assert [key for key, _ in rows] == list(recipe_keys())
-    assert written("model: m", *(f"{key}={default}" for key, default in rows if default)) == written("model: m")
+    assert written("model: m", *(f"{key}={default}" for key, default in rows)) == written("{}")

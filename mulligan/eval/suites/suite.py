@@ -16,7 +16,11 @@ from mulligan.rollout.sampling import workflows_in
 
 
 class Suite(Job[Unit, Piece]):
-    """An evaluation of one policy beyond the trials."""
+    """A suite is an evaluation of one policy beyond the trials. It resumes like any stage.
+
+    `logs` and `bfcl` work on imported episodes, `regression` on other domains, and the others on the tasks of
+    `eval.split`. `conduct`, `rubric` and `forecast` read a policy's trials, and run those first if they are due.
+    """
 
     name: str
 
