@@ -385,7 +385,7 @@ class RuntimeSettings(Section):
 class GenerateSettings(Section):
     """These keys say how many training episodes are played, and which models propose candidate turns.
 
-    See docs/data.md.
+    The student is the model that is trained, and `reference` is the built-in solution. See docs/data.md.
     """
 
     episodes: NonNegativeInt = 1000
@@ -407,8 +407,8 @@ class GenerateSettings(Section):
     voice: Literal["student", "none"] = "student"
     """Whether the data has words beside its calls.
 
-    `student` keeps a model's own words, and `none` drops them. With `none` and `student_samples: 0`, the student is not
-    asked at all.
+    `student` keeps a model's own words, and `none` keeps words only in answers. With `none` and `student_samples: 0`,
+    the student gives no candidates.
     """
     student: Source | None = BASE
     """The model that gives the student's turns.
@@ -423,7 +423,10 @@ class GenerateSettings(Section):
     teacher: Source | None = Source(name="reference")
     """The policy that is asked for one greedy turn wherever the student has no right turn. `null` means no teacher."""
     finisher: Source = Source(name="reference")
-    """The policy that plays an episode to its end after each candidate, to show what the candidate leads to."""
+    """The policy that plays an episode to its end after each candidate, to show what the candidate leads to.
+
+    Where a task has no known-good calls, the student takes the place of `reference`.
+    """
     playouts: PositiveInt = 4
     """The number of times that a model as `finisher` plays to the end, in each hidden state."""
     student_samples: NonNegativeInt = 2
