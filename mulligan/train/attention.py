@@ -14,11 +14,15 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from mulligan.models.attention import attend, is_faster_by_products
 from mulligan.train.tree import Tree
 
 TREE_ATTENTION = "sdpa_over_branches"
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """These are the attention kernels to use. cuDNN's builds a graph for each new shape, and branches seldom share one."""
+_SHORT_BRANCH = 256
+"""On a CPU, plain matrix products serve a branch of up to this many tokens four times as fast as the fused kernel. They
+keep their scores for the backward pass, so longer branches would take too much memory."""
 
 
 def _can_fuse(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> bool:
@@ -59,11 +63,16 @@ def _branch_by_branch(
     queries = query.index_select(2, tree.query_nodes).split([branch.queries for branch in tree.branches], 2)
     lengths = [branch.length for branch in tree.branches]
     keys, values = (states.index_select(2, tree.key_nodes).split(lengths, 2) for states in (key, value))
-    outputs = []
+    outputs, by_products = [], is_faster_by_products(query) and not options.get("dropout")
     with sdpa_kernel(_KERNELS):
-        for branch, *states in zip(tree.branches, queries, keys, values, strict=True):
+        for branch, own, *path in zip(tree.branches, queries, keys, values, strict=True):
             mask = tree.mask(branch, options.get("sliding_window"))
-            outputs.append(sdpa_attention_forward(module, *states, mask, **options)[0][:, -branch.new :])
+            if by_products and mask is not None and branch.queries <= _SHORT_BRANCH:
+                hidden = own.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
+                output = attend(own, path[0], path[1], hidden, options).transpose(1, 2)
+            else:
+                output, _ = sdpa_attention_forward(module, own, *path, mask, **options)
+            outputs.append(output[:, -branch.new :])
     return torch.cat(outputs, 1)
 
 

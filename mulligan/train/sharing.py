@@ -10,6 +10,7 @@ from functools import partial, wraps
 from typing import Any
 
 import torch
+from peft.helpers import disable_input_dtype_casting
 from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 from mulligan.train.attention import TREE_ATTENTION
@@ -74,9 +75,11 @@ def share_prefixes(model: Any, header: Header) -> None:
         if not options.get("fused_lm_head"):
             return stock(*arguments, **options)
         routed = options["attention_mask"] if options.get("output_router_logits") else None
-        states = header.states(partial(_header_states, model, routed is not None))
-        tree = Tree(options["input_ids"], options["labels"], states, len(header.tokens) if states else 0, routed)
-        output = stock(**_inputs(tree), shift_labels=tree.scored_labels[None], fused_lm_head=True)
+        # PEFT copies each adapter's input to float32, which under autocast would only be cast straight back.
+        with disable_input_dtype_casting(model, torch.is_autocast_enabled(options["input_ids"].device.type)):
+            states = header.states(partial(_header_states, model, routed is not None))
+            tree = Tree(options["input_ids"], options["labels"], states, len(header.tokens) if states else 0, routed)
+            output = stock(**_inputs(tree), shift_labels=tree.scored_labels[None], fused_lm_head=True)
         spread = {name: tree.spread(output[name]) for name in _PER_TOKEN if name in output}
         if routed is not None:
             spread["aux_loss"] = _balancing_loss(tree, text.num_experts_per_tok)

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from copy import deepcopy
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_records
 from mulligan.core.recipe import Recipe
 from mulligan.data_gen.rows import IGNORED, DpoRow, SftRow
+from mulligan.models.attention import attend
 from mulligan.models.chat import ChatFormat
 from mulligan.models.loading import load_tokenizer, load_weights
 from mulligan.train.data import split_rows
@@ -195,6 +197,15 @@ def test_flash_attention_takes_a_layer_in_one_call_and_changes_nothing(architect
         ours, stock = both(architecture, arm, rows[arm], tiny, tmp_path, accumulate=True)
     assert_same(ours, stock)
     assert calls.call_count == ours.passes * SHAPE["num_hidden_layers"]
+
+
+@pytest.mark.parametrize(("architecture", "arm"), [("qwen3", "sft"), ("gemma3_text", "dpo")])
+def test_short_branches_by_plain_products_change_nothing(architecture, arm, rows, tiny, tmp_path, monkeypatch):
+    for module in ("train", "models"):  # or only bfloat16 would take this path, whose rounding hides mistakes
+        monkeypatch.setattr(f"mulligan.{module}.attention.is_faster_by_products", lambda query: True)
+    monkeypatch.setattr("mulligan.train.attention.attend", products := Mock(wraps=attend))
+    assert_same(*both(architecture, arm, rows[arm], tiny, tmp_path, accumulate=True))
+    assert products.called
 
 
 @pytest.mark.parametrize(
