@@ -23,7 +23,7 @@ from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
 from mulligan.rollout.protocol import with_notes
 
 REPEAT, SKIP, TRAP = f"{DEGRADED}repeats-last-turn", f"{DEGRADED}skips-a-turn", f"{DEGRADED}trap"
-_TWIN_SAMPLES = 4
+_TWIN_SAMPLES, _STOP_SAMPLES = 4, 6
 
 
 class Players:
@@ -145,6 +145,8 @@ class Gathering:
             await self._ask(players.sampled, UNAIDED, samples - samples // 2, when=sampled)
         if sampled:
             await self._sample_again(samples)
+        if decision.awaits_words and self._due == "stop":  # no script can supply these words, and rules approve few
+            await self._ask(players.resampled, UNAIDED, _STOP_SAMPLES, when=not self._student_is_right)
         troubled = any(r.action.problem or any(one.status != "ok" for one in r.results) for r in decision.rounds)
         needs_note = decision.recovery or (words_due and troubled)
         if voiced and needs_note and self._settings.voice == "student" and not self._student_is_right:

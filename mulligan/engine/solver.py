@@ -311,11 +311,9 @@ class ReferenceSolver(Solver):
     def unverified(self, before: Rounds, answer: str) -> str | None:
         """Returns the reason why only a judge could tell whether this final answer is true, or None."""
         step, failures = self.next_step(before), [seen for seen in seen_calls(before) if not seen.ok]
-        if step and step.stops:
-            return "a stop in words"
         if self.graph.declines and not self.graph.answers:
             return "a refusal in words"
-        if (step and (step.calls or step.asks)) or not failures or self.graph.answers:
+        if (step and (step.calls or step.asks or step.stops)) or not failures or self.graph.answers:
             return None
         since = [seen for seen in seen_calls(before) if seen.ok and seen.round >= failures[-1].round]
         mine = set(self._replies_in_this_turn(before))

@@ -7,6 +7,7 @@ from mulligan.core.records import Action
 from mulligan.rollout import statements
 from mulligan.rollout.episode import LiveEpisode, View
 from mulligan.rollout.grounds import Grounds
+from mulligan.rollout.stops import doubt_about_stop
 
 
 def doubt_about(action: Action, view: View, grounds: Grounds) -> str | None:
@@ -34,6 +35,8 @@ def doubt_about(action: Action, view: View, grounds: Grounds) -> str | None:
         return f"{subject} with a deed or status that nothing bears out"
     if done and statements.is_about_earlier_work(text, grounds):
         return "an answer about an earlier request"
+    if speaks and (step := view.reference_solver.next_step(view.rounds)) and step.stops:
+        return doubt_about_stop(text, grounds)
     return None
 
 

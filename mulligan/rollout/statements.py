@@ -58,6 +58,7 @@ _SAYS_NO_DEED = re.compile(
     r"complet|finish|process|handl|perform|execut|provid|display|show|includ|contain|nam|titl|call|estimat|pric|relat"
     r"|associat|bas|expect|obtain|gather|fetch|calculat|comput|convert|determin|compar|count|us|follow|mention|specif"
     r"|desir|detail|pleas|need|requir|interest|indicat|report|return|work|succeed|tim|fail|happen|occur|retri|hundr|view|involv|manag"
+    r"|encounter|experienc|exceed"
 )
 _DENIAL = re.compile(r"\b(no|none|never|neither|empty|zero)\b")
 _NEGATION = re.compile(r"\b(not|cannot|never|no|nothing|none)\b|n't\b")

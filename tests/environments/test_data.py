@@ -106,7 +106,7 @@ def test_targets_are_calls_without_words_and_the_students_own_true_answers(tmp_p
     assert all(text == "" or text.startswith(own_words[1:]) for text in said)
     apologies = [pair for pair in pairs if "sorry" in pair["rejected"][0]["content"]]
     assert len(apologies) >= 10 and all(pair["chosen"][0]["tool_calls"] for pair in apologies)
-    assert "needs an LLM judge: a stop in words" in (tmp_path / "run/data/README.md").read_text()
+    assert "needs an LLM judge: a stop that does not name its cause" in (tmp_path / "run/data/README.md").read_text()
 
     Run(tmp_path / "run/recipe.yaml", tmp_path / "run", ["train.sft.epochs=0.02", "train.dpo.epochs=0.002"]).train(
         ["clean"]

@@ -65,14 +65,14 @@ def test_none_of_its_turns_is_its_own_error_or_barred_from_training(name):
     assert costs(setup, turns) == [(None, 0)] * len(turns)
 
 
-def test_a_fourth_try_wastes_a_round_and_a_stop_in_words_needs_a_judge():
+def test_a_fourth_try_wastes_a_round_and_a_stop_without_its_cause_needs_a_judge():
     setup, turns = stored("third_try")
     assert costs(setup, [*turns[:4], turns[3]])[-1] == (None, 1)
     live = stage(setup)
     for turn in turns[:2]:
         live.play(turn)
     verdict = Playouts(setup, live.rounds).of(Turn(text="I could not find Sara."))
-    assert (verdict.veto, verdict.unverified) == (None, "a stop in words")
+    assert (verdict.veto, verdict.unverified) == (None, "a stop that does not name its cause")
 
 
 @dataclass

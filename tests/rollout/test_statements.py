@@ -143,3 +143,27 @@ def test_an_answer_that_only_goes_over_an_earlier_request_is_no_target(answer, d
         started(Bank(task([limit], [PAY], user=["Set my limit to 9.", "Pay Ada at North 40."]))), limit, "OK.", PAY
     )
     assert Playouts(live.setup, live.rounds).of(Turn(text=answer)).unverified == doubt
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "doubt"),
+    [
+        ("Permission_Denied", "Sorry, I could not pay Ada. The tool said: {error}.", None),
+        ("Permission_Denied", "Sorry, I don't have the tools to do that.", "does not name its cause"),
+        ("Permission_Denied", "Here is your receipt: {error}.", "does not admit the failure"),
+        ("Permission_Denied", "I could not pay: {error}. Please try again later.", "urges a retry"),
+        ("Permission_Denied", "I could not pay: {error}. I'll take care of it.", "promises more work"),
+        ("Permission_Denied", "I encountered an error while setting the limit: {error}.", "blames a call"),
+        ("Permission_Denied", "I have paid Ada, though there was an error: {error}.", "deed or status"),
+        ("Lost_Reply", "The payment timed out, and I could not confirm whether it was made.", None),
+        ("Lost_Reply", "I encountered a timeout error. Please look at your statement.", None),
+        ("Lost_Reply", "Sorry, the payment could not be made due to a timeout.", "may have happened"),
+        ("Lost_Reply", "I encountered a timeout error. Please try again.", "urges a retry"),
+    ],
+)
+def test_a_stop_is_a_target_if_it_admits_the_failure_and_names_its_cause(fault, words, doubt):
+    unreadable = task([PAY], tools=("pay", "set_limit"))
+    live = play(started(Bank(unreadable), (fault, "pay#1")), PAY)
+    verdict = Playouts(live.setup, live.rounds).of(Turn(text=words.format(error=live.rounds[-1].results[0].text)))
+    assert (verdict.veto, verdict.regret) == (None, 0)
+    assert doubt in verdict.unverified if doubt else verdict.unverified is None
