@@ -9,6 +9,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, get_args
 
@@ -63,10 +64,8 @@ def _is_example(paragraph: str) -> bool:
 
 
 def _markdown(text: str | None) -> str:
-    paragraphs = [
-        f"```python\n{textwrap.dedent(one)}\n```" if _is_example(one) else one for one in (text or "").split("\n\n")
-    ]
-    joined = "\n\n".join(paragraphs).replace("\n```\n\n```python\n", "\n\n")
+    runs = [(code, "\n\n".join(run)) for code, run in groupby((text or "").split("\n\n"), _is_example)]
+    joined = "\n\n".join(f"```python\n{textwrap.dedent(run)}\n```" if code else run for code, run in runs)
     return re.sub(r"\bdocs/([\w/]+\.md)", r"[\1](../\1)", joined)
 
 

@@ -1,4 +1,4 @@
-"""Makes rubric/calibration/turns.jsonl. docs/rubric.md has the steps, of which each is one of these commands."""
+"""Makes rubric/calibration/turns.jsonl. Each command is one of the steps in mulligan/audit/calibration.py."""
 
 import argparse
 import asyncio

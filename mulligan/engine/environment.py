@@ -161,13 +161,17 @@ class Environment(ABC):
             def tasks(self):
                 tools, calls = [{"name": "switch_on"}], [{"name": "switch_on", "arguments": {}}]
                 yield Task(id="on", tools=tools, user="Switch the lamp on.", calls=calls)
+
             def reset(self, task):
                 return {"on": False}
+
             def call(self, state, name, arguments):
                 state["on"] = True
                 return "The lamp is on."
+
             def snapshot(self, state):
                 return state
+
 
         ENVIRONMENT = Lamp()
 

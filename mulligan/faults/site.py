@@ -19,7 +19,8 @@ class Hints(Record):
     key: str | None = None
     """The argument that is the tool's idempotency key.
 
-    An argument with "idempoten" or "dedup" in its name needs no hint.
+    An argument with "idempoten" or "dedup" in its name needs no hint. The fault `Late_Commit` strikes the tool only
+    where its known-good call carries a key.
     """
     once: bool = False
     """True if repeating a call may take effect twice in production, even if it does not in the sandbox."""
@@ -33,7 +34,10 @@ class Hints(Record):
     ordered: tuple[str, ...] = ()
     """The names of the lists in the snapshot, such as a queue, in which the order of this tool's new rows matters."""
     waits: str | None = None
-    """The argument that holds the seconds, if the tool only waits. A tool called `wait` or `sleep` needs no hint."""
+    """The argument that holds the seconds, if the tool only waits. A tool called `wait` or `sleep` needs no hint.
+
+    Mulligan answers such a call itself, without waiting, unless it is one of the task's known-good calls.
+    """
     age: tuple[str, PositiveFloat] | None = None
     """The reply field that holds the data's age, and the greatest age that a good reply has."""
     unit: tuple[str, str, PositiveFloat] | None = None

@@ -41,10 +41,12 @@ class TrainingEpisode:
 
     @property
     def tools(self) -> list[Json]:
+        """The schemas of the tools on offer, in OpenAI's form."""
         return self._live.view.tools
 
     @property
     def done(self) -> bool:
+        """True once the episode has ended, and so has its reward."""
         return self._live.ending is not None
 
     def step(self, message: Json | BaseModel) -> list[Json]:

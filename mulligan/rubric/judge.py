@@ -65,8 +65,7 @@ class Judge:
 
         The requests are sent together, the longest history first, so that a prefix cache has to hold the history only
         briefly. A provider caches a prompt only after it has answered, so a served judge gets the longest request
-        before the others. In `benchmarks/judge_cache.py` under vLLM's CPU build, this computes 186,000 of 450,000
-        prompt tokens, against 253,000 when the decisions are judged one after another. It has not been timed on a GPU.
+        before the others.
         """
         if not self._llm:
             return [await self.score(candidate, episode) for candidate in candidates]

@@ -122,7 +122,8 @@ class Service:
         if writes != "no" and not (self._sandbox or isinstance(self._provider, Simulator)):
             raise MulliganError(
                 f"tool {name} may write, and Mulligan repeats every write in many forks. If {self._name} is a copy "
-                'that may be reset and written to at will, set sandbox=True; if the tool only reads, say writes="no"'
+                "that may be reset and written to at will, set sandbox=True. If the tool only reads, have its server "
+                'mark it with readOnlyHint, or in a domain declare it with writes="no"'
             )
         return writes
 
