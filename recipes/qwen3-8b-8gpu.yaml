@@ -1,6 +1,7 @@
 # Qwen3-8B with LoRA on eight GPUs. docs/scale.md has the commands for several nodes.
 # Needs: pip install '.[vllm]' tensorboard, and GPUs of 40 GB or more with bfloat16.
-# Training is estimated at 21 GiB of tensors a GPU, and at 10 with zero3 or fsdp.
+# It also needs BFCL's package: pip install --no-deps bfcl-eval==2026.3.23 mpmath
+# Training is estimated at 26 GiB of tensors a GPU, and at 15 with zero3 or fsdp.
 # Run so far: not on a GPU, and not with these weights. Each launch has run in two CPU processes on a tiny Qwen3.
 # First: python benchmarks/gpu.py, then mulligan audit qwen3-8b-8gpu, then mulligan run qwen3-8b-8gpu --dry-run
 model: Qwen/Qwen3-8B
@@ -9,6 +10,10 @@ runtime:
   backend: vllm
   concurrency: 2048  # shared by the replicas, of which the student has one on each GPU
   vllm: {max_model_len: 16384}
+world:
+  # BFCL's tasks, with the built-in domains mixed in. The regression suite gets the two others, database and git.
+  domains: [bfcl, cloud, crm, messaging, payments, storage, ticketing]
+  episode: turn  # an episode is one user turn, after the known-good history
 generate: {episodes: 8000, stop_episodes: 800, clean_episodes: 4800, student_samples: 4}
 score: {judge: Qwen/Qwen3-32B}
 train:

@@ -1,6 +1,7 @@
 # The paper's setting, Qwen3-8B with LoRA, on one GPU.
 # Needs: pip install '.[vllm]' tensorboard, and a GPU of 40 GB or more with bfloat16.
-# Training is estimated at 21 GiB of tensors; `mulligan train qwen3-8b --dry-run` works it out for the built rows.
+# It also needs BFCL's package: pip install --no-deps bfcl-eval==2026.3.23 mpmath
+# Training is estimated at 26 GiB of tensors; `mulligan train qwen3-8b --dry-run` works it out for the built rows.
 # Run so far: not on a GPU, and not with these weights. Its stages have run on a CPU with a small random Qwen3.
 # First: python benchmarks/gpu.py, then mulligan audit qwen3-8b, then mulligan run qwen3-8b --dry-run
 model: Qwen/Qwen3-8B
@@ -9,6 +10,10 @@ runtime:
   backend: vllm
   concurrency: 256
   vllm: {max_model_len: 16384}
+world:
+  # BFCL's tasks, with the built-in domains mixed in. The regression suite gets the two others, database and git.
+  domains: [bfcl, cloud, crm, messaging, payments, storage, ticketing]
+  episode: turn  # an episode is one user turn, after the known-good history
 generate: {episodes: 2000, stop_episodes: 200, clean_episodes: 1200}
 # Loaded for the score stage alone, so it has the GPU to itself. MODEL@URL names a served judge instead.
 score: {judge: Qwen/Qwen3-32B-AWQ}

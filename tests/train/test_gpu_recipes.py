@@ -45,6 +45,7 @@ def test_a_gpu_recipe_runs_to_an_export_with_small_models_in_place_of_its_own(re
         "build.min_score=0.3",
         "train.grpo={groups: 2, samples: 2, gradient_accumulation: 2}",
     ]
+    small += ["world.tools=needed"]  # the tiny model's tokenizer would make BFCL's whole tool lists too long
     small += ["train.processes=2"] if "8gpu" in recipe else []
     with scripted_server(approving) as (url, _):
         options = [recipe, "--out", tmp_path / "run", *small, f"score.judge=judge@{url}"]
