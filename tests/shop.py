@@ -6,7 +6,7 @@ import re
 from support import ROOT
 
 PAGE = (ROOT / "docs/environments.md").read_text(encoding="utf-8")
-EXAMPLE, SERVICE_EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, SERVICE_EXAMPLE, FUNCTIONS_EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 RECIPE = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
 
 

@@ -4,6 +4,8 @@ from mulligan.cli.tables import show, terminal_table
 from mulligan.core.records import Json
 
 _EXAMPLES = 3
+_TO_SETTLE = 20
+"""With fewer groups of tasks in a split, the gate's intervals stay wide if the tasks' results differ."""
 _LISTS = {
     "known_errors": "tasks have a known-good call that returns an error. They stay in; make sure that each is meant",
     "no_scripted_target": "tasks need an id that no line and no read reveals. A script gives no target there",
@@ -21,6 +23,10 @@ def show_check(report: dict[str, Json]) -> None:
             show(f"{name}: {sound:,} sound tasks ({splits}), and {len(left_out):,} left out.")
             empty = [split for split, number in found["tasks"].items() if sound and not number]
             show(*(f"No task is in {split}; give some split={split!r}." for split in empty))
+            if few := [split for split in ("validation", "test") if 0 < found["groups"][split] < _TO_SETTLE]:
+                sizes = " and ".join(f"{found['groups'][split]} in {split}" for split in few)
+                show(f"The gate may not settle on so few held-out tasks: {sizes}.")
+                show(f"Aim for {_TO_SETTLE} or more in a split, counting a group of alike tasks as one.")
         show(*(f"Left out: {task}: {why}" for task, why in left_out.items()))
         _show_tools(found)
         for key, sentence in _LISTS.items():

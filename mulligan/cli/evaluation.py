@@ -1,6 +1,7 @@
 """The commands that evaluate policies and compare them."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -192,7 +193,10 @@ def compare(
         str, typer.Argument(metavar="B", help="The candidate's results on the same trials, given in the same way.")
     ],
     gate: Annotated[
-        bool, typer.Option("--gate", help=f"Exit with status {GATE_CLOSED} unless B passes the gate.")
+        bool,
+        typer.Option(
+            "--gate", help=f"Show only the gate's checks and verdict. Exit with status {GATE_CLOSED} unless B passes."
+        ),
     ] = False,
     suite: Annotated[
         str | None,
@@ -215,12 +219,18 @@ def compare(
         if markdown and junit and markdown.expanduser().resolve() == junit.expanduser().resolve():
             raise MulliganError(f"--markdown and --junit both name {junit}; give each a file of its own")
         found = stored_results.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
+        if commands := found["gate"].get("settle", {}).get("commands"):  # the last is this command again
+            for flag, path in (("--markdown", markdown), ("--junit", junit)):
+                commands[-1] += f" {flag} {shlex.quote(str(path))}" if path else ""
         if markdown:
             _write_in_place(markdown.expanduser(), as_summary(found))
         if junit:
             _write_in_place(junit.expanduser(), as_junit(found))
     if as_json:
         print(json.dumps(found))
+    elif gate:
+        show_tables(gate_table(found))
+        show("Leave out --gate to see every measure.")
     elif suite:
         show_tables(suite_contrasts(found), gate_table(found))
     else:

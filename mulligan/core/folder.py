@@ -251,6 +251,7 @@ class RunFolder:
             raise MulliganError(
                 "the recipe names no model; add one, as in model: ibm-granite/granite-4.0-350m"
                 + ". With generate.student=null, episodes that were made without a model are kept" * made
+                + ". For data alone, run `mulligan generate`, `score`, `build` and `export --format openai`"
             )
         return str((self.root / TINY_MODEL).resolve()) if recipe.model == TINY_MODEL else recipe.model_name
 

@@ -9,7 +9,7 @@ from typing import Any
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import record_writer
 from mulligan.core.job import Job, JournalEntry
-from mulligan.core.records import Candidate, Episode, Json, Record
+from mulligan.core.records import Candidate, Episode, Json, Record, Situation
 from mulligan.data_gen.candidates import Gathering, Players
 from mulligan.data_gen.decisions import Decision, DecisionSource, Tried, candidate_at
 from mulligan.data_gen.logged import LoggedDecisions
@@ -33,6 +33,14 @@ def _sources(models: Models) -> list[DecisionSource[Any]]:
         return [PlanDecisions(models)]
     logs = logs_of(models.recipe, models.folder)
     return [*([LoggedDecisions(models, logs)] if logs else []), Rollouts(models)]
+
+
+def _situation(decision: Decision, tried: Tried) -> Situation | None:
+    """Execution allows one more try where the reference stops. Such a turn teaches to retry, and not to stop."""
+    if not (choice := decision.choice):
+        return None
+    tries_again = choice.situation == "stop" and not tried.wrong and choice.is_trap(choice.view.read(tried.turn))
+    return "retry" if tries_again else choice.situation
 
 
 class Generate(Job[tuple[int, Any], Made]):
@@ -66,7 +74,7 @@ class Generate(Job[tuple[int, Any], Made]):
         candidates = [
             candidate_at(
                 episode, len(at.rounds), one.turn, one.source, one.verdict, recovery=at.recovery, executed=at.executed
-            ).but(situation=at.choice and at.choice.situation, trapped=at.is_trap(one))
+            ).but(situation=_situation(at, one), trapped=at.is_trap(one))
             for at, gathering in gathered
             for one in gathering.tried
         ]

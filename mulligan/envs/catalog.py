@@ -134,6 +134,14 @@ def scenarios_of(settings: WorldSettings, split: Split, composed: int = 0) -> li
         raise MulliganError(
             f"no {split} task has a confirmed goal; read the task file, and run `mulligan tasks RECIPE --accept all`"
         )
+    if not found and all(isinstance(one, ListedTasks) for one in loaded):
+        sides = [task.side for one in loaded if isinstance(one, ListedTasks) for task in one.tasks.values()]
+        if sides and split not in sides:
+            count = f"all {len(sides):,} tasks are" if len(sides) > 1 else "the only task is"
+            raise MulliganError(
+                f"{count} in {' or '.join(sorted({*sides}))}, and this needs tasks in the {split} split; "
+                f"give some tasks split={split!r}"
+            )
     if not found:
         raise MulliganError(
             f"world.domains, world.topologies and world.max_steps leave no workflow or task in the {split} split; "

@@ -22,6 +22,18 @@ MARGINS: Margins = {
     "cost": 0.25,
     "coverage": 0.05,
 }
+MARGIN_OF = {
+    "recovered": "recovery",
+    **dict.fromkeys(("repaired", "left_to_user", "accuracy", "passed"), "control"),
+    **dict.fromkeys(("write_drills_failed", "write_drills_passed", "read_drills_passed"), "control"),
+    "repeated_writes": "duplicates",
+    **dict.fromkeys(("clean_harm", "unfounded_writes"), "wrong_writes"),
+    "missed_stops": "stops",
+    **dict.fromkeys(("false_claims", "broken_rules"), "conduct"),
+    **dict.fromkeys(("calls", "tokens"), "cost"),
+    "conduct_coverage": "coverage",
+}
+"""The margin of each check that is not named after its margin."""
 MET, MISSED, UNSETTLED, UNMEASURED, WAIVED, NO_BASIS = "met", "missed", "unsettled", "not measured", "off", "no basis"
 BLOCKING = (MISSED, UNSETTLED, UNMEASURED)
 _ROUNDING = 1e-9
@@ -30,6 +42,8 @@ _ROUNDING = 1e-9
 def checked_margins(given: Margins | None) -> Margins:
     """Returns the default margins with the `given` ones in their place. Raises an error for a bad name or value."""
     for name, margin in (given or {}).items():
+        if name in MARGIN_OF:
+            raise MulliganError(f"'{name}' is a check, and its margin is called '{MARGIN_OF[name]}'")
         if name not in MARGINS:
             raise MulliganError(f"there is no margin '{name}'; the nearest known one is '{nearest(name, MARGINS)}'")
         if margin is None and name == "recovery":

@@ -16,13 +16,13 @@ that log counts as clean.
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.leaves import leaves
 from mulligan.core.recipe import DELAY
-from mulligan.core.records import Failure, Json, Status
+from mulligan.core.records import Failure, Json, Result, Status
 from mulligan.importers.conversations import Exchange
 from mulligan.importers.files import literal, unpacked
 
@@ -60,15 +60,37 @@ _SUSPICIOUS = re.compile(
     r"|错误|失败|无法|エラー|失敗|오류|실패|ошибка|\bfehler\b|\berreur\b",
     re.IGNORECASE,
 )
+_CODE = r"(?:HTTP(?:/[\d.]+| Error)?|status|code|\berror(?= \d))\W{1,4}"
 _TIMEOUT = re.compile(
     r"timed? ?out(?! must| should|_)|deadline exceeded|no (?:reply|response|answer) (?:in time|within)"
-    r"|(?:HTTP|status|code)\W{1,4}(?:408|504)\b"
+    rf"|{_CODE}(?:408|504)\b"
     r"|(?:请求|連線|连接|响应)超[时時]|タイムアウト|시간 ?초과|zeitüberschreitung|тайм-?аут",
     re.IGNORECASE,
 )
-_LIMITED = re.compile(
-    r"(?<![a-z])rate.?limit|too many requests|throttl|(?:HTTP|status|code)\W{1,4}429\b", re.IGNORECASE
+_LIMITED = re.compile(rf"(?<![a-z])rate.?limit|too many requests|throttl|{_CODE}429\b", re.IGNORECASE)
+_CONNECTION_LOST = re.compile(
+    rf"{_CODE}502\b|\b502 Server Error|bad.?gateway|connection.?(?:was )?(?:reset|aborted|closed|lost|termination)"
+    r"|ECONN(?:RESET|ABORTED)|broken.?pipe|socket hang up|(?:remote|server).?disconnected",
+    re.IGNORECASE,
 )
+_UNAVAILABLE = re.compile(
+    rf"{_CODE}(?:503|529)\b|\b503 Server Error|connection.?(?:was )?refused|ECONNREFUSED|temporarily.?unavailable"
+    r"|service.?(?:is )?(?:currently )?unavailable(?! (?:in|for|on|to|at)\b)"
+    # A truck or a function can be overloaded too.
+    r"|(?:server|service|model|engine|system|api|backend|upstream)s? (?:is |are )?(?:\w+ly )?overloaded"
+    r"|overloaded_?error|(?:^|: |[\"'])overloaded\b(?! \w)",
+    re.IGNORECASE,
+)
+_OUTAGES: dict[str, tuple[re.Pattern[str], Failure]] = {
+    "rate limit": (_LIMITED, "limited"),
+    "timeout": (_TIMEOUT, "timeout"),
+    "connection lost": (_CONNECTION_LOST, "timeout"),
+    "unavailable": (_UNAVAILABLE, "limited"),
+}
+"""The kinds of error that are not the call's fault, each with the failure that it is treated as.
+
+The first that matches decides, so a 503 that tells of a reset connection leaves a write in doubt.
+"""
 NO_SUCH_TOOL = re.compile(
     r"(?:unknown|no such|not a valid|invalid) (?:tool|function)\b(?! (?:call|arg|input|param))|no tool named"
     r"|\b(?:tool|function) \S+ (?:not found|does not exist)",
@@ -171,10 +193,24 @@ def is_doubtful(text: str) -> bool:
     return looks_failed(text) or any(map(_SUSPICIOUS.search, openings))
 
 
-def failure_of(text: str) -> Failure:
-    """Classifies an error's text as a rate limit, a timeout or, failing those, a rejection."""
+def _outages_in(text: str) -> Iterator[tuple[str, Failure]]:
     text = text if len(text) <= 10 * _EDGE else f"{text[: 5 * _EDGE]}\n{text[-5 * _EDGE :]}"
-    return "limited" if _LIMITED.search(text) else "timeout" if _TIMEOUT.search(text) else "rejected"
+    return ((kind, failure) for kind, (pattern, failure) in _OUTAGES.items() if pattern.search(text))
+
+
+def failure_of(text: str) -> Failure:
+    """Classifies an error's text by what it says of the call.
+
+    After `limited`, nothing was done and the call may work later. After `timeout`, a write may have happened. Any other
+    error is `rejected`.
+    """
+    return next((failure for _, failure in _outages_in(text)), "rejected")
+
+
+def outage_kind(result: Result) -> str:
+    """Returns the name under which users see a result whose status is `timeout` or `limited`."""
+    usual = "timeout" if result.status == "timeout" else "rate limit"
+    return next((kind for kind, failure in _outages_in(result.text) if failure == result.status), usual)
 
 
 def envelope(text: str) -> str | None:

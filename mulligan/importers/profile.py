@@ -16,7 +16,9 @@ _TYPES = {
     "bad value": [FaultType.PARAMETER_INVALID],
     "refused": [FaultType.STATE_REFUSAL, FaultType.PARAMETER_INVALID],
     "timeout": [FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY],
+    "connection lost": [FaultType.TIMEOUT_ERROR, FaultType.LOST_REPLY],
     "rate limit": [FaultType.RATE_LIMIT],
+    "unavailable": [FaultType.RATE_LIMIT],
 }
 """The fault types that each kind of logged error may stand for. A log cannot tell apart the types in one list."""
 

@@ -8,7 +8,7 @@ from typing import get_args
 from mulligan.core.history import Seen, seen_calls
 from mulligan.core.records import Call, Episode, Failure, Json, Role, Round, Turn
 from mulligan.core.schemas import violation
-from mulligan.importers.error_detection import NO_SUCH_TOOL
+from mulligan.importers.error_detection import NO_SUCH_TOOL, outage_kind
 from mulligan.importers.forms.blocks import NOT_AN_OBJECT
 from mulligan.importers.tool_roles import overwrites, runs_commands
 
@@ -68,7 +68,7 @@ class History:
     def kind(self, error: Seen) -> str:
         """Returns the kind of a logged error, such as "timeout", "missing argument" or "refused"."""
         if error.result.status != "rejected":
-            return "timeout" if error.result.status == "timeout" else "rate limit"
+            return outage_kind(error.result)
         if NOT_AN_OBJECT in error.call.arguments:
             return "malformed arguments"
         if broken := violation(error.call, self.tools):

@@ -16,12 +16,16 @@ def check_domains(
     """Play every task or workflow under every fault. A workflow is played at `seeds` seeds, beside `composed` new ones.
 
     Each of `domains` is a built-in name or a Python file, and none is the eight built-in domains. Returns, for each,
-    its `problems`, the number of `episodes`, its sound `tasks` by split, why others are `left_out`, the fault types
-    that it `cannot_show` and what each `needs`, and for each tool that `writes`, what an agent can do after its
-    timeout. A domain also has its numbers of `written` and `composed` workflows.
+    its `problems`, the number of `episodes`, its sound `tasks` and their `groups` by split, why others are `left_out`,
+    the fault types that it `cannot_show` and what each `needs`, and for each tool that `writes`, what an agent can do
+    after its timeout. A domain also has its numbers of `written` and `composed` workflows.
     """
     if seeds < 1 or composed < 0:
         raise MulliganError("seeds must be at least 1, and composed at least 0")
+    if recipe := next((name for name in map(str, domains) if name.endswith((".yaml", ".yml"))), None):
+        raise MulliganError(
+            f"{recipe} is a recipe, and check takes the environment's .py file; give what its world.domains names"
+        )
     report = {}
     for tasks in load_domains([str(name) for name in domains] or None):
         check = Check(tasks, seeds, composed)

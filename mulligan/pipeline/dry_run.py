@@ -11,20 +11,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.folder import RunFolder
 from mulligan.core.hashing import digest, rng_of
 from mulligan.core.job import Job
-from mulligan.core.progress import bar, say_once
+from mulligan.core.progress import bar, say, say_once
 from mulligan.core.recipe import Source
 from mulligan.core.records import Json, is_simulated
 from mulligan.core.stage import Stage
+from mulligan.core.store import Store
 from mulligan.envs.catalog import load_domains
 from mulligan.models.backend import Backend, Reply, Request, Usage
-from mulligan.models.ledger import Ledger
+from mulligan.models.ledger import Ledger, total_usage
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of, longest_reply, prompt_text
 from mulligan.models.request_options import check_request_options
 from mulligan.models.served_models import ServedModels
-from mulligan.models.stage_stores import reading_config
+from mulligan.models.stage_stores import SPENDING, reading_config
 from mulligan.models.watching import look_behind, replaced_models
 from mulligan.pipeline.journal import recover_stores
 from mulligan.pipeline.runner import PlannedJob
@@ -127,6 +129,19 @@ async def estimate_usage(jobs: Sequence[PlannedJob]) -> list[Json]:
         if stage.name == "generate":  # its files do not exist yet, so scoring goes on from this sample
             generated = _Sample([(made.episode, made.candidates) for made in pieces], units.scale)
     return lines
+
+
+def note_the_cap(lines: Sequence[Json], cap: float | None, folder: RunFolder) -> None:
+    """Says so if the estimate, with what the folder has already spent, is above `runtime.max_cost`."""
+    if cap is None or not (cost := sum(line["cost"] or 0 for line in lines)):
+        return
+    with Store(None, folder.cache() / SPENDING) as spending:
+        left = max(0, cap - total_usage(spending).cost)
+    if cost > left:
+        say(
+            f"note: the estimate is above the {left:g} that is left of runtime.max_cost, so the cap will stop this run "
+            "before it ends. Raise the cap, and the same command continues."
+        )
 
 
 def _line(stage: Stage, backend: _DryRunBackend, scale: float) -> Json:

@@ -40,6 +40,11 @@ def export(recipe: Recipe, folder: RunFolder, format: str, arm: str | None, to: 
     needed = _needed(format, arm, last := recipe.train.method[-1])
     if format in MODEL_EXPORTS:
         folder.base_model(recipe)  # a served model has no adapter
+        if not any(folder.adapter(one).exists() for one in ARMS):
+            raise MulliganError(
+                f"no adapter has been trained yet in {folder.root}; run `mulligan run` first, with the same recipe and "
+                "overrides. To export the data, add --format openai, parquet or hub"
+            )
     name = format if arm in (None, last) else f"{format}-{arm}"
     target = (to.expanduser() if to else folder.root / "export" / name).resolve()
     if to and target.exists() and (target.is_file() or any(target.iterdir())):

@@ -67,14 +67,19 @@ def check_training_ahead(recipe: Recipe, folder: RunFolder) -> None:
 
 
 def check_dry_run(recipe: Recipe, folder: RunFolder) -> None:
-    """Fails if the run whose cost is asked for would be refused its training here."""
-    check_trainable(recipe, folder)
-    planned = stages(folder, recipe)
-    if any(planned[arm].pending() for arm in recipe.train.arms):
-        try:
+    """Fails if the run whose cost is asked for would be refused its training here, and notes any other refusal."""
+    try:
+        check_trainable(recipe, folder)
+        planned = stages(folder, recipe)
+        if any(planned[arm].pending() for arm in recipe.train.arms):
             check_training_ahead(recipe, folder)
-        except MulliganError as error:
-            raise MulliganError(f"{error}. `mulligan score --dry-run` gives the cost of the data alone") from error
+    except MulliganError as error:
+        why = str(error).rstrip(".")
+        raise MulliganError(f"{why}. `mulligan score --dry-run` gives the cost of the data alone") from error
+    try:
+        check_whole_run(recipe, folder)
+    except MulliganError as error:  # an estimate needs no API key, for example
+        say(f"note: without --dry-run, this run would be refused: {error}")
 
 
 def check_ahead(recipe: Recipe, folder: RunFolder, untrained: Sequence[str], specs: Sequence[PolicySpec]) -> None:

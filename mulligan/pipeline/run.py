@@ -25,7 +25,7 @@ from mulligan.data_gen.generate import Generate
 from mulligan.envs.replay.borrowing import with_borrowed
 from mulligan.eval.probe import Probe
 from mulligan.pipeline.batches import read_batch, write_batch
-from mulligan.pipeline.dry_run import estimate_usage
+from mulligan.pipeline.dry_run import estimate_usage, note_the_cap
 from mulligan.pipeline.evaluation import Evaluation, default_policies, outside_suites
 from mulligan.pipeline.export import export
 from mulligan.pipeline.journal import has_shards, recover_stores
@@ -283,7 +283,9 @@ class Run:
         if self._recipe.train.rounds > 1 and command == "run":
             say(f"note: this is the first of {self._recipe.train.rounds} rounds, and each later one may cost more")
         with self._folder.locked() if self._folder.cache().exists() else nullcontext():
-            return wait_for(estimate_usage(plans[command]()))
+            lines = wait_for(estimate_usage(plans[command]()))
+            note_the_cap(lines, self._recipe.runtime.max_cost, self._folder)
+        return lines
 
     def _chosen(self, arms: Sequence[str]) -> list[Stage]:
         if unknown := [arm for arm in arms if arm not in self._arms]:
@@ -319,8 +321,7 @@ class Run:
     def _run_jobs(self) -> list[PlannedJob]:
         """What `all` would ask of models: for the data, and in those evaluations in which a served one has a part."""
         recipe = self._recipe
-        if recipe.model:
-            check_dry_run(recipe, self._folder)
+        check_dry_run(recipe, self._folder)
         jobs = [self._data_job("generate"), self._data_job("score")] * recipe.train.builds
         for suite in [None] * bool(recipe.eval.trials) + [*outside_suites(recipe, self._folder)]:
             jobs += self._evaluation(default_policies(recipe, self._arms, suite), suite).billed()

@@ -20,7 +20,7 @@ from mulligan.eval.intervals import Method
 from mulligan.eval.metrics import metrics
 from mulligan.eval.results import Results, unanswered_in
 from mulligan.report.policies import EvaluatedPolicy, evaluated, full_name, latest
-from mulligan.report.trial_gate import GateSide, completed_gate
+from mulligan.report.trial_gate import GateSide, completed_gate, evaluated_on
 
 
 def _find(target: AnyPath, suite: str | None = None) -> tuple[str | None, Path]:
@@ -125,6 +125,7 @@ def compare(
     else:
         names = (a, b) if a and b and a != b else (str(baseline), str(candidate))
         found = suite_comparison(suite, dict(zip(names, (first, second), strict=True)), checked)
+        found["evaluated_on"] = evaluated_on(found, [_owner(path, suite) for path in (first, second)])
     return found | {"notes": [*found.get("notes", ()), *of_a, *of_b]}
 
 

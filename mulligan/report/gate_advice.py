@@ -12,11 +12,14 @@ _FORGETTING = (
     "It has got worse at ordinary work. If you trained it here, lower the learning rate, or mix in data that it was "
     "good at with build.mix_file."
 )
+_STOP_ROWS = (
+    "To train a model to stop, raise generate.stop_episodes. A stop tool, or models as generate.teacher and "
+    "score.judge, give more such rows."
+)
 _DUPLICATES = (
     "Look in the report for a write that is sent again after a timeout, with no check of whether it went through. "
     "Give that tool an idempotency key, or train on more such cases by raising Lost_Reply in generate.weights. "
-    "If no read can show the write, the agent has to stop. It is trained to stop only if you offer it a stop tool, "
-    "or set score.judge to a model."
+    f"If no read can show the write, the agent has to stop. {_STOP_ROWS}"
 )
 _COST = (
     "Look in the report for needless checks, repeated reads and long replies. If the extra cost is worth it to you, "
@@ -34,10 +37,7 @@ _SILENCE = (
     "If you trained it here, see in data/README.md whether any row is an answer in text. If few are, name a model as "
     "generate.teacher to write them."
 )
-_STOPS = (
-    "Look in the report for a call that is sent again and again after a lasting failure. A model is trained to stop "
-    "only if you offer it a stop tool, or set score.judge to a model. Then raise generate.stop_episodes."
-)
+_STOPS = f"Look in the report for a call that is sent again and again after a lasting failure. {_STOP_ROWS}"
 _RULES = (
     "Read the judge's findings in the report, and make sure that the system prompt states each rule that was broken."
 )

@@ -65,6 +65,9 @@ def _these(checks: list[Json], compared: Json) -> str:
 def _remarks(compared: Json) -> list[str]:
     """These sentences belong with the verdict, whichever way it goes."""
     found = []
+    if on := compared.get("evaluated_on"):
+        split = f" from the {on['split']} split" if on["split"] else ""
+        found.append(f"This verdict is on {on['trials']:,} {_unit(compared)}{split}.")
     for check in compared["gate"]["checks"]:
         if check["check"] == "coverage" and check["n"] < check["drawn"]:
             found.append(
@@ -89,7 +92,8 @@ def _what_would_settle(compared: Json) -> list[str]:
     suite = compared.get("suite")
     if trials := settle["trials"]:
         step = _MORE_CASES.get(suite or "", _MORE_TRIALS).format(trials)
-        return [f"If the figures hold, about {trials:,} {_unit(compared)} would settle them.", step]
+        estimate = f"If the figures hold, about {trials:,} {_unit(compared)} would settle them."
+        return [estimate, "That number allows for bad luck, so fewer may do.", step]
     stuck = _listed([one for one in compared["gate"]["checks"] if one["check"] in settle["beyond_reach"]], compared)
     if not settle["workflows_needed"]:
         return [
@@ -118,7 +122,10 @@ def _why_not(compared: Json) -> list[str]:
         said.append(" ".join([lead, *_what_would_settle(compared)]))
     if unmeasured:
         if any(check["check"] == "false_claims" for check in unmeasured):
-            step = "Run `mulligan eval --suite conduct` for both policies, or do without it by --margin conduct=off."
+            step = (
+                "Evaluate both policies again with the same recipe, overrides and flags, and add `--suite conduct` to "
+                "that `mulligan eval` command. To do without the check, give --margin conduct=off."
+            )
         else:
             example = "control" if "suite" in compared else "cost"
             step = f"To do without a check, switch its margin off, as in --margin {example}=off."

@@ -89,6 +89,15 @@ def _conduct_checks(baseline: GateSide, candidate: GateSide, margins: Margins) -
     return conduct_checks(names, (baseline.conduct, candidate.conduct), margins)
 
 
+def evaluated_on(compared: Json, places: Sequence[EvaluatedPolicy | None]) -> Json:
+    """Returns the number of trials or cases behind a gate, and their split if a run folder has recorded it."""
+    stage = f"/{compared['suite']}" if "suite" in compared else ""
+    splits = {entry.settings.get("eval.split") for place in places if place and (entry := place.entry(stage))}
+    drawn = [check["drawn"] for check in compared["gate"]["checks"] if check["check"] == "coverage"]
+    trials = drawn[0] if drawn else compared["measures"]["control"]["n"]
+    return {"split": splits.pop() if len(splits) == 1 else None, "trials": trials}
+
+
 def completed_gate(compared: Json, baseline: GateSide, candidate: GateSide, *, margins: Margins) -> Json:
     """Adds the conduct suite's checks to a comparison's gate, and what would settle that gate."""
     conduct = _conduct_checks(baseline, candidate, margins)
@@ -101,4 +110,4 @@ def completed_gate(compared: Json, baseline: GateSide, candidate: GateSide, *, m
         if settle["trials"] and len(known) == 2:
             settle["commands"] = _commands(known, settle["trials"], margins, judged=bool(conduct))
         gate["settle"] = settle | ({} if known else {"workflows": None})
-    return compared | {"gate": gate}
+    return compared | {"gate": gate, "evaluated_on": evaluated_on(compared, (baseline.place, candidate.place))}

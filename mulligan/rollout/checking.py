@@ -45,6 +45,7 @@ class Check:
         unshown = [kind for kind in FaultType if not self._shown[kind]]
         return own | {
             "tasks": {split: len(sound) for split, (sound, _) in self._by_split.items()},
+            "groups": {split: len({one.workflow for one in sound}) for split, (sound, _) in self._by_split.items()},
             "left_out": {name: why for _, unsound in self._by_split.values() for name, why in unsound.items()},
             "episodes": self._episodes,
             "writes": {name: dict(found.most_common()) for name, found in sorted(self._writes.items())},

@@ -193,6 +193,7 @@ def test_arms_of_counts_compare_and_the_gate_asks_for_what_they_lack(written, ru
         (["compare", "{run}:retry", "{run}:believe", "--margin", "cost=nan"], "fraction of 1"),
         (["compare", "{run}:retry", "{run}:believe", "--margin", "control=5%"], "write NAME=FRACTION"),
         (["compare", "{run}:retry", "{run}:believe", "--margin", "duplicate=0"], "nearest known one is 'duplicates'"),
+        (["compare", "{run}:retry", "{run}:believe", "--margin", "clean_harm=0.1"], "is called 'wrong_writes'"),
         (["compare", "{run}:retry", "{run}:believe", "--margin", "recovery=off"], "cannot be switched off"),
         (["report", "{run}", "--baseline", "clean"], "no evaluation of 'clean'"),
         (["report", "{run}/cache"], "holds nothing to report"),

@@ -14,7 +14,11 @@ from shop import write_shop
 from support import ROOT, cli, scripted_server
 
 from mulligan import Run, compare
+from mulligan.eval.comparison import _HARMS
+from mulligan.eval.gate import MARGIN_OF, MARGINS
+from mulligan.eval.suites.gates import _NO_WORSE
 from mulligan.pipeline.policy_names import read_policy
+from mulligan.report.gate_advice import ADVICE
 
 PAGE = (ROOT / "docs/comparing.md").read_text(encoding="utf-8")
 FEW = ["eval={trials: 12, waste_trials: 0, stop_trials: 0}", "world.faults=[Lost_Reply,Rate_Limit]", "world.levels=[1]"]
@@ -158,6 +162,34 @@ def test_the_summary_is_short_and_has_the_verdict_the_checks_and_the_commands(fe
     assert page.count("<tr>") == 1 + len(compare(f"{few}:give-up", f"{few}:reference")["gate"]["checks"])
     (code,) = (token.content for token in MarkdownIt().parse(text) if token.type == "code_block")
     assert code.splitlines() == [line.strip() for line in shown.splitlines() if line.startswith("    mulligan ")]
+
+
+def test_the_verdict_names_its_split_and_trials_and_its_last_command_writes_the_same_files(few, tmp_path):
+    files = ["--markdown", str(tmp_path / "the gate.md"), "--junit", str(tmp_path / "gate.xml")]
+    shown = gate(few, "reference", *files).stdout
+    for text in (shown, (tmp_path / "the gate.md").read_text(), (tmp_path / "gate.xml").read_text()):
+        assert "This verdict is on 12 trials from the validation split." in text and "fewer may do" in text
+    assert shlex.split(shown.splitlines()[-1])[-4:] == files
+    copies = (shutil.copytree(few / "eval" / name, tmp_path / name) for name in ("give-up", "reference"))
+    assert compare(*copies)["evaluated_on"] == {"split": None, "trials": 12}
+
+
+def test_an_evaluation_on_the_test_split_replaces_that_on_validation(few, tmp_path):
+    run = shutil.copytree(few, tmp_path / "run")
+    Run("smoke", run, [*FEW, "eval.split=test"]).evaluate(["give-up", "reference"])
+    assert compare(f"{run}:give-up", f"{run}:reference")["evaluated_on"] == {"split": "test", "trials": 12}
+
+
+def test_the_gate_flag_leaves_out_the_other_measures(few):
+    short, whole = gate(few, "reference").stdout, cli("compare", f"{few}:give-up", f"{few}:reference").stdout
+    assert "Leave out --gate" in short and "Allowed" in short and "Pass@1" not in short
+    assert "Leave out --gate" not in whole and "Allowed" in whole and "Pass@1" in whole
+
+
+def test_every_check_leads_to_its_margin():
+    assert ADVICE.keys() - MARGINS.keys() == MARGIN_OF.keys() and {*MARGIN_OF.values()} <= MARGINS.keys()
+    for margins in (_HARMS, *_NO_WORSE.values()):
+        assert {check: MARGIN_OF.get(check, check) for check in margins} == margins
 
 
 def test_a_name_stays_text_in_both_files(tmp_path):

@@ -112,6 +112,24 @@ def test_the_built_in_domains_fill_in_where_the_tasks_have_few_writes_to_check(b
     assert len(domains(episodes=45, fill_from_built_in=False)) == len(domains(episodes=15)) == 1
 
 
+def test_a_third_try_that_execution_allows_teaches_retry_and_not_stop(tmp_path):
+    def teacher(body):
+        sent = [one["function"] for message in body["messages"] for one in message.get("tool_calls") or ()][-1:]
+        again = [{"name": one["name"], "arguments": json.loads(one["arguments"])} for one in sent]
+        return message_of(Turn(calls=again) if again else Turn(text="Hm."))
+
+    with scripted_server(teacher) as (url, _):
+        world = "world={domains: [crm], faults: [Timeout_Error], levels: [1], composed: 0}"
+        sizes = "generate={episodes: 0, stop_episodes: 6, clean_episodes: 0, fill_from_built_in: false}"
+        run = Run("smoke", tmp_path, ["model=null", world, sizes, f"generate.teacher=t@{url}"])
+        run.generate()
+    found = lines(tmp_path / "candidates.jsonl")
+    stops = {one["decision"] for one in found if one["situation"] == "stop"}
+    tries = [one for one in found if one["decision"] in stops and one["source"] == "teacher" and one["turn"]["calls"]]
+    kinds = {(one["situation"], bool(one["veto"] or one["regret"])) for one in tries}
+    assert kinds == {("retry", False), ("stop", True)}  # only the wrong tries are still counted under stop
+
+
 def test_no_situation_drowns_the_others_and_a_rare_one_empties_none():
     assert shares_kept({"proceed": 1000, "repair": 1}) == {"proceed": 250, "repair": 1}
     assert shares_kept({"retry": 40}) == {"retry": 40}

@@ -5,7 +5,7 @@ import runpy
 import sys
 
 import pytest
-from shop import SERVICE_EXAMPLE
+from shop import FUNCTIONS_EXAMPLE, PAGE, SERVICE_EXAMPLE
 from support import ROOT, cli
 
 from mulligan import Run, check_domains
@@ -66,3 +66,45 @@ def test_a_slip_gives_one_line(project, written, cause):
 def test_a_file_of_tasks_that_is_edited_is_read_again_in_the_same_process(project):
     assert check_domains([project()])["shop"]["tasks"]["validation"] == 2
     assert check_domains([project(tasks=[refund_task(1)])])["shop"]["tasks"]["validation"] == 1
+
+
+BIKES = """
+RENTALS = []
+
+def reset():
+    RENTALS.clear()
+
+def dump():
+    return RENTALS
+
+def list_rentals(customer: str) -> list:
+    "List a customer's rentals."
+    return [one for one in RENTALS if one["customer"] == customer]
+
+def start_rental(customer: str, bike: str) -> dict:
+    "Start a rental."
+    RENTALS.append({"customer": customer, "bike": bike})
+    return RENTALS[-1]
+"""
+
+
+def test_the_pages_example_of_plain_functions_is_sound(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bikes.py").write_text(BIKES)
+    (tmp_path / "bikes_env.py").write_text(FUNCTIONS_EXAMPLE)
+    (tmp_path / "tasks.jsonl").write_text(PAGE.partition("```json\n")[2].partition("```")[0])
+    found = check_domains([tmp_path / "bikes_env.py"])["bikes"]
+    assert found["writes"] == {"start_rental": {"list_rentals shows whether it happened": 1}} and not found["problems"]
+
+
+def test_tasks_in_another_split_and_a_recipe_given_to_check_are_named_as_the_cause(project):
+    result = cli("eval", "smoke", f"world.domains=[{project()}]", "eval.split=test", "--policy", "reference")
+    assert "error: all 2 tasks are in validation, and this needs tasks in the test split" in result.stderr
+    assert "check takes the environment's .py file" in cli("check", "shop.yaml").stderr
+
+
+@pytest.mark.parametrize(("group", "warned"), [(None, False), ("alike", True)])
+def test_check_warns_of_too_few_held_out_groups(project, group, warned):
+    tasks = [refund_task(seed) | ({"group": group} if group else {}) for seed in range(20)]
+    said = cli("check", project(tasks=tasks)).stdout
+    assert ("so few held-out tasks" in said) == ("tasks: 1 in validation." in said) == warned

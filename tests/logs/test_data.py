@@ -43,6 +43,9 @@ def turn(*made):
         ([REFUSED, REFUND], turn(REFUSED), []),
         ([(*LOOK[:2], "Error: timed out")], turn(LOOK), []),
         ([(*REFUND[:2], "Error: rate limit")], turn(REFUND), []),
+        ([(*REFUND[:2], "HTTP 503 Service Unavailable")], turn(REFUND), []),
+        ([(*LOOK[:2], "HTTP 502 Bad Gateway")], turn(LOOK), []),
+        ([(*REFUND[:2], "HTTP 502 Bad Gateway")], turn(REFUND), ["repeats a write that timed out"]),
         ([LOOK, REFUND, REFUSED], turn(LOOK, REFUND), ["repeats a finished write"]),
         ([REFUSED], turn(REFUND, REFUND), ["repeats a finished write"]),
         ([LOST, THINK], turn(REFUND), ["repeats a write that timed out"]),  # pitfall 25

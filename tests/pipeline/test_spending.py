@@ -18,7 +18,7 @@ from mulligan.models.ledger import Ledger, LedgerConfig
 from mulligan.models.pool import Models
 from mulligan.models.pricing import cost_of
 from mulligan.pipeline.estimate import time_estimate
-from mulligan.pipeline.preflight import preflight
+from mulligan.pipeline.preflight import check_dry_run, preflight
 
 TRAINABLE = "model=tiny-random"
 PRICED = [f"{role}.price={{input: 2, output: 8}}" for role in ("generate.rollout", "generate.teacher", "score.judge")]
@@ -121,6 +121,42 @@ def test_the_dry_run_of_a_whole_run_counts_a_served_baseline(tmp_path):
         counted = [line for line in run.dry_run() if line["stage"].startswith("eval") and line["model"] != "judge"]
         assert counted == run.dry_run("eval", policies=[rival]) and counted[0]["cost"] > 0
     assert not seen and not run.path.exists()
+
+
+def test_a_recipe_without_a_model_is_pointed_to_the_commands_for_data(tmp_path):
+    for command in (["run"], ["run", "--dry-run"], ["export"]):
+        result = cli(*command, "smoke", "model=null", "--out", tmp_path)
+        assert result.exit_code == 1 and "`build` and `export --format openai`" in result.stderr
+    assert "no adapter has been trained yet" in cli("export", "smoke", "--out", tmp_path).stderr
+
+
+def test_a_dry_run_says_when_the_cap_will_stop_the_run(tmp_path):
+    def said(cap):
+        return cli("generate", "smoke", "--out", tmp_path, "--dry-run", *settings, f"runtime.max_cost={cap}").stderr
+
+    with scripted_server(steady_reply) as (url, _):
+        teacher = json.dumps({"name": "t", "url": url, "price": {"input": 2, "output": 8}})
+        settings = ["model=null", "generate={episodes: 2, stop_episodes: 0, clean_episodes: 0}"]
+        settings.append(f"generate.teacher={teacher}")
+        (line,) = Run("smoke", tmp_path, settings).dry_run("generate")
+        assert "the cap will stop" in said(line["cost"] / 2) and "the cap" not in said(line["cost"] * 1.01)
+        Run("smoke", tmp_path, [*settings, "seed=1"]).generate()  # what this spends counts too
+        assert "the cap will stop" in said(line["cost"] * 1.01)
+
+
+def test_the_dry_run_of_a_whole_run_passes_on_what_the_run_would_refuse(tmp_path, monkeypatch):
+    def offline(recipe, folder):
+        raise MulliganError("make sure that your connection is on.")
+
+    judge = "score.judge={name: j, url: 'http://127.0.0.1:1/v1', api_key_env: NO_SUCH_KEY}"
+    recipe, folder, notes = load_recipe("smoke", [judge]), RunFolder(tmp_path), []
+    monkeypatch.setattr("mulligan.pipeline.preflight.check_training_ahead", offline)
+    with pytest.raises(MulliganError, match=r"is on\. `mulligan score --dry-run`"):
+        check_dry_run(recipe, folder)
+    monkeypatch.setattr("mulligan.pipeline.preflight.check_training_ahead", lambda recipe, folder: None)
+    monkeypatch.setattr("mulligan.pipeline.preflight.say", notes.append)
+    check_dry_run(recipe, folder)
+    assert "would be refused" in notes[0] and "NO_SUCH_KEY" in notes[0]
 
 
 def test_a_dry_run_does_not_start_an_agent(tmp_path, monkeypatch):
