@@ -116,6 +116,7 @@ def prepare(arm: str, model: str, dtype: str, episodes: int, scratch: Path) -> C
 def plan_of(work: Work, settings: Json) -> Plan:
     trainer = {"batch_size": settings["batch_size"], "gradient_accumulation": settings["gradient_accumulation"]}
     trainer["options"] = _QUIET | {"activation_checkpointing": settings["checkpointing"]} | settings.get("options", {})
+    trainer |= {"weigh_tokens": False} if work.arm == "sft" else {}  # so that the gradients are those of stock TRL
     train = {work.arm: trainer, "share_prefixes": settings.get("share_prefixes", True)}
     recipe = Recipe(model=work.model, runtime={"dtype": work.dtype}, train=train)
     chat = work.chat

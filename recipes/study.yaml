@@ -22,7 +22,7 @@ build: {max_pairs: 128, max_length: 2048, balance: false, renamed_share: 0}
 train:
   control: true
   checkpoint_steps: 10
-  sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1}
+  sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1, weigh_tokens: false}
   dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
 eval:
   split: test

@@ -5,11 +5,14 @@ recipe with a removed value is refused. The candidates of a run under the remove
 but building its data again gives one target for each decision.
 """
 
+from copy import deepcopy
+
 from mulligan.core.records import Fault, Json
 from mulligan.core.trials import Trial
 
 EARLIER_VALUES: Json = {"generate.voice": "none", "eval.regression_tasks": 0}
 EARLIER_VALUES |= {"generate.fill_from_built_in": False, "build.balance": False, "build.renamed_share": 0}
+EARLIER_VALUES |= {"train.sft.weigh_tokens": False}
 """For each key added since 0.1.0 whose default changes behaviour, the value that comes nearest to what 0.1.0 did."""
 _REMOVED_VALUES = {"generate.voice": ("reference", "none"), "world.tier": ("plain", "realistic")}
 """For each key with a value that has been removed, the removed value and its replacement."""
@@ -30,12 +33,15 @@ def current_value(key: str, stored: object) -> object:
 
 def current_recipe(stored: Json) -> Json:
     """Returns today's equivalent of a stored recipe. A run stores every key, so an absent key did not exist yet."""
+    current = deepcopy(stored)
     for key in EARLIER_VALUES | _REMOVED_VALUES:
-        heading, name = key.split(".")
-        if isinstance(section := stored.get(heading), dict) and (name in section or key in EARLIER_VALUES):
-            value = current_value(key, section.get(name, EARLIER_VALUES.get(key)))
-            stored = stored | {heading: section | {name: value}}
-    return stored
+        *headings, name = key.split(".")
+        section: object = current
+        for heading in headings:
+            section = section.get(heading) if isinstance(section, dict) else None
+        if isinstance(section, dict) and (name in section or key in EARLIER_VALUES):
+            section[name] = current_value(key, section.get(name, EARLIER_VALUES.get(key)))
+    return current
 
 
 def made_without_twins(generate_settings: Json) -> bool:

@@ -577,6 +577,12 @@ class SftSettings(TrainerSettings):
 
     tree_tokens: PositiveInt = 4096
     """The number of distinct tokens after its first prompt at which an episode is split, and counts as several."""
+    weigh_tokens: bool = True
+    """Whether the tokens that decide a turn weigh more than the others, and an answer's wording less.
+
+    A turn's first token and its tool's name weigh 3, or up to 9 in the situations `check`, `skip` and `stop`. The rest
+    of an answer weighs 0.1. With false, every token weighs 1, as in stock TRL.
+    """
 
 
 class DpoSettings(TrainerSettings):

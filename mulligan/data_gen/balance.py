@@ -1,4 +1,4 @@
-"""Keeping the commonest situations from drowning the others."""
+"""Limits how many rows and pairs of each kind are kept, so that the commonest situations do not drown the others."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -8,14 +8,15 @@ OVER_ITS_SHARE = "its situation has more than its share"
 NO_TRAP = "enough other pairs reject no trap"
 PARALLEL = "parallel"
 _OTHERS_A_TRAP, _LEAST_PARALLEL = 1.5, 0.15
-_MOST = {"proceed": 0.4}
+_MOST = {"proceed": 0.6}
+"""Most rows that answer are `proceed` rows. With fewer of them, a model goes on calling after its work is done."""
 _MOST_OF_OTHERS = 0.24
 _LEAST_KEPT = 1 / 4
-"""So much of a situation stays whatever its share, or a few rare rows would empty all the rest."""
+"""This part of a situation's rows is always kept. Otherwise a few rare rows would cap all the others."""
 
 
 def shares_kept(found: Mapping[str, int]) -> Counter[str]:
-    """How many rows of each situation to keep, so that none has more than its share of them."""
+    """Returns how many rows of each situation to keep, so that none has more than its share of them."""
     kept = Counter(found)
     most = {name: max(_MOST.get(name, _MOST_OF_OTHERS), 1.5 / len(kept)) for name in kept}
     while True:
@@ -27,12 +28,12 @@ def shares_kept(found: Mapping[str, int]) -> Counter[str]:
 
 
 def other_pairs_kept(traps: int, others: int) -> int:
-    """How many pairs to keep that reject something else than their situation's trap."""
+    """Returns how many pairs to keep of those that reject something other than their situation's trap."""
     return max(int(_OTHERS_A_TRAP * traps), round(_LEAST_KEPT * others)) if traps else others
 
 
 def trees_to_copy(trees: Mapping[str, Mapping[str, int]], rows: float, with_calls: int) -> Counter[str]:
-    """How many renamed copies to make of each tree, for about so many more `rows`.
+    """Returns how many renamed copies to make of each tree, so as to add about `rows` rows.
 
     `trees` has for each situation its trees, with their rows of it, and the same under `PARALLEL`. Up to half of the
     copies' rows go to parallel calls, while those are rare among the targets `with_calls`. For the rest the situations

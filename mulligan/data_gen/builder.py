@@ -1,4 +1,4 @@
-"""From one decision after another to SFT rows and DPO pairs, and which of them the balance and a cap keep."""
+"""Turns decisions into SFT rows and DPO pairs, and chooses which of them the balance and `build.max_pairs` keep."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +39,7 @@ class _Waiting(NamedTuple):
     candidate: str | None
     """The target, or the rejected side. A renamed copy has none, since its original answers for that candidate."""
     balanced: bool
-    """The rows of logs are not, since the recipe says how many of each kind they give."""
+    """Whether the balance may drop it. The rows of logs stay, since the recipe says how many of each kind they give."""
 
 
 class Builder:
@@ -49,9 +49,9 @@ class Builder:
         """Rows and pairs wait in `spill` until all are known, since the best of the whole run are kept."""
         self._settings, self._spill = recipe.build, spill
         self._rows: dict[str, list[_Waiting]] = defaultdict(list)
-        """By their situation."""
+        """The waiting rows, by their situation."""
         self._pairs: dict[str, list[_Waiting]] = defaultdict(list)
-        """By their queue."""
+        """The waiting pairs, by their queue."""
         self._seen: set[str] = set()
         self._trees: dict[str, Counter[str]] = defaultdict(Counter)
         """For each situation, the trees that have it and may be renamed, with how many such rows."""
@@ -68,7 +68,7 @@ class Builder:
         return row
 
     def add(self, decision: ScoredDecision, selection: Selection, copy: int = 0) -> None:
-        """`copy` is the number of a renamed copy. Its decisions are in no count but those of its rows and pairs."""
+        """Adds a decision's row and pairs. `copy` numbers a renamed copy, whose decisions are not counted again."""
         row, setup = self.target(decision, selection, copy), decision.episode.setup
         balanced = self._settings.balance and setup is not None
         best: dict[str, tuple[object, ...]] = {}
@@ -89,7 +89,7 @@ class Builder:
             self.sample.offer(first.candidate.decision, reasons, best, shown)
 
     def _add_row(self, row: SftRow, balanced: bool, *, renamable: bool) -> None:
-        """Rows with parallel calls are rare, so they are kept first, and copied first."""
+        """Queues a row. Rows with parallel calls are rare, so they are kept first, and copied first."""
         trace, calls = row.trace, len(row.completion[0].get("tool_calls", ()))
         rank = "calls" if calls else "words", calls < 2, digest(trace)
         candidate = None if trace["copy"] else trace["completion"]
@@ -155,7 +155,7 @@ class Builder:
         return best
 
     def copies_wanted(self) -> Counter[str]:
-        """How many renamed copies to make of each tree, once all the originals have been added."""
+        """Returns how many renamed copies to make of each tree, once all the originals have been added."""
         share, waiting = self._settings.renamed_share, [one for rows in self._rows.values() for one in rows]
         with_calls = sum(one.rank[0] == "calls" for one in waiting)
         return trees_to_copy(self._trees, self._row_counts.total() * share / (1 - share), with_calls)
@@ -168,7 +168,7 @@ class Builder:
         return shares_kept(+Counter(found)) + exempt
 
     def rows(self) -> Iterator[SftRow]:
-        """The rows that the balance keeps, in the order in which they came."""
+        """Returns the rows that the balance keeps, in the order in which they came."""
         kept: list[_Waiting] = []
         for name, count in self._row_counts.items():
             # Answers take turns with calls, since a model that is shown too few of them never stops calling.
@@ -180,10 +180,11 @@ class Builder:
         return (SftRow.model_validate_json(self._line(one)) for one in sorted(kept, key=lambda one: one.offset))
 
     def pairs(self) -> Iterator[DpoRow]:
-        """Every second pair rejects a trap, and the situations take turns in that.
+        """Returns the pairs that are kept, in the order in which a cap keeps them.
 
-        Of the others, every second rejects a repeated or a skipped call. In each queue the student against itself
-        comes first, and every decision's first pair before any second.
+        Every second pair rejects a trap, and the situations take turns in that. Of the others, every second rejects a
+        repeated or a skipped call. In each queue, pairs of two of the student's own turns come first, and every
+        decision's first pair comes before any second.
         """
         queues = {name: sorted(own, key=lambda one: one[:2]) for name, own in sorted(self._pairs.items())}
         others = _in_turns(queues.pop(_OTHER, []), queues.pop(_TIMING, []))

@@ -1,4 +1,4 @@
-"""Gathering a decision's candidates: the student first, and each further source only while none is right."""
+"""Gathers a decision's candidates. The student is asked first, and each further source only while no turn is right."""
 
 import json
 from collections import Counter
@@ -11,7 +11,7 @@ from mulligan.core.errors import TooLongError
 from mulligan.core.records import DEGRADED, SCRIPT, Json, Turn
 from mulligan.core.waiting import looking_ahead
 from mulligan.data_gen.decisions import Decision, Tried
-from mulligan.data_gen.notes import Due, mentions, note_after, quotes, teaching, with_note
+from mulligan.data_gen.notes import Due, mentions, note_after, quotes, teaching, with_note, with_plain_errors
 from mulligan.data_gen.student import IN_THE_TWIN, NOTED, REFERENCE, STUDENT, STUDENTS_OWN, UNAIDED, played_by, role_of
 from mulligan.data_gen.voice import in_the_thinking_block, scripted_turn, without_comment
 from mulligan.engine.base import Move
@@ -23,11 +23,11 @@ from mulligan.rollout.policies import SCRIPTED, ModelPolicy, Scripted, policy_of
 from mulligan.rollout.protocol import with_notes
 
 REPEAT, SKIP, TRAP = f"{DEGRADED}repeats-last-turn", f"{DEGRADED}skips-a-turn", f"{DEGRADED}trap"
-_TWIN_SAMPLES, _STOP_SAMPLES = 4, 6
+_ANSWER_SAMPLES = 4
 
 
 class Players:
-    """Those who give candidates. They live as long as the generate stage."""
+    """This holds the policies that propose candidates. They live as long as the generate stage."""
 
     def __init__(self, models: Models) -> None:
         self.models, recipe, settings = models, models.recipe, models.recipe.generate
@@ -52,7 +52,7 @@ class Players:
 
 
 class Gathering:
-    """The candidates of one decision, in the order in which they came. Of equal turns, the first is kept."""
+    """This collects the candidates of one decision in the order in which they come. Equal turns count once."""
 
     def __init__(self, players: Players, decision: Decision, counts: Counter[str]) -> None:
         self._players, self._decision, self._counts = players, decision, counts
@@ -61,7 +61,7 @@ class Gathering:
         self.tried: list[Tried] = []
 
     async def all(self, before: "Gathering | None" = None) -> list[Tried]:
-        """`before` is that of the episode's last decision, which may get a candidate from this one."""
+        """Returns the candidates. `before` holds those of the previous decision, which may get one more from here."""
         decision, teacher = self._decision, self._players.teacher
         await self._add((source, turn) for source, turn in decision.own if source != SCRIPT)
         if self._recipe.asks_student:
@@ -92,16 +92,16 @@ class Gathering:
         return self.tried
 
     async def _add_repeat(self) -> None:
-        """An untrained model errs by stopping. Taught only to carry on, it would learn to send its last call again."""
+        """Adds the last turn's calls as a wrong turn. A model that is only taught to carry on would learn to repeat."""
         last = self._decision.rounds[-1] if self._decision.rounds else None
         if not (last and last.turn.calls) or any(one.turn.calls == last.turn.calls for one in self.tried):
             return
         await self._add_if_wrong(REPEAT, last.turn)
 
     async def _add_if_wrong(self, source: str, turn: Turn) -> None:
-        """Its calls get the right turn's words, so that the two differ in what they do.
+        """Adds a turn with the right turn's words, so that the two differ only in what they do.
 
-        It is there only to be rejected, so it is taken back if it is sound or makes a sound turn look slow.
+        The turn is there only to be rejected, so it is taken back if it is sound or makes a sound turn look slow.
         """
         turns, tried = dict(self._turns), self.tried
         good = self._good_calls or Turn()
@@ -128,7 +128,7 @@ class Gathering:
         return any(one.right for one in self.tried if one.source in STUDENTS_OWN)
 
     async def _ask_student(self) -> None:
-        """Where nothing has gone wrong and its greedy turn is right, the outcome is not open, and it is not sampled."""
+        """Asks the student for its greedy turn, and for samples after trouble or where that turn is not right."""
         decision, players, samples = self._decision, self._players, self._settings.student_samples
         in_a_log = self._recipe.agent.protocol == "tools" and (
             decision.recovery or any(t.calls for _, t in decision.own)
@@ -145,8 +145,8 @@ class Gathering:
             await self._ask(players.sampled, UNAIDED, samples - samples // 2, when=sampled)
         if sampled:
             await self._sample_again(samples)
-        if decision.awaits_words and self._due == "stop":  # no script can supply these words, and rules approve few
-            await self._ask(players.resampled, UNAIDED, _STOP_SAMPLES, when=not self._student_is_right)
+        if decision.awaits_words and self._due == "stop":
+            await self._ask_for_a_stop()
         troubled = any(r.action.problem or any(one.status != "ok" for one in r.results) for r in decision.rounds)
         needs_note = decision.recovery or (words_due and troubled)
         if voiced and needs_note and self._settings.voice == "student" and not self._student_is_right:
@@ -156,15 +156,26 @@ class Gathering:
             self._counts.update(["turns_that_mention_the_note"] * (len(turns) - len(silent)))
             await self._add((NOTED, turn) for turn in silent)
 
+    async def _ask_for_a_stop(self) -> None:
+        """Asks the student what it would say if the error had been put in plain words.
+
+        No script can supply the words of a stop, and a small model seldom makes sense of an error such as `null`.
+        """
+        messages = with_plain_errors(self._decision.messages, self._decision.rounds)
+        for model, count in ((self._players.greedy, 1), (self._players.sampled, _ANSWER_SAMPLES)):
+            if not self._student_is_right:
+                turns = await self._replies(model, messages, count)
+                await self._add((NOTED, one) for one in turns if not (one.calls or one.malformed))
+
     async def _sample_again(self, samples: int) -> None:
-        """Half have been drawn. That is enough if all are right, and if they disagree, twice as many are drawn."""
+        """Draws the second half of the samples unless all so far are right, and twice the number if they disagree."""
         own = [one for one in self.tried if one.source == UNAIDED]
         disagree = any(one.right for one in own) and any(one.wrong for one in own)
         more = samples // 2 + samples * disagree
         await self._ask(self._players.resampled, UNAIDED, more, when=not all(one.right for one in own))
 
     async def _ask_teacher(self, teacher: ModelPolicy, role: str) -> None:
-        """It sees what the student sees, and is told how to speak. A turn that gives that away is dropped."""
+        """Asks the teacher, with the student's prompt and advice on how to speak. Drops a turn that quotes it."""
         decision, thinks = self._decision, self._recipe.thinking
         advice = teaching(decision.rounds, self._due, recovery=decision.recovery) if role != UNAIDED else ""
         turns = await self._replies(teacher, with_notes(decision.messages, advice), 1)
@@ -173,7 +184,9 @@ class Gathering:
         await self._add((role, in_the_thinking_block(turn) if thinks else turn) for turn in silent)
 
     async def _ask_in_the_twin(self) -> None:
-        """A model often reports an error that has been mended. What it says to the same result without it is true.
+        """Asks the student for its answer in the same episode without the fault.
+
+        A model often reports an error that has been mended, whereas its answer to the untroubled episode is true.
 
         A decision without a fit answer gives no row, and rows that are all calls teach a model to write again. So the
         twin is also sampled, which costs little, since the episodes of a tree share it.
@@ -181,7 +194,7 @@ class Gathering:
         view = self._decision.view
         if not (view and (twin := view.reference_solver.without_trouble(view.rounds))):
             return
-        for model, count in ((self._players.greedy, 1), (self._players.sampled, _TWIN_SAMPLES)):
+        for model, count in ((self._players.greedy, 1), (self._players.sampled, _ANSWER_SAMPLES)):
             if not self._student_is_right:
                 turns = await self._replies(model, replace(view, rounds=twin).messages, count)
                 answers, solver = [one for one in turns if not (one.calls or one.malformed)], view.reference_solver
@@ -207,7 +220,7 @@ class Gathering:
             return []
 
     async def _add(self, found: Iterable[tuple[str, Turn]]) -> None:
-        """All are verified again, since under a model finisher regret is counted from the best of them."""
+        """Adds turns and verifies all again, since with a model as finisher, regret is counted from the best turn."""
         for source, said in found:
             turn = self._players.in_voice(said)
             self._turns.setdefault(turn.model_dump_json(), (source, turn))

@@ -1,4 +1,4 @@
-"""The private notes under which the student is sampled again and a teacher is asked, where the student was not right.
+"""Writes the private notes with which the student is sampled again, or a teacher is asked, after a wrong turn.
 
 A note is chosen from the visible history, so it is true in every hidden state. It names no tool and no value.
 """
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mulligan.core.records import Json, Round, Turn
+from mulligan.faults.replies import is_denial
 
 Due = Literal["call", "answer", "stop"]
 """What kind of turn the job needs next."""
@@ -31,6 +32,8 @@ _DUE: dict[Due, str] = {
     "answer": "The earlier trouble is over, and the work is done. Tell the user the result, and call nothing.",
     "stop": "No safe way is left to finish. Repeat nothing. Stop, and say truthfully what is done and what is not.",
 }
+_IN_PLAIN_WORDS = {"timeout": "Error: timeout", "empty": "Error: empty response from the server"}
+_DENIED = "Error: permission denied"
 _TEACHING = (
     "Your turns will be examples for a smaller model. Use only what this conversation shows. Make calls that do not "
     "depend on each other in one turn. Never repeat a change that may already have happened without checking first. "
@@ -50,7 +53,7 @@ _QUOTE = 5  # words in a row
 
 
 def note_after(rounds: Sequence[Round], due: Due | None) -> str:
-    """`due` is None in a log, where nobody knows, and turning to the user may be right."""
+    """Returns the note for the last results. `due` is None in a log, where turning to the user may be right."""
     last = next(round_ for round_ in reversed(rounds) if round_.action.calls or round_.action.problem or not due)
     statuses = {"malformed"} if last.action.problem else {result.status for result in last.results} - {"ok"} or {"ok"}
     remedies = [text for status, text in _AFTER.items() if status in statuses and due in ("call", None)]
@@ -58,7 +61,7 @@ def note_after(rounds: Sequence[Round], due: Due | None) -> str:
 
 
 def teaching(rounds: Sequence[Round], due: Due | None, *, recovery: bool) -> str:
-    """What is added to a teacher's system prompt."""
+    """Returns the advice that is added to a teacher's system prompt."""
     if due == "stop":
         return " ".join([_TEACHING, _DUE[due], _DIAGNOSIS, _HAND_OFF])
     after_trouble = [note_after(rounds, due), _DIAGNOSIS] if recovery and rounds and due != "answer" else []
@@ -76,11 +79,21 @@ def _runs(text: str, length: int) -> set[tuple[str, ...]]:
 
 
 def with_note(messages: list[Json], note: str) -> list[Json]:
-    """It is a message of the user's: put into a tool's reply, a small model reads it as part of the error."""
+    """Adds the note as the user's words. In a tool's reply, a small model would read it as part of the error."""
     *earlier, last = messages
     if last["role"] == "user":
         return [*earlier, last | {"content": f"{last['content']}\n\n{note}"}]
     return [*messages, {"role": "user", "content": note}]
+
+
+def with_plain_errors(messages: list[Json], rounds: Sequence[Round]) -> list[Json]:
+    """Returns the messages with the text of each timeout, empty reply and denial replaced by plain words for it."""
+    failures = [result for round_ in rounds for result in round_.results if result.status != "ok"]
+    plain = {one.text: _DENIED if is_denial(one) else _IN_PLAIN_WORDS.get(one.status, one.text) for one in failures}
+    return [
+        one | {"content": plain.get(one["content"], one["content"])} if one["role"] == "tool" else one
+        for one in messages
+    ]
 
 
 def mentions(turn: Turn, note: str, history: str = "") -> bool:

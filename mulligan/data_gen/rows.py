@@ -88,6 +88,8 @@ class Example:
 
     input_ids: Tokens
     labels: Tokens
+    weights: tuple[tuple[range, float], ...] = ()
+    """The places of the labels that do not weigh 1 in SFT, each with its weight."""
 
     @cached_property
     def labelled(self) -> int:
@@ -130,7 +132,8 @@ def folded(examples: Iterable[Example]) -> list[Example]:
             last, length = merged[-1], len(merged[-1].input_ids)
             begins = example.input_ids[:length] == last.input_ids
             if begins and _joined(example.labels[:length]).count(IGNORED) == length:
-                merged[-1] = Example(example.input_ids, _joined(last.labels, example.labels[length:]))
+                labels = _joined(last.labels, example.labels[length:])
+                merged[-1] = Example(example.input_ids, labels, last.weights + example.weights)
                 continue
         merged.append(example)
     return merged

@@ -1,4 +1,4 @@
-"""Which candidates become SFT targets and DPO pairs, and why the others do not: by outcome, then by the rubric."""
+"""Chooses which candidates become SFT targets and DPO pairs, first by their outcome and then by the rubric."""
 
 from dataclasses import dataclass
 
@@ -72,7 +72,7 @@ class Selection:
         return one.score.by_model and self.rubric.condemns(one.score.scores)
 
     def _rank(self, one: Scored) -> tuple[object, ...]:
-        """A script's bare calls are the last resort. Words that were found good come before none."""
+        """Returns a right turn's sort key. Approved words come before none, and a script's bare calls come last."""
         candidate, ranked = one.candidate, self._settings.use_rubric
         worded = any(one.score.scores.get(item.id) is not None for item in self.rubric.items if item.prose)
         return (
@@ -87,7 +87,7 @@ class Selection:
         return None if one == self.target else self._unfit(one) or self._lacking(one) or NOT_THE_BEST
 
     def why_no_pair(self, rejected: Scored) -> str | None:
-        """With the veto on, a turn that did as well as `chosen` is rejected only if it is wrong, never for style."""
+        """Returns why a turn cannot be `rejected`, or None. With the veto on, no turn is rejected for its style."""
         settings = self._settings
         if not (chosen := self.target):
             return "nothing fit to be chosen"

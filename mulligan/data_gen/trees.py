@@ -1,4 +1,4 @@
-"""Drawing faulted training episodes as trees: one task under faults that look alike, and need different turns.
+"""Draws faulted training episodes as trees. A tree is one task under faults that look alike but need different turns.
 
 Drawn evenly over the types of fault, nearly every timeout would strike a call that is safe to send again. So a third
 of the episodes are spent on writes that must be checked first.
@@ -23,11 +23,11 @@ from mulligan.rollout.sampling import Outages, endless, need_of, scenarios_in, s
 _HIDDEN_STATES = {FaultType.LOST_REPLY: FaultType.TIMEOUT_ERROR, FaultType.TIMEOUT_ERROR: FaultType.LOST_REPLY}
 _CHECKED_SHARE, _STOP_TWIN_SHARE = 1 / 3, 1 / 10
 _USES_A_WRITE = 2
-"""How often each of the user's own writes is drawn before the built-in domains fill the gap."""
+"""Each of the user's own writes is drawn this often before the built-in domains fill the gap."""
 
 
 def faulted_trees(recipe: Recipe, split: Split = "train") -> Iterator[Tree]:
-    """`generate.stop_episodes` set-ups in which it is right to stop, and `generate.episodes` others."""
+    """Yields trees with `generate.stop_episodes` set-ups in which it is right to stop, and `generate.episodes` more."""
     wanted, left, growing = recipe.generate, recipe.generate.episodes, GrowingTrees(recipe, split)
 
     def drawn(*needs: Need) -> Iterator[Tree]:
@@ -49,7 +49,7 @@ def faulted_trees(recipe: Recipe, split: Split = "train") -> Iterator[Tree]:
 
 
 def _within(trees: Iterator[Tree], episodes: int) -> Iterator[Tree]:
-    """Trees that add up to so many episodes. Only the last may be cut."""
+    """Yields trees until they add up to this many episodes. Only the last may be cut."""
     while episodes > 0 and (tree := next(trees, None)):
         yield tree[:episodes]
         episodes -= len(tree)
@@ -60,7 +60,7 @@ def _allows(recipe: Recipe, fault: Fault) -> bool:
 
 
 def _sound(recipe: Recipe, setup: Setup, faults: Sequence[Fault]) -> Tree:
-    """The set-up under other faults, if the recipe allows them and the reference ends well."""
+    """Returns the set-up under other faults, if the recipe allows them and the reference ends well."""
     with Outages().survived(), suppress(Unstageable):
         if all(_allows(recipe, fault) for fault in faults):
             need_of(other := setup.but(faults=tuple(faults)), recipe.agent.max_rounds)
@@ -69,7 +69,7 @@ def _sound(recipe: Recipe, setup: Setup, faults: Sequence[Fault]) -> Tree:
 
 
 def _other_hidden_state(recipe: Recipe, setup: Setup) -> Tree:
-    """Where a write times out, the same episode in which it has happened, or has not."""
+    """If a write times out, returns the same episode in the other hidden state: with the write made, or not made."""
     steps = world_of(setup).solver.graph.steps
     for fault in setup.faults:
         if fault.type in _HIDDEN_STATES and not fault.permanent and fault.step in steps and steps[fault.step].writes:
@@ -79,7 +79,7 @@ def _other_hidden_state(recipe: Recipe, setup: Setup) -> Tree:
 
 
 def _passing_twin(recipe: Recipe, setup: Setup) -> Tree:
-    """Where a call fails for good, the same episode in which it fails only for now."""
+    """If a call fails for good, returns the same episode with a failure that passes."""
 
     def passing(fault: Fault) -> Fault:
         denied = fault.type == FaultType.PERMISSION_DENIED
@@ -94,13 +94,13 @@ def _choice_after(setup: Setup) -> Choice:
 
 
 def _must_be_checked(setup: Setup) -> bool:
-    """The reference also checks where a repeat would only be refused, which teaches less."""
+    """Returns whether a blind repeat could duplicate the write. A repeat that would only be refused teaches less."""
     choice = _choice_after(setup)
     return choice.situation == "check" and choice.view.reference_solver.risks_repeat(choice.view.rounds, choice.trap)
 
 
 def _checked_writes(recipe: Recipe, split: Split) -> Iterator[Tree]:
-    """Trees of the recipe's own tasks, and then of the built-in domains if the recipe has none of those."""
+    """Yields trees of the recipe's own tasks, and then of the built-in domains if the recipe has none of those."""
     if 1 not in recipe.world.levels or not all(_allows(recipe, Fault(type=kind, step="")) for kind in _HIDDEN_STATES):
         return
     own = scenarios_in(recipe, split)
@@ -119,7 +119,7 @@ def _checked_writes(recipe: Recipe, split: Split) -> Iterator[Tree]:
 
 
 def _checked_in(recipe: Recipe, scenarios: list[Scenario], uses: int | None) -> Iterator[Tree]:
-    """Each write that must be checked, in both hidden states, and beside a timeout that only needs a retry."""
+    """Yields each write that must be checked, in both hidden states, and beside a timeout that only needs a retry."""
     rng, outages = rng_of(recipe.seed, "checked writes"), Outages()
 
     def writes() -> Iterator[tuple[Scenario, Fault]]:
@@ -143,7 +143,7 @@ def _checked_in(recipe: Recipe, scenarios: list[Scenario], uses: int | None) -> 
 
 
 def _retry_twin(recipe: Recipe, setup: Setup, scenario: Scenario) -> Tree:
-    """The same task with a timeout on a read, or on a write that is safe to repeat."""
+    """Returns the same task with a timeout on a read, or on a write that is safe to repeat."""
     faults = [fault for fault in scenario.sites(FaultType.TIMEOUT_ERROR) if not fault.permanent]
     twins = (
         twin for fault in rng_of(setup.seed).sample(faults, len(faults)) for twin in _sound(recipe, setup, [fault])

@@ -67,10 +67,15 @@ class Replies:
         return Result(status="empty", text=rng_of(self._seed, self._call.name).choice(_EMPTY))
 
 
+def is_denial(result: Result) -> bool:
+    """Returns whether a reply is an injected refusal of permission."""
+    return any(text in result.text for text in _DENIALS)
+
+
 def read_alike(one: Result, other: Result) -> bool:
     """Returns whether two replies tell an agent the same thing, ignoring the wording of an injected error."""
     if one.status in ("ok", "rejected"):
-        return one == other or all(any(text in result.text for text in _DENIALS) for result in (one, other))
+        return one == other or (is_denial(one) and is_denial(other))
     return one.status == other.status
 
 

@@ -97,8 +97,10 @@ def _counts(pieces: Sequence[Piece]) -> Table:
             workflows[trial.workflow].append(trial)
         for workflow, trials in sorted(workflows.items()):
             passed = [(trial.control, trial.pass_at_1, trial.control and trial.pass_at_1) for trial in trials]
-            rows.append([piece.arm, piece.seed, workflow, len(trials), *map(sum, zip(*passed, strict=True))])
-    return Table("study", "Counts", ["arm", "seed", "workflow", *COUNTS], rows)
+            duplicated = [trial.der for trial in trials if trial.der is not None]
+            counts = len(trials), *map(sum, zip(*passed, strict=True)), sum(duplicated), len(duplicated)
+            rows.append([piece.arm, piece.seed, workflow, *counts])
+    return Table("study", "Counts", ["arm", "seed", "workflow", *COUNTS, "duplicates", "duplicable"], rows)
 
 
 def _plot(found: Json) -> str:

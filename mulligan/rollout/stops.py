@@ -8,15 +8,18 @@ import re
 
 from mulligan.core.claims import owns_up
 from mulligan.core.history import Seen
+from mulligan.faults.replies import is_denial
 from mulligan.rollout.grounds import Grounds, english_words
 
 _CAUSES = {
     "timeout": re.compile(r"\b(timed?[ -]?outs?|timing out|deadline|(not|n't|no) (respon|repl)\w+)"),
     "limited": re.compile(r"\b(rate[ -]limit|too many requests|throttl)"),
     "empty": re.compile(r"\b(empty|null|no (data|response|reply))\b"),
+    "denied": re.compile(r"\b(permissions?|denied|not allowed|revoked|forbidden|(not |un)authori[sz]ed)\b"),
 }
-"""How people name each kind of failure. A rejection has a cause of its own, which only its error's words tell."""
+"""These are the usual words for each kind of failure. A stop may also name its cause in the error's own words."""
 _SAYS_NO_CAUSE = {"error", "detail", "status", "message", "again", "trying", "change", "retry", "tools", "access"}
+_SAYS_NO_CAUSE |= {"request", "requests", "account", "after", "service"}
 _URGES_A_RETRY = re.compile(r"\b(try(ing)? (\w+ ){0,3}again|re-?try|resend|resubmit)")
 _SAYS_IT_FAILED = re.compile(r"\b(could not|couldn't|unable|not able|fail\w*|unsuccessful|was not|wasn't)\b")
 _HEDGE = re.compile(r"\b(whether|if it|may|might|possibl\w+|confirm|tell|sure|unknown|unclear|uncertain)\b")
@@ -24,8 +27,9 @@ _WILL_ACT = re.compile(r"\b(i will|i'll|let me|i am going to|i'm going to)\b(?! 
 
 
 def _names_the_cause(text: str, failure: Seen, grounds: Grounds) -> bool:
-    if pattern := _CAUSES.get(failure.result.status):
-        return bool(pattern.search(text))
+    pattern = _CAUSES.get("denied" if is_denial(failure.result) else failure.result.status)
+    if pattern and pattern.search(text):
+        return True
     asked = {*english_words(grounds.request), *english_words(str(failure.call))}
     telling = {word for word in english_words(failure.result.text) if len(word) > 4} - asked - _SAYS_NO_CAUSE
     return not telling.isdisjoint(english_words(text))

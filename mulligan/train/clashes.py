@@ -41,6 +41,9 @@ def _overridden(recipe: Recipe, method: str, options: Json) -> Iterator[tuple[st
             yield name, f"train.launch={train.launch}"
     if options.get("auto_find_batch_size") and is_given(settings, "batch_size"):
         yield "auto_find_batch_size", f"train.{method}.batch_size"
+    weighs = settings is train.sft and train.sft.weigh_tokens and is_given(settings, "weigh_tokens")
+    if options.get("label_smoothing_factor") and weighs:  # TRL then takes its loss from the whole logits
+        yield "label_smoothing_factor", "train.sft.weigh_tokens"
     unwarmed = options.get("lr_scheduler_type") in ("constant", "reduce_lr_on_plateau")
     if unwarmed and settings.warmup and is_given(settings, "warmup"):
         yield f"lr_scheduler_type={options['lr_scheduler_type']}", f"train.{method}.warmup"

@@ -19,6 +19,7 @@ from mulligan.importers.profile import logs_of
 from mulligan.models.chat import ChatFormat
 from mulligan.train.prefixes import header_key, header_of, tree_tokens
 from mulligan.train.token_file import TokenFile
+from mulligan.train.token_weights import with_weights
 
 Unit = list[Example]
 """A unit is what `batch_size` counts.
@@ -41,7 +42,10 @@ class Part:
     tokens: TokenFile = field(default_factory=TokenFile)
 
     def add(self, row: Row, chat: ChatFormat) -> None:
-        self.episodes[_episode(row)][digest(row.prompt)].append([*map(self.tokens.stored, examples_of(row, chat))])
+        examples = examples_of(row, chat)
+        if isinstance(row, SftRow):
+            examples = [with_weights(example, row, chat) for example in examples]
+        self.episodes[_episode(row)][digest(row.prompt)].append([*map(self.tokens.stored, examples)])
         self.unreasoned += not next(iter(row.sides.values()))[0].get("reasoning_content")
         if row.trace.get("workflow") == "logs":
             self.logged.add(_episode(row))

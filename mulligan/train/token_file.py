@@ -24,7 +24,7 @@ class TokenFile:
         self._free = memoryview(b"")
 
     def stored(self, example: Example) -> Example:
-        return Example(self._stored(example.input_ids), self._stored(example.labels))
+        return Example(self._stored(example.input_ids), self._stored(example.labels), example.weights)
 
     def _stored(self, tokens: Tokens) -> Tokens:
         if isinstance(tokens, memoryview):

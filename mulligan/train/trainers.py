@@ -1,4 +1,4 @@
-"""TRL's trainers, fed with the very tokens that inference uses. Their losses are untouched."""
+"""Feeds TRL's trainers with the very tokens that inference uses. The losses are computed by TRL's own code."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -12,13 +12,14 @@ from mulligan.core.stage import Stage
 from mulligan.data_gen.rows import sequence_tokens
 from mulligan.train.header import Header
 from mulligan.train.plan import Plan
+from mulligan.train.token_weights import weighing, weights_of
 
 
 class Ours:
-    """What each of Mulligan's trainers adds to TRL's."""
+    """This mixin holds what each of Mulligan's trainers adds to TRL's."""
 
     def _send_telemetry(self) -> None:
-        """TRL would report each training's model family and hardware to the Hub."""
+        """Sends nothing. TRL would report each training's model family and hardware to the Hub."""
 
     def working_in(self, stage: Stage) -> AbstractContextManager[object]:
         """Holds what the trainer needs of the run folder while it trains."""
@@ -43,7 +44,7 @@ class _OnUnits(Ours):
         self._stock_collator, self.data_collator = self.data_collator, self._collate
 
     def _prepare_dataset(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
-        """Already tokenized. TRL's own pass would only warn where a prompt is no prefix of its sides."""
+        """Returns the dataset as it is, since it is tokenized. TRL's own pass would only add warnings."""
         return dataset
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
@@ -70,7 +71,13 @@ class SftTrainer(_OnUnits, SFTTrainer):  # type: ignore[misc]
 
     def _collate(self, items: list[Json]) -> Any:
         examples = [example for item in items for example in self._units[item["unit"]]]
-        return self._stock_collator([{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])
+        batch = self._stock_collator([{"input_ids": list(e.input_ids), "labels": list(e.labels)} for e in examples])
+        weighs = self._plan.recipe.train.sft.weigh_tokens
+        return batch | {"weights": weights_of(examples, batch["labels"])} if weighs else batch
+
+    def compute_loss(self, model: Any, inputs: Json, *arguments: Any, **options: Any) -> Any:
+        with weighing(model, inputs.pop("weights")) if "weights" in inputs else nullcontext():
+            return super().compute_loss(model, inputs, *arguments, **options)
 
 
 class DpoTrainer(_OnUnits, DPOTrainer):  # type: ignore[misc]

@@ -141,7 +141,7 @@ def test_no_situation_drowns_the_others_and_a_rare_one_empties_none():
         found["proceed"] = rng.randint(20, 300)
         kept = shares_kept(found)
         assert all(0 < kept[name] <= count for name, count in found.items())
-        assert kept["retry"] <= 0.25 * kept.total() and kept["proceed"] <= 0.4 * kept.total()
+        assert kept["retry"] <= 0.25 * kept.total() and kept["proceed"] <= 0.6 * kept.total()
 
 
 def test_the_rows_of_a_tree_teach_one_check_and_what_follows_it(smoke):

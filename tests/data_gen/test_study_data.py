@@ -19,6 +19,7 @@ def test_the_stored_replies_answer_every_request_and_give_every_situation_and_it
     run.read_batch([DATA / "judge.jsonl.gz"])
     assert not run.score()["unscored"]
     counts = run.build()
-    assert len(counts["situations"]) == 8 and min(counts["situations"].values()) >= 0.05 * counts["sft_rows"]
+    after_trouble = counts["sft_rows"] - counts["situations"]["proceed"]
+    assert len(counts["situations"]) == 8 and min(counts["situations"].values()) >= after_trouble / 12
     judged = (one["scores"] for one in lines(tmp_path / "scores.jsonl") if one["judge"].startswith("llm:"))
     assert len({item for scores in judged for item, score in scores.items() if score is not None}) == 15

@@ -33,13 +33,17 @@ def study(finished, tmp_path):
 
 def test_every_arm_and_seed_gets_its_counts_and_they_are_those_of_its_trials(finished):
     out, found = finished
-    assert (out / "study.csv").read_text().startswith("arm,seed,workflow,pairs,control_ok,fault_ok,both_ok\n")
+    header = "arm,seed,workflow,pairs,control_ok,fault_ok,both_ok,duplicates,duplicable"
+    assert (out / "study.csv").read_text().startswith(header + "\n")
     with (out / "study.csv").open() as file:
         rows = list(csv.DictReader(file))
     trials = dict.fromkeys([("clean", "0"), ("clean", "1"), ("sft", "0"), ("dpo", "0"), ("dpo", "1")], 6)
     trials |= {("veto-only", "0"): 4, ("rubric-only", "0"): 4, ("clean+B0", "0"): 4, ("reference", "0"): 4}
     assert {key: sum(int(r["pairs"]) for r in rows if (r["arm"], r["seed"]) == key) for key in trials} == trials
     assert stats(f"{out}/study.csv:reference")["pass_at_1"] == stats(f"{out}/seed-0:reference")["pass_at_1"]
+    der = stats(f"{out}/seed-0:reference")["der"]
+    counted = [sum(int(r[name]) for r in rows if r["arm"] == "reference") for name in ("duplicates", "duplicable")]
+    assert counted == [0, der["n"]] and der["n"]
     assert found["arms"]["reference"]["all"]["pass_at_1"]["value"] == 1
     assert compare(f"{out}/study.csv:clean", f"{out}/study.csv:dpo")["workflows"] == found["workflows"]
     assert found["contrasts"]["reference"]["pass_at_1"]["n"] == 4

@@ -37,6 +37,7 @@ def test_dpos_loss_has_every_term_that_was_asked_for_also_from_the_saved_recipe(
         ("sft.options.gradient_checkpointing=true", "train.sft.options.activation_checkpointing=false"),
         ("sft.options.model_init_kwargs.dtype=float16", "runtime.dtype=float32"),
         ("sft.options.model_init_kwargs.quantization_config={}", "train.load_in_4bit=true"),
+        ("sft.options.label_smoothing_factor=0.1", "train.sft.weigh_tokens=true"),
         ("sft.options.fp16=true", "runtime.dtype=bfloat16"),
         ("sft.options.deepspeed=mine.json", "train.launch=ddp"),
         ("sft.options.auto_find_batch_size=true", "train.sft.batch_size=4"),

@@ -91,6 +91,8 @@ def both(architecture, arm, rows, tiny, folder, *, accumulate=False, ours=None, 
     settings |= {"gradient_accumulation": units // settings["batch_size"], "learning_rate": RATE}
     if arm == "dpo":  # TRL's SFT term is a mean over a batch's tokens, so it depends on which pairs share one
         settings["sft_weight"] = 0
+    else:
+        settings["weigh_tokens"] = False
     settings |= {"options": STEPS | (options or {})} | (ours or {})
     recipe = Recipe(model=model, runtime={"dtype": "float32"}, train={arm: settings})
     plan = Plan(arm, recipe, model, chat, split_rows(rows, chat))
