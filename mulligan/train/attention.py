@@ -14,15 +14,14 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from mulligan.models.attention import attend, is_faster_by_products
+from mulligan.core.records import Json
+from mulligan.models.attention import BLOCK, attend, is_faster_by_products, mask_of
+from mulligan.train.prefixes import kept_scores
 from mulligan.train.tree import Tree
 
 TREE_ATTENTION = "sdpa_over_branches"
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """These are the attention kernels to use. cuDNN's builds a graph for each new shape, and branches seldom share one."""
-_SHORT_BRANCH = 256
-"""On a CPU, plain matrix products serve a branch of up to this many tokens four times as fast as the fused kernel. They
-keep their scores for the backward pass, so longer branches would take too much memory."""
 
 
 def _can_fuse(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> bool:
@@ -57,6 +56,16 @@ def _in_one_call(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, tr
     return output[None]
 
 
+def _by_products(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: Json) -> torch.Tensor:
+    """Computes the attention of a branch's last tokens block by block, so that no block sees the keys after it."""
+    outputs, end, window = [], key.shape[2] - query.shape[2], options.get("sliding_window")
+    for block in query.split(BLOCK, 2):
+        start, end = end, end + block.shape[2]
+        behind = torch.arange(start, end)[:, None] - torch.arange(0 if window else start, end)
+        outputs.append(attend(block, key[:, :, :end], value[:, :, :end], mask_of(behind, window, query), options))
+    return torch.cat(outputs, 2).transpose(1, 2)
+
+
 def _branch_by_branch(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, tree: Tree, **options: Any
 ) -> torch.Tensor:
@@ -66,11 +75,10 @@ def _branch_by_branch(
     outputs, by_products = [], is_faster_by_products(query) and not options.get("dropout")
     with sdpa_kernel(_KERNELS):
         for branch, own, *path in zip(tree.branches, queries, keys, values, strict=True):
-            mask = tree.mask(branch, options.get("sliding_window"))
-            if by_products and mask is not None and branch.queries <= _SHORT_BRANCH:
-                hidden = own.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf)
-                output = attend(own, path[0], path[1], hidden, options).transpose(1, 2)
+            if by_products and kept_scores(branch.length, branch.new):
+                output = _by_products(own[:, :, -branch.new :], path[0], path[1], options)
             else:
+                mask = tree.mask(branch, options.get("sliding_window"))
                 output, _ = sdpa_attention_forward(module, own, *path, mask, **options)
             outputs.append(output[:, -branch.new :])
     return torch.cat(outputs, 1)

@@ -32,6 +32,8 @@ class Load:
     """The head computes logits for this many positions."""
     header: int = 0
     """The keys and values of this many tokens are held for a whole step, with their gradients and DPO's reference."""
+    scores: int = 0
+    """In bfloat16 on a CPU, each attention head keeps this many scores for the backward pass."""
 
 
 def _shapes(recipe: Recipe, arm: str, config: Any) -> Any:
@@ -97,7 +99,8 @@ def _layer_bytes(text: Any, load: Load, width: int, dropout: float) -> float:
     inputs = 5 * hidden + queries + inner if width == 2 or dropout else 2 * hidden + inner
     mask = (1 if torch.cuda.is_available() else 4) if dropout else 0
     per_token = 4 * (2 * hidden + queries + keys) + width * 3 * (inner + queries) + (width + mask) * inputs
-    return float(load.tokens * per_token + load.attended * width * 2 * (queries + keys))
+    scores = load.scores * text.num_attention_heads if width == 2 and not torch.cuda.is_available() else 0
+    return float(load.tokens * per_token + width * (load.attended * 2 * (queries + keys) + scores))
 
 
 def _score_bytes(text: Any, tokens: int, sequences: int, width: int) -> tuple[float, float]:

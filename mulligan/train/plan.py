@@ -16,7 +16,7 @@ from mulligan.models.loading import context_of, load_config, pick_dtype
 from mulligan.train.data import ArmData, Part, Unit
 from mulligan.train.launching import launch_of
 from mulligan.train.order import Order
-from mulligan.train.prefixes import header_of, tree_tokens, why_no_header, why_unshared
+from mulligan.train.prefixes import branch_sizes, header_of, kept_scores, tree_tokens, why_no_header, why_unshared
 
 _GPU_OVERHEAD_GIB = 2.0  # CUDA's context and kernels, and what the allocator holds back
 
@@ -126,6 +126,7 @@ class Plan:
             tokens if self.unshared else sequence_tokens(batch),
             scored,
             max(header for _, header in self._rank_steps),
+            0 if self.unshared else sum(kept_scores(*sizes) for sizes in branch_sizes(batch)),
         )
         return memory_estimate(self.recipe, self.arm, self._config, load, self.launch)
 

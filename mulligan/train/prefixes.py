@@ -44,6 +44,8 @@ Such a model is loaded whole, so that its adapter has the layer names by which v
 _ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 _SHORTEST_HEADER = 32
+_MOST_SCORES = 2_100_000
+"""A whole branch of 2,048 tokens has nearly this many attention scores in each head."""
 _LONG_HEADER = 1024
 """A header of this many tokens is worth sharing, even though a step's episodes then all come from one agent."""
 
@@ -90,10 +92,25 @@ def branching(sequences: Sequence[Ids]) -> Iterator[tuple[int, int]]:
         last = sequences[index]
 
 
-def tree_tokens(examples: Iterable[Example]) -> int:
-    """Returns the number of tokens computed when these examples share prefixes. Last tokens predict nothing."""
+def branch_sizes(examples: Iterable[Example]) -> list[tuple[int, int]]:
+    """Returns each branch's length and its number of new tokens. Last tokens predict nothing, and are left out."""
     sequences = [np.asarray(example.input_ids)[:-1] for example in examples]
-    return sum(len(sequences[index]) - shared for index, shared in branching(sequences))
+    return [(len(sequences[index]), len(sequences[index]) - shared) for index, shared in branching(sequences)]
+
+
+def tree_tokens(examples: Iterable[Example]) -> int:
+    """Returns the number of tokens computed when these examples share prefixes."""
+    return sum(new for _, new in branch_sizes(examples))
+
+
+def kept_scores(length: int, new: int) -> int:
+    """Returns how many attention scores a head keeps of a branch for the backward pass, in bfloat16 on a CPU.
+
+    Plain matrix products are two to four times as fast there as the fused kernel, but they keep their scores. A branch
+    with too many of them gets the fused kernel, and keeps none.
+    """
+    scores = new * length - new * (new - 1) // 2
+    return scores if scores <= _MOST_SCORES else 0
 
 
 def header_length(sequences: Iterable[tuple[Ids, Ids]]) -> int:

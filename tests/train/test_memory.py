@@ -1,6 +1,7 @@
 """The memory estimate against the tensors that a real layer keeps."""
 
 import weakref
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,11 +9,15 @@ from peft import get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForCausalLM, GraniteMoeHybridConfig, Qwen3Config
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from mulligan.core.recipe import Recipe
+from mulligan.train.attention import TREE_ATTENTION
 from mulligan.train.launching import Launch
 from mulligan.train.memory import Load, memory_estimate
 from mulligan.train.options import lora_config
+from mulligan.train.prefixes import kept_scores
+from mulligan.train.tree import Tree
 
 SHAPE = {"hidden_size": 128, "intermediate_size": 384, "vocab_size": 64}
 SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 32}
@@ -96,3 +101,23 @@ def test_eager_attention_peaks_where_the_estimate_says(family, asked, checkpoint
     with Peak() as peak:
         model(torch.zeros(2, 384, dtype=torch.long), use_cache=False).logits.sum().backward()
     assert estimate == pytest.approx(peak.bytes, rel=0.2)
+
+
+def test_the_scores_that_a_cpu_keeps_of_a_tree_are_counted(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    ids = torch.arange(1201).repeat(2, 1)
+    ids[1, 1000:] += 1
+    tree, kept = Tree(ids, ids), []
+    states = [torch.ones(1, heads, 1400, 8, dtype=torch.bfloat16, requires_grad=True) for heads in (4, 1, 1)]
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.untyped_storage()) or one, lambda x: x):
+        output = ALL_ATTENTION_FUNCTIONS[TREE_ATTENTION](Mock(layer_idx=0), *states, None, tree=tree)
+    scores = sum(kept_scores(branch.length, branch.new) for branch in tree.branches)
+    train = {"sft": {"options": {"activation_checkpointing": False}}}
+    recipe = Recipe(model="any", runtime={"dtype": "bfloat16"}, train=train)
+
+    def estimate(layers):
+        config, load = Qwen3Config(**SHAPE, num_hidden_layers=layers), Load(0, 0, 0, scores=scores * 2**30)
+        return memory_estimate(recipe, "sft", config, load, Launch())["activations"]
+
+    held = sum({one.data_ptr(): one.nbytes() for one in kept}.values())
+    assert output and estimate(2) - estimate(1) == pytest.approx(held, rel=0.15)

@@ -202,9 +202,10 @@ def test_flash_attention_takes_a_layer_in_one_call_and_changes_nothing(architect
 
 
 @pytest.mark.parametrize(("architecture", "arm"), [("qwen3", "sft"), ("gemma3_text", "dpo")])
-def test_short_branches_by_plain_products_change_nothing(architecture, arm, rows, tiny, tmp_path, monkeypatch):
+def test_attention_by_plain_products_changes_nothing(architecture, arm, rows, tiny, tmp_path, monkeypatch):
     for module in ("train", "models"):  # or only bfloat16 would take this path, whose rounding hides mistakes
         monkeypatch.setattr(f"mulligan.{module}.attention.is_faster_by_products", lambda query: True)
+    monkeypatch.setattr("mulligan.train.attention.BLOCK", 7)
     monkeypatch.setattr("mulligan.train.attention.attend", products := Mock(wraps=attend))
     assert_same(*both(architecture, arm, rows[arm], tiny, tmp_path, accumulate=True))
     assert products.called
