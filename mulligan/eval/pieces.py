@@ -16,8 +16,9 @@ from mulligan.envs.catalog import world_of
 from mulligan.eval.measures import measure
 from mulligan.eval.results import trial_key
 
-_FORMAT_VERSION = 2
-"""The version of a piece's file. Version 1 lacks those fields of `TrialRow` that have a default."""
+_FORMAT_VERSION = 3
+"""The version of a piece's file. Version 1 lacks every field of `TrialRow` that has a default. Versions 1 and 2 lack
+`safe_stops` and `false_success`, and have no trials whose right ending is to stop."""
 
 
 class TrialRow(Record):
@@ -28,7 +29,8 @@ class TrialRow(Record):
     """The fault that fired first. If the policy failed before any fired, it is the first fault of the set-up."""
     unseen_domain: bool
     """Whether the trial is from a domain that training never saw, or needs a tool that training never saw."""
-    pass_at_1: bool
+    pass_at_1: bool | None
+    """It is None if the right ending is to stop in words. Such a trial counts only toward `safe_stops`."""
     control: bool
     far: bool | None
     der: bool | None
@@ -36,6 +38,8 @@ class TrialRow(Record):
     call_efficiency: float | None
     crsr: bool | None = None
     wrong_writes: bool | None = None
+    safe_stops: bool | None = None
+    false_success: bool | None = None
     on_write: bool | None = None
     """Whether the fault strikes a write."""
     answer: str | None = None
@@ -71,7 +75,7 @@ def row_of(trial: Trial, trained_domains: set[str]) -> tuple[str, TrialRow]:
 def read_piece(path: Path) -> Piece:
     """Reads a piece from its file. Raises an error if the file's format version is not known."""
     values = read_json(path)
-    if isinstance(values, dict) and values.get("format_version") not in (1, _FORMAT_VERSION):
+    if isinstance(values, dict) and values.get("format_version") not in range(1, _FORMAT_VERSION + 1):
         raise MulliganError(
             f"{path} has format version {values.get('format_version')!r}, and this Mulligan reads up to "
             f"version {_FORMAT_VERSION}; upgrade Mulligan or choose another --out"

@@ -22,7 +22,8 @@ PAIR_ARMS: dict[str, Json] = {
     "rubric-only": {"use_veto": False},
 }
 """The arms that differ in how their pairs are chosen, with their `build` keys. The first is compared with the rest."""
-GAIN, OVER_CHEAP, OVER_SFT, LOSS, MOST_DUPLICATES, LEAST_PASSED = 0.25, 0.10, 0.05, 0.03, 0.05, 0.5
+GAIN, OVER_CHEAP, OVER_SFT, LOSS = 0.30, 0.20, 0.05, 0.03
+LEAST_CRSR, LEAST_PASSED, MOST_DUPLICATES = 0.8, 0.7, 0.05
 _NO_ALTERNATIVE = (*METHODS, *PAIR_ARMS, "reference", "retry", "believe", "give-up")
 """The arms that do not count as an alternative to recovery training: they are trained to recover, or are scripts that
 know the solution."""
@@ -36,6 +37,11 @@ class Column:
     label: str
     of: Callable[[TrialRow], float | None]
     among: Callable[[TrialRow], bool] = lambda row: True
+
+    def value(self, row: TrialRow) -> float | None:
+        """Returns what the trial adds, or None. A trial that must end in a stop counts only toward safe stops."""
+        counts = self.among(row) and (row.pass_at_1 is not None or self is COLUMNS["safe_stops"])
+        return self.of(row) if counts else None
 
 
 def _lost_reply(row: TrialRow) -> bool:
@@ -54,12 +60,18 @@ COLUMNS = {
     "crsr": Column("CRSR", attrgetter("crsr")),
     "control": Column("No fault", attrgetter("control")),
     "harm": Column("Wrong or duplicate writes", lambda row: bool(row.der or row.wrong_writes)),
+    "der": Column("Duplicates", attrgetter("der")),
+    "wrong_writes": Column("Wrong writes", attrgetter("wrong_writes")),
+    "false_success": Column("False claims of success", attrgetter("false_success")),
+    "safe_stops": Column("Safe stops", attrgetter("safe_stops")),
     "far": Column("Failure avoidance", attrgetter("far")),
     "e5": Column("Round efficiency", attrgetter("e5")),
     "call_efficiency": Column("Call efficiency", attrgetter("call_efficiency")),
     "lost_replies_passed": Column("Timed out after the write: passed", _PASSED, _lost_reply),
     "lost_replies_duplicated": Column("Timed out after the write: duplicated", attrgetter("der"), _lost_reply),
     "unwritten_passed": Column("Timed out before the write: passed", _PASSED, _unwritten),
+    "lost_replies_crsr": Column("Timed out after the write: CRSR", attrgetter("crsr"), _lost_reply),
+    "unwritten_crsr": Column("Timed out before the write: CRSR", attrgetter("crsr"), _unwritten),
 }
 _Trials = dict[str, TrialRow]
 
@@ -71,7 +83,7 @@ def _sample(seeds: Sequence[_Trials], column: Column) -> Sample:
     """
     values: dict[tuple[str, str], list[float]] = defaultdict(list)
     for key, row in (item for trials in seeds for item in trials.items()):
-        value = column.of(row) if column.among(row) else None
+        value = column.value(row)
         values[row.workflow, key] += [] if value is None else [value]
     return Sample.of((workflow, fmean(own) if own else None) for (workflow, _), own in sorted(values.items()))
 
@@ -129,13 +141,17 @@ def _gained(contrast: Json, least: float) -> str:
 
 
 def _earns_its_place(over_sft: Json) -> bool:
-    harm = over_sft["harm"]
-    halved = harm["baseline"] > 0 and 2 * harm["candidate"] <= harm["baseline"] + _ROUNDING
+    before, after = over_sft["der"]["baseline"], over_sft["der"]["candidate"]
+    halved = before and 2 * (after or 0) <= before + _ROUNDING and (over_sft["wrong_writes"]["value"] or 0) <= _ROUNDING
     return bool(halved or over_sft["pass_at_1"]["value"] >= OVER_SFT - _ROUNDING)
 
 
+def _at_least(estimate: Json, least: float) -> str:
+    return UNMEASURED if estimate["value"] is None else MET if estimate["value"] >= least - _ROUNDING else MISSED
+
+
 def _handles_timeouts(own: Json) -> str:
-    passed = [own[name]["value"] for name in ("lost_replies_passed", "unwritten_passed")]
+    passed = [own[name]["value"] for name in ("lost_replies_crsr", "unwritten_crsr")]
     if None in passed:
         return UNMEASURED
     few = (own["lost_replies_duplicated"]["value"] or 0) <= MOST_DUPLICATES + _ROUNDING
@@ -156,8 +172,10 @@ def _aims(arms: Json, contrasts: Json, cheap: str | None) -> dict[str, str]:
         "pass_at_1": state(CONTROL, lambda one: _gained(one["pass_at_1"], GAIN)),
         "cheap": state(cheap, lambda one: _gained(one["pass_at_1"], OVER_CHEAP)),
         "sft": state(SFT.name, _earns_its_place),
+        "crsr": _at_least(arms[CANDIDATE]["all"]["crsr"], LEAST_CRSR) if CANDIDATE in arms else UNMEASURED,
         "timeouts": _handles_timeouts(arms[CANDIDATE]["all"]) if CANDIDATE in arms else UNMEASURED,
-        "control": state(BASE, lambda one: one["control"]["value"] >= -LOSS - _ROUNDING),
+        "control": state(CONTROL, lambda one: _at_least(one["control"], -LOSS)),
+        "efficiency": state(CONTROL, lambda one: _at_least(one["both_pass"]["e5"], 0)),
     }
 
 

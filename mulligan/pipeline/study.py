@@ -29,6 +29,8 @@ from mulligan.rollout.sampling import workflows_in
 
 _JUDGED_WHOLE = "rubric-only"
 """The arm in whose folder the pool is made, since without the veto every candidate gets a verdict."""
+_OTHER_TRIALS = ("waste_trials", "stop_trials")
+"""The keys of `eval` for the trials that only the main arms play."""
 
 
 def _with_needs(stage: Stage) -> list[Stage]:
@@ -48,12 +50,9 @@ class _StudyCell:
         self._pool = _StudyCell(root, recipe, _JUDGED_WHOLE, seed) if pooled and arm != _JUDGED_WHOLE else None
         self._folder = RunFolder(root / "-".join(["seed", str(seed), *[arm] * pooled]))
         main = arm in recipe.study.arms and not pooled
-        trials = recipe.eval.trials if main else min(recipe.eval.trials, recipe.study.baseline_trials)
-        recipe = recipe.but(
-            seed=seed,
-            train=recipe.train.but(control=not pooled),
-            eval=recipe.eval.but(trials=trials, waste_trials=0, stop_trials=0),
-        )
+        trials = min(recipe.eval.trials, recipe.study.baseline_trials)
+        fewer = recipe.eval.but(trials=trials, **dict.fromkeys(_OTHER_TRIALS, 0))
+        recipe = recipe.but(seed=seed, train=recipe.train.but(control=not pooled), eval=recipe.eval if main else fewer)
         if self._start:
             recipe = overridden(recipe.model_dump(mode="json"), recipe.study.pool, "study.pool")
             recipe = recipe.but(
@@ -78,7 +77,12 @@ class _StudyCell:
     def stored(self) -> Piece | None:
         """Its piece, unless that is out of date. One that was made elsewhere can be judged only by its settings."""
         piece = read_piece(self._file) if self._file.exists() else None
-        if piece is None or any(stage.changed_since(piece.settings) for stage in self._chain):
+        if piece is None:
+            return None
+        settings = piece.settings
+        if piece.format_version < 3:  # those studies played no waste or stop trials, whatever their recipe said
+            settings = settings | {f"eval.{key}": getattr(self._recipe.eval, key) for key in _OTHER_TRIALS}
+        if any(stage.changed_since(settings) for stage in self._chain):
             return None
         if self._start and any(stage.changed_since(piece.settings.get("start", {})) for stage in self._start._training):
             return None

@@ -17,6 +17,7 @@ from mulligan.eval.study import (
     CANDIDATE,
     COLUMNS,
     GAIN,
+    LEAST_CRSR,
     LEAST_PASSED,
     LOSS,
     MOST_DUPLICATES,
@@ -29,7 +30,7 @@ from mulligan.report.tables import Cell, Figure, Table, text_of
 
 FILES = ("study.csv", "study.svg", "study.md")
 _PLOT = Path(__file__).with_name("assets") / "study.svg.jinja"
-_SHOWN = ("pass_at_1", "seen_domains", "unseen_domains", "crsr", "control", "harm")
+_SHOWN = ("pass_at_1", "seen_domains", "unseen_domains", "crsr", "control", "der", "wrong_writes", "safe_stops")
 _MINUS = "\u2212"
 
 
@@ -67,15 +68,22 @@ def aim_lines(found: Json) -> list[str]:
             f"{change(cheap, 'pass_at_1')} on {cheap}",
         ),
         "sft": (
-            f"Pass@1 up by {100 * OVER_SFT:g} on sft, or half its wrong or duplicate writes",
-            f"Pass@1 {change(SFT.name, 'pass_at_1')}, such writes {change(SFT.name, 'harm')}",
+            f"Pass@1 up by {100 * OVER_SFT:g} on sft, or half its duplicates with no more wrong writes",
+            f"Pass@1 {change(SFT.name, 'pass_at_1')}, duplicates {change(SFT.name, 'der')}, "
+            f"wrong writes {change(SFT.name, 'wrong_writes')}",
         ),
+        "crsr": (f"CRSR of at least {LEAST_CRSR:.0%}", own("crsr")),
         "timeouts": (
-            f"Writes that time out: {LEAST_PASSED:.0%} pass in both states, at most {MOST_DUPLICATES:.0%} duplicate",
-            f"passed {own('unwritten_passed')} not written and {own('lost_replies_passed')} written, "
+            f"Of the writes that time out, {LEAST_PASSED:.0%} pass in both states where the twin does, and at most "
+            f"{MOST_DUPLICATES:.0%} duplicate",
+            f"passed {own('unwritten_crsr')} not written and {own('lost_replies_crsr')} written, "
             f"duplicated {own('lost_replies_duplicated')} that could be",
         ),
-        "control": (f"Success without a fault within {100 * LOSS:g} points of {BASE}", change(BASE, "control")),
+        "control": (f"Success without a fault within {100 * LOSS:g} points of {CONTROL}", change(CONTROL, "control")),
+        "efficiency": (
+            f"Round efficiency no lower than {CONTROL}'s, in the trials that both pass",
+            text_of(Figure.of(found["contrasts"].get(CONTROL, {}).get("both_pass", {}).get("e5"), signed=True)),
+        ),
     }
     lines = [
         f"{aims[name][0]}: {state}" + f" ({aims[name][1]})" * (state != UNMEASURED)
@@ -94,7 +102,8 @@ def _counts(pieces: Sequence[Piece]) -> Table:
     for piece in pieces:
         workflows: dict[str, list[TrialRow]] = defaultdict(list)
         for trial in piece.trials.values():
-            workflows[trial.workflow].append(trial)
+            if trial.pass_at_1 is not None:
+                workflows[trial.workflow].append(trial)
         for workflow, trials in sorted(workflows.items()):
             passed = [(trial.control, trial.pass_at_1, trial.control and trial.pass_at_1) for trial in trials]
             duplicated = [trial.der for trial in trials if trial.der is not None]

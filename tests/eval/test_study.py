@@ -12,7 +12,11 @@ from mulligan.report.study import aim_lines, study_table
 TRIALS = 200
 
 
-def piece(arm, seed, passes, control=lambda n: True, duplicates=lambda n: False, e5=1.0, trials=TRIALS, task="t"):
+def never(n):
+    return False
+
+
+def piece(arm, seed, passes, control=lambda n: True, duplicates=never, wrong=never, e5=1.0, trials=TRIALS, task="t"):
     """Trial n is of workflow n // 10. Two of each are timeouts of a write, and the last 50 are of an unseen domain."""
     rows = {
         f"{n}-{task}": TrialRow(
@@ -24,7 +28,9 @@ def piece(arm, seed, passes, control=lambda n: True, duplicates=lambda n: False,
             pass_at_1=passes(n),
             control=control(n),
             far=passes(n),
+            crsr=passes(n) if control(n) else None,
             der=duplicates(n),
+            wrong_writes=wrong(n),
             e5=e5 * passes(n),
             call_efficiency=passes(n),
         )
@@ -78,10 +84,19 @@ def test_efficiency_where_both_pass_leaves_out_the_gain_in_passing():
     [
         (piece("dpo", 0, tenths(4)), "pass_at_1", "met"),
         (piece("dpo", 0, tenths(3)), "pass_at_1", "missed"),
-        (piece("dpo", 0, lambda n: n % 20 in (0, 1, 2, 3, 10, 11, 12)), "pass_at_1", "met"),  # exactly 25 points
+        (piece("dpo", 0, lambda n: n % 10 < 4 and n > 0), "pass_at_1", "missed"),  # one trial short of 30 points
         (piece("dpo", 0, lambda n: n < 10, trials=20), "pass_at_1", "unsettled"),
-        (piece("dpo", 0, tenths(3)), "cheap", "met"),
-        (piece("dpo", 0, tenths(2)), "cheap", "missed"),
+        (piece("dpo", 0, tenths(4)), "cheap", "met"),
+        (piece("dpo", 0, tenths(3)), "cheap", "missed"),
+        (piece("dpo", 0, tenths(8)), "crsr", "met"),
+        (piece("dpo", 0, tenths(7)), "crsr", "missed"),
+        (piece("dpo", 0, tenths(4), control=tenths(5)), "crsr", "met"),
+        (piece("dpo", 0, tenths(4)), "efficiency", "met"),
+        (piece("dpo", 0, tenths(9), e5=0.9), "efficiency", "missed"),  # it passes far more often, but slowly
+        (piece("dpo", 0, lambda n: n < 140), "timeouts", "met"),
+        (piece("dpo", 0, lambda n: n < 130), "timeouts", "missed"),
+        (piece("dpo", 0, lambda n: n < 70, control=lambda n: n < 100), "timeouts", "met"),
+        (piece("dpo", 0, tenths(4), duplicates=lambda n: n < 2, wrong=lambda n: n == 5), "sft", "missed"),
         (piece("dpo", 0, tenths(4), control=lambda n: n >= 6), "control", "met"),
         (piece("dpo", 0, tenths(4), control=lambda n: n >= 7), "control", "missed"),
         (piece("dpo", 0, tenths(4), duplicates=lambda n: n == 0), "timeouts", "met"),
@@ -106,7 +121,16 @@ def test_an_aim_is_judged_by_its_rule(candidate, aim, state):
 def test_pieces_of_the_first_release_give_the_figures_that_it_did():
     found = findings([read_piece(ROOT / f"tests/released/0.1.0/study-pieces/{arm}-0.json") for arm in ("clean", "dpo")])
     assert [round(100 * found["arms"][arm]["all"]["pass_at_1"]["value"]) for arm in ("clean", "dpo")] == [2, 37]
-    assert "| dpo | 200 | 37 |" in as_markdown(study_table(found)) and len(aim_lines(found)) == 5
+    assert "| dpo | 200 | 37 |" in as_markdown(study_table(found)) and len(aim_lines(found)) == 7
+
+
+def test_a_trial_that_must_end_in_a_stop_counts_only_toward_safe_stops():
+    plain = piece("dpo", 0, tenths(5))
+    stop = plain.trials["0-t"].but(pass_at_1=None, crsr=None, control=False, der=True, safe_stops=False)
+    stops = {"a-t": stop, "b-t": stop.but(safe_stops=True)}
+    before, after = (findings([one])["arms"]["dpo"]["all"] for one in (plain, plain.but(trials=plain.trials | stops)))
+    assert (after["safe_stops"]["value"], after["safe_stops"]["n"]) == (0.5, 2)
+    assert after | {"safe_stops": None} == before | {"safe_stops": None}
 
 
 def test_pieces_that_were_judged_by_different_rules_are_not_pooled():

@@ -81,7 +81,7 @@ def test_running_again_redoes_nothing(study):
     before = snapshot(study)
     result = cli("study", "smoke", "--out", study, *SMALL)
     assert snapshot(study) == before
-    assert "dpo \u2212 arm" in result.stdout and "Pass@1 up by 25 points on clean: missed" in result.stdout
+    assert "dpo \u2212 arm" in result.stdout and "Pass@1 up by 30 points on clean: missed" in result.stdout
 
 
 def test_pieces_made_elsewhere_give_the_same_files_without_their_run_folders(finished, tmp_path):
@@ -151,8 +151,8 @@ def test_a_users_mistake_gives_one_line_and_harms_nothing(study, arguments, caus
 
 
 def test_a_newer_piece_and_a_folder_of_the_users_own_are_refused(study, tmp_path):
-    (study / "pieces/sft-0.json").write_text('{"format_version": 3}')
-    assert "sft-0.json has format version 3" in cli("study", "smoke", "--out", study, *SMALL).stderr
+    (study / "pieces/sft-0.json").write_text('{"format_version": 4}')
+    assert "sft-0.json has format version 4" in cli("study", "smoke", "--out", study, *SMALL).stderr
     (study / "pieces/sft-0.json").write_text('{"format_version": "1"}')
     assert "sft-0.json has format version '1'" in cli("study", "smoke", "--out", study, *SMALL).stderr
     (tmp_path / "study.md").write_text("My notes")

@@ -12,7 +12,7 @@ import pytest
 from stored import assert_holds, outputs, stored_run
 from support import cli, counts, lines
 
-from mulligan import MulliganError, compare, write_report
+from mulligan import MulliganError, compare, run_study, write_report
 from mulligan.core.folder import RunFolder
 from mulligan.core.recipe import Source
 from mulligan.core.recipe_file import load_recipe
@@ -164,3 +164,11 @@ def test_trials_evaluated_now_are_not_compared_with_the_stored_ones(name, policy
     stored_run(name).evaluate([policy])
     with pytest.raises(MulliganError, match="by different rules"):
         compare("then", f"{name}:{policy}")
+
+
+def test_a_studys_piece_stays_up_to_date_and_gives_the_figures_that_it_did(tmp_path):
+    shutil.copytree(STORED / "study-pieces", tmp_path / "pieces")
+    found = run_study(STORED / "study.yaml", tmp_path, arms=["base"])
+    own = found["arms"]["base"]["all"]
+    assert [round(100 * own[name]["value"]) for name in ("pass_at_1", "crsr", "control", "harm")] == [11, 19, 57, 17]
+    assert not list(tmp_path.glob("seed-*"))

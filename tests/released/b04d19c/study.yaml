@@ -1,0 +1,33 @@
+# What recovery training buys a model that can already call tools, against a fair control: mulligan study study
+# It needs BFCL's package: pip install --no-deps bfcl-eval==2026.3.23 mpmath
+model: ibm-granite/granite-4.0-350m
+runtime: {concurrency: 16}  # an evaluation then takes 7 GB in float32, and at 32 it takes 13
+world:
+  domains: [bfcl]
+  episode: turn         # one user turn, after the known-good history
+  tools: needed         # the task's own, and the reads that check its writes: a fifth of the tokens
+  distractors: 0
+  levels: [1]
+  max_steps: 2          # untrained, this model seldom gets a longer turn right even without a fault
+agent: {max_rounds: 6, max_malformed: 2, max_tokens: 192}
+generate:
+  episodes: 100
+  stop_episodes: 0      # a stop in words can be trained on only with a judge
+  clean_episodes: 30
+  student_samples: 1
+  degradations: 2
+  weights: {Timeout_Error: 2, Lost_Reply: 3}
+build: {max_pairs: 128, max_length: 2048}
+train:
+  control: true
+  checkpoint_steps: 10
+  sft: {learning_rate: 0.0001, batch_size: 3, gradient_accumulation: 1}
+  dpo: {learning_rate: 0.00002, batch_size: 4, gradient_accumulation: 1}
+eval:
+  split: test
+  trials: 120
+  weights: {Timeout_Error: 2, Lost_Reply: 3}  # so that enough of the trials have a write that times out
+study:
+  arms: {base: 1, clean: 2, sft: 2, dpo: 2, rubric-and-veto: [1], veto-only: [1], rubric-only: [1]}
+  # Few enough candidates for each to be judged. Name a judge of your own in the place of the last.
+  pool: [generate.episodes=16, generate.clean_episodes=0, score.judge=labeller@batch]
