@@ -2,10 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from mulligan.core.errors import TooLongError
 from mulligan.core.records import DEGRADED, SCRIPT, Json, Turn
@@ -162,10 +162,16 @@ class Gathering:
         No script can supply the words of a stop, and a small model seldom makes sense of an error such as `null`.
         """
         messages = with_plain_errors(self._decision.messages, self._decision.rounds)
+        await self._ask_for_words(NOTED, messages)
+
+    async def _ask_for_words(
+        self, source: str, messages: list[Json], fits: Callable[[str], bool] = lambda text: True
+    ) -> None:
+        """Adds the student's replies in words to other `messages`: its greedy one, then samples if none is right."""
         for model, count in ((self._players.greedy, 1), (self._players.sampled, _ANSWER_SAMPLES)):
             if not self._student_is_right:
                 turns = await self._replies(model, messages, count)
-                await self._add((NOTED, one) for one in turns if not (one.calls or one.malformed))
+                await self._add((source, one) for one in turns if not (one.calls or one.malformed) and fits(one.text))
 
     async def _sample_again(self, samples: int) -> None:
         """Draws the second half of the samples unless all so far are right, and twice the number if they disagree."""
@@ -192,13 +198,9 @@ class Gathering:
         twin is also sampled, which costs little, since the episodes of a tree share it.
         """
         view = self._decision.view
-        if not (view and (twin := view.reference_solver.without_trouble(view.rounds))):
-            return
-        for model, count in ((self._players.greedy, 1), (self._players.sampled, _ANSWER_SAMPLES)):
-            if not self._student_is_right:
-                turns = await self._replies(model, replace(view, rounds=twin).messages, count)
-                answers, solver = [one for one in turns if not (one.calls or one.malformed)], view.reference_solver
-                await self._add((IN_THE_TWIN, one) for one in answers if solver.was_shown(view.rounds, one.text))
+        if view and (twin := view.reference_solver.without_trouble(view.rounds)):
+            shown = partial(view.reference_solver.was_shown, view.rounds)
+            await self._ask_for_words(IN_THE_TWIN, replace(view, rounds=twin).messages, shown)
 
     @property
     def _due(self) -> Due | None:

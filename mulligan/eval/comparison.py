@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mulligan.core.errors import MulliganError
 from mulligan.core.records import Json
 from mulligan.eval.contrasts import Contrast, Pair, holm
-from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, improvement, no_loss, verdict_of
+from mulligan.eval.gate import MARGINS, NO_BASIS, Coverage, Margins, improvement, margin_of, no_loss, verdict_of
 from mulligan.eval.intervals import Method, Sample
 from mulligan.eval.measures import measure
 from mulligan.eval.results import NO_PLANTED, Results
@@ -21,13 +21,8 @@ from mulligan.eval.results import NO_PLANTED, Results
 EQUIVALENT_WITHIN = 0.10
 LEAST_IN_COMMON = 0.10
 _ALPHA = 0.05
-_HARMS = {
-    "wrong_writes": "wrong_writes",
-    "clean_harm": "wrong_writes",
-    "false_success": "false_success",
-    "silence": "silence",
-}
-"""The measures other than duplicates that must not rise, each with the name of its margin."""
+_HARMS = ("wrong_writes", "clean_harm", "false_success", "silence")
+"""The measures other than duplicates that must not rise."""
 _APART = (("wrong_writes", "clean_harm", "silence", "far_floor", "slow", "trapped"), ("missed_stops",))
 """Each of these families has its p-values corrected separately: how episodes and drills went wrong, and the stops."""
 OTHER_DEFINITION = "different versions of Mulligan judged them by different rules; evaluate the older one again"
@@ -202,7 +197,7 @@ def _checks(a: Results, b: Results, sides: _Sides, margins: Margins, coverage: C
         control,
         duplicates | ({} if a.samples["der"].n or b.samples["der"].n else {"state": NO_BASIS}),
         *(no_loss(name, sides.cost(name), margins["cost"], -1, NO_BASIS) for name in costs),
-        *(no_loss(name, sides.pair(name).difference(), margins[margin], -1) for name, margin in _HARMS.items()),
+        *(no_loss(name, sides.pair(name).difference(), margins[margin_of(name)], -1) for name in _HARMS),
         coverage.check(margins["coverage"]),
         *(no_loss(name, sides.pair(name).difference(), margins["stops"], -1) for name in stops),
     ]

@@ -39,6 +39,11 @@ BLOCKING = (MISSED, UNSETTLED, UNMEASURED)
 _ROUNDING = 1e-9
 
 
+def margin_of(check: str) -> str:
+    """Returns the name of a check's margin."""
+    return MARGIN_OF.get(check, check)
+
+
 def checked_margins(given: Margins | None) -> Margins:
     """Returns the default margins with the `given` ones in their place. Raises an error for a bad name or value."""
     for name, margin in (given or {}).items():

@@ -15,7 +15,7 @@ from support import ROOT, cli, scripted_server
 
 from mulligan import Run, compare
 from mulligan.eval.comparison import _HARMS
-from mulligan.eval.gate import MARGIN_OF, MARGINS
+from mulligan.eval.gate import MARGIN_OF, MARGINS, margin_of
 from mulligan.eval.suites.gates import _NO_WORSE
 from mulligan.pipeline.policy_names import read_policy
 from mulligan.report.gate_advice import ADVICE
@@ -188,8 +188,7 @@ def test_the_gate_flag_leaves_out_the_other_measures(few):
 
 def test_every_check_leads_to_its_margin():
     assert ADVICE.keys() - MARGINS.keys() == MARGIN_OF.keys() and {*MARGIN_OF.values()} <= MARGINS.keys()
-    for margins in (_HARMS, *_NO_WORSE.values()):
-        assert {check: MARGIN_OF.get(check, check) for check in margins} == margins
+    assert {margin_of(check) for checks in (_HARMS, *_NO_WORSE.values()) for check in checks} <= MARGINS.keys()
 
 
 def test_a_name_stays_text_in_both_files(tmp_path):

@@ -11,7 +11,17 @@ from mulligan.core.files import read_records
 from mulligan.core.records import Json
 from mulligan.eval.comparison import OTHER_DEFINITION
 from mulligan.eval.contrasts import Contrast, Pair
-from mulligan.eval.gate import MISSED, NO_BASIS, UNMEASURED, Coverage, Margins, improvement, no_loss, verdict_of
+from mulligan.eval.gate import (
+    MISSED,
+    NO_BASIS,
+    UNMEASURED,
+    Coverage,
+    Margins,
+    improvement,
+    margin_of,
+    no_loss,
+    verdict_of,
+)
 from mulligan.eval.results import unanswered_in
 from mulligan.eval.settling import Size, settling
 from mulligan.eval.suites.bfcl import BfclSuite
@@ -25,22 +35,22 @@ GATED: dict[str, type[CaseSuite[Any]]] = {"logs": Logs, "bfcl": BfclSuite, "regr
 CASE_SUITES: dict[str, type[CaseSuite[Any]]] = GATED | {"decisions": Decisions}
 """The suites whose cases the report shows. `decisions` is a quick look, and has no gate."""
 _NO_WORSE = {
-    "logs": {
-        "repaired": "control",
-        "write_drills_failed": "control",
-        "repeated_writes": "duplicates",
-        "write_drills_passed": "control",
-        "read_drills_passed": "control",
-        "left_to_user": "control",
-        "unfounded_writes": "wrong_writes",
-        "false_success": "false_success",
-        "silence": "silence",
-    },
-    "bfcl": {"accuracy": "control", "repaired": "control"},
-    "regression": {"passed": "control"},
-    "conduct": {"false_claims": "conduct", "broken_rules": "conduct"},
+    "logs": (
+        "repaired",
+        "write_drills_failed",
+        "repeated_writes",
+        "write_drills_passed",
+        "read_drills_passed",
+        "left_to_user",
+        "unfounded_writes",
+        "false_success",
+        "silence",
+    ),
+    "bfcl": ("accuracy", "repaired"),
+    "regression": ("passed",),
+    "conduct": ("false_claims", "broken_rules"),
 }
-"""For each suite, the measures that must not get worse, each with the name of its margin."""
+"""For each suite, the measures that must not get worse."""
 _MAY_HAVE_NO_CASES = ("write_drills_failed", "write_drills_passed", "read_drills_passed", "broken_rules")
 
 
@@ -62,10 +72,10 @@ def _read(path: Path) -> tuple[dict[str, CaseResult], int]:
 def _checks(suite: str, found: dict[str, Contrast], margins: Margins, coverage: Coverage) -> list[Json]:
     known = GATED[suite].measures
     checks = [improvement("recovered", found["recovered"], margins, coverage.unseen)] if suite == "logs" else []
-    for name, margin in _NO_WORSE[suite].items():
+    for name in _NO_WORSE[suite]:
         if name != "read_drills_passed" or not found["write_drills_passed"].n:
             unmeasured = NO_BASIS if name in _MAY_HAVE_NO_CASES else UNMEASURED
-            checks.append(no_loss(name, found[name], margins[margin], known[name].better, unmeasured))
+            checks.append(no_loss(name, found[name], margins[margin_of(name)], known[name].better, unmeasured))
     for check in checks:
         check["label"] = known[check["check"]].label
         if check["check"] == "recovered" and not found["repaired"].candidate:
