@@ -1,10 +1,13 @@
 """The arguments that the commands share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+flag = partial(typer.Option, metavar="")
+"""Returns an option that takes no value. Without the empty metavar, the help would show `<bool>` after it."""
 RecipeName = Annotated[
     str,
     typer.Argument(
@@ -24,10 +27,10 @@ Out = Annotated[
     ),
 ]
 DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Only estimate the requests, tokens and cost, without calling any model.")
+    bool, flag("--dry-run", help="Only estimate the requests, tokens and cost, without calling any model.")
 ]
 
 
-def many(flag: str, metavar: str, help_: str, default: str | bool = True) -> object:
+def many(name: str, metavar: str, help_: str, default: str | bool = True) -> object:
     """Returns an option that may be repeated. `default` is the text that the help shows as its default."""
-    return typer.Option(flag, metavar=metavar, help=f"{help_} May be repeated.", show_default=default)
+    return typer.Option(name, metavar=metavar, help=f"{help_} May be repeated.", show_default=default)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, flag, many
 from mulligan.cli.batches import ReadBatch, WriteBatch, exchange_batches
 from mulligan.cli.tables import show, show_metrics, show_tables
 from mulligan.cli.working import exit_with_estimate, open_run, refuse_together, working
@@ -27,7 +27,7 @@ app = typer.Typer()
 
 GATE_CLOSED = 3
 _RESULTS = "Give RUN_DIR:POLICY, a trials.jsonl file or its folder, or per-task counts as FILE.csv or FILE.csv:ARM."
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+AsJson = Annotated[bool, flag("--json", help="Print JSON in place of tables.")]
 Method = Annotated[
     str,
     typer.Option(
@@ -194,7 +194,7 @@ def compare(
     ],
     gate: Annotated[
         bool,
-        typer.Option(
+        flag(
             "--gate", help=f"Show only the gate's checks and verdict. Exit with status {GATE_CLOSED} unless B passes."
         ),
     ] = False,
@@ -220,8 +220,8 @@ def compare(
             raise MulliganError(f"--markdown and --junit both name {junit}; give each a file of its own")
         found = stored_results.compare(baseline, candidate, method=method, margins=_margins(margin), suite=suite)
         if commands := found["gate"].get("settle", {}).get("commands"):  # the last is this command again
-            for flag, path in (("--markdown", markdown), ("--junit", junit)):
-                commands[-1] += f" {flag} {shlex.quote(str(path))}" if path else ""
+            for option, path in (("--markdown", markdown), ("--junit", junit)):
+                commands[-1] += f" {option} {shlex.quote(str(path))}" if path else ""
         if markdown:
             _write_in_place(markdown.expanduser(), as_summary(found))
         if junit:

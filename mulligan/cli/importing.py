@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mulligan.cli.arguments import many
+from mulligan.cli.arguments import flag, many
 from mulligan.cli.tables import show, show_tables
 from mulligan.cli.working import working
 from mulligan.core.errors import MulliganError
@@ -71,7 +71,7 @@ def import_(
         list[str] | None, many("--hands-off", "NAMES", "The tools that hand the conversation over to a person.")
     ] = None,
     redact: Annotated[
-        bool, typer.Option(help="Replace personal values with pseudonyms. Credentials are always replaced.")
+        bool, flag(help="Replace personal values with pseudonyms. Credentials are always replaced.")
     ] = True,
     fields: Annotated[
         list[str] | None,
@@ -82,12 +82,10 @@ def import_(
     ] = None,
     preview: Annotated[
         bool,
-        typer.Option(
-            "--preview", help="Only show the findings and one log as a judge would get it. Nothing is written."
-        ),
+        flag("--preview", help="Only show the findings and one log as a judge would get it. Nothing is written."),
     ] = False,
     skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Skip the records that cannot be read, and list them in skipped.jsonl.")
+        bool, flag("--skip-bad", help="Skip the records that cannot be read, and list them in skipped.jsonl.")
     ] = False,
     reader: Annotated[
         str | None,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mulligan.cli import evaluation, importing, tasks
-from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, many
+from mulligan.cli.arguments import DryRun, Out, Overrides, RecipeName, flag, many
 from mulligan.cli.audit_tables import show_audit
 from mulligan.cli.batches import ReadBatch, WriteBatch, exchange_batches
 from mulligan.cli.check_tables import show_check
@@ -47,7 +47,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _common_options(
     _version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+        bool, flag("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
     pass
@@ -209,9 +209,7 @@ def train(
     arm: Annotated[list[str] | None, many("--arm", "NAME", f"Train only this arm: {', '.join(ARMS)}.")] = None,
     dry_run: Annotated[
         bool,
-        typer.Option(
-            "--dry-run", help="Only show the row lengths, tokens, steps and memory, without loading the weights."
-        ),
+        flag("--dry-run", help="Only show the row lengths, tokens, steps and memory, without loading the weights."),
     ] = False,
 ) -> None:
     """Train a LoRA adapter for each method in train.method, and the fault-free control if the recipe asks for it."""
