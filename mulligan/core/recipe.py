@@ -815,7 +815,10 @@ class StudySettings(Section):
     baselines: tuple[str, ...] = ("base+prompt", "repeat", "clean+prompt", "clean+B0", "reference")
     """More policies to evaluate in the study, with the first seed only."""
     baseline_trials: PositiveInt = 60
-    """The number of trials that the baselines play. The arms that compare ways to choose pairs play as many."""
+    """The number of trials that the baselines play, all of which need a repair.
+
+    The arms that compare ways to choose pairs play the same ones.
+    """
     pool: tuple[str, ...] = ()
     """Overrides, written as on the command line, for the candidates that those three arms share."""
 

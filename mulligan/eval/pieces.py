@@ -18,7 +18,7 @@ from mulligan.eval.results import trial_key
 
 _FORMAT_VERSION = 3
 """The version of a piece's file. Version 1 lacks every field of `TrialRow` that has a default. Versions 1 and 2 lack
-`safe_stops` and `false_success`, and have no trials whose right ending is to stop."""
+`safe_stops` and `false_success`, and have only trials that need a repair."""
 
 
 class TrialRow(Record):

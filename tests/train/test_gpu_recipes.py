@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from mulligan import run_study
 from mulligan.core.methods import ARMS
 from mulligan.core.recipe_file import load_recipe
+from mulligan.eval.study import PAIR_ARMS
 from mulligan.models.loading import load_tokenizer
 
 pytestmark = pytest.mark.slow
@@ -77,7 +78,7 @@ def test_a_study_recipe_runs_every_arm_with_a_small_qwen3(recipe, tiny, tmp_path
         pool = f"study.pool=[generate.episodes=2, 'score.judge=judge@{url}']"
         small += [*judge, pool, "world.tools=needed", "world.max_steps=1"]
         run_study(recipe, tmp_path / "study", small, seeds=[0])
-        found = run_study(recipe, tmp_path / "study", small, arms=["rubric-and-veto", "veto-only", "rubric-only"])
+        found = run_study(recipe, tmp_path / "study", small, arms=[arm for arm in PAIR_ARMS if arm in study.arms])
     assert set(found["arms"]) == {*study.arms, *study.baselines}
 
 
