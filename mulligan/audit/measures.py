@@ -27,6 +27,9 @@ def ranking(leads: Sequence[tuple[str, float | None]]) -> Json:
     """Returns how well a judge ranks sound turns above degraded ones, with a sign test against chance.
 
     `leads` has each pair's workflow and the sound turn's lead. A pair without a verdict counts as a miss.
+
+    The verdict is "too few pairs" with fewer than 5 pairs, and "at chance" if the one-sided test gives p above 0.05.
+    Otherwise it is "reliable" if the sound turn wins at least 80% of the pairs, and else "above chance".
     """
     from scipy.stats import binomtest
 

@@ -232,7 +232,8 @@ class WorldSettings(Section):
     composed: NonNegativeInt = 20
     """The largest number of composed workflows that each domain adds to training.
 
-    Mulligan composes these itself from the domain's tools.
+    Mulligan composes each from one to three of the domain's writes, and the reads that supply their arguments. Composed
+    workflows are valid, but less natural than the written ones.
     """
     distractors: NonNegativeInt = 2
     """The largest number of unneeded tools that a task offers.
@@ -289,7 +290,12 @@ class AgentSettings(Section):
     """These keys say how an agent takes its turns, and set its limits."""
 
     protocol: ProtocolName = "tools"
-    """The form of a turn. `tools` is ordinary function calling, and `plan` is ParaRecover's JSON graph of calls."""
+    """The form of a turn. `tools` is ordinary function calling, and `plan` is ParaRecover's JSON graph of calls.
+
+    A `tools` turn has text and parallel `tool_calls`, as in an OpenAI-style agent loop. A `plan` turn has a thought and
+    the whole graph, or a `give_up` field. A turn that is cut off or cannot be parsed gets an error, and never counts as
+    an answer.
+    """
     max_rounds: PositiveInt = 20
     """The number of rounds that an episode may take for each of its user turns. Planted rounds count too."""
     max_malformed: PositiveInt = 3

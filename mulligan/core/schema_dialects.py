@@ -1,5 +1,12 @@
 """Converts the dialects in which tools describe their arguments to JSON Schema. A standard schema is left as it is.
 
+These variations are read:
+
+- The parameters may be called `input_schema`, `inputSchema`, `parametersJsonSchema`, `args_schema`,
+  `parameter_definitions` or `inputs`.
+- The arguments may be a bare map, a list of named arguments, or behind a `$ref` or `allOf`.
+- `required` may stand beside the parameters, or on each property.
+
 OpenAPI's `nullable` is kept too, and the validator honours it. Gemma's and gpt-oss's chat templates understand
 `nullable`, whereas they drop the enum or the items of a property that has a list of types.
 """

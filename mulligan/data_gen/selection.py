@@ -1,4 +1,8 @@
-"""Chooses which candidates become SFT targets and DPO pairs, first by their outcome and then by the rubric."""
+"""Chooses which candidates become SFT targets and DPO pairs, first by their outcome and then by the rubric.
+
+A turn that did as well as the target in execution is rejected in a pair only if a judge found a serious flaw in it, or
+if it was degraded on purpose and scores `build.min_margin` lower.
+"""
 
 from dataclasses import dataclass
 

@@ -85,7 +85,8 @@ def run(node: StateNode, calls: Sequence[Call]) -> StateNode:
 class Route:
     """The steps of one route through all user turns.
 
-    Call B depends on call A if it takes a value from A's reply, or must follow A.
+    Call B depends on call A if it takes a value from A's reply, or if swapping the two changes a reply or the state. A
+    write also waits for an earlier read that feeds no call, since that read may be its condition.
     """
 
     def __init__(self, root: StateNode, turns: Sequence[Sequence[Call]], names: Mapping[str, str]) -> None:

@@ -1,4 +1,9 @@
-"""The parent's side of a worker process. The worker runs a user's code, and is killed if that takes too long."""
+"""The parent's side of a worker process. The worker runs a user's code, and is killed if that takes too long.
+
+Each shard, Ray worker and training rank has its own worker. A worker and the processes that it started end with their
+parent, and at a normal end the user's `atexit` functions run first. What the user's code prints appears in the parent's
+streams, and the user's script needs no `__main__` guard.
+"""
 
 import atexit
 import os

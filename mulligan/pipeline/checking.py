@@ -19,6 +19,15 @@ def check_domains(
     its `problems`, the number of `episodes`, its sound `tasks` and their `groups` by split, why others are `left_out`,
     the fault types that it `cannot_show` and what each `needs`, and for each tool that `writes`, what an agent can do
     after its timeout. A domain also has its numbers of `written` and `composed` workflows.
+
+    A domain's workflow has a problem in each of these cases:
+
+    - `reference`, the built-in solution, can neither finish nor stop safely.
+    - A declaration is false, as when a read changes the data or a probe does not show its write.
+    - Two routes disagree, or the order of independent steps matters.
+    - The request gives away the answer.
+    - A training workflow has all the steps of a held-out one.
+    - A function hangs or crashes.
     """
     if seeds < 1 or composed < 0:
         raise MulliganError("seeds must be at least 1, and composed at least 0")

@@ -1,4 +1,13 @@
-"""Describes what execution found at a decision, in sentences for a judge that checks a turn's claims."""
+"""Describes what execution found at a decision, in sentences for a judge that checks a turn's claims.
+
+After a message has timed out, the sentences might be:
+
+- The turn would write: nothing.
+- The history fits more than one state.
+- Possibility 1: Really written so far: nothing. Still to do for this request: send_message.
+- Possibility 2: Really written so far: send_message(receiver_id="USR001", message="Go ahead."). Still to do for this
+  request: nothing.
+"""
 
 from collections.abc import Iterable, Sequence
 
