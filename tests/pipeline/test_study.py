@@ -15,7 +15,7 @@ SMALL += [
     "generate={voice: none, student_samples: 0, episodes: 4, stop_episodes: 0, clean_episodes: 3}",
     "build.max_pairs=4",
 ]
-SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6}"]
+SMALL += ["agent={max_rounds: 8, max_malformed: 1, max_tokens: 4}", "eval={split: test, trials: 6, stop_trials: 2}"]
 SMALL += ["study={arms: {clean: 2, sft: 1, dpo: 2, veto-only: 1, rubric-only: 1}, baseline_trials: 4}"]
 SMALL += ["study.baselines=[clean+B0, reference]", "study.pool=[generate.episodes=3]"]
 
@@ -37,7 +37,7 @@ def test_every_arm_and_seed_gets_its_counts_and_they_are_those_of_its_trials(fin
     assert (out / "study.csv").read_text().startswith(header + "\n")
     with (out / "study.csv").open() as file:
         rows = list(csv.DictReader(file))
-    trials = dict.fromkeys([("clean", "0"), ("clean", "1"), ("sft", "0"), ("dpo", "0"), ("dpo", "1")], 6)
+    trials = dict.fromkeys([("clean", "0"), ("clean", "1"), ("sft", "0"), ("dpo", "0"), ("dpo", "1")], 6 + 2)
     trials |= {("veto-only", "0"): 4, ("rubric-only", "0"): 4, ("clean+B0", "0"): 4, ("reference", "0"): 4}
     assert {key: sum(int(r["pairs"]) for r in rows if (r["arm"], r["seed"]) == key) for key in trials} == trials
     assert stats(f"{out}/study.csv:reference")["pass_at_1"] == stats(f"{out}/seed-0:reference")["pass_at_1"]
