@@ -58,13 +58,13 @@ def _source(thing: Any) -> Any:
 
 def _is_example(paragraph: str) -> bool:
     try:
-        return paragraph.startswith(" ") or bool(ast.parse(paragraph).body)
+        return paragraph.lstrip("\n").startswith(" ") or bool(ast.parse(paragraph).body)
     except SyntaxError:
         return False
 
 
 def _markdown(text: str | None) -> str:
-    runs = [(code, "\n\n".join(run)) for code, run in groupby(re.split(r"\n{2,}", text or ""), _is_example)]
+    runs = [(code, "\n\n".join(run)) for code, run in groupby((text or "").split("\n\n"), _is_example)]
     joined = "\n\n".join(f"```python\n{textwrap.dedent(run)}\n```" if code else run for code, run in runs)
     return re.sub(r"\bdocs/([\w/]+\.md)", r"[\1](../\1)", joined)
 
