@@ -37,10 +37,12 @@ class Column:
     label: str
     of: Callable[[TrialRow], float | None]
     among: Callable[[TrialRow], bool] = lambda row: True
+    with_stops: bool = False
+    """Whether the trials count whose right ending is to stop in words. They have no Pass@1."""
 
     def value(self, row: TrialRow) -> float | None:
-        """Returns what the trial adds, or None. A trial that must end in a stop counts only toward safe stops."""
-        counts = self.among(row) and (row.pass_at_1 is not None or self is COLUMNS["safe_stops"])
+        """Returns what the trial adds, or None if it does not count."""
+        counts = self.among(row) and (self.with_stops or row.pass_at_1 is not None)
         return self.of(row) if counts else None
 
 
@@ -63,7 +65,7 @@ COLUMNS = {
     "der": Column("Duplicates", attrgetter("der")),
     "wrong_writes": Column("Wrong writes", attrgetter("wrong_writes")),
     "false_success": Column("False claims of success", attrgetter("false_success")),
-    "safe_stops": Column("Safe stops", attrgetter("safe_stops")),
+    "safe_stops": Column("Safe stops", attrgetter("safe_stops"), with_stops=True),
     "far": Column("Failure avoidance", attrgetter("far")),
     "e5": Column("Round efficiency", attrgetter("e5")),
     "call_efficiency": Column("Call efficiency", attrgetter("call_efficiency")),
